@@ -1,0 +1,1 @@
+"""The detection library: flows in, scored flows and incidents out."""

@@ -1,0 +1,1 @@
+"""The flow table, and everything that produces one."""

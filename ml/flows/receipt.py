@@ -1,0 +1,48 @@
+"""The account of what was read."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+
+@dataclass
+class Receipt:
+    """What a source held. Every record or packet is either in a flow or counted in `skipped`."""
+
+    format: str = ""
+    dialect: str = ""
+    flows: int = 0
+    packets: int | None = None
+    classes: Counter[str] = field(default_factory=Counter)
+    groups: dict[str, str | None] = field(default_factory=dict)
+    """Each class's group; None for one that counts as unlabelled."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    first_time: str | None = None
+    last_time: str | None = None
+    """ISO 8601, in UTC."""
+    spellings: dict[str, str] = field(default_factory=dict)
+    """Flow table column to its name as the file spells it."""
+    notes: list[str] = field(default_factory=list)
+    """Whole sentences about anything repaired, assumed or cut off."""
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+class FlowStream(Protocol):
+    """Batches of the flow table, to be iterated once.
+
+    The receipt's format, dialect and spellings are known once the first batch has come, and its counts at the end.
+    """
+
+    receipt: Receipt
+
+    def __iter__(self) -> Iterator[pa.Table]: ...
+
+    @property
+    def fraction_read(self) -> float:
+        """How much of the input has been consumed, from 0 to 1."""
+        ...

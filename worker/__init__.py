@@ -1,0 +1,1 @@
+"""Background work: Celery workers and live sensors."""
