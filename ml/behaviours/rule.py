@@ -1,0 +1,60 @@
+"""The contract that every behaviour follows.
+
+A rule picks some flows and sorts them by a key, such as their source. As flows arrive, the last few under each key form
+a window, and a window that shows every sign convicts its flows. Windows are counted in flows, not seconds, so one rule
+serves an attack at any speed.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ml.behaviours.windows import Windows
+from ml.flows.keys import key_of
+from ml.folding.kinds import Kind
+
+Sign = Callable[[Windows], np.ndarray]
+"""One truth value for each window."""
+
+
+@dataclass(frozen=True)
+class Reach:
+    """A window's size in flows, and the bounds in seconds on the time from its first flow to its last."""
+
+    size: int
+    longest: float
+    shortest: float = 0.0
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One way to recognise a behaviour."""
+
+    watches: Callable[[np.ndarray], np.ndarray]
+    """Which records to follow."""
+    key: Callable[[np.ndarray], np.ndarray]
+    reaches: tuple[Reach, ...]
+    signs: tuple[Sign, ...]
+    """What an attack shows for as long as it lasts. Put the cheapest first."""
+    onset: tuple[Sign, ...] = ()
+    """What it must also show to be convicted in the first place."""
+    blames: Callable[[np.ndarray], np.ndarray] | None = None
+    """Which of the watched records can be part of an attack, if some are followed only for comparison."""
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """A family of attack that needs no model."""
+
+    setting: str
+    """Its field in `BehaviourSettings`."""
+    kind: Kind
+    rules: Callable[[Any], list[Rule]]
+    """Builds the rules from that field's value."""
+
+
+def by(*fields: str) -> Callable[[np.ndarray], np.ndarray]:
+    """The key made of some record fields."""
+    return lambda records: key_of(*(records[name] for name in fields))

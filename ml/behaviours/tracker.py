@@ -1,0 +1,233 @@
+"""Follows one rule over a stream of records, in bounded memory.
+
+Everything that is known about a key travels with its newest record, so the verdicts do not depend on how the stream is
+cut into batches, until more than `CAPACITY` records are worth keeping.
+"""
+
+import numpy as np
+from numba import njit
+
+from ml.behaviours.rule import Rule, Sign
+from ml.behaviours.windows import Windows
+from ml.flows.keys import number
+from ml.flows.records import RECORD
+
+CAPACITY = 120_000
+_GRACE = 30.0
+_MEMORY = 3600.0
+_FITS, _CONVICTS = 1, 2
+_MOST_CELLS = 1 << 20
+
+_STATE = np.dtype(
+    [
+        ("since", "f8"),  # when the key came into use
+        ("until", "f8"),  # the key's flows are blamed until this time,
+        ("left", "i4"),  # for at most this many more flows
+        ("hits", "i4"),  # windows that have shown the attack
+        ("ordinal", "i8"),  # the key's flows before this one
+    ]
+)
+
+
+class Tracker:
+    """The recent records under each of a rule's keys."""
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+        self._log, self._states = np.empty(0, RECORD), np.empty(0, _STATE)
+        self._keys, self._blamed = np.empty(0, np.uint64), np.empty(0, bool)
+        self._used = self._tidy_at = 0
+        self._memory = max(_MEMORY, *(reach.longest / 2 for reach in rule.reaches))
+        # How old a record may be and still matter, by how many newer ones its key has. Twice a window is kept, so that
+        # a conviction can reach back to where the attack began.
+        self._useful_age = np.zeros(2 * max(reach.size for reach in rule.reaches) + 1)
+        for reach in rule.reaches:
+            ages = self._useful_age[: 2 * reach.size]
+            np.maximum(ages, 2 * reach.longest, out=ages)
+
+    def __len__(self) -> int:
+        return self._used
+
+    def add(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Take watched records; return those, new or earlier, that have become part of an attack, and their scores."""
+        if not len(records):
+            return records, np.empty(0, np.float32)
+        first = self._append(records)
+        log, states = self._log[: self._used], self._states[: self._used]
+        order, bounds = _group(*number(self._keys[: self._used], first))
+        ends = log["end"][order]
+        depths = _carry(order, bounds, first, ends, states, self._memory)
+        ordinals = np.where(order >= first, states["ordinal"][order], -1)
+
+        levels, sizes = np.zeros(len(order), np.int8), np.zeros(len(order), np.int32)
+        for reach in self.rule.reaches:
+            due = _due(ordinals, depths, ends, reach.size, float(reach.shortest), float(reach.longest))
+            for part in np.array_split(due, len(due) * reach.size // _MOST_CELLS + 1):
+                windows = Windows(log, states, order[part[:, None] + np.arange(1 - reach.size, 1)])
+                for level, signs in ((_FITS, self.rule.signs), (_CONVICTS, self.rule.onset)):
+                    windows, part = _showing(signs, windows, part)
+                    better = part[levels[part] < level]
+                    levels[better], sizes[better] = level, reach.size
+
+        hits = _blame(order, depths, first, ends, levels, sizes, states, self._blamed)
+        guilty = np.flatnonzero(hits)
+        found, scores = log.take(order[guilty]), (1 - 0.3 / np.sqrt(hits[guilty])).astype(np.float32)
+        if self._used > self._tidy_at:
+            self._tidy(records["end"][-1])
+        if self.rule.blames:
+            kept = self.rule.blames(found)
+            return found.compress(kept), scores[kept]
+        return found, scores
+
+    def _append(self, records: np.ndarray) -> int:
+        first, self._used = self._used, self._used + len(records)
+        if self._used > len(self._log):
+            self._move(np.arange(first), self._used * 3 // 2)
+        self._log.view(f"V{RECORD.itemsize}")[first : self._used] = records.view(f"V{RECORD.itemsize}")
+        self._keys[first : self._used] = self.rule.key(records)
+        self._blamed[first : self._used] = False
+        return first
+
+    def _move(self, kept: np.ndarray, room: int) -> None:
+        def moved(array: np.ndarray) -> np.ndarray:
+            target = np.empty(room, array.dtype)
+            array.take(kept, out=target[: len(kept)], mode="clip")
+            return target
+
+        self._log, self._states, self._keys, self._blamed = map(
+            moved, (self._log, self._states, self._keys, self._blamed)
+        )
+
+    def _tidy(self, now: float) -> None:
+        """Drop what no window can use. If that is not enough, the keys seen least and longest ago go."""
+        order, bounds = _group(*number(self._keys[: self._used], 0))
+        useful, kept, idle = _useful(order, bounds, self._log["end"][order], self._useful_age, now, self._memory)
+        if kept.sum() > CAPACITY:
+            # A flood of forged sources makes keys of one flow each, which must not push out a slow attack.
+            ranked = np.argsort((idle + 1) / np.clip(kept, 1, 16) ** 2)
+            spared = np.zeros(len(kept), bool)
+            spared[ranked[np.cumsum(kept[ranked]) <= CAPACITY]] = True
+            useful[order[~np.repeat(spared, np.diff(bounds))]] = False
+        index = np.flatnonzero(useful)
+        self._move(index, self._used)
+        self._used = len(index)
+        self._tidy_at = self._used * 3 // 2 + 4096
+
+
+def _showing(signs: tuple[Sign, ...], windows: Windows, places: np.ndarray) -> tuple[Windows, np.ndarray]:
+    for sign in signs:
+        if len(windows):
+            shown = sign(windows)
+            windows, places = windows.where(shown), places[shown]
+    return windows, places
+
+
+@njit(cache=True, nogil=True)
+def _group(numbers: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Positions sorted by number and then by arrival, and where each number's begin. Negative numbers are left out."""
+    bounds = np.zeros(count + 2, np.int64)
+    for group in numbers:
+        if group >= 0:
+            bounds[group + 2] += 1
+    for group in range(count):
+        bounds[group + 2] += bounds[group + 1]
+    order = np.empty(bounds[-1], np.int64)
+    for index in range(len(numbers)):
+        if numbers[index] >= 0:
+            order[bounds[numbers[index] + 1]] = index
+            bounds[numbers[index] + 1] += 1
+    return order, bounds[:-1]
+
+
+@njit(cache=True, nogil=True)
+def _carry(
+    order: np.ndarray, bounds: np.ndarray, first: int, ends: np.ndarray, states: np.ndarray, memory: float
+) -> np.ndarray:
+    """Extend each key's past to its new records, and return how many usable records precede each."""
+    depths = np.empty(len(order), np.int64)
+    for group in range(len(bounds) - 1):
+        for at in range(bounds[group], bounds[group + 1]):
+            state = states[order[at]]
+            if order[at] >= first:
+                if at == bounds[group] or ends[at] - ends[at - 1] > memory:
+                    state["since"], state["ordinal"] = ends[at], 0
+                else:
+                    before = states[order[at - 1]]
+                    state["since"], state["ordinal"] = before["since"], before["ordinal"] + 1
+            depths[at] = min(at - bounds[group], state["ordinal"])
+    return depths
+
+
+@njit(cache=True, nogil=True)
+def _due(
+    ordinals: np.ndarray, depths: np.ndarray, ends: np.ndarray, size: int, shortest: float, longest: float
+) -> np.ndarray:
+    """Where windows end that are to be judged: closely spaced while a key is young, then overlapping by half."""
+    due = np.empty(len(ordinals), np.int64)
+    count = 0
+    for at in range(len(ordinals)):
+        beyond = ordinals[at] + 1 - size
+        if beyond < 0 or depths[at] + 1 < size or not shortest <= abs(ends[at] - ends[at + 1 - size]) <= longest:
+            continue
+        if beyond % max(size // 8 if beyond < size else size // 2, 1) == 0:
+            due[count] = at
+            count += 1
+    return due[:count]
+
+
+@njit(cache=True, nogil=True)
+def _blame(
+    order: np.ndarray,
+    depths: np.ndarray,
+    first: int,
+    ends: np.ndarray,
+    levels: np.ndarray,
+    sizes: np.ndarray,
+    states: np.ndarray,
+    blamed: np.ndarray,
+) -> np.ndarray:
+    """For each record that is newly blamed, how many windows had shown the attack by then; 0 for the others."""
+    hits = np.zeros(len(order), np.int32)
+    for at in range(len(order)):
+        if order[at] < first:
+            continue
+        until, left, count = -np.inf, 0, 0
+        if depths[at]:
+            before = states[order[at - 1]]
+            until, left, count = before["until"], max(before["left"] - 1, 0), before["hits"]
+        if ends[at] > until + _MEMORY:
+            count = 0
+        begin = at if left and ends[at] <= until else at + 1
+        if levels[at] == _CONVICTS or (levels[at] == _FITS and count):
+            size = sizes[at]
+            begin = at + 1 - size
+            span = abs(ends[at] - ends[begin])
+            # Earlier flows belong to the attack if they came at much the same pace.
+            while at - begin < min(depths[at], 2 * size - 1) and ends[begin] - ends[begin - 1] <= span / 4:
+                begin -= 1
+            until, left, count = max(until, ends[at] + max(span, _GRACE)), max(left, 2 * size), count + 1
+        state = states[order[at]]
+        state["until"], state["left"], state["hits"] = until, left, count
+        for member in range(begin, at + 1):
+            if not blamed[order[member]]:
+                blamed[order[member]], hits[member] = True, count
+    return hits
+
+
+@njit(cache=True, nogil=True)
+def _useful(
+    order: np.ndarray, bounds: np.ndarray, ends: np.ndarray, ages: np.ndarray, now: float, memory: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which records a later window could use, and for each key how many those are and how long it has been idle."""
+    useful = np.zeros(len(order), np.bool_)
+    kept, idle = np.zeros(len(bounds) - 1, np.int64), np.zeros(len(bounds) - 1)
+    for group in range(len(kept)):
+        newest = bounds[group + 1] - 1
+        idle[group] = abs(now - ends[newest])
+        if idle[group] <= memory:
+            for at in range(newest, max(bounds[group] - 1, newest + 1 - len(ages)), -1):
+                if at < newest and now - ends[at] > ages[newest - at]:
+                    break
+                useful[order[at]] = True
+                kept[group] += 1
+    return useful, kept, idle

@@ -1,0 +1,106 @@
+"""Many windows of flows at once, with the measures that signs are written in."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ml.flows.records import Trait
+
+SETTLED = 300.0
+"""The seconds of history after which a key has a past to be compared with."""
+
+
+class Windows:
+    """Windows of one size. A field, such as `windows["start"]`, has a row for each, with the oldest flow first."""
+
+    def __init__(self, log: np.ndarray, states: np.ndarray, index: np.ndarray) -> None:
+        self.log, self._states, self.index = log, states, index
+        self.size = index.shape[1]
+        self._fields: dict[str, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._fields:
+            self._fields[name] = self.log[name][self.index]
+        return self._fields[name]
+
+    def where(self, chosen: np.ndarray) -> "Windows":
+        return self if chosen.all() else Windows(self.log, self._states, self.index[chosen])
+
+    def last(self, name: str) -> np.ndarray:
+        """A field of each window's newest flow, for those that its key fixes."""
+        return self.log[name][self.index[:, -1]]
+
+    def has(self, traits: int) -> np.ndarray:
+        return self["traits"] & traits != 0
+
+    def share(self, traits: int) -> np.ndarray:
+        return self.has(traits).mean(axis=1)
+
+    def distinct(self, name: str) -> np.ndarray:
+        return distinct(self[name])
+
+    @cached_property
+    def durations(self) -> np.ndarray:
+        return self["end"] - self["start"]
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return np.sort(self["start"], axis=1)
+
+    @cached_property
+    def gaps(self) -> np.ndarray:
+        return np.diff(self.starts, axis=1)
+
+    @cached_property
+    def tick(self) -> np.ndarray:
+        """The step of the source's clock: a minute, a second or next to nothing."""
+        ends = self.starts[:, [0, self.size // 3, self.size // 2, -1]]
+        return np.select([(ends % 60 == 0).all(axis=1), (ends % 1 == 0).all(axis=1)], [60.0, 1.0], 1e-6)
+
+    @cached_property
+    def rate(self) -> np.ndarray:
+        """Flows begun a second, over the middle half of the window so that stragglers do not count."""
+        low, high = self.size // 4, self.size - 1 - self.size // 4
+        middle = self.starts[:, high] - self.starts[:, low]
+        whole = self.starts[:, -1] - self.starts[:, 0]
+        return np.where(self.tick < 1, (high - low) / (middle + 1e-6), self.size / np.maximum(whole, self.tick))
+
+    @cached_property
+    def overlap(self) -> np.ndarray:
+        """How many of the flows were open at a time, on average."""
+        return self.durations.sum(axis=1) / np.maximum(self["end"].max(axis=1) - self.starts[:, 0], self.tick)
+
+    @cached_property
+    def unheard(self) -> np.ndarray:
+        """Where the server's side is missing, so that its sizes say nothing."""
+        return self.share(Trait.SILENT) > 0.9
+
+    @cached_property
+    def past_seconds(self) -> np.ndarray:
+        """How long the key was in use before the window."""
+        first = self.index[:, 0]
+        return self.log["end"][first] - self._states["since"][first]
+
+    def surges(self, factor: float, settled: float = SETTLED) -> np.ndarray:
+        """Where flows come this many times faster than in the key's past, or it has no past."""
+        usual = self._states["ordinal"][self.index[:, 0]] / np.maximum(self.past_seconds, 1)
+        overall = self.size / np.maximum(self.starts[:, -1] - self.starts[:, 0], self.tick)
+        return (self.past_seconds < settled) | (overall >= factor * usual)
+
+
+def median(values: np.ndarray) -> np.ndarray:
+    return np.sort(values, axis=1)[:, values.shape[1] // 2]
+
+
+def distinct(values: np.ndarray) -> np.ndarray:
+    ordered = np.sort(values, axis=1)
+    return 1 + np.count_nonzero(ordered[:, 1:] != ordered[:, :-1], axis=1)
+
+
+def alike(values: np.ndarray, within: float, slack: float | np.ndarray = 0.0) -> np.ndarray:
+    """The share of each row that is no further from its median than a fraction of it, plus some slack."""
+    middle = median(values)
+    return (np.abs(values - middle[:, None]) <= (within * middle + slack)[:, None]).mean(axis=1)

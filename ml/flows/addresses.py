@@ -1,0 +1,102 @@
+"""Addresses as 64-bit numbers, which are quick to compare and group.
+
+An IPv4 address is its own value plus `IPV4`. Any other is a hash, whose high bits depend on its /64 alone. Zero stands
+for a missing address.
+"""
+
+import socket
+from collections.abc import Sequence
+from hashlib import blake2b
+from ipaddress import IPv4Network, IPv6Network, ip_network
+
+import numpy as np
+import pyarrow as pa
+from numba import njit
+
+IPV4 = 1 << 32
+HASHED = 1 << 63
+HOME, SHARED = 1, 2
+"""Where an address lies: in a home network, or among those that reach many hosts at once."""
+
+_HOST_BITS = 40
+_REMEMBERED = 300_000
+_ALWAYS_HOME = [ip_network(text) for text in ("127.0.0.0/8", "169.254.0.0/16", "::1/128", "fe80::/10")]
+_SHARED = [ip_network(text) for text in ("224.0.0.0/4", "255.255.255.255/32", "ff00::/8")]
+
+
+class AddressBook:
+    """Turns addresses into numbers, and recently seen numbers back into addresses."""
+
+    def __init__(self, home: Sequence[IPv4Network | IPv6Network]) -> None:
+        self._names: dict[int, str] = {}
+        self._older_names: dict[int, str] = {}
+        self.set_home(home)
+
+    def set_home(self, home: Sequence[IPv4Network | IPv6Network]) -> None:
+        self._ranges: dict[int, list[tuple[int, int, int]]] = {4: [], 6: []}
+        for place, networks in ((HOME, [*home, *_ALWAYS_HOME]), (SHARED, _SHARED)):
+            for network in networks:
+                self._ranges[network.version].append((int(network[0]), int(network[-1]), place))
+
+    def encode(self, column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+        """Each address's number, and its `HOME` and `SHARED` bits."""
+        texts = column.cast(pa.string()).fill_null("").combine_chunks()
+        _, offsets, characters = texts.buffers()
+        bounds = np.frombuffer(offsets or bytes(4), np.int32)[texts.offset : texts.offset + len(texts) + 1]
+        numbers = _parse_ipv4(bounds.copy(), np.frombuffer(characters or b"", np.uint8).copy())
+        places = np.zeros(len(numbers), np.uint8)
+        for low, high, place in self._ranges[4]:
+            places[(numbers >= IPV4 + low) & (numbers <= IPV4 + high)] |= place
+        others = np.flatnonzero((numbers == 0) & (np.diff(bounds) > 0))
+        if len(others):
+            distinct = texts.take(others).dictionary_encode()
+            known = np.array([self._learn(text) for text in distinct.dictionary.to_pylist()], np.uint64)
+            numbers[others], places[others] = known[distinct.indices.to_numpy()].T
+        return numbers, places
+
+    @staticmethod
+    def ipv4(number: int) -> str:
+        return socket.inet_ntoa((number - IPV4).to_bytes(4))
+
+    def name(self, number: int) -> str:
+        """The address behind a hashed number."""
+        return self._names.get(number) or self._older_names.get(number, "")
+
+    def _learn(self, text: str) -> tuple[int, int]:
+        try:
+            packed = socket.inet_pton(socket.AF_INET6, text)
+        except (OSError, ValueError):
+            prefix, place = text.encode(), 0
+        else:
+            prefix, value = packed[:8], int.from_bytes(packed)
+            place = max((place for low, high, place in self._ranges[6] if low <= value <= high), default=0)
+        network = int.from_bytes(blake2b(prefix, digest_size=3).digest())
+        number = HASHED | network << _HOST_BITS | int.from_bytes(blake2b(text.encode(), digest_size=5).digest())
+        if len(self._names) >= _REMEMBERED:
+            self._names, self._older_names = {}, self._names
+        self._names[number] = text
+        return number, place
+
+
+def network_of(numbers: np.ndarray, prefix: int) -> np.ndarray:
+    """A number shared by the addresses of one IPv4 network of this prefix length, or of one IPv6 /64."""
+    return np.where(numbers >= HASHED, numbers >> _HOST_BITS | HASHED, numbers >> (32 - prefix))
+
+
+@njit(cache=True, nogil=True)
+def _parse_ipv4(bounds: np.ndarray, characters: np.ndarray) -> np.ndarray:
+    numbers = np.zeros(len(bounds) - 1, np.uint64)
+    for index in range(len(numbers)):
+        value = part = digits = dots = 0
+        for at in range(bounds[index], bounds[index + 1]):
+            character = np.int64(characters[at])
+            if 48 <= character <= 57 and part * 10 + character - 48 < 256 and (part or not digits):
+                part, digits = part * 10 + character - 48, digits + 1
+            elif character == 46 and digits and dots < 3:
+                value, part, digits, dots = value * 256 + part, 0, 0, dots + 1
+            else:
+                dots = 0
+                break
+        if dots == 3 and digits:
+            numbers[index] = IPV4 + value * 256 + part
+    return numbers

@@ -1,0 +1,166 @@
+"""Flows cut down to the fixed-size records that context, behaviours and incidents work on.
+
+Sources differ in what they supply, so how a connection went is decided here once, as `Trait` bits.
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ml.flows.addresses import HOME, SHARED, AddressBook
+from ml.flows.table import ACK, ARP, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
+
+RECORD = np.dtype(
+    [
+        ("row", "i8"),
+        ("start", "f8"),
+        ("end", "f8"),
+        ("src", "u8"),
+        ("dst", "u8"),
+        ("src_packets", "f4"),
+        ("dst_packets", "f4"),
+        ("src_bytes", "f4"),
+        ("dst_bytes", "f4"),
+        ("port", "i4"),
+        ("protocol", "u2"),
+        ("traits", "u2"),
+    ]
+)
+"""Times are seconds since 1970, or NaN. `port` is the TCP or UDP destination port, or -1. Unknown counts are 0."""
+
+
+class Trait:
+    """The bits of a record's `traits`."""
+
+    OPENED = 1 << 0
+    """The client began a TCP connection, as far as the source shows."""
+    TALKED = 1 << 1
+    """Either side sent data."""
+    FAILED = 1 << 2
+    """Nothing came of it: no completed handshake, or for other protocols no reply."""
+    SILENT = 1 << 3
+    """No packet from the server was seen."""
+    REFUSED = 1 << 4
+    """It failed with a reset from the server."""
+    REPLY = 1 << 5
+    """It looks like the server's half of an exchange, logged on its own, or it is an ICMP answer or error."""
+    PING = 1 << 6
+    """It is known to be an ICMP request."""
+    FROM_HOME = 1 << 7
+    TO_HOME = 1 << 8
+    TO_MANY = 1 << 9
+    """It went to a multicast or broadcast address."""
+    OPEN = 1 << 10
+    """It is a snapshot of a flow that has not ended."""
+    ONE_SIDED = 1 << 11
+    """The sensor sees one direction only, so silence proves nothing."""
+    NAMED = 1 << 12
+    """A model has already put it in an incident."""
+
+
+_ICMP_REQUESTS, _ICMPV6_REQUEST = (8, 13, 15, 17), 128
+_EPHEMERAL = 32768
+# Some sources count padding or TCP options as payload.
+_SLACK_PER_PACKET = 20
+
+
+def has(records: np.ndarray, traits: int) -> np.ndarray:
+    """Which records have any of these traits."""
+    return records["traits"] & traits != 0
+
+
+def placed(records: np.ndarray) -> np.ndarray:
+    """Which records have both hosts and a time."""
+    return (records["src"] != 0) & (records["dst"] != 0) & ~np.isnan(records["start"])
+
+
+def join(parts: list[np.ndarray]) -> np.ndarray:
+    """Concatenate record arrays as plain bytes, which is several times quicker than field by field."""
+    return np.concatenate([part.view(f"V{part.itemsize}") for part in parts]).view(parts[0].dtype)
+
+
+def numbers(batch: pa.Table, name: str, missing: float, kind: str) -> np.ndarray:
+    """A numeric or time column as an array, with `missing` for its nulls, or throughout if it is absent."""
+    if name not in batch.schema.names:
+        return np.full(batch.num_rows, missing, kind)
+    column = batch[name].cast(pa.int64()) if name == "time" else batch[name]
+    return pc.cast(column, pa.from_numpy_dtype(kind), safe=False).fill_null(missing).to_numpy()
+
+
+def to_records(batch: pa.Table, first_row: int, book: AddressBook) -> np.ndarray:
+    """One record for each flow, numbered on from `first_row`."""
+    records = np.zeros(batch.num_rows, RECORD)
+    records["row"] = np.arange(first_row, first_row + len(records))
+    records["start"] = start = numbers(batch, "time", np.nan, "f8") / 1e6
+    records["end"] = start + np.nan_to_num(numbers(batch, "duration", 0, "f8"), posinf=0).clip(0, 1e8)
+    counts = {name: numbers(batch, name, -1, "f4") for name in ("src_packets", "dst_packets", "src_bytes", "dst_bytes")}
+    for name, values in counts.items():
+        records[name] = values.clip(0)
+    protocol, port = numbers(batch, "protocol", TCP, "i4"), numbers(batch, "dst_port", -1, "i4")
+    records["protocol"] = protocol
+    records["port"] = np.where((protocol == TCP) | (protocol == UDP), port, -1)
+
+    traits = _outcome(batch, protocol, port, **counts)
+    for side, home in (("src", Trait.FROM_HOME), ("dst", Trait.TO_HOME)):
+        if f"{side}_ip" in batch.schema.names:
+            records[side], places = book.encode(batch[f"{side}_ip"])
+            traits |= {home: places & HOME != 0, Trait.TO_MANY: places & SHARED != 0}
+    bits = np.zeros(len(records), np.uint16)
+    for trait, where in traits.items():
+        bits |= where * np.uint16(trait)
+    records["traits"] = bits
+    return records
+
+
+def _outcome(
+    batch: pa.Table,
+    protocol: np.ndarray,
+    port: np.ndarray,
+    src_packets: np.ndarray,
+    dst_packets: np.ndarray,
+    src_bytes: np.ndarray,
+    dst_bytes: np.ndarray,
+) -> dict[int, np.ndarray]:
+    """How each exchange went. Counts and flags are -1 where the source does not give them."""
+    src_port = numbers(batch, "src_port", -1, "i4")
+    sent, received = numbers(batch, "src_flags", -1, "i4"), numbers(batch, "dst_flags", -1, "i4")
+    flagged = (sent > 0) | (received > 0)
+    sent, received = sent.clip(0), received.clip(0)
+    tcp = protocol == TCP
+    # A source that counts no packets at all cannot say that a server was silent.
+    silent = (dst_packets <= 0) & (dst_bytes <= 0) & (received == 0) & ((src_packets >= 0) | (dst_bytes == 0) | flagged)
+
+    payload = src_bytes.clip(0) + dst_bytes.clip(0)
+    packets = src_packets.clip(0) + dst_packets.clip(0)
+    pushed = (sent | received) & (PSH | ACK) == PSH | ACK
+    pushed &= (sent & ACK != 0) | (received & PSH != 0)
+    likely = np.where(flagged, pushed, packets > 6)
+    talked = np.where(tcp, (payload > _SLACK_PER_PACKET * packets) | likely & ((payload > 0) | (src_bytes < 0)), True)
+
+    opened = tcp & (~flagged | ((sent | received) & SYN != 0) | (src_packets == 0) & (received & RST != 0))
+    # The client's own ACK shows a completed handshake even where the server's side is not seen.
+    shook = np.where(flagged, sent & (SYN | ACK) == SYN | ACK, (src_packets >= 3) & (dst_packets >= 2))
+    shook |= (src_packets == 0) & (received & SYN != 0) & (received & ~(SYN | ACK) != 0)
+    lone = silent & (src_packets == 1) & opened
+    counted = flagged | (src_packets >= 0) | (src_bytes >= 0)
+    failed = np.where(tcp, counted & ~talked & ~shook | lone, silent & (src_packets <= 10))
+
+    icmp = (protocol == ICMP) | (protocol == ICMPV6)
+    # Most sources give the ICMP type as the source port; NetFlow packs it into the destination port.
+    icmp_type = np.where(src_port > 0, src_port, port >> 8)
+    ping = icmp & np.where(protocol == ICMP, np.isin(icmp_type, _ICMP_REQUESTS), icmp_type == _ICMPV6_REQUEST)
+    from_service = (src_port > 0) & (
+        (src_port < 1024) & (port >= 1024) | (src_port < _EPHEMERAL) & (port >= _EPHEMERAL)
+    )
+    bare_syn = sent & (SYN | ACK) == SYN
+    reset_only = (sent & RST != 0) & (sent & SYN == 0) & ~talked
+    reply = silent & (from_service & ~bare_syn & (protocol != ARP) | reset_only)
+    return {
+        Trait.OPENED: opened,
+        Trait.TALKED: talked,
+        Trait.FAILED: failed,
+        Trait.SILENT: silent,
+        Trait.REFUSED: failed & tcp & ~silent & (received & SYN == 0),
+        Trait.REPLY: np.where(icmp, ~ping & (icmp_type > 0), reply),
+        Trait.PING: ping,
+    }

@@ -1,0 +1,1 @@
+"""How alerting flows are folded into incidents."""

@@ -1,0 +1,159 @@
+"""What is known so far about the flows of one incident."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from ml.flows.addresses import HASHED, AddressBook
+from ml.flows.records import RECORD, Trait, has, join
+from ml.folding.kinds import Kind
+from ml.folding.tally import Activity, Tally
+from ml.folding.wording import Facts
+from ml.incidents import Incident
+
+MOST_HOSTS, MOST_PORTS, MOST_ALERTS = 100, 20, 20
+_SAMPLE = 128
+_MOST_NAMES = 20_000
+_COUNTED = (Trait.FAILED, Trait.SILENT, Trait.REFUSED, Trait.FROM_HOME)
+
+
+@dataclass
+class Alerts:
+    """Alerting flows, with their scores and the names of their pathways."""
+
+    records: np.ndarray
+    scores: np.ndarray
+    pathways: np.ndarray
+
+    def take(self, index: np.ndarray) -> "Alerts":
+        return Alerts(self.records.take(index), self.scores[index], self.pathways[index])
+
+
+class Dossier:
+    """Exact counts and bounded samples. Flows may be added in any order."""
+
+    def __init__(self, serial: int, kind: Kind) -> None:
+        self.serial, self.kind = serial, kind
+        self.flows = 0
+        self.first, self.last = np.inf, -np.inf
+        self.sources, self.targets, self.ports = Tally(), Tally(), Tally()
+        self._activity = Activity()
+        self._score = 0.0
+        self._pathways: Counter[str] = Counter()
+        self._traits: Counter[int] = Counter()
+        self._names: dict[int, str] = {}
+        self._sample = np.empty(0, RECORD)
+        self._rows: list[np.ndarray] = []
+        self._best_rows, self._best_scores = np.empty(0, np.int64), np.empty(0, np.float32)
+
+    def add(self, alerts: Alerts, book: AddressBook) -> None:
+        """Count flows. One that has not ended has a negative row, and gets its real one through `add_rows`."""
+        records = alerts.records
+        self.flows += len(records)
+        self._score = max(self._score, float(alerts.scores.max()))
+        self._pathways.update(alerts.pathways.tolist())
+        for trait in _COUNTED:
+            self._traits[trait] += np.count_nonzero(has(records, trait))
+        for tally, hosts in ((self.sources, records["src"]), (self.targets, records["dst"])):
+            tally.add(hosts[hosts != 0])
+            self._names.update((host, book.name(host)) for host in set(hosts[hosts >= HASHED].tolist()))
+        self.ports.add(records["port"][records["port"] >= 0])
+        timed = ~np.isnan(records["start"])
+        self._activity.add(records["start"][timed])
+        self.first = records["start"].min(where=timed, initial=self.first)
+        self.last = records["end"].max(where=timed, initial=self.last)
+        self._keep_sample(records[-_SAMPLE:])
+        ended = records["row"] >= 0
+        self.add_rows(records["row"][ended], alerts.scores[ended])
+        if len(self._names) > _MOST_NAMES:
+            # A host can only rise into the top by being seen again, which brings its name back.
+            kept = self.sources.top(MOST_HOSTS)[0] + self.targets.top(MOST_HOSTS)[0]
+            self._names = {host: self._names[host] for host in kept if host in self._names}
+
+    def add_rows(self, rows: np.ndarray, scores: np.ndarray) -> None:
+        self._rows.append(rows)
+        self._keep_best(rows, scores)
+
+    def absorb(self, other: "Dossier") -> None:
+        self.flows += other.flows
+        self.first, self.last = min(self.first, other.first), max(self.last, other.last)
+        self._score = max(self._score, other._score)
+        self._pathways += other._pathways
+        self._traits += other._traits
+        self._names |= other._names
+        self.sources.absorb(other.sources)
+        self.targets.absorb(other.targets)
+        self.ports.absorb(other.ports)
+        self._activity.absorb(other._activity)
+        self._rows += other._rows
+        self._keep_best(other._best_rows, other._best_scores)
+        if other.kind == self.kind:
+            self._keep_sample(other._sample)
+
+    def report(self) -> Incident:
+        """The incident as it stands, with the rows added since the last report."""
+        sources, source_flows = self._hosts(self.sources)
+        targets, target_flows = self._hosts(self.targets)
+        ports = self.ports.top(MOST_PORTS)[0]
+        timed = bool(self.first <= self.last)
+        facts = Facts(
+            flows=self.flows,
+            sources=sources,
+            targets=targets,
+            ports=ports,
+            source_count=len(self.sources),
+            target_count=len(self.targets),
+            port_count=len(self.ports),
+            seconds=self.last - self.first if timed else 0.0,
+            shares={trait: self._traits[trait] / self.flows for trait in _COUNTED},
+            sample=self._sample,
+        )
+        rows = np.concatenate([np.empty(0, np.int64), *self._rows])
+        rows.sort()
+        self._rows = []
+        starts, counts = self._activity.bins()
+        return Incident(
+            key=str(self.serial),
+            family=self.kind.family,
+            pathway=self._pathways.most_common(1)[0][0],
+            title=self.kind.title(facts),
+            evidence=self.kind.evidence(facts) if self.kind.evidence else "",
+            severity=self.kind.severity(facts),
+            score=round(self._score, 6),
+            flows=self.flows,
+            sources=sources,
+            targets=targets,
+            source_count=facts.source_count,
+            target_count=facts.target_count,
+            source_flows=source_flows,
+            target_flows=target_flows,
+            ports=ports,
+            first_seen=_moment(self.first) if timed else None,
+            last_seen=_moment(self.last) if timed else None,
+            activity=list(zip(map(_moment, starts.tolist()), counts.tolist(), strict=True)),
+            rows=rows,
+            alerts=list(zip(self._best_rows.tolist(), self._best_scores.astype(float).round(6).tolist(), strict=True)),
+        )
+
+    def _hosts(self, tally: Tally) -> tuple[list[str], list[int]]:
+        hosts, flows = tally.top(MOST_HOSTS)
+        return [self._names.get(host, "") if host >= HASHED else AddressBook.ipv4(host) for host in hosts], flows
+
+    def _keep_sample(self, records: np.ndarray) -> None:
+        self._sample = join([self._sample, records])[-_SAMPLE:].copy()
+
+    def _keep_best(self, rows: np.ndarray, scores: np.ndarray) -> None:
+        rows, scores = np.concatenate([self._best_rows, rows]), np.concatenate([self._best_scores, scores])
+        best = np.argsort(-scores, kind="stable")[:MOST_ALERTS]
+        self._best_rows, self._best_scores = rows[best], scores[best]
+
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EARLIEST, _LATEST = -6e10, 2.5e11
+
+
+def _moment(seconds: float) -> datetime:
+    """A damaged file can hold times outside the years that `datetime` has."""
+    return _EPOCH + timedelta(seconds=min(max(seconds, _EARLIEST), _LATEST))

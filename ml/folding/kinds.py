@@ -1,0 +1,85 @@
+"""What sets one family's incidents apart: what they fold by, and how they are worded and ranked."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from ml.flows.labels import BOT, DOS, EXPLOIT, GUESSING, PROBE, WEB
+from ml.flows.records import Trait
+from ml.folding.wording import Facts
+
+UNKNOWN = "unknown"
+
+SOURCE, VICTIM, PAIR, SERVICE, PAIR_AND_SERVICE = (
+    ("src",),
+    ("dst",),
+    ("src", "dst"),
+    ("dst", "port"),
+    ("src", "dst", "port"),
+)
+PAUSE = 1200.0
+LONG_PAUSE = 4 * 3600.0
+
+
+@dataclass(frozen=True)
+class Kind:
+    """The rules for one family."""
+
+    family: str
+    fold: tuple[str, ...]
+    """The record fields that the flows of one incident share."""
+    title: Callable[[Facts], str] = field(compare=False)
+    severity: Callable[[Facts], str] = field(compare=False)
+    evidence: Callable[[Facts], str] | None = field(default=None, compare=False)
+    pause: float = PAUSE
+    """The seconds of quiet after which a new incident opens."""
+
+
+def probing_severity(facts: Facts) -> str:
+    """The internet probes every address all day; a home host that does so may be compromised."""
+    return "medium" if facts.shares[Trait.FROM_HOME] > 0.5 else "low"
+
+
+def guessing_severity(facts: Facts) -> str:
+    return "high" if facts.shares[Trait.FROM_HOME] > 0.5 and facts.flows >= 100 else "medium"
+
+
+def flood_severity(facts: Facts) -> str:
+    return "high" if facts.flows >= 100 else "medium" if facts.flows >= 10 else "low"
+
+
+def intrusion_severity(facts: Facts) -> str:
+    """One flow is enough for an intrusion, so size cannot make it low."""
+    return "high" if facts.flows >= 3 else "medium"
+
+
+def _oddity_severity(facts: Facts) -> str:
+    return "medium" if facts.flows >= 100 else "low"
+
+
+_BY_GROUP = {
+    PROBE: (SOURCE, probing_severity),
+    DOS: (VICTIM, flood_severity),
+    GUESSING: (PAIR_AND_SERVICE, guessing_severity),
+    BOT: (SERVICE, intrusion_severity),
+    WEB: (PAIR, intrusion_severity),
+    EXPLOIT: (PAIR, intrusion_severity),
+}
+
+
+def class_kind(family: str, group: str | None) -> Kind:
+    """The rules for a model's class, which follow from its group."""
+    fold, severity = _BY_GROUP.get(group or "", (SOURCE, _oddity_severity))
+    name = "Unusual traffic" if family == UNKNOWN else family
+    return Kind(family, fold, partial(_class_title, name), severity, pause=LONG_PAUSE if group == BOT else PAUSE)
+
+
+def _class_title(name: str, facts: Facts) -> str:
+    words = [name]
+    if facts.source_count:
+        words.append(f"from {facts.source}")
+    if facts.target_count:
+        words.append(f"to {facts.service}")
+    elif facts.port_count == 1:
+        words.append(f"on port {facts.ports[0]}")
+    return " ".join(words)

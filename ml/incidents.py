@@ -1,0 +1,55 @@
+"""An incident: the alerting flows of one attack, as an analyst reads them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+SEVERITIES = ("low", "medium", "high")
+
+
+@dataclass
+class Incident:
+    """Counts cover every member flow; lists hold the most active few."""
+
+    key: str
+    """Stable within a run, so that a live incident grows in place."""
+    family: str
+    pathway: str
+    title: str
+    evidence: str
+    """A sentence with counts for a behaviour; empty for a model's class."""
+    severity: str
+    """How much it matters if true, one of `SEVERITIES`. How likely it is to be true is `score`."""
+    score: float
+    flows: int
+    sources: list[str]
+    targets: list[str]
+    source_count: int
+    target_count: int
+    source_flows: list[int]
+    target_flows: list[int]
+    ports: list[int]
+    first_seen: datetime | None
+    last_seen: datetime | None
+    activity: list[tuple[datetime, int]]
+    """Flows begun in each of at most 48 equal spans of time."""
+    rows: np.ndarray
+    """Sorted positions of the member flows in the run. Live, only those added since the last report."""
+    alerts: list[tuple[int, float]]
+    """Row and score of up to 20 of the strongest member flows."""
+
+    def as_json(self) -> dict[str, Any]:
+        """Everything but the rows, in types that JSON has."""
+        fields = {name: value for name, value in vars(self).items() if name != "rows"}
+        return fields | {
+            "first_seen": self.first_seen and self.first_seen.isoformat(),
+            "last_seen": self.last_seen and self.last_seen.isoformat(),
+            "activity": [[time.isoformat(), flows] for time, flows in self.activity],
+            "alerts": [list(alert) for alert in self.alerts],
+        }
+
+
+def worst_first(incidents: list[Incident]) -> list[Incident]:
+    return sorted(incidents, key=lambda one: (-SEVERITIES.index(one.severity), -one.flows, -one.score, one.key))

@@ -1,0 +1,99 @@
+"""What a model and the behaviours together make of a batch of flows."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ml.behaviours.registry import BEHAVIOURS
+from ml.flows.context import CONTEXT
+from ml.flows.table import BENIGN
+from ml.folding.dossier import Alerts
+from ml.folding.folder import Folder
+from ml.folding.kinds import UNKNOWN, class_kind
+
+PATHWAY = "behaviour"
+COLUMNS = ("alert", "score", "family", "pathway")
+NO_BEHAVIOUR = len(BEHAVIOURS)
+
+
+class Scorer(Protocol):
+    """What scoring needs of a model."""
+
+    @property
+    def dialect(self) -> str | None: ...
+
+    @property
+    def groups(self) -> Mapping[str, str | None]: ...
+
+    def score(self, batch: pa.Table) -> pa.Table:
+        """The four `COLUMNS`, and optionally `out_of_depth`, true where the model's class is not to be trusted."""
+        ...
+
+
+def unscored(batch: pa.Table) -> pa.Table:
+    """A batch without the columns of an earlier scoring."""
+    return batch.drop_columns([name for name in (*CONTEXT, *COLUMNS) if name in batch.schema.names])
+
+
+class Outcomes:
+    """Each flow's score, family and pathway. Families and pathways are held as places in lists of names."""
+
+    def __init__(self, size: int, verdicts: pa.Table | None = None) -> None:
+        self._families = [behaviour.kind.family for behaviour in BEHAVIOURS] + [BENIGN]
+        self._pathways: list[str | None] = [PATHWAY, None]
+        self._family, self._pathway = np.full(size, NO_BEHAVIOUR), np.ones(size, np.int64)
+        self._behaviour = np.full(size, NO_BEHAVIOUR)
+        self.scores = np.zeros(size, np.float32)
+        self.alerts, self.named = np.zeros(size, bool), np.zeros(size, bool)
+        """Which flows alert, and which of those keep the model's class even if a behaviour fires."""
+        if verdicts is not None:
+            self.scores[:] = verdicts["score"].to_numpy()
+            self.alerts[:] = verdicts["alert"].to_numpy()
+            self.named = self.alerts & pc.not_equal(verdicts["family"], UNKNOWN).to_numpy()
+            if "out_of_depth" in verdicts.schema.names:
+                self.named &= ~verdicts["out_of_depth"].to_numpy()
+            self._family[self.alerts] = _enlist(self._families, verdicts["family"].filter(self.alerts))
+            self._pathway[self.alerts] = _enlist(self._pathways, verdicts["pathway"].filter(self.alerts))
+
+    def blame(self, index: np.ndarray, behaviours: np.ndarray, scores: np.ndarray, *, overrule: bool = False) -> None:
+        """Note that behaviours claim some flows. Of several claims on one flow, the first in the registry holds."""
+        np.minimum.at(self._behaviour, index, behaviours.astype(np.int64))
+        np.maximum.at(self.scores, index, scores)
+        self.alerts[index] = True
+        index = index if overrule else index[~self.named[index]]
+        self._family[index], self._pathway[index] = self._behaviour[index], 0
+
+    def file(self, folder: Folder, records: np.ndarray, groups: Mapping[str, str | None]) -> np.ndarray:
+        """Put the alerting flows into incidents, and return each flow's dossier, or 0."""
+        serials = np.zeros(len(records), np.int64)
+        index = np.flatnonzero(self.alerts)
+        cases = self._family[index] * (NO_BEHAVIOUR + 1) + self._behaviour[index]
+        pathways = np.array(self._pathways, object)
+        for case in np.flatnonzero(np.bincount(cases)):
+            family, behaviour = divmod(case, NO_BEHAVIOUR + 1)
+            name, chosen = self._families[family], index[cases == case]
+            kind = BEHAVIOURS[family].kind if family < NO_BEHAVIOUR else class_kind(name, groups.get(name))
+            fold = BEHAVIOURS[behaviour].kind.fold if behaviour < NO_BEHAVIOUR else None
+            alerts = Alerts(records.take(chosen), self.scores[chosen], pathways[self._pathway[chosen]])
+            serials[chosen] = folder.add(kind, alerts, fold)
+        return serials
+
+    def append_to(self, batch: pa.Table) -> pa.Table:
+        families = pa.array(self._families, pa.string()).take(self._family)
+        pathways = pa.array(self._pathways, pa.string()).take(self._pathway)
+        for name, values in zip(
+            COLUMNS, (pa.array(self.alerts), pa.array(self.scores), families, pathways), strict=True
+        ):
+            batch = batch.append_column(name, values)
+        return batch
+
+
+def _enlist(names: list, column: pa.ChunkedArray) -> np.ndarray:
+    """Add a column's distinct values to a list, and return each row's place in it."""
+    encoded = column.cast(pa.string()).combine_chunks().dictionary_encode(null_encoding="encode")
+    places = encoded.indices.to_numpy() + len(names)
+    names += encoded.dictionary.to_pylist()
+    return places
