@@ -1,0 +1,55 @@
+"""What every detector does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from ml.progress import Progress
+
+if TYPE_CHECKING:
+    from ml.preparation.task import Task
+
+
+@dataclass
+class Detection:
+    scores: np.ndarray
+    """Shape (flows,). Larger is always more suspicious; the scale is the detector's own."""
+    families: Callable[[np.ndarray], np.ndarray] | None = None
+    """Class probabilities, shape (rows, classes), for the given rows: most flows never need a family."""
+
+
+@dataclass
+class Attention:
+    title: str
+    labels: list[str]
+    weights: np.ndarray
+    """Shape (flows, labels); each row sums to 1."""
+
+
+class Detector(ABC):
+    """A fitted detector. All its state is in `files`, which go into the model file as they are."""
+
+    pathway: ClassVar[str]
+    """The name that alerts carry."""
+    scale: ClassVar[str]
+    """What its scores measure."""
+    effort: ClassVar[float]
+    """Its training time relative to the others, for progress."""
+
+    def __init__(self, files: dict[str, bytes]) -> None:
+        self.files = files
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self: ...
+
+    @abstractmethod
+    def detect(self, inputs: np.ndarray) -> Detection:
+        """Score inputs of shape (flows, width). A flow's result does not depend on the others."""
+
+    def attention(self, inputs: np.ndarray, names: Sequence[str]) -> list[Attention]:
+        """The weights of the detector's attention layers, given its features' names."""
+        return []

@@ -1,0 +1,29 @@
+"""Detectors that TensorFlow trains and ONNX Runtime runs."""
+
+import numpy as np
+import onnxruntime
+
+from ml.detectors.contract import Detector
+
+GRAPH = "network.onnx"
+WEIGHTS = "keras-weights.npz"
+# Keeps a batch's activations in the processor's cache.
+BATCH = 512
+
+
+class Network(Detector):
+    def __init__(self, files: dict[str, bytes]) -> None:
+        super().__init__(files)
+        settings = onnxruntime.SessionOptions()
+        settings.log_severity_level = 4
+        # Spinning threads would take the processor from the reader and from the model's other networks.
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = onnxruntime.InferenceSession(files[GRAPH], settings, providers=["CPUExecutionProvider"])
+
+    def run(self, inputs: np.ndarray) -> list[np.ndarray]:
+        """The network's outputs, in the order that Keras gave them."""
+        name = self._session.get_inputs()[0].name
+        batches = [
+            self._session.run(None, {name: inputs[start : start + BATCH]}) for start in range(0, len(inputs), BATCH)
+        ]
+        return [np.concatenate(output) for output in zip(*batches, strict=True)]

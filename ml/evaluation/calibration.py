@@ -1,0 +1,60 @@
+"""One false-alarm budget, shared by all of a model's pathways and set on benign validation flows."""
+
+import math
+
+import numpy as np
+
+THRESHOLD = 0.5
+"""Every model's scores run from 0 to 1, and a flow alerts from this score up."""
+
+
+class Calibration:
+    """Puts each pathway's raw scores on one scale.
+
+    A raw score's *rarity* is minus the log of the share of benign flows that score as high. A pathway's score is its
+    rarity over the sum of that and its threshold's rarity, which is one half at the threshold.
+    """
+
+    def __init__(self, benign: np.ndarray, shares: list[float], budget: float) -> None:
+        """`benign` holds raw scores of shape (flows, pathways), and `shares` divides the budget between pathways."""
+        self.benign = benign
+        self._knots = []
+        for scores in benign.T:
+            levels, counts = np.unique(scores, return_counts=True)
+            self._knots.append((levels, -np.log(np.cumsum(counts[::-1])[::-1] / (len(scores) + 1))))
+        self.thresholds = _thresholds(benign, np.array(shares) / max(shares), budget)
+        self._bars = self._rarity(self.thresholds[None])
+
+    def scores(self, raw: np.ndarray) -> np.ndarray:
+        """Scores from 0 to 1, of the same shape as `raw`."""
+        rarity = self._rarity(raw)
+        scores = (rarity / (rarity + self._bars)).astype(np.float32)
+        below = np.nextafter(np.float32(THRESHOLD), np.float32(0))
+        return np.where(raw > self.thresholds, np.maximum(scores, THRESHOLD), np.minimum(scores, below))
+
+    def _rarity(self, raw: np.ndarray) -> np.ndarray:
+        # Past the highest benign score, rarity keeps growing, so that strong alerts still rank.
+        columns = [
+            np.interp(scores, levels, rarities) + 2 * np.maximum(scores - levels[-1], 0)
+            for scores, (levels, rarities) in zip(raw.T, self._knots, strict=True)
+        ]
+        return np.stack(columns, axis=1)
+
+
+def _thresholds(benign: np.ndarray, shares: np.ndarray, budget: float) -> np.ndarray:
+    """The lowest thresholds, in proportion to `shares`, at which all pathways together stay within the budget."""
+    expected = len(benign) * budget
+    # One standard error under the budget, so that it usually holds on new flows too.
+    allowed = max(0, math.floor(expected - math.sqrt(expected * (1 - budget))))
+    descending = -np.sort(-benign, axis=0)
+    pathways = np.arange(benign.shape[1])
+
+    def at(count: int) -> np.ndarray:
+        # The margin keeps a flow that ties with a threshold from alerting on a rounding difference.
+        return descending[(count * shares).astype(int), pathways] + 1e-3
+
+    low, high = 0, allowed
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if (benign > at(middle)).any(axis=1).sum() <= allowed else (low, middle - 1)
+    return at(low)

@@ -1,0 +1,163 @@
+"""Metrics and curves from a model's decisions on labelled flows."""
+
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from sklearn import metrics
+
+from ml.errors import InputError
+from ml.evaluation.figures import ClassFigures, Curve, Evaluation, Ranking, View
+from ml.flows.table import BENIGN
+from ml.model import Model
+from ml.preparation.examples import true_families
+
+ATTACK = "attack"
+NO_ALERT = "no alert"
+CURVE_POINTS = 300
+MOST_MICRO_ROWS = 200_000
+
+
+class Evaluator:
+    """Collects a model's results batch by batch."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._results: list[tuple[pd.DataFrame, np.ndarray, np.ndarray]] = []
+        self._seen = 0
+
+    def add(self, batch: pa.Table) -> pa.Table:
+        """Score a batch's labelled flows and return them with their scores, and their `truth` as a family."""
+        families = true_families(batch)
+        batch = batch.filter(families.is_valid())
+        if not batch.num_rows:
+            return batch
+        spelled = {name.casefold(): name for name in self._model.manifest.classes}
+        truth = families.drop_null().to_pandas().astype("category").map(lambda name: spelled.get(name.casefold(), name))
+        values = self._model.values(batch)
+        assessment = self._model.assess(values, every_family=True)
+        decisions = assessment.decisions().append_column("truth", pa.array(truth.astype(str), pa.string()))
+        self._results.append((decisions.to_pandas(), assessment.scores, assessment.probabilities))
+        self._seen += int(self._model.was_trained_on(values).sum())
+        for name in decisions.column_names:
+            batch = batch.append_column(name, decisions[name])
+        return batch
+
+    def evaluation(self, rows: str) -> Evaluation:
+        if not self._results:
+            raise InputError("None of these flows has a label, so there is nothing to evaluate against; score them.")
+        frames, scores, probabilities = zip(*self._results, strict=True)
+        results = pd.concat(frames, ignore_index=True)
+        caught = results.fillna({"pathway": NO_ALERT}).groupby(["truth", "pathway"]).size()
+        return Evaluation(
+            rows=rows,
+            flows=len(results),
+            seen=self._seen,
+            binary=_binary(results, dict(zip(self._model.pathways, np.concatenate(scores).T, strict=True))),
+            multiclass=_multiclass(results, self._model.manifest.classes, np.concatenate(probabilities)),
+            pathways={name: caught[name].to_dict() for name in results["truth"].unique()},
+        )
+
+
+def evaluate(model: Model, batches: Iterable[pa.Table], rows: str) -> Evaluation:
+    evaluator = Evaluator(model)
+    for batch in batches:
+        evaluator.add(batch)
+    return evaluator.evaluation(rows)
+
+
+def _binary(results: pd.DataFrame, pathways: dict[str, np.ndarray]) -> View:
+    attacks, alerts, scores = (results["truth"] != BENIGN).to_numpy(), results["alert"].to_numpy(), results["score"]
+    overall = _ranking(attacks, scores.to_numpy())
+    view = _view([BENIGN, ATTACK], attacks * 1, alerts * 1, alerts, [_ranking(~attacks, -scores.to_numpy()), overall])
+    benign, attack = view.classes
+    view.metrics |= {
+        "precision": attack.precision,
+        "recall": attack.recall,
+        "f1": attack.f1,
+        "false_positive_rate": benign.alerted,
+        "false_negative_rate": None if attack.recall is None else 1 - attack.recall,
+        "roc_auc": overall.roc_auc if overall else None,
+        "average_precision": overall.average_precision if overall else None,
+    }
+    alone = {name: _ranking(attacks, scores) for name, scores in pathways.items() if len(pathways) > 1}
+    view.rankings = {name: ranking for name, ranking in {"model": overall, **alone}.items() if ranking}
+    return view
+
+
+def _multiclass(results: pd.DataFrame, classes: list[str], probabilities: np.ndarray) -> View:
+    labels = list(dict.fromkeys([*classes, *sorted(results["truth"].unique()), *results["family"].unique()]))
+    truth, predicted = (pd.Index(labels).get_indexer(results[name]) for name in ("truth", "family"))
+    rankings = [_ranking(truth == index, column) for index, column in enumerate(probabilities.T)]
+    view = _view(labels, truth, predicted, results["alert"].to_numpy(), rankings)
+    ranked = [ranking for ranking in rankings if ranking]
+    view.metrics |= {
+        "roc_auc": _mean([ranking.roc_auc for ranking in ranked]),
+        "average_precision": _mean([ranking.average_precision for ranking in ranked]),
+    }
+    step = len(truth) // MOST_MICRO_ROWS + 1
+    if micro := _ranking((truth[::step, None] == np.arange(len(classes))).ravel(), probabilities[::step].ravel()):
+        view.rankings = {"micro-average": micro}
+    return view
+
+
+def _view(
+    labels: list[str], truth: np.ndarray, predicted: np.ndarray, alerts: np.ndarray, rankings: list[Ranking | None]
+) -> View:
+    indexes = np.arange(len(labels))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "A single label was found")
+        mcc = metrics.matthews_corrcoef(truth, predicted)
+    precision, recall, f1, support = metrics.precision_recall_fscore_support(
+        truth, predicted, labels=indexes, zero_division=0
+    )
+    confusion = metrics.confusion_matrix(truth, predicted, labels=indexes)
+    present = support > 0
+    figures = {"accuracy": float((truth == predicted).mean()), "mcc": float(mcc)}
+    for name, column in {"precision": precision, "recall": recall, "f1": f1}.items():
+        figures[f"macro_{name}"] = float(column[present].mean())
+        figures[f"weighted_{name}"] = float(np.average(column, weights=support))
+    others = len(truth) - support
+    wrongly_named = (confusion.sum(axis=0) - confusion.diagonal()) / np.maximum(others, 1)
+    figures["false_positive_rate"] = float(wrongly_named[present].mean())
+    figures["false_negative_rate"] = 1 - figures["macro_recall"]
+    classes = [
+        ClassFigures(
+            name=label,
+            support=support[index],
+            precision=precision[index] if confusion[:, index].any() else None,
+            recall=recall[index] if present[index] else None,
+            f1=f1[index] if present[index] else None,
+            alerted=alerts[truth == index].mean() if present[index] else None,
+            ranking=rankings[index] if index < len(rankings) else None,
+        )
+        for index, label in enumerate(labels)
+    ]
+    return View(metrics={**figures}, labels=labels, confusion=confusion.tolist(), classes=classes, rankings={})
+
+
+def _ranking(positive: np.ndarray, scores: np.ndarray) -> Ranking | None:
+    if positive.all() or not positive.any():
+        return None
+    false_rate, true_rate, _ = metrics.roc_curve(positive, scores)
+    precision, recall, _ = metrics.precision_recall_curve(positive, scores)
+    return Ranking(
+        roc_auc=metrics.auc(false_rate, true_rate),
+        average_precision=metrics.average_precision_score(positive, scores),
+        # The low false-positive rates are the ones that matter, so they keep the most points.
+        roc=_thinned(false_rate, true_rate, np.cbrt(false_rate)),
+        precision_recall=_thinned(recall[::-1], precision[::-1], recall[::-1]),
+    )
+
+
+def _thinned(x: np.ndarray, y: np.ndarray, along: np.ndarray) -> Curve:
+    """Points spaced evenly along the curve, rounded for storage."""
+    distance = np.cumsum(np.hypot(np.diff(along, prepend=along[0]), np.diff(y, prepend=y[0])))
+    kept = np.unique(np.searchsorted(distance, np.linspace(0, distance[-1], CURVE_POINTS)).clip(max=len(x) - 1))
+    return Curve(x=x[kept].round(6).tolist(), y=y[kept].round(6).tolist())
+
+
+def _mean(values: list[float]) -> float | None:
+    return float(np.mean(values)) if values else None

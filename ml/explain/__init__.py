@@ -1,0 +1,1 @@
+"""Why a flow got its score."""

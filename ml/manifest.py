@@ -1,0 +1,66 @@
+"""What a model file says about itself."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ml.evaluation.figures import Evaluation
+from ml.preparation.encoding import Feature
+from ml.selection import Selection
+
+FORMAT_VERSION = 1
+
+
+class Manifest(BaseModel):
+    """All that scoring needs, and where the model came from."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    format_version: int = FORMAT_VERSION
+    recipe: str
+    options: dict[str, Any]
+    created: datetime
+    data: str
+    data_hash: str
+    synthetic: bool = False
+    """Whether it was trained on generated traffic."""
+    split: dict[str, int]
+    """How many flows each part held."""
+    features: list[Feature] = Field(min_length=1)
+    classes: list[str] = Field(min_length=2)
+    groups: dict[str, str | None]
+    detectors: dict[str, float] = Field(min_length=1)
+    """Each detector's share of the false-alarm budget."""
+    false_alarms: float = Field(gt=0, lt=1)
+    thresholds: dict[str, float]
+    """Each pathway's raw threshold. It follows from the budget and the stored benign scores."""
+
+
+class AttentionSummary(BaseModel):
+    title: str
+    labels: list[str]
+    classes: dict[str, list[float]]
+    """Mean weights over each class's validation flows."""
+
+
+class ShapSummary(BaseModel):
+    pathway: str
+    scale: str
+    weights: list[list[float]]
+    """One row per explained flow, one column per feature of the model."""
+    ranks: list[list[float]]
+    """Where each value lies among the explained flows, from 0 (lowest) to 1."""
+
+
+class Report(BaseModel):
+    """How training went and how good the model is."""
+
+    seconds: float
+    history: dict[str, list[dict[str, float]]]
+    selection: Selection | None
+    evaluation: Evaluation
+    baseline: Evaluation | None
+    attention: list[AttentionSummary]
+    shap: list[ShapSummary]
+    notes: list[str]

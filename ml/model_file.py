@@ -1,0 +1,109 @@
+"""A model as one file: a zip archive of JSON, plain arrays and each detector's own files. Nothing is pickled."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ml.detectors import detector_class
+from ml.errors import InputError
+from ml.evaluation.calibration import Calibration
+from ml.files import replacing
+from ml.manifest import FORMAT_VERSION, Manifest, Report
+from ml.model import Model
+
+SUFFIX = ".flowglass"
+MOST_BYTES = 1 << 30
+MANIFEST = "manifest.json"
+REPORT = "report.json"
+
+
+def save_model(model: Model, report: Report, path: Path) -> None:
+    arrays = {
+        "calibration": model.calibration.benign,
+        "benign": model.benign,
+        "background": model.background,
+        "trained-on": model.trained_on,
+    }
+    with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        archive.writestr(MANIFEST, model.manifest.model_dump_json(indent=1))
+        archive.writestr(REPORT, report.model_dump_json(), zipfile.ZIP_DEFLATED)
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, array, allow_pickle=False)
+        for name, detector in zip(model.manifest.detectors, model.detectors, strict=True):
+            for file, content in detector.files.items():
+                archive.writestr(f"{name}/{file}", content)
+
+
+def load_model(path: Path) -> Model:
+    with _opened(path) as archive:
+        stated = json.loads(archive.read(MANIFEST))
+        if stated["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path.name} is in model format {stated['format_version']}, and this Flowglass reads up to "
+                f"{FORMAT_VERSION}; upgrade Flowglass."
+            )
+        manifest = Manifest.model_validate(stated)
+
+        def array(name: str) -> np.ndarray:
+            return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+
+        def files(folder: str) -> dict[str, bytes]:
+            names = [name for name in archive.namelist() if name.startswith(folder)]
+            return {name.removeprefix(folder): archive.read(name) for name in names}
+
+        model = Model(
+            manifest,
+            [detector_class(name)(files(f"{name}/")) for name in manifest.detectors],
+            Calibration(array("calibration"), list(manifest.detectors.values()), manifest.false_alarms),
+            array("benign"),
+            array("background"),
+            array("trained-on"),
+        )
+        # Parts that do not fit together fail here, and not in the middle of a job.
+        model.assess(model.background, every_family=True)
+        return model
+
+
+def check_foreign(path: Path) -> None:
+    """Refuse a model from elsewhere whose ONNX graphs would read other files when loaded."""
+    import onnx
+
+    def reads_files(message: Any) -> bool:
+        if isinstance(message, onnx.TensorProto):
+            return message.data_location == onnx.TensorProto.EXTERNAL
+        parts = (value for field, value in message.ListFields() if field.message_type)
+        return any(reads_files(each) for part in parts for each in (part if isinstance(part, Sequence) else [part]))
+
+    with _opened(path) as archive:
+        graphs = (archive.read(name) for name in archive.namelist() if name.endswith(".onnx"))
+        if any(reads_files(onnx.load_from_string(graph)) for graph in graphs):
+            raise InputError(f"{path.name} refers to files outside itself, which a Flowglass model never does.")
+
+
+def load_report(path: Path) -> Report:
+    with _opened(path) as archive:
+        return Report.model_validate_json(archive.read(REPORT))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    with path.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
+                    raise InputError(f"{path.name} unpacks to more than the 1 GiB that a model may have.")
+                yield archive
+        except InputError:
+            raise
+        # zipfile, NumPy, pydantic, LightGBM and ONNX Runtime each have their own errors for bad content.
+        except Exception as error:
+            raise InputError(
+                f"{path.name} is damaged or is not a Flowglass model; download or train it again."
+            ) from error

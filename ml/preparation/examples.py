@@ -1,0 +1,78 @@
+"""Labelled flows, held in memory for fitting."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ml.errors import InputError
+from ml.flows.inputs import input_columns, model_inputs
+from ml.flows.receipt import FlowStream, Receipt
+from ml.flows.table import BENIGN
+from ml.progress import Progress
+
+
+@dataclass
+class Examples:
+    inputs: pa.Table
+    classes: list[str]
+    """Benign first, then the attack classes by name."""
+    targets: np.ndarray
+    """Each flow's index into `classes`."""
+    rows: np.ndarray
+    """Each flow's position in the source, which may also hold unlabelled flows."""
+    fingerprints: np.ndarray
+    receipt: Receipt
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.fingerprints.tobytes() + self.targets.tobytes()).hexdigest()
+
+
+def true_families(batch: pa.Table) -> pa.ChunkedArray:
+    """What each flow's family should be: benign, its class, or null where it is unlabelled."""
+    if "group" not in batch.column_names:
+        return pa.chunked_array([pa.nulls(batch.num_rows, pa.string())])
+    return pc.if_else(pc.equal(batch["group"], BENIGN), BENIGN, batch["label"])
+
+
+def fingerprint(inputs: pa.Table) -> np.ndarray:
+    """A 64-bit hash per row, equal for flows that a model cannot tell apart."""
+    return pd.util.hash_pandas_object(inputs.to_pandas(), index=False).to_numpy()
+
+
+def narrowed(inputs: pa.Table) -> pa.Table:
+    """Model inputs at the precision that models see them."""
+    fields = [(field.name, pa.float32() if pa.types.is_floating(field.type) else field.type) for field in inputs.schema]
+    return inputs.cast(pa.schema(fields), safe=False)
+
+
+def gather(stream: FlowStream, features: Literal["native", "core"], progress: Progress) -> Examples:
+    """Read a stream's labelled flows, which must include benign ones and attacks."""
+    inputs, families, labelled, fingerprints = [], [], [], []
+    for batch in progress.through(stream):
+        truth = true_families(batch)
+        labelled.append(truth.is_valid().to_numpy())
+        if labelled[-1].any():
+            part = model_inputs(batch, input_columns(batch.schema, features))
+            inputs.append(narrowed(part).filter(labelled[-1]))
+            fingerprints.append(fingerprint(inputs[-1]))
+            families.extend(truth.drop_null().chunks)
+    if not inputs:
+        raise InputError("None of these flows has a label, and training needs flows labelled as benign and as attacks.")
+    names = pa.chunked_array(families)
+    attacks = sorted(set(names.unique().to_pylist()) - {BENIGN})
+    if not attacks:
+        raise InputError(
+            "Every labelled flow is benign; add flows labelled as attacks, so there is something to learn."
+        )
+    classes = [BENIGN, *attacks]
+    targets = pc.index_in(names, pa.array(classes)).to_numpy()
+    if targets.all():
+        raise InputError("No flow is labelled benign; add benign flows, since thresholds are set on them.")
+    rows = np.flatnonzero(np.concatenate(labelled))
+    return Examples(pa.concat_tables(inputs), classes, targets, rows, np.concatenate(fingerprints), stream.receipt)
