@@ -1,0 +1,34 @@
+"""Files of any supported format, as batches of the flow table.
+
+`members` unpacks what was given, `forms` turns each member into named columns, and the reader in `sources` that
+recognises those names maps them to the flow table.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ml.flows.readers.options import ReadOptions
+    from ml.flows.receipt import FlowStream
+
+
+def read_flows(
+    paths: Sequence[Path], options: ReadOptions | None = None, *, pieces: bool = False, checkpoints: bool = False
+) -> FlowStream:
+    """Open files, folders or archives as one stream of flows, choosing the format by content.
+
+    `pieces` and `checkpoints` go to the meter, and so apply to packet captures only. InputError is raised here for
+    what the start of each file shows, and while iterating for anything further in.
+    """
+    # Importing `options` runs this module, and must not load Arrow.
+    from ml.flows.readers.captures import holds_captures, open_captures
+    from ml.flows.readers.options import ReadOptions
+    from ml.flows.readers.stream import TableStream
+
+    paths = [Path(path) for path in paths]
+    if holds_captures(paths):
+        return open_captures(paths, pieces=pieces, checkpoints=checkpoints)
+    return TableStream(paths, options or ReadOptions())

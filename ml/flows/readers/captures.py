@@ -1,0 +1,68 @@
+"""Finding packet captures among the input, and handing them to the meter."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+
+from ml.errors import InputError
+from ml.flows.readers.members import Member, Walk
+from ml.flows.receipt import FlowStream
+
+
+def is_packets(member: Member) -> bool:
+    # Every capture header has a zero byte, so text files never load the meter.
+    if b"\0" not in member.head[:24] or member.head.startswith((b"PAR1", b"PK", b"\xff\xfe", b"\xfe\xff")):
+        return False
+    from ml.flows.capture import is_capture
+
+    return is_capture(member.head)
+
+
+def holds_captures(paths: Sequence[Path]) -> bool:
+    """Whether the input is packets. This first walk also refuses too many files before any is parsed."""
+    captures, others = [], []
+    for member in Walk(paths):
+        if is_packets(member):
+            captures.append(member.name)
+        elif member.named:
+            others.append(member.name)
+    if captures and others:
+        raise InputError(
+            f"{captures[0]} is a packet capture and {others[0]} is not: read captures and tables as separate datasets."
+        )
+    return bool(captures)
+
+
+def open_captures(paths: Sequence[Path], *, pieces: bool, checkpoints: bool) -> FlowStream:
+    """Meter every capture in the input. Packed ones are unpacked to a folder that lasts as long as the stream."""
+    from ml.flows.capture.stream import CaptureStream
+
+    scratch = tempfile.TemporaryDirectory(prefix="flowglass-")
+    files: list[Path] = []
+    passed: list[str] = []
+    try:
+        for member in Walk(paths):
+            if is_packets(member):
+                files.append(member.path or _unpack(member, Path(scratch.name, str(len(files)))))
+            else:
+                passed.append(member.name)
+        stream = CaptureStream(files, pieces=pieces, checkpoints=checkpoints)
+    except BaseException:
+        scratch.cleanup()
+        raise
+    weakref.finalize(stream, scratch.cleanup)
+    if passed:
+        stream.receipt.notes.append(
+            f"Only the captures were read, and not {len(passed):,} other files such as {passed[0]}."
+        )
+    return stream
+
+
+def _unpack(member: Member, folder: Path) -> Path:
+    folder.mkdir()
+    path = folder / member.name.replace("/", "_").replace("\\", "_")[-100:]
+    with path.open("wb") as file:
+        shutil.copyfileobj(member.stream, file)
+    return path

@@ -1,0 +1,59 @@
+"""The forms that a table comes in: delimited text, JSON lines, Parquet and workbooks."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from ml.flows.readers.errors import NotFlows
+from ml.flows.readers.forms.delimited import Delimited
+from ml.flows.readers.forms.form import Form
+from ml.flows.readers.forms.jsonlines import JsonLines, is_json
+from ml.flows.readers.forms.text import text_blocks
+from ml.flows.readers.members import Member, Walk
+from ml.flows.readers.options import ReadOptions
+
+__all__ = ["Form", "forms_in"]
+
+_UNSUPPORTED = {
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook: save it as .xlsx or CSV",
+    b"\x0c\xa5": "nfdump's binary file: export it with nfdump -r FILE -o csv",
+    b"\x83\x10\x00\x20": "Argus's binary file: export it with ra -n -c , -r FILE",
+    b"7z\xbc\xaf": "a 7z archive: unpack it, or pack it as zip or gzip",
+    b"Rar!": "a RAR archive: unpack it, or pack it as zip or gzip",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it, or pack it as zip or gzip",
+    b"%PDF": "a PDF document: choose a table of flows, a sensor log or a packet capture",
+}
+
+
+def forms_in(walk: Walk, options: ReadOptions) -> Iterator[Form | NotFlows]:
+    """Each table in the input, or the reason why a file that the user did not name is none."""
+    for member in walk:
+        try:
+            yield from _forms_of(member, options)
+        except NotFlows as refusal:
+            if member.named:
+                raise
+            yield refusal
+
+
+def _forms_of(member: Member, options: ReadOptions) -> Iterator[Form | NotFlows]:
+    for magic, what in _UNSUPPORTED.items():
+        if member.head.startswith(magic):
+            raise NotFlows(f"{member.name} is {what}.")
+    if member.is_workbook:
+        from ml.flows.readers.forms.workbook import sheets_in
+
+        yield from sheets_in(member, options)
+    elif member.head.startswith(b"PAR1"):
+        from ml.flows.readers.forms.parquet import Parquet
+
+        with member.seekable() as file:
+            yield Parquet(member, file)
+    else:
+        blocks = text_blocks(member)
+        head = next((block for block in blocks if not block.isspace()), "")
+        if not head:
+            raise NotFlows(f"{member.name} is empty: export the flows again.")
+        if is_json(head):
+            yield JsonLines(member.name, member.named, head, chain([head], blocks))
+        else:
+            yield Delimited(member.name, member.named, head, blocks, options)

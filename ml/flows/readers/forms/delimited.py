@@ -1,0 +1,182 @@
+"""Text with separators. Arrow parses a clean block in one call; only a block that it refuses is looked at closely."""
+
+import re
+from collections.abc import Iterator
+from functools import reduce
+from itertools import chain, islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from ml.errors import InputError
+from ml.flows.readers.forms.layout import cells_of, find_layout, names_for
+from ml.flows.readers.ledger import Ledger, quoted
+from ml.flows.readers.numbers import MISSING, Decimal, decimal_mark
+from ml.flows.readers.options import ReadOptions
+from ml.flows.readers.records import Request, key
+
+_LINE = re.compile(r"^.*\S.*$\n?", re.MULTILINE)
+# Zeek's directives and other comments. Its #fields line is a header, and #N/A is a cell.
+_COMMENT = re.compile(r'\n[ \t]*"?#(?!fields|N/A|NUM!|DIV/0)[^\n]*', re.IGNORECASE)
+_NFDUMP_SUMMARY = re.compile(
+    r'\n"?Summary\W*?\n"?flows\W+bytes[^\n]*\n[^\n]*|\nNo match(?:ing|ed) flows', re.IGNORECASE
+)
+_TOTALS = re.compile(r"\W*(grand )?(totals?|sum)\b[^\n]*", re.IGNORECASE)
+_ARROW_BLOCK = 2**22
+
+
+class Delimited:
+    """CSV and its relatives, including Zeek's logs."""
+
+    sparse = False
+
+    def __init__(self, name: str, required: bool, head: str, blocks: Iterator[str], options: ReadOptions) -> None:
+        self.name = name
+        # IoT-23 appends its labels to Zeek's tab-separated lines with three spaces.
+        self._spaced_labels = bool(re.search(r"^#fields\t.*   \S", head, re.MULTILINE))
+        head = self._mended(head)
+        lines = list(islice(_LINE.finditer(head), 200))
+        layout = find_layout(name, [line[0].rstrip("\n") for line in lines])
+        self._separator, self._names = layout.separator, layout.names
+        self._has_header = layout.header is not None
+        # Zeek's other logs come along whenever its folder is uploaded.
+        self.required = required and not (self._has_header and lines[layout.header or 0][0].startswith("#fields"))
+        body = head[lines[layout.first_row].start() :] if layout.first_row < len(lines) else ""
+        self._blocks = chain([body], map(self._mended, blocks))
+        self.decimal: Decimal = "."
+        empty = pa.table({name: pa.array([], pa.string()) for name in self._names})
+        self.sample = next(self._tables(body, None, Ledger(name)), empty)
+        self._names = layout.names
+        if options.decimal:
+            self.decimal = "." if options.decimal == "point" else ","
+        elif self._separator != "," or '"' in body:
+            self.decimal = decimal_mark(self.sample, self._separator)
+
+    def batches(self, request: Request, ledger: Ledger) -> Iterator[pa.Table]:
+        for block in self._blocks:
+            yield from self._tables(block, request, ledger)
+
+    def _mended(self, block: str) -> str:
+        return block.replace("   ", "\t") if self._spaced_labels else block
+
+    def _tables(self, block: str, request: Request | None, ledger: Ledger) -> Iterator[pa.Table]:
+        block = _without_totals(block, ledger)
+        if "#" in block:
+            block = _COMMENT.sub("", "\n" + block)
+        if not block or block.isspace():
+            return
+        if request and (table := self._typed(block, request)) is not None:
+            yield self._checked(table, block, ledger)
+            return
+        block = _NFDUMP_SUMMARY.sub("", "\n" + block)
+        start = 0
+        for header in self._headers(block):
+            yield from self._rows(block[start : header.start()], request, ledger)
+            below = block[header.end() : header.end() + 2**16].split("\n")[:-1]
+            self._names = names_for(cells_of(header[0], self._separator), below, self._separator)
+            ledger.skip("repeated header", int(not header[0].startswith("#")))
+            start = header.end()
+        yield from self._rows(block[start:], request, ledger)
+
+    def _headers(self, block: str) -> Iterator[re.Match[str]]:
+        """The headers of further files that were joined to this one. Their columns may differ."""
+        if not self._has_header:
+            return
+        known = set(map(key, self._names))
+        # A row of data has a cell that is all digits. A header has none, and that is quick to search for.
+        lines = pc.split_pattern(pa.array([block], pa.large_string()), "\n").flatten()
+        numeric = pc.match_substring_regex(lines, rf'[{self._separator}][ "]*[\d.]+[ "]*[{self._separator}]')
+        wordy = pc.and_not(pc.match_substring_regex(lines, r"\pL"), numeric)
+        headers = [
+            re.escape(line)
+            for line in pc.unique(lines.filter(wordy)).to_pylist()
+            if 2 * len(known.intersection(map(key, cells_of(line, self._separator)))) > len(known)
+        ]
+        if headers:
+            yield from re.finditer(rf"(?<=\n)(?:{'|'.join(headers)})$", block, re.MULTILINE)
+
+    def _rows(self, text: str, request: Request | None, ledger: Ledger) -> Iterator[pa.Table]:
+        if not text or text.isspace():
+            return
+        table = self._typed(text, request) if request else None
+        if table is None:
+            table = self._as_text(text, request, ledger)
+        yield self._checked(table, text, ledger)
+
+    def _typed(self, text: str, request: Request) -> pa.Table | None:
+        types = {name: request.types[key(name)] for name in self._names if key(name) in request.types}
+        if self.decimal is None or pa.float64() not in types.values():
+            return None
+        try:
+            return self._parse(text, types, None)
+        except pa.ArrowInvalid:
+            return None
+
+    def _as_text(self, text: str, request: Request | None, ledger: Ledger) -> pa.Table:
+        rows = text.count("\n")
+
+        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+            if not row.text.strip(f' \t"{self._separator}'):
+                ledger.skip("empty row", int(self._separator in row.text))
+            else:
+                example = f"the row {quoted(row.text)} has {row.actual_columns} cells, not {row.expected_columns}"
+                ledger.damage("cut-off or ragged row", 1, example)
+            # Stop as soon as the file is sure to be refused, since each of these rows costs a call into Python.
+            return "error" if request and ledger.is_ruined(rows) else "skip"
+
+        wanted = [name for name in self._names if request is None or key(name) in request.types]
+        text = re.sub(rf'{re.escape(self._separator)} +"', f'{self._separator}"', text) if ' "' in text else text
+        try:
+            return self._parse(text, dict.fromkeys(wanted, pa.string()), set_aside)
+        except pa.ArrowInvalid as error:
+            ledger.check()
+            raise InputError(f"{self.name} cannot be read as a table ({quoted(error)}): export it again.") from None
+
+    def _parse(self, text: str, types: dict[str, pa.DataType], set_aside: object) -> pa.Table:
+        return pyarrow.csv.read_csv(
+            pa.py_buffer(text.encode()),
+            pyarrow.csv.ReadOptions(column_names=self._names, use_threads=set_aside is None, block_size=_ARROW_BLOCK),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._separator, newlines_in_values='"' in text, invalid_row_handler=set_aside
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=types,
+                include_columns=list(types),
+                null_values=MISSING,
+                strings_can_be_null=False,
+                decimal_point=self.decimal or ".",
+            ),
+        )
+
+    def _checked(self, table: pa.Table, text: str, ledger: Ledger) -> pa.Table:
+        """The table without its empty rows."""
+        if (
+            '"' in text
+            and text.count('"') % 2
+            and (opened := re.search(rf'[\n{self._separator}]"[^"]*\n[^"]+\Z', text))
+        ):
+            raise InputError(
+                f"{self.name} has a quote that is never closed, at {quoted(opened[0][1:])}: close or remove it."
+            )
+        if any(column.null_count == 0 and column.type != pa.string() for column in table.columns):
+            return table
+        filled = reduce(
+            pc.or_,
+            (
+                pc.not_equal(pc.utf8_trim_whitespace(column), "") if column.type == pa.string() else column.is_valid()
+                for column in table.columns
+            ),
+        )
+        kept = table.filter(filled)
+        ledger.skip("empty row", table.num_rows - kept.num_rows)
+        return kept
+
+
+def _without_totals(block: str, ledger: Ledger) -> str:
+    start = block.rfind("\n", 0, max(0, len(block) - 2)) + 1
+    if not _TOTALS.match(block, start):
+        return block
+    ledger.skip("totals row")
+    return block[:start]

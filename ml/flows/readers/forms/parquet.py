@@ -1,0 +1,80 @@
+"""Parquet files."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ml.errors import InputError
+from ml.flows.readers import limits
+from ml.flows.readers.ledger import Ledger, quoted
+from ml.flows.readers.members import Member
+from ml.flows.readers.numbers import Decimal
+from ml.flows.readers.records import Request, key
+from ml.flows.storage import FORMAT_KEY, FORMAT_VERSION
+
+_CELLS_PER_BATCH = 2**21
+_SAMPLE_ROWS = 1_000
+
+
+class Parquet:
+    """Columns keep the file's types, except that nested ones are left out."""
+
+    sparse = False
+    decimal: Decimal = "."
+
+    def __init__(self, member: Member, file: IO[bytes]) -> None:
+        self.name, self.required = member.name, member.named
+        self._progress = member.advance
+        size = file.seek(0, os.SEEK_END)
+        with self._blaming():
+            self._file = pq.ParquetFile(file, buffer_size=2**16, pre_buffer=False, thrift_container_size_limit=100_000)
+            self._check(size)
+            self._columns = [field.name for field in self._file.schema_arrow if not pa.types.is_nested(field.type)]
+            first = next(self._file.iter_batches(_SAMPLE_ROWS, columns=self._columns), None)
+            self.sample = _plain(
+                self._file.schema_arrow.empty_table().select(self._columns) if first is None else first
+            )
+
+    def batches(self, request: Request, ledger: Ledger) -> Iterator[pa.Table]:
+        columns = [name for name in self._columns if key(name) in request.types]
+        done = 0
+        with self._blaming():
+            for batch in self._file.iter_batches(min(2**16, _CELLS_PER_BATCH // max(len(columns), 1)), columns=columns):
+                done += batch.num_rows
+                self._progress(done / self._file.metadata.num_rows)
+                yield _plain(batch)
+
+    def _check(self, size: int) -> None:
+        about = self._file.metadata
+        limits.check_columns(self.name, about.num_columns)
+        if (about.metadata or {}).get(FORMAT_KEY, b"1") not in (str(n + 1).encode() for n in range(FORMAT_VERSION)):
+            raise InputError(f"{self.name} was written by a newer Flowglass: upgrade to read it.")
+        groups = [about.row_group(index).total_byte_size for index in range(about.num_row_groups)]
+        # Runs of one value take no room even when unpacked, so every cell counts as at least a byte.
+        limits.check_unpacked(self.name, max(sum(groups), about.num_rows * about.num_columns), size)
+
+    @contextmanager
+    def _blaming(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError, KeyError) as error:
+            raise InputError(
+                f"{self.name} is a cut-off or damaged Parquet file ({quoted(error)}): copy it again."
+            ) from None
+
+
+def _plain(batch: pa.RecordBatch | pa.Table) -> pa.Table:
+    """Numbers, times and plain strings only, under names without padding."""
+    kept = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_timestamp, pa.types.is_boolean)
+    columns = {}
+    for name, column in zip(batch.column_names, batch.columns, strict=True):
+        if pa.types.is_duration(column.type):
+            column = column.cast(pa.int64())
+        elif not any(is_kind(column.type) for is_kind in kept):
+            column = column.cast(pa.string())
+        columns[name.strip()] = column
+    return pa.table(columns)

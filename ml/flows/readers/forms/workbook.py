@@ -1,0 +1,85 @@
+"""Excel workbooks. Each sheet is streamed as CSV, so that titles and repeated headers are handled in one place."""
+
+import csv
+import io
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import openpyxl
+
+from ml.errors import InputError
+from ml.flows.readers import limits
+from ml.flows.readers.errors import NotFlows
+from ml.flows.readers.forms.delimited import Delimited
+from ml.flows.readers.forms.text import BLOCK, FIRST_BLOCK
+from ml.flows.readers.ledger import quoted
+from ml.flows.readers.members import Member
+from ml.flows.readers.options import ReadOptions
+
+
+def sheets_in(member: Member, options: ReadOptions) -> Iterator[Delimited | NotFlows]:
+    parts = zipfile.ZipFile(member.stream).infolist()
+    if sum(part.file_size for part in parts if "worksheets/" not in part.filename) > limits.WORKBOOK_TEXT_BYTES:
+        raise InputError(
+            f"{member.name} holds more text than the limit of {limits.WORKBOOK_TEXT_BYTES // limits.MIB} MiB for a "
+            "workbook: save the sheet as CSV."
+        )
+    with _blaming(member.name):
+        book = openpyxl.load_workbook(member.stream, read_only=True, data_only=True, keep_links=False)
+    alone = len(book.worksheets) == 1
+    for sheet in book.worksheets:
+        name = member.name if alone else f"Sheet {sheet.title} of {member.name}"
+        blocks = _csv_blocks(name, sheet, member)
+        try:
+            head = next(blocks)
+            if not head:
+                raise NotFlows(f"{name} is empty: export the flows again.")
+            yield Delimited(name, alone and member.named, head, blocks, options)
+        except NotFlows as refusal:
+            yield refusal
+
+
+def _csv_blocks(name: str, sheet: Any, member: Member) -> Iterator[str]:
+    rows_stated = sheet.max_row or 0
+    # The stated size is often wrong, and cells beyond it would be dropped.
+    sheet.reset_dimensions()
+    text, size, width = io.StringIO(), FIRST_BLOCK // 4, 0
+    pending: list[list[Any]] = []
+    rows = enumerate(sheet.iter_rows(values_only=True), 1)
+    while True:
+        with _blaming(name):
+            for place, row in rows:
+                cells = list(row)
+                while cells and cells[-1] is None:
+                    cells.pop()
+                limits.check_columns(name, len(cells))
+                width = max(width, len(cells))
+                if cells:
+                    pending.append(cells)
+                if len(pending) * width * 4 > size:
+                    member.advance(place / max(rows_stated, place))
+                    break
+        if width == 1:
+            # A CSV file opened with the wrong separator has each whole line in the first column.
+            text.writelines(f"{cells[0]}\n" for cells in pending)
+        else:
+            csv.writer(text, lineterminator="\n").writerows(cells + [None] * (width - len(cells)) for cells in pending)
+        yield text.getvalue()
+        if not pending:
+            return
+        text, size, pending = io.StringIO(), BLOCK // 8, []
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    # openpyxl warns about styles that it does not know, and lets through whatever its XML parser raises.
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{name} is a damaged workbook ({quoted(error)}): save it again.") from None

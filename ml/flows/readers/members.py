@@ -1,0 +1,199 @@
+"""The files inside what was given: folders, archives and compression opened, within the limits."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import re
+import shutil
+import struct
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from ml.errors import InputError
+from ml.flows.readers import limits
+
+HEAD = limits.MIB
+_COMPRESSION: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    rb"\x1f\x8b\x08": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, NotImplementedError)
+
+
+@dataclass
+class Member:
+    """One unpacked file. It can be read until the walk moves on."""
+
+    name: str
+    stream: IO[bytes]
+    head: bytes
+    named: bool
+    """Whether the user gave this very file, and not a folder or archive that happens to hold it."""
+    path: Path | None
+    """Where it lies on disk, if it is not packed."""
+    advance: Callable[[float], None]
+    """Reports the fraction read, for a form that does not read the stream from start to end."""
+    is_workbook: bool = False
+
+    @contextmanager
+    def seekable(self) -> Iterator[IO[bytes]]:
+        """The content as a file that allows random access."""
+        with self.path.open("rb") if self.path else tempfile.TemporaryFile() as file:
+            if not self.path:
+                shutil.copyfileobj(self.stream, file)
+                file.seek(0)
+            yield file
+
+
+class Walk:
+    """Every member of the given paths, in order. Each iteration opens them afresh."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        if not paths:
+            raise InputError("No file was given: choose at least one file of flows or packets.")
+        self._files = [(file, file == path, file.stat().st_size) for path in paths for file in _files_in(path)]
+        if not self._files:
+            raise InputError(f"The folder {paths[0].name} is empty: choose one that holds flows or packets.")
+        limits.check_members("The input", len(self._files))
+        self._total = sum(size for _, _, size in self._files)
+        if self._total > limits.UPLOAD_BYTES:
+            raise InputError(
+                f"The input is larger than the limit of {limits.UPLOAD_BYTES // limits.GIB} GiB: "
+                "compress it or split it into several datasets."
+            )
+        self._finished = self._position = self._size = self._members = 0
+
+    @property
+    def fraction(self) -> float:
+        return min(1.0, (self._finished + self._position) / max(self._total, 1))
+
+    def __iter__(self) -> Generator[Member]:
+        self._finished = self._position = self._members = 0
+        self._unpacked = [0] * (limits.NESTING + 1)
+        for path, named, self._size in self._files:
+            with _blaming(path.name), path.open("rb") as file:
+                self._file = file
+                yield from self._open(path.name, file, named, 0, path)
+            self._finished, self._position = self._finished + self._size, 0
+
+    def _open(
+        self, name: str, source: IO[bytes], named: bool, depth: int, path: Path | None = None
+    ) -> Iterator[Member]:
+        if depth > limits.NESTING:
+            raise InputError(f"{name} is packed more than the limit of {limits.NESTING} layers deep: unpack it first.")
+        stream = io.BufferedReader(_Metered(name, source, lambda count: self._took(name, depth, count)), HEAD)
+        member = Member(name, stream, stream.peek(HEAD), named, path, self._advance if path else lambda _: None)
+        opener = next((opener for magic, opener in _COMPRESSION.items() if re.match(magic, member.head)), None)
+        if opener:
+            yield from self._open(name, opener(stream), named, depth + 1)
+        elif member.head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            yield from self._zip(member, depth)
+        elif member.head[257:263] in (b"ustar\0", b"ustar "):
+            yield from self._tar(member, depth)
+        else:
+            yield member
+
+    def _zip(self, member: Member, depth: int) -> Iterator[Member]:
+        with _blaming(member.name), member.seekable() as file:
+            limits.check_members(member.name, _zip_entries(file))
+            archive = zipfile.ZipFile(file)
+            entries = sorted(archive.infolist(), key=lambda entry: _natural(entry.filename))
+            self._count(member.name, len(entries))
+            limits.check_unpacked(member.name, sum(entry.file_size for entry in entries), self._size)
+            if "xl/workbook.xml" in archive.namelist():
+                yield replace(member, stream=file, is_workbook=True)
+                return
+            if member.path:
+                self._file = file
+            for entry in entries:
+                if entry.flag_bits & 1:
+                    raise InputError(f"{member.name} is protected by a password: unpack it first.")
+                if not entry.is_dir() and _visible(entry.filename):
+                    with archive.open(entry) as inner:
+                        yield from self._open(f"{entry.filename} in {member.name}", inner, False, depth + 1)
+
+    def _tar(self, member: Member, depth: int) -> Iterator[Member]:
+        with _blaming(member.name), tarfile.open(fileobj=member.stream, mode="r|", bufsize=2**16) as archive:
+            for entry in archive:
+                self._count(member.name, 1)
+                limits.check_unpacked(member.name, entry.size, self._size)
+                if entry.isfile() and _visible(entry.name) and (inner := archive.extractfile(entry)):
+                    yield from self._open(f"{entry.name} in {member.name}", inner, False, depth + 1)
+
+    def _advance(self, fraction: float) -> None:
+        self._position = int(fraction * self._size)
+
+    def _count(self, name: str, members: int) -> None:
+        self._members += members
+        limits.check_members(name, self._members)
+
+    def _took(self, name: str, depth: int, count: int) -> None:
+        # The ratio is held against what has been read so far, so that a large bomb stops as early as a small one.
+        self._position = self._file.tell()
+        self._unpacked[depth] += count
+        limits.check_unpacked(name, self._unpacked[depth], self._finished + max(self._position, self._unpacked[0]))
+
+
+class _Metered(io.RawIOBase):
+    """Counts what is read, and names the file when unpacking fails."""
+
+    def __init__(self, name: str, source: IO[bytes], took: Callable[[int], None]) -> None:
+        self._name, self._source, self._took = name, source, took
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with _blaming(self._name):
+            data = self._source.read(min(len(buffer), HEAD))
+        buffer[: len(data)] = data
+        self._took(len(data))
+        return len(data)
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise InputError(f"{name} cannot be opened: give this user permission to read it.") from None
+    except _DAMAGE as error:
+        raise InputError(f"{name} is cut off or damaged and cannot be unpacked ({error}): copy it again.") from None
+
+
+def _files_in(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise InputError(f"There is no file or folder {path}: check the name.")
+    found = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
+    files = list(islice((file for file in found if _visible(file.relative_to(path).as_posix())), limits.MEMBERS + 1))
+    limits.check_members(path.name, len(files))
+    return sorted((file for file in files if file.is_file()), key=lambda file: _natural(str(file)))
+
+
+def _visible(name: str) -> bool:
+    return not any(part.startswith((".", "__MACOSX", "~$")) and part != ".." for part in PurePosixPath(name).parts)
+
+
+def _natural(name: str) -> str:
+    """A sort key that puts part2 before part10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
+def _zip_entries(file: IO[bytes]) -> int:
+    """The count in a zip's closing record. `zipfile` would tell only after it had loaded every entry."""
+    file.seek(max(0, file.seek(0, os.SEEK_END) - 2**16 - 22))
+    record = file.read().rpartition(b"PK\x05\x06")[2]
+    return int(struct.unpack_from("<H", record, 6)[0]) if len(record) >= 8 else 0

@@ -1,0 +1,83 @@
+"""Protocol names as numbers, and what a source's byte counts and states say about payload and TCP flags."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ml.flows.table import ACK, ARP, CWR, ECE, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP, URG
+
+ETHERNET = 14
+SCTP = 132
+
+# IANA's keywords in the order of their numbers, spelled as Argus does. A dot holds the place of one without a name.
+_KEYWORDS = """
+    hopopt icmp igmp ggp ipnip st2 tcp cbt egp igp bbn-rcc nvp pup argus emcon xnet chaos udp mux dcn hmp prm xns-idp
+    trunk-1 trunk-2 leaf-1 leaf-2 rdp irtp iso-tp4 netblt mfe-nsp merit-inp sep 3pc idpr xtp ddp idpr-cmtp tp++ il ipv6
+    sdrp ipv6-route ipv6-frag idrp rsvp gre mhrp bna esp ah i-nlsp swipe narp mobile tlsp skip ipv6-icmp ipv6-no
+    ipv6-opts . cftp . sat-expak kryptolan rvd ippc . sat-mon visa ipcv cpnx cphb wsn pvp br-sat-mon sun-nd wb-mon
+    wb-expak iso-ip vmtp secure-vmtp vines ttp nsfnet-igp dgp tcf eigrp ospf sprite-rpc larp mtp ax.25 ipip micp
+    aes-sp3-d etherip encap pri-enc gmtp ifmp pnni pim aris scps qnx a/n ipcomp snp compaq-peer ipx-n-ip vrrp pgm zero
+    l2tp ddx iatp stp srp uti smp sm ptp isis fire crtp crudp sccopmce iplt sps pipe sctp fc
+"""
+_NUMBERS = {name: number for number, name in enumerate(_KEYWORDS.split()) if name != "."}
+_NUMBERS |= {"arp": ARP, "icmp6": ICMPV6, "icmpv6": ICMPV6, "rtp": UDP, "rtcp": UDP, "udt": UDP}
+_NUMBERS |= {spelling: number for number in (*range(256), ARP) for spelling in (str(number), f"{number}.0")}
+
+_LETTERS = {"F": FIN, "S": SYN, "R": RST, "P": PSH, "A": ACK, "U": URG, "E": ECE, "C": CWR}
+# Argus's state words for TCP. RST is left out, since it does not say who sent it or when.
+_STATES = {
+    "REQ": (SYN, 0),
+    "INT": (SYN, 0),
+    "ACC": (SYN, SYN | ACK),
+    "CON": (ACK, ACK),
+    "FIN": (ACK | FIN, ACK | FIN),
+    "CLO": (ACK | FIN, ACK | FIN),
+}
+
+
+def protocol_number(name: str) -> int | None:
+    return _NUMBERS.get(name.lower())
+
+
+def flag_bits(letters: str) -> int:
+    """The header's bits for flags written as letters, such as SA or ...A..S."""
+    return sum(bit for letter, bit in _LETTERS.items() if letter in letters.upper())
+
+
+def state_flags(state: str, side: int) -> int | None:
+    """The flags that an Argus state shows for the client (side 0) or the server (side 1)."""
+    if "_" in state:
+        return flag_bits(state.split("_")[side])
+    return _STATES[state][side] if state in _STATES else None
+
+
+def only_for(protocol: pa.Array, numbers: list[int], values: pa.Array) -> pa.Array:
+    """The values, with null for every other protocol."""
+    return pc.if_else(pc.is_in(protocol, pa.array(numbers, protocol.type)), values, None)
+
+
+def payload(
+    counted: pa.Array,
+    packets: pa.Array,
+    protocol: pa.Array,
+    address: pa.Array | None = None,
+    flags: pa.Array | None = None,
+    link: int = 0,
+) -> pa.Array:
+    """An estimate of the payload in a count that includes headers: the count less the least that they can take.
+
+    `link` is the size of the link header, if that is counted too. `flags`, where they are the side's real ones, tell a
+    side that sent only options and padding from one that sent data.
+    """
+    sent, size, number = (values.to_numpy(zero_copy_only=False) for values in (packets, counted, protocol))
+    network = 20
+    if address is not None:
+        network = np.where(pc.match_substring(address, ":").fill_null(False).to_numpy(zero_copy_only=False), 40, 20)
+    transport = np.select([number == TCP, np.isin(number, (UDP, ICMP, ICMPV6))], [20, 8], 0)
+    left = np.maximum(size - sent * (link + network + transport), 0)
+    empty = number == ARP
+    if flags is not None:
+        pushed = pc.bit_wise_and(flags, PSH).fill_null(PSH).to_numpy() > 0
+        empty |= (number == TCP) & ~pushed & (left <= 40 * sent)
+    unknown = np.isnan(left)
+    return pa.array(np.where(empty | unknown, 0, np.rint(left)).astype(np.int64), mask=unknown)

@@ -1,0 +1,100 @@
+"""Argus records as `ra` prints them, which the CTU datasets call binetflow."""
+
+import socket
+from collections.abc import Collection
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ml.flows.dialects.argus import DIALECT
+from ml.flows.readers.options import ReadOptions
+from ml.flows.readers.protocols import ETHERNET, SCTP, only_for, payload, state_flags
+from ml.flows.readers.reader import Columns, Reader
+from ml.flows.readers.records import Records
+from ml.flows.table import TCP, UDP
+
+_SMALLEST_TCP_FRAME = ETHERNET + 40
+
+
+class Argus(Reader):
+    format = "Argus"
+    dialect = DIALECT
+
+    def __init__(self, sample: Records, options: ReadOptions) -> None:
+        super().__init__(sample, options)
+        # Argus counts whole frames. A tunnel's have no Ethernet header, which shows in packets too small to hold one.
+        sizes = pc.divide(
+            sample.number("SrcBytes"), pc.max_element_wise(sample.number("SrcPkts"), 1.0, skip_nulls=False)
+        )
+        small = pc.and_(pc.greater_equal(sizes, 40.0), pc.less(sizes, float(_SMALLEST_TCP_FRAME)))
+        self._link = 0 if pc.and_(small, pc.equal(sample.protocol("Proto"), TCP)).true_count else ETHERNET
+
+    @classmethod
+    def recognises(cls, keys: Collection[str]) -> bool:
+        counts = {"totpkts", "totbytes", "srcpkts", "srcbytes"}
+        return (
+            "proto" in keys
+            and not counts.isdisjoint(keys)
+            and len({"srcaddr", "dstaddr", "dport", "dur", "dir"} & set(keys)) >= 3
+        )
+
+    def convert(self, records: Records) -> Columns:
+        take = partial(self.take, records)
+        records.skip(pc.equal(records.keyword("Proto"), "man"), "management record")
+        columns = self.natives(records, readers={"State": partial(records.keyword, case=str.upper)}) | self.labels(
+            records
+        )
+        columns |= take("time", records.time, "StartTime") | take("duration", records.amount, "Dur")
+        columns |= take("protocol", records.protocol, "Proto")
+        protocol = columns["protocol"]
+        for place, (side, own) in enumerate((("src", "Src"), ("dst", "Dst"))):
+            columns |= take(f"{side}_ip", partial(records.address, lenient=True), f"{own}Addr")
+            # For other protocols, the port columns hold types, codes and identifiers.
+            ports = take(f"{side}_port", partial(_port, records), f"{own[0]}port")
+            columns |= {name: only_for(protocol, [TCP, UDP, SCTP], values) for name, values in ports.items()}
+            if records.find("State"):
+                flags = records.text("State", lambda state, at=place: state_flags(state.upper(), at), pa.int32())
+                columns[f"{side}_flags"] = only_for(protocol, [TCP], flags)
+        return columns | self._counts(records, columns)
+
+    def _counts(self, records: Records, columns: Columns) -> Columns:
+        sizes, packets = _each_way(records, "Bytes"), _each_way(records, "Pkts")
+        total = records.count("TotPkts")
+        counts: Columns = {}
+        for side, other, own in (("src", "dst", "Src"), ("dst", "src", "Dst")):
+            # CTU-13 has only the total of packets, which is one side's where the other sent nothing.
+            alone = pc.if_else(pc.equal(sizes[side], 0), 0, pc.if_else(pc.equal(sizes[other], 0), total, None))
+            counts[f"{side}_packets"] = pc.coalesce(packets[side], alone)
+            self.spellings[f"{side}_packets"] = records.find(f"{own}Pkts", "TotPkts") or "TotPkts"
+            self.spellings[f"{side}_bytes"] = records.find(f"{own[0]}AppBytes", f"{own}Bytes", "TotBytes") or "TotBytes"
+            if records.find(f"{own[0]}AppBytes"):
+                counts[f"{side}_bytes"] = records.count(f"{own[0]}AppBytes")
+                continue
+            headers = pc.coalesce(counts[f"{side}_packets"].cast(pa.float64(), safe=False), pc.divide(total, 2.0))
+            exact = pc.match_substring(records.keyword("State"), "_")
+            flags = pc.if_else(exact, columns[f"{side}_flags"], None) if f"{side}_flags" in columns else None
+            counts[f"{side}_bytes"] = payload(
+                sizes[side], headers, columns["protocol"], columns.get("src_ip"), flags, self._link
+            )
+        return counts
+
+
+def _each_way(records: Records, what: str) -> Columns:
+    total, source, target = (records.count(f"{way}{what}") for way in ("Tot", "Src", "Dst"))
+    rest = (pc.max_element_wise(pc.subtract(total, known), 0, skip_nulls=False) for known in (target, source))
+    return {"src": pc.coalesce(source, next(rest)), "dst": pc.coalesce(target, next(rest))}
+
+
+def _port(records: Records, name: str) -> pa.Array:
+    """Without -n, `ra` prints the names of services."""
+    numbers, cells = records.port(name, lenient=True), records.cells(name).cast(pa.string())
+    named = pc.if_else(numbers.is_null(), pc.utf8_trim_whitespace(cells), None).dictionary_encode()
+    return pc.coalesce(numbers, pa.array(map(_service, named.dictionary.to_pylist()), pa.int32()).take(named.indices))
+
+
+def _service(name: str) -> int | None:
+    try:
+        return socket.getservbyname(name.lower())
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,67 @@
+"""Flow tables and scored flows that Flowglass wrote."""
+
+from collections.abc import Collection
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ml.flows.dialects import DIALECTS, columns_of
+from ml.flows.labels import GROUPS
+from ml.flows.readers.options import ReadOptions
+from ml.flows.readers.reader import VERDICT, Columns, Reader
+from ml.flows.readers.records import Records, key
+from ml.flows.table import COMMON, CORE, dialect_of, native, plain_name
+
+_SCORED = {"alert", "score", "family", "pathway"}
+_GROUPS = {group.lower(): group for group in GROUPS}
+
+
+class Flowglass(Reader):
+    format = "Flowglass table"
+
+    def __init__(self, sample: Records, options: ReadOptions) -> None:
+        super().__init__(sample, options)
+        prefixes = (dialect_of(name.lower()) for name in sample.names)
+        self.dialect = next((prefix for prefix in prefixes if prefix in DIALECTS), "flowglass")
+        defined = columns_of(self.dialect)
+        self._types = {name: column.type for name, column in defined.items() if sample.find(name)}
+        known = set(map(key, defined))
+        for name in sorted(sample.names):
+            if dialect_of(name.lower()) == self.dialect and key(name) not in known:
+                is_number = sample.holds_numbers(name)
+                self._types[native(self.dialect, plain_name(name).lower())] = pa.float64() if is_number else pa.string()
+
+    @classmethod
+    def recognises(cls, keys: Collection[str]) -> bool:
+        if _SCORED <= set(keys):
+            return True
+        # Other tables have these plain names too, in other units, so a column of some dialect must vouch for them.
+        vouched = sum(name.startswith(tuple(map(key, DIALECTS))) for name in keys if not name.startswith("table"))
+        return vouched >= 3 or (vouched > 0 and set(map(key, CORE)) <= set(keys))
+
+    def convert(self, records: Records) -> Columns:
+        def number(name: str, kind: pa.DataType) -> pa.Array:
+            if kind == pa.float64():
+                return records.number(name)
+            return records.count(name, 2**31 - 1 if kind == pa.int32() else 2**62).cast(kind)
+
+        def text(name: str) -> pa.Array:
+            # Writing CSV puts an apostrophe before what a spreadsheet would run.
+            if name.lower() == "community_id":
+                cells = pc.utf8_trim_whitespace(records.cells(name).cast(pa.string()))
+                return pc.if_else(pc.equal(cells, ""), None, cells)
+            return records.text(name, lambda cell: cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell)
+
+        columns: Columns = {}
+        for name, kind in ({name: column.type for name, column in COMMON.items()} | self._types).items():
+            read = text if kind == pa.string() else partial(number, kind=kind)
+            if name == "time":
+                read = records.time
+            elif name.endswith("_ip") and name in COMMON:
+                read = partial(records.address, lenient=True)
+            if records.find(name):
+                columns |= self.take(records, name, read, name)
+        if columns.pop("group", None) is not None and "label" in columns:
+            columns[VERDICT] = records.text("group", lambda group: _GROUPS.get(group.lower()))
+        return columns

@@ -1,0 +1,66 @@
+"""Any other table, read as the user's mapping says."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ml.flows.labels import tidy
+from ml.flows.readers.clock import SECONDS
+from ml.flows.readers.errors import NotFlows
+from ml.flows.readers.options import ColumnRole, ReadOptions
+from ml.flows.readers.protocols import ETHERNET
+from ml.flows.readers.reader import Columns, Reader
+from ml.flows.readers.records import Records
+from ml.flows.table import native
+
+
+class Mapped(Reader):
+    format = "Mapped table"
+    dialect = "table"
+
+    def __init__(self, sample: Records, options: ReadOptions) -> None:
+        super().__init__(sample, options)
+        columns = options.mapping.columns if options.mapping else {}
+        self._roles = {name: column for name, column in sorted(columns.items()) if column.role != "ignore"}
+        # The next file may well have no labels.
+        if missing := [
+            name for name, column in self._roles.items() if column.role != "label" and not sample.find(name)
+        ]:
+            raise NotFlows(
+                f"{sample.ledger.name} lacks columns that the mapping names ({', '.join(missing[:4])}): "
+                "map this file afresh."
+            )
+
+    def convert(self, records: Records) -> Columns:
+        columns: Columns = {}
+        for name, column in self._roles.items():
+            is_own = column.role in ("feature", "category")
+            target = native(self.dialect, re.sub(r"\W+", "_", tidy(name).lower()).strip("_")) if is_own else column.role
+            if records.find(name):
+                columns |= self.take(records, target, _reader(records, column), name)
+        for column in self._roles.values():
+            if column.role.endswith("_bytes") and column.unit != "payload bytes":
+                columns |= self.without_headers(
+                    columns, column.role[:3], link=ETHERNET * (column.unit == "frame bytes")
+                )
+        return columns
+
+
+def _reader(records: Records, column: ColumnRole) -> Callable[[str], pa.Array]:
+    per_second = round(1 / SECONDS.get(column.unit, 1.0))
+    readers: dict[str, Callable[[str], pa.Array]] = {
+        "feature": lambda name: pc.divide(records.number(name), float(per_second)),
+        "category": records.keyword,
+        "label": partial(records.text, read=lambda text: re.sub(r"^(-?\d+)[.,]0$", r"\1", text)),
+        "time": partial(records.time, unit=column.unit),
+        "protocol": records.protocol,
+        "duration": partial(records.amount, per_unit=per_second),
+        "ip": partial(records.address, lenient=True),
+        "port": records.port,
+        "packets": records.count,
+        "bytes": records.count,
+    }
+    return readers[column.role.rpartition("_")[2]]

@@ -1,0 +1,85 @@
+"""nfdump's CSV, under the short names that it wrote up to 1.7.4 and the longer ones since."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ml.flows.dialects.nfdump import DIALECT
+from ml.flows.readers.protocols import flag_bits, only_for
+from ml.flows.readers.reader import Columns, Reader
+from ml.flows.readers.records import Records
+from ml.flows.table import ACK, SYN, TCP, UDP
+
+_LONG_NAMES: dict[str, Sequence[str]] = {
+    "td": ["duration"],
+    "pr": ["proto"],
+    "flg": ["flags"],
+    "stos": ["srcTos", "tos"],
+    "ipkt": ["inPackets", "packets"],
+    "ibyt": ["inBytes", "bytes"],
+    "opkt": ["outPackets"],
+    "obyt": ["outBytes"],
+}
+_FIRST_CLIENT_PORT = 32768
+
+
+class Nfdump(Reader):
+    format = "nfdump CSV"
+    dialect = DIALECT
+
+    @classmethod
+    def recognises(cls, keys: Collection[str]) -> bool:
+        return any(names <= set(keys) for names in ({"sa", "da", "ipkt", "ibyt"}, {"firstseen", "srcaddr", "dstaddr"}))
+
+    def convert(self, records: Records) -> Columns:
+        def take(column: str, read: object, name: str) -> Columns:
+            return self.take(records, column, read, name, *_LONG_NAMES[name])  # type: ignore[arg-type]
+
+        columns = self.natives(records, _LONG_NAMES, {"flg": partial(records.text, read=str.upper)})
+        columns |= self.labels(records) | self.take(records, "time", records.time, "ts", "firstSeen")
+        # For ICMP, the port column holds type.code.
+        columns |= self.endpoints(records, ("sa|srcAddr", "sp|srcPort", "da|dstAddr", "dp|dstPort"), lenient=True)
+        columns |= take("protocol", records.protocol, "pr") | take("duration", records.amount, "td")
+        for side, way in (("src", "i"), ("dst", "o")):
+            columns |= take(f"{side}_packets", records.count, f"{way}pkt") | take(
+                f"{side}_bytes", records.count, f"{way}byt"
+            )
+        for name in ("dst_packets", "dst_bytes"):
+            columns.setdefault(name, pa.repeat(0, len(records)))
+        one_way = pc.equal(columns["dst_packets"], 0)
+        if "protocol" in columns and (found := records.find("flg", "flags")):
+            # A joined record merges both sides' flags, which then tell nothing about either.
+            flags = only_for(
+                columns["protocol"], [TCP], pc.if_else(one_way, records.text(found, _bits, pa.int32()), None)
+            )
+            columns["src_flags"], columns["dst_flags"] = flags, pc.subtract(flags, flags)
+        for side in ("src", "dst"):
+            columns |= self.without_headers(columns, side, exact_flags=True)
+        if one_way.true_count == len(records):
+            records.ledger.note("Each record is one direction, so a conversation is two flows; nfdump -B joins them.")
+        return _client_first(columns, one_way)
+
+
+def _bits(flags: str) -> int:
+    return int(flags, 16) & 0xFF if flags.lower().startswith("0x") else flag_bits(flags)
+
+
+def _client_first(columns: Columns, one_way: pa.Array) -> Columns:
+    """Turn round the records that a server sent: those from a service's port to a client's, unless they only ask."""
+    sides = [name.removeprefix("src_") for name in columns if name.startswith("src_")]
+    if not {"protocol", "src_port", *(f"dst_{name}" for name in sides)} <= set(columns):
+        return columns
+    source, target = columns["src_port"], columns["dst_port"]
+    reply = pc.and_(one_way, pc.is_in(columns["protocol"], pa.array([TCP, UDP], pa.int32())))
+    crosses = (pc.and_(pc.less(source, edge), pc.greater_equal(target, edge)) for edge in (1024, _FIRST_CLIENT_PORT))
+    reply = pc.and_(reply, pc.or_(*crosses))
+    if "src_flags" in columns:
+        reply = pc.and_not(reply, pc.equal(pc.bit_wise_and(columns["src_flags"], SYN | ACK), SYN).fill_null(False))
+    reply = reply.fill_null(False)
+    return columns | {
+        f"{side}_{name}": pc.if_else(reply, columns[f"{other}_{name}"], columns[f"{side}_{name}"])
+        for name in sides
+        for side, other in (("src", "dst"), ("dst", "src"))
+    }

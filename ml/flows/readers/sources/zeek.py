@@ -1,0 +1,82 @@
+"""Zeek's conn log, as text or JSON, with or without labels."""
+
+from collections.abc import Collection
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ml.flows.dialects.zeek import DIALECT
+from ml.flows.readers.protocols import only_for, payload
+from ml.flows.readers.reader import Columns, Reader
+from ml.flows.readers.records import Records
+from ml.flows.table import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP
+
+# Zeek does not record PSH itself; data stands in for it.
+_HISTORY = {"S": SYN, "H": SYN | ACK, "A": ACK, "D": ACK | PSH, "F": ACK | FIN, "R": RST}
+_OPENED = "ShA"
+_STATES = {
+    "S0": "S", "REJ": "Sr", "RSTOS0": "SR", "SH": "SF", "RSTRH": "hr", "SHR": "hf", "S1": _OPENED, "SF": _OPENED + "Ff",
+    "S2": _OPENED + "F", "S3": _OPENED + "f", "RSTO": _OPENED + "R", "RSTR": _OPENED + "r",
+}  # fmt: skip
+
+
+class Zeek(Reader):
+    format = "Zeek conn log"
+    dialect = DIALECT
+
+    @classmethod
+    def recognises(cls, keys: Collection[str]) -> bool:
+        return "connstate" in keys and len({"idorigh", "idrespp", "origpkts", "origbytes", "history"} & set(keys)) >= 2
+
+    def convert(self, records: Records) -> Columns:
+        take = partial(self.take, records)
+        if records.find("_path"):
+            records.skip(pc.invert(pc.starts_with(records.keyword("_path"), "conn")), "other Zeek log")
+        readers = {"history": records.text, "conn_state": partial(records.keyword, case=str.upper)}
+        columns = self.natives(records, readers=readers) | self.labels(records)
+        columns |= take("time", partial(records.time, epoch=True), "ts")
+        columns |= self.endpoints(records, ("id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p"))
+        columns |= take("protocol", partial(_protocol, records, columns.get("src_ip")), "proto")
+        if records.find("community_id"):
+            columns |= take("community_id", records.text, "community_id")
+        # Zeek leaves the duration and the sizes unset when a connection is a single instant.
+        columns |= take("duration", lambda name: records.amount(name).fill_null(0.0), "duration")
+        for side, own in (("src", "orig"), ("dst", "resp")):
+            columns |= take(f"{side}_packets", records.count, f"{own}_pkts")
+            columns |= take(f"{side}_bytes", records.count, f"{own}_bytes")
+            if "protocol" not in columns:
+                continue
+            flags = pc.coalesce(
+                records.text("history", partial(_flags, side), pa.int32()),
+                records.text(
+                    "conn_state", lambda state, side=side: _flags(side, _STATES.get(state.upper())), pa.int32()
+                ),
+            )
+            columns[f"{side}_flags"] = flags = only_for(columns["protocol"], [TCP], flags)
+            if {f"{side}_packets", f"{side}_bytes"} <= set(columns) and records.may_have(f"{own}_ip_bytes"):
+                seen = records.count(f"{own}_ip_bytes")
+                estimate = payload(seen, columns[f"{side}_packets"], columns["protocol"], columns.get("src_ip"), flags)
+                # Sizes come from sequence numbers, which a reset or a reused port can put gigabytes apart.
+                possible = pc.add(seen, records.count("missed_bytes").fill_null(0))
+                usable = pc.invert(pc.greater(columns[f"{side}_bytes"], possible).fill_null(False))
+                columns[f"{side}_bytes"] = pc.coalesce(pc.if_else(usable, columns[f"{side}_bytes"], None), estimate)
+        return columns
+
+
+def _flags(side: str, history: str | None) -> int | None:
+    if history is None:
+        return None
+    bits = 0
+    for letter in history if side == "src" else history.swapcase():
+        bits |= _HISTORY.get(letter, 0)
+    return bits
+
+
+def _protocol(records: Records, addresses: pa.Array | None, name: str) -> pa.Array:
+    """Zeek calls both kinds of ICMP by one name, and numbers other protocols in a column of their own."""
+    protocol = pc.coalesce(records.protocol(name), records.count("ip_proto", 255).cast(pa.int32()))
+    if addresses is None:
+        return protocol
+    over_ipv6 = pc.and_(pc.equal(protocol, ICMP), pc.match_substring(addresses, ":")).fill_null(False)
+    return pc.if_else(over_ipv6, pa.scalar(ICMPV6, pa.int32()), protocol)

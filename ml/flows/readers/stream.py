@@ -1,0 +1,135 @@
+"""Tables and logs as one stream of flows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ml.errors import InputError
+from ml.flows.dialects import title
+from ml.flows.readers.classes import Classes
+from ml.flows.readers.clock import Clock
+from ml.flows.readers.errors import NeedsMapping, NotFlows
+from ml.flows.readers.forms import Form, forms_in
+from ml.flows.readers.ledger import Ledger
+from ml.flows.readers.members import Walk
+from ml.flows.readers.options import ReadOptions
+from ml.flows.readers.reader import VERDICT, Columns, Reader
+from ml.flows.readers.records import Records, Request
+from ml.flows.readers.sources import reader_for
+from ml.flows.receipt import Receipt
+from ml.flows.table import COMMON, LABEL
+
+
+class TableStream:
+    """Looks at the start of every file to agree on one schema, then reads them in order."""
+
+    def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
+        self.receipt = Receipt()
+        self._options = options
+        self._walk = Walk(paths)
+        self._clock = Clock(options)
+        self._readers: dict[int, tuple[Reader, Request]] = {}
+        """By the form's place in the walk."""
+        self._types: dict[str, pa.DataType] = {}
+        self._first_name = ""
+        self._span: list[datetime] = []
+        self._started = False
+        self._survey()
+        if self._clock.undecided:
+            with closing(self._converted(Receipt())) as batches:  # type: ignore[type-var]
+                next((batch for batch in batches if not self._clock.undecided), None)
+        self._clock.settle(self.receipt.notes.append)
+
+    @property
+    def fraction_read(self) -> float:
+        return self._walk.fraction if self._started else 0.0
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        self._started = True
+        if "label" in self._types:
+            self._types["group"] = pa.string()
+        leading = [name for name in COMMON if name not in LABEL]
+        names = dict.fromkeys([*leading, *(name for name in self._types if name not in LABEL), *LABEL])
+        schema = pa.schema([(name, self._types[name]) for name in names if name in self._types])
+        classes = Classes(self._options, self.receipt)
+        for columns, rows in self._converted(self.receipt):
+            if "label" in columns:
+                columns["label"], columns["group"] = classes.fold(columns["label"], columns.get(VERDICT))
+            if "time" in columns:
+                self._widen_span(columns["time"])
+            self.receipt.flows += rows
+            arrays = [columns[f.name] if f.name in columns else pa.nulls(rows, f.type) for f in schema]
+            yield pa.Table.from_arrays(arrays, schema=schema)
+        classes.close()
+        if not self.receipt.flows:
+            others = ", ".join(f"{reason}: {count:,}" for reason, count in self.receipt.skipped.items())
+            raise InputError(
+                f"{self._first_name} is in a known format but holds no flows{f' ({others})' if others else ''}: "
+                "export it again with flow records in it."
+            )
+
+    def _survey(self) -> None:
+        refusals: list[NotFlows] = []
+        for place, form in enumerate(forms_in(self._walk, self._options)):
+            try:
+                if isinstance(form, NotFlows):
+                    raise form
+                self._readers[place] = self._admit(form)
+            except NotFlows as refusal:
+                if not isinstance(form, NotFlows) and form.required:
+                    raise
+                refusals.append(refusal)
+        if not self._readers:
+            refusals.append(NotFlows("The archive is empty: choose one that holds flows or packets."))
+            raise next((refusal for refusal in refusals if isinstance(refusal, NeedsMapping)), refusals[0])
+        if refusals:
+            self.receipt.notes.append(f"Files or sheets passed over: {len(refusals):,}. {refusals[0]}")
+
+    def _admit(self, form: Form) -> tuple[Reader, Request]:
+        request = Request()
+        sample = Records(form.sample, form.decimal, form.sparse, self._clock, Ledger(form.name), request)
+        reader = reader_for(sample, self._options)
+        columns = reader.convert(sample)
+        receipt = self.receipt
+        if not self._readers:
+            receipt.format, receipt.dialect, self._first_name = reader.format, reader.dialect, form.name
+        elif reader.dialect != receipt.dialect:
+            raise InputError(
+                f"{self._first_name} comes from {title(receipt.dialect)} and {form.name} from "
+                f"{title(reader.dialect)}, whose columns mean different things: read them as separate datasets."
+            )
+        columns.pop(VERDICT, None)
+        if self._readers and set(columns) != set(self._types):
+            Ledger(form.name, receipt).note("The files differ in their columns; what one lacks is empty in its flows.")
+        self._types |= {name: values.type for name, values in columns.items()}
+        receipt.spellings = reader.spellings | receipt.spellings
+        return reader, request
+
+    def _converted(self, receipt: Receipt) -> Iterator[tuple[Columns, int]]:
+        for place, form in enumerate(forms_in(self._walk, self._options)):
+            if isinstance(form, NotFlows) or place not in self._readers:
+                continue
+            reader, request = self._readers[place]
+            ledger = Ledger(form.name, receipt)
+            for table in form.batches(request, ledger):
+                records = Records(table, form.decimal, form.sparse, self._clock, ledger, request)
+                columns = reader.convert(records)
+                rows = len(records) - int(records.dropped.sum())
+                ledger.flows += rows
+                ledger.check()
+                if rows < len(records):
+                    kept = pa.array(~records.dropped)
+                    columns = {name: values.filter(kept) for name, values in columns.items()}
+                if rows:
+                    yield columns, rows
+            ledger.close()
+
+    def _widen_span(self, times: pa.Array) -> None:
+        if times.null_count < len(times):
+            seen = [*self._span, *pc.min_max(times).as_py().values()]
+            self._span = [min(seen), max(seen)]
+            self.receipt.first_time, self.receipt.last_time = (time.isoformat() for time in self._span)
