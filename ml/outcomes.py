@@ -47,29 +47,33 @@ class Outcomes:
         self._family, self._pathway = np.full(size, NO_BEHAVIOUR), np.ones(size, np.int64)
         self._behaviour = np.full(size, NO_BEHAVIOUR)
         self.scores = np.zeros(size, np.float32)
-        self.alerts, self.named = np.zeros(size, bool), np.zeros(size, bool)
-        """Which flows alert, and which of those keep the model's class even if a behaviour fires."""
+        # A named flow keeps the model's class even if a behaviour fires.
+        self.alerts, self._named, self._filed = np.zeros((3, size), bool)
         if verdicts is not None:
             self.scores[:] = verdicts["score"].to_numpy()
             self.alerts[:] = verdicts["alert"].to_numpy()
-            self.named = self.alerts & pc.not_equal(verdicts["family"], UNKNOWN).to_numpy()
+            self._named = self.alerts & pc.not_equal(verdicts["family"], UNKNOWN).to_numpy()
             if "out_of_depth" in verdicts.schema.names:
-                self.named &= ~verdicts["out_of_depth"].to_numpy()
+                self._named &= ~verdicts["out_of_depth"].to_numpy()
             self._family[self.alerts] = _enlist(self._families, verdicts["family"].filter(self.alerts))
             self._pathway[self.alerts] = _enlist(self._pathways, verdicts["pathway"].filter(self.alerts))
 
-    def blame(self, index: np.ndarray, behaviours: np.ndarray, scores: np.ndarray, *, overrule: bool = False) -> None:
-        """Note that behaviours claim some flows. Of several claims on one flow, the first in the registry holds."""
-        np.minimum.at(self._behaviour, index, behaviours.astype(np.int64))
-        np.maximum.at(self.scores, index, scores)
-        self.alerts[index] = True
-        index = index if overrule else index[~self.named[index]]
+    def blame(self, index: np.ndarray, behaviours: np.ndarray, scores: np.ndarray) -> None:
+        """Note that behaviours claim some flows."""
+        self._behaviour[index], self.alerts[index] = behaviours, True
+        self.scores[index] = np.maximum(self.scores[index], scores)
+        index = index[~self._named[index]]
         self._family[index], self._pathway[index] = self._behaviour[index], 0
+
+    def uphold(self, index: np.ndarray, behaviours: np.ndarray, scores: np.ndarray) -> None:
+        """Note that some flows are already in the incidents of these behaviours, and must not be filed again."""
+        self._named[index], self._filed[index] = False, True
+        self.blame(index, behaviours, scores)
 
     def file(self, folder: Folder, records: np.ndarray, groups: Mapping[str, str | None]) -> np.ndarray:
         """Put the alerting flows into incidents, and return each flow's dossier, or 0."""
         serials = np.zeros(len(records), np.int64)
-        index = np.flatnonzero(self.alerts)
+        index = np.flatnonzero(self.alerts & ~self._filed)
         cases = self._family[index] * (NO_BEHAVIOUR + 1) + self._behaviour[index]
         pathways = np.array(self._pathways, object)
         for case in np.flatnonzero(np.bincount(cases)):

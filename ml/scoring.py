@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from ml.behaviours.settings import BehaviourSettings
-from ml.behaviours.watch import Watch
+from ml.behaviours.watch import CLAIM, Watch, strongest
 from ml.errors import InputError
 from ml.flows.addresses import AddressBook
 from ml.flows.context import COUNTS, HostContext, with_context
@@ -28,7 +28,6 @@ from ml.outcomes import COLUMNS, Outcomes, Scorer, unscored
 if TYPE_CHECKING:
     from ml.flows.readers import ReadOptions
 
-_CLAIM = np.dtype([("row", "i8"), ("behaviour", "i4"), ("score", "f4")])
 _NEEDED = ("time", "src_ip", "dst_ip")
 _VERDICTS = (*COLUMNS, "out_of_depth")
 _READ, _WATCHED = 0.7, 0.85
@@ -110,7 +109,7 @@ class Scoring:
     def _with_behaviours(self, stream: FlowStream, judged: Iterator[pa.Table]) -> Iterator[pa.Table]:
         with ExitStack() as stack:
             spool, *files = (stack.enter_context(TemporaryFile()) for _ in range(4))
-            ordered, claims, context = EndOrder(files[0]), RowOrder(files[1], _CLAIM), RowOrder(files[2], COUNTS)
+            ordered, claims, context = EndOrder(files[0]), RowOrder(files[1], CLAIM), RowOrder(files[2], COUNTS)
             total = batches = 0
             for batch in judged:
                 records = to_records(batch, total, self._book)
@@ -139,10 +138,7 @@ class Scoring:
         for records in ordered:
             if context is not None:
                 context.add(hosts.add(records))
-            for behaviour, found, scores in watch.add(records):
-                claimed = np.empty(len(found), _CLAIM)
-                claimed["row"], claimed["behaviour"], claimed["score"] = found["row"], behaviour, scores
-                claims.add(claimed)
+            claims.add(watch.add(records)[1])
             done += len(records)
             self._progress(_READ + (_WATCHED - _READ) * done / ordered.count)
 
@@ -151,6 +147,7 @@ class Scoring:
     ) -> pa.Table:
         outcomes = Outcomes(batch.num_rows, batch if "alert" in batch.schema.names else None)
         if claims is not None:
+            claims = claims.take(strongest(claims))
             outcomes.blame(claims["row"] - row, claims["behaviour"], claims["score"])
         if outcomes.alerts.any():
             outcomes.file(self._folder, to_records(batch, row, self._book), self._model.groups if self._model else {})

@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from ml.behaviours.windows import Windows
+from ml.flows.addresses import network_of
 from ml.flows.keys import key_of
+from ml.flows.table import TCP
 from ml.folding.kinds import Kind
 
 Sign = Callable[[Windows], np.ndarray]
@@ -45,6 +47,14 @@ class Rule:
 
 
 @dataclass(frozen=True)
+class Aftermath:
+    """Flows that belong to an attack without showing it, if they share a key with its flows and come at the same time."""
+
+    includes: Callable[[np.ndarray], np.ndarray]
+    key: Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
 class Behaviour:
     """A family of attack that needs no model."""
 
@@ -53,8 +63,17 @@ class Behaviour:
     kind: Kind
     rules: Callable[[Any], list[Rule]]
     """Builds the rules from that field's value."""
+    aftermath: Aftermath | None = None
 
 
 def by(*fields: str) -> Callable[[np.ndarray], np.ndarray]:
     """The key made of some record fields."""
     return lambda records: key_of(*(records[name] for name in fields))
+
+
+def by_source_and_subnet(records: np.ndarray) -> np.ndarray:
+    return key_of(records["src"], network_of(records["dst"], 24))
+
+
+def is_tcp(records: np.ndarray) -> np.ndarray:
+    return records["protocol"] == TCP

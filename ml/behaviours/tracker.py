@@ -63,10 +63,10 @@ class Tracker:
         for reach in self.rule.reaches:
             due = _due(ordinals, depths, ends, reach.size, float(reach.shortest), float(reach.longest))
             for part in np.array_split(due, len(due) * reach.size // _MOST_CELLS + 1):
-                windows = Windows(log, states, order[part[:, None] + np.arange(1 - reach.size, 1)])
+                windows = Windows(log, states, order, depths, part, reach.size)
                 for level, signs in ((_FITS, self.rule.signs), (_CONVICTS, self.rule.onset)):
-                    windows, part = _showing(signs, windows, part)
-                    better = part[levels[part] < level]
+                    windows = _showing(signs, windows)
+                    better = windows.places[levels[windows.places] < level]
                     levels[better], sizes[better] = level, reach.size
 
         hits = _blame(order, depths, first, ends, levels, sizes, states, self._blamed)
@@ -114,12 +114,11 @@ class Tracker:
         self._tidy_at = self._used * 3 // 2 + 4096
 
 
-def _showing(signs: tuple[Sign, ...], windows: Windows, places: np.ndarray) -> tuple[Windows, np.ndarray]:
+def _showing(signs: tuple[Sign, ...], windows: Windows) -> Windows:
     for sign in signs:
         if len(windows):
-            shown = sign(windows)
-            windows, places = windows.where(shown), places[shown]
-    return windows, places
+            windows = windows.where(sign(windows))
+    return windows
 
 
 @njit(cache=True, nogil=True)

@@ -1,70 +1,104 @@
 """Runs every enabled behaviour over one stream of records."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
+from ml.behaviours.aftermath import Gatherer
 from ml.behaviours.registry import BEHAVIOURS
 from ml.behaviours.settings import BehaviourSettings, Tuning
 from ml.behaviours.tracker import Tracker
-from ml.flows.records import Trait, has
+from ml.flows.records import RECORD, Trait, has, join
 
+CLAIM = np.dtype([("row", "i8"), ("score", "f4"), ("behaviour", "i2"), ("indirect", "i2")])
+"""A flow that a behaviour blames, by itself or as aftermath. The behaviour is its place in the registry."""
+
+_AFTERMATH_SCORE = 0.6
 _RULES_EACH = 4
 _RECENT = 2000
 
 
-class Sides:
-    """Learns whether the sensor sees replies, from the connections that evidently worked."""
+def strongest(claims: np.ndarray) -> np.ndarray:
+    """The position of one claim for each flow: direct before indirect, then by the registry's order."""
+    order = np.lexsort((claims["behaviour"], claims["indirect"], claims["row"]))
+    rows = claims["row"][order]
+    first = np.ones(len(rows), bool)
+    first[1:] = rows[1:] != rows[:-1]
+    return order[first]
 
-    def __init__(self) -> None:
-        self._worked = self._unheard = 0.0
 
-    def learn(self, records: np.ndarray) -> None:
-        worked = records["traits"] & (Trait.OPENED | Trait.FAILED) == Trait.OPENED
-        fading = _RECENT / max(self._worked, _RECENT)
-        self._worked = self._worked * fading + np.count_nonzero(worked)
-        self._unheard = self._unheard * fading + np.count_nonzero(worked & has(records, Trait.SILENT))
-
-    def mark(self, records: np.ndarray) -> None:
-        if self._unheard > self._worked / 2:
-            records["traits"] |= Trait.ONE_SIDED
+@dataclass
+class _Running:
+    tuning: Tuning
+    trackers: list[Tracker]
+    gatherer: Gatherer | None
 
 
 class Watch:
-    """The trackers of all behaviours."""
+    """The state of all behaviours."""
 
     def __init__(self, settings: BehaviourSettings) -> None:
-        self._tuned: dict[int, tuple[Tuning, list[Tracker]]] = {}
-        self._sides = Sides()
+        self._running: dict[int, _Running] = {}
+        self._worked = self._unheard = 0.0
         self.tune(settings)
 
     def __len__(self) -> int:
-        """The records held."""
-        return sum(len(tracker) for _, trackers in self._tuned.values() for tracker in trackers)
+        """The records that the rules hold."""
+        return sum(len(tracker) for running in self._running.values() for tracker in running.trackers)
 
     def tune(self, settings: BehaviourSettings) -> None:
         """Apply settings. A behaviour whose own settings are unchanged keeps what it has seen."""
         for place, behaviour in enumerate(BEHAVIOURS):
-            tuning = getattr(settings, behaviour.setting).model_copy(deep=True)
-            if place not in self._tuned or self._tuned[place][0] != tuning:
-                self._tuned[place] = tuning, [Tracker(rule) for rule in behaviour.rules(tuning) if tuning.enabled]
+            tuning = getattr(settings, behaviour.setting)
+            if place not in self._running or self._running[place].tuning != tuning:
+                tuning = tuning.model_copy(deep=True)
+                trackers = [Tracker(rule) for rule in behaviour.rules(tuning) if tuning.enabled]
+                gatherer = Gatherer(behaviour.aftermath) if behaviour.aftermath and trackers else None
+                self._running[place] = _Running(tuning, trackers, gatherer)
 
-    def add(self, records: np.ndarray, seen: np.ndarray | None = None) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Take records with hosts and times, and yield a behaviour's place, the records it now blames and their scores.
+    def add(self, records: np.ndarray, seen: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Take records with hosts and times, in order of their ends; return those now blamed, and a claim for each.
 
         `seen` has, for each record, a bit for every rule that took a snapshot of the same flow. Those rules pass it
         over, and the bits of the rules that take it now are set.
         """
-        self._sides.learn(records)
-        self._sides.mark(records)
+        blamed, claims = [np.empty(0, RECORD)], [np.empty(0, CLAIM)]
+        if not len(records):
+            return blamed[0], claims[0]
+        self._mark_one_sided(records)
         eligible = ~has(records, Trait.REPLY | Trait.TO_MANY)
-        for place, (_, trackers) in self._tuned.items():
-            for index, tracker in enumerate(trackers):
+        for place, running in self._running.items():
+            first = len(blamed)
+            for index, tracker in enumerate(running.trackers):
                 watched = eligible & tracker.rule.watches(records)
                 if seen is not None:
                     bit = np.uint64(1 << (place * _RULES_EACH + index))
                     watched &= seen & bit == 0
                     seen[watched] |= bit
                 found, scores = tracker.add(records.compress(watched))
-                if len(found):
-                    yield place, found, scores
+                blamed.append(found)
+                claims.append(_claims(found, place, scores, indirect=False))
+            if running.gatherer:
+                candidates = records.compress(~has(records, Trait.OPEN) & running.gatherer.aftermath.includes(records))
+                found = running.gatherer.add(candidates, join(blamed[first:]), records["end"][-1])
+                blamed.append(found)
+                claims.append(_claims(found, place, _AFTERMATH_SCORE, indirect=True))
+        everything = join(claims)
+        chosen = strongest(everything)
+        return join(blamed).take(chosen), everything.take(chosen)
+
+    def _mark_one_sided(self, records: np.ndarray) -> None:
+        """Learn whether the sensor sees replies, from the connections that evidently worked."""
+        worked = records["traits"] & (Trait.OPENED | Trait.FAILED) == Trait.OPENED
+        fading = _RECENT / max(self._worked, _RECENT)
+        self._worked = self._worked * fading + np.count_nonzero(worked)
+        self._unheard = self._unheard * fading + np.count_nonzero(worked & has(records, Trait.SILENT))
+        if self._unheard > self._worked / 2:
+            records["traits"] |= Trait.ONE_SIDED
+
+
+def _claims(records: np.ndarray, behaviour: int, scores: np.ndarray | float, *, indirect: bool) -> np.ndarray:
+    claims = np.empty(len(records), CLAIM)
+    claims["row"], claims["score"] = records["row"], scores
+    claims["behaviour"], claims["indirect"] = behaviour, indirect
+    return claims

@@ -13,9 +13,13 @@ SETTLED = 300.0
 class Windows:
     """Windows of one size. A field, such as `windows["start"]`, has a row for each, with the oldest flow first."""
 
-    def __init__(self, log: np.ndarray, states: np.ndarray, index: np.ndarray) -> None:
-        self.log, self._states, self.index = log, states, index
-        self.size = index.shape[1]
+    def __init__(
+        self, log: np.ndarray, states: np.ndarray, order: np.ndarray, depths: np.ndarray, places: np.ndarray, size: int
+    ) -> None:
+        """`order` lists the log key by key, `depths` counts each entry's forerunners, and windows end at `places`."""
+        self.log, self._states, self._order, self._depths = log, states, order, depths
+        self.places, self.size = places, size
+        self.index = order[places[:, None] + np.arange(1 - size, 1)]
         self._fields: dict[str, np.ndarray] = {}
 
     def __len__(self) -> int:
@@ -27,7 +31,14 @@ class Windows:
         return self._fields[name]
 
     def where(self, chosen: np.ndarray) -> "Windows":
-        return self if chosen.all() else Windows(self.log, self._states, self.index[chosen])
+        if chosen.all():
+            return self
+        return Windows(self.log, self._states, self._order, self._depths, self.places[chosen], self.size)
+
+    def earlier(self, name: str) -> np.ndarray:
+        """A field of as many flows again before each window, with the oldest repeated where there are fewer."""
+        back = np.minimum(np.arange(self.size, 2 * self.size - 1), self._depths[self.places, None])
+        return self.log[name][self._order[self.places[:, None] - back]]
 
     def last(self, name: str) -> np.ndarray:
         """A field of each window's newest flow, for those that its key fixes."""

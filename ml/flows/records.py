@@ -52,14 +52,14 @@ class Trait:
     """It went to a multicast or broadcast address."""
     OPEN = 1 << 10
     """It is a snapshot of a flow that has not ended."""
-    ONE_SIDED = 1 << 11
+    UNSERVED = 1 << 11
+    """No data from the server was seen."""
+    ONE_SIDED = 1 << 12
     """The sensor sees one direction only, so silence proves nothing."""
-    NAMED = 1 << 12
-    """A model has already put it in an incident."""
 
 
 _ICMP_REQUESTS, _ICMPV6_REQUEST = (8, 13, 15, 17), 128
-_EPHEMERAL = 32768
+EPHEMERAL = 32768
 # Some sources count padding or TCP options as payload.
 _SLACK_PER_PACKET = 20
 
@@ -98,7 +98,7 @@ def to_records(batch: pa.Table, first_row: int, book: AddressBook) -> np.ndarray
         records[name] = values.clip(0)
     protocol, port = numbers(batch, "protocol", TCP, "i4"), numbers(batch, "dst_port", -1, "i4")
     records["protocol"] = protocol
-    records["port"] = np.where((protocol == TCP) | (protocol == UDP), port, -1)
+    records["port"] = np.where(((protocol == TCP) | (protocol == UDP)) & (port >> 16 == 0), port, -1)
 
     traits = _outcome(batch, protocol, port, **counts)
     for side, home in (("src", Trait.FROM_HOME), ("dst", Trait.TO_HOME)):
@@ -149,9 +149,7 @@ def _outcome(
     # Most sources give the ICMP type as the source port; NetFlow packs it into the destination port.
     icmp_type = np.where(src_port > 0, src_port, port >> 8)
     ping = icmp & np.where(protocol == ICMP, np.isin(icmp_type, _ICMP_REQUESTS), icmp_type == _ICMPV6_REQUEST)
-    from_service = (src_port > 0) & (
-        (src_port < 1024) & (port >= 1024) | (src_port < _EPHEMERAL) & (port >= _EPHEMERAL)
-    )
+    from_service = (src_port > 0) & ((src_port < 1024) & (port >= 1024) | (src_port < EPHEMERAL) & (port >= EPHEMERAL))
     bare_syn = sent & (SYN | ACK) == SYN
     reset_only = (sent & RST != 0) & (sent & SYN == 0) & ~talked
     reply = silent & (from_service & ~bare_syn & (protocol != ARP) | reset_only)
@@ -160,6 +158,7 @@ def _outcome(
         Trait.TALKED: talked,
         Trait.FAILED: failed,
         Trait.SILENT: silent,
+        Trait.UNSERVED: dst_bytes == 0,
         Trait.REFUSED: failed & tcp & ~silent & (received & SYN == 0),
         Trait.REPLY: np.where(icmp, ~ping & (icmp_type > 0), reply),
         Trait.PING: ping,

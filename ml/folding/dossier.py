@@ -16,7 +16,7 @@ from ml.incidents import Incident
 MOST_HOSTS, MOST_PORTS, MOST_ALERTS = 100, 20, 20
 _SAMPLE = 128
 _MOST_NAMES = 20_000
-_COUNTED = (Trait.FAILED, Trait.SILENT, Trait.REFUSED, Trait.FROM_HOME)
+_COUNTED = (Trait.FAILED, Trait.SILENT, Trait.REFUSED, Trait.UNSERVED, Trait.FROM_HOME)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The facts and phrases that titles and evidence are made of."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +21,7 @@ class Facts:
     port_count: int
     seconds: float
     shares: dict[int, float]
-    """The share of flows with the traits FAILED, SILENT, REFUSED and FROM_HOME."""
+    """The share of flows with the traits FAILED, SILENT, REFUSED, UNSERVED and FROM_HOME."""
     sample: np.ndarray
     """The records added last."""
 
@@ -51,6 +52,11 @@ class Facts:
         }
         said = [f"{percent(share)} {word}" for word, share in parts.items() if share >= 0.01]
         return ", ".join(said) or "nearly all answered"
+
+    @property
+    def protocols(self) -> list[int]:
+        """The commonest first."""
+        return [protocol for protocol, _ in Counter(self.sample["protocol"].tolist()).most_common()]
 
     def typical(self, field: str) -> int:
         return int(np.median(self.sample[field]))

@@ -1,0 +1,78 @@
+"""Beaconing: a home host calls one outside address on a schedule, for long, and few other hosts use that address."""
+
+import numpy as np
+
+from ml.behaviours.rule import Behaviour, Reach, Rule, by
+from ml.behaviours.settings import Beaconing
+from ml.behaviours.windows import Windows, alike, median
+from ml.flows.records import Trait
+from ml.folding.kinds import LONG_PAUSE, PAIR_AND_SERVICE, Kind
+from ml.folding.wording import Facts, count, duration, percent
+
+_MOST_BYTES = 32_000
+_LONGEST_PERIOD = 2 * 3600.0
+_MOST_CONTACTS = 700
+_JITTER = 0.35
+
+
+def _is_light(windows: Windows) -> np.ndarray:
+    return median(windows["src_bytes"] + windows["dst_bytes"]) <= _MOST_BYTES
+
+
+def _on_schedule(windows: Windows) -> np.ndarray:
+    """Chance arrivals put a quarter of their gaps within the jitter, so a long window may hold more exceptions."""
+    gaps, tick = windows.gaps, np.minimum(windows.tick, 1)
+    needed = 0.6 + 1 / np.sqrt(windows.size)
+    regular = (alike(gaps, _JITTER, tick) >= needed) & (median(gaps) >= np.maximum(windows.tick, 2))
+    # Retries and paired calls make a pattern that repeats every few contacts.
+    for step in (2, 3, 4):
+        cycles = windows.starts[:, step:] - windows.starts[:, :-step]
+        regular |= (alike(cycles, 0.05, tick) >= needed) & (median(cycles) >= np.maximum(2 * windows.tick, 5))
+    return regular
+
+
+def _same_message(windows: Windows) -> np.ndarray:
+    sent, failed = windows["src_bytes"], windows.has(Trait.FAILED)
+    return (alike(sent, 0.3, 32) >= 0.7) | (failed.mean(axis=1) >= 0.5)
+
+
+def _rules(settings: Beaconing) -> list[Rule]:
+    def goes_out(records: np.ndarray) -> np.ndarray:
+        outward = records["traits"] & (Trait.FROM_HOME | Trait.TO_HOME | Trait.OPEN) == Trait.FROM_HOME
+        return outward & (records["port"] >= 0) & ~np.isin(records["port"], settings.ignored_ports)
+
+    def few_others_go_there(windows: Windows) -> np.ndarray:
+        targets, log = windows.last("dst"), windows.log
+        visits = np.flatnonzero(np.isin(log["dst"], targets))
+        visits = visits[np.unique(by("src", "dst")(log.take(visits)), return_index=True)[1]]
+        # Each visitor counts from its first visit on record.
+        places, owners = np.unique(log["dst"][visits], return_inverse=True)
+        arrivals = np.sort(owners * len(log) + visits)
+        base = np.searchsorted(places, targets) * len(log)
+        visitors = np.searchsorted(arrivals, base + windows.index[:, -1], "right") - np.searchsorted(arrivals, base)
+        return visitors <= settings.hosts
+
+    # Whatever the period, one of these sizes covers a little more than the time that a beacon must last.
+    sustained = settings.minutes * 60
+    reaches = [Reach(settings.contacts, max(settings.contacts * _LONGEST_PERIOD, 2 * sustained), sustained)]
+    while reaches[-1].size * 3 // 2 <= _MOST_CONTACTS:
+        reaches.append(Reach(reaches[-1].size * 3 // 2, 3 * sustained, sustained))
+    onset = (_same_message, _on_schedule, few_others_go_there)
+    return [Rule(goes_out, by(*PAIR_AND_SERVICE), tuple(reaches), (_is_light,), onset)]
+
+
+def _evidence(facts: Facts) -> str:
+    gaps = np.diff(np.sort(facts.sample["start"]))
+    period = f", about every {duration(float(np.median(gaps)))}" if len(gaps) else ""
+    failed = facts.shares[Trait.FAILED]
+    outcome = f"{percent(failed)} failed" if failed >= 0.5 else f"each sent about {facts.typical('src_bytes'):,} bytes"
+    return f"{count(facts.flows, 'contact')} over {facts.span}{period}, with an address that few hosts use; {outcome}."
+
+
+def _title(facts: Facts) -> str:
+    return f"{facts.source} keeps calling {facts.service}"
+
+
+BEHAVIOUR = Behaviour(
+    "beaconing", Kind("beaconing", PAIR_AND_SERVICE, _title, lambda facts: "medium", _evidence, LONG_PAUSE), _rules
+)

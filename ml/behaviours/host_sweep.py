@@ -1,0 +1,128 @@
+"""Host sweeps: the same attempt on many hosts, most of which fail.
+
+Successes are followed too, because a proxy or a resolver fails on many hosts a day and still mostly succeeds.
+"""
+
+import numpy as np
+
+from ml.behaviours.rule import Aftermath, Behaviour, Reach, Rule, by, by_source_and_subnet
+from ml.behaviours.services import DNS, NTP, WEB
+from ml.behaviours.settings import HostSweep
+from ml.behaviours.windows import Windows, alike, distinct
+from ml.flows.addresses import network_of
+from ml.flows.keys import key_of
+from ml.flows.records import Trait, has
+from ml.flows.table import ARP, ICMP, ICMPV6, TCP, UDP
+from ml.folding.kinds import SOURCE, Kind, probing_severity
+from ml.folding.wording import Facts
+
+_SECONDS_PER_HOST = 120
+_ARP_PER_SECOND = 2
+_PROTOCOLS = {ARP: "ARP", ICMP: "ICMP", ICMPV6: "ICMPv6", TCP: "TCP", UDP: "UDP"}
+
+
+def _is_attempt(records: np.ndarray) -> np.ndarray:
+    """Leaves out the ends of connections that began before the capture."""
+    return (records["protocol"] != TCP) | has(records, Trait.OPENED)
+
+
+def _by_network(records: np.ndarray) -> np.ndarray:
+    return key_of(records["src"], records["protocol"], records["port"], network_of(records["dst"], 16))
+
+
+def _in_sequence(windows: Windows) -> np.ndarray:
+    steps = np.abs(np.diff(windows["dst"].astype(np.int64), axis=1))
+    return (steps == 1).mean(axis=1) >= 0.5
+
+
+def _silence_means_nothing(windows: Windows) -> np.ndarray:
+    """Only TCP shows success from the client's side alone."""
+    return (windows.last("protocol") != TCP) & (windows.last("traits") & Trait.ONE_SIDED != 0)
+
+
+def _same_probe(windows: Windows) -> np.ndarray:
+    tcp = windows.last("protocol") == TCP
+    return tcp | (alike(windows["src_bytes"] / windows["src_packets"].clip(1), 0.02) >= 0.7)
+
+
+def _rules(settings: HostSweep) -> list[Rule]:
+    def mostly_fail(windows: Windows) -> np.ndarray:
+        return windows.share(Trait.FAILED) >= settings.failed_share
+
+    def many_hosts(windows: Windows) -> np.ndarray:
+        return windows.distinct("dst") >= max(settings.hosts, windows.size // 3)
+
+    def enough_neighbours(windows: Windows) -> np.ndarray:
+        hosts = windows.distinct("dst")
+        # A switch hides most ARP replies, so a router that refreshes its table seems to fail too, but slowly.
+        brisk = (hosts >= 2 * settings.hosts) & ((windows.rate >= _ARP_PER_SECOND) | _in_sequence(windows))
+        # Pages and name servers cluster in the networks of a few providers, which can be down or blocked.
+        popular = np.isin(windows.last("port"), (*WEB, DNS, NTP)) & (windows.last("traits") & Trait.TO_HOME == 0)
+        close = distinct(network_of(windows["dst"], 24)) * 8 <= hosts
+        return np.select(
+            [_silence_means_nothing(windows), windows.last("protocol") == ARP, popular],
+            [close & (hosts >= 5 * settings.hosts), brisk, close | (hosts >= 5 * settings.hosts)],
+            True,
+        )
+
+    def never_returns(windows: Windows) -> np.ndarray:
+        """A client whose link is down fails everywhere too, but it tries its favourites again."""
+        return windows.distinct("dst") >= 0.9 * windows.size
+
+    def enough_strangers(windows: Windows) -> np.ndarray:
+        popular = np.isin(windows.last("port"), (*WEB, DNS, NTP))
+        return ~_silence_means_nothing(windows) & (~popular | (windows.size >= 10 * settings.hosts))
+
+    def is_scattered_attempt(records: np.ndarray) -> np.ndarray:
+        return _is_attempt(records) & ((records["port"] >= 0) | has(records, Trait.PING))
+
+    def reaches(*multiples: int) -> tuple[Reach, ...]:
+        return tuple(Reach(settings.hosts * times, settings.hosts * times * _SECONDS_PER_HOST) for times in multiples)
+
+    neighbours = (enough_neighbours, _same_probe, lambda windows: windows.surges(3) | ~_repeats(windows))
+    return [
+        Rule(_is_attempt, _by_network, reaches(1, 3, 10), (mostly_fail, many_hosts), neighbours, _is_brief),
+        Rule(
+            is_scattered_attempt,
+            by("src", "protocol", "port"),
+            reaches(3, 10),
+            (mostly_fail, never_returns),
+            (enough_strangers, _same_probe),
+            _is_brief,
+        ),
+    ]
+
+
+def _repeats(windows: Windows) -> np.ndarray:
+    """A monitor whose hosts go down is still calling the hosts that it always called."""
+    before = np.sort(windows.earlier("dst"), axis=1)
+    return distinct(np.hstack([before, windows["dst"]])) - distinct(before) < windows.distinct("dst") / 2
+
+
+def _is_brief(records: np.ndarray) -> np.ndarray:
+    return records["src_packets"] + records["dst_packets"] <= 20
+
+
+def _is_follow_up(records: np.ndarray) -> np.ndarray:
+    """A sweeper goes on to knock at the hosts that it found."""
+    return has(records, Trait.PING) | (records["traits"] & (Trait.OPENED | Trait.TALKED) == Trait.OPENED)
+
+
+def _evidence(facts: Facts) -> str:
+    ways = [_PROTOCOLS.get(protocol, f"protocol {protocol}") for protocol in facts.protocols[:3]]
+    ports = ", ".join(map(str, facts.ports[:3])) + (" and others" if facts.port_count > 3 else "")
+    on = f" on port{'s' if facts.port_count > 1 else ''} {ports}" if ports else ""
+    return f"{facts.target} tried with {' and '.join(ways)}{on} in {facts.span}, {facts.failures}."
+
+
+def _title(facts: Facts) -> str:
+    port = f" for port {facts.ports[0]}" if facts.port_count == 1 and len(facts.protocols) == 1 else ""
+    return f"{facts.source} swept {facts.target}{port}"
+
+
+BEHAVIOUR = Behaviour(
+    "host_sweep",
+    Kind("host sweep", SOURCE, _title, probing_severity, _evidence),
+    _rules,
+    Aftermath(_is_follow_up, by_source_and_subnet),
+)

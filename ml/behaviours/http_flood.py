@@ -1,0 +1,93 @@
+"""HTTP floods: a rush of requests that all fetch the same thing, or that the server can no longer answer.
+
+A proxy or a crowd is just as fast, but asks for many different things and is served.
+"""
+
+import numpy as np
+
+from ml.behaviours.requests import dripped, ignored, whole_and_varied
+from ml.behaviours.rule import Aftermath, Behaviour, Reach, Rule, by, is_tcp
+from ml.behaviours.services import WEB, may_be_web
+from ml.behaviours.settings import HttpFlood
+from ml.behaviours.windows import Windows, alike, median
+from ml.flows.records import Trait
+from ml.folding.kinds import PAIR_AND_SERVICE, SERVICE, VICTIM, Kind
+from ml.folding.wording import Facts, count, percent
+
+_SETTLED = 60.0
+
+
+def _is_request(records: np.ndarray) -> np.ndarray:
+    talked = records["traits"] & (Trait.TALKED | Trait.FAILED) == Trait.TALKED
+    return is_tcp(records) & talked & (records["src_bytes"] > 0) & may_be_web(records["port"])
+
+
+def _sent_whole(windows: Windows) -> np.ndarray:
+    over_quickly = (windows.share(Trait.OPEN) < 0.5) & (median(windows.durations) < 3)
+    return over_quickly | whole_and_varied(windows)
+
+
+def _unserved(windows: Windows) -> np.ndarray:
+    """Other ports may carry logs or metrics, which are never answered."""
+    return ignored(windows) & _sent_whole(windows) & np.isin(windows.last("port"), WEB)
+
+
+def _same_page(windows: Windows) -> np.ndarray:
+    pages = windows["dst_bytes"]
+    return (median(pages) > 0) & (alike(pages, 0.02, 8) >= 0.75) & ~dripped(windows)
+
+
+def _same_unheard(windows: Windows) -> np.ndarray:
+    """With no replies in sight, the client's acknowledgements still tell how much came back."""
+    same = (alike(windows["src_bytes"], 0.02, 4) >= 0.8) & (alike(windows["src_packets"], 0.1, 1) >= 0.8)
+    piled_up = (median(windows.durations) >= 5) & (median(windows["src_packets"]) <= 12)
+    piled_up &= (windows.overlap >= windows.size / 4) & (median(windows["src_bytes"]) < 1500)
+    return (same | piled_up) & _sent_whole(windows)
+
+
+def _monotonous(windows: Windows) -> np.ndarray:
+    unheard = windows.unheard & _same_unheard(windows) if windows.unheard.any() else False
+    return _same_page(windows) | _unserved(windows) | unheard
+
+
+def _rules(settings: HttpFlood) -> list[Rule]:
+    def fast(windows: Windows) -> np.ndarray:
+        return windows.rate >= settings.rate / (1 if windows.size == settings.connections else 3)
+
+    def sudden(windows: Windows) -> np.ndarray:
+        """Connections that began before the capture all seem to start at once."""
+        return (windows.share(Trait.OPENED) >= 0.5) & windows.surges(settings.surge, _SETTLED)
+
+    def crowd(windows: Windows) -> np.ndarray:
+        """Visitors come once and bots keep coming. Only a server's past can show that a crowd is new."""
+        insistent = windows.distinct("src") <= windows.size / 3
+        return insistent & sudden(windows) & ((windows.past_seconds >= _SETTLED) | _unserved(windows))
+
+    def reach(times: int) -> Reach:
+        return Reach(times * settings.connections, 120 + 3 * times * settings.connections / settings.rate)
+
+    def very_fast(windows: Windows) -> np.ndarray:
+        return windows.rate >= 3 * settings.rate
+
+    return [
+        Rule(_is_request, by(*PAIR_AND_SERVICE), (reach(1), reach(4)), (fast, _monotonous), (sudden,)),
+        Rule(_is_request, by(*SERVICE), (reach(4),), (very_fast, _monotonous), (crowd,)),
+    ]
+
+
+def _evidence(facts: Facts) -> str:
+    if facts.shares[Trait.UNSERVED] >= 0.3 and facts.shares[Trait.SILENT] < 0.9:
+        sign = f"{percent(facts.shares[Trait.UNSERVED])} got no answer to their request"
+    elif facts.typical("dst_bytes"):
+        sign = f"most fetched the same {count(facts.typical('dst_bytes'), 'byte')}"
+    else:
+        sign = f"each sent about {count(facts.typical('src_bytes'), 'byte')}"
+    return f"{count(facts.flows, 'connection')} from {facts.source} in {facts.span}; {sign}."
+
+
+BEHAVIOUR = Behaviour(
+    "http_flood",
+    Kind("HTTP flood", VICTIM, lambda facts: f"HTTP flood against {facts.service}", lambda facts: "high", _evidence),
+    _rules,
+    Aftermath(is_tcp, by(*PAIR_AND_SERVICE)),
+)

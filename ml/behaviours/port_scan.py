@@ -1,0 +1,57 @@
+"""Port scans: empty attempts on many ports of a host or its neighbours, most of which fail."""
+
+import numpy as np
+
+from ml.behaviours.rule import Behaviour, Reach, Rule, by_source_and_subnet
+from ml.behaviours.settings import PortScan
+from ml.behaviours.windows import Windows, distinct
+from ml.flows.records import EPHEMERAL, Trait, has
+from ml.flows.table import UDP
+from ml.folding.kinds import SOURCE, Kind, probing_severity
+from ml.folding.wording import Facts, count
+
+_SECONDS_PER_PORT = 400
+_TRACEROUTE = (33434, 33534)
+_WELL_KNOWN = 1024
+
+
+def _is_probe(records: np.ndarray) -> np.ndarray:
+    udp, port = records["protocol"] == UDP, records["port"]
+    tracing = udp & (port >= _TRACEROUTE[0]) & (port <= _TRACEROUTE[1])
+    return (port >= 0) & ~tracing & np.where(udp, has(records, Trait.FAILED), ~has(records, Trait.TALKED))
+
+
+def _rules(settings: PortScan) -> list[Rule]:
+    def many_ports(windows: Windows) -> np.ndarray:
+        # The larger windows leave room for a scanner's retries.
+        return windows.distinct("port") >= max(settings.ports, windows.size // 4)
+
+    def mostly_fail(windows: Windows) -> np.ndarray:
+        return windows.share(Trait.FAILED) >= settings.failed_share
+
+    def seeks_services(windows: Windows) -> np.ndarray:
+        """Late replies, media streams and blocked FTP transfers also reach many ports, but only high ones."""
+        ports = windows["port"]
+        well_known = distinct(ports.clip(max=_WELL_KNOWN)) >= 3
+        opened = windows.share(Trait.OPENED) > 0.8
+        one_host = windows.distinct("dst") == 1
+        heard = windows.share(Trait.ONE_SIDED) == 0
+        bare = (windows["src_bytes"] == 0).mean(axis=1) > 0.8
+        vast = (windows.size >= 8 * settings.ports) & (opened | one_host & heard & bare)
+        return well_known | opened & ((ports < EPHEMERAL).mean(axis=1) >= 0.5) | vast
+
+    sizes = (settings.ports * times for times in (1, 3, 8))
+    reaches = tuple(Reach(size, size * _SECONDS_PER_PORT) for size in sizes)
+    return [Rule(_is_probe, by_source_and_subnet, reaches, (many_ports, mostly_fail), (seeks_services,))]
+
+
+def _evidence(facts: Facts) -> str:
+    where = f" on {facts.target}" if facts.target_count > 1 else ""
+    return f"{count(facts.port_count, 'port')} tried{where} in {facts.span}, {facts.failures}."
+
+
+BEHAVIOUR = Behaviour(
+    "port_scan",
+    Kind("port scan", SOURCE, lambda facts: f"{facts.source} scanned {facts.target}", probing_severity, _evidence),
+    _rules,
+)

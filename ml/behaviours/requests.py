@@ -1,0 +1,29 @@
+"""How clients deliver their requests, which is what tells a flood from a slow attack once the server has stalled."""
+
+import numpy as np
+
+from ml.behaviours.windows import Windows, alike, median
+from ml.flows.records import Trait
+
+_DRIP = 45
+"""Bytes per packet, averaged over all that the client sent. A request sent whole makes it higher."""
+_ERROR_PAGE = 3000
+
+
+def ignored(windows: Windows) -> np.ndarray:
+    """The server took the connections but sent nothing on them."""
+    return (windows["traits"] & (Trait.UNSERVED | Trait.SILENT) == Trait.UNSERVED).mean(axis=1) >= 0.6
+
+
+def dripped(windows: Windows) -> np.ndarray:
+    """A few bytes at a time over seconds, for no more than an error page."""
+    sent = windows["src_bytes"]
+    drips = (sent > 0) & (sent < _DRIP * windows["src_packets"]) & (windows["dst_bytes"] <= _ERROR_PAGE)
+    return (drips.mean(axis=1) >= 0.6) & (median(windows.durations) >= 3)
+
+
+def whole_and_varied(windows: Windows) -> np.ndarray:
+    """Complete requests, varied to get past caches. Slow attacks all begin with much the same bytes."""
+    sent = windows["src_bytes"]
+    weighty = (median(sent / windows["src_packets"].clip(1)) >= _DRIP) & (median(sent) >= 200)
+    return weighty & (alike(sent, 0.02, 4) < 0.5)

@@ -1,0 +1,82 @@
+"""Slow-connection attacks: many connections opened together, then held and fed a few bytes at a time.
+
+Idle keep-alives and connection pools are held too, but they were served first, and they build up gradually.
+"""
+
+import numpy as np
+
+from ml.behaviours.requests import dripped, ignored, whole_and_varied
+from ml.behaviours.rule import Aftermath, Behaviour, Reach, Rule, by, is_tcp
+from ml.behaviours.services import BACK_ENDS, WEB, may_be_web
+from ml.behaviours.settings import SlowConnections
+from ml.behaviours.windows import Windows, alike, median
+from ml.flows.records import Trait, has
+from ml.folding.kinds import PAIR_AND_SERVICE, SERVICE, VICTIM, Kind
+from ml.folding.wording import Facts, count, duration
+
+_MOST_BYTES_A_SECOND = 200
+_LONGEST = 900.0
+
+
+def _starved(windows: Windows) -> np.ndarray:
+    """A stream that began before the capture may simply be one that is never answered, such as a log."""
+    expects_answer = (windows.share(Trait.OPENED) >= 0.5) | np.isin(windows.last("port"), WEB)
+    return ignored(windows) & expects_answer & ~whole_and_varied(windows)
+
+
+def _dripping(windows: Windows) -> np.ndarray:
+    """Heartbeats are small too, but they are answered in kind."""
+    sent, received = windows["src_bytes"], windows["dst_bytes"]
+    echoed = (np.abs(sent - received) <= 0.25 * sent).mean(axis=1) >= 0.5
+    return dripped(windows) & ~echoed & may_be_web(windows.last("port"))
+
+
+def _rules(settings: SlowConnections) -> list[Rule]:
+    def is_held(records: np.ndarray) -> np.ndarray:
+        seconds = records["end"] - records["start"]
+        connected = is_tcp(records) & ~has(records, Trait.FAILED)
+        quiet = (records["src_bytes"] <= 1000 + _MOST_BYTES_A_SECOND * seconds) & (records["dst_bytes"] <= 16_000)
+        return connected & (seconds >= settings.seconds) & quiet
+
+    def all_at_once(windows: Windows) -> np.ndarray:
+        return windows.overlap >= max(settings.connections / 2, windows.size / 4)
+
+    def stalled(windows: Windows) -> np.ndarray:
+        """Over TLS, or when it is the reading that is slow, all that shows is a mass of identical idle connections."""
+        same = (alike(windows["src_bytes"], 0.15) >= 0.8) & (alike(windows["dst_bytes"], 0.03) >= 0.8)
+        pooled = np.isin(windows.last("port"), BACK_ENDS)
+        mass = (windows.size > settings.connections) & np.isin(windows.last("port"), WEB) & (windows.rate >= 5)
+        mass &= windows.share(Trait.OPENED) >= 0.5
+        return ~pooled & (_starved(windows) | _dripping(windows) | mass & same)
+
+    def opened_together(windows: Windows) -> np.ndarray:
+        return _starved(windows) | (windows.rate >= 2) & windows.surges(3)
+
+    def crowd(windows: Windows) -> np.ndarray:
+        return (windows.distinct("src") <= windows.size / 3) & (median(windows["src_bytes"]) > 0)
+
+    small, large = Reach(settings.connections, _LONGEST), Reach(3 * settings.connections, _LONGEST)
+    return [
+        Rule(is_held, by(*PAIR_AND_SERVICE), (small, large), (all_at_once, stalled), (opened_together,)),
+        Rule(is_held, by(*SERVICE), (large,), (all_at_once, _starved), (crowd,)),
+    ]
+
+
+def _evidence(facts: Facts) -> str:
+    held = duration(float(np.median(facts.sample["end"] - facts.sample["start"])))
+    return (
+        f"{count(facts.flows, 'connection')} from {facts.source} in {facts.span}, "
+        f"typically held open for {held} while sending only {count(facts.typical('src_bytes'), 'byte')}."
+    )
+
+
+def _title(facts: Facts) -> str:
+    return f"Slow connections tying up {facts.service}"
+
+
+BEHAVIOUR = Behaviour(
+    "slow_connections",
+    Kind("slow connections", VICTIM, _title, lambda facts: "high", _evidence),
+    _rules,
+    Aftermath(is_tcp, by(*PAIR_AND_SERVICE)),
+)

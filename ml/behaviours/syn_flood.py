@@ -1,0 +1,76 @@
+"""SYN floods: a rush of connection attempts that are never completed. Sources may be forged, so the victim is the key."""
+
+import numpy as np
+
+from ml.behaviours.rule import Behaviour, Reach, Rule, by
+from ml.behaviours.settings import SynFlood
+from ml.behaviours.windows import Windows, median
+from ml.flows.records import Trait, has
+from ml.folding.kinds import SERVICE, VICTIM, Kind
+from ml.folding.wording import Facts, count
+
+_SURGE = 2
+_LONG = 12
+
+
+def _is_attempt(records: np.ndarray) -> np.ndarray:
+    return has(records, Trait.OPENED)
+
+
+def _failed(records: np.ndarray) -> np.ndarray:
+    return has(records, Trait.FAILED) & _is_attempt(records)
+
+
+def _never_connects(windows: Windows) -> np.ndarray:
+    """A source that completes some of its connections means to, and is merely more than the server can take."""
+    main_source = windows["src"] == median(windows["src"])[:, None]
+    failed = windows.has(Trait.FAILED)
+    return ((main_source & failed).mean(axis=1) < 0.25) | ((main_source & ~failed).mean(axis=1) < 0.03)
+
+
+def _rules(settings: SynFlood) -> list[Rule]:
+    def mostly_fail(windows: Windows) -> np.ndarray:
+        return windows.share(Trait.FAILED) >= 0.5
+
+    def fast(windows: Windows) -> np.ndarray:
+        """A flood that lasts may be slower."""
+        return windows.rate >= settings.rate / (1 if windows.size == settings.attempts else 4)
+
+    def not_an_outage(windows: Windows) -> np.ndarray:
+        """Real clients of a dead server repeat their SYN or are refused, and they come at their usual pace."""
+        patient = (windows["src_packets"] >= 2) & windows.has(Trait.SILENT) & (windows.durations >= 0.9)
+        excused = ((patient | windows.has(Trait.REFUSED)) & windows.has(Trait.FAILED)).mean(axis=1)
+        strong = (windows.size > settings.attempts) & (windows.rate >= 2 * settings.rate)
+        return windows.surges(_SURGE, settled=60) & ((excused < windows.share(Trait.FAILED) / 2) | strong)
+
+    def sprayed(windows: Windows) -> np.ndarray:
+        return (windows.distinct("src") >= windows.size / 2) & (windows.distinct("port") >= windows.size / 4)
+
+    def one_long_burst(records: np.ndarray) -> np.ndarray:
+        """A tool that keeps its source port makes a single flow of very many SYNs."""
+        packets = records["src_packets"]
+        rapid = packets >= settings.rate * (records["end"] - records["start"])
+        return _failed(records) & (packets >= 10 * settings.attempts) & rapid
+
+    sizes = (settings.attempts, 4 * settings.attempts, _LONG * settings.attempts)
+    reaches = tuple(Reach(size, 60 + 4 * size / settings.rate) for size in sizes)
+    return [
+        Rule(_is_attempt, by(*SERVICE), reaches, (mostly_fail, fast), (_never_connects, not_an_outage), _failed),
+        Rule(_failed, by(*VICTIM), reaches[:1], (fast, sprayed)),
+        Rule(one_long_burst, by(*VICTIM), (Reach(1, 1),), ()),
+    ]
+
+
+def _evidence(facts: Facts) -> str:
+    packets = facts.typical("src_packets")
+    repeated = f", each of about {packets:,} packets" if packets > 10 else ""
+    return (
+        f"{count(facts.flows, 'connection attempt')} from {facts.source} in {facts.span}{repeated}, {facts.failures}."
+    )
+
+
+BEHAVIOUR = Behaviour(
+    "syn_flood",
+    Kind("SYN flood", VICTIM, lambda facts: f"SYN flood against {facts.service}", lambda facts: "high", _evidence),
+    _rules,
+)

@@ -1,0 +1,139 @@
+"""Scores flows as they come, and lets incidents grow in place."""
+
+import secrets
+from dataclasses import replace
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ml.behaviours.settings import BehaviourSettings
+from ml.behaviours.watch import Watch
+from ml.flows.addresses import AddressBook
+from ml.flows.context import LATENESS, HostContext, with_context
+from ml.flows.keys import key_of
+from ml.flows.records import Trait, numbers, placed, to_records
+from ml.folding.folder import Folder
+from ml.folding.ledger import Ledger
+from ml.incidents import Incident, worst_first
+from ml.outcomes import Outcomes, Scorer, unscored
+
+
+class LiveScoring:
+    """Call `feed` about once a second. `model` and `behaviours` may be replaced between calls.
+
+    A flow joins one incident, once, and stays there. It may join while it is still open, through a snapshot, and then
+    keeps that behaviour as its family whatever the model says at its end. It may also join after it was returned as
+    benign, when a behaviour becomes sure of an attack that the flow began; its row then appears in the incident's
+    `rows`. Those hold only the rows added since the incident was last reported, and an open flow has no row yet.
+    """
+
+    def __init__(
+        self, *, model: Scorer | None = None, behaviours: BehaviourSettings | None = None, first_row: int = 0
+    ) -> None:
+        self.model, self.behaviours, self.next_row = model, behaviours, first_row
+        settings = behaviours or BehaviourSettings()
+        self._book = AddressBook(settings.home_networks)
+        self._watch, self._context = Watch(settings), HostContext(LATENESS)
+        self._folder, self._ledger = Folder(self._book, live=True), Ledger()
+        # Keys must not repeat when a sensor restarts and carries on with the same table.
+        self._run = secrets.token_hex(4)
+        self._latest = -np.inf
+
+    def feed(self, batch: pa.Table, now: datetime) -> tuple[pa.Table, list[Incident]]:
+        """Take ended flows and snapshots; return the ended flows, scored, and the incidents that are new or changed."""
+        settings = self.behaviours or BehaviourSettings()
+        self._book.set_home(settings.home_networks)
+        self._watch.tune(settings)
+        clock, batch = now.timestamp(), unscored(batch)
+        snapshot = np.zeros(batch.num_rows, bool)
+        if "end_reason" in batch.schema.names:
+            snapshot = pc.equal(batch["end_reason"].cast(pa.string()), "checkpoint").fill_null(False).to_numpy()
+        ended = batch.filter(~snapshot) if snapshot.any() else batch
+        outcomes = Outcomes(ended.num_rows, self.model.score(ended) if self.model and ended.num_rows else None)
+
+        first_row, self.next_row = self.next_row, self.next_row + ended.num_rows
+        records, tickets = self._observe(batch, snapshot, first_row)
+        entries, _ = self._ledger.get(tickets)
+        entries["row"] = records["row"]
+        claimed, claims = self._claims(records, tickets, entries["seen"])
+        finals = slice(ended.num_rows)
+        changed = self._follow_members(records, entries)
+
+        # Claims on flows that end now go through their outcomes, where the model has a say.
+        _, own, claim = np.intersect1d(tickets[finals], claims["row"], assume_unique=True, return_indices=True)
+        counted = np.flatnonzero(entries["serial"][finals])
+        outcomes.blame(own, claims["behaviour"][claim], claims["score"][claim])
+        outcomes.uphold(counted, entries["behaviour"][counted], entries["score"][counted])
+        serials = outcomes.file(self._folder, records[finals], self.model.groups if self.model else {})
+        entries["serial"][finals] |= serials
+        worth = (tickets < 0) | (entries["serial"] != 0)
+        self._ledger.put(tickets[worth], entries.compress(worth), clock)
+        changed.update(np.unique(serials).tolist())
+        changed.update(self._file_others(np.delete(claimed, claim), np.delete(claims, claim), clock))
+
+        context = self._context.add(records[finals].compress(placed(records[finals])))
+        reports = [self._folder.dossiers[serial].report() for serial in changed if serial in self._folder.dossiers]
+        self._latest = records["end"].max(where=placed(records), initial=self._latest)
+        if (in_use := self._ledger.tidy(clock)) is not None:
+            self._folder.close(min(clock, self._latest) - LATENESS, in_use)
+        incidents = worst_first([replace(report, key=f"{self._run}-{report.key}") for report in reports])
+        return outcomes.append_to(with_context(ended, first_row, context)), incidents
+
+    def _observe(self, batch: pa.Table, snapshot: np.ndarray, first_row: int) -> tuple[np.ndarray, np.ndarray]:
+        """Records and tickets: of the ended flows in order, then of the last snapshot of each flow that is still open."""
+        records = to_records(batch, 0, self._book)
+        records["row"] = np.where(snapshot, -1, first_row + np.cumsum(~snapshot) - 1)
+        records["traits"][snapshot] |= Trait.OPEN
+        time, src_port, dst_port = (numbers(batch, name, -1, "i8") for name in ("time", "src_port", "dst_port"))
+        # The meter may learn which end is the client only after a snapshot, so the identity has no direction.
+        ends = key_of(records["src"], src_port) + key_of(records["dst"], dst_port)
+        identities = (key_of(time, records["protocol"], ends) | np.uint64(1 << 63)).view(np.int64)
+
+        finals, snapshots = np.flatnonzero(~snapshot), np.flatnonzero(snapshot & placed(records))[::-1]
+        snapshots = snapshots[np.unique(identities[snapshots], return_index=True)[1]]
+        snapshots = np.sort(snapshots[~np.isin(identities[snapshots], identities[finals])])
+        entries, known = self._ledger.get(identities[finals])
+        awaited = finals[known & (entries["row"] < 0)]
+        awaited = awaited[np.unique(identities[awaited], return_index=True)[1]]
+        tickets = np.where(snapshot, identities, records["row"])
+        tickets[awaited] = identities[awaited]
+        index = np.concatenate([finals, snapshots])
+        return records.take(index), tickets[index]
+
+    def _claims(self, records: np.ndarray, tickets: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Show flows to the behaviours; return the records now blamed and one claim for each, under its ticket."""
+        index = np.flatnonzero(placed(records))
+        index = index[np.argsort(records["end"][index], kind="stable")]
+        shown, bits = records.take(index), seen[index]
+        shown["row"] = tickets[index]
+        claimed, claims = self._watch.add(shown, bits)
+        seen[index] = bits
+        return claimed, claims
+
+    def _follow_members(self, records: np.ndarray, entries: np.ndarray) -> set[int]:
+        """Bring incidents up to date with the flows that they counted while open, and say which changed."""
+        changed = set()
+        for serial in np.unique(entries["serial"]).tolist():
+            if dossier := self._folder.dossiers.get(serial):
+                members = entries["serial"] == serial
+                ended, last = members & (records["row"] >= 0), records["end"][members].max()
+                if ended.any() or last > dossier.last:
+                    dossier.add_rows(records["row"][ended], entries["score"][ended])
+                    dossier.last = max(dossier.last, last)
+                    changed.add(serial)
+        return changed
+
+    def _file_others(self, claimed: np.ndarray, claims: np.ndarray, clock: float) -> list[int]:
+        """File the claims on flows that are still open or were returned earlier, unless an incident has them."""
+        entries, known = self._ledger.get(claims["row"])
+        free = (entries["serial"] == 0) & (known | (claims["row"] >= 0))
+        claimed, claims, entries = claimed.compress(free), claims.compress(free), entries.compress(free)
+        claimed["row"] = entries["row"]
+        outcomes = Outcomes(len(claims))
+        outcomes.blame(np.arange(len(claims)), claims["behaviour"], claims["score"])
+        entries["serial"] = outcomes.file(self._folder, claimed, {})
+        entries["behaviour"], entries["score"] = claims["behaviour"], claims["score"]
+        self._ledger.put(claims["row"], entries, clock)
+        return np.unique(entries["serial"]).tolist()
