@@ -50,6 +50,11 @@ def describe(column: str) -> Column:
 
     dialect = dialect_of(column)
     known = columns_of(dialect) if dialect else COMMON | DERIVED
+    if not dialect and column not in known:
+        # Last, because it loads Numba.
+        from ml.flows.context import CONTEXT
+
+        known = CONTEXT
     return known.get(column) or Column(column, pa.float64(), "", f"The source's own {plain_name(column)} column")
 
 

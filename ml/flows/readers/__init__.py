@@ -10,9 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ml.flows.readers.options import ReadOptions
+
 if TYPE_CHECKING:
-    from ml.flows.readers.options import ReadOptions
     from ml.flows.receipt import FlowStream
+
+__all__ = ["ReadOptions", "read_flows"]
 
 
 def read_flows(
@@ -25,7 +28,6 @@ def read_flows(
     """
     # Importing `options` runs this module, and must not load Arrow.
     from ml.flows.readers.captures import holds_captures, open_captures
-    from ml.flows.readers.options import ReadOptions
     from ml.flows.readers.stream import TableStream
 
     paths = [Path(path) for path in paths]

@@ -52,7 +52,7 @@ class Classes:
             listed = ", ".join(unknown[:3]) + (f" and {len(unknown) - 3} more" if len(unknown) > 3 else "")
             self._receipt.notes.append(
                 f"Flows labelled {listed} count as unlabelled, neither benign nor attack; "
-                "state their label groups (--group) to use them."
+                "state their label groups (--groups) to use them."
             )
 
     def _add(self, name: str, verdict: str | None) -> None:

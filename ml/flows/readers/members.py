@@ -73,6 +73,7 @@ class Walk:
                 "compress it or split it into several datasets."
             )
         self._finished = self._position = self._size = self._members = 0
+        self._file: IO[bytes] = io.BytesIO()
 
     @property
     def fraction(self) -> float:
@@ -81,11 +82,11 @@ class Walk:
     def __iter__(self) -> Generator[Member]:
         self._finished = self._position = self._members = 0
         self._unpacked = [0] * (limits.NESTING + 1)
-        for path, named, self._size in self._files:
+        for path, named, size in self._files:
             with _blaming(path.name), path.open("rb") as file:
-                self._file = file
+                self._file, self._size = file, size
                 yield from self._open(path.name, file, named, 0, path)
-            self._finished, self._position = self._finished + self._size, 0
+            self._finished, self._position = self._finished + size, 0
 
     def _open(
         self, name: str, source: IO[bytes], named: bool, depth: int, path: Path | None = None

@@ -38,7 +38,7 @@ class ColumnRole(_Stated):
     """What one column of a table holds."""
 
     role: Role = Field(title="Role", description="A feature is a number and a category is text; both are model inputs.")
-    unit: Unit = Field("", title="Unit", description="For times and durations, and what a byte count includes.")
+    unit: Unit = Field(default="", title="Unit", description="For times and durations, and what a byte count includes.")
 
     @model_validator(mode="after")
     def _unit_suits_role(self) -> Self:
@@ -54,13 +54,15 @@ class Mapping(_Stated):
     """How to read a table that no reader recognises."""
 
     columns: dict[str, ColumnRole] = Field(title="Columns", description="Each column's role. Others are ignored.")
-    benign: list[str] = Field([], title="Benign labels", description="The labels that mean harmless traffic.")
+    benign: list[str] = Field(default=[], title="Benign labels", description="The labels that mean harmless traffic.")
     unlabelled: list[str] = Field(
-        [],
+        default=[],
         title="Labels that say nothing",
         description="Once benign labels are named, every label in neither list is an attack.",
     )
-    signature: str = Field("", title="Header signature", description="Matches a saved mapping to the next file.")
+    signature: str = Field(
+        default="", title="Header signature", description="Matches a saved mapping to the next file."
+    )
 
     @model_validator(mode="after")
     def _roles_are_usable(self) -> Self:
@@ -76,31 +78,37 @@ class ReadOptions(_Stated):
     """Everything here is worked out from the file unless it is stated."""
 
     date_order: Literal["day-first", "month-first"] | None = Field(
-        None, title="Date order", description="Whether 6/7/2017 is 6 July or June 7, where no date in the file tells."
+        default=None,
+        title="Date order",
+        description="Whether 6/7/2017 is 6 July or June 7, where no date in the file tells.",
     )
     time_zone: str | None = Field(
-        None,
+        default=None,
         title="Time zone",
         description="The zone of times written without one, such as Europe/Prague. UTC if unset.",
     )
     clock: Literal["24-hour", "working-hours"] | None = Field(
-        None, title="Clock", description="With working-hours, 1:00 to 7:59 without AM or PM is in the afternoon."
+        default=None,
+        title="Clock",
+        description="With working-hours, 1:00 to 7:59 without AM or PM is in the afternoon.",
     )
     time_unit: Literal["s", "ms", "us", "ns"] | None = Field(
-        None, title="Time unit", description="The unit of start times written as numbers, counted from 1970."
+        default=None, title="Time unit", description="The unit of start times written as numbers, counted from 1970."
     )
     decimal: Literal["point", "comma"] | None = Field(
-        None, title="Decimal mark", description="Whether 1,234 is over a thousand (point) or just over one (comma)."
+        default=None,
+        title="Decimal mark",
+        description="Whether 1,234 is over a thousand (point) or just over one (comma).",
     )
     dialect: Literal["cicids2017", "cicids2018", "cic-corrected", "cic-java", "cic-python", "cic-python-us"] | None = (
         Field(
-            None,
+            default=None,
             title="CICFlowMeter version",
             description="Which version wrote the file, where its values do not tell.",
         )
     )
-    groups: dict[str, Group] = Field({}, title="Label groups", description="Labels to put in another group.")
-    mapping: Mapping | None = Field(None, title="Column mapping", description="How to read any other table.")
+    groups: dict[str, Group] = Field(default={}, title="Label groups", description="Labels to put in another group.")
+    mapping: Mapping | None = Field(default=None, title="Column mapping", description="How to read any other table.")
 
     @field_validator("time_zone")
     @classmethod

@@ -44,8 +44,9 @@ def flag_bits(letters: str) -> int:
     return sum(bit for letter, bit in _LETTERS.items() if letter in letters.upper())
 
 
-def state_flags(state: str, side: int) -> int | None:
+def state_flags(side: int, state: str) -> int | None:
     """The flags that an Argus state shows for the client (side 0) or the server (side 1)."""
+    state = state.upper()
     if "_" in state:
         return flag_bits(state.split("_")[side])
     return _STATES[state][side] if state in _STATES else None
@@ -70,7 +71,7 @@ def payload(
     side that sent only options and padding from one that sent data.
     """
     sent, size, number = (values.to_numpy(zero_copy_only=False) for values in (packets, counted, protocol))
-    network = 20
+    network: int | np.ndarray = 20
     if address is not None:
         network = np.where(pc.match_substring(address, ":").fill_null(False).to_numpy(zero_copy_only=False), 40, 20)
     transport = np.select([number == TCP, np.isin(number, (UDP, ICMP, ICMPV6))], [20, 8], 0)

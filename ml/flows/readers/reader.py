@@ -1,7 +1,7 @@
 """The contract of a reader: recognise a source by its column names, and map its records to the flow table."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import ClassVar
 
@@ -14,6 +14,8 @@ from ml.flows.readers.records import Records, key
 from ml.flows.table import plain_name
 
 Columns = dict[str, pa.Array]
+Keys = Mapping[str, str]
+"""A file's column names, by their keys."""
 
 # Label columns, from the most detailed to the least.
 _LABELS = (
@@ -31,6 +33,8 @@ class Reader(ABC):
     dialect: str
     signature: ClassVar[Sequence[str]] = ()
     """Columns that together belong to this source alone."""
+    omits_unset: ClassVar[bool] = False
+    """Whether the source's JSON has fields that the first records may not show."""
     flag_names: ClassVar[dict[str, str]] = {}
     """What the source calls the classes that its label column numbers."""
 
@@ -38,7 +42,7 @@ class Reader(ABC):
         self.spellings: dict[str, str] = {}
 
     @classmethod
-    def recognises(cls, keys: Collection[str]) -> bool:
+    def recognises(cls, keys: Keys) -> bool:
         return all(key(name) in keys for name in cls.signature)
 
     @classmethod
@@ -52,7 +56,7 @@ class Reader(ABC):
 
     def take(self, records: Records, column: str, read: Callable[[str], pa.Array], *names: str) -> Columns:
         """A column read from the first of `names` that the file has, or nothing."""
-        name = records.find(*names) or (names[0] if records.may_have(names[0]) else None)
+        name = records.find(*names) or (names[0] if self.omits_unset and records.may_have(names[0]) else None)
         if name is None:
             return {}
         self.spellings[column] = name

@@ -30,7 +30,7 @@ def key(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def spellings(names: Iterable[str]) -> dict[str, str]:
+def by_key(names: Iterable[str]) -> dict[str, str]:
     """Each key with the first name that has it."""
     return {key(name): name for name in reversed(list(names))}
 
@@ -58,7 +58,7 @@ class Records:
         self._decimal = decimal
         self._sparse = sparse
         self._request = request
-        self._names = spellings(table.column_names)
+        self._names = by_key(table.column_names)
         self._numbers: dict[str, pa.Array] = {}
 
     def __len__(self) -> int:
@@ -104,7 +104,7 @@ class Records:
         return self._numbers[name]
 
     def amount(self, name: str, per_unit: float = 1.0) -> pa.Array:
-        """A number that cannot be negative, divided by `per_unit`. Tools write -1 and overflows where they lost track."""
+        """A number divided by `per_unit`, null if negative: tools write -1 or overflow where they lost track."""
         values = self.number(name)
         return pc.divide(pc.if_else(pc.greater_equal(values, 0.0), values, None), float(per_unit))
 
@@ -127,9 +127,17 @@ class Records:
         values = [None if text in _NO_TEXT else read(text) for text in texts]
         return pa.array(values, result or pa.string()).take(encoded.indices)
 
-    def keyword(self, name: str, case: Callable[[str], str] = str.lower) -> pa.Array:
-        """A category whose letter case carries no meaning."""
-        return self.text(name, lambda text: case(text.rstrip(".") or text))
+    def keyword(self, name: str) -> pa.Array:
+        """A category whose letter case carries no meaning, in lower case."""
+        return self.text(name, lambda text: (text.rstrip(".") or text).lower())
+
+    def identifier(self, name: str) -> pa.Array:
+        """Text that differs in every record, and so is only trimmed."""
+        cells = pc.utf8_trim_whitespace(self.cells(name).cast(pa.string()))
+        return pc.if_else(pc.is_in(cells, _NO_VALUE), None, cells)
+
+    def capitals(self, name: str) -> pa.Array:
+        return pc.utf8_upper(self.keyword(name))
 
     def protocol(self, name: str) -> pa.Array:
         return self.text(name, lambda text: protocol_number(text.rstrip(".")), pa.int32())

@@ -1,6 +1,6 @@
 """Tables and logs as one stream of flows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
 from pathlib import Path
@@ -40,7 +40,7 @@ class TableStream:
         self._started = False
         self._survey()
         if self._clock.undecided:
-            with closing(self._converted(Receipt())) as batches:  # type: ignore[type-var]
+            with closing(self._converted(Receipt())) as batches:
                 next((batch for batch in batches if not self._clock.undecided), None)
         self._clock.settle(self.receipt.notes.append)
 
@@ -109,7 +109,7 @@ class TableStream:
         receipt.spellings = reader.spellings | receipt.spellings
         return reader, request
 
-    def _converted(self, receipt: Receipt) -> Iterator[tuple[Columns, int]]:
+    def _converted(self, receipt: Receipt) -> Generator[tuple[Columns, int]]:
         for place, form in enumerate(forms_in(self._walk, self._options)):
             if isinstance(form, NotFlows) or place not in self._readers:
                 continue

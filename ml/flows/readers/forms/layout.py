@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ml.flows.readers import limits
 from ml.flows.readers.errors import NotFlows
-from ml.flows.readers.records import key
+from ml.flows.readers.records import by_key, key
 from ml.flows.readers.sources import READERS
 
 _SEPARATORS = ",\t;|"
@@ -42,7 +42,7 @@ def find_layout(name: str, lines: list[str]) -> Layout:
             cells = cells_of(line, separator)
             if len(cells) > limits.COLUMNS:
                 limits.check_columns(name, len(cells))
-            keys = set(map(key, cells))
+            keys = by_key(cells)
             for reader in READERS:
                 if reader.recognises(keys):
                     return Layout(separator, names_for(cells, lines[place + 1 :], separator), place, place + 1)

@@ -19,7 +19,7 @@ _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"
 def text_blocks(member: Member) -> Iterator[str]:
     """Decoded text with \\n for every kind of line end."""
     found = chardet.detect(member.head, max_bytes=limits.MIB, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
-    text = io.TextIOWrapper(member.stream, found["encoding"] or "utf-8", errors="replace")  # type: ignore[type-var]
+    text = io.TextIOWrapper(member.stream, found["encoding"] or "utf-8", errors="replace")
     block = text.read(FIRST_BLOCK)
     if sum(map(block[:4096].count, "\0\1\2\3\ufffd")) > max(2, len(block[:4096]) // 50):
         raise NotFlows(f"{member.name} is neither text nor a known binary format: choose a table, log or capture.")

@@ -3,7 +3,7 @@
 from ml.flows.readers.errors import NeedsMapping
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.reader import Reader
-from ml.flows.readers.records import Records, key
+from ml.flows.readers.records import Records, by_key
 from ml.flows.readers.sources.argus import Argus
 from ml.flows.readers.sources.cicflowmeter import CicFlowMeter
 from ml.flows.readers.sources.ciciot2023 import CicIot2023
@@ -34,7 +34,7 @@ def reader_for(sample: Records, options: ReadOptions) -> Reader:
     """The user's mapping if there is one, or else the first reader that knows these columns."""
     if options.mapping:
         return Mapped(sample, options)
-    keys = set(map(key, sample.names))
+    keys = by_key(sample.names)
     for reader in READERS:
         if reader.recognises(keys):
             return reader(sample, options)

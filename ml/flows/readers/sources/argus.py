@@ -1,7 +1,6 @@
 """Argus records as `ra` prints them, which the CTU datasets call binetflow."""
 
 import socket
-from collections.abc import Collection
 from functools import partial
 
 import pyarrow as pa
@@ -10,9 +9,9 @@ import pyarrow.compute as pc
 from ml.flows.dialects.argus import DIALECT
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import ETHERNET, SCTP, only_for, payload, state_flags
-from ml.flows.readers.reader import Columns, Reader
+from ml.flows.readers.reader import Columns, Keys, Reader
 from ml.flows.readers.records import Records
-from ml.flows.table import TCP, UDP
+from ml.flows.table import ICMP, ICMPV6, TCP, UDP
 
 _SMALLEST_TCP_FRAME = ETHERNET + 40
 
@@ -31,7 +30,7 @@ class Argus(Reader):
         self._link = 0 if pc.and_(small, pc.equal(sample.protocol("Proto"), TCP)).true_count else ETHERNET
 
     @classmethod
-    def recognises(cls, keys: Collection[str]) -> bool:
+    def recognises(cls, keys: Keys) -> bool:
         counts = {"totpkts", "totbytes", "srcpkts", "srcbytes"}
         return (
             "proto" in keys
@@ -42,20 +41,22 @@ class Argus(Reader):
     def convert(self, records: Records) -> Columns:
         take = partial(self.take, records)
         records.skip(pc.equal(records.keyword("Proto"), "man"), "management record")
-        columns = self.natives(records, readers={"State": partial(records.keyword, case=str.upper)}) | self.labels(
-            records
-        )
+        columns = self.natives(records, readers={"State": records.capitals}) | self.labels(records)
         columns |= take("time", records.time, "StartTime") | take("duration", records.amount, "Dur")
         columns |= take("protocol", records.protocol, "Proto")
         protocol = columns["protocol"]
         for place, (side, own) in enumerate((("src", "Src"), ("dst", "Dst"))):
             columns |= take(f"{side}_ip", partial(records.address, lenient=True), f"{own}Addr")
-            # For other protocols, the port columns hold types, codes and identifiers.
             ports = take(f"{side}_port", partial(_port, records), f"{own[0]}port")
             columns |= {name: only_for(protocol, [TCP, UDP, SCTP], values) for name, values in ports.items()}
             if records.find("State"):
-                flags = records.text("State", lambda state, at=place: state_flags(state.upper(), at), pa.int32())
+                flags = records.text("State", partial(state_flags, place), pa.int32())
                 columns[f"{side}_flags"] = only_for(protocol, [TCP], flags)
+        if {"src_port", "dst_port"} <= set(columns):
+            # For ICMP, Sport holds the code and the type. They become the two ports, as for the meter and Zeek.
+            packed = only_for(protocol, [ICMP, ICMPV6], records.port("Sport", lenient=True))
+            columns["src_port"] = pc.coalesce(columns["src_port"], pc.bit_wise_and(packed, 0xFF).cast(pa.int32()))
+            columns["dst_port"] = pc.coalesce(columns["dst_port"], pc.shift_right(packed, 8).cast(pa.int32()))
         return columns | self._counts(records, columns)
 
     def _counts(self, records: Records, columns: Columns) -> Columns:

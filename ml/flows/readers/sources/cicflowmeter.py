@@ -1,6 +1,5 @@
 """CICFlowMeter in all its versions. They share their column names, so the values decide which one wrote a file."""
 
-from collections.abc import Collection
 from datetime import date
 from functools import partial
 
@@ -14,7 +13,7 @@ from ml.flows.dialects.cicflowmeter import CORRECTED, IDS2018, JAVA, PYTHON, PYT
 from ml.flows.readers.clock import Recording
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import ETHERNET, only_for
-from ml.flows.readers.reader import Columns, Reader
+from ml.flows.readers.reader import Columns, Keys, Reader
 from ml.flows.readers.records import Records, key
 from ml.flows.table import ACK, FIN, PSH, RST, SYN, TCP, native
 
@@ -99,7 +98,7 @@ class CicFlowMeter(Reader):
                 sample.clock.day_first_by_custom = True
 
     @classmethod
-    def recognises(cls, keys: Collection[str]) -> bool:
+    def recognises(cls, keys: Keys) -> bool:
         return len(_KEYS.intersection(keys)) >= _ENOUGH_NAMES
 
     def convert(self, records: Records) -> Columns:
@@ -147,6 +146,9 @@ def _version(sample: Records) -> str:
     )
     flags_counted = any((values(f"{flag} Flag Count") > 1).any() for flag in ("ACK", "SYN", "PSH"))
     short = sample.find(*_SHORT_NAMES)
+    if short and not sized.any() and timed.any():
+        # Without those two columns, whole frames still show: no packet is smaller than its headers.
+        counted_once = (values("Total Length of Fwd Packets") >= 42 * values("Total Fwd Packets")).all()
     if short and counted_once and 0.3 < per_second < 3:
         return PYTHON
     if not 3e5 < per_second < 3e6:

@@ -1,17 +1,15 @@
 """Flow tables and scored flows that Flowglass wrote."""
 
-from collections.abc import Collection
 from functools import partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ml.flows.dialects import DIALECTS, columns_of
 from ml.flows.labels import GROUPS
 from ml.flows.readers.options import ReadOptions
-from ml.flows.readers.reader import VERDICT, Columns, Reader
+from ml.flows.readers.reader import VERDICT, Columns, Keys, Reader
 from ml.flows.readers.records import Records, key
-from ml.flows.table import COMMON, CORE, dialect_of, native, plain_name
+from ml.flows.table import COMMON, dialect_of, native, plain_name
 
 _SCORED = {"alert", "score", "family", "pathway"}
 _GROUPS = {group.lower(): group for group in GROUPS}
@@ -33,12 +31,9 @@ class Flowglass(Reader):
                 self._types[native(self.dialect, plain_name(name).lower())] = pa.float64() if is_number else pa.string()
 
     @classmethod
-    def recognises(cls, keys: Collection[str]) -> bool:
-        if _SCORED <= set(keys):
-            return True
-        # Other tables have these plain names too, in other units, so a column of some dialect must vouch for them.
-        vouched = sum(name.startswith(tuple(map(key, DIALECTS))) for name in keys if not name.startswith("table"))
-        return vouched >= 3 or (vouched > 0 and set(map(key, CORE)) <= set(keys))
+    def recognises(cls, keys: Keys) -> bool:
+        # Other tables have the plain names too, in other units, so verdicts or a dialect's column must vouch for them.
+        return _SCORED.issubset(keys) or any(dialect_of(name.lower()) in DIALECTS for name in keys.values())
 
     def convert(self, records: Records) -> Columns:
         def number(name: str, kind: pa.DataType) -> pa.Array:
@@ -47,10 +42,9 @@ class Flowglass(Reader):
             return records.count(name, 2**31 - 1 if kind == pa.int32() else 2**62).cast(kind)
 
         def text(name: str) -> pa.Array:
+            if name == "community_id":
+                return records.identifier(name)
             # Writing CSV puts an apostrophe before what a spreadsheet would run.
-            if name.lower() == "community_id":
-                cells = pc.utf8_trim_whitespace(records.cells(name).cast(pa.string()))
-                return pc.if_else(pc.equal(cells, ""), None, cells)
             return records.text(name, lambda cell: cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell)
 
         columns: Columns = {}

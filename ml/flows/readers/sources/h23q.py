@@ -1,7 +1,6 @@
 """H23Q and other tables of tshark fields. Each row is one packet, and is read as a flow of that one packet."""
 
 import re
-from collections.abc import Collection
 from functools import partial
 
 import pyarrow as pa
@@ -12,7 +11,7 @@ from ml.flows.dialects.h23q import COLUMNS, DIALECT
 from ml.flows.labels import is_label_like
 from ml.flows.readers.numbers import finite, parse_numbers
 from ml.flows.readers.options import ReadOptions
-from ml.flows.readers.reader import Columns, Reader
+from ml.flows.readers.reader import Columns, Keys, Reader
 from ml.flows.readers.records import Records, key
 from ml.flows.table import TCP, UDP, native, plain_name
 
@@ -40,7 +39,7 @@ class H23q(Reader):
         }
 
     @classmethod
-    def recognises(cls, keys: Collection[str]) -> bool:
+    def recognises(cls, keys: Keys) -> bool:
         return "framelen" in keys and sum(name.startswith(("ip", "tcp", "udp", "quic", "http")) for name in keys) >= 3
 
     def convert(self, records: Records) -> Columns:
@@ -65,7 +64,7 @@ class H23q(Reader):
 
 
 def _values(records: Records, name: str, summed: bool = False) -> pa.Array:
-    """A field that occurs several times in a packet has its values joined by +. Lengths add up; others take the first."""
+    """A field that a packet repeats has its values joined by +. Lengths add up; others take the first."""
     cells = records.cells(name)
     if not pa.types.is_string(cells.type) or not pc.match_substring(cells, "+").true_count:
         return records.number(name, lenient=True)

@@ -49,12 +49,17 @@ class Mapped(Reader):
         return columns
 
 
+def label_text(cell: str) -> str:
+    """A numbered class is the same class when a spreadsheet writes 1.0 for 1."""
+    return re.sub(r"^(-?\d+)[.,]0$", r"\1", cell)
+
+
 def _reader(records: Records, column: ColumnRole) -> Callable[[str], pa.Array]:
     per_second = round(1 / SECONDS.get(column.unit, 1.0))
     readers: dict[str, Callable[[str], pa.Array]] = {
         "feature": lambda name: pc.divide(records.number(name), float(per_second)),
         "category": records.keyword,
-        "label": partial(records.text, read=lambda text: re.sub(r"^(-?\d+)[.,]0$", r"\1", text)),
+        "label": partial(records.text, read=label_text),
         "time": partial(records.time, unit=column.unit),
         "protocol": records.protocol,
         "duration": partial(records.amount, per_unit=per_second),

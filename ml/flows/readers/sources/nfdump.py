@@ -1,14 +1,13 @@
 """nfdump's CSV, under the short names that it wrote up to 1.7.4 and the longer ones since."""
 
-from collections.abc import Collection, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.dialects.nfdump import DIALECT
 from ml.flows.readers.protocols import flag_bits, only_for
-from ml.flows.readers.reader import Columns, Reader
+from ml.flows.readers.reader import Columns, Keys, Reader
 from ml.flows.readers.records import Records
 from ml.flows.table import ACK, SYN, TCP, UDP
 
@@ -30,14 +29,14 @@ class Nfdump(Reader):
     dialect = DIALECT
 
     @classmethod
-    def recognises(cls, keys: Collection[str]) -> bool:
+    def recognises(cls, keys: Keys) -> bool:
         return any(names <= set(keys) for names in ({"sa", "da", "ipkt", "ibyt"}, {"firstseen", "srcaddr", "dstaddr"}))
 
     def convert(self, records: Records) -> Columns:
-        def take(column: str, read: object, name: str) -> Columns:
-            return self.take(records, column, read, name, *_LONG_NAMES[name])  # type: ignore[arg-type]
+        def take(column: str, read: Callable[[str], pa.Array], name: str) -> Columns:
+            return self.take(records, column, read, name, *_LONG_NAMES[name])
 
-        columns = self.natives(records, _LONG_NAMES, {"flg": partial(records.text, read=str.upper)})
+        columns = self.natives(records, _LONG_NAMES, {"flg": lambda name: records.text(name, str.upper)})
         columns |= self.labels(records) | self.take(records, "time", records.time, "ts", "firstSeen")
         # For ICMP, the port column holds type.code.
         columns |= self.endpoints(records, ("sa|srcAddr", "sp|srcPort", "da|dstAddr", "dp|dstPort"), lenient=True)

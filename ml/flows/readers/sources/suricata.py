@@ -1,7 +1,6 @@
 """The flow events in Suricata's EVE log."""
 
 import re
-from collections.abc import Collection
 from functools import partial
 
 import pyarrow as pa
@@ -9,7 +8,7 @@ import pyarrow.compute as pc
 
 from ml.flows.dialects.suricata import DIALECT
 from ml.flows.readers.protocols import ETHERNET, only_for
-from ml.flows.readers.reader import Columns, Reader
+from ml.flows.readers.reader import Columns, Keys, Reader
 from ml.flows.readers.records import Records
 from ml.flows.table import TCP
 
@@ -17,9 +16,10 @@ from ml.flows.table import TCP
 class Suricata(Reader):
     format = "Suricata EVE"
     dialect = DIALECT
+    omits_unset = True
 
     @classmethod
-    def recognises(cls, keys: Collection[str]) -> bool:
+    def recognises(cls, keys: Keys) -> bool:
         return "eventtype" in keys and any(name in keys for name in ("flowid", "flowpktstoserver", "statsuptime"))
 
     def convert(self, records: Records) -> Columns:
@@ -38,7 +38,7 @@ class Suricata(Reader):
         columns |= self.endpoints(records, ("src_ip", "src_port", "dest_ip", "dest_port"))
         columns |= take("protocol", records.protocol, "proto")
         if records.find("community_id"):
-            columns |= take("community_id", records.text, "community_id")
+            columns |= take("community_id", records.identifier, "community_id")
         columns |= take("end_reason", records.keyword, "flow.reason")
         for side, way, short in (("src", "toserver", "ts"), ("dst", "toclient", "tc")):
             columns |= take(f"{side}_packets", records.count, f"flow.pkts_{way}")

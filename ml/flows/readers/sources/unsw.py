@@ -1,7 +1,7 @@
 """UNSW-NB15: the official training and test parts, and the raw files that they were drawn from."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar
 
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ml.flows.dialects.unsw import COLUMNS, DIALECT
 from ml.flows.readers.protocols import only_for, state_flags
-from ml.flows.readers.reader import Columns, Reader
+from ml.flows.readers.reader import Columns, Keys, Reader
 from ml.flows.readers.records import Records, key
 from ml.flows.table import SYN, TCP, native, plain_name
 
@@ -38,7 +38,7 @@ class Unsw(Reader):
     flag_names: ClassVar = {"0": "Normal", "1": "Attack", "Backdoors": "Backdoor"}
 
     @classmethod
-    def recognises(cls, keys: Collection[str]) -> bool:
+    def recognises(cls, keys: Keys) -> bool:
         # Other tables made with Argus share the plain names, but not these.
         own = {"ctstatettl", "ctsrvsrc", "ctsrvdst", "ctdstltm", "smean", "smeansz", "transdepth"}
         return len(_KEYS.intersection(keys)) >= 8 and not own.isdisjoint(keys)
@@ -58,7 +58,7 @@ class Unsw(Reader):
     def convert(self, records: Records) -> Columns:
         take = partial(self.take, records)
         readers = {name: lambda found: records.number(found).fill_null(0.0) for name in _EMPTY_FOR_ZERO}
-        columns = self.natives(records, _RAW_NAMES, {**readers, "state": partial(records.keyword, case=str.upper)})
+        columns = self.natives(records, _RAW_NAMES, {**readers, "state": records.capitals})
         columns |= self.labels(records)
         columns |= take("time", partial(records.time, epoch=True), "Stime")
         columns |= self.endpoints(records, ("srcip", "sport", "dstip", "dsport"))
@@ -68,7 +68,7 @@ class Unsw(Reader):
             columns |= take(f"{side}_bytes", records.count, f"{side[0]}bytes")
             columns |= self.without_headers(columns, side)
             if "protocol" in columns and records.find("state") and records.find("synack"):
-                flags = records.text("state", lambda state, at=place: state_flags(state.upper(), at), pa.int32())
+                flags = records.text("state", partial(state_flags, place), pa.int32())
                 opened = pc.greater(records.number("synack"), 0.0)
                 flags = pc.if_else(opened, pc.bit_wise_or(flags, pa.scalar(SYN, pa.int32())), flags)
                 columns[f"{side}_flags"] = only_for(columns["protocol"], [TCP], flags)

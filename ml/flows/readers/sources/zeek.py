@@ -1,6 +1,5 @@
 """Zeek's conn log, as text or JSON, with or without labels."""
 
-from collections.abc import Collection
 from functools import partial
 
 import pyarrow as pa
@@ -8,7 +7,7 @@ import pyarrow.compute as pc
 
 from ml.flows.dialects.zeek import DIALECT
 from ml.flows.readers.protocols import only_for, payload
-from ml.flows.readers.reader import Columns, Reader
+from ml.flows.readers.reader import Columns, Keys, Reader
 from ml.flows.readers.records import Records
 from ml.flows.table import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP
 
@@ -24,22 +23,24 @@ _STATES = {
 class Zeek(Reader):
     format = "Zeek conn log"
     dialect = DIALECT
+    omits_unset = True
 
     @classmethod
-    def recognises(cls, keys: Collection[str]) -> bool:
+    def recognises(cls, keys: Keys) -> bool:
         return "connstate" in keys and len({"idorigh", "idrespp", "origpkts", "origbytes", "history"} & set(keys)) >= 2
 
     def convert(self, records: Records) -> Columns:
         take = partial(self.take, records)
         if records.find("_path"):
             records.skip(pc.invert(pc.starts_with(records.keyword("_path"), "conn")), "other Zeek log")
-        readers = {"history": records.text, "conn_state": partial(records.keyword, case=str.upper)}
-        columns = self.natives(records, readers=readers) | self.labels(records)
+        columns = self.natives(
+            records, readers={"history": records.text, "conn_state": records.capitals}
+        ) | self.labels(records)
         columns |= take("time", partial(records.time, epoch=True), "ts")
         columns |= self.endpoints(records, ("id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p"))
         columns |= take("protocol", partial(_protocol, records, columns.get("src_ip")), "proto")
         if records.find("community_id"):
-            columns |= take("community_id", records.text, "community_id")
+            columns |= take("community_id", records.identifier, "community_id")
         # Zeek leaves the duration and the sizes unset when a connection is a single instant.
         columns |= take("duration", lambda name: records.amount(name).fill_null(0.0), "duration")
         for side, own in (("src", "orig"), ("dst", "resp")):
@@ -49,9 +50,7 @@ class Zeek(Reader):
                 continue
             flags = pc.coalesce(
                 records.text("history", partial(_flags, side), pa.int32()),
-                records.text(
-                    "conn_state", lambda state, side=side: _flags(side, _STATES.get(state.upper())), pa.int32()
-                ),
+                records.text("conn_state", partial(_state_flags, side), pa.int32()),
             )
             columns[f"{side}_flags"] = flags = only_for(columns["protocol"], [TCP], flags)
             if {f"{side}_packets", f"{side}_bytes"} <= set(columns) and records.may_have(f"{own}_ip_bytes"):
@@ -64,9 +63,12 @@ class Zeek(Reader):
         return columns
 
 
-def _flags(side: str, history: str | None) -> int | None:
-    if history is None:
-        return None
+def _state_flags(side: str, state: str) -> int | None:
+    history = _STATES.get(state.upper())
+    return _flags(side, history) if history else None
+
+
+def _flags(side: str, history: str) -> int:
     bits = 0
     for letter in history if side == "src" else history.swapcase():
         bits |= _HISTORY.get(letter, 0)
