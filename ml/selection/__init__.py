@@ -1,28 +1,68 @@
-"""Feature selectors. Each is a module with `rank(task, progress)`, which returns one importance per feature."""
+"""Feature selectors, by name. Each is a function `(task, keep, progress) -> Choice`, loaded on first use."""
 
-from importlib import import_module
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from ml.progress import Progress
 
 if TYPE_CHECKING:
     from ml.preparation.task import Task
 
-SELECTORS = {"forest": "ml.selection.forest"}
+SELECTORS = {
+    "forest": "ml.selection.forest:choose",
+    "imoa": "ml.selection.imoa:choose",
+    "pso": "ml.selection.pso:choose",
+    "ga": "ml.selection.ga:choose",
+    "gwo": "ml.selection.gwo:choose",
+}
+
+
+@dataclass
+class Choice:
+    """What a selector answers, by position among the task's features."""
+
+    importances: Sequence[float]
+    kept: Sequence[int]
+    convergence: list[float] = field(default_factory=list)
 
 
 class Selection(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
     selector: str
     importances: dict[str, float]
-    """Every candidate column, best first."""
+    """Every candidate column, best first: Gini importance from the forest, mutual information from a search."""
     kept: list[str]
+    """Best first."""
+    convergence: list[float] = []
+    """The best fitness so far after each iteration of a search; higher is better. The forest has none."""
+    vif: dict[str, float] = {}
+    """The variance inflation factor of each kept column among the others. Categories have none."""
+    seconds: float = 0.0
 
 
-def select(selector: str, task: "Task", keep: int, progress: Progress) -> Selection:
-    importances = import_module(SELECTORS[selector]).rank(task, progress)
+def select(name: str, task: "Task", keep: int, progress: Progress) -> Selection:
+    """Choose at most `keep` features from the task's training part."""
+    from ml.selection.collinearity import inflation_factors
+
+    choose = resolve_name(SELECTORS[name])
+    began = time.monotonic()
+    choice: Choice = choose(task, keep, progress)
+    seconds = time.monotonic() - began
     columns = [feature.column for feature in task.features]
-    ranked = dict(sorted(zip(columns, importances, strict=True), key=lambda pair: -pair[1]))
-    progress.log(f"Kept {min(keep, len(ranked))} of {len(ranked)} features.")
-    return Selection(selector=selector, importances=ranked, kept=list(ranked)[:keep])
+    order = sorted(range(len(columns)), key=lambda index: -choice.importances[index])
+    kept = [columns[index] for index in order if index in choice.kept]
+    progress.log(f"Kept {len(kept)} of {len(columns)} features.")
+    return Selection(
+        selector=name,
+        importances={columns[index]: choice.importances[index] for index in order},
+        kept=kept,
+        convergence=choice.convergence,
+        vif=inflation_factors(task, kept),
+        seconds=seconds,
+    )

@@ -1,0 +1,95 @@
+"""The imbalanced GAN of the LeNet-5 and LSTM paper, which works on the output of a learned feature extractor.
+
+The extractor is the first half of an autoencoder. Its second half turns generated features back into flows, so that
+they can be checked, and any detector can learn from them.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ml.balancing.adversarial import BATCH, RareRows
+from ml.progress import Progress
+
+NOISE = 16
+EXTRACTED = 32
+EXTRACTOR_STEPS = 2000
+FEWEST_STEPS, MOST_STEPS = 1000, 3000
+REPORT_EVERY = 100
+# Training ends once the discriminator's mean answer, on real rows and on generated ones, is this near one half.
+NEAR = 0.05
+
+
+def generate(classes: list[np.ndarray], counts: list[int], seed: int, progress: Progress) -> list[np.ndarray]:
+    from ml.detectors import fitting  # isort: skip
+    import tensorflow as tf
+    from keras import optimizers
+
+    fitting.begin(seed)
+    rows = RareRows(classes, seed)
+    extractor, decoder = _fit_extractor(rows, progress)
+    generator, discriminator = _generator(len(classes)), _discriminator(len(classes))
+    teach_generator, teach_discriminator = (optimizers.Adam(5e-4, beta_1=0.5) for _ in range(2))
+
+    @tf.function(autograph=False)
+    def step(points: Any, conditions: Any) -> Any:
+        with tf.GradientTape(persistent=True) as tape:
+            made = generator([tf.random.normal((BATCH, NOISE)), conditions], training=True)
+            real, fake = (discriminator([features, conditions]) for features in (extractor(points), made))
+            mistaken = tf.reduce_mean(tf.nn.softplus(-real) + tf.nn.softplus(fake))
+            caught = tf.reduce_mean(tf.nn.softplus(-fake))
+        teach_generator.apply(tape.gradient(caught, generator.trainable_weights), generator.trainable_weights)
+        teach_discriminator.apply(
+            tape.gradient(mistaken, discriminator.trainable_weights), discriminator.trainable_weights
+        )
+        return mistaken, tf.reduce_mean(tf.sigmoid(real)), tf.reduce_mean(tf.sigmoid(fake))
+
+    for done in range(REPORT_EVERY, MOST_STEPS + 1, REPORT_EVERY):
+        loss, *answers = np.mean([step(*batch) for batch in zip(*rows.batches(REPORT_EVERY), strict=True)], axis=0)
+        progress.epoch("IGAN", {"loss": float(loss)})
+        progress.advance(0.2 + 0.8 * done / MOST_STEPS)
+        if done >= FEWEST_STEPS and all(abs(answer - 0.5) < NEAR for answer in answers):
+            break
+    progress.log(
+        f"After {done:,} steps IGAN's discriminator answers {answers[0]:.2f} on real flows "
+        f"and {answers[1]:.2f} on generated ones."
+    )
+    return rows.draw(counts, NOISE, lambda given: decoder(generator(given)))
+
+
+def _fit_extractor(rows: RareRows, progress: Progress) -> tuple[Any, Any]:
+    from keras import Input, Sequential, layers, optimizers
+
+    width = rows.points.shape[1]
+    extractor, decoder = (
+        Sequential([Input((before,)), layers.Dense(128, "leaky_relu"), layers.Dense(after, "sigmoid")])
+        for before, after in ((width, EXTRACTED), (EXTRACTED, width))
+    )
+    both = Sequential([extractor, decoder])
+    both.compile(optimizers.Adam(3e-3), "binary_crossentropy")
+    for done in range(REPORT_EVERY, EXTRACTOR_STEPS + 1, REPORT_EVERY):
+        for points in rows.batches(REPORT_EVERY)[0]:
+            both.train_on_batch(points, points)
+        progress.advance(0.2 * done / EXTRACTOR_STEPS)
+    return extractor, decoder
+
+
+def _generator(classes: int) -> Any:
+    from keras import Input, Model, layers
+
+    given = [Input((NOISE,)), Input((classes,))]
+    signal = layers.Reshape((8, 16))(layers.Dense(128, "leaky_relu")(layers.Concatenate()(given)))
+    for _ in range(2):
+        signal = layers.Conv1D(16, 3, padding="same")(signal)
+        signal = layers.LeakyReLU(0.2)(layers.BatchNormalization(momentum=0.9)(signal))
+    return Model(given, layers.Dense(EXTRACTED, "sigmoid")(layers.Flatten()(signal)))
+
+
+def _discriminator(classes: int) -> Any:
+    from keras import Input, Model, layers
+
+    given = [Input((EXTRACTED,)), Input((classes,))]
+    signal = layers.Concatenate()(given)
+    for units in (128, 64):
+        signal = layers.Dense(units, "leaky_relu")(signal)
+    return Model(given, layers.Dense(1)(signal))

@@ -1,0 +1,89 @@
+"""The ensemble paper's Wasserstein GAN with a gradient penalty. One generator, told the class, serves all rare ones."""
+
+from typing import Any
+
+import numpy as np
+
+from ml.balancing.adversarial import BATCH, RareRows
+from ml.progress import Progress
+
+NOISE = 10
+GENERATOR_UNITS = (64, 128, 128)
+CRITIC_UNITS = 64
+CRITIC_STEPS = 5
+PENALTY = 10.0
+STEPS = 1500
+REPORT_EVERY = 50
+
+
+def generate(classes: list[np.ndarray], counts: list[int], seed: int, progress: Progress) -> list[np.ndarray]:
+    from ml.detectors import fitting  # isort: skip
+    import tensorflow as tf
+    from keras import optimizers
+
+    fitting.begin(seed)
+    rows = RareRows(classes, seed)
+    generator, critic = (build(rows.points.shape[1], len(classes)) for build in (_generator, _critic))
+    teach_generator, teach_critic = (optimizers.Adam(1e-3, beta_1=0.5, beta_2=0.9) for _ in range(2))
+    teach_generator.build(generator.trainable_weights)
+    teach_critic.build(critic.trainable_weights)
+
+    def fake(conditions: Any) -> Any:
+        return generator([tf.random.normal((BATCH, NOISE)), conditions], training=True)
+
+    def criticise(real: Any, conditions: Any) -> Any:
+        made = fake(conditions)
+        between = real + tf.random.uniform((BATCH, 1)) * (made - real)
+        with tf.GradientTape() as tape:
+            with tf.GradientTape() as inner:
+                inner.watch(between)
+                judged = critic([between, conditions])
+            slopes = tf.sqrt(tf.reduce_sum(tf.square(inner.gradient(judged, between)), axis=1) + 1e-12)
+            distance = tf.reduce_mean(critic([real, conditions]) - critic([made, conditions]))
+            loss = PENALTY * tf.reduce_mean(tf.square(slopes - 1)) - distance
+        teach_critic.apply(tape.gradient(loss, critic.trainable_weights))
+        return distance
+
+    @tf.function(autograph=False)
+    def step(real: Any, conditions: Any) -> Any:
+        _, distance = tf.while_loop(
+            lambda turn, _: turn < CRITIC_STEPS,
+            lambda turn, _: (turn + 1, criticise(real[turn], conditions[turn])),
+            (0, 0.0),
+            parallel_iterations=1,
+        )
+        with tf.GradientTape() as tape:
+            loss = -tf.reduce_mean(critic([fake(conditions[0]), conditions[0]]))
+        teach_generator.apply(tape.gradient(loss, generator.trainable_weights))
+        return distance
+
+    for done in range(REPORT_EVERY, STEPS + 1, REPORT_EVERY):
+        distances = [step(*rows.batches(CRITIC_STEPS)) for _ in range(REPORT_EVERY)]
+        progress.epoch("WGAN-GP", {"loss": float(np.mean(distances))})
+        progress.advance(done / STEPS)
+    return rows.draw(counts, NOISE, generator)
+
+
+def _generator(width: int, classes: int) -> Any:
+    from keras import Input, Model, layers
+
+    given = [Input((NOISE,)), Input((classes,))]
+    signal = layers.Concatenate()(given)
+    for units in GENERATOR_UNITS:
+        signal = layers.LeakyReLU(0.2)(layers.BatchNormalization(momentum=0.9)(layers.Dense(units)(signal)))
+    return Model(given, (layers.Dense(width, "tanh")(signal) + 1) / 2)
+
+
+def _critic(width: int, classes: int) -> Any:
+    """Attention over the features, then three dense layers with layer norm, joined by skip connections."""
+    from keras import Input, Model, layers
+
+    def block(signal: Any) -> Any:
+        return layers.LeakyReLU(0.2)(layers.LayerNormalization()(layers.Dense(CRITIC_UNITS)(signal)))
+
+    point, condition = given = [Input((width,)), Input((classes,))]
+    attention = layers.Dense(width, "sigmoid")(layers.Concatenate()(given))
+    signal = block(layers.Concatenate()([point * attention, condition]))
+    for _ in range(2):
+        signal = signal + block(signal)
+    return Model(given, layers.Dense(1, use_bias=False)(signal))

@@ -1,0 +1,100 @@
+"""The one fitness, and the one budget of evaluations, that every search over feature masks shares.
+
+The ensemble paper sums each kept feature's mutual information with the label (Eq. 24), which is highest with every
+feature. Here a feature earns only the information that no stronger kept feature already gives, and pays for its place.
+"""
+
+import numpy as np
+from scipy.stats import entropy
+
+from ml.preparation.task import Part, Task
+from ml.progress import Progress
+from ml.selection import Choice
+
+POPULATION = 30
+ITERATIONS = 100
+EVALUATIONS = POPULATION * ITERATIONS
+MOST_ROWS = 50_000
+BINS = 16
+# What a feature must add to be worth keeping, as a share of the label's entropy.
+PRICE = 0.002
+PENALTY = 10.0
+"""Lambda in Eq. 10."""
+FEW_FEATURES = 8
+
+
+class Fitness:
+    """Scores positions in the unit cube, where a coordinate above one half keeps its feature. Higher is better.
+
+    It remembers the best position, and stops counting when the budget is spent, so no search gets more than another.
+    """
+
+    def __init__(self, task: Task, keep: int, progress: Progress) -> None:
+        self.size = len(task.features)
+        self.limit = min(keep, max(self.size // 2, FEW_FEATURES))
+        self.relevance, self._gains = _information(task.train.sample(MOST_ROWS, task.seed), task.seed, progress)
+        self.evaluations = 0
+        self.best, self.best_position = -np.inf, np.zeros(self.size)
+        self._convergence: list[float] = []
+        self._progress = progress
+
+    @property
+    def spent(self) -> bool:
+        return self.evaluations >= EVALUATIONS
+
+    def __call__(self, position: np.ndarray) -> float:
+        kept = np.flatnonzero(position > 0.5)
+        earned = self._gains[np.ix_(kept, kept)].min(axis=1, initial=np.inf).sum()
+        violation = max(len(kept) - self.limit, not len(kept)) / self.size
+        # Defensive behaviour (Eqs. 3, 10 and 13): a mask that is empty or too large is penalised.
+        fitness = float(earned - PRICE * len(kept) - PENALTY * violation)
+        if not self.spent:
+            self.evaluations += 1
+            if fitness > self.best:
+                self.best, self.best_position = fitness, np.array(position, dtype=float)
+            if self.evaluations % POPULATION == 0:
+                self._convergence.append(self.best)
+                self._progress.advance(0.5 + self.evaluations / EVALUATIONS / 2)
+        return fitness
+
+    def choice(self) -> Choice:
+        """The best mask found. One that still breaks the limit is cut to its most informative features."""
+        order = np.argsort(-self.relevance, kind="stable")
+        kept = order[self.best_position[order] > 0.5][: self.limit]
+        return Choice(self.relevance.tolist(), kept.tolist() or order[:1].tolist(), self._convergence)
+
+
+def _information(part: Part, seed: int, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's information about the label, and at [j, i] what feature j earns at most beside feature i.
+
+    Both are shares of the label's entropy. The same count on shuffled labels is taken off, since a table with many
+    cells finds information in noise.
+    """
+    codes = [_binned(column) for column in part.values.T]
+    shuffled = np.random.default_rng(seed).permutation(part.targets)
+    classes = part.targets.max() + 1
+
+    def doubt(cells: np.ndarray, labels: np.ndarray) -> float:
+        return entropy(np.bincount(cells * classes + labels)) - entropy(np.bincount(cells))
+
+    joint = np.empty((len(codes), len(codes)))
+    for first, code in enumerate(codes):
+        for second in range(first + 1):
+            cells = code * (codes[second].max() + 1) + codes[second]
+            joint[first, second] = joint[second, first] = doubt(cells, shuffled) - doubt(cells, part.targets)
+        progress.advance(((first + 1) / len(codes)) ** 2 / 2)
+    joint /= entropy(np.bincount(part.targets))
+    relevance = joint.diagonal().clip(min=0)
+    ranks = np.argsort(np.argsort(-relevance, kind="stable"))
+    conditional = (joint - relevance).clip(0, relevance[:, None])
+    return relevance, np.where(ranks < ranks[:, None], conditional, relevance[:, None])
+
+
+def _binned(column: np.ndarray) -> np.ndarray:
+    """Small whole numbers for a column: its own values if they are few, or else quantiles. Missing is one more."""
+    levels, codes = np.unique(column, return_inverse=True)
+    if len(levels) <= BINS + 1:
+        return codes
+    edges = np.unique(np.quantile(codes, np.arange(1, BINS) / BINS, method="lower"))
+    # A value that fills a quantile, such as zero, gets a bin to itself.
+    return np.unique(np.searchsorted(edges, codes) + np.searchsorted(edges, codes, "right"), return_inverse=True)[1]
