@@ -1,0 +1,98 @@
+"""The meter that files and interfaces share."""
+
+import secrets
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from ml.errors import InputError
+from ml.flows.capture import tracking
+from ml.flows.capture.decoding import decode
+from ml.flows.capture.fragments import Fragments
+from ml.flows.capture.records import CAPTURE_END, PACKET, SKIP_REASONS
+from ml.flows.capture.standard import standard_rows
+from ml.flows.table import PIECES
+
+Profile = Literal["standard", "cicids2017"]
+MAX_FLOWS = 1 << 18
+BATCH_ROWS = 1 << 14
+_NO_PACKETS = np.zeros(0, PACKET)
+
+
+class Decoder:
+    """Frames in, packet records out."""
+
+    def __init__(self) -> None:
+        self.frames = 0
+        self.skipped = np.zeros(len(SKIP_REASONS), np.int64)
+        self.fragments = Fragments(self.skipped)
+
+    def packets(self, data: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        packets = np.empty(len(frames) + 1, PACKET)
+        count = decode(data, frames, self.frames, packets, self.skipped)
+        self.frames += len(frames)
+        return self.fragments.join(packets[:count])
+
+
+class Meter:
+    """Frames in through `decoder`, batches of the flow table out. Each method's batches must be taken to the end."""
+
+    def __init__(
+        self,
+        profile: Profile = "standard",
+        *,
+        pieces: bool = False,
+        checkpoints: bool = False,
+        max_flows: int = MAX_FLOWS,
+        batch_rows: int = BATCH_ROWS,
+    ) -> None:
+        if profile not in ("standard", "cicids2017"):
+            raise InputError(f"The profile must be standard or cicids2017, but it is {profile}.")
+        if max_flows < 1:
+            raise InputError(f"The flow table must hold at least one flow, but its size is {max_flows}.")
+        self.decoder = Decoder()
+        self._table = tracking.new_table(max_flows, batch_rows, self.decoder.skipped)
+        self._standard = profile == "standard"
+        self._pieces = None
+        if pieces and self._standard:
+            from ml.flows.capture.pieces import Pieces
+
+            self._pieces = Pieces()
+        self.state = self._table.state[0]
+        """Holds the counts `open`, `evicted`, `backward` and `jumps`."""
+        self.state["connections"], self.state["pieces"] = self._standard, pieces or not self._standard
+        self.state["checkpoints"] = checkpoints and self._standard
+        # Unknown to senders, so that they cannot crowd one bucket.
+        self.state["seed"] = secrets.randbits(63)
+
+    @property
+    def skipped(self) -> Counter[str]:
+        return +Counter(dict(zip(SKIP_REASONS, self.decoder.skipped.tolist(), strict=True)))
+
+    def feed(self, packets: np.ndarray = _NO_PACKETS, now: int = 0) -> Iterator[pa.Table]:
+        """Count packets, move the clock up to `now` (in microseconds), and yield each batch that fills."""
+        index = 0
+        while (index := tracking.track(self._table, packets, index, now)) >= 0:
+            yield self.take()
+
+    def finish(self) -> Iterator[pa.Table]:
+        """Close every open flow, longest silent first, and yield all that is left. The last batch may be empty."""
+        self.decoder.fragments.finish()
+        self.state["draining"] = CAPTURE_END
+        yield from self.feed()
+        yield self.take()
+
+    def take(self) -> pa.Table:
+        """The rows finished since the last batch."""
+        flows, pieces = self._table.rows[: self.state["rows"]], self._table.piece_rows[: self.state["piece_rows"]]
+        self.state["rows"] = self.state["piece_rows"] = 0
+        if not self._standard:
+            from ml.flows.capture.cicids2017 import cicids2017_rows
+
+            return cicids2017_rows(pieces.copy())
+        # A view of one row counts as contiguous, and Arrow would share its memory with the next batch.
+        batch = standard_rows(flows.copy() if len(flows) == 1 else flows)
+        return batch.append_column(PIECES, self._pieces.column(flows, pieces)) if self._pieces else batch

@@ -1,0 +1,104 @@
+"""The records that pass from one stage of the meter to the next: frame, packet, flow."""
+
+import numpy as np
+
+
+def layout(**fields: np.typing.DTypeLike) -> np.dtype:
+    """A structured type with these fields, aligned as C would align them."""
+    return np.dtype(list(fields.items()), align=True)
+
+
+SECOND = 1_000_000
+"""Packet and flow times are in microseconds."""
+
+# Where a frame lies in a buffer. `length` is its size on the wire, and `link` a LINKTYPE_ number.
+FRAME = layout(time_ns="i8", start="i8", captured="i8", length="i8", link="i8")
+UNKNOWN_LINK = -1
+
+# An IPv4 address is in `low` alone. ICMP and ARP carry their message type and its counterpart's as ports, so that a
+# reply's key mirrors its request's. A one-way ICMP message has its type and code, and mirrors nothing.
+KEY = layout(
+    src_high="i8",
+    src_low="i8",
+    dst_high="i8",
+    dst_low="i8",
+    src_port="u2",
+    dst_port="u2",
+    protocol="u2",
+    version="u1",
+    one_way="?",
+)
+
+PACKET = layout(
+    key=KEY,
+    time="i8",
+    number="i8",  # Its position among the frames, from 0.
+    flow_start="i8",  # Filled in by the meter.
+    datagram="i8",  # Names the fragmented datagram that it is part of, or 0.
+    carrier="i8",  # The same for a fragmented tunnel packet around it.
+    payload="i8",
+    sequence="u4",
+    window="u2",
+    ip_header="u2",
+    header="u1",
+    flags="u1",
+    ttl="u1",
+    reply="?",
+    trailing="?",  # A fragment other than the first, which has no ports of its own.
+)
+
+SPREAD = layout(count="f8", total="f8", squares="f8", min="f8", max="f8")
+
+SIDE = layout(
+    length=SPREAD,
+    gap=SPREAD,
+    last="i8",
+    header_bytes="i8",
+    data_packets="u4",
+    fin="u4",
+    syn="u4",
+    rst="u4",
+    psh="u4",
+    ack="u4",
+    urg="u4",
+    first_sequence="u4",
+    first_window="u2",
+    last_window="u2",
+    min_header="u1",
+    min_ttl="u1",
+    max_ttl="u1",
+    flags="u1",
+)
+
+FLOW = layout(
+    key=KEY,
+    first="i8",
+    last="i8",
+    burst_start="i8",
+    serial="i8",  # Ties a flow to its pieces.
+    row="i8",  # For a piece that was open when its flow was reported, that row of the batch; otherwise -1.
+    first_length="i4",
+    first_flags="u1",
+    reason="u1",
+    pieces="u1",  # How many of its pieces have finished.
+    src=SIDE,
+    dst=SIDE,
+    gap=SPREAD,
+    active=SPREAD,
+    idle=SPREAD,
+)
+
+END_REASONS = ("", "fin", "reset", "idle", "reused", "table full", "clock jump", "capture end", "checkpoint")
+OPEN, FINISHED, RESET, IDLE, REUSED, TABLE_FULL, CLOCK_JUMP, CAPTURE_END, CHECKPOINT = range(len(END_REASONS))
+
+SKIP_REASONS = (
+    "",
+    "unknown link type",
+    "not IP or ARP",
+    "headers cut off",
+    "impossible lengths",
+    "fragment whose first part is missing",
+    "IPv6 or ARP, which the profile ignores",
+    "only packet of its flow, which the profile drops",
+)
+DECODED, BAD_LINK, NOT_IP, CUT_OFF, IMPOSSIBLE, ORPHAN, NOT_IPV4, ALONE = range(len(SKIP_REASONS))
