@@ -18,6 +18,10 @@ FEWEST_STEPS, MOST_STEPS = 1000, 3000
 REPORT_EVERY = 100
 # Training ends once the discriminator's mean answer, on real rows and on generated ones, is this near one half.
 NEAR = 0.05
+# Left as published, the generator makes one row per class over and over. Two additions prevent that: noise on what the
+# discriminator sees, and a charge for each class's energy distance from its real rows.
+BLUR = 0.05
+SPREAD = 10.0
 
 
 def generate(classes: list[np.ndarray], counts: list[int], seed: int, progress: Progress) -> list[np.ndarray]:
@@ -35,9 +39,13 @@ def generate(classes: list[np.ndarray], counts: list[int], seed: int, progress: 
     def step(points: Any, conditions: Any) -> Any:
         with tf.GradientTape(persistent=True) as tape:
             made = generator([tf.random.normal((BATCH, NOISE)), conditions], training=True)
-            real, fake = (discriminator([features, conditions]) for features in (extractor(points), made))
+            extracted = extractor(points)
+            real, fake = (
+                discriminator([features + tf.random.normal(features.shape, stddev=BLUR), conditions])
+                for features in (extracted, made)
+            )
             mistaken = tf.reduce_mean(tf.nn.softplus(-real) + tf.nn.softplus(fake))
-            caught = tf.reduce_mean(tf.nn.softplus(-fake))
+            caught = tf.reduce_mean(tf.nn.softplus(-fake)) + SPREAD * _energy_distance(extracted, made, conditions)
         teach_generator.apply(tape.gradient(caught, generator.trainable_weights), generator.trainable_weights)
         teach_discriminator.apply(
             tape.gradient(mistaken, discriminator.trainable_weights), discriminator.trainable_weights
@@ -55,6 +63,19 @@ def generate(classes: list[np.ndarray], counts: list[int], seed: int, progress: 
         f"and {answers[1]:.2f} on generated ones."
     )
     return rows.draw(counts, NOISE, lambda given: decoder(generator(given)))
+
+
+def _energy_distance(real: Any, made: Any, conditions: Any) -> Any:
+    """Up to a constant: how far generated rows lie from real ones of their class, less how far from each other."""
+    import tensorflow as tf
+
+    pairs = tf.matmul(conditions, conditions, transpose_b=True) - tf.eye(BATCH)
+
+    def apart(others: Any) -> Any:
+        squares = tf.reduce_sum(made**2, 1)[:, None] + tf.reduce_sum(others**2, 1) - 2 * made @ tf.transpose(others)
+        return tf.reduce_sum(tf.sqrt(tf.maximum(squares, 1e-6)) * pairs) / tf.maximum(tf.reduce_sum(pairs), 1)
+
+    return 2 * apart(real) - apart(made)
 
 
 def _fit_extractor(rows: RareRows, progress: Progress) -> tuple[Any, Any]:

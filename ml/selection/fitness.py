@@ -1,7 +1,10 @@
 """The one fitness, and the one budget of evaluations, that every search over feature masks shares.
 
 The ensemble paper sums each kept feature's mutual information with the label (Eq. 24), which is highest with every
-feature. Here a feature earns only the information that no stronger kept feature already gives, and pays for its place.
+feature. Here each feature's information counts as far as a kept feature carries it, so a second copy earns nothing,
+and every kept feature pays for its place:
+
+    sum over j of (I(Xj; Y) - min over kept i of I(Xj; Y | Xi)) / sum over j of I(Xj; Y) - PRICE * kept
 """
 
 import numpy as np
@@ -16,7 +19,7 @@ ITERATIONS = 100
 EVALUATIONS = POPULATION * ITERATIONS
 MOST_ROWS = 50_000
 BINS = 16
-# What a feature must add to be worth keeping, as a share of the label's entropy.
+# What a feature must add to be worth keeping, as a share of all features' information.
 PRICE = 0.002
 PENALTY = 10.0
 """Lambda in Eq. 10."""
@@ -32,7 +35,7 @@ class Fitness:
     def __init__(self, task: Task, keep: int, progress: Progress) -> None:
         self.size = len(task.features)
         self.limit = min(keep, max(self.size // 2, FEW_FEATURES))
-        self.relevance, self._gains = _information(task.train.sample(MOST_ROWS, task.seed), task.seed, progress)
+        self.relevance, self._carried = _information(task.train.sample(MOST_ROWS, task.seed), task.seed, progress)
         self.evaluations = 0
         self.best, self.best_position = -np.inf, np.zeros(self.size)
         self._convergence: list[float] = []
@@ -44,7 +47,7 @@ class Fitness:
 
     def __call__(self, position: np.ndarray) -> float:
         kept = np.flatnonzero(position > 0.5)
-        earned = self._gains[np.ix_(kept, kept)].min(axis=1, initial=np.inf).sum()
+        earned = self._carried[:, kept].max(axis=1, initial=0).sum() / max(self.relevance.sum(), 1e-12)
         violation = max(len(kept) - self.limit, not len(kept)) / self.size
         # Defensive behaviour (Eqs. 3, 10 and 13): a mask that is empty or too large is penalised.
         fitness = float(earned - PRICE * len(kept) - PENALTY * violation)
@@ -65,7 +68,7 @@ class Fitness:
 
 
 def _information(part: Part, seed: int, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's information about the label, and at [j, i] what feature j earns at most beside feature i.
+    """Each feature's information about the label, and at [j, i] how much of feature j's is carried by feature i.
 
     Both are shares of the label's entropy. The same count on shuffled labels is taken off, since a table with many
     cells finds information in noise.
@@ -85,9 +88,7 @@ def _information(part: Part, seed: int, progress: Progress) -> tuple[np.ndarray,
         progress.advance(((first + 1) / len(codes)) ** 2 / 2)
     joint /= entropy(np.bincount(part.targets))
     relevance = joint.diagonal().clip(min=0)
-    ranks = np.argsort(np.argsort(-relevance, kind="stable"))
-    conditional = (joint - relevance).clip(0, relevance[:, None])
-    return relevance, np.where(ranks < ranks[:, None], conditional, relevance[:, None])
+    return relevance, (relevance[:, None] + relevance - joint).clip(0, relevance[:, None])
 
 
 def _binned(column: np.ndarray) -> np.ndarray:
