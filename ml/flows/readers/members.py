@@ -84,7 +84,7 @@ class Walk:
         self._unpacked = [0] * (limits.NESTING + 1)
         for path, named, size in self._files:
             with _blaming(path.name), path.open("rb") as file:
-                self._file, self._size = file, size
+                self._size, self._unpacked[0] = size, 0
                 yield from self._open(path.name, file, named, 0, path)
             self._finished, self._position = self._finished + size, 0
 
@@ -94,6 +94,8 @@ class Walk:
         if depth > limits.NESTING:
             raise InputError(f"{name} is packed more than the limit of {limits.NESTING} layers deep: unpack it first.")
         stream = io.BufferedReader(_Metered(name, source, lambda count: self._took(name, depth, count)), HEAD)
+        if path:
+            self._file = stream
         member = Member(name, stream, stream.peek(HEAD), named, path, self._advance if path else lambda _: None)
         opener = next((opener for magic, opener in _COMPRESSION.items() if re.match(magic, member.head)), None)
         if opener:
@@ -140,10 +142,11 @@ class Walk:
         limits.check_members(name, self._members)
 
     def _took(self, name: str, depth: int, count: int) -> None:
-        # The ratio is held against what has been read so far, so that a large bomb stops as early as a small one.
-        self._position = self._file.tell()
         self._unpacked[depth] += count
-        limits.check_unpacked(name, self._unpacked[depth], self._finished + max(self._position, self._unpacked[0]))
+        self._position = self._file.tell() if depth else self._unpacked[0]
+        # The ratio is held against what has been consumed so far, so that a large bomb stops as early as a small one.
+        if depth:
+            limits.check_unpacked(name, self._unpacked[depth], self._finished + self._position)
 
 
 class _Metered(io.RawIOBase):
@@ -151,6 +154,10 @@ class _Metered(io.RawIOBase):
 
     def __init__(self, name: str, source: IO[bytes], took: Callable[[int], None]) -> None:
         self._name, self._source, self._took = name, source, took
+        self._position = 0
+
+    def tell(self) -> int:
+        return self._position
 
     def readable(self) -> bool:
         return True
@@ -159,6 +166,7 @@ class _Metered(io.RawIOBase):
         with _blaming(self._name):
             data = self._source.read(min(len(buffer), HEAD))
         buffer[: len(data)] = data
+        self._position += len(data)
         self._took(len(data))
         return len(data)
 
@@ -197,4 +205,5 @@ def _zip_entries(file: IO[bytes]) -> int:
     """The count in a zip's closing record. `zipfile` would tell only after it had loaded every entry."""
     file.seek(max(0, file.seek(0, os.SEEK_END) - 2**16 - 22))
     record = file.read().rpartition(b"PK\x05\x06")[2]
-    return int(struct.unpack_from("<H", record, 6)[0]) if len(record) >= 8 else 0
+    count, directory_bytes = struct.unpack_from("<HI", record.ljust(12, b"\0"), 6)
+    return int(max(count, directory_bytes // 1024 if directory_bytes < 2**32 - 1 else 0))

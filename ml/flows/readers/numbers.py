@@ -12,23 +12,8 @@ from ml.errors import InputError
 Decimal = Literal[".", ","] | None
 """A file's decimal mark; None where the file does not settle it."""
 
-MISSING = [
-    "",
-    "-",
-    "?",
-    "NaN",
-    "nan",
-    "NA",
-    "N/A",
-    "n/a",
-    "null",
-    "NULL",
-    "None",
-    "(empty)",
-    "#N/A",
-    "#DIV/0!",
-    "#NUM!",
-]
+MISSING = ["", "-", "?", "NaN", "nan", "NA", "N/A", "n/a", "null", "NULL", "None", "(empty)"]
+MISSING += ["#N/A", "#DIV/0!", "#NUM!"]
 _WORDS = {word.lower(): float("nan") for word in (*MISSING, "inf", "-inf", "infinity", "-infinity", "∞", "-∞")}
 _WORDS |= {"true": 1.0, "false": 0.0}
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -44,9 +29,7 @@ def decimal_mark(sample: pa.Table, separator: str) -> Decimal:
     unclear = pc.match_substring_regex(cells, _EITHER_WAY)
     clear = cells.filter(pc.invert(unclear))
     point, comma = (
-        pc.any(
-            pc.match_substring_regex(clear, rf"^-?(\d+|\d{{1,3}}([ \xa0{other}]\d{{3}})+)[{mark}]\d+([eE][-+]?\d+)?$")
-        ).as_py()
+        pc.any(pc.match_substring_regex(clear, rf"^-?(\d+|\d{{1,3}}([ \xa0{other}]\d{{3}})+)[{mark}]\d+$")).as_py()
         for mark, other in (".,", ",.")
     )
     if point or comma:

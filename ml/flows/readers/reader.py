@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from typing import ClassVar
 
 import pyarrow as pa
@@ -62,12 +61,12 @@ class Reader(ABC):
         self.spellings[column] = name
         return {column: read(name)}
 
-    def endpoints(self, records: Records, names: Iterable[str], lenient: bool = False) -> Columns:
+    def endpoints(self, records: Records, names: Iterable[str]) -> Columns:
         """The client's address and port, then the server's. Each name may list other spellings after a bar."""
         columns: Columns = {}
         for column, name in zip(("src_ip", "src_port", "dst_ip", "dst_port"), names, strict=True):
             read = records.address if column.endswith("ip") else records.port
-            columns |= self.take(records, column, partial(read, lenient=lenient), *name.split("|"))
+            columns |= self.take(records, column, read, *name.split("|"))
         return columns
 
     def natives(

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,12 @@ class Records:
         """Leave out records that are not flows."""
         self.ledger.skip(reason, int(self._drop(rows).sum()))
 
+    def skip_empty(self) -> None:
+        """Leave out the records that hold no value at all, as spreadsheets leave below a table."""
+        columns = self._table.columns
+        if not any(column.null_count == 0 and column.type != pa.string() for column in columns):
+            self.skip(reduce(pc.and_, map(_is_missing, columns), pa.repeat(True, len(self))), "empty row")
+
     def cells(self, name: str, wanted: pa.DataType | None = None) -> pa.Array:
         """A column as it was parsed: text, unless the file or an earlier request gave it a type."""
         if wanted is None or key(name) not in self._request.types:
@@ -108,17 +114,15 @@ class Records:
         values = self.number(name)
         return pc.divide(pc.if_else(pc.greater_equal(values, 0.0), values, None), float(per_unit))
 
-    def count(self, name: str, largest: float = _LARGEST_COUNT, *, lenient: bool = False) -> pa.Array:
+    def count(self, name: str, largest: float = _LARGEST_COUNT, values: pa.Array | None = None) -> pa.Array:
         """Whole numbers as int64, null outside 0 to `largest`."""
-        values = self.number(name, lenient=lenient)
-        broken = pc.not_equal(pc.floor(values), values)
-        if not lenient:
-            self._reject(broken, name, values, "a whole number")
+        values = self.number(name) if values is None else values
+        self._reject(pc.not_equal(pc.floor(values), values), name, values, "a whole number")
         inside = pc.and_(pc.greater_equal(values, 0.0), pc.less_equal(values, float(largest)))
-        return pc.if_else(pc.and_not(inside, broken), values, None).cast(pa.int64(), safe=False)
+        return pc.if_else(inside, values, None).cast(pa.int64(), safe=False)
 
-    def port(self, name: str, *, lenient: bool = False) -> pa.Array:
-        return self.count(name, 65535, lenient=lenient).cast(pa.int32())
+    def port(self, name: str, values: pa.Array | None = None) -> pa.Array:
+        return self.count(name, 65535, values).cast(pa.int32())
 
     def text(self, name: str, read: Callable[[str], Any] = str, result: pa.DataType | None = None) -> pa.Array:
         """Tidy text, null where empty, passed through `read` once for each distinct value."""
@@ -189,8 +193,7 @@ class Records:
         return bool(2 * (pc.sum(pc.match_substring_regex(first, number)).as_py() or 0) > len(first))
 
     def _reject_lost(self, values: pa.Array, name: str, cells: pa.Array, expected: str) -> None:
-        written = pc.invert(pc.is_in(pc.utf8_trim_whitespace(cells).fill_null(""), _NO_VALUE))
-        self._reject(pc.and_(values.is_null(), written), name, cells, expected)
+        self._reject(pc.and_not(values.is_null(), _is_missing(cells)), name, cells, expected)
 
     def _reject(self, rows: pa.Array | None, name: str, cells: pa.Array, expected: str) -> None:
         if rows is None or not rows.true_count:
@@ -204,6 +207,13 @@ class Records:
         fresh = rows.fill_null(False).to_numpy(zero_copy_only=False) & ~self.dropped
         self.dropped |= fresh
         return fresh
+
+
+def _is_missing(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    if cells.type != pa.string():
+        return cells.is_null()
+    return pc.is_in(pc.utf8_trim_whitespace(cells).fill_null(""), _NO_VALUE)
 
 
 @lru_cache(maxsize=2**16)

@@ -117,6 +117,7 @@ class TableStream:
             ledger = Ledger(form.name, receipt)
             for table in form.batches(request, ledger):
                 records = Records(table, form.decimal, form.sparse, self._clock, ledger, request)
+                records.skip_empty()
                 columns = reader.convert(records)
                 rows = len(records) - int(records.dropped.sum())
                 ledger.flows += rows

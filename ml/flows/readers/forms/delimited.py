@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import reduce
 from itertools import chain, islice
 
 import pyarrow as pa
@@ -17,11 +16,10 @@ from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.records import Request, key
 
 _LINE = re.compile(r"^.*\S.*$\n?", re.MULTILINE)
-# Zeek's directives and other comments. Its #fields line is a header, and #N/A is a cell.
-_COMMENT = re.compile(r'\n[ \t]*"?#(?!fields|N/A|NUM!|DIV/0)[^\n]*', re.IGNORECASE)
-_NFDUMP_SUMMARY = re.compile(
-    r'\n"?Summary\W*?\n"?flows\W+bytes[^\n]*\n[^\n]*|\nNo match(?:ing|ed) flows', re.IGNORECASE
+_COMMENT = re.compile(
+    r'\n[ \t]*"?#(separator|set_separator|empty_field|unset_field|path|open|close|types| )[^\n]*', re.I
 )
+_NFDUMP_SUMMARY = re.compile(r"\n[^\n]*Summary[^\n]*\n(?=[^\n]*avg_bps)[^\n]*\n[^\n]*")
 _TOTALS = re.compile(r"\W*(grand )?(totals?|sum)\b[^\n]*", re.IGNORECASE)
 _ARROW_BLOCK = 2**22
 
@@ -33,9 +31,6 @@ class Delimited:
 
     def __init__(self, name: str, required: bool, head: str, blocks: Iterator[str], options: ReadOptions) -> None:
         self.name = name
-        # IoT-23 appends its labels to Zeek's tab-separated lines with three spaces.
-        self._spaced_labels = bool(re.search(r"^#fields\t.*   \S", head, re.MULTILINE))
-        head = self._mended(head)
         lines = list(islice(_LINE.finditer(head), 200))
         layout = find_layout(name, [line[0].rstrip("\n") for line in lines])
         self._separator, self._names = layout.separator, layout.names
@@ -43,7 +38,7 @@ class Delimited:
         # Zeek's other logs come along whenever its folder is uploaded.
         self.required = required and not (self._has_header and lines[layout.header or 0][0].startswith("#fields"))
         body = head[lines[layout.first_row].start() :] if layout.first_row < len(lines) else ""
-        self._blocks = chain([body], map(self._mended, blocks))
+        self._blocks = chain([body], blocks)
         self.decimal: Decimal = "."
         empty = pa.table({name: pa.array([], pa.string()) for name in self._names})
         self.sample = next(self._tables(body, None, Ledger(name)), empty)
@@ -57,19 +52,19 @@ class Delimited:
         for block in self._blocks:
             yield from self._tables(block, request, ledger)
 
-    def _mended(self, block: str) -> str:
-        return block.replace("   ", "\t") if self._spaced_labels else block
-
     def _tables(self, block: str, request: Request | None, ledger: Ledger) -> Iterator[pa.Table]:
         block = _without_totals(block, ledger)
         if "#" in block:
             block = _COMMENT.sub("", "\n" + block)
+        if "avg_bps" in block:
+            block = _NFDUMP_SUMMARY.sub("", "\n" + block)
         if not block or block.isspace():
             return
+        self._check_quotes(block)
         if request and (table := self._typed(block, request)) is not None:
-            yield self._checked(table, block, ledger)
+            yield table
             return
-        block = _NFDUMP_SUMMARY.sub("", "\n" + block)
+        block = "\n" + block
         start = 0
         for header in self._headers(block):
             yield from self._rows(block[start : header.start()], request, ledger)
@@ -100,9 +95,7 @@ class Delimited:
         if not text or text.isspace():
             return
         table = self._typed(text, request) if request else None
-        if table is None:
-            table = self._as_text(text, request, ledger)
-        yield self._checked(table, text, ledger)
+        yield self._as_text(text, request, ledger) if table is None else table
 
     def _typed(self, text: str, request: Request) -> pa.Table | None:
         types = {name: request.types[key(name)] for name in self._names if key(name) in request.types}
@@ -119,9 +112,9 @@ class Delimited:
         def set_aside(row: pyarrow.csv.InvalidRow) -> str:
             if not row.text.strip(f' \t"{self._separator}'):
                 ledger.skip("empty row", int(self._separator in row.text))
-            else:
+            elif "No matching flows" not in row.text:
                 example = f"the row {quoted(row.text)} has {row.actual_columns} cells, not {row.expected_columns}"
-                ledger.damage("cut-off or ragged row", 1, example)
+                ledger.damage("cut-off or ragged row", 1 + row.text.count("\n"), example)
             # Stop as soon as the file is sure to be refused, since each of these rows costs a call into Python.
             return "error" if request and ledger.is_ruined(rows) else "skip"
 
@@ -150,28 +143,13 @@ class Delimited:
             ),
         )
 
-    def _checked(self, table: pa.Table, text: str, ledger: Ledger) -> pa.Table:
-        """The table without its empty rows."""
-        if (
-            '"' in text
-            and text.count('"') % 2
-            and (opened := re.search(rf'[\n{self._separator}]"[^"]*\n[^"]+\Z', text))
-        ):
-            raise InputError(
-                f"{self.name} has a quote that is never closed, at {quoted(opened[0][1:])}: close or remove it."
-            )
-        if any(column.null_count == 0 and column.type != pa.string() for column in table.columns):
-            return table
-        filled = reduce(
-            pc.or_,
-            (
-                pc.not_equal(pc.utf8_trim_whitespace(column), "") if column.type == pa.string() else column.is_valid()
-                for column in table.columns
-            ),
-        )
-        kept = table.filter(filled)
-        ledger.skip("empty row", table.num_rows - kept.num_rows)
-        return kept
+    def _check_quotes(self, text: str) -> None:
+        """A quote that is never closed would make one cell of all the rows below it."""
+        if '"' not in text or text.count('"') % 2 == 0:
+            return
+        last = text.rindex('"')
+        if text[last - 1 : last] in ("", "\n", self._separator) and "\n" in text[last:].rstrip():
+            raise InputError(f"{self.name} has a quote that is never closed, at {quoted(text[last:])}: remove it.")
 
 
 def _without_totals(block: str, ledger: Ledger) -> str:

@@ -19,6 +19,8 @@ from ml.flows.readers.ledger import quoted
 from ml.flows.readers.members import Member
 from ml.flows.readers.options import ReadOptions
 
+_SHEET_ROWS = 2**20
+
 
 def sheets_in(member: Member, options: ReadOptions) -> Iterator[Delimited | NotFlows]:
     parts = zipfile.ZipFile(member.stream).infolist()
@@ -52,6 +54,8 @@ def _csv_blocks(name: str, sheet: Any, member: Member) -> Iterator[str]:
     while True:
         with _blaming(name):
             for place, row in rows:
+                if place > _SHEET_ROWS:
+                    raise ValueError("a row lies beyond the end of the sheet")
                 cells = list(row)
                 while cells and cells[-1] is None:
                     cells.pop()

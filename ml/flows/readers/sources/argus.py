@@ -54,7 +54,7 @@ class Argus(Reader):
                 columns[f"{side}_flags"] = only_for(protocol, [TCP], flags)
         if {"src_port", "dst_port"} <= set(columns):
             # For ICMP, Sport holds the code and the type. They become the two ports, as for the meter and Zeek.
-            packed = only_for(protocol, [ICMP, ICMPV6], records.port("Sport", lenient=True))
+            packed = only_for(protocol, [ICMP, ICMPV6], _port(records, "Sport"))
             columns["src_port"] = pc.coalesce(columns["src_port"], pc.bit_wise_and(packed, 0xFF).cast(pa.int32()))
             columns["dst_port"] = pc.coalesce(columns["dst_port"], pc.shift_right(packed, 8).cast(pa.int32()))
         return columns | self._counts(records, columns)
@@ -63,6 +63,12 @@ class Argus(Reader):
         sizes, packets = _each_way(records, "Bytes"), _each_way(records, "Pkts")
         total = records.count("TotPkts")
         counts: Columns = {}
+        if not records.find("SrcPkts", "DstPkts", "SrcBytes", "DstBytes"):
+            return counts
+        if not records.find("SrcPkts", "DstPkts"):
+            records.ledger.note(
+                "The file has no SrcPkts, so each side's packets are unknown where both sides sent some."
+            )
         for side, other, own in (("src", "dst", "Src"), ("dst", "src", "Dst")):
             # CTU-13 has only the total of packets, which is one side's where the other sent nothing.
             alone = pc.if_else(pc.equal(sizes[side], 0), 0, pc.if_else(pc.equal(sizes[other], 0), total, None))
@@ -89,7 +95,7 @@ def _each_way(records: Records, what: str) -> Columns:
 
 def _port(records: Records, name: str) -> pa.Array:
     """Without -n, `ra` prints the names of services."""
-    numbers, cells = records.port(name, lenient=True), records.cells(name).cast(pa.string())
+    numbers, cells = records.port(name, records.number(name, lenient=True)), records.cells(name).cast(pa.string())
     named = pc.if_else(numbers.is_null(), pc.utf8_trim_whitespace(cells), None).dictionary_encode()
     return pc.coalesce(numbers, pa.array(map(_service, named.dictionary.to_pylist()), pa.int32()).take(named.indices))
 

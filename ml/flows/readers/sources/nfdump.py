@@ -1,7 +1,9 @@
 """nfdump's CSV, under the short names that it wrote up to 1.7.4 and the longer ones since."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -9,9 +11,13 @@ from ml.flows.dialects.nfdump import DIALECT
 from ml.flows.readers.protocols import flag_bits, only_for
 from ml.flows.readers.reader import Columns, Keys, Reader
 from ml.flows.readers.records import Records
-from ml.flows.table import ACK, SYN, TCP, UDP
+from ml.flows.table import ACK, ICMP, ICMPV6, SYN, TCP, UDP
 
 _LONG_NAMES: dict[str, Sequence[str]] = {
+    "sa": ["srcAddr"],
+    "sp": ["srcPort"],
+    "da": ["dstAddr"],
+    "dp": ["dstPort"],
     "td": ["duration"],
     "pr": ["proto"],
     "flg": ["flags"],
@@ -38,13 +44,12 @@ class Nfdump(Reader):
 
         columns = self.natives(records, _LONG_NAMES, {"flg": lambda name: records.text(name, str.upper)})
         columns |= self.labels(records) | self.take(records, "time", records.time, "ts", "firstSeen")
-        # For ICMP, the port column holds type.code.
-        columns |= self.endpoints(records, ("sa|srcAddr", "sp|srcPort", "da|dstAddr", "dp|dstPort"), lenient=True)
         columns |= take("protocol", records.protocol, "pr") | take("duration", records.amount, "td")
-        for side, way in (("src", "i"), ("dst", "o")):
-            columns |= take(f"{side}_packets", records.count, f"{way}pkt") | take(
-                f"{side}_bytes", records.count, f"{way}byt"
-            )
+        for side, own, way in (("src", "s", "i"), ("dst", "d", "o")):
+            columns |= take(f"{side}_ip", records.address, f"{own}a")
+            columns |= take(f"{side}_port", partial(_port, records, columns.get("protocol"), side), f"{own}p")
+            columns |= take(f"{side}_packets", records.count, f"{way}pkt")
+            columns |= take(f"{side}_bytes", records.count, f"{way}byt")
         for name in ("dst_packets", "dst_bytes"):
             columns.setdefault(name, pa.repeat(0, len(records)))
         one_way = pc.equal(columns["dst_packets"], 0)
@@ -59,6 +64,18 @@ class Nfdump(Reader):
         if one_way.true_count == len(records):
             records.ledger.note("Each record is one direction, so a conversation is two flows; nfdump -B joins them.")
         return _client_first(columns, one_way)
+
+
+def _port(records: Records, protocol: pa.Array | None, side: str, name: str) -> pa.Array:
+    """For ICMP, the destination port holds type.code, or type * 256 + code. They become the two ports."""
+    if protocol is None or not (target := records.find("dp", "dstPort")):
+        return records.port(name)
+    packed = only_for(protocol, [ICMP, ICMPV6], records.number(target)).to_numpy(zero_copy_only=False)
+    hundredths = np.rint(packed % 1 * 100)
+    dotted = (packed // 1, np.where(hundredths % 10, hundredths, hundredths // 10))
+    kind, code = np.where(packed > 255, np.divmod(packed // 1, 256), dotted)
+    icmp = pa.array(kind if side == "src" else code, mask=np.isnan(packed))
+    return records.port(name, pc.coalesce(icmp, records.number(name)))
 
 
 def _bits(flags: str) -> int:

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from ml.flows.dialects.zeek import DIALECT
 from ml.flows.readers.protocols import only_for, payload
-from ml.flows.readers.reader import Columns, Keys, Reader
+from ml.flows.readers.reader import VERDICT, Columns, Keys, Reader
 from ml.flows.readers.records import Records
 from ml.flows.table import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP
 
@@ -31,8 +31,9 @@ class Zeek(Reader):
 
     def convert(self, records: Records) -> Columns:
         take = partial(self.take, records)
-        if records.find("_path"):
-            records.skip(pc.invert(pc.starts_with(records.keyword("_path"), "conn")), "other Zeek log")
+        # JSON logs of every kind are often shipped in one file.
+        others = pc.and_(records.keyword("conn_state").is_null(), records.number("orig_pkts").is_null())
+        records.skip(others, "not a connection")
         columns = self.natives(
             records, readers={"history": records.text, "conn_state": records.capitals}
         ) | self.labels(records)
@@ -61,6 +62,19 @@ class Zeek(Reader):
                 usable = pc.invert(pc.greater(columns[f"{side}_bytes"], possible).fill_null(False))
                 columns[f"{side}_bytes"] = pc.coalesce(pc.if_else(usable, columns[f"{side}_bytes"], None), estimate)
         return columns
+
+    def labels(self, records: Records) -> Columns:
+        # IoT-23 appends its two labels with spaces, not tabs, so they share the last column.
+        shared = records.find("tunnel_parents label detailed-label", "tunnel_parents label det_label")
+        if not shared:
+            return super().labels(records)
+        self.spellings["label"] = "detailed-label"
+        return {name: records.text(shared, partial(_word, place)) for name, place in (("label", 2), (VERDICT, 1))}
+
+
+def _word(place: int, cell: str) -> str | None:
+    word = [*cell.split(" ", 2), "-", "-"][place]
+    return None if word in ("-", "(empty)") else word
 
 
 def _state_flags(side: str, state: str) -> int | None:
