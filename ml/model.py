@@ -1,22 +1,26 @@
 """A trained model: from flows to decisions."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ml.detectors.contract import Detector
+from ml.detectors.contract import Detection, Detector
 from ml.evaluation.calibration import THRESHOLD, Calibration
 from ml.flows.inputs import model_inputs
-from ml.flows.table import BENIGN, PIECES, dialect_of
+from ml.flows.table import BENIGN, dialect_of
 from ml.manifest import Manifest
 from ml.preparation.encoding import to_inputs, to_values
+from ml.preparation.pieces import scored_rows
+from ml.preparation.windows import Windows
+from ml.streaming import Scorer
 
 UNKNOWN = "unknown"
 # An alert takes the likeliest attack class as its family, unless even that class is this unlikely.
 LEAST_FAMILY_PROBABILITY = 0.1
+WINDOWS_AT_ONCE = 2_048
 
 
 @dataclass
@@ -81,54 +85,58 @@ class Model:
     def pathways(self) -> list[str]:
         return [detector.pathway for detector in self.detectors]
 
+    @property
+    def windowed(self) -> bool:
+        """Whether a flow's score depends on the flows before it."""
+        return self.manifest.window > 1
+
     def values(self, batch: pa.Table) -> np.ndarray:
         """A batch's values for this model. Input that lacks its columns is refused."""
         return to_values(self.manifest.features, model_inputs(batch, self.columns))
 
-    def raw_scores(self, values: np.ndarray, pathway: int) -> np.ndarray:
-        return self.detectors[pathway].detect(to_inputs(self.manifest.features, values)).scores
+    def raw_scores(self, values: np.ndarray, pathway: int, windows: Windows | None = None) -> np.ndarray:
+        return detect(self.detectors[pathway], to_inputs(self.manifest.features, values), windows).scores
 
-    def assess(self, values: np.ndarray, *, every_family: bool = False) -> Assessment:
+    def assess(self, values: np.ndarray, windows: Windows | None = None, *, every_family: bool = False) -> Assessment:
         """Run every pathway. Class probabilities are worked out only for alerts, unless `every_family` is set."""
         inputs = to_inputs(self.manifest.features, values)
-        detections = [detector.detect(inputs) for detector in self.detectors] if len(values) else []
+        detections = [detect(detector, inputs, windows) for detector in self.detectors] if len(values) else []
         raw = np.array([detection.scores for detection in detections]).reshape(len(self.detectors), -1).T
         scores = self.calibration.scores(raw)
         named = np.flatnonzero((scores >= THRESHOLD).any(axis=1) | every_family)
         probabilities = np.zeros((len(values), len(self.manifest.classes)), dtype=np.float32)
-        if len(named):
-            probabilities[named] = np.mean([found.families(named) for found in detections if found.families], axis=0)
+        namers = [detection.families for detection in detections if detection.families]
+        if len(named) and namers:
+            probabilities[named] = np.mean([families(named) for families in namers], axis=0)
         return Assessment(self.pathways, self.manifest.classes, raw, scores, probabilities)
 
+    def scorer(self, whole: Iterable[pa.Table] | None = None, *, capture_order: bool = False) -> Scorer:
+        """What scores one file or one sensor, batch after batch. Only a windowed model reads `whole`."""
+        return Scorer(self, whole, capture_order)
+
     def score(self, batch: pa.Table) -> pa.Table:
-        """The columns `alert`, `score`, `family` and `pathway` for each flow of a batch."""
-        if PIECES not in batch.column_names:
-            return self.assess(self.values(batch)).decisions()
-        _, decisions, worst = self._score_pieces(batch)
-        unscored = pa.Table.from_pylist([{"alert": False, "score": 0.0, "family": BENIGN}], decisions.schema)
-        return pa.concat_tables([decisions, unscored]).take(worst)
+        """The columns `alert`, `score`, `family` and `pathway` for each flow of a batch that stands alone."""
+        return self.scorer().score(batch)
 
     def scored_form(self, flow: pa.Table) -> pa.Table:
-        """What was scored for one flow: itself or its worst piece. It has no rows if the model could not see the flow."""
-        if PIECES not in flow.column_names:
-            return flow
-        pieces, _, worst = self._score_pieces(flow)
-        return pieces.take(worst) if pieces.num_rows else pieces
+        """What was scored for one flow: itself or its worst piece. It has no rows if the model could not see it."""
+        rows, _ = scored_rows(flow)
+        return rows.take([self.assess(self.values(rows)).scores.max(axis=1).argmax()]) if rows.num_rows > 1 else rows
 
     def was_trained_on(self, values: np.ndarray) -> np.ndarray:
         hashes = hash_values(values)
         return self.trained_on[np.searchsorted(self.trained_on, hashes) % len(self.trained_on)] == hashes
 
-    def _score_pieces(self, batch: pa.Table) -> tuple[pa.Table, pa.Table, np.ndarray]:
-        """All pieces, their decisions, and each flow's worst piece; one past the last for a flow that has none."""
-        lists = batch[PIECES].combine_chunks()
-        pieces = pa.Table.from_struct_array(lists.flatten())
-        decisions = self.assess(self.values(pieces)).decisions()
-        order = np.argsort(decisions["score"].to_numpy(), kind="stable")
-        worst = np.full(batch.num_rows, pieces.num_rows)
-        # Where an index repeats, NumPy keeps the last value assigned, which is the piece with the highest score.
-        worst[pc.list_parent_indices(lists).to_numpy()[order]] = order
-        return pieces, decisions, worst
+
+def detect(detector: Detector, inputs: np.ndarray, windows: Windows | None) -> Detection:
+    """Run a detector, on windows if there are any and it reads them."""
+    if windows is None or not detector.reads_windows:
+        return detector.detect(inputs)
+    pieces = [slice(start, start + WINDOWS_AT_ONCE) for start in range(0, len(inputs), WINDOWS_AT_ONCE)]
+    found = [detector.detect(windows.take(piece).stacked(inputs[piece])) for piece in pieces]
+    families = [each.families(np.arange(len(each.scores))) for each in found if each.families]
+    scores = np.concatenate([each.scores for each in found])
+    return Detection(scores, np.concatenate(families).__getitem__ if families else None)
 
 
 def hash_values(values: np.ndarray) -> np.ndarray:

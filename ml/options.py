@@ -1,10 +1,22 @@
 """What a user may choose about selection and training. These models drive the forms and the commands."""
 
-from typing import Literal
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from ml.recipes import DEFAULT_RECIPE, RECIPES
+from ml.balancing import BALANCERS
+from ml.detectors import DETECTORS
+from ml.recipes import BALANCER, DEFAULT_RECIPE, RECIPES, SELECTOR, Recipe
+from ml.selection import SELECTORS
+
+NONE = "none"
+
+
+def _among(names: Iterable[str], default: Any, title: str, description: str) -> Any:
+    """A field that holds one or several names from a registry."""
+    return Field(default, title=title, description=description, json_schema_extra={"enum": [*dict.fromkeys(names)]})
 
 
 class SelectOptions(BaseModel):
@@ -15,9 +27,20 @@ class SelectOptions(BaseModel):
         title="Features",
         description="The source's own columns, or the core features that every source shares.",
     )
-    keep: int = Field(64, ge=1, le=1024, title="Features to keep", description="How many features the selector keeps.")
+    selector: str | None = _among(SELECTORS, None, "Selector", "How to choose features. The forest if unset.")
+    keep: int = Field(64, ge=1, le=1024, title="Features to keep", description="The most that the selector keeps.")
     split: Literal["70/15/15", "60/20/20", "60/15/25"] = Field(
         "70/15/15", title="Split", description="Percentages of flows for training, validation and test."
+    )
+    split_by: Literal["class", "time"] = Field(
+        "class",
+        title="Split by",
+        description="At random within each class, or by time: the earliest flows train and the latest test.",
+    )
+    capture_order: bool = Field(
+        False,
+        title="In capture order",
+        description="For flows without times: the rows are in the order that the traffic came.",
     )
     sample: int | None = Field(
         None, ge=100, title="Sample", description="Use only about this many flows, drawn by class."
@@ -27,11 +50,19 @@ class SelectOptions(BaseModel):
     )
     seed: int = Field(0, ge=0, lt=2**31, title="Seed", description="The same seed and data give the same result.")
 
+    @field_validator("*")
+    @classmethod
+    def _known(cls, given: Any, info: ValidationInfo) -> Any:
+        stated = cls.model_fields[info.field_name or ""].json_schema_extra
+        if isinstance(stated, dict) and isinstance(names := stated.get("enum"), list) and given is not None:
+            for name in given if isinstance(given, list) else [given]:
+                if name not in names:
+                    raise ValueError(f"choose from {', '.join(map(str, names))}")
+        return given
+
 
 class TrainOptions(SelectOptions):
-    recipe: str = Field(
-        DEFAULT_RECIPE, title="Recipe", description="What to train.", json_schema_extra={"enum": list(RECIPES)}
-    )
+    recipe: str = _among(RECIPES, DEFAULT_RECIPE, "Recipe", "What to train.")
     false_alarms: float = Field(
         0.01,
         gt=0,
@@ -42,10 +73,46 @@ class TrainOptions(SelectOptions):
     epochs: int = Field(
         60, ge=1, le=1000, title="Most epochs", description="A network stops sooner when validation stops improving."
     )
+    selector: str | None = _among([*SELECTORS, NONE], None, "Selector", "A selector in place of the recipe's.")
+    balancer: str | None = _among([*BALANCERS, NONE], None, "Balancer", "A balancer in place of the recipe's.")
+    detectors: list[str] = _among(DETECTORS, [], "Detectors", "A detector in place of the recipe's.")
+    columns: list[str] = Field(
+        [], title="Columns", description="A feature to train on, in place of those that the recipe would select."
+    )
+    without: list[str] = _among(
+        (part for recipe in RECIPES.values() for part in recipe.parts),
+        [],
+        "Without",
+        "A part of the recipe to leave out, to see what it adds.",
+    )
 
-    @field_validator("recipe")
-    @classmethod
-    def _known(cls, recipe: str) -> str:
-        if recipe not in RECIPES:
-            raise ValueError(f"choose one of {', '.join(RECIPES)}")
-        return recipe
+    @property
+    def mixed(self) -> Recipe:
+        """The recipe with the user's own selector, balancer and detectors."""
+        recipe = RECIPES[self.recipe]
+        selector = self.selector or (None if self.columns else recipe.selector)
+        balancer = self.balancer or recipe.balancer
+        return replace(
+            recipe,
+            detectors=tuple(dict.fromkeys(self.detectors)) or recipe.detectors,
+            selector=None if selector == NONE else selector,
+            balancer=None if balancer == NONE else balancer,
+        )
+
+    @property
+    def plan(self) -> Recipe:
+        """What will be trained: the mixed recipe, less the steps and detectors that are left out."""
+        recipe = self.mixed
+        return replace(
+            recipe,
+            detectors=tuple(name for name in recipe.detectors if name not in self.without),
+            selector=None if SELECTOR in self.without else recipe.selector,
+            balancer=None if BALANCER in self.without else recipe.balancer,
+        )
+
+    @model_validator(mode="after")
+    def _parts_exist(self) -> Self:
+        parts = self.mixed.parts
+        if absent := [part for part in self.without if part not in parts]:
+            raise ValueError(f"this recipe has no {absent[0]} to leave out; it has {', '.join(parts) or 'no parts'}")
+        return self

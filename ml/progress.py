@@ -32,6 +32,14 @@ class Progress:
             yield batch
             self.advance(stream.fraction_read)
 
+    def span(self, until: float) -> "Progress":
+        """Progress for a step with stages of its own, from 0 to 1, which take this job from here to `until`."""
+        return _Span(self, until)
+
+    def aside(self) -> "Progress":
+        """Progress for a step that only advances the current stage: its own stages, epochs and log are not shown."""
+        return _Aside(self)
+
     def epoch(self, learner: str, figures: dict[str, float]) -> None:
         """Record the losses of one finished epoch or boosting round."""
         self.history.setdefault(learner, []).append(figures)
@@ -41,3 +49,32 @@ class Progress:
 
     def log(self, text: str) -> None:
         """Called with a sentence for the job's log."""
+
+
+class _Span(Progress):
+    def __init__(self, whole: Progress, until: float) -> None:
+        super().__init__()
+        self._whole, self._from, self._until = whole, whole.end, until
+        self.history = whole.history
+
+    def stage(self, name: str, until: float) -> None:
+        self.name, self.start, self.end = name, self.end, until
+        self._whole.stage(name, self._from + (self._until - self._from) * until)
+
+    def advance(self, fraction: float) -> None:
+        self._whole.advance(fraction)
+
+    def epoch(self, learner: str, figures: dict[str, float]) -> None:
+        self._whole.epoch(learner, figures)
+
+    def log(self, text: str) -> None:
+        self._whole.log(text)
+
+
+class _Aside(Progress):
+    def __init__(self, whole: Progress) -> None:
+        super().__init__()
+        self._whole = whole
+
+    def show(self, done: float) -> None:
+        self._whole.advance(done)

@@ -1,23 +1,56 @@
-"""Recipes: named combinations of a feature selector and detectors."""
+"""Recipes: named combinations of a feature selector, a balancer and detectors."""
 
 from dataclasses import dataclass
+
+from ml.detectors import DETECTORS
+
+SELECTOR, BALANCER, WINDOW = "selector", "balancer", "window"
 
 
 @dataclass(frozen=True)
 class Recipe:
     summary: str
-    detectors: dict[str, float]
-    """Each detector's name and its share of the false-alarm budget."""
+    detectors: tuple[str, ...]
     selector: str | None = None
+    balancer: str | None = None
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Each detector's share of the false-alarm budget."""
+        total = sum(DETECTORS[name].share for name in self.detectors)
+        return {name: DETECTORS[name].share / total for name in self.detectors}
+
+    @property
+    def parts(self) -> list[str]:
+        """What an ablation may leave out: any detector but the first, their layers, the selector and the balancer."""
+        layers = [part for name in self.detectors for part in DETECTORS[name].parts]
+        steps = [step for step, name in ((SELECTOR, self.selector), (BALANCER, self.balancer)) if name]
+        return list(dict.fromkeys([*self.detectors[1:], *layers, *steps]))
 
 
 RECIPES = {
     "hybrid": Recipe(
         "A CNN-GRU with attention names known attacks, and an autoencoder flags unfamiliar flows. Takes minutes.",
-        detectors={"cnn-gru": 0.85, "autoencoder": 0.15},
+        detectors=("cnn-gru", "autoencoder"),
         selector="forest",
     ),
-    "trees": Recipe("Boosted trees (LightGBM), the baseline for every other recipe. Takes seconds.", {"trees": 1.0}),
+    "sequence": Recipe(
+        "Convolutions, a BiLSTM and attention read each flow after its host's 19 earlier ones. Takes minutes.",
+        detectors=("sequence",),
+        balancer="smote",
+    ),
+    "ensemble": Recipe(
+        "A gate weighs a CNN, an LSTM and a feed-forward network for each flow. Takes minutes.",
+        detectors=("ensemble",),
+        selector="imoa",
+        balancer="wgan-gp",
+    ),
+    "lenet-lstm": Recipe(
+        "LeNet-5 feeds an LSTM, trained on classes that a GAN has balanced. Takes minutes.",
+        detectors=("lenet-lstm",),
+        balancer="igan",
+    ),
+    "trees": Recipe("Boosted trees (LightGBM), the baseline for every other recipe. Takes seconds.", ("trees",)),
 }
 DEFAULT_RECIPE = "hybrid"
 BASELINE_RECIPE = "trees"

@@ -1,27 +1,33 @@
 """Training a recipe, from labelled flows to a model and its report."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
 
+from ml.balancing import balance
 from ml.detectors import detector_class
+from ml.errors import InputError
 from ml.evaluation.calibration import Calibration
 from ml.evaluation.figures import Evaluation
-from ml.evaluation.metrics import evaluate
+from ml.evaluation.metrics import Evaluator
 from ml.explain.summaries import attention_summaries, representatives, shap_summaries
 from ml.flows.receipt import FlowStream
-from ml.flows.table import BENIGN
+from ml.flows.table import plain_name
 from ml.manifest import Manifest, Report
-from ml.model import Model, hash_values
+from ml.model import Assessment, Model, detect, hash_values
 from ml.options import SelectOptions, TrainOptions
+from ml.preparation.encoding import to_values
 from ml.preparation.examples import Examples, gather
+from ml.preparation.flattening import balanced_windows
 from ml.preparation.splits import Split, split_examples
 from ml.preparation.task import Part, Task, make_task
+from ml.preparation.windows import LENGTH, windows_within
 from ml.progress import Progress
-from ml.recipes import BASELINE_RECIPE, RECIPES
+from ml.recipes import BASELINE_RECIPE, WINDOW
 from ml.selection import Selection, select
 
 BATCH = 65_536
@@ -39,73 +45,41 @@ class Trained:
 
 def select_features(stream: FlowStream, options: SelectOptions, progress: Progress) -> Selection:
     """Rank features on the training part, as training with the same options would."""
-    *_, task = _prepare(stream, options, progress)
+    task = make_task(*_read(stream, options, progress), options.seed)
     progress.stage("Selecting features", 1.0)
-    return select("forest", task, options.keep, progress)
+    return select(options.selector or "forest", task, options.keep, progress)
 
 
 def train(stream: FlowStream, name: str, options: TrainOptions, progress: Progress | None = None) -> Trained:
     """Train on a stream of labelled flows, which `name` describes. Test rows are used only for the report's figures."""
     began = time.monotonic()
     progress = progress or Progress()
-    recipe = RECIPES[options.recipe]
-    examples, split, whole_task = _prepare(stream, options, progress)
+    examples, split = _read(stream, options, progress)
+    task, selection = prepare_task(examples, split, options, progress.span(_preparation_share(options)))
+    plain = TrainOptions(recipe=BASELINE_RECIPE, seed=options.seed, false_alarms=options.false_alarms)
+    is_baseline = options.plan.shares == plain.plan.shares and not (
+        selection or options.plan.balancer or options.columns
+    )
+    model = fit_model(examples, split, name, options, progress.span(0.6 if is_baseline else 0.85), task=task)
+    # The training part is the largest thing in memory, and the baseline is about to make its own.
+    validation = task.validation
+    del task
 
-    task, selection = whole_task, None
-    if recipe.selector:
-        progress.stage("Selecting features", 0.06)
-        selection = select(recipe.selector, task, options.keep, progress)
-        task = task.keeping(selection.kept)
-
-    def fit(recipe_name: str, task: Task, progress: Progress, until: float) -> Model:
-        shares = RECIPES[recipe_name].detectors
-        kinds = [detector_class(detector) for detector in shares]
-        ends = np.cumsum([kind.effort for kind in kinds]) / sum(kind.effort for kind in kinds)
-        detectors, start = [], progress.end
-        for kind, end in zip(kinds, ends, strict=True):
-            progress.stage(f"Training the {kind.pathway}", start + (until - start) * end)
-            detectors.append(kind.fit(task, options.epochs, progress))
-
-        held = _benign(task.validation, MOST_CALIBRATION_FLOWS, task.seed).inputs
-        raw = np.column_stack([detector.detect(held).scores for detector in detectors])
-        calibration = Calibration(raw, list(shares.values()), options.false_alarms)
-        manifest = Manifest(
-            recipe=recipe_name,
-            options=options.model_dump(),
-            created=datetime.now(UTC),
-            data=name,
-            data_hash=examples.digest,
-            split={part: len(rows) for part, rows in vars(split).items()},
-            features=task.features,
-            classes=task.classes,
-            groups={label: examples.receipt.groups.get(label) for label in task.classes[1:]},
-            detectors=shares,
-            false_alarms=options.false_alarms,
-            thresholds=dict(zip([kind.pathway for kind in kinds], calibration.thresholds, strict=True)),
-        )
-        benign = _benign(task.train, BENIGN_SAMPLE, task.seed)
-        background = benign.values[representatives(benign.inputs, task.seed)]
-        return Model(
-            manifest, detectors, calibration, benign.values, background, np.unique(hash_values(task.train.values))
-        )
-
-    model = fit(options.recipe, task, progress, 0.88 if recipe.selector else 0.6)
     baseline = None
-    if options.recipe != BASELINE_RECIPE:
-        progress.stage("Training the baseline", 0.92)
-        baseline = _test(fit(BASELINE_RECIPE, whole_task, Progress(), 1.0), examples, split)
-
-    progress.stage("Testing", 0.93 if baseline else 0.7)
-    evaluation = _test(model, examples, split)
+    if not is_baseline:
+        progress.stage("Training the baseline", 0.9)
+        baseline = test_model(fit_model(examples, split, name, plain, progress.aside()), examples, split.test)
+    progress.stage("Testing", 0.7 if is_baseline else 0.92)
+    evaluation = test_model(model, examples, split.test)
     progress.stage("Explaining", 1.0)
     report = Report(
-        attention=attention_summaries(model, task.validation),
-        shap=shap_summaries(model, task.validation, progress),
+        attention=attention_summaries(model, validation),
+        shap=shap_summaries(model, validation, progress),
         history=progress.history,
         selection=selection,
         evaluation=evaluation,
         baseline=baseline,
-        notes=_cautions(model, task),
+        notes=_cautions(model, examples, split, options),
         seconds=time.monotonic() - began,
     )
     for note in report.notes:
@@ -113,32 +87,128 @@ def train(stream: FlowStream, name: str, options: TrainOptions, progress: Progre
     return Trained(model, report, examples.rows[split.test])
 
 
-def _prepare(stream: FlowStream, options: SelectOptions, progress: Progress) -> tuple[Examples, Split, Task]:
+def prepare_task(
+    examples: Examples, split: Split, options: TrainOptions, progress: Progress
+) -> tuple[Task, Selection | None]:
+    """Encode, window, select and balance. Only the task's training part ever holds generated rows."""
+    plan = options.plan
+    task = make_task(examples, split, options.seed, windowed=_wants_windows(options))
+    if options.columns:
+        task = task.keeping(_named_columns(options.columns, examples, task))
+    selection = None
+    if plan.selector:
+        progress.stage("Selecting features", 0.4 if plan.balancer else 1.0)
+        selection = select(plan.selector, task, options.keep, progress)
+        task = task.keeping(selection.kept)
+    if balancer := plan.balancer:
+        progress.stage("Balancing classes", 1.0)
+        task = balanced_windows(task, lambda flat: balance(balancer, flat, progress))
+    return task, selection
+
+
+def fit_model(
+    examples: Examples, split: Split, name: str, options: TrainOptions, progress: Progress, *, task: Task | None = None
+) -> Model:
+    """Select, balance, fit and calibrate, taking `progress` from 0 to 1. A given `task` is fitted on as it is."""
+    if task is None:
+        task, _ = prepare_task(examples, split, options, progress.span(_preparation_share(options)))
+    task = replace(task, without=frozenset(options.without))
+    windowed = _wants_windows(options) and task.train.windows is not None
+
+    shares = options.plan.shares
+    kinds = [detector_class(detector) for detector in shares]
+    ends = np.cumsum([kind.effort for kind in kinds]) / sum(kind.effort for kind in kinds)
+    detectors, fitting = [], progress.span(1.0)
+    for kind, end in zip(kinds, ends, strict=True):
+        fitting.stage(f"Training the {kind.pathway}", float(end))
+        detectors.append(kind.fit(task, options.epochs, fitting))
+
+    held = task.validation.take(np.flatnonzero(task.validation.targets == 0)).sample(MOST_CALIBRATION_FLOWS, task.seed)
+    windows = held.windows if windowed else None
+    raw = np.column_stack([detect(detector, held.inputs, windows).scores for detector in detectors])
+    calibration = Calibration(raw, list(shares.values()), options.false_alarms)
+    manifest = Manifest(
+        recipe=options.recipe,
+        options=options.model_dump(),
+        created=datetime.now(UTC),
+        data=name,
+        data_hash=examples.digest,
+        split={part: len(rows) for part, rows in vars(split).items()},
+        features=task.features,
+        window=LENGTH if windowed else 1,
+        classes=task.classes,
+        groups={label: examples.receipt.groups.get(label) for label in task.classes[1:]},
+        detectors=shares,
+        false_alarms=options.false_alarms,
+        thresholds=dict(zip([kind.pathway for kind in kinds], calibration.thresholds, strict=True)),
+    )
+
+    # These come from the examples, because the task's training part may hold generated rows and lack real ones.
+    def real(rows: np.ndarray) -> np.ndarray:
+        return to_values(task.features, examples.inputs.take(rows))
+
+    rows = np.random.default_rng(task.seed).permutation(split.train[examples.targets[split.train] == 0])[:BENIGN_SAMPLE]
+    benign = Part(task.features, real(rows), examples.targets[rows])
+    background = benign.values[representatives(benign.inputs, task.seed)]
+    hashes = np.unique(np.concatenate([hash_values(real(split.train[piece])) for piece in _pieces(split.train)]))
+    return Model(manifest, detectors, calibration, benign.values, background, hashes)
+
+
+def assess_examples(model: Model, examples: Examples, rows: np.ndarray) -> Assessment:
+    """What a model makes of some examples, every family included. Their windows hold no flow from outside `rows`."""
+    return _assessed(model, examples, rows)[1]
+
+
+def test_model(model: Model, examples: Examples, rows: np.ndarray) -> Evaluation:
+    """A model's figures on examples that it was not fitted on."""
+    evaluator = Evaluator(model)
+    evaluator.record(
+        pa.chunked_array([examples.classes]).take(examples.targets[rows]), *_assessed(model, examples, rows)
+    )
+    return evaluator.evaluation(f"the test part of {model.manifest.data}, held out from every fitted step")
+
+
+def _assessed(model: Model, examples: Examples, rows: np.ndarray) -> tuple[np.ndarray, Assessment]:
+    values = model.values(examples.inputs.take(rows))
+    windows = windows_within(model.manifest.features, values, examples.places[rows]) if model.windowed else None
+    return values, model.assess(values, windows, every_family=True)
+
+
+def _pieces(rows: np.ndarray) -> Iterator[slice]:
+    return (slice(start, start + BATCH) for start in range(0, len(rows), BATCH))
+
+
+def _read(stream: FlowStream, options: SelectOptions, progress: Progress) -> tuple[Examples, Split]:
     progress.stage("Reading flows", 0.02)
-    examples = gather(stream, options.features, progress)
+    examples = gather(stream, options.features, progress, capture_order=options.capture_order)
     split = split_examples(examples, options)
-    task = make_task(examples, split, options.seed)
     progress.log(
         f"{len(split.train):,} flows train, {len(split.validation):,} validate and {len(split.test):,} test. "
-        f"They have {len(task.features)} varying features and {len(task.classes)} classes."
+        f"They have {examples.inputs.num_columns} features and {len(examples.classes)} classes."
     )
-    return examples, split, task
+    return examples, split
 
 
-def _benign(part: Part, most: int, seed: int) -> Part:
-    rows = part.targets == 0
-    return Part(part.features, part.values[rows], part.targets[rows]).sample(most, seed)
+def _preparation_share(options: TrainOptions) -> float:
+    return 0.02 + 0.08 * bool(options.plan.selector) + 0.12 * bool(options.plan.balancer)
 
 
-def _test(model: Model, examples: Examples, split: Split) -> Evaluation:
-    labels = pa.array(examples.classes).take(examples.targets[split.test])
-    groups = pa.array([BENIGN, "attack"]).take((examples.targets[split.test] > 0) * 1)
-    flows = examples.inputs.take(split.test).append_column("label", labels).append_column("group", groups)
-    batches = (flows.slice(start, BATCH) for start in range(0, flows.num_rows, BATCH))
-    return evaluate(model, batches, f"the test part of {model.manifest.data}, held out from every fitted step")
+def _wants_windows(options: TrainOptions) -> bool:
+    return WINDOW in options.plan.parts and WINDOW not in options.without
 
 
-def _cautions(model: Model, task: Task) -> list[str]:
+def _named_columns(names: list[str], examples: Examples, task: Task) -> list[str]:
+    """The columns that a user named, with or without their dialect, less those that never vary in training."""
+    known = {name: column for column in examples.inputs.column_names for name in (plain_name(column), column)}
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"These flows have no feature named {unknown[0]!r}; `flowglass select` lists their features.")
+    varying = {feature.column for feature in task.features}
+    if columns := [column for column in dict.fromkeys(known[name] for name in names) if column in varying]:
+        return columns
+    raise InputError("The chosen columns have the same values in all training flows; choose others.")
+
+
+def _cautions(model: Model, examples: Examples, split: Split, options: TrainOptions) -> list[str]:
     notes = []
     benign = len(model.calibration.benign)
     if benign * model.manifest.false_alarms < 3:
@@ -146,7 +216,11 @@ def _cautions(model: Model, task: Task) -> list[str]:
             f"Only {benign:,} benign flows were there to set thresholds on, too few to hold a false-alarm budget of "
             f"{model.manifest.false_alarms:g} on new traffic."
         )
-    counts = zip(task.classes, np.bincount(task.train.targets), strict=True)
-    if rare := [f"{name} ({count})" for name, count in counts if count < 20]:
+    counts = zip(examples.classes, np.bincount(examples.targets[split.train]), strict=False)
+    if rare := [f"{name} ({count})" for name, count in counts if 0 < count < 20]:
         notes.append(f"These classes had very few training flows, so expect them to be misnamed: {', '.join(rare)}.")
+    if _wants_windows(options) and not model.windowed:
+        notes.append("These flows have no times, so the model reads each flow alone, here and whenever it scores.")
+    if model.windowed and options.split_by == "class":
+        notes.append("A split by class thins each window to the flows of its own part; split by time for whole ones.")
     return notes

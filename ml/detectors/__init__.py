@@ -1,17 +1,31 @@
 """Detectors, by name. Modules load on first use, so scoring imports only what its model needs."""
 
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from ml.detectors.contract import Detector
 
+
+class Listing(NamedTuple):
+    """What forms and recipes need to know of a detector without loading it."""
+
+    path: str
+    parts: tuple[str, ...] = ()
+    """What it can be built without. It finds the user's choice in `Task.without`."""
+    share: float = 0.85
+    """Its claim on the false-alarm budget, relative to the model's other detectors."""
+
+
 DETECTORS = {
-    "autoencoder": "ml.detectors.autoencoder:Autoencoder",
-    "cnn-gru": "ml.detectors.cnn_gru:CnnGru",
-    "trees": "ml.detectors.trees:Trees",
+    "autoencoder": Listing("ml.detectors.autoencoder:Autoencoder", share=0.15),
+    "cnn-gru": Listing("ml.detectors.cnn_gru:CnnGru", ("attention", "gru", "squeeze-excitation")),
+    "ensemble": Listing("ml.detectors.ensemble:Ensemble", ("gate", "attention", "cnn", "lstm", "feed-forward")),
+    "lenet-lstm": Listing("ml.detectors.lenet_lstm:LenetLstm", ("lenet", "lstm")),
+    "sequence": Listing("ml.detectors.sequence:Sequence", ("window", "attention", "cnn", "lstm")),
+    "trees": Listing("ml.detectors.trees:Trees"),
 }
 
 
 def detector_class(name: str) -> "type[Detector]":
-    return resolve_name(DETECTORS[name])
+    return resolve_name(DETECTORS[name].path)

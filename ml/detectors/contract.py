@@ -38,6 +38,8 @@ class Detector(ABC):
     """What its scores measure."""
     effort: ClassVar[float]
     """Its training time relative to the others, for progress."""
+    reads_windows: ClassVar[bool] = False
+    """If so, its inputs may also be windows, as `Windows.stacked` gives them."""
 
     def __init__(self, files: dict[str, bytes]) -> None:
         self.files = files

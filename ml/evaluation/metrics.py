@@ -11,8 +11,9 @@ from sklearn import metrics
 from ml.errors import InputError
 from ml.evaluation.figures import ClassFigures, Curve, Evaluation, Ranking, View
 from ml.flows.table import BENIGN
-from ml.model import Model
+from ml.model import Assessment, Model
 from ml.preparation.examples import true_families
+from ml.streaming import Scorer
 
 ATTACK = "attack"
 NO_ALERT = "no alert"
@@ -23,27 +24,36 @@ MOST_MICRO_ROWS = 200_000
 class Evaluator:
     """Collects a model's results batch by batch."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, scorer: Scorer | None = None) -> None:
+        self._model, self._scorer = model, scorer or model.scorer()
         self._results: list[tuple[pd.DataFrame, np.ndarray, np.ndarray]] = []
         self._seen = 0
 
     def add(self, batch: pa.Table) -> pa.Table:
         """Score a batch's labelled flows and return them with their scores, and their `truth` as a family."""
         families = true_families(batch)
-        batch = batch.filter(families.is_valid())
-        if not batch.num_rows:
-            return batch
+        labelled = families.is_valid().to_numpy()
+        if "group" not in batch.column_names:
+            return batch.slice(0, 0)
+        # Unlabelled flows are read too, since they may be in the windows of labelled ones.
+        values, windows, _ = self._scorer.read(batch)
+        batch, values, windows = batch.filter(labelled), values[labelled], windows and windows.take(labelled)
+        if batch.num_rows:
+            assessment = self._model.assess(values, windows, every_family=True)
+            decisions = self.record(families.drop_null(), values, assessment)
+            batch = batch.drop_columns([name for name in decisions.column_names if name in batch.column_names])
+            for name in decisions.column_names:
+                batch = batch.append_column(name, decisions[name])
+        return batch
+
+    def record(self, families: pa.ChunkedArray, values: np.ndarray, assessment: Assessment) -> pa.Table:
+        """Count flows that are already assessed, and return their decisions beside their `truth`."""
         spelled = {name.casefold(): name for name in self._model.manifest.classes}
-        truth = families.drop_null().to_pandas().astype("category").map(lambda name: spelled.get(name.casefold(), name))
-        values = self._model.values(batch)
-        assessment = self._model.assess(values, every_family=True)
+        truth = families.to_pandas().astype("category").map(lambda name: spelled.get(name.casefold(), name))
         decisions = assessment.decisions().append_column("truth", pa.array(truth.astype(str), pa.string()))
         self._results.append((decisions.to_pandas(), assessment.scores, assessment.probabilities))
         self._seen += int(self._model.was_trained_on(values).sum())
-        for name in decisions.column_names:
-            batch = batch.append_column(name, decisions[name])
-        return batch
+        return decisions
 
     def evaluation(self, rows: str) -> Evaluation:
         if not self._results:
@@ -61,8 +71,8 @@ class Evaluator:
         )
 
 
-def evaluate(model: Model, batches: Iterable[pa.Table], rows: str) -> Evaluation:
-    evaluator = Evaluator(model)
+def evaluate(model: Model, batches: Iterable[pa.Table], rows: str, scorer: Scorer | None = None) -> Evaluation:
+    evaluator = Evaluator(model, scorer)
     for batch in batches:
         evaluator.add(batch)
     return evaluator.evaluation(rows)

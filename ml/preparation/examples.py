@@ -13,6 +13,7 @@ from ml.errors import InputError
 from ml.flows.inputs import input_columns, model_inputs
 from ml.flows.receipt import FlowStream, Receipt
 from ml.flows.table import BENIGN
+from ml.preparation.windows import places_of
 from ml.progress import Progress
 
 
@@ -27,6 +28,8 @@ class Examples:
     """Each flow's position in the source, which may also hold unlabelled flows."""
     fingerprints: np.ndarray
     receipt: Receipt
+    places: np.ndarray
+    """Each flow's source host and end, which order flows and are never inputs."""
 
     @property
     def digest(self) -> str:
@@ -51,16 +54,20 @@ def narrowed(inputs: pa.Table) -> pa.Table:
     return inputs.cast(pa.schema(fields), safe=False)
 
 
-def gather(stream: FlowStream, features: Literal["native", "core"], progress: Progress) -> Examples:
+def gather(
+    stream: FlowStream, features: Literal["native", "core"], progress: Progress, *, capture_order: bool = False
+) -> Examples:
     """Read a stream's labelled flows, which must include benign ones and attacks."""
-    inputs, families, labelled, fingerprints = [], [], [], []
+    inputs, families, labelled, fingerprints, places = [], [], [], [], []
     for batch in progress.through(stream):
         truth = true_families(batch)
+        first_row = sum(map(len, labelled)) if capture_order else None
         labelled.append(truth.is_valid().to_numpy())
         if labelled[-1].any():
             part = model_inputs(batch, input_columns(batch.schema, features))
             inputs.append(narrowed(part).filter(labelled[-1]))
             fingerprints.append(fingerprint(inputs[-1]))
+            places.append(places_of(batch, first_row)[labelled[-1]])
             families.extend(truth.drop_null().chunks)
     if not inputs:
         raise InputError("None of these flows has a label, and training needs flows labelled as benign and as attacks.")
@@ -75,4 +82,12 @@ def gather(stream: FlowStream, features: Literal["native", "core"], progress: Pr
     if targets.all():
         raise InputError("No flow is labelled benign; add benign flows, since thresholds are set on them.")
     rows = np.flatnonzero(np.concatenate(labelled))
-    return Examples(pa.concat_tables(inputs), classes, targets, rows, np.concatenate(fingerprints), stream.receipt)
+    return Examples(
+        pa.concat_tables(inputs),
+        classes,
+        targets,
+        rows,
+        np.concatenate(fingerprints),
+        stream.receipt,
+        np.concatenate(places),
+    )

@@ -10,12 +10,12 @@ from ml.preparation.examples import Examples
 
 FEWEST_BENIGN = 20
 FEWEST_SAMPLED = 50
-TRAIN, VALIDATION, TEST = range(3)
+TRAIN, VALIDATION, TEST, UNUSED = range(4)
 
 
 @dataclass
 class Split:
-    """Positions in the examples. Flows with equal inputs are always in the same part."""
+    """Positions in the examples. Flows with equal inputs are never in different parts."""
 
     train: np.ndarray
     validation: np.ndarray
@@ -23,32 +23,38 @@ class Split:
 
 
 def split_examples(examples: Examples, options: SelectOptions) -> Split:
-    """Split class by class. Withheld classes, and any flow identical to one of theirs, go to the test part."""
-    random = np.random.default_rng(options.seed)
-    chosen = stratified_sample(examples.targets, options.sample or len(examples.targets), random)
-    targets = examples.targets[chosen]
-    # Twins are numbered by first appearance, not by hash, so a flow's values have no say in where others land.
-    _, firsts, twins = np.unique(examples.fingerprints[chosen], return_index=True, return_inverse=True)
-    twins = np.argsort(np.argsort(firsts))[twins]
-    twin_classes = targets[np.sort(firsts)]
-
-    shares = np.array([int(share) for share in options.split.split("/")]) / 100
-    parts = np.empty(len(firsts), dtype=np.int8)
-    for target in np.unique(twin_classes):
-        members = random.permutation(np.flatnonzero(twin_classes == target))
+    """Split by class or by time. Withheld classes, and any flow identical to one of theirs, go to the test part."""
+    twins = _Twins(examples, options)
+    shares = _shares(options)
+    if options.split_by == "time":
+        return twins.split(_by_time(examples.places["end"][twins.rows], twins.numbers, shares))
+    parts = np.empty(len(twins.classes), dtype=np.int8)
+    for members in twins.shuffled_classes():
         # A class with one distinct flow only trains, and one with two is also tested.
         tested = max(round(len(members) * shares[TEST]), len(members) >= 2)
         validated = max(round(len(members) * shares[VALIDATION]), len(members) >= 3)
         parts[members] = np.repeat([TEST, VALIDATION, TRAIN], [tested, validated, len(members) - tested - validated])
-    parts[twins[np.isin(targets, _withheld(examples.classes, options.withhold))]] = TEST
+    return twins.split(parts[twins.numbers])
 
-    benign = int((twin_classes == 0).sum())
-    if benign < FEWEST_BENIGN:
-        raise InputError(f"Setting thresholds needs at least {FEWEST_BENIGN} distinct benign flows, not {benign}.")
-    split = Split(*(chosen[parts[twins] == part] for part in (TRAIN, VALIDATION, TEST)))
-    if not examples.targets[split.train].any():
-        raise InputError("No attack is left to train on: each one is withheld or identical to a benign flow.")
-    return split
+
+def folds(examples: Examples, options: SelectOptions, count: int) -> list[Split]:
+    """Stratified folds: each flow is tested in one of them, and flows of withheld classes in all.
+
+    What a fold does not test is divided between training and validation in the proportions of `options.split`.
+    """
+    twins = _Twins(examples, options)
+    shares = _shares(options)
+    parts = np.full((count, len(twins.classes)), TRAIN, dtype=np.int8)
+    dealt = 0
+    for members in twins.shuffled_classes():
+        turns = (dealt + np.arange(len(members))) % count
+        dealt += len(members)
+        for fold in range(count):
+            rest = twins.random.permutation(members[turns != fold])
+            validated = max(round(len(rest) * shares[VALIDATION] / (1 - shares[TEST])), len(rest) >= 2)
+            parts[fold, members[turns == fold]] = TEST
+            parts[fold, rest[:validated]] = VALIDATION
+    return [twins.split(fold[twins.numbers]) for fold in parts]
 
 
 def stratified_sample(targets: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
@@ -60,6 +66,58 @@ def stratified_sample(targets: np.ndarray, size: int, random: np.random.Generato
         members = np.flatnonzero(targets == target)
         picked.append(random.permutation(members)[: max(FEWEST_SAMPLED, round(len(members) * size / len(targets)))])
     return np.sort(np.concatenate(picked))
+
+
+class _Twins:
+    """The sampled examples, in sets of flows with equal inputs."""
+
+    def __init__(self, examples: Examples, options: SelectOptions) -> None:
+        self.random = np.random.default_rng(options.seed)
+        self.rows = stratified_sample(examples.targets, options.sample or len(examples.targets), self.random)
+        self._targets = examples.targets[self.rows]
+        # Sets are numbered by first appearance, not by hash, so a flow's values have no say in where others land.
+        _, firsts, numbers = np.unique(examples.fingerprints[self.rows], return_index=True, return_inverse=True)
+        self.numbers = np.argsort(np.argsort(firsts))[numbers]
+        self.classes = self._targets[np.sort(firsts)]
+        withheld = np.isin(self._targets, _withheld(examples.classes, options.withhold))
+        self._withheld = np.isin(self.numbers, self.numbers[withheld])
+        if (benign := int((self.classes == 0).sum())) < FEWEST_BENIGN:
+            raise InputError(f"Setting thresholds needs at least {FEWEST_BENIGN} distinct benign flows, not {benign}.")
+
+    def shuffled_classes(self) -> list[np.ndarray]:
+        return [self.random.permutation(np.flatnonzero(self.classes == target)) for target in np.unique(self.classes)]
+
+    def split(self, parts: np.ndarray) -> Split:
+        """The split that puts each sampled flow in the given part, unless it is withheld."""
+        parts = np.where(self._withheld, TEST, parts)
+        if not self._targets[parts == TRAIN].any():
+            raise InputError(
+                "No attack is left to train on: each one is withheld, identical to a benign flow or, in a split by "
+                "time, too late."
+            )
+        for part, name in {TRAIN: "training", VALIDATION: "validation"}.items():
+            if self._targets[parts == part].all():
+                raise InputError(f"The {name} part has no benign flow of its own; split by class, or add benign flows.")
+        if not (parts == TEST).any():
+            raise InputError("Every flow of the test part repeats an earlier one; split by class.")
+        return Split(*(self.rows[parts == part] for part in (TRAIN, VALIDATION, TEST)))
+
+
+def _shares(options: SelectOptions) -> np.ndarray:
+    return np.array([int(share) for share in options.split.split("/")]) / 100
+
+
+def _by_time(ends: np.ndarray, twins: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Each flow's part. One without a time, or equal to a flow of an earlier part, is left out."""
+    if np.isnan(ends).all():
+        raise InputError(
+            "These flows have no times to split by; split by class, or say that they are in capture order."
+        )
+    cuts = np.nanquantile(ends, np.cumsum(shares)[:TEST])
+    parts = np.where(np.isnan(ends), UNUSED, np.searchsorted(cuts, ends))
+    earliest = np.full(twins.max() + 1, UNUSED)
+    np.minimum.at(earliest, twins, parts)
+    return np.where(parts == earliest[twins], parts, UNUSED)
 
 
 def _withheld(classes: list[str], names: list[str]) -> list[int]:

@@ -1,4 +1,4 @@
-"""What selectors and detectors are fitted on."""
+"""What selectors, balancers and detectors are fitted on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +9,7 @@ import numpy as np
 from ml.preparation.encoding import Feature, fit_features, to_inputs, to_values
 from ml.preparation.examples import Examples
 from ml.preparation.splits import Split, stratified_sample
+from ml.preparation.windows import Windows, windows_within
 
 
 @dataclass
@@ -17,14 +18,24 @@ class Part:
     values: np.ndarray
     targets: np.ndarray
     """Indexes into the task's classes; 0 is benign."""
+    windows: Windows | None = None
+    """Only for a detector that reads them. Balancers never meet them: see `ml.preparation.flattening`."""
 
     @cached_property
     def inputs(self) -> np.ndarray:
         return to_inputs(self.features, self.values)
 
+    def take(self, rows: np.ndarray) -> "Part":
+        return Part(self.features, self.values[rows], self.targets[rows], self.windows and self.windows.take(rows))
+
     def sample(self, size: int, seed: int) -> "Part":
         rows = stratified_sample(self.targets, size, np.random.default_rng(seed))
-        return self if len(rows) == len(self.targets) else Part(self.features, self.values[rows], self.targets[rows])
+        return self if len(rows) == len(self.targets) else self.take(rows)
+
+    def keeping(self, kept: list[int]) -> "Part":
+        features = [self.features[index] for index in kept]
+        windows = self.windows and Windows(features, self.windows.pool[:, kept], self.windows.earlier)
+        return Part(features, self.values[:, kept], self.targets, windows)
 
 
 @dataclass
@@ -35,6 +46,8 @@ class Task:
     train: Part
     validation: Part
     seed: int
+    without: frozenset[str] = frozenset()
+    """The parts that detectors are to be built without."""
 
     @property
     def features(self) -> list[Feature]:
@@ -44,20 +57,17 @@ class Task:
         """The same task on some of its features, in the order given."""
         positions = {feature.column: index for index, feature in enumerate(self.features)}
         kept = [positions[column] for column in columns]
-        features = [self.features[index] for index in kept]
-        train, validation = (
-            Part(features, part.values[:, kept], part.targets) for part in (self.train, self.validation)
-        )
-        return replace(self, train=train, validation=validation)
+        return replace(self, train=self.train.keeping(kept), validation=self.validation.keeping(kept))
 
 
-def make_task(examples: Examples, split: Split, seed: int) -> Task:
+def make_task(examples: Examples, split: Split, seed: int, *, windowed: bool = False) -> Task:
     learnt = np.union1d([0], examples.targets[split.train])
     features = fit_features(examples.inputs.take(split.train))
 
     def part(rows: np.ndarray) -> Part:
         rows = rows[np.isin(examples.targets[rows], learnt)]
         values = to_values(features, examples.inputs.take(rows))
-        return Part(features, values, np.searchsorted(learnt, examples.targets[rows]))
+        windows = windows_within(features, values, examples.places[rows]) if windowed else None
+        return Part(features, values, np.searchsorted(learnt, examples.targets[rows]), windows)
 
     return Task([examples.classes[target] for target in learnt], part(split.train), part(split.validation), seed)

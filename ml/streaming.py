@@ -1,0 +1,92 @@
+"""Scoring batch after batch, for models that read a flow together with earlier ones."""
+
+from collections.abc import Iterable
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from ml.flows.table import BENIGN
+from ml.preparation.pieces import scored_rows, worst_pieces
+from ml.preparation.windows import LENGTH, PLACE, Timeline, Windows, places_of
+
+if TYPE_CHECKING:
+    from ml.model import Model
+
+MOST_REMEMBERED = 50_000
+
+
+class Scorer:
+    """Scores the batches of one file or one sensor, in order.
+
+    Given `whole`, the same batches to read beforehand, windows are exact whatever order the flows are in. Otherwise a
+    flow's window is drawn from its own batch and from each host's latest flows, `MOST_REMEMBERED` in all.
+    """
+
+    def __init__(self, model: "Model", whole: Iterable[pa.Table] | None = None, capture_order: bool = False) -> None:
+        self.dialect, self.groups = model.dialect, model.groups
+        self._model, self._whole, self._capture_order = model, whole, capture_order
+        self._places = np.empty(0, PLACE)
+        self._pool = np.empty((0, len(model.columns)), np.float32)
+        self._timeline: Timeline | None = None
+        self._flows = self._rows = 0
+
+    def score(self, batch: pa.Table) -> pa.Table:
+        """The columns `alert`, `score`, `family` and `pathway`. A flow cut into pieces takes its worst piece's."""
+        values, windows, parents = self.read(batch)
+        decisions = self._model.assess(values, windows).decisions()
+        if parents is None:
+            return decisions
+        unscored = pa.Table.from_pylist([{"alert": False, "score": 0.0, "family": BENIGN}], decisions.schema)
+        worst = worst_pieces(decisions["score"].to_numpy(), parents, batch.num_rows)
+        return pa.concat_tables([decisions, unscored]).take(worst)
+
+    def read(self, batch: pa.Table) -> tuple[np.ndarray, Windows | None, np.ndarray | None]:
+        """The next batch's values and windows, and the flow that each row is a piece of, if it has pieces."""
+        rows, parents = scored_rows(batch)
+        values = self._model.values(rows)
+        if not (self._model.windowed and self._ordered(batch)):
+            return values, None, parents
+        if self._whole is None:
+            windows = self._remember(values, self._placed(batch, parents))
+        else:
+            self._timeline = self._timeline or self._read_whole(self._whole)
+            earlier = self._timeline.earlier(self._rows + np.arange(len(values)))
+            windows = Windows(self._model.manifest.features, self._pool, earlier)
+            self._rows += len(values)
+        return values, windows, parents
+
+    def _ordered(self, batch: pa.Table) -> bool:
+        return self._capture_order or "time" in batch.column_names
+
+    def _placed(self, batch: pa.Table, parents: np.ndarray | None) -> np.ndarray:
+        places = places_of(batch, self._flows)
+        self._flows += batch.num_rows
+        return places if parents is None else places[parents]
+
+    def _read_whole(self, batches: Iterable[pa.Table]) -> Timeline:
+        places = [self._places]
+        with TemporaryFile() as file:
+            for batch in batches:
+                rows, parents = scored_rows(batch)
+                places.append(self._placed(batch, parents))
+                file.write(self._model.values(rows).tobytes())
+            file.flush()
+            if count := sum(map(len, places)):
+                self._pool = np.memmap(file, np.float32, "r", shape=(count, self._pool.shape[1]))
+        return Timeline(np.concatenate(places))
+
+    def _remember(self, values: np.ndarray, places: np.ndarray) -> Windows:
+        known = len(self._places)
+        pool, places = np.concatenate([self._pool, values]), np.concatenate([self._places, places])
+        timeline = Timeline(places)
+        earlier = timeline.earlier(np.arange(known, len(places)))
+        # A host's latest flows are the ones that are not a full window behind any other.
+        needed = ~np.isnan(places["end"])
+        order = timeline.order[needed[timeline.order]]
+        hosts = places["host"][order]
+        needed[order[: 1 - LENGTH][hosts[: 1 - LENGTH] == hosts[LENGTH - 1 :]]] = False
+        kept = np.flatnonzero(needed)[-MOST_REMEMBERED:]
+        self._pool, self._places = pool[kept], places[kept]
+        return Windows(self._model.manifest.features, pool, earlier)

@@ -1,0 +1,39 @@
+"""Trains a model, and keeps its scored test flows so that a chart can lead to them."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from app.store.datasets import open_flows
+from app.store.models import add_model
+from app.store.runs import add_segment, run_on
+from ml.evaluation.metrics import Evaluator
+from ml.flows.storage import write_table
+from ml.model_file import SUFFIX, save_model
+from ml.options import TrainOptions
+from ml.training import Trained, train
+from worker.attempt import Attempt
+
+
+def run(attempt: Attempt) -> None:
+    dataset, options = attempt.dataset, TrainOptions(**attempt.job.request)
+    trained = train(open_flows(dataset), dataset.name, options, attempt)
+    attempt.stage("Saving", 1.0)
+    model_file, table = attempt.scratch / f"model{SUFFIX}", attempt.scratch / "test.parquet"
+    trained.model.manifest.synthetic = dataset.synthetic
+    save_model(trained.model, trained.report, model_file)
+    flows = write_table(_test_flows(attempt, trained), table)
+    with attempt.finishing() as result:
+        name = f"{options.recipe} on {dataset.name}"
+        model = add_model(name, model_file, trained.model.manifest, trained.report)
+        add_segment(run_on(dataset, "test", model), table, flows)
+        result["model"] = model.id
+
+
+def _test_flows(attempt: Attempt, trained: Trained) -> Iterator[pa.Table]:
+    evaluator, rows, first = Evaluator(trained.model), trained.test_rows, 0
+    for batch in open_flows(attempt.dataset):
+        own = rows[(rows >= first) & (rows < first + batch.num_rows)]
+        if len(own):
+            yield evaluator.add(batch.take(own - first))
+        first += batch.num_rows
