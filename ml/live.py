@@ -82,7 +82,7 @@ class LiveScoring:
         return outcomes.append_to(with_context(ended, first_row, context)), incidents
 
     def _observe(self, batch: pa.Table, snapshot: np.ndarray, first_row: int) -> tuple[np.ndarray, np.ndarray]:
-        """Records and tickets: of the ended flows in order, then of the last snapshot of each flow that is still open."""
+        """Records and tickets: of the ended flows in order, then of the last snapshot of each open flow."""
         records = to_records(batch, 0, self._book)
         records["row"] = np.where(snapshot, -1, first_row + np.cumsum(~snapshot) - 1)
         records["traits"][snapshot] |= Trait.OPEN

@@ -3,42 +3,42 @@
 import numpy as np
 
 from ml.behaviours.rule import Aftermath
-from ml.flows.keys import key_of
+from ml.flows.keys import among, key_of
 from ml.flows.records import RECORD, join
 
 _SLOT = 15.0
 _KEPT_SECONDS = 120.0
-_MOST = 20_000
+_MOST = 10_000
 
 
 class Gatherer:
-    """The recent candidates, and the slots of time in which each key was attacking."""
+    """The latest candidates and the latest convicted flows."""
 
     def __init__(self, aftermath: Aftermath) -> None:
         self.aftermath = aftermath
-        self._waiting = np.empty(0, RECORD)
-        self._slots, self._slot_times = np.empty(0, np.uint64), np.empty(0)
+        self._waiting = self._convicted = np.empty(0, RECORD)
 
     def add(self, candidates: np.ndarray, convicted: np.ndarray, now: float) -> np.ndarray:
-        """The candidates, new or recent, that ended within a slot of a convicted flow with their key."""
-        if len(convicted):
-            keys = self.aftermath.key(convicted)
-            slots = [_slot(keys, convicted[edge] + shift) for edge in ("start", "end") for shift in (-_SLOT, 0, _SLOT)]
-            times = np.concatenate([*[convicted["end"]] * len(slots), self._slot_times])
-            self._slots, firsts = np.unique(np.concatenate([*slots, self._slots]), return_index=True)
-            self._slot_times = times[firsts]
+        """The other candidates, new or recent, that ended near the start or end of a convicted flow with their key."""
         found = candidates[:0]
-        if len(self._slots):
+        if len(convicted) or len(self._convicted):
             candidates, self._waiting = join([self._waiting, candidates]), found
-            slots_of = _slot(self.aftermath.key(candidates), candidates["end"])
-            near = self._slots.take(np.searchsorted(self._slots, slots_of), mode="clip") == slots_of
+            candidates = candidates.compress(~among(key_of(candidates["row"]), key_of(convicted["row"])))
+            convicted = join([self._convicted, convicted])
+            keys, own_keys = self.aftermath.key(convicted), self.aftermath.key(candidates)
+            busy = np.concatenate([_slots(keys, convicted["start"]), _slots(keys, convicted["end"])])
+            around = np.concatenate([_slots(own_keys, candidates["end"] + shift) for shift in (-_SLOT, 0, _SLOT)])
+            near = among(around, busy).reshape(3, -1).any(axis=0)
             found, candidates = candidates.compress(near), candidates.compress(~near)
-        waiting = join([self._waiting, candidates[-_MOST:]])[-_MOST:]
-        self._waiting = waiting.compress(waiting["end"] > now - _KEPT_SECONDS)
-        recent = np.flatnonzero(self._slot_times > now - _KEPT_SECONDS)[:_MOST]
-        self._slots, self._slot_times = self._slots[recent], self._slot_times[recent]
+        self._waiting = _latest(join([self._waiting, candidates[-_MOST:]]), now)
+        self._convicted = _latest(convicted, now)
         return found
 
 
-def _slot(keys: np.ndarray, times: np.ndarray) -> np.ndarray:
+def _slots(keys: np.ndarray, times: np.ndarray) -> np.ndarray:
     return key_of(keys, np.floor(times / _SLOT).astype(np.int64))
+
+
+def _latest(records: np.ndarray, now: float) -> np.ndarray:
+    records = records[-_MOST:]
+    return records.compress(records["end"] > now - _KEPT_SECONDS)

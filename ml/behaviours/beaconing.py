@@ -5,7 +5,7 @@ import numpy as np
 from ml.behaviours.rule import Behaviour, Reach, Rule, by
 from ml.behaviours.settings import Beaconing
 from ml.behaviours.windows import Windows, alike, median
-from ml.flows.records import Trait
+from ml.flows.records import Trait, has
 from ml.folding.kinds import LONG_PAUSE, PAIR_AND_SERVICE, Kind
 from ml.folding.wording import Facts, count, duration, percent
 
@@ -31,6 +31,11 @@ def _on_schedule(windows: Windows) -> np.ndarray:
     return regular
 
 
+def _rests_between(windows: Windows) -> np.ndarray:
+    """Long polls and guessers are regular only because each connection follows the last."""
+    return (windows.overlap < 0.4) | (windows.share(Trait.FAILED) >= 0.5)
+
+
 def _same_message(windows: Windows) -> np.ndarray:
     sent, failed = windows["src_bytes"], windows.has(Trait.FAILED)
     return (alike(sent, 0.3, 32) >= 0.7) | (failed.mean(axis=1) >= 0.5)
@@ -39,6 +44,7 @@ def _same_message(windows: Windows) -> np.ndarray:
 def _rules(settings: Beaconing) -> list[Rule]:
     def goes_out(records: np.ndarray) -> np.ndarray:
         outward = records["traits"] & (Trait.FROM_HOME | Trait.TO_HOME | Trait.OPEN) == Trait.FROM_HOME
+        outward &= (records["src_packets"] > 0) | has(records, Trait.SILENT)
         return outward & (records["port"] >= 0) & ~np.isin(records["port"], settings.ignored_ports)
 
     def few_others_go_there(windows: Windows) -> np.ndarray:
@@ -57,7 +63,7 @@ def _rules(settings: Beaconing) -> list[Rule]:
     reaches = [Reach(settings.contacts, max(settings.contacts * _LONGEST_PERIOD, 2 * sustained), sustained)]
     while reaches[-1].size * 3 // 2 <= _MOST_CONTACTS:
         reaches.append(Reach(reaches[-1].size * 3 // 2, 3 * sustained, sustained))
-    onset = (_same_message, _on_schedule, few_others_go_there)
+    onset = (_same_message, _rests_between, _on_schedule, few_others_go_there)
     return [Rule(goes_out, by(*PAIR_AND_SERVICE), tuple(reaches), (_is_light,), onset)]
 
 

@@ -65,6 +65,12 @@ def _rules(settings: HostSweep) -> list[Rule]:
             True,
         )
 
+    def new_ground(windows: Windows) -> np.ndarray:
+        """A monitor whose hosts go down is still calling the hosts that it always called."""
+        before = windows.earlier("dst", 10 * settings.hosts)
+        fresh = distinct(np.hstack([before, windows["dst"]])) - distinct(before)
+        return (windows.past_seconds < 10) | (fresh >= windows.distinct("dst") / 2)
+
     def never_returns(windows: Windows) -> np.ndarray:
         """A client whose link is down fails everywhere too, but it tries its favourites again."""
         return windows.distinct("dst") >= 0.9 * windows.size
@@ -79,7 +85,7 @@ def _rules(settings: HostSweep) -> list[Rule]:
     def reaches(*multiples: int) -> tuple[Reach, ...]:
         return tuple(Reach(settings.hosts * times, settings.hosts * times * _SECONDS_PER_HOST) for times in multiples)
 
-    neighbours = (enough_neighbours, _same_probe, lambda windows: windows.surges(3) | ~_repeats(windows))
+    neighbours = (enough_neighbours, _same_probe, new_ground)
     return [
         Rule(_is_attempt, _by_network, reaches(1, 3, 10), (mostly_fail, many_hosts), neighbours, _is_brief),
         Rule(
@@ -93,14 +99,8 @@ def _rules(settings: HostSweep) -> list[Rule]:
     ]
 
 
-def _repeats(windows: Windows) -> np.ndarray:
-    """A monitor whose hosts go down is still calling the hosts that it always called."""
-    before = np.sort(windows.earlier("dst"), axis=1)
-    return distinct(np.hstack([before, windows["dst"]])) - distinct(before) < windows.distinct("dst") / 2
-
-
 def _is_brief(records: np.ndarray) -> np.ndarray:
-    return records["src_packets"] + records["dst_packets"] <= 20
+    return (records["src_packets"] + records["dst_packets"] <= 20) & (records["dst_bytes"] <= 1500)
 
 
 def _is_follow_up(records: np.ndarray) -> np.ndarray:

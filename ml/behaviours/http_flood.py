@@ -5,21 +5,34 @@ A proxy or a crowd is just as fast, but asks for many different things and is se
 
 import numpy as np
 
-from ml.behaviours.requests import dripped, ignored, whole_and_varied
+from ml.behaviours.requests import ERROR_PAGE, dripped, ignored, whole_and_varied
 from ml.behaviours.rule import Aftermath, Behaviour, Reach, Rule, by, is_tcp
 from ml.behaviours.services import WEB, may_be_web
 from ml.behaviours.settings import HttpFlood
-from ml.behaviours.windows import Windows, alike, median
-from ml.flows.records import Trait
+from ml.behaviours.windows import Windows, alike, frequent, median, near_median
+from ml.flows.records import Trait, has
 from ml.folding.kinds import PAIR_AND_SERVICE, SERVICE, VICTIM, Kind
 from ml.folding.wording import Facts, count, percent
 
 _SETTLED = 60.0
+_HANDSHAKE = 8000
+_TORRENT = 50
+"""Connections a second at which requests need only be roughly alike, if replies cannot be seen."""
 
 
 def _is_request(records: np.ndarray) -> np.ndarray:
     talked = records["traits"] & (Trait.TALKED | Trait.FAILED) == Trait.TALKED
-    return is_tcp(records) & talked & (records["src_bytes"] > 0) & may_be_web(records["port"])
+    # An open connection that has had only a TLS handshake or a small page may yet fetch anything.
+    telling = (records["traits"] & (Trait.UNSERVED | Trait.SILENT) == Trait.UNSERVED) | (
+        records["dst_bytes"] > _HANDSHAKE
+    )
+    telling |= ~has(records, Trait.OPEN)
+    return is_tcp(records) & talked & telling & (records["src_bytes"] > 0) & may_be_web(records["port"])
+
+
+def _fresh(windows: Windows) -> np.ndarray:
+    """Connections that began before the capture all seem to start at once."""
+    return windows.share(Trait.OPENED) >= 0.5
 
 
 def _sent_whole(windows: Windows) -> np.ndarray:
@@ -34,14 +47,19 @@ def _unserved(windows: Windows) -> np.ndarray:
 
 def _same_page(windows: Windows) -> np.ndarray:
     pages = windows["dst_bytes"]
-    return (median(pages) > 0) & (alike(pages, 0.02, 8) >= 0.75) & ~dripped(windows)
+    timed_out = median(windows.durations) >= np.select(
+        [median(pages) <= ERROR_PAGE, median(pages) <= _HANDSHAKE], [10, 30], np.inf
+    )
+    return (median(pages) > 0) & (alike(pages, 0.02, 8) >= 0.75) & ~timed_out & ~dripped(windows)
 
 
 def _same_unheard(windows: Windows) -> np.ndarray:
     """With no replies in sight, the client's acknowledgements still tell how much came back."""
-    same = (alike(windows["src_bytes"], 0.02, 4) >= 0.8) & (alike(windows["src_packets"], 0.1, 1) >= 0.8)
+    sent = windows["src_bytes"]
+    same = (alike(sent, 0.02, 4) >= 0.8) | (alike(sent, 0.25) >= 0.9) & (windows.rate >= _TORRENT)
+    same &= alike(windows["src_packets"], 0.1, 1) >= 0.8
     piled_up = (median(windows.durations) >= 5) & (median(windows["src_packets"]) <= 12)
-    piled_up &= (windows.overlap >= windows.size / 4) & (median(windows["src_bytes"]) < 1500)
+    piled_up &= (windows.overlap >= windows.size / 4) & (median(sent) < 1500) & (windows.share(Trait.CLOSED) < 0.5)
     return (same | piled_up) & _sent_whole(windows)
 
 
@@ -50,13 +68,17 @@ def _monotonous(windows: Windows) -> np.ndarray:
     return _same_page(windows) | _unserved(windows) | unheard
 
 
+def _bots(windows: Windows) -> np.ndarray:
+    """The flows of sources that keep coming for what everyone else in the flood gets."""
+    return near_median(windows["dst_bytes"], 0.02, 8) & frequent(windows["src"], 3)
+
+
 def _rules(settings: HttpFlood) -> list[Rule]:
     def fast(windows: Windows) -> np.ndarray:
         return windows.rate >= settings.rate / (1 if windows.size == settings.connections else 3)
 
     def sudden(windows: Windows) -> np.ndarray:
-        """Connections that began before the capture all seem to start at once."""
-        return (windows.share(Trait.OPENED) >= 0.5) & windows.surges(settings.surge, _SETTLED)
+        return windows.surges(settings.surge, _SETTLED)
 
     def crowd(windows: Windows) -> np.ndarray:
         """Visitors come once and bots keep coming. Only a server's past can show that a crowd is new."""
@@ -70,8 +92,8 @@ def _rules(settings: HttpFlood) -> list[Rule]:
         return windows.rate >= 3 * settings.rate
 
     return [
-        Rule(_is_request, by(*PAIR_AND_SERVICE), (reach(1), reach(4)), (fast, _monotonous), (sudden,)),
-        Rule(_is_request, by(*SERVICE), (reach(4),), (very_fast, _monotonous), (crowd,)),
+        Rule(_is_request, by(*PAIR_AND_SERVICE), (reach(1), reach(4)), (fast, _fresh, _monotonous), (sudden,)),
+        Rule(_is_request, by(*SERVICE), (reach(4),), (very_fast, _fresh, _monotonous), (crowd,), singles_out=_bots),
     ]
 
 
@@ -89,5 +111,5 @@ BEHAVIOUR = Behaviour(
     "http_flood",
     Kind("HTTP flood", VICTIM, lambda facts: f"HTTP flood against {facts.service}", lambda facts: "high", _evidence),
     _rules,
-    Aftermath(is_tcp, by(*PAIR_AND_SERVICE)),
+    Aftermath(is_tcp, by(*PAIR_AND_SERVICE), overrules=True),
 )

@@ -6,8 +6,8 @@ the line idle in between, while a guesser starts again as soon as it is turned a
 
 import numpy as np
 
-from ml.behaviours.rule import Behaviour, Reach, Rule, by, is_tcp
-from ml.behaviours.services import DNS, KERBEROS, PORTMAPPER, SHELLS, WEB
+from ml.behaviours.rule import Aftermath, Behaviour, Reach, Rule, by, is_tcp
+from ml.behaviours.services import BACK_ENDS, DNS, KERBEROS, PORTMAPPER, SHELLS, WEB
 from ml.behaviours.settings import PasswordGuessing
 from ml.behaviours.windows import Windows, alike, distinct, median
 from ml.flows.records import Trait
@@ -15,7 +15,7 @@ from ml.folding.kinds import PAIR_AND_SERVICE, Kind, guessing_severity
 from ml.folding.wording import Facts, count
 
 _MOST_BYTES = 16_000
-_STALL = 1.0
+_STALL = 1.5
 """Servers wait about this many seconds, or more, before they admit that a password is wrong."""
 _LONGEST = 130.0
 _FASTEST_ON_WEB = 60
@@ -50,36 +50,71 @@ def _passwords_differ(windows: Windows) -> np.ndarray:
     return varied & (alike(windows["dst_bytes"], 0, 2) >= 0.8)
 
 
+class _Manner:
+    """How the conversations in some windows were held."""
+
+    def __init__(self, windows: Windows) -> None:
+        packets = median(windows["src_packets"])
+        self.sent, self.seconds = median(windows["src_bytes"]), median(windows.durations)
+        # Opening, one request, its answer and closing take a client up to six packets.
+        self.dialogue = (packets >= 7) & (self.sent < 400 * packets)
+        self.stalls = self.seconds >= _STALL
+        self.differ = _passwords_differ(windows)
+        # A guesser keeps a few connections busy in turn, where a download opens many at once.
+        self.eager = (windows.overlap >= 0.3) & (windows.overlap <= windows.size / 3)
+        longest_wait, span = np.sort(windows.gaps, axis=1)[:, -1 - windows.size // 24], windows.gaps.sum(axis=1)
+        in_turn = (longest_wait <= 2.5 * self.seconds + 0.1 + windows.tick) & (
+            span >= 4 * self.seconds + 2 * windows.tick
+        )
+        self.unbroken = self.eager & in_turn
+        self.period = 1 / windows.rate
+        self.steady = (alike(windows.gaps, 0.6, windows.tick) >= 0.8) & (span >= 4 * self.seconds)
+        self.steady &= longest_wait <= 4 * median(windows.gaps) + windows.tick
+        self.brisk = self.steady & (self.period < 4)
+        on_a_clock = alike(windows.gaps, 0.03, np.minimum(windows.tick, 1)) >= 0.8
+        self.stranger = windows.last("traits") & (Trait.FROM_HOME | Trait.TO_HOME) == Trait.TO_HOME
+        self.unscheduled = self.steady & ~on_a_clock | self.stranger
+
+
+def _guesses_at_a_shell(windows: Windows, how: _Manner, rounds: int) -> np.ndarray:
+    quick = how.differ | how.unbroken | how.eager & (rounds > 1) | how.brisk | how.unscheduled & (how.period < 20)
+    parallel = (windows.overlap >= 0.3) & how.stalls
+    patient = (rounds > 1) & how.stalls & how.unscheduled
+    return (how.dialogue | how.differ) & (quick | parallel | patient)
+
+
+def _guesses_at_a_form(windows: Windows, how: _Manner, rounds: int) -> np.ndarray:
+    form = how.differ & (how.sent >= _LEAST_FORM) & (how.seconds < 10)
+    return (rounds > 1) & form & (how.eager | how.brisk) & (windows.rate < _FASTEST_ON_WEB)
+
+
+def _guesses_elsewhere(windows: Windows, how: _Manner, rounds: int) -> np.ndarray:
+    """The less a conversation looks like a refused login, the more often it must be repeated."""
+    stalled = how.dialogue & how.stalls & how.unbroken & (how.steady | (rounds > 1))
+    repeated = how.differ & (how.eager | how.brisk) | how.dialogue & how.brisk & how.unscheduled
+    # Programs query a database all day, but only a failed login gets next to nothing from it.
+    fruitless = ~np.isin(windows.last("port"), BACK_ENDS) | (median(windows["dst_bytes"]) < 300) & ~windows.unheard
+    hammered = how.dialogue & how.unbroken & (windows.rate >= 2)
+    return (how.seconds < 40) & (stalled | fruitless & ((rounds > 1) & repeated | (rounds > 3) & hammered))
+
+
 def _rules(settings: PasswordGuessing) -> list[Rule]:
     def same_each_time(windows: Windows) -> np.ndarray:
         answers = alike(windows["dst_bytes"], 0.06, 16) >= settings.same_share
         return answers & (alike(windows["src_bytes"], 0.15, 24) >= settings.same_share)
 
     def pressing(windows: Windows) -> np.ndarray:
-        port, many = windows.last("port"), windows.size >= 3 * settings.attempts
-        shell, web = np.isin(port, SHELLS), np.isin(port, WEB)
-        packets = median(windows["src_packets"])
-        # Opening, one request, its answer and closing take a client up to six packets.
-        dialogue = (packets >= 7) & (median(windows["src_bytes"]) / packets.clip(1) < 400)
-        stalls = median(windows.durations) >= _STALL
-        eager = windows.overlap >= 0.3
-        period = 1 / windows.rate
-        on_a_clock = alike(windows.gaps, 0.03, np.minimum(windows.tick, 1)) >= 0.8
-        differ = _passwords_differ(windows)
-        stranger = windows.last("traits") & (Trait.FROM_HOME | Trait.TO_HOME) == Trait.TO_HOME
-
-        steady = alike(windows.gaps, 0.6, windows.tick) >= 0.8
-        patient = many & stalls & (stranger | steady & ~on_a_clock)
-        on_shell = (dialogue | differ) & (
-            eager | differ | (period < 4) | steady & ~on_a_clock & (period < 20) | patient
+        port, facts = windows.last("port"), (windows, _Manner(windows), windows.size // settings.attempts)
+        services = [np.isin(port, SHELLS), np.isin(port, WEB)]
+        return np.select(
+            services, [_guesses_at_a_shell(*facts), _guesses_at_a_form(*facts)], _guesses_elsewhere(*facts)
         )
-        on_web = many & differ & (eager | steady & (period < 4)) & (windows.rate < _FASTEST_ON_WEB)
-        on_web &= (median(windows["src_bytes"]) >= _LEAST_FORM) & (median(windows.durations) < 10)
-        insistent = dialogue & (eager & (stalls | differ) | many & steady & (differ | stalls & (period < 10)))
-        elsewhere = insistent | many & differ & (eager | steady & (period < 4))
-        return np.select([shell, web], [on_shell, on_web], elsewhere & (median(windows.durations) < 40))
 
-    reaches = (Reach(settings.attempts, settings.attempts * 45), Reach(3 * settings.attempts, settings.attempts * 900))
+    # Each pair is a multiple of the fewest attempts, and the most seconds from one attempt to the next.
+    reaches = tuple(
+        Reach(rounds * settings.attempts, rounds * settings.attempts * gap)
+        for rounds, gap in ((1, 45), (3, 300), (9, 5))
+    )
     onset = (lambda windows: windows.surges(3, settled=1800), pressing)
     return [Rule(_is_conversation, by(*PAIR_AND_SERVICE), reaches, (same_each_time, _like_a_login), onset, _is_short)]
 
@@ -97,5 +132,8 @@ def _title(facts: Facts) -> str:
 
 
 BEHAVIOUR = Behaviour(
-    "password_guessing", Kind("password guessing", PAIR_AND_SERVICE, _title, guessing_severity, _evidence), _rules
+    "password_guessing",
+    Kind("password guessing", PAIR_AND_SERVICE, _title, guessing_severity, _evidence),
+    _rules,
+    Aftermath(is_tcp, by(*PAIR_AND_SERVICE)),
 )

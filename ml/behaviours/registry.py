@@ -6,8 +6,8 @@ BEHAVIOURS = (
     port_scan.BEHAVIOUR,
     host_sweep.BEHAVIOUR,
     syn_flood.BEHAVIOUR,
+    beaconing.BEHAVIOUR,
     password_guessing.BEHAVIOUR,
     http_flood.BEHAVIOUR,
     slow_connections.BEHAVIOUR,
-    beaconing.BEHAVIOUR,
 )

@@ -7,7 +7,7 @@ from ml.flows.records import Trait
 
 _DRIP = 45
 """Bytes per packet, averaged over all that the client sent. A request sent whole makes it higher."""
-_ERROR_PAGE = 3000
+ERROR_PAGE = 3000
 
 
 def ignored(windows: Windows) -> np.ndarray:
@@ -18,12 +18,12 @@ def ignored(windows: Windows) -> np.ndarray:
 def dripped(windows: Windows) -> np.ndarray:
     """A few bytes at a time over seconds, for no more than an error page."""
     sent = windows["src_bytes"]
-    drips = (sent > 0) & (sent < _DRIP * windows["src_packets"]) & (windows["dst_bytes"] <= _ERROR_PAGE)
+    drips = (sent > 0) & (sent < _DRIP * windows["src_packets"]) & (windows["dst_bytes"] <= ERROR_PAGE)
     return (drips.mean(axis=1) >= 0.6) & (median(windows.durations) >= 3)
 
 
 def whole_and_varied(windows: Windows) -> np.ndarray:
-    """Complete requests, varied to get past caches. Slow attacks all begin with much the same bytes."""
+    """Complete requests, varied to get past caches. Slow attacks all begin with the same bytes, perhaps resent."""
     sent = windows["src_bytes"]
-    weighty = (median(sent / windows["src_packets"].clip(1)) >= _DRIP) & (median(sent) >= 200)
-    return weighty & (alike(sent, 0.02, 4) < 0.5)
+    weighty = ((sent >= _DRIP * windows["src_packets"]).mean(axis=1) >= 0.7) & (median(sent) >= 200)
+    return weighty & (alike(sent, 0.02, 4) < 0.5) & (windows.distinct("src_bytes") >= min(windows.size / 4, 30))

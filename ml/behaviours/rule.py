@@ -44,14 +44,18 @@ class Rule:
     """What it must also show to be convicted in the first place."""
     blames: Callable[[np.ndarray], np.ndarray] | None = None
     """Which of the watched records can be part of an attack, if some are followed only for comparison."""
+    singles_out: Callable[[Windows], np.ndarray] | None = None
+    """Which flows of each window can be, if innocent ones look no different by themselves."""
 
 
 @dataclass(frozen=True)
 class Aftermath:
-    """Flows that belong to an attack without showing it, if they share a key with its flows and come at the same time."""
+    """Flows that belong to an attack without showing it, if they share its key and its time."""
 
     includes: Callable[[np.ndarray], np.ndarray]
     key: Callable[[np.ndarray], np.ndarray]
+    overrules: bool = False
+    """Whether it also takes open flows and those that later behaviours claim, as a flood leaves connections hanging."""
 
 
 @dataclass(frozen=True)

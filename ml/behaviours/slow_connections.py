@@ -9,13 +9,14 @@ from ml.behaviours.requests import dripped, ignored, whole_and_varied
 from ml.behaviours.rule import Aftermath, Behaviour, Reach, Rule, by, is_tcp
 from ml.behaviours.services import BACK_ENDS, WEB, may_be_web
 from ml.behaviours.settings import SlowConnections
-from ml.behaviours.windows import Windows, alike, median
+from ml.behaviours.windows import Windows, alike, frequent, median
 from ml.flows.records import Trait, has
 from ml.folding.kinds import PAIR_AND_SERVICE, SERVICE, VICTIM, Kind
 from ml.folding.wording import Facts, count, duration
 
 _MOST_BYTES_A_SECOND = 200
 _LONGEST = 900.0
+_HTTPS = 443
 
 
 def _starved(windows: Windows) -> np.ndarray:
@@ -25,10 +26,15 @@ def _starved(windows: Windows) -> np.ndarray:
 
 
 def _dripping(windows: Windows) -> np.ndarray:
-    """Heartbeats are small too, but they are answered in kind."""
+    """Heartbeats are small too, but they are answered in kind, or on HTTPS connections of long standing."""
     sent, received = windows["src_bytes"], windows["dst_bytes"]
     echoed = (np.abs(sent - received) <= 0.25 * sent).mean(axis=1) >= 0.5
-    return dripped(windows) & ~echoed & may_be_web(windows.last("port"))
+    secure_channel = (windows.last("port") == _HTTPS) & (windows.share(Trait.OPENED) < 0.5)
+    return dripped(windows) & ~echoed & ~secure_channel & may_be_web(windows.last("port"))
+
+
+def _holders(windows: Windows) -> np.ndarray:
+    return windows.has(Trait.UNSERVED) & frequent(windows["src"], 2)
 
 
 def _rules(settings: SlowConnections) -> list[Rule]:
@@ -58,7 +64,7 @@ def _rules(settings: SlowConnections) -> list[Rule]:
     small, large = Reach(settings.connections, _LONGEST), Reach(3 * settings.connections, _LONGEST)
     return [
         Rule(is_held, by(*PAIR_AND_SERVICE), (small, large), (all_at_once, stalled), (opened_together,)),
-        Rule(is_held, by(*SERVICE), (large,), (all_at_once, _starved), (crowd,)),
+        Rule(is_held, by(*SERVICE), (large,), (all_at_once, _starved), (crowd,), singles_out=_holders),
     ]
 
 

@@ -1,12 +1,12 @@
-"""SYN floods: a rush of connection attempts that are never completed. Sources may be forged, so the victim is the key."""
+"""SYN floods: a rush of attempts that are never completed. Sources may be forged, so the victim is the key."""
 
 import numpy as np
 
-from ml.behaviours.rule import Behaviour, Reach, Rule, by
+from ml.behaviours.rule import Aftermath, Behaviour, Reach, Rule, by, is_tcp
 from ml.behaviours.settings import SynFlood
 from ml.behaviours.windows import Windows, median
 from ml.flows.records import Trait, has
-from ml.folding.kinds import SERVICE, VICTIM, Kind
+from ml.folding.kinds import PAIR_AND_SERVICE, SERVICE, VICTIM, Kind
 from ml.folding.wording import Facts, count
 
 _SURGE = 2
@@ -14,11 +14,11 @@ _LONG = 12
 
 
 def _is_attempt(records: np.ndarray) -> np.ndarray:
-    return has(records, Trait.OPENED)
+    return is_tcp(records) & has(records, Trait.OPENED | Trait.TALKED)
 
 
 def _failed(records: np.ndarray) -> np.ndarray:
-    return has(records, Trait.FAILED) & _is_attempt(records)
+    return records["traits"] & (Trait.OPENED | Trait.FAILED) == Trait.OPENED | Trait.FAILED
 
 
 def _never_connects(windows: Windows) -> np.ndarray:
@@ -55,7 +55,7 @@ def _rules(settings: SynFlood) -> list[Rule]:
     sizes = (settings.attempts, 4 * settings.attempts, _LONG * settings.attempts)
     reaches = tuple(Reach(size, 60 + 4 * size / settings.rate) for size in sizes)
     return [
-        Rule(_is_attempt, by(*SERVICE), reaches, (mostly_fail, fast), (_never_connects, not_an_outage), _failed),
+        Rule(_is_attempt, by(*SERVICE), reaches, (mostly_fail, fast, _never_connects), (not_an_outage,), _failed),
         Rule(_failed, by(*VICTIM), reaches[:1], (fast, sprayed)),
         Rule(one_long_burst, by(*VICTIM), (Reach(1, 1),), ()),
     ]
@@ -73,4 +73,5 @@ BEHAVIOUR = Behaviour(
     "syn_flood",
     Kind("SYN flood", VICTIM, lambda facts: f"SYN flood against {facts.service}", lambda facts: "high", _evidence),
     _rules,
+    Aftermath(_failed, by(*PAIR_AND_SERVICE)),
 )

@@ -14,6 +14,7 @@ from ml.flows.records import RECORD
 
 CAPACITY = 120_000
 _GRACE = 30.0
+_BURST = 5.0
 _MEMORY = 3600.0
 _FITS, _CONVICTS = 1, 2
 _MOST_CELLS = 1 << 20
@@ -60,16 +61,19 @@ class Tracker:
         ordinals = np.where(order >= first, states["ordinal"][order], -1)
 
         levels, sizes = np.zeros(len(order), np.int8), np.zeros(len(order), np.int32)
+        suspects = np.full(self._used, self.rule.singles_out is None)
         for reach in self.rule.reaches:
             due = _due(ordinals, depths, ends, reach.size, float(reach.shortest), float(reach.longest))
             for part in np.array_split(due, len(due) * reach.size // _MOST_CELLS + 1):
                 windows = Windows(log, states, order, depths, part, reach.size)
                 for level, signs in ((_FITS, self.rule.signs), (_CONVICTS, self.rule.onset)):
                     windows = _showing(signs, windows)
+                    if self.rule.singles_out and level == _FITS and len(windows):
+                        suspects[windows.index[self.rule.singles_out(windows)]] = True
                     better = windows.places[levels[windows.places] < level]
                     levels[better], sizes[better] = level, reach.size
 
-        hits = _blame(order, depths, first, ends, levels, sizes, states, self._blamed)
+        hits = _blame(order, depths, first, ends, levels, sizes, states, suspects, self._blamed)
         guilty = np.flatnonzero(hits)
         found, scores = log.take(order[guilty]), (1 - 0.3 / np.sqrt(hits[guilty])).astype(np.float32)
         if self._used > self._tidy_at:
@@ -183,6 +187,7 @@ def _blame(
     levels: np.ndarray,
     sizes: np.ndarray,
     states: np.ndarray,
+    suspects: np.ndarray,
     blamed: np.ndarray,
 ) -> np.ndarray:
     """For each record that is newly blamed, how many windows had shown the attack by then; 0 for the others."""
@@ -200,6 +205,10 @@ def _blame(
         if levels[at] == _CONVICTS or (levels[at] == _FITS and count):
             size = sizes[at]
             begin = at + 1 - size
+            # A burst can complete a window that opens with a few old and innocent flows.
+            for member in range(begin + 1, begin + size // 3 + 1):
+                if ends[member] - ends[member - 1] > max(3 * (ends[at] - ends[member]), _BURST):
+                    begin = member
             span = abs(ends[at] - ends[begin])
             # Earlier flows belong to the attack if they came at much the same pace.
             while at - begin < min(depths[at], 2 * size - 1) and ends[begin] - ends[begin - 1] <= span / 4:
@@ -208,7 +217,7 @@ def _blame(
         state = states[order[at]]
         state["until"], state["left"], state["hits"] = until, left, count
         for member in range(begin, at + 1):
-            if not blamed[order[member]]:
+            if suspects[order[member]] and not blamed[order[member]]:
                 blamed[order[member]], hits[member] = True, count
     return hits
 

@@ -20,7 +20,7 @@ _RECENT = 2000
 
 def strongest(claims: np.ndarray) -> np.ndarray:
     """The position of one claim for each flow: direct before indirect, then by the registry's order."""
-    order = np.lexsort((claims["behaviour"], claims["indirect"], claims["row"]))
+    order = np.lexsort((-claims["score"], claims["behaviour"], claims["indirect"], claims["row"]))
     rows = claims["row"][order]
     first = np.ones(len(rows), bool)
     first[1:] = rows[1:] != rows[:-1]
@@ -79,17 +79,18 @@ class Watch:
                 blamed.append(found)
                 claims.append(_claims(found, place, scores, indirect=False))
             if running.gatherer:
-                candidates = records.compress(~has(records, Trait.OPEN) & running.gatherer.aftermath.includes(records))
-                found = running.gatherer.add(candidates, join(blamed[first:]), records["end"][-1])
+                aftermath = running.gatherer.aftermath
+                included = aftermath.includes(records) & (aftermath.overrules | ~has(records, Trait.OPEN))
+                found = running.gatherer.add(records.compress(included), join(blamed[first:]), records["end"][-1])
                 blamed.append(found)
-                claims.append(_claims(found, place, _AFTERMATH_SCORE, indirect=True))
+                claims.append(_claims(found, place, _AFTERMATH_SCORE, indirect=not aftermath.overrules))
         everything = join(claims)
         chosen = strongest(everything)
         return join(blamed).take(chosen), everything.take(chosen)
 
     def _mark_one_sided(self, records: np.ndarray) -> None:
         """Learn whether the sensor sees replies, from the connections that evidently worked."""
-        worked = records["traits"] & (Trait.OPENED | Trait.FAILED) == Trait.OPENED
+        worked = (records["traits"] & (Trait.OPENED | Trait.FAILED) == Trait.OPENED) & (records["src_packets"] > 0)
         fading = _RECENT / max(self._worked, _RECENT)
         self._worked = self._worked * fading + np.count_nonzero(worked)
         self._unheard = self._unheard * fading + np.count_nonzero(worked & has(records, Trait.SILENT))

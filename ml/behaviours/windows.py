@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ml.flows.keys import key_of, number
 from ml.flows.records import Trait
 
 SETTLED = 300.0
@@ -35,9 +36,9 @@ class Windows:
             return self
         return Windows(self.log, self._states, self._order, self._depths, self.places[chosen], self.size)
 
-    def earlier(self, name: str) -> np.ndarray:
-        """A field of as many flows again before each window, with the oldest repeated where there are fewer."""
-        back = np.minimum(np.arange(self.size, 2 * self.size - 1), self._depths[self.places, None])
+    def earlier(self, name: str, count: int) -> np.ndarray:
+        """A field of some flows before each window, with the oldest repeated where there are fewer."""
+        back = np.minimum(np.arange(self.size, self.size + count), self._depths[self.places, None])
         return self.log[name][self._order[self.places[:, None] - back]]
 
     def last(self, name: str) -> np.ndarray:
@@ -111,7 +112,18 @@ def distinct(values: np.ndarray) -> np.ndarray:
     return 1 + np.count_nonzero(ordered[:, 1:] != ordered[:, :-1], axis=1)
 
 
-def alike(values: np.ndarray, within: float, slack: float | np.ndarray = 0.0) -> np.ndarray:
-    """The share of each row that is no further from its median than a fraction of it, plus some slack."""
+def frequent(values: np.ndarray, times: int) -> np.ndarray:
+    """Which values come at least so many times in their row."""
+    numbers, _ = number(key_of(values.ravel(), np.repeat(np.arange(len(values)), values.shape[1])), 0)
+    return (np.bincount(numbers)[numbers] >= times).reshape(values.shape)
+
+
+def near_median(values: np.ndarray, within: float, slack: float | np.ndarray = 0.0) -> np.ndarray:
+    """Which values are no further from their row's median than a fraction of it, plus some slack."""
     middle = median(values)
-    return (np.abs(values - middle[:, None]) <= (within * middle + slack)[:, None]).mean(axis=1)
+    return np.abs(values - middle[:, None]) <= (within * middle + slack)[:, None]
+
+
+def alike(values: np.ndarray, within: float, slack: float | np.ndarray = 0.0) -> np.ndarray:
+    """The share of each row that is near its median."""
+    return near_median(values, within, slack).mean(axis=1)

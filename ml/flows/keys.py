@@ -12,6 +12,14 @@ def key_of(*columns: np.ndarray) -> np.ndarray:
     return keys
 
 
+def among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Which keys are also among others. Unlike `np.isin` it does not sort, so it takes linear time."""
+    numbers, count = number(np.concatenate([others, keys]), len(others))
+    found = np.zeros(count + 1, bool)
+    found[numbers[: len(others)]] = True
+    return found[numbers[len(others) :]]
+
+
 @njit(cache=True, nogil=True)
 def _stir(keys: np.ndarray, values: np.ndarray) -> None:
     for index in range(len(keys)):

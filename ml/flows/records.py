@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.addresses import HOME, SHARED, AddressBook
-from ml.flows.table import ACK, ARP, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
+from ml.flows.table import ACK, ARP, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
 
 RECORD = np.dtype(
     [
@@ -56,6 +56,8 @@ class Trait:
     """No data from the server was seen."""
     ONE_SIDED = 1 << 12
     """The sensor sees one direction only, so silence proves nothing."""
+    CLOSED = 1 << 13
+    """The client sent a FIN."""
 
 
 _ICMP_REQUESTS, _ICMPV6_REQUEST = (8, 13, 15, 17), 128
@@ -162,4 +164,5 @@ def _outcome(
         Trait.REFUSED: failed & tcp & ~silent & (received & SYN == 0),
         Trait.REPLY: np.where(icmp, ~ping & (icmp_type > 0), reply),
         Trait.PING: ping,
+        Trait.CLOSED: sent & FIN != 0,
     }

@@ -20,6 +20,7 @@ _CROWD = 20
 _SHARED_PORT = 20
 _PORTS_PER_FAMILY = 4
 _STRAY_SHARE, _STRAY_MARGIN = 0.05, 60.0
+_FRAGMENT = 8
 _REST = 0
 
 
@@ -63,6 +64,7 @@ class Folder:
 
     def finish(self) -> list[Incident]:
         """The incidents of a whole file, worst first."""
+        self._join_fragments()
         self._adopt_strays()
         return worst_first([dossier.report() for dossier in self.dossiers.values()])
 
@@ -116,10 +118,24 @@ class Folder:
         if self._live:
             return near[-1]
         for other in near[1:]:
-            near[0].absorb(other)
+            self._merge(near[0], other)
             shelf.remove(other)
-            del self.dossiers[other.serial]
         return near[0]
+
+    def _merge(self, kept: Dossier, gone: Dossier) -> None:
+        kept.absorb(gone)
+        del self.dossiers[gone.serial]
+
+    def _join_fragments(self) -> None:
+        """A slow attack's own gaps can cut off pieces that are too small to show the behaviour by themselves."""
+        for shelf in self._shelves.values():
+            kept = shelf[0]
+            for later in shelf[1:]:
+                small = min(kept.flows, later.flows) < _FRAGMENT
+                if small and kept.kind.evidence and later.first - kept.last < LONG_PAUSE:
+                    self._merge(kept, later)
+                else:
+                    kept = later
 
     def _adopt_strays(self) -> None:
         """A few flows between the hosts of a far larger incident, and during it, join it whatever their family."""
@@ -128,8 +144,7 @@ class Folder:
             hosts = by_target[int(dossier.targets.values[0])] if len(dossier.targets) else []
             host = next((large for large in hosts if _surrounds(large, dossier)), None)
             if host:
-                host.absorb(dossier)
-                del self.dossiers[dossier.serial]
+                self._merge(host, dossier)
             elif dossier.flows * _STRAY_SHARE >= 1:
                 for target in dossier.targets.top(100)[0]:
                     by_target[target] = [*by_target[target][:49], dossier]

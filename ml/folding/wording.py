@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ml.flows.records import Trait
+from ml.flows.records import Trait, has
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,9 @@ class Facts:
         return [protocol for protocol, _ in Counter(self.sample["protocol"].tolist()).most_common()]
 
     def typical(self, field: str) -> int:
-        return int(np.median(self.sample[field]))
+        """The median among flows that carried data, if any did."""
+        talked = has(self.sample, Trait.TALKED)
+        return int(np.median(self.sample[field][talked] if talked.any() else self.sample[field]))
 
 
 def count(number: int, noun: str) -> str:
