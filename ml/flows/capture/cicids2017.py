@@ -9,19 +9,7 @@ from ml.flows import table
 from ml.flows.capture.records import SECOND
 from ml.flows.capture.spreads import both_ways, summarize
 from ml.flows.capture.standard import shared_columns
-from ml.flows.dialects.cicids2017 import COLUMNS
-
-# Each "count" is one flag of the first packet, and mostly not the flag that it names.
-_FLAG_COLUMNS = {
-    "FIN": table.RST,
-    "SYN": table.PSH,
-    "RST": table.ECE,
-    "PSH": table.SYN,
-    "ACK": table.ACK,
-    "URG": table.FIN,
-    "CWE": table.URG,
-    "ECE": table.CWR,
-}
+from ml.flows.dialects.cicids2017 import COLUMNS, FLAG_HELD
 
 
 def cicids2017_rows(pieces: np.ndarray) -> pa.Table:
@@ -60,8 +48,8 @@ def _whole_flow(pieces: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     yield "Packet Length Std", length.std
     yield "Packet Length Variance", length.std**2
 
-    for name, flag in _FLAG_COLUMNS.items():
-        yield f"{name} Flag Count", pieces["first_flags"] & flag != 0
+    for name, held in FLAG_HELD.items():
+        yield f"{name} Flag Count", pieces["first_flags"] & getattr(table, held) != 0
     for name, flag in (("PSH", table.PSH), ("URG", table.URG)):
         yield f"Fwd {name} Flags", pieces["first_flags"] & flag != 0
         yield f"Bwd {name} Flags", np.zeros(len(pieces))

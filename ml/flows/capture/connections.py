@@ -20,10 +20,7 @@ _PORT_RANK[[5672, 5900, 6379, 6443, 6667, 8000, 8080, 8443, 8883, 9092, 9200, 11
 def comes_from_server(packet: Record) -> bool:
     """Whether the first packet seen of a flow was sent by its server."""
     key = packet.key
-    if key.version == 4:
-        to_group = key.dst_low >> 28 >= 14
-    else:
-        to_group = key.dst_high >> 56 == -1
+    to_group = key.dst_low >> 28 >= 14 if key.version == 4 else key.dst_high >> 56 == -1
     if to_group:  # A multicast or broadcast address starts nothing.
         return False
     if key.protocol in (ICMP, ICMPV6, ARP):

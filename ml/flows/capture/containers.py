@@ -14,6 +14,7 @@ from ml.errors import InputError
 from ml.flows.capture import framing
 from ml.flows.capture.records import FRAME
 from ml.flows.capture.signatures import CLASSIC, SECTION, SECTION_IS_BIG_ENDIAN, is_capture
+from ml.flows.capture.timestamps import Timestamps
 
 CHUNK_BYTES = 1 << 20
 _MOST_FRAMES = 8192
@@ -37,8 +38,7 @@ class CaptureFile:
         self._interface_count = 0
         self._big_endian = False
         self._pcap_settings: tuple[int, int, int, int] = (0, 0, 0, 0)
-        self._latest_ns = 0
-        self._untimed = 0
+        self._timestamps = Timestamps()
         self._ending = ""
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -48,16 +48,17 @@ class CaptureFile:
                 zipped = stored.peek(2)[:2] == b"\x1f\x8b"
             except OSError as error:
                 raise InputError(f"{self.path.name} cannot be read: {error.strerror}.") from error
-            for chunk in self._chunks(stack.enter_context(gzip.GzipFile(fileobj=stored)) if zipped else stored):
+            source = stack.enter_context(gzip.GzipFile(fileobj=stored)) if zipped else stored
+            for chunk in self._timestamps.mended(self._chunks(source)):
                 self.bytes_read = stored.tell()
                 yield chunk
         if not self.format:
             raise InputError(f"{self.path.name} should be a pcap or pcapng capture, but does not begin like one.")
         if self._ending:
             self.notes.append(f"{self.path.name} {self._ending}, after {self.packets:,} packets; those were read.")
-        if self._untimed:
+        if self._timestamps.replaced:
             self.notes.append(
-                f"{self._untimed:,} packets of {self.path.name} carry no usable time. "
+                f"{self.path.name} has no usable time for {self._timestamps.replaced:,} of its packets. "
                 "Each took that of the packet before it, or the start of 1970."
             )
 
@@ -71,7 +72,7 @@ class CaptureFile:
                 count, at, stop = self._walk(data, at, frames)
                 if count:
                     self.packets += count
-                    yield data, self._timed(frames[:count])
+                    yield data, frames[:count]
                 if stop == framing.HEADER:
                     at, stop = self._header(data, at)
                 if stop == framing.DAMAGE:
@@ -145,13 +146,3 @@ class CaptureFile:
 
     def _unpack(self, fields: str, source: bytes, at: int) -> tuple[int, ...]:
         return struct.unpack_from((">" if self._big_endian else "<") + fields, source, at)
-
-    def _timed(self, frames: np.ndarray) -> np.ndarray:
-        times = frames["time_ns"]
-        untimed = times == framing.UNTIMED
-        if untimed.any():
-            self._untimed += int(untimed.sum())
-            donors = np.maximum.accumulate(np.where(untimed, 0, np.arange(1, len(times) + 1)))
-            times[:] = np.append(self._latest_ns, times)[donors]
-        self._latest_ns = int(times[-1])
-        return frames

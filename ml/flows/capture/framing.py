@@ -7,7 +7,7 @@ import numpy as np
 
 from ml.flows.capture.compiled import Record, kernel, step
 from ml.flows.capture.octets import word
-from ml.flows.capture.records import UNKNOWN_LINK, layout
+from ml.flows.capture.records import UNKNOWN_LINK, UNTIMED, layout
 
 MORE_DATA, MORE_ROOM, HEADER, DAMAGE = range(4)
 LARGEST_BLOCK = 1 << 24
@@ -16,7 +16,6 @@ LAST_SECOND = 9_000_000_000  # Nanoseconds since 1970 fit in 64 bits until short
 
 SECTION_BLOCK, INTERFACE_BLOCK, OLD_PACKET_BLOCK, SIMPLE_PACKET_BLOCK, PACKET_BLOCK = 0x0A0D0D0A, 1, 2, 3, 6
 INTERFACE = layout(link="i8", snap_length="i8", ticks="u8", offset="i8")
-UNTIMED = -1
 
 
 @kernel
@@ -30,7 +29,7 @@ def walk_pcap(
         if captured == 0 and length == 0:
             if seconds == 0:  # A file that was allocated and never filled.
                 return count, at, DAMAGE
-            if seconds >> 16 == 0xA1B2:  # Files joined end to end.
+            if seconds >> 16 == 0xA1B2 or seconds & 0xFFFF == 0xB2A1:  # Another file's header, in either order.
                 return count, at, HEADER
         if captured > largest:
             return count, at, DAMAGE

@@ -14,6 +14,7 @@ IPV4, IPV6, ARP_FRAME, ETHERNET = 0x0800, 0x86DD, 0x0806, 0x6558
 NOTHING, SHORT = -NOT_IP, -CUT_OFF
 ETHERNET_LINK, RAW_LINK = 1, 101
 _PPP, _PPPOE = 0x880B, 0x8864
+_VLAN, _MPLS = (0x8100, 0x88A8, 0x9100, 0x9200), (0x8847, 0x8848)
 _LLC = 4  # As in cooked captures. On Ethernet, any type up to 1500 is a length, and LLC follows.
 _BARE_IP = 1 << 16
 
@@ -50,10 +51,10 @@ def network_layer(data: np.ndarray, at: int, end: int, kind: int) -> tuple[int, 
         if kind == ETHERNET:
             kind, at = _typed(data, at + 12, at + 14, end)
         elif at + 8 > end:  # Enough for any header below, and too little for a packet.
-            kind = SHORT
-        elif kind in (0x8100, 0x88A8, 0x9100, 0x9200):  # VLAN tags.
+            kind = SHORT if kind in _VLAN or kind in _MPLS or kind in (_BARE_IP, _PPP, _PPPOE) else NOTHING
+        elif kind in _VLAN:
             kind, at = u16(data, at + 2), at + 4
-        elif kind in (0x8847, 0x8848):  # MPLS labels.
+        elif kind in _MPLS:
             if u8(data, at + 2) & 1:
                 kind = _BARE_IP
                 if u8(data, at + 4) >> 4 == 0:  # The control word of an Ethernet pseudowire.

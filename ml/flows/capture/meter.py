@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from ml.errors import InputError
 from ml.flows.capture import tracking
+from ml.flows.capture.cicids2017 import cicids2017_rows
 from ml.flows.capture.decoding import decode
 from ml.flows.capture.fragments import Fragments
+from ml.flows.capture.pieces import Pieces
 from ml.flows.capture.records import CAPTURE_END, PACKET, SKIP_REASONS
 from ml.flows.capture.standard import standard_rows
 from ml.flows.table import PIECES
@@ -56,11 +58,7 @@ class Meter:
         self.decoder = Decoder()
         self._table = tracking.new_table(max_flows, batch_rows, self.decoder.skipped)
         self._standard = profile == "standard"
-        self._pieces = None
-        if pieces and self._standard:
-            from ml.flows.capture.pieces import Pieces
-
-            self._pieces = Pieces()
+        self._pieces = Pieces() if pieces else None
         self.state = self._table.state[0]
         """Holds the counts `open`, `evicted`, `backward` and `jumps`."""
         self.state["connections"], self.state["pieces"] = self._standard, pieces or not self._standard
@@ -78,6 +76,12 @@ class Meter:
         while (index := tracking.track(self._table, packets, index, now)) >= 0:
             yield self.take()
 
+    def assign(self, packets: np.ndarray) -> None:
+        """Only fill in each packet's `flow_start`, and discard the rows that finish."""
+        index = 0
+        while (index := tracking.track(self._table, packets, index, 0)) >= 0:
+            self.state["rows"] = 0
+
     def finish(self) -> Iterator[pa.Table]:
         """Close every open flow, longest silent first, and yield all that is left. The last batch may be empty."""
         self.decoder.fragments.finish()
@@ -90,8 +94,6 @@ class Meter:
         flows, pieces = self._table.rows[: self.state["rows"]], self._table.piece_rows[: self.state["piece_rows"]]
         self.state["rows"] = self.state["piece_rows"] = 0
         if not self._standard:
-            from ml.flows.capture.cicids2017 import cicids2017_rows
-
             return cicids2017_rows(pieces.copy())
         # A view of one row counts as contiguous, and Arrow would share its memory with the next batch.
         batch = standard_rows(flows.copy() if len(flows) == 1 else flows)

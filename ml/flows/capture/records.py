@@ -11,9 +11,12 @@ def layout(**fields: np.typing.DTypeLike) -> np.dtype:
 SECOND = 1_000_000
 """Packet and flow times are in microseconds."""
 
+CLOCK_JUMP = 60 * SECOND
+"""Time that runs further back than this, and stays there, closes every flow and restarts the clock."""
+
 # Where a frame lies in a buffer. `length` is its size on the wire, and `link` a LINKTYPE_ number.
 FRAME = layout(time_ns="i8", start="i8", captured="i8", length="i8", link="i8")
-UNKNOWN_LINK = -1
+UNKNOWN_LINK = UNTIMED = -1
 
 # An IPv4 address is in `low` alone. ICMP and ARP carry their message type and its counterpart's as ports, so that a
 # reply's key mirrors its request's. A one-way ICMP message has its type and code, and mirrors nothing.
@@ -89,7 +92,7 @@ FLOW = layout(
 )
 
 END_REASONS = ("", "fin", "reset", "idle", "reused", "table full", "clock jump", "capture end", "checkpoint")
-OPEN, FINISHED, RESET, IDLE, REUSED, TABLE_FULL, CLOCK_JUMP, CAPTURE_END, CHECKPOINT = range(len(END_REASONS))
+OPEN, FINISHED, RESET, IDLE, REUSED, TABLE_FULL, JUMPED, CAPTURE_END, CHECKPOINT = range(len(END_REASONS))
 
 SKIP_REASONS = (
     "",

@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 from ml.errors import InputError
 from ml.flows.capture.containers import CHUNK_BYTES, CaptureFile
 from ml.flows.capture.meter import MAX_FLOWS, Meter, Profile
-from ml.flows.capture.records import BAD_LINK, SECOND, SKIP_REASONS
-from ml.flows.capture.tracking import CLOCK_JUMP
+from ml.flows.capture.records import BAD_LINK, CLOCK_JUMP, SECOND, SKIP_REASONS
 from ml.flows.receipt import Receipt
 from ml.flows.table import dialect_of, plain_name
 
@@ -92,10 +91,10 @@ class CaptureStream:
                 (epoch + timedelta(microseconds=time_ns // 1000)).isoformat() for time_ns in self._span
             )
         if state["backward"]:
-            receipt.notes.append(f"{state['backward']:,} packets are dated before a packet that precedes them.")
+            receipt.notes.append(f"Times are out of order for {state['backward']:,} of the packets.")
         if state["jumps"]:
             receipt.notes.append(
-                f"Time ran backward by more than {CLOCK_JUMP // SECOND} s in {state['jumps']:,} places, "
+                f"Time ran backward by more than {CLOCK_JUMP // SECOND} s at {state['jumps']:,} of the packets, "
                 "and the flows open there were closed."
             )
         if state["evicted"]:

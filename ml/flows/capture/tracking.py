@@ -11,14 +11,12 @@ import numpy as np
 from ml.flows.capture import connections, records, tally, timers
 from ml.flows.capture.compiled import Record, kernel, step
 from ml.flows.capture.octets import mix
-from ml.flows.capture.records import FLOW, OPEN, SECOND, layout
+from ml.flows.capture.records import CLOCK_JUMP, FLOW, OPEN, SECOND, layout
 from ml.flows.table import ARP, FIN, TCP, UDP
 
-CLOCK_JUMP = 60 * SECOND
-"""Time that runs further back than this closes every flow and restarts the clock."""
 PIECE_LIFETIME = 120 * SECOND
 MOST_PIECES = 64
-"""A flow keeps its first pieces and its latest one, this many in all."""
+"""A flow keeps its first pieces and the one still open, this many at most."""
 
 _STATE = layout(
     connections="?",  # False where only pieces are wanted, so that standard flows must not cut them short.
@@ -88,7 +86,7 @@ def track(table: Table, packets: np.ndarray, index: int, now: int) -> int:
                 continue
             slot, reason = _slot_of(timers.stalest(table.timers)), np.int64(state.draining)
         elif time < state.clock - CLOCK_JUMP:
-            state.draining = records.CLOCK_JUMP
+            state.draining = records.JUMPED
             state.jumps += 1
         elif time >= state.next_due:
             slot, reason = _next_deadline(table.timers, table.flows, state, time)

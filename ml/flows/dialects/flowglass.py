@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-import pyarrow as pa
-
-from ml.flows.table import Column, native
+from ml.flows.dialects import define
 
 DIALECT = "flowglass"
 SIDES = {"src": "client", "dst": "server"}
@@ -34,7 +32,4 @@ def _definitions() -> Iterator[tuple[str, str, str]]:
         yield f"{side}_ttl_max", "hops", f"Highest time to live from the {host}"
 
 
-COLUMNS = {
-    native(DIALECT, name): Column(native(DIALECT, name), pa.float64(), unit, meaning)
-    for name, unit, meaning in _definitions()
-}
+COLUMNS = define(DIALECT, _definitions())
