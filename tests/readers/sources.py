@@ -322,7 +322,7 @@ SOURCES = {
     "zeek-json": Source("zeek", zeek, labelled=False, form="json"),
     "suricata": Source("suricata", suricata, labelled=False, form="json"),
     "argus": Source("argus", argus),
-    "ciciot2023": Source("ciciot2023", ciciot, ()),
+    "ciciot2023": Source("ciciot2023-first", ciciot, ()),
     "h23q": Source("h23q", h23q, ("time", *ENDPOINTS, "protocol")),
     "flowglass": Source("flowglass", own),
 }

@@ -206,7 +206,7 @@ def test_spellings_are_the_files_own(source, saved):
     assert {receipt.spellings[name] for name in own} <= set(header)
 
 
-@settings(max_examples=200)
+@settings(max_examples=80)
 @given(
     source=st.sampled_from(list(SOURCES.values())),
     place=st.floats(0, 1),

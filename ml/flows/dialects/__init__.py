@@ -24,6 +24,7 @@ _DIALECTS = {
     "suricata": ("Suricata", "suricata"),
     "argus": ("Argus", "argus"),
     "ciciot2023": ("CICIoT2023", "ciciot2023"),
+    "ciciot2023-first": ("the first release of CICIoT2023", "ciciot2023"),
     "h23q": ("H23Q", "h23q"),
     "table": ("a mapped table", None),
 }

@@ -204,6 +204,8 @@ def _natural(name: str) -> str:
 def _zip_entries(file: IO[bytes]) -> int:
     """The count in a zip's closing record. `zipfile` would tell only after it had loaded every entry."""
     file.seek(max(0, file.seek(0, os.SEEK_END) - 2**16 - 22))
-    record = file.read().rpartition(b"PK\x05\x06")[2]
+    _, found, record = file.read().rpartition(b"PK\x05\x06")
+    if not found:
+        return 0
     count, directory_bytes = struct.unpack_from("<HI", record.ljust(12, b"\0"), 6)
     return int(max(count, directory_bytes // 1024 if directory_bytes < 2**32 - 1 else 0))

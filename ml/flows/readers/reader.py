@@ -19,7 +19,7 @@ Keys = Mapping[str, str]
 # Label columns, from the most detailed to the least.
 _LABELS = (
     "attack_cat", "detailed-label", "Attack", "Attack Type", "Attack Category", "Attack Name", "Label", "Labels",
-    "Class", "Category",
+    "Attack Label", "Class", "Category", "Target",
 )  # fmt: skip
 VERDICT = "verdict"
 """Beside `label`, a reader may give this coarser one, which decides the group where the label's name does not."""

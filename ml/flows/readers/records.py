@@ -100,6 +100,7 @@ class Records:
         """Float64, null where missing or infinite. If lenient, so is anything that is not a number."""
         if name not in self._numbers:
             cells = self.cells(name, None if lenient else pa.float64())
+            cells = cells.cast(pa.string()) if pa.types.is_temporal(cells.type) else cells
             if pa.types.is_string(cells.type):
                 values, bad = parse_numbers(cells, self._decimal, f"Column {name} of {self.ledger.name}")
                 if not lenient:
@@ -188,7 +189,7 @@ class Records:
         column = self._table.column(spelled)
         if not pa.types.is_string(column.type):
             return not pa.types.is_temporal(column.type)
-        first = column.drop_null()[:20]
+        first = column.filter(pc.invert(_is_missing(column)))[:20]
         number = r"^\s*\d+([ \xa0,.]\d{3})*([.,]\d+)?([eE]\+?\d+)?\s*$"
         return bool(2 * (pc.sum(pc.match_substring_regex(first, number)).as_py() or 0) > len(first))
 

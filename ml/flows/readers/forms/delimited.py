@@ -56,15 +56,13 @@ class Delimited:
         block = _without_totals(block, ledger)
         if "#" in block:
             block = _COMMENT.sub("", "\n" + block)
-        if "avg_bps" in block:
-            block = _NFDUMP_SUMMARY.sub("", "\n" + block)
         if not block or block.isspace():
             return
         self._check_quotes(block)
         if request and (table := self._typed(block, request)) is not None:
             yield table
             return
-        block = "\n" + block
+        block = _NFDUMP_SUMMARY.sub("", "\n" + block) if "avg_bps" in block else "\n" + block
         start = 0
         for header in self._headers(block):
             yield from self._rows(block[start : header.start()], request, ledger)

@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from typing import IO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ml.errors import InputError
 from ml.flows.readers import limits
+from ml.flows.readers.clock import SECONDS
 from ml.flows.readers.ledger import Ledger, quoted
 from ml.flows.readers.members import Member
 from ml.flows.readers.numbers import Decimal
@@ -68,12 +70,12 @@ class Parquet:
 
 
 def _plain(batch: pa.RecordBatch | pa.Table) -> pa.Table:
-    """Numbers, times and plain strings only, under names without padding."""
+    """Numbers, times and plain strings only, under names without padding. Durations become seconds."""
     kept = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_timestamp, pa.types.is_boolean)
     columns = {}
     for name, column in zip(batch.column_names, batch.columns, strict=True):
         if pa.types.is_duration(column.type):
-            column = column.cast(pa.int64())
+            column = pc.multiply(column.cast(pa.int64()).cast(pa.float64(), safe=False), SECONDS[column.type.unit])
         elif not any(is_kind(column.type) for is_kind in kept):
             column = column.cast(pa.string())
         columns[name.strip()] = column

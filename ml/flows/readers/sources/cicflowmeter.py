@@ -99,7 +99,8 @@ class CicFlowMeter(Reader):
 
     @classmethod
     def recognises(cls, keys: Keys) -> bool:
-        return len(_KEYS.intersection(keys)) >= _ENOUGH_NAMES
+        # Tools that imitate this one borrow some of its names, but not their units.
+        return len(_KEYS.intersection(keys)) >= max(_ENOUGH_NAMES, len(keys) / 2)
 
     def convert(self, records: Records) -> Columns:
         take = partial(self.take, records)
