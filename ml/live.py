@@ -94,6 +94,8 @@ class LiveScoring:
         finals, snapshots = np.flatnonzero(~snapshot), np.flatnonzero(snapshot & placed(records))[::-1]
         snapshots = snapshots[np.unique(identities[snapshots], return_index=True)[1]]
         snapshots = np.sort(snapshots[~np.isin(identities[snapshots], identities[finals])])
+        entries, known = self._ledger.get(identities[snapshots])
+        snapshots = snapshots[np.where(known, entries["row"] < 0, np.cumsum(~known) <= self._ledger.room)]
         entries, known = self._ledger.get(identities[finals])
         awaited = finals[known & (entries["row"] < 0)]
         awaited = awaited[np.unique(identities[awaited], return_index=True)[1]]

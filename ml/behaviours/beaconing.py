@@ -13,6 +13,7 @@ _MOST_BYTES = 32_000
 _LONGEST_PERIOD = 2 * 3600.0
 _MOST_CONTACTS = 700
 _JITTER = 0.35
+_MOST_SERVERS = 4
 
 
 def _is_light(windows: Windows) -> np.ndarray:
@@ -41,6 +42,24 @@ def _same_message(windows: Windows) -> np.ndarray:
     return (alike(sent, 0.3, 32) >= 0.7) | (failed.mean(axis=1) >= 0.5)
 
 
+def _not_a_monitor(windows: Windows) -> np.ndarray:
+    """A host that polls many outside addresses on one schedule is watching them."""
+    calls = windows.log.compress(np.isin(windows.log["src"], windows.last("src")))
+    _, firsts, links = np.unique(by("src", "dst")(calls), return_index=True, return_inverse=True)
+    order = np.lexsort((calls["start"], links))
+    links, gaps = links[order], np.diff(calls["start"][order])
+    gaps, links = gaps[np.diff(links) == 0], links[1:][np.diff(links) == 0]
+    counts, sums, squares = (np.bincount(links, weights, len(firsts)) for weights in (None, gaps, gaps**2))
+    polled = (counts >= 5) & (squares * counts <= (1 + _JITTER**2) * sums**2)
+    sources, periods = calls["src"][firsts[polled]], sums[polled] / counts[polled]
+    crowded = np.zeros(len(windows), bool)
+    for source in np.unique(windows.last("src")):
+        own, known = windows.last("src") == source, np.sort(periods[sources == source])
+        period = median(windows.gaps[own])
+        crowded[own] = np.searchsorted(known, 1.2 * period) - np.searchsorted(known, 0.8 * period) > _MOST_SERVERS
+    return ~crowded
+
+
 def _rules(settings: Beaconing) -> list[Rule]:
     def goes_out(records: np.ndarray) -> np.ndarray:
         outward = records["traits"] & (Trait.FROM_HOME | Trait.TO_HOME | Trait.OPEN) == Trait.FROM_HOME
@@ -63,7 +82,7 @@ def _rules(settings: Beaconing) -> list[Rule]:
     reaches = [Reach(settings.contacts, max(settings.contacts * _LONGEST_PERIOD, 2 * sustained), sustained)]
     while reaches[-1].size * 3 // 2 <= _MOST_CONTACTS:
         reaches.append(Reach(reaches[-1].size * 3 // 2, 3 * sustained, sustained))
-    onset = (_same_message, _rests_between, _on_schedule, few_others_go_there)
+    onset = (_same_message, _rests_between, _on_schedule, few_others_go_there, _not_a_monitor)
     return [Rule(goes_out, by(*PAIR_AND_SERVICE), tuple(reaches), (_is_light,), onset)]
 
 

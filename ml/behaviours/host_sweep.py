@@ -47,7 +47,10 @@ def _same_probe(windows: Windows) -> np.ndarray:
 
 def _rules(settings: HostSweep) -> list[Rule]:
     def mostly_fail(windows: Windows) -> np.ndarray:
-        return windows.share(Trait.FAILED) >= settings.failed_share
+        """Nobody else walks through the addresses one by one, so that needs fewer failures."""
+        failed = windows.share(Trait.FAILED)
+        doubtful = (failed >= settings.failed_share / 2) & (windows.size > settings.hosts)
+        return (failed >= settings.failed_share) | (doubtful & _in_sequence(windows) if doubtful.any() else False)
 
     def many_hosts(windows: Windows) -> np.ndarray:
         return windows.distinct("dst") >= max(settings.hosts, windows.size // 3)

@@ -26,4 +26,9 @@ def whole_and_varied(windows: Windows) -> np.ndarray:
     """Complete requests, varied to get past caches. Slow attacks all begin with the same bytes, perhaps resent."""
     sent = windows["src_bytes"]
     weighty = ((sent >= _DRIP * windows["src_packets"]).mean(axis=1) >= 0.7) & (median(sent) >= 200)
-    return weighty & (alike(sent, 0.02, 4) < 0.5) & (windows.distinct("src_bytes") >= min(windows.size / 4, 30))
+    return (
+        weighty
+        & (alike(sent, 0.02, 4) < 0.5)
+        & (alike(sent, 0) < 0.2)
+        & (windows.distinct("src_bytes") >= min(windows.size / 4, 30))
+    )

@@ -87,13 +87,14 @@ def network_of(numbers: np.ndarray, prefix: int) -> np.ndarray:
 def _parse_ipv4(bounds: np.ndarray, characters: np.ndarray) -> np.ndarray:
     numbers = np.zeros(len(bounds) - 1, np.uint64)
     for index in range(len(numbers)):
-        value = part = digits = dots = 0
+        value = part = np.int64(0)
+        digits = dots = 0
         for at in range(bounds[index], bounds[index + 1]):
             character = np.int64(characters[at])
             if 48 <= character <= 57 and part * 10 + character - 48 < 256 and (part or not digits):
                 part, digits = part * 10 + character - 48, digits + 1
             elif character == 46 and digits and dots < 3:
-                value, part, digits, dots = value * 256 + part, 0, 0, dots + 1
+                value, part, digits, dots = value * 256 + part, np.int64(0), 0, dots + 1
             else:
                 dots = 0
                 break

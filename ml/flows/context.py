@@ -50,10 +50,9 @@ class HostContext:
         flows = flows.take(order)
         ends = flows["end"].copy()
         client, service = key_of(flows["src"]), key_of(flows["dst"], flows["protocol"], flows["port"])
-        groups = [
-            number(keys, 0)[0] for keys in (client, service, key_of(client, flows["dst"]), key_of(client, service))
-        ]
-        counts = _count(ends, has(flows, Trait.FAILED), *groups, MOST_FLOWS)
+        keys = (client, service, key_of(client, flows["dst"]), key_of(client, service))
+        clients, services, pairs, links = (number(key, 0)[0] for key in keys)
+        counts = _count(ends, has(flows, Trait.FAILED), clients, services, pairs, links, MOST_FLOWS)
 
         wanted = (order >= len(self._recent)) & (ends >= self._complete_from)
         result = np.empty(np.count_nonzero(wanted), COUNTS)

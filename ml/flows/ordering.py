@@ -52,7 +52,7 @@ class EndOrder:
             ready = len(held)
             if at + step < len(pages):
                 end, row, _, _ = pages[at + step]
-                ready = np.count_nonzero((held["end"] < end) | (held["end"] == end) & (held["row"] < row))
+                ready = int(np.sum((held["end"] < end) | (held["end"] == end) & (held["row"] < row)))
             yield held[:ready]
             held = held[ready:]
 

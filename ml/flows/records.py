@@ -139,6 +139,10 @@ def _outcome(
     likely = np.where(flagged, pushed, packets > 6)
     talked = np.where(tcp, (payload > _SLACK_PER_PACKET * packets) | likely & ((payload > 0) | (src_bytes < 0)), True)
 
+    # Data that rides on a SYN is padding, not a conversation.
+    bare_syn = sent & (SYN | ACK) == SYN
+    talked &= ~(bare_syn & (dst_bytes <= 0))
+
     opened = tcp & (~flagged | ((sent | received) & SYN != 0) | (src_packets == 0) & (received & RST != 0))
     # The client's own ACK shows a completed handshake even where the server's side is not seen.
     shook = np.where(flagged, sent & (SYN | ACK) == SYN | ACK, (src_packets >= 3) & (dst_packets >= 2))
@@ -152,7 +156,6 @@ def _outcome(
     icmp_type = np.where(src_port > 0, src_port, port >> 8)
     ping = icmp & np.where(protocol == ICMP, np.isin(icmp_type, _ICMP_REQUESTS), icmp_type == _ICMPV6_REQUEST)
     from_service = (src_port > 0) & ((src_port < 1024) & (port >= 1024) | (src_port < EPHEMERAL) & (port >= EPHEMERAL))
-    bare_syn = sent & (SYN | ACK) == SYN
     reset_only = (sent & RST != 0) & (sent & SYN == 0) & ~talked
     reply = silent & (from_service & ~bare_syn & (protocol != ARP) | reset_only)
     return {

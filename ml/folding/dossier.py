@@ -55,7 +55,7 @@ class Dossier:
         self._score = max(self._score, float(alerts.scores.max()))
         self._pathways.update(alerts.pathways.tolist())
         for trait in _COUNTED:
-            self._traits[trait] += np.count_nonzero(has(records, trait))
+            self._traits[trait] += int(has(records, trait).sum())
         for tally, hosts in ((self.sources, records["src"]), (self.targets, records["dst"])):
             tally.add(hosts[hosts != 0])
             self._names.update((host, book.name(host)) for host in set(hosts[hosts >= HASHED].tolist()))

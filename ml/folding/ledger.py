@@ -33,6 +33,11 @@ class Ledger:
     def __len__(self) -> int:
         return len(self._tickets)
 
+    @property
+    def room(self) -> int:
+        """How many more open flows can be followed. An open flow is never pushed out, or its end would count anew."""
+        return max(CAPACITY // 2 - int(np.sum(self._entries["row"] < 0)), 0)
+
     def get(self, tickets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Copies of the entries, with blank ones for unknown tickets, and which were known."""
         at, known = self._find(tickets)
@@ -54,20 +59,22 @@ class Ledger:
             self._entries = join([self._entries, entries.compress(~known)]).take(merged)
 
     def tidy(self, now: float) -> set[int] | None:
-        """Now and then, forget old entries, the ended first, and return the dossiers that open flows belong to."""
+        """Now and then, forget old entries, and return the dossiers that open flows belong to."""
         if len(self) <= CAPACITY and abs(now - self._tidied) < _TIDY_EVERY:
             return None
         self._tidied = now
         is_open, age = self._entries["row"] < 0, now - self._entries["touched"]
         kept = np.flatnonzero(age < np.where(is_open, _KEPT_OPEN, _KEPT_ENDED))
         if len(kept) > CAPACITY:
-            worth = (is_open * _KEPT_ENDED - age)[kept]
+            worth = np.where(is_open, np.inf, -age)[kept]
             kept = np.sort(kept[np.argpartition(-worth, CAPACITY * 3 // 4)[: CAPACITY * 3 // 4]])
         self._tickets, self._entries = self._tickets[kept], self._entries.take(kept)
         return set(np.unique(self._entries["serial"][is_open[kept]]).tolist())
 
     def _find(self, tickets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        at = np.searchsorted(self._tickets, tickets)
+        # Searching in order keeps the table in the processor's cache.
+        order, at = np.argsort(tickets), np.empty(len(tickets), np.int64)
+        at[order] = np.searchsorted(self._tickets, tickets[order])
         known = at < len(self)
         known[known] = self._tickets[at[known]] == tickets[known]
         return at, known

@@ -31,8 +31,8 @@ def _sweep(port, shape, *, scattered=False):
         count = int(rng.integers(200, 254))
         order = rng.permutation(count) if rng.random() < 0.5 else np.arange(count)
         targets = hosts("61", rng.integers(0, 1 << 24, count)) if scattered else hosts("10.3.0", order + 1)
-        alive = {"dst_packets": (rng.random(count) < 0.1).astype(int)}
-        return flows(_paced(rng, count, _between(rng, 0.001, 0.3)), INSIDER, targets, port, **shape | alive)
+        answers = {"dst_packets": (rng.random(count) < 0.1).astype(int)}
+        return flows(_paced(rng, count, _between(rng, 0.001, 0.3)), INSIDER, targets, port, **shape | answers)
 
     return make
 
@@ -128,6 +128,7 @@ ATTACKS = {
     "SYN flood": {
         "forged": _syn_flood(UNANSWERED),
         "forged, answered": _syn_flood(HALF_OPEN),
+        "forged, padded": _syn_flood(HALF_OPEN | {"src_bytes": 120}),
         "forged, any port": _syn_flood(REFUSED, sprayed=True),
         "one source": _syn_flood(HALF_OPEN | {"src_packets": 2, "src_flags": SYN | RST}, forged=False),
         "one connection": lambda rng: flows(

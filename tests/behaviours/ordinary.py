@@ -112,6 +112,7 @@ def oddities(rng):
             flows(rounds[1200:], CHECKER, rack[1200:], 22, **UNANSWERED),
         ),
         "a monitor pings a rack": flows(rounds, CHECKER, rack, 0, **PING),
+        "a monitor polls outside sites": flows(rounds, CHECKER, hosts("23", np.tile(n(40), 40) << 16), 443),
         "a router refreshes its table": flows(
             rng.uniform(0, 1200, 600),
             "10.1.0.1",

@@ -5,7 +5,7 @@ import pytest
 from ml.behaviours.registry import BEHAVIOURS
 from ml.behaviours.settings import BehaviourSettings
 from tests.behaviours.attacks import ATTACKER, ATTACKS, INSIDER, VICTIM
-from tests.behaviours.ordinary import busy_site, oddities, pages, popular
+from tests.behaviours.ordinary import PING, busy_site, oddities, pages, popular
 from tests.behaviours.traffic import (
     REFUSED,
     T0,
@@ -24,6 +24,7 @@ STYLES = [(family, style) for family, styles in ATTACKS.items() for style in sty
 SOURCES = [one_sided, without_flags, whole_seconds, one_way_records]
 # What tells these apart from an attack, or an attack from these, is exactly what the source lacks.
 UNDECIDABLE = {
+    ("forged, padded", without_flags),
     ("MySQL", one_sided),
     ("MySQL", one_way_records),
     ("a monitor pings a rack", one_sided),
@@ -142,6 +143,18 @@ def test_a_beacon_goes_outside_to_an_address_that_few_use():
     assert families(calls([INSIDER], "10.9.9.9")) == []
     home = BehaviourSettings(home_networks=["10.0.0.0/8", "23.0.0.0/8"])
     assert families(calls([INSIDER], "23.1.1.1"), behaviours=home) == []
+
+
+def test_a_sweep_in_sequence_is_found_where_half_the_hosts_answer():
+    answered = np.random.default_rng(0).integers(0, 2, 254)
+    table = flows(
+        np.arange(254) / 50,
+        INSIDER,
+        hosts("10.3.0", np.arange(254)),
+        0,
+        **PING | {"dst_packets": answered, "dst_bytes": 56 * answered},
+    )
+    assert families(table) == ["host sweep"]
 
 
 def test_times_in_whole_minutes_still_show_scans_and_floods():

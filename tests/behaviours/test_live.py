@@ -137,6 +137,14 @@ def test_quiet_seconds_change_nothing_and_a_pause_opens_a_new_incident():
     assert second.flows == 100
 
 
+def test_more_open_flows_than_can_be_followed_are_still_counted_once(monkeypatch):
+    monkeypatch.setattr(ledger, "CAPACITY", 600)
+    replay = Replay(flows(np.arange(4000) / 200, hosts("77", np.arange(4000)), VICTIM, 80, **UNANSWERED))
+    ((key, reports),) = replay.reports.items()
+    assert reports[-1][1].flows == 4000
+    assert sorted(replay.rows[key]) == list(range(4000))
+
+
 def test_the_ledger_is_bounded_and_keeps_open_flows_longest(monkeypatch):
     monkeypatch.setattr(ledger, "CAPACITY", 100)
     book, still_open = ledger.Ledger(), -np.arange(1, 11)
