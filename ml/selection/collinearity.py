@@ -10,10 +10,31 @@ from ml.preparation.task import Task
 MOST_ROWS = 50_000
 # Flow tables hold exact copies of columns, whose factor is infinite. This stops it near a million.
 RIDGE = 1e-6
+HIGH = 10
 
 
 def inflation_factors(task: Task, columns: Sequence[str]) -> dict[str, float]:
     """Each numeric column's factor among the given ones, on training flows scaled as detectors see them."""
+    names, correlations = _correlations(task, columns)
+    return dict(zip(names, _factors(correlations).tolist(), strict=True))
+
+
+def without_collinear(task: Task) -> list[str]:
+    """The task's columns after dropping the one with the highest factor, again and again, until none is high."""
+    columns = [feature.column for feature in task.features]
+    names, correlations = _correlations(task, columns)
+    while (factors := _factors(correlations)).max(initial=0) > HIGH:
+        worst = int(factors.argmax())
+        columns.remove(names.pop(worst))
+        correlations = np.delete(np.delete(correlations, worst, 0), worst, 1)
+    return columns
+
+
+def _factors(correlations: np.ndarray) -> np.ndarray:
+    return np.linalg.inv(correlations).diagonal().clip(min=1)
+
+
+def _correlations(task: Task, columns: Sequence[str]) -> tuple[list[str], np.ndarray]:
     part = task.train.sample(MOST_ROWS, task.seed)
     numeric = [at for at, feature in enumerate(part.features) if feature.column in columns and feature.width == 1]
     features = [part.features[at] for at in numeric]
@@ -21,5 +42,4 @@ def inflation_factors(task: Task, columns: Sequence[str]) -> dict[str, float]:
     inputs = (inputs - inputs.mean(axis=0)) / np.maximum(inputs.std(axis=0), 1e-12)
     correlations = inputs.T @ inputs / len(inputs)
     np.fill_diagonal(correlations, 1 + RIDGE)
-    factors = np.linalg.inv(correlations).diagonal().clip(min=1)
-    return {feature.column: float(factor) for feature, factor in zip(features, factors, strict=True)}
+    return [feature.column for feature in features], correlations

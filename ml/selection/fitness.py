@@ -26,6 +26,11 @@ PENALTY = 10.0
 FEW_FEATURES = 8
 
 
+def most_kept(candidates: int, keep: int) -> int:
+    """A search keeps at most half of the features, as the paper's does, unless there are only a few."""
+    return min(keep, candidates, max(candidates // 2, FEW_FEATURES))
+
+
 class Fitness:
     """Scores positions in the unit cube, where a coordinate above one half keeps its feature. Higher is better.
 
@@ -34,7 +39,7 @@ class Fitness:
 
     def __init__(self, task: Task, keep: int, progress: Progress) -> None:
         self.size = len(task.features)
-        self.limit = min(keep, max(self.size // 2, FEW_FEATURES))
+        self.limit = most_kept(self.size, keep)
         self.relevance, self._carried = _information(task.train.sample(MOST_ROWS, task.seed), task.seed, progress)
         self.evaluations = 0
         self.best, self.best_position = -np.inf, np.zeros(self.size)

@@ -1,0 +1,1 @@
+"""Running studies, reading and exporting their results, and comparing models."""

@@ -1,0 +1,48 @@
+"""A result's charts for the page."""
+
+import math
+from typing import Any
+
+import plotly.graph_objects as go
+
+from app.charts import style
+from app.studies import marks
+from ml.evaluation.studies.result import Axis, Chart, Series
+
+
+def page_chart(chart: Chart) -> go.Figure:
+    traces = [_trace(chart, *pair) for pair in zip(chart.series, marks.shades(chart), strict=True)]
+    legend = len(traces) > 1 or not chart.labels
+    height = (max(90 + 22 * marks.bar_rows(chart), 200) if chart.labels else 340) + legend * 20 * (len(traces) // 2 + 1)
+    figure = style.figure(traces, int(height), showlegend=legend, legend=style.BELOW | {"traceorder": "normal"})
+    figure.update_layout(xaxis=_axis(chart.x), yaxis=_axis(chart.y))
+    if chart.labels:
+        figure.update_layout(barmode="stack" if chart.kind == "stacked bars" else "group")
+        figure.update_yaxes(type="category", autorange="reversed", dtick=1, showgrid=False, ticksuffix=" ")
+    return figure
+
+
+def _trace(chart: Chart, series: Series, colour: str) -> Any:
+    shared = {"name": style.text(series.name), "x": marks.placed(series.x, chart.x).tolist(), "marker_color": colour}
+    if chart.labels:
+        reach = marks.whiskers(series, chart.x)
+        error = None if reach is None else {"arrayminus": reach[0].tolist(), "array": reach[1].tolist()}
+        error = error and error | {"thickness": 1, "width": 2, "color": "#364152"}
+        return go.Bar(y=list(map(style.text, chart.labels)), orientation="h", error_x=error, **shared)
+    shared["y"] = marks.placed(series.y, chart.y).tolist()
+    if chart.kind == "points":
+        symbol = "x-thin-open" if series.crosses else "circle"
+        return go.Scatter(mode="markers", marker_symbol=symbol, marker_size=6, opacity=0.7, hoverinfo="name", **shared)
+    return go.Scatter(mode="lines+markers" if marks.is_dotted(series) else "lines", line_color=colour, **shared)
+
+
+def _axis(axis: Axis) -> dict[str, Any]:
+    settings: dict[str, Any] = {
+        "title": axis.title,
+        "ticksuffix": "%" * (axis.format == "share"),
+        "hoverformat": ".4~g",
+    }
+    if not axis.log:
+        return settings | {"rangemode": "tozero" if axis.format == "share" else "normal"}
+    span = {"range": [math.log10(marks.LOG_FLOOR * 100), 2]} if axis.format == "share" else {}
+    return settings | span | {"type": "log", "dtick": 1, "tickformat": "~g"}

@@ -1,0 +1,88 @@
+"""Stored models side by side, as a result like any study's."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+import sqlalchemy as sa
+
+from app.store import files
+from app.store.database import db
+from app.store.models import loaded
+from app.store.tables import Dataset, Run, StoredModel
+from ml.evaluation.figures import Evaluation
+from ml.evaluation.studies import side_by_side
+from ml.evaluation.studies.result import Result, table
+
+# Two models have the same test part when they share their data and these options.
+SPLITTING = ("split", "split_by", "capture_order", "sample", "withhold", "seed")
+
+
+def shared_evaluations(models: Sequence[StoredModel]) -> dict[Dataset, list[Run]]:
+    """The datasets that every model has been evaluated on, each with the models' latest evaluations."""
+    own = Run.model_id.in_([model.id for model in models])
+    runs = db.session.scalars(sa.select(Run).where(own, Run.kind == "evaluation").order_by(Run.id)).all()
+    latest = {(run.dataset, run.model_id): run for run in runs}
+    return {
+        dataset: [latest[dataset, model.id] for model in models]
+        for dataset, _ in latest
+        if dataset and all((dataset, model.id) in latest for model in models)
+    }
+
+
+def same_test_part(models: Sequence[StoredModel]) -> bool:
+    parts = [
+        [model.manifest["data_hash"], model.manifest["split"], *map(model.manifest["options"].get, SPLITTING)]
+        for model in models
+    ]
+    return all(part == parts[0] for part in parts)
+
+
+def comparison(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> Result:
+    """The figures of `runs`, or else of each model's own test part."""
+    repeated = Counter(model.name for model in models)
+    names = [model.name + f" (model {model.id})" * (repeated[model.name] > 1) for model in models]
+    stored = [run.evaluation for run in runs] if runs else [model.report["evaluation"] for model in models]
+    evaluations = dict(zip(names, map(Evaluation.model_validate, stored), strict=True))
+    if runs or same_test_part(models):
+        protocol = [f"Every model's figures come from the same flows: {evaluations[names[0]].rows}."]
+    else:
+        protocol = [
+            "These figures come from different flows, so a difference may be the data's and not the models'.",
+            *(f"{name}: {each.rows}." for name, each in evaluations.items()),
+        ]
+    protocol += [
+        f"{name} was trained on {each.seen:,} of its {each.flows:,} flows, which flatters it."
+        for name, each in evaluations.items()
+        if each.seen
+    ]
+    costs = table(
+        "Size and speed",
+        [
+            *[("Model", "text"), ("Recipe", "text"), ("Features", "count"), ("False-alarm budget", "share")],
+            *[("File size", "bytes"), ("Training time", "seconds"), ("Flows scored a second", "count")],
+        ],
+        (
+            [
+                *(name, model.manifest["recipe"], len(model.manifest["features"]), model.manifest["false_alarms"]),
+                *(files.path_of(model.file).stat().st_size, model.report["seconds"], _speed(model.id, model.file)),
+            ]
+            for name, model in zip(names, models, strict=True)
+        ),
+        "Speed is measured on this server, on benign flows that are each scored alone, without reading a file.",
+    )
+    items = [
+        side_by_side.metrics_table(evaluations),
+        costs,
+        side_by_side.roc_chart(evaluations),
+        side_by_side.precision_recall_chart(evaluations),
+        side_by_side.class_differences(evaluations),
+        side_by_side.class_table(evaluations, "f1"),
+        side_by_side.class_table(evaluations, "alerted"),
+    ]
+    return Result.model_validate({"study": "models", "title": "Comparing models", "protocol": protocol, "items": items})
+
+
+@lru_cache(maxsize=64)
+def _speed(model_id: int, _file: str) -> float:
+    return side_by_side.scoring_speed(loaded(db.session.get_one(StoredModel, model_id)))

@@ -1,0 +1,155 @@
+"""A model trained on one source and tested on another: untouched, then adapted with a few of the other's flows."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel
+
+from ml.errors import InputError
+from ml.evaluation.calibration import Calibration
+from ml.evaluation.figures import Evaluation
+from ml.evaluation.studies.bench import Bench
+from ml.evaluation.studies.importance import LIME_FLOWS, SHAP_FLOWS, Weights, lime_shares, shap_shares, weights_chart
+from ml.evaluation.studies.result import Axis, Findings, table
+from ml.evaluation.studies.side_by_side import class_table, metrics_table, roc_chart
+from ml.evaluation.studies.trials import fit_recipe
+from ml.flows.table import BENIGN
+from ml.model import Model
+from ml.options import TrainOptions
+from ml.preparation.examples import Examples, fingerprint
+from ml.preparation.splits import Split, split_examples
+from ml.progress import Progress
+from ml.training import assess_examples, test_model
+
+VALIDATION_SHARE = 0.3
+HOME, UNTOUCHED, RECALIBRATED = "source, on itself", "untouched", "new thresholds"
+RETRAINED, ALONE = "retrained on both", "target flows alone"
+
+
+class Outcomes(BaseModel):
+    evaluations: dict[str, Evaluation] = {}
+    shap: dict[str, Weights] = {}
+    lime: dict[str, tuple[Weights, float]] = {}
+
+    def add(self, name: str, model: Model, examples: Examples, rows: np.ndarray, *, explained: bool) -> None:
+        self.evaluations[name] = test_model(model, examples, rows)
+        if explained:
+            seed = model.manifest.options["seed"]
+            values = model.values(examples.inputs.take(np.random.default_rng(seed).permutation(rows)[:SHAP_FLOWS]))
+            self.shap[name], self.lime[name] = shap_shares(model, values, 0, seed), lime_shares(model, values, 0, seed)
+
+
+def run(bench: Bench) -> Findings:
+    if len(bench.others.get("target", [])) != 1:
+        raise InputError("A cross-domain study needs one target: labelled flows from another source.")
+    other, options = bench.others["target"][0], bench.options.training()
+    source, target = _harmonized(bench.read(bench.data), bench.read(other))
+    home, away = split_examples(source, options), split_examples(target, options)
+    few = _few(target, away, bench.options.adapt, options.seed)
+    both, start = _joined(source, target), len(source.targets)
+    # A source flow that equals one of the target's held-out flows would put that flow into training.
+    held = target.fingerprints[np.r_[few.validation, few.test]]
+    home.train = home.train[~np.isin(source.fingerprints[home.train], held)]
+    if len(np.unique(source.targets[home.train] > 0)) < 2:
+        raise InputError("The source's flows are the target's own; choose a different target.")
+    mixed = Split(np.r_[home.train, start + few.train], start + few.validation, start + few.test)
+
+    def transfer(progress: Progress) -> Outcomes:
+        outcomes, model = Outcomes(), fit_recipe(source, home, options, progress).model
+        outcomes.add(HOME, model, source, home.test, explained=True)
+        outcomes.add(UNTOUCHED, model, target, few.test, explained=True)
+        outcomes.add(RECALIBRATED, _recalibrated(model, target, few), target, few.test, explained=False)
+        return outcomes
+
+    bench.expect(3)
+    steps = [
+        bench.step("Training on the source", Outcomes, transfer),
+        bench.step("Retraining on both", Outcomes, partial(_adapted, RETRAINED, both, mixed, options)),
+        bench.step("Training on the target's flows", Outcomes, partial(_adapted, ALONE, target, few, options)),
+    ]
+    evaluations = {name: each for step in steps for name, each in step.evaluations.items()}
+    shap = {name: each for step in steps for name, each in step.shap.items()}
+    lime = {name: each for step in steps for name, each in step.lime.items()}
+    axis, explained = Axis(title="Share of the mean absolute weight", format="share"), "of the first pathway, on"
+    return Findings(
+        protocol=[
+            f"{options.recipe} learns from {len(home.train):,} flows of {bench.data.name}. All rows but the first are "
+            f"tested on the same {len(few.test):,} flows of {other.name}, which no fitted step sees.",
+            f"Classes are the groups that sources share, and the {source.inputs.num_columns} core features that both "
+            f"have are the inputs: {', '.join(source.inputs.column_names)}.",
+            f"Adapting uses {len(few.train) + len(few.validation):,} other labelled flows of the target, drawn at "
+            f"random: {len(few.train):,} train, and {len(few.validation):,} validate and set thresholds for a "
+            f"false-alarm budget of {options.false_alarms * 100:g}%. With new thresholds, nothing else changes.",
+        ],
+        items=[
+            metrics_table(evaluations),
+            roc_chart(evaluations),
+            weights_chart("SHAP", axis, shap, f"KernelSHAP {explained} {SHAP_FLOWS} test flows."),
+            weights_chart(
+                "LIME",
+                axis,
+                {name: each[0] for name, each in lime.items()},
+                f"LIME {explained} {LIME_FLOWS} test flows.",
+            ),
+            class_table(evaluations, "alerted"),
+            class_table(evaluations, "recall"),
+            table(
+                "How well LIME fits",
+                [("Model", "text"), ("Median R squared", "number")],
+                ([name, each[1]] for name, each in lime.items()),
+            ),
+        ],
+    )
+
+
+def _harmonized(*sources: Examples) -> list[Examples]:
+    """Examples with only the columns that all have, and with the same groups as their classes."""
+    columns = [name for name in sources[0].inputs.column_names if name in sources[1].inputs.column_names]
+    if not columns:
+        raise InputError("These two sources have no core feature in common, so no model can cross between them.")
+    groups = [[BENIGN, *(each.receipt.groups.get(name) or name for name in each.classes[1:])] for each in sources]
+    classes = [BENIGN, *sorted({group for names in groups for group in names[1:]})]
+    harmonized = []
+    for examples, names in zip(sources, groups, strict=True):
+        inputs, targets = examples.inputs.select(columns), np.array(list(map(classes.index, names)))[examples.targets]
+        harmonized.append(
+            replace(examples, inputs=inputs, classes=classes, targets=targets, fingerprints=fingerprint(inputs))
+        )
+    return harmonized
+
+
+def _joined(source: Examples, target: Examples) -> Examples:
+    places = target.places.copy()
+    # The same address in two sources is two hosts, whose flows must not share a window.
+    places["host"] = ~places["host"]
+    return replace(
+        source,
+        inputs=pa.concat_tables([source.inputs, target.inputs]),
+        places=np.r_[source.places, places],
+        **{name: np.r_[getattr(source, name), getattr(target, name)] for name in ("targets", "rows", "fingerprints")},
+    )
+
+
+def _few(target: Examples, split: Split, count: int, seed: int) -> Split:
+    """The target's split, with only `count` flows left to learn from."""
+    random, validated = np.random.default_rng(seed), round(count * VALIDATION_SHARE)
+    train = np.sort(random.permutation(split.train)[: count - validated])
+    validation = np.sort(random.permutation(split.validation)[:validated])
+    if target.targets[train].all() or target.targets[validation].all() or not target.targets[train].any():
+        raise InputError(f"A draw of {count:,} target flows lacks benign flows or attacks; adapt on more flows.")
+    return Split(train, validation, split.test)
+
+
+def _recalibrated(model: Model, target: Examples, split: Split) -> Model:
+    benign = assess_examples(model, target, split.validation).raw[target.targets[split.validation] == 0]
+    manifest = model.manifest
+    return replace(model, calibration=Calibration(benign, list(manifest.detectors.values()), manifest.false_alarms))
+
+
+def _adapted(name: str, examples: Examples, split: Split, options: TrainOptions, progress: Progress) -> Outcomes:
+    outcomes = Outcomes()
+    model = fit_recipe(examples, split, options, progress).model
+    outcomes.add(name, model, examples, split.test, explained=name == RETRAINED)
+    return outcomes

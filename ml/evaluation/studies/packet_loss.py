@@ -1,0 +1,140 @@
+"""False alarms and recall as captures lose packets. The model is trained once, on undamaged flows."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel
+
+from ml.errors import InputError
+from ml.evaluation.studies.bench import Bench
+from ml.evaluation.studies.result import Axis, Chart, Findings, Format, Series, Table, table
+from ml.evaluation.studies.statistics import spread
+from ml.evaluation.studies.trials import fit_recipe, fold_protocol
+from ml.flows.capture.containers import CaptureFile
+from ml.flows.capture.meter import Meter
+from ml.flows.dialects import cicids2017
+from ml.flows.inputs import model_inputs
+from ml.flows.table import UDP, dialect_of
+from ml.model import Model
+from ml.preparation.pieces import scored_rows
+from ml.preparation.splits import split_examples
+from ml.progress import Progress
+
+LOSSES = (0.0, 0.1, 0.3, 0.5, 0.7)
+DRAWS = 3
+ROLES = {"benign": "False alarms", "attack": "Recall"}
+
+
+class Capture(BaseModel):
+    name: str
+    role: str
+    flows: list[float]
+    flagged: list[float | None]
+    """For each of `LOSSES`, the mean over draws."""
+
+
+class Captures(BaseModel):
+    captures: list[Capture]
+
+
+def run(bench: Bench) -> Findings:
+    options = bench.options
+    files = [
+        (role, file)
+        for role in ROLES
+        for source in bench.others.get(role, [])
+        for path in source.paths
+        for file in (sorted(filter(Path.is_file, path.rglob("[!.]*"))) if path.is_dir() else [path])
+    ]
+    if not files:
+        raise InputError("A packet-loss study needs a benign capture, an attack capture, or both.")
+    examples = bench.read(bench.data)
+    columns = examples.inputs.column_names
+    pieces = cicids2017.DIALECT in map(dialect_of, columns)
+    for role, file in files:
+        bench.depend_on(role, file.name, file.stat().st_size, file.stat().st_mtime_ns)
+        # What cannot be metered or scored is refused now, and not after training.
+        model_inputs(scored_rows(next(thinned(file, 0.0, 0, pieces=pieces)))[0], columns)
+    split = split_examples(examples, options)
+
+    def measure(progress: Progress) -> Captures:
+        model, captures = fit_recipe(examples, split, options.training(), progress.span(0.7)).model, []
+        progress.stage("Losing packets", 1.0)
+        for role, file in files:
+            flows, flagged = zip(*(_flagged(model, file, loss, bench) for loss in LOSSES), strict=True)
+            captures.append(Capture(name=file.name, role=role, flows=list(flows), flagged=list(flagged)))
+            progress.advance(len(captures) / len(files))
+        return Captures(captures=captures)
+
+    captures = bench.step("Training, then losing packets", Captures, measure).captures
+    return Findings(
+        protocol=[
+            *fold_protocol(bench, examples, [split])[:2],
+            f"{options.recipe} is trained once on those flows, with thresholds for a false-alarm budget of "
+            f"{options.false_alarms * 100:g}% on its benign validation flows. The captures play no part in that.",
+            f"Each {'UDP ' * (options.lose == 'udp')}packet is lost at random before the meter, in {DRAWS} draws at "
+            "each rate. Only the model scores the flows: the behaviour detectors are left out.",
+            "Captures have no labels, so every flow of a benign capture counts as benign and every flow of an attack "
+            "capture as an attack. With no loss, the figures show how well the model carries over to that network.",
+        ],
+        items=_items(captures),
+    )
+
+
+def thinned(path: Path, loss: float, seed: int, *, pieces: bool, only_udp: bool = False) -> Iterator[pa.Table]:
+    """A capture's flows after losing packets. With one seed, a higher rate loses all that a lower one does."""
+    meter, random = Meter(pieces=pieces), np.random.default_rng(seed)
+    for data, frames in CaptureFile(path):
+        packets = meter.decoder.packets(data, frames)
+        lost = (random.random(len(packets)) < loss) & ((packets["key"]["protocol"] == UDP) | (not only_udp))
+        yield from meter.feed(packets[~lost])
+    yield from meter.finish()
+
+
+def _flagged(model: Model, path: Path, loss: float, bench: Bench) -> tuple[float, float | None]:
+    counts, pieces, only_udp = [], model.dialect == cicids2017.DIALECT, bench.options.lose == "udp"
+    for draw in range(DRAWS if loss else 1):
+        scorer, batches = (
+            model.scorer(),
+            thinned(path, loss, bench.options.seed + draw, pieces=pieces, only_udp=only_udp),
+        )
+        alerts = [scorer.score(batch)["alert"].to_numpy() for batch in batches if batch.num_rows]
+        counts.append((sum(int(each.sum()) for each in alerts), sum(map(len, alerts))))
+    return float(np.mean([flows for _, flows in counts])), spread(hits / flows for hits, flows in counts if flows).value
+
+
+def _items(captures: list[Capture]) -> list[Table | Chart]:
+    def by_loss(form: Format) -> list[tuple[str, Format]]:
+        return [(f"{loss:.0%} lost", form) for loss in LOSSES]
+
+    roles = {title: own for role, title in ROLES.items() if (own := [each for each in captures if each.role == role])}
+    means = (
+        [title, *(spread(each.flagged[at] for each in own).value for at in range(len(LOSSES)))]
+        for title, own in roles.items()
+    )
+    charts = [
+        Chart(
+            kind="lines",
+            title=title,
+            x=Axis(title="Packets lost", format="share"),
+            y=Axis(title="Flows flagged", format="share"),
+            series=[Series(name=each.name, x=[*LOSSES], y=each.flagged) for each in own],
+        )
+        for title, own in roles.items()
+    ]
+    named: list[tuple[str, Format]] = [("Capture", "text"), ("Holds", "text")]
+    return [
+        table("Flows flagged", [("Figure", "text"), *by_loss("share")], means, "Every capture counts equally."),
+        *charts,
+        table(
+            "Each capture", [*named, *by_loss("share")], ([each.name, each.role, *each.flagged] for each in captures)
+        ),
+        table(
+            "Flows metered",
+            [*named, *by_loss("count")],
+            ([each.name, each.role, *each.flows] for each in captures),
+            "A flow that loses every packet vanishes, and is in no figure above.",
+        ),
+    ]

@@ -1,0 +1,222 @@
+"""Fitting several variants on the same folds, and the tables that every such study shares."""
+
+import gc
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import psutil
+import pyarrow as pa
+from pydantic import BaseModel
+
+from ml.evaluation.studies.bench import Bench
+from ml.evaluation.studies.result import Axis, Chart, Estimate, Format, Series, Table, bars, table
+from ml.evaluation.studies.side_by_side import FIGURE_COLUMNS, FIGURES, NAMING, headline, scoring_speed
+from ml.evaluation.studies.statistics import paired, spread
+from ml.model import Model
+from ml.options import TrainOptions
+from ml.preparation.examples import Examples
+from ml.preparation.splits import Split
+from ml.preparation.task import Task
+from ml.progress import Progress
+from ml.selection import Selection
+from ml.training import fit_model, prepare_task, test_model
+
+TESTED = ("Accuracy", "Macro F1", "Attacks flagged")
+WHISKERS = "Whiskers show one standard deviation over folds."
+
+
+@dataclass
+class Fitted:
+    model: Model
+    task: Task
+    selection: Selection | None = None
+
+
+Fitter = Callable[[Examples, Split, TrainOptions, Progress], Fitted]
+
+
+class Trial(BaseModel):
+    """One variant on one fold."""
+
+    figures: dict[str, float | None]
+    named: dict[str, tuple[int, int]]
+    """For each class, how many test flows were given its name, and how many it had."""
+    seconds: float
+    memory: int
+    flows_per_second: float
+    selection: Selection | None
+    picture: list[Series] = []
+
+
+Trials = dict[str, list[Trial]]
+
+
+def fit_recipe(examples: Examples, split: Split, options: TrainOptions, progress: Progress) -> Fitted:
+    task, selection = prepare_task(examples, split, options, progress.span(0.25))
+    return Fitted(
+        fit_model(examples, split, "the study's flows", options, progress.span(1.0), task=task), task, selection
+    )
+
+
+@dataclass
+class Variant:
+    options: TrainOptions
+    fit: Fitter = fit_recipe
+    picture: Callable[[Fitted], list[Series]] | None = None
+    """Drawn on the first fold."""
+
+
+def run_trials(bench: Bench, examples: Examples, splits: list[Split], variants: dict[str, Variant]) -> Trials:
+    bench.expect(len(splits) * len(variants))
+    trials: Trials = {name: [] for name in variants}
+    for fold, split in enumerate(splits):
+        for name, variant in variants.items():
+            work = partial(_trial, examples, split, variant, fold)
+            trials[name].append(bench.step(f"Fold {fold + 1} of {len(splits)}: {name}", Trial, work))
+    return trials
+
+
+def _trial(examples: Examples, split: Split, variant: Variant, fold: int, progress: Progress) -> Trial:
+    options = variant.options.model_copy(update={"seed": (variant.options.seed + fold) % 2**31})
+    with _added_memory() as memory:
+        began = time.monotonic()
+        fitted = variant.fit(examples, split, options, progress)
+        seconds = time.monotonic() - began
+    evaluation = test_model(fitted.model, examples, split.test)
+    view = evaluation.multiclass
+    return Trial(
+        figures=headline(evaluation),
+        named={row.name: (view.confusion[at][at], row.support) for at, row in enumerate(view.classes) if row.support},
+        seconds=seconds,
+        memory=max(memory),
+        flows_per_second=scoring_speed(fitted.model),
+        selection=fitted.selection,
+        picture=variant.picture(fitted) if variant.picture and fold == 0 else [],
+    )
+
+
+@contextmanager
+def _added_memory() -> Iterator[list[int]]:
+    """Samples of how far the process has grown since the block began, in bytes."""
+    gc.collect()
+    pa.system_memory_pool().release_unused()
+    process, done, samples = psutil.Process(), threading.Event(), [0]
+    before = process.memory_info().rss
+
+    def watch() -> None:
+        while not done.wait(0.05):
+            samples.append(process.memory_info().rss - before)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield samples
+    finally:
+        done.set()
+
+
+def fold_protocol(bench: Bench, examples: Examples, splits: Sequence[Split]) -> list[str]:
+    options, first = bench.options, splits[0]
+    if len(splits) == 1:
+        design = f"One split by {options.split_by}, with seed {options.seed}."
+    elif options.split_by == "time":
+        design = f"One split by time, fitted with {len(splits)} seeds from {options.seed} up."
+    else:
+        design = f"{len(splits)} stratified folds, each fitted with its own seed from {options.seed} up."
+    used = len(first.train) + len(first.validation) + len(first.test)
+    sampled = f", of which {used:,} are used" * (used < len(examples.targets))
+    withheld = [f"Withheld from every fitted step: {', '.join(options.withhold)}."] if options.withhold else []
+    return [
+        f"{bench.data.name} has {len(examples.targets):,} labelled flows in {len(examples.classes)} classes{sampled}. {design}",
+        f"{len(first.train):,} flows train, {len(first.validation):,} validate and {len(first.test):,} test"
+        f"{' in the first fold' * (len(splits) > 1)}. Flows with equal inputs are never in different parts.",
+        "Scaling, selection, balancing and models are fitted on training flows. Thresholds come from benign validation "
+        f"flows, for a false-alarm budget of {options.false_alarms * 100:g}%. Results are from test flows.",
+        *withheld,
+    ]
+
+
+def figure_of(trials: Sequence[Trial], title: str) -> list[float | None]:
+    return [trial.figures[title] for trial in trials]
+
+
+def scores_table(trials: Trials, heading: str) -> Table:
+    return table(
+        "Scores",
+        [(heading, "text"), *FIGURE_COLUMNS],
+        ([name, *(spread(figure_of(runs, title)) for title in FIGURES)] for name, runs in trials.items()),
+        f"Mean ± standard deviation over folds. {NAMING}",
+    )
+
+
+def differences(trials: Trials, heading: str, pairs: dict[str, str]) -> list[Table | Chart]:
+    """Each variant against the one that `pairs` gives it."""
+    if not pairs:
+        return []
+    tests = {
+        name: [paired(figure_of(trials[name], title), figure_of(trials[other], title)) for title in TESTED]
+        for name, other in pairs.items()
+    }
+    columns: list[tuple[str, Format]] = [(heading, "text"), ("Against", "text")]
+    for title in TESTED:
+        columns += [(title, "points"), (f"p ({title.lower().replace('f1', 'F1')})", "p")]
+    rows = ([name, pairs[name], *(cell for test in row for cell in test)] for name, row in tests.items())
+    changes: dict[str, Sequence[Estimate]] = {
+        title: [row[at][0] for row in tests.values()] for at, title in enumerate(TESTED)
+    }
+    return [
+        table(
+            "Paired differences",
+            columns,
+            rows,
+            "In percentage points, fold by fold, with a two-sided paired t-test. Folds share training flows and "
+            "nothing corrects for the number of tests, so the p-values are optimistic.",
+        ),
+        bars("Paired differences", Axis(title="Percentage points", format="points"), tests, {**changes}, WHISKERS),
+    ]
+
+
+def costs_table(trials: Trials, heading: str) -> Table:
+    return table(
+        "Costs",
+        [
+            (heading, "text"),
+            ("Training time", "seconds"),
+            ("Added memory", "bytes"),
+            ("Flows scored a second", "count"),
+        ],
+        (
+            [name, *np.median([(run.seconds, run.memory, run.flows_per_second) for run in runs], axis=0)]
+            for name, runs in trials.items()
+        ),
+        "Medians over folds. Memory is how far the process grew in fitting; the first network also loads TensorFlow.",
+    )
+
+
+def folds_table(trials: Trials, heading: str) -> Table:
+    return table(
+        "Every fold",
+        [(heading, "text"), ("Fold", "count"), *FIGURE_COLUMNS],
+        ([name, fold, *run.figures.values()] for name, runs in trials.items() for fold, run in enumerate(runs, 1)),
+    )
+
+
+def pooled(runs: Sequence[Trial], name: str) -> tuple[int, int]:
+    """How many test flows of a class were given its name over all folds, and how many it had."""
+    counts = [run.named.get(name, (0, 0)) for run in runs]
+    return sum(hits for hits, _ in counts), sum(flows for _, flows in counts)
+
+
+def recall_table(trials: Trials, classes: Sequence[str]) -> Table:
+    rows = []
+    for name in classes:
+        counts = [pooled(runs, name) for runs in trials.values()]
+        if flows := counts[0][1]:
+            rows.append([name, flows, *(hits / flows for hits, _ in counts)])
+    columns: list[tuple[str, Format]] = [(name, "share") for name in trials]
+    note = "The share of each class's test flows that were given its name, over all folds."
+    return table("Recall by class", [("Class", "text"), ("Test flows", "count"), *columns], rows, note)

@@ -1,0 +1,232 @@
+"""Attack classes that no fitted step has seen: named ones, those that stand furthest apart, or each in turn."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+from ml.errors import InputError
+from ml.evaluation.metrics import NO_ALERT
+from ml.evaluation.studies.bench import Bench
+from ml.evaluation.studies.embedding import tsne_chart
+from ml.evaluation.studies.importance import SHAP_FLOWS, weights_chart
+from ml.evaluation.studies.result import Axis, Chart, Findings, Format, Series, Table, bars, table
+from ml.evaluation.studies.side_by_side import roc_curves
+from ml.evaluation.studies.statistics import RESAMPLES, bootstrap_share, exact_share, spread
+from ml.evaluation.studies.trials import fold_protocol
+from ml.evaluation.studies.withholding import (
+    BUDGETS,
+    PERCENTILES,
+    Catch,
+    Separations,
+    Withholding,
+    separations,
+    withhold,
+)
+from ml.options import NONE
+from ml.preparation.examples import Examples
+from ml.preparation.splits import split_examples
+from ml.selection.collinearity import HIGH
+
+MOST_SEPARATED = 3
+Items = list[Table | Chart]
+
+
+def run(bench: Bench) -> Findings:
+    options, examples = bench.options, bench.read(bench.data)
+    if len(examples.classes) < 3:
+        raise InputError("Withholding needs at least two attack classes, so that one is left to train on.")
+    if not options.withhold and options.choose == "each":
+        return _each_in_turn(bench, examples)
+    names, protocol, scores = options.withhold, [], []
+    if not names:
+        bench.expect(3)
+        found = bench.step("Scoring class separation", Separations, partial(separations, examples, options.training()))
+        names, scores = _best_separated(found)
+        protocol = [
+            f"Withheld for their separation scores: {', '.join(names)}. They were picked because they stand apart, so "
+            "they are the easy case; withhold each class in turn for the rest."
+        ]
+    bench.expect(2)
+    training = options.training(withhold=names)
+    work = partial(withhold, examples, baselines=True, detail=True)
+    outcome = bench.step(f"Withholding {', '.join(names)}", Withholding, partial(work, training))
+    others = dict(outcome.baselines)
+    if len(outcome.uncorrelated) < len(outcome.columns):
+        again = options.training(withhold=names, selector=NONE, columns=outcome.uncorrelated)
+        rerun = partial(work, again, baselines=False, detail=False)
+        others = {
+            "without high-VIF features": bench.step("Without high-VIF features", Withholding, rerun).model
+        } | others
+        protocol.append(
+            f"The rerun drops the feature with the highest VIF until none is over {HIGH}, which leaves "
+            f"{len(outcome.uncorrelated)} of {len(outcome.columns)}."
+        )
+    return Findings(
+        protocol=[
+            *fold_protocol(bench, examples, [split_examples(examples, training)]),
+            *protocol,
+            _baselines(options.recipe),
+        ],
+        items=[
+            *_detection([outcome], options.seed),
+            _detectors({options.recipe: [outcome.model]} | {name: [catch] for name, catch in others.items()}),
+            *scores,
+            _pathways([outcome]),
+            *_pictures(outcome),
+            *_sweep([outcome]),
+        ],
+    )
+
+
+def _each_in_turn(bench: Bench, examples: Examples) -> Findings:
+    options, attacks = bench.options, examples.classes[1:]
+    bench.expect(len(attacks))
+    outcomes = [
+        bench.step(
+            f"Withholding {name}",
+            Withholding,
+            partial(withhold, examples, options.training(withhold=[name]), baselines=True, detail=False),
+        )
+        for name in attacks
+    ]
+    catches = {options.recipe: [outcome.model for outcome in outcomes]}
+    catches |= {name: [outcome.baselines[name] for outcome in outcomes] for name in outcomes[0].baselines}
+    return Findings(
+        protocol=[
+            *fold_protocol(bench, examples, [split_examples(examples, options)]),
+            f"Each of the {len(attacks)} attack classes is withheld in turn: all its flows move to the test part, and "
+            "everything is fitted afresh.",
+            _baselines(options.recipe),
+        ],
+        items=[*_detection(outcomes, options.seed), _detectors(catches), _pathways(outcomes), *_sweep(outcomes)],
+    )
+
+
+def _baselines(recipe: str) -> str:
+    return f"The four baselines learn every known class without labels, on the features and the budget of {recipe}."
+
+
+def _best_separated(found: Separations) -> tuple[list[str], Items]:
+    ranked = sorted(found.scores.items(), key=lambda pair: -(pair[1] or 0))
+    names = [name for name, score in ranked[: min(MOST_SEPARATED, len(ranked) // 2)] if (score or 0) > 1]
+    if not names:
+        raise InputError("No attack class has a separation score above 1; name the classes to withhold.")
+    note = (
+        f"In {found.space}, on the training flows of a model that knew every class. The best above 1 are withheld: "
+        f"at most {MOST_SEPARATED}, and at most half of the attack classes."
+    )
+    rows = ([name, score, "yes" if name in names else "no"] for name, score in ranked)
+    return names, [
+        table("Separation scores", [("Class", "text"), ("Score", "number"), ("Withheld", "text")], rows, note)
+    ]
+
+
+def _share(counts: tuple[int, int]) -> float | None:
+    return counts[0] / counts[1] if counts[1] else None
+
+
+def _mean(pairs: Iterable[tuple[int, int]]) -> float | None:
+    return spread(map(_share, pairs)).value
+
+
+def _detection(outcomes: Sequence[Withholding], seed: int) -> Items:
+    lines = [
+        (name, counts, outcome.model, outcome.separations[name])
+        for outcome in outcomes
+        for name, counts in outcome.model.withheld.items()
+    ]
+    if len(outcomes) < len(lines):
+        lines.append(("all withheld", outcomes[0].model.overall, outcomes[0].model, None))
+    columns: list[tuple[str, Format]] = [
+        *[("Class", "text"), ("Flows", "count"), ("Detected (exact)", "share"), ("Detected (bootstrap)", "share")],
+        *[("Benign flagged", "share"), ("Separation", "number")],
+    ]
+    rows = (
+        [name, counts[1], exact_share(*counts), bootstrap_share(*counts, seed), exact_share(*catch.benign), score]
+        for name, counts, catch, score in lines
+    )
+    note = (
+        f"With 95% intervals: Clopper-Pearson, and {RESAMPLES:,} bootstrap resamples, which claim certainty when all "
+        f"or none of a small class is detected. Separation is measured in {outcomes[0].space}."
+    )
+    title, detected = "Detection of withheld classes", [exact_share(*line[1]) for line in lines]
+    axis, whiskers = Axis(title="Flows detected", format="share"), "Whiskers show exact 95% intervals."
+    return [
+        table(title, columns, rows, note),
+        bars(title, axis, (line[0] for line in lines), {"detected": detected}, whiskers),
+    ]
+
+
+def _rates_table(title: str, heading: str, groups: dict[str, list[Catch]], note: str) -> Table:
+    """Detection by class where they were withheld together, and only its mean where there was a run for each."""
+    first = next(iter(groups.values()))
+    classes = list(first[0].withheld) if len(first) == 1 and len(first[0].withheld) > 1 else []
+    titles = ["Benign flagged", "Withheld detected", *classes, "Known attacks flagged"]
+    rows = [
+        [
+            name,
+            _mean(catch.benign for catch in catches),
+            _mean(catch.overall for catch in catches),
+            *(_share(catches[0].withheld[kind]) for kind in classes),
+            _mean(catch.known for catch in catches),
+        ]
+        for name, catches in groups.items()
+    ]
+    columns: list[tuple[str, Format]] = [(title, "share") for title in titles]
+    return table(
+        title, [(heading, "text"), *columns], rows, note + " Means over the withheld classes." * (len(first) > 1)
+    )
+
+
+def _detectors(catches: dict[str, list[Catch]]) -> Table:
+    found = _rates_table("Against the baselines", "Detector", catches, "ROC-AUC sets withheld against benign flows.")
+    found.columns.append(("ROC-AUC", "number"))
+    for row, runs in zip(found.rows, catches.values(), strict=True):
+        row.append(spread(catch.roc_auc for catch in runs).value)
+    return found
+
+
+def _pathways(outcomes: Sequence[Withholding]) -> Chart:
+    counts = {name: fired for outcome in outcomes for name, fired in outcome.pathways.items()}
+    pathways = sorted({name for fired in counts.values() for name in fired}, key=lambda name: (name == NO_ALERT, name))
+    shares = {name: [fired.get(name, 0) / sum(fired.values()) for fired in counts.values()] for name in pathways}
+    chart = bars("Which pathway fired", Axis(title="Share of the class's flows", format="share"), counts, {**shares})
+    return chart.model_copy(update={"kind": "stacked bars"})
+
+
+def _sweep(outcomes: Sequence[Withholding]) -> Items:
+    groups = {f"p{level}": [outcome.sweep[at] for outcome in outcomes] for at, level in enumerate(PERCENTILES)}
+    note = "Every pathway's threshold at one percentile of benign validation scores. No threshold is chosen from this."
+    swept = _rates_table("Threshold sweep", "Percentile", groups, note)
+    series = [
+        Series.model_validate({"name": name, "x": list(PERCENTILES), "y": [row[at] for row in swept.rows]})
+        for at, (name, _) in enumerate(swept.columns[:-1])
+        if at
+    ]
+    x, y = Axis(title="Percentile", format="count"), Axis(title="Flows flagged", format="share")
+    budgets = {f"{budget * 100:g}%": [outcome.budgets[at] for outcome in outcomes] for at, budget in enumerate(BUDGETS)}
+    return [
+        Chart(kind="lines", title=swept.title, note=swept.note, x=x, y=y, series=series),
+        swept,
+        _rates_table(
+            "False-alarm budgets", "Budget", budgets, "The same fitted detectors, calibrated for each budget."
+        ),
+    ]
+
+
+def _pictures(outcome: Withholding) -> Items:
+    items: Items = [
+        roc_curves("ROC of each component", outcome.rankings, "Withheld detected"),
+        *tsne_chart(
+            "Withheld classes in t-SNE", f"Test flows in {outcome.space}. Crosses are withheld.", outcome.picture
+        ),
+        weights_chart(
+            "SHAP of each component",
+            Axis(title="Share of the mean absolute SHAP value", format="share"),
+            outcome.shap,
+            f"KernelSHAP on up to {SHAP_FLOWS} withheld flows, against a benign background.",
+        ),
+    ]
+    if outcome.errors:
+        axis, note = Axis(title="Mean squared error", log=True), "The features that the autoencoder rebuilds worst."
+        items.append(weights_chart("Reconstruction error by feature", axis, outcome.errors, note))
+    return items
