@@ -63,7 +63,7 @@ class Parquet:
     def _blaming(self) -> Iterator[None]:
         try:
             yield
-        except (pa.ArrowException, OSError, KeyError) as error:
+        except (pa.ArrowException, OSError, KeyError, ValueError) as error:
             raise InputError(
                 f"{self.name} is a cut-off or damaged Parquet file ({quoted(error)}): copy it again."
             ) from None
@@ -72,6 +72,8 @@ class Parquet:
 def _plain(batch: pa.RecordBatch | pa.Table) -> pa.Table:
     """Numbers, times and plain strings only, under names without padding. Durations become seconds."""
     kept = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_timestamp, pa.types.is_boolean)
+    # Parquet's reader does not check that text is UTF-8.
+    batch.validate(full=True)
     columns = {}
     for name, column in zip(batch.column_names, batch.columns, strict=True):
         if pa.types.is_duration(column.type):
