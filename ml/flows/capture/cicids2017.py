@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ml.flows import table
+from ml.flows.capture.arrays import numbers
 from ml.flows.capture.records import SECOND
 from ml.flows.capture.spreads import both_ways, summarize
 from ml.flows.capture.standard import shared_columns
@@ -19,8 +20,8 @@ def cicids2017_rows(pieces: np.ndarray) -> pa.Table:
 def native_columns(pieces: np.ndarray) -> dict[str, pa.Array]:
     with np.errstate(divide="ignore", invalid="ignore"):
         values = dict(_whole_flow(pieces)) | dict(_each_direction(pieces))
-    columns = {name: np.ascontiguousarray(values[table.plain_name(name)], np.float64) for name in COLUMNS}
-    return {name: pa.array(column, mask=~np.isfinite(column)) for name, column in columns.items()}
+    columns = {name: np.array(values[table.plain_name(name)], np.float64) for name in COLUMNS}
+    return {name: numbers(column, np.float64, np.isfinite(column)) for name, column in columns.items()}
 
 
 def _whole_flow(pieces: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

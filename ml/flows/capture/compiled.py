@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 import platformdirs
 from numba.extending import register_jitable
 
@@ -19,22 +20,26 @@ F = TypeVar("F", bound=Callable[..., Any])
 Record = Any
 """One element of a structured array, which compiled code receives by reference."""
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+wide: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+"""Make a narrow or unsigned field a 64-bit integer, so that one compiled version of a step serves every caller."""
+
+_SETTINGS: Any = numba.config
+_OPTIONS: dict[str, Any] = {"no_cfunc_wrapper": True, "_nrt": False, "error_model": "numpy"}
 
 
 def step(function: F) -> F:
     """Mark a function that only kernels call."""
-    return register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 def kernel(function: F) -> F:
     """Compile, on first use, a function that Python calls. It runs without the interpreter lock."""
     folder = _cache_folder()
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    previous, _SETTINGS.CACHE_DIR = _SETTINGS.CACHE_DIR, str(folder)
     try:
-        return numba.njit(cache=folder is not None, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+        return numba.njit(cache=folder is not None, nogil=True, **_OPTIONS)(function)
     finally:
-        numba.config.CACHE_DIR = previous
+        _SETTINGS.CACHE_DIR = previous
 
 
 @cache
@@ -44,7 +49,7 @@ def _cache_folder() -> Path | None:
     Numba checks only the file of the kernel itself, so an upgrade that changed a step elsewhere would run stale code.
     """
     package = Path(__file__).parent
-    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
+    digest = hashlib.sha256(repr(_SETTINGS.BOUNDSCHECK).encode())
     for path in sorted(package.glob("*.py")):
         source = path.read_bytes()
         if path.name == "records.py" or b"@step" in source or b"@kernel" in source:

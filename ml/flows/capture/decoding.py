@@ -7,7 +7,7 @@ so a tunnel whose content is unreadable still counts, as a flow between the tunn
 import numpy as np
 
 from ml.flows.capture import links
-from ml.flows.capture.compiled import Record, kernel, step
+from ml.flows.capture.compiled import Record, kernel, step, wide
 from ml.flows.capture.octets import i64, mix, u8, u16, u32
 from ml.flows.capture.records import CUT_OFF, DECODED, IMPOSSIBLE, NOT_IP, PACKET
 from ml.flows.table import ARP, ICMP, ICMPV6, TCP, UDP
@@ -54,7 +54,7 @@ def decode(data: np.ndarray, frames: np.ndarray, first_number: int, packets: np.
             if packet.trailing or packet.key.protocol == TCP:
                 break
             end = min(end, at + size)
-            kind, at = links.tunnel(data, at, end, np.int64(packet.key.protocol), np.int64(packet.key.dst_port))
+            kind, at = links.tunnel(data, at, end, wide(packet.key.protocol), wide(packet.key.dst_port))
         if found:
             packets[count].time, packets[count].number = frame.time_ns // 1000, first_number + index
             count += 1
@@ -137,7 +137,7 @@ def _transport(data: np.ndarray, at: int, end: int, size: int, packet: Record) -
     if at + 4 > end:
         return IMPOSSIBLE if size < 4 else CUT_OFF
     if protocol in (ICMP, ICMPV6):
-        row, message = np.int64(protocol == ICMPV6), u8(data, at)
+        row, message = wide(protocol == ICMPV6), u8(data, at)
         counterpart = _COUNTERPART[row, message]
         key.src_port, key.dst_port = message, counterpart if counterpart >= 0 else u8(data, at + 1)
         key.one_way, packet.reply = counterpart < 0, _IS_REPLY[row, message]

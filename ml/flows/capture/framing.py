@@ -5,7 +5,7 @@ Each walk stops at the first thing that it cannot take, and returns the number o
 
 import numpy as np
 
-from ml.flows.capture.compiled import Record, kernel, step
+from ml.flows.capture.compiled import Record, kernel, step, wide
 from ml.flows.capture.octets import word
 from ml.flows.capture.records import UNKNOWN_LINK, UNTIMED, layout
 
@@ -94,6 +94,6 @@ def _packet_block(
             frame.captured = min(frame.captured, interface.snap_length)
         return
     stamp = np.uint64(word(data, at + 12, big) << 32 | word(data, at + 16, big))
-    seconds = np.int64(stamp // interface.ticks) + interface.offset
+    seconds = wide(stamp // interface.ticks) + interface.offset
     if 0 <= seconds < LAST_SECOND:
-        frame.time_ns = seconds * NANOSECONDS + np.int64(stamp % interface.ticks * (NANOSECONDS / interface.ticks))
+        frame.time_ns = seconds * NANOSECONDS + wide(stamp % interface.ticks * (NANOSECONDS / interface.ticks))

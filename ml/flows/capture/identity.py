@@ -5,7 +5,8 @@ import base64
 import numpy as np
 import pyarrow as pa
 
-from ml.flows.capture.compiled import Record, kernel, step
+from ml.flows.capture.arrays import numbers, strings
+from ml.flows.capture.compiled import Record, kernel, step, wide
 from ml.flows.capture.decoding import SCTP
 from ml.flows.capture.octets import u32
 from ml.flows.table import ARP, ICMP, ICMPV6, IDENTITY, TCP, UDP
@@ -20,14 +21,14 @@ _WORD = 0xFFFFFFFF
 
 def identity_columns(flows: np.ndarray) -> dict[str, pa.Array]:
     keys = np.ascontiguousarray(flows["key"])
-    portless = ~np.isin(keys["protocol"], WITH_PORTS)
+    has_ports = np.isin(keys["protocol"], WITH_PORTS)
     return {
-        "time": pa.array(flows["first"], IDENTITY["time"].type),
+        "time": numbers(flows["first"], np.int64).view(IDENTITY["time"].type),
         "src_ip": _addresses(keys, server=False),
-        "src_port": pa.array(keys["src_port"].astype(np.int32), mask=portless),
+        "src_port": numbers(keys["src_port"], np.int32, has_ports),
         "dst_ip": _addresses(keys, server=True),
-        "dst_port": pa.array(keys["dst_port"].astype(np.int32), mask=portless),
-        "protocol": pa.array(keys["protocol"].astype(np.int32)),
+        "dst_port": numbers(keys["dst_port"], np.int32, has_ports),
+        "protocol": numbers(keys["protocol"], np.int32),
         "community_id": _community_ids(keys),
     }
 
@@ -35,7 +36,7 @@ def identity_columns(flows: np.ndarray) -> dict[str, pa.Array]:
 def _addresses(keys: np.ndarray, server: bool) -> pa.Array:
     text, offsets = np.empty(len(keys) * _LONGEST_ADDRESS, np.uint8), np.zeros(len(keys) + 1, np.int32)
     _spell_addresses(keys, server, text, offsets)
-    return pa.StringArray.from_buffers(len(keys), pa.py_buffer(offsets), pa.py_buffer(text[: offsets[-1]].copy()))
+    return strings(text[: offsets[-1]].copy(), offsets)
 
 
 def _community_ids(keys: np.ndarray) -> pa.Array:
@@ -45,15 +46,13 @@ def _community_ids(keys: np.ndarray) -> pa.Array:
     text = np.empty((len(keys), _ID_LENGTH), np.uint8)
     text[:, 2:] = np.frombuffer(base64.b64encode(digests.tobytes()), np.uint8).reshape(-1, _ID_LENGTH - 2)
     text[:, [0, 1, -1]] = list(b"1:=")
-    offsets = np.arange(len(keys) + 1, dtype=np.int32) * _ID_LENGTH
-    defined = np.packbits((keys["protocol"] != ARP) & (keys["protocol"] != 0), bitorder="little")
-    return pa.StringArray.from_buffers(len(keys), pa.py_buffer(offsets), pa.py_buffer(text), pa.py_buffer(defined))
+    return strings(text, np.arange(len(keys) + 1) * _ID_LENGTH, (keys["protocol"] != ARP) & (keys["protocol"] != 0))
 
 
 @kernel
 def _spell_addresses(keys: np.ndarray, server: bool, text: np.ndarray, offsets: np.ndarray) -> None:
     for index in range(len(keys)):
-        key, at = keys[index], np.int64(offsets[index])
+        key, at = keys[index], wide(offsets[index])
         high, low = (key.dst_high, key.dst_low) if server else (key.src_high, key.src_low)
         offsets[index + 1] = _dotted(text, at, low) if key.version == 4 else _grouped(text, at, high, low)
 
@@ -126,8 +125,8 @@ def _hash_keys(keys: np.ndarray, block: np.ndarray, schedule: np.ndarray, digest
 def _padded_message(key: Record, block: np.ndarray) -> None:
     """Community ID's input with seed 0, which always fits one block: the lower endpoint first, unless one-way."""
     unsigned = -1 << 63
-    first = (key.src_high ^ unsigned, key.src_low ^ unsigned, np.int64(key.src_port))
-    second = (key.dst_high ^ unsigned, key.dst_low ^ unsigned, np.int64(key.dst_port))
+    first = (key.src_high ^ unsigned, key.src_low ^ unsigned, wide(key.src_port))
+    second = (key.dst_high ^ unsigned, key.dst_low ^ unsigned, wide(key.dst_port))
     if second < first and not key.one_way:
         first, second = second, first
     for place in range(64):
@@ -137,7 +136,7 @@ def _padded_message(key: Record, block: np.ndarray) -> None:
         if key.version == 6:
             at = _put(block, at, high ^ unsigned, 8)
         at = _put(block, at, low ^ unsigned, 8 if key.version == 6 else 4)
-    at = _put(block, at, np.int64(key.protocol) << 8, 2)
+    at = _put(block, at, wide(key.protocol) << 8, 2)
     if key.protocol in WITH_PORTS:
         at = _put(block, at, first[2] << 16 | second[2], 4)
     block[at] = 0x80

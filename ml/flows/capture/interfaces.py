@@ -85,6 +85,7 @@ def open_listener(name: str) -> Any:
     """A promiscuous Scapy socket on the interface. It receives nothing until it is bound to a protocol."""
     if sys.platform != "linux":
         raise InputError("Live capture needs Linux: record a capture with tcpdump and upload it instead.")
+    import scapy.layers.inet  # noqa: F401  (without its link types, Scapy warns about every socket)
     from scapy.arch.linux import L2ListenSocket
 
     known = _scapy_interfaces()

@@ -14,7 +14,7 @@ from ml.flows.capture.cicids2017 import cicids2017_rows
 from ml.flows.capture.decoding import decode
 from ml.flows.capture.fragments import Fragments
 from ml.flows.capture.pieces import Pieces
-from ml.flows.capture.records import CAPTURE_END, PACKET, SKIP_REASONS
+from ml.flows.capture.records import CAPTURE_END, CHECKPOINT, PACKET, SKIP_REASONS
 from ml.flows.capture.standard import standard_rows
 from ml.flows.table import PIECES
 
@@ -56,6 +56,8 @@ class Meter:
         if max_flows < 1:
             raise InputError(f"The flow table must hold at least one flow, but its size is {max_flows}.")
         self.decoder = Decoder()
+        self.flows = 0
+        """How many have ended and been taken."""
         self._table = tracking.new_table(max_flows, batch_rows, self.decoder.skipped)
         self._standard = profile == "standard"
         self._pieces = Pieces() if pieces else None
@@ -94,7 +96,8 @@ class Meter:
         flows, pieces = self._table.rows[: self.state["rows"]], self._table.piece_rows[: self.state["piece_rows"]]
         self.state["rows"] = self.state["piece_rows"] = 0
         if not self._standard:
-            return cicids2017_rows(pieces.copy())
-        # A view of one row counts as contiguous, and Arrow would share its memory with the next batch.
-        batch = standard_rows(flows.copy() if len(flows) == 1 else flows)
+            self.flows += len(pieces)
+            return cicids2017_rows(pieces)
+        self.flows += int((flows["reason"] != CHECKPOINT).sum())
+        batch = standard_rows(flows)
         return batch.append_column(PIECES, self._pieces.column(flows, pieces)) if self._pieces else batch

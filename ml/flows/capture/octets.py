@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ml.flows.capture.compiled import step
+from ml.flows.capture.compiled import step, wide
 
 
 @step
 def u8(data: np.ndarray, at: int) -> int:
     # An unsigned index spares the check for counting from the end.
-    return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
+    return wide(data[np.uint64(at)])
 
 
 @step

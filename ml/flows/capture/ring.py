@@ -12,7 +12,7 @@ import numpy as np
 
 from ml.errors import InputError
 from ml.flows.capture import interfaces
-from ml.flows.capture.compiled import kernel
+from ml.flows.capture.compiled import kernel, wide
 from ml.flows.capture.framing import NANOSECONDS
 from ml.flows.capture.links import ETHERNET_LINK, RAW_LINK
 from ml.flows.capture.records import FRAME
@@ -105,12 +105,12 @@ def compile_walk() -> None:
 def _walk_block(words: np.ndarray, at: int, link: int, frames: np.ndarray) -> None:
     for index in range(len(frames)):
         frame, header = frames[index], words[at // 4 :]
-        frame.time_ns = np.int64(header[1]) * NANOSECONDS + np.int64(header[2])
-        mac, network = np.int64(header[6] & 0xFFFF), np.int64(header[6] >> 16)
+        frame.time_ns = wide(header[1]) * NANOSECONDS + wide(header[2])
+        mac, network = wide(header[6] & 0xFFFF), wide(header[6] >> 16)
         if _BIG_ENDIAN:
             mac, network = network, mac
         # On other hardware, the kernel knows where the link header ends.
         skip = network - mac if link == RAW_LINK else 0
         frame.start, frame.link = at + mac + skip, link
-        frame.captured, frame.length = np.int64(header[3]) - skip, np.int64(header[4]) - skip
-        at += np.int64(header[0])
+        frame.captured, frame.length = wide(header[3]) - skip, wide(header[4]) - skip
+        at += wide(header[0])

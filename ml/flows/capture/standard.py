@@ -5,21 +5,22 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from ml.flows.capture.arrays import numbers, strings
 from ml.flows.capture.identity import identity_columns
 from ml.flows.capture.records import END_REASONS, SECOND
 from ml.flows.capture.spreads import both_ways, summarize
 from ml.flows.dialects.flowglass import COLUMNS, COUNTED_FLAGS, SIDES
 from ml.flows.table import plain_name
 
-_REASONS = pa.array(END_REASONS)
+_REASONS = strings("".join(END_REASONS).encode(), np.cumsum([0, *map(len, END_REASONS)]))
 
 
 def shared_columns(flows: np.ndarray) -> dict[str, pa.Array]:
     """The identity and core columns, which both profiles have."""
     return identity_columns(flows) | {
-        "duration": pa.array((flows["last"] - flows["first"]) / SECOND),
-        **{f"{side}_packets": pa.array(flows[side]["length"]["count"].astype(np.int64)) for side in SIDES},
-        **{f"{side}_bytes": pa.array(flows[side]["length"]["total"].astype(np.int64)) for side in SIDES},
+        "duration": numbers((flows["last"] - flows["first"]) / SECOND, np.float64),
+        **{f"{side}_packets": numbers(flows[side]["length"]["count"], np.int64) for side in SIDES},
+        **{f"{side}_bytes": numbers(flows[side]["length"]["total"], np.int64) for side in SIDES},
     }
 
 
@@ -27,9 +28,9 @@ def standard_rows(flows: np.ndarray) -> pa.Table:
     statistics = dict(_statistics(flows))
     return pa.table(
         shared_columns(flows)
-        | {f"{side}_flags": pa.array(flows[side]["flags"].astype(np.int32)) for side in SIDES}
-        | {"end_reason": _REASONS.take(flows["reason"])}
-        | {name: np.ascontiguousarray(statistics[plain_name(name)], np.float64) for name in COLUMNS}
+        | {f"{side}_flags": numbers(flows[side]["flags"], np.int32) for side in SIDES}
+        | {"end_reason": _REASONS.take(numbers(flows["reason"], np.int32))}
+        | {name: numbers(statistics[plain_name(name)], np.float64) for name in COLUMNS}
     )
 
 

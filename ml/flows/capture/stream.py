@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ml.errors import InputError
 from ml.flows.capture.containers import CHUNK_BYTES, CaptureFile
@@ -52,9 +51,7 @@ class CaptureStream:
         empty = None
         for batch in self._batches():
             self.receipt.spellings = {name: plain_name(name) for name in batch.column_names if dialect_of(name)}
-            self.receipt.flows += batch.num_rows
-            if "end_reason" in batch.column_names:
-                self.receipt.flows -= pc.equal(batch["end_reason"], "checkpoint").combine_chunks().true_count
+            self.receipt.flows = self._meter.flows
             if batch.num_rows:
                 yield batch
             else:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ml.flows.capture.compiled import Record, step
+from ml.flows.capture.compiled import Record, step, wide
 from ml.flows.capture.records import FLOW, SECOND
 from ml.flows.table import ACK, FIN, PSH, RST, SYN, URG
 
@@ -50,7 +50,7 @@ def add_packet(flow: Record, packet: Record, backward: bool, time: int, length: 
     _observe(side.length, length)
     side.header_bytes += header
     side.data_packets += length > 0
-    side.last_window, side.min_header = packet.window, min(np.int64(side.min_header), header)
+    side.last_window, side.min_header = packet.window, min(wide(side.min_header), header)
     side.min_ttl, side.max_ttl = min(side.min_ttl, packet.ttl), max(side.max_ttl, packet.ttl)
     flags = packet.flags
     side.flags |= flags

@@ -6,7 +6,7 @@ circular linked lists in one array, whose first rows are their heads.
 
 import numpy as np
 
-from ml.flows.capture.compiled import step
+from ml.flows.capture.compiled import step, wide
 from ml.flows.capture.records import SECOND, layout
 
 CLOSING, CONNECTIONLESS, OPENING, ESTABLISHED, FIRST_CHECKPOINT, NEXT_CHECKPOINT = range(6)
@@ -58,7 +58,7 @@ def stalest(timers: np.ndarray) -> int:
     """The expiry timer that was restarted longest ago. One must be running."""
     best, oldest = 0, NEVER
     for queue in range(FIRST_CHECKPOINT):
-        index = np.int64(timers[queue].next)
+        index = wide(timers[queue].next)
         if timers[index].due - DELAYS[queue] < oldest:
             best, oldest = index, timers[index].due - DELAYS[queue]
     return best

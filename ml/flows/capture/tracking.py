@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ml.flows.capture import connections, records, tally, timers
-from ml.flows.capture.compiled import Record, kernel, step
+from ml.flows.capture.compiled import Record, kernel, step, wide
 from ml.flows.capture.octets import mix
 from ml.flows.capture.records import CLOCK_JUMP, FLOW, OPEN, SECOND, layout
 from ml.flows.table import ARP, FIN, TCP, UDP
@@ -84,7 +84,7 @@ def track(table: Table, packets: np.ndarray, index: int, now: int) -> int:
             if state.open == 0:
                 state.draining, state.clock = OPEN, 0
                 continue
-            slot, reason = _slot_of(timers.stalest(table.timers)), np.int64(state.draining)
+            slot, reason = _slot_of(timers.stalest(table.timers)), wide(state.draining)
         elif time < state.clock - CLOCK_JUMP:
             state.draining = records.JUMPED
             state.jumps += 1
@@ -116,7 +116,7 @@ def _slot_of(timer: int) -> int:
 def _next_deadline(queues: np.ndarray, flows: np.ndarray, state: Record, time: int) -> tuple[int, int]:
     """The slot to report for the next deadline up to `time`, if any, and why."""
     queue = timers.soonest(queues)
-    timer = np.int64(queues[queue].next)
+    timer = wide(queues[queue].next)
     state.next_due = queues[timer].due
     if state.next_due > time:
         return 0, OPEN
@@ -142,17 +142,17 @@ def _take(table: Table, packet: Record) -> tuple[int, int]:
     # A sum, so that both directions hash alike.
     digest = mix(
         state.seed ^ key.protocol,
-        mix(mix(mix(state.seed, key.src_high), key.src_low), np.int64(key.src_port))
-        + mix(mix(mix(state.seed, key.dst_high), key.dst_low), np.int64(key.dst_port)),
+        mix(mix(mix(state.seed, key.src_high), key.src_low), wide(key.src_port))
+        + mix(mix(mix(state.seed, key.dst_high), key.dst_low), wide(key.dst_port)),
     )
     bucket = digest & (len(table.buckets) - 1)
-    slot, direction = np.int64(table.buckets[bucket]), 0
+    slot, direction = wide(table.buckets[bucket]), 0
     while slot:
         if table.slots[slot].hash == digest:
             direction = _direction(table.flows[slot].key, key)
             if direction:
                 break
-        slot = np.int64(table.slots[slot].next)
+        slot = wide(table.slots[slot].next)
     backward, clock = direction < 0, max(state.clock, packet.time)
     if slot == 0:
         if state.open == len(table.slots) - 1:
@@ -171,7 +171,7 @@ def _take(table: Table, packet: Record) -> tuple[int, int]:
     state.clock, packet.flow_start = clock, flow.first
     if state.connections:
         time = max(packet.time, flow.last)
-        tally.add_packet(flow, packet, backward, time, packet.payload, np.int64(packet.header), True)
+        tally.add_packet(flow, packet, backward, time, packet.payload, wide(packet.header), True)
         queue = connections.settle(flow)
     state.next_due = min(state.next_due, timers.restart(queues, _expiry_timer(slot), queue, clock))
     piece_ended = state.pieces and _is_ipv4(key) and _add_to_piece(table, slot, packet)
@@ -233,7 +233,7 @@ def _report(table: Table, slot: int, reason: int) -> None:
     """Write a flow's row, and close it unless this is a checkpoint."""
     state, flow = table.state[0], table.flows[slot]
     if reason != records.CHECKPOINT and flow.reason != OPEN:
-        reason = np.int64(flow.reason)
+        reason = wide(flow.reason)
     state.evicted += reason == records.TABLE_FULL
     if state.pieces and table.pieces[slot].serial:
         _report_piece(table, slot, state.rows, reason != records.CHECKPOINT)
@@ -256,7 +256,7 @@ def _add_to_piece(table: Table, slot: int, packet: Record) -> bool:
         state.tcp_header = packet.header
     if key.protocol in (TCP, UDP):
         # Ethernet padding counts as payload, and UDP is booked with the header of the latest TCP packet.
-        length, header = max(packet.payload, 46 - np.int64(packet.ip_header) - packet.header), state.tcp_header
+        length, header = max(packet.payload, 46 - wide(packet.ip_header) - packet.header), state.tcp_header
     reverse = piece.key.src_low != key.src_low  # Addresses alone decide.
     opening = piece.serial == 0 or packet.time - piece.first > PIECE_LIFETIME
     if opening:
@@ -293,4 +293,4 @@ def _report_piece(table: Table, slot: int, row: int, final: bool) -> int:
         table.skipped[records.ALONE] += 1
     if final:
         piece.serial = 0
-    return np.int64(kept)  # type: ignore[return-value]
+    return wide(kept)
