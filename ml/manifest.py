@@ -28,7 +28,7 @@ class Manifest(BaseModel):
     split: dict[str, int]
     """How many flows each part held."""
     features: list[Feature] = Field(min_length=1)
-    window: int = Field(1, ge=1)
+    window: int = Field(default=1, ge=1)
     """How many flows the model reads at once, the scored one included."""
     classes: list[str] = Field(min_length=2)
     groups: dict[str, str | None]

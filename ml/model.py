@@ -1,21 +1,19 @@
 """A trained model: from flows to decisions."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 
-from ml.detectors.contract import Detection, Detector
+from ml.detectors.contract import Attention, Detection, Detector
 from ml.evaluation.calibration import THRESHOLD, Calibration
 from ml.flows.inputs import model_inputs
-from ml.flows.table import BENIGN, dialect_of
+from ml.flows.table import BENIGN, dialect_of, plain_name
 from ml.manifest import Manifest
 from ml.preparation.encoding import to_inputs, to_values
-from ml.preparation.pieces import scored_rows
 from ml.preparation.windows import Windows
-from ml.streaming import Scorer
+from ml.streaming import Scorer, Source
 
 UNKNOWN = "unknown"
 # An alert takes the likeliest attack class as its family, unless even that class is this unlikely.
@@ -40,7 +38,7 @@ class Assessment:
         fired = self.scores >= THRESHOLD
         alerts = fired.any(axis=1)
         attacks = self.probabilities[alerts, 1:]
-        families = np.zeros(len(alerts), dtype=np.int32)
+        families = np.zeros(len(fired), dtype=np.int32)
         families[alerts] = np.where(
             attacks.max(axis=1) >= LEAST_FAMILY_PROBABILITY, attacks.argmax(axis=1) + 1, len(self.classes)
         )
@@ -95,6 +93,8 @@ class Model:
         return to_values(self.manifest.features, model_inputs(batch, self.columns))
 
     def raw_scores(self, values: np.ndarray, pathway: int, windows: Windows | None = None) -> np.ndarray:
+        """One pathway's scores of variations on a flow, which all follow that flow's window."""
+        windows = windows and windows.take(np.zeros(len(values), dtype=int))
         return detect(self.detectors[pathway], to_inputs(self.manifest.features, values), windows).scores
 
     def assess(self, values: np.ndarray, windows: Windows | None = None, *, every_family: bool = False) -> Assessment:
@@ -110,18 +110,23 @@ class Model:
             probabilities[named] = np.mean([families(named) for families in namers], axis=0)
         return Assessment(self.pathways, self.manifest.classes, raw, scores, probabilities)
 
-    def scorer(self, whole: Iterable[pa.Table] | None = None, *, capture_order: bool = False) -> Scorer:
-        """What scores one file or one sensor, batch after batch. Only a windowed model reads `whole`."""
+    def scorer(self, whole: Source | None = None, *, capture_order: bool = False) -> Scorer:
+        """What scores one file or one sensor, batch after batch. Only a windowed model calls `whole`."""
         return Scorer(self, whole, capture_order)
 
     def score(self, batch: pa.Table) -> pa.Table:
         """The columns `alert`, `score`, `family` and `pathway` for each flow of a batch that stands alone."""
         return self.scorer().score(batch)
 
-    def scored_form(self, flow: pa.Table) -> pa.Table:
-        """What was scored for one flow: itself or its worst piece. It has no rows if the model could not see it."""
-        rows, _ = scored_rows(flow)
-        return rows.take([self.assess(self.values(rows)).scores.max(axis=1).argmax()]) if rows.num_rows > 1 else rows
+    def attention(self, values: np.ndarray, windows: Windows | None = None) -> list[Attention]:
+        """The weights of every attention layer of every detector."""
+        inputs = to_inputs(self.manifest.features, values)
+        names, found = [plain_name(column) for column in self.columns], []
+        for detector in self.detectors:
+            found += detector.attention(
+                windows.stacked(inputs) if windows and detector.reads_windows else inputs, names
+            )
+        return found
 
     def was_trained_on(self, values: np.ndarray) -> np.ndarray:
         hashes = hash_values(values)

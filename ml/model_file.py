@@ -16,6 +16,7 @@ from ml.evaluation.calibration import Calibration
 from ml.files import replacing
 from ml.manifest import FORMAT_VERSION, Manifest, Report
 from ml.model import Model
+from ml.preparation.windows import PLACE, windows_within
 
 SUFFIX = ".flowglass"
 MOST_BYTES = 1 << 30
@@ -66,8 +67,7 @@ def load_model(path: Path) -> Model:
             array("background"),
             array("trained-on"),
         )
-        # Parts that do not fit together fail here, and not in the middle of a job.
-        model.assess(model.background, every_family=True)
+        _try_out(model)
         return model
 
 
@@ -90,6 +90,17 @@ def check_foreign(path: Path) -> None:
 def load_report(path: Path) -> Report:
     with _opened(path) as archive:
         return Report.model_validate_json(archive.read(REPORT))
+
+
+def _try_out(model: Model) -> None:
+    """Use every part once, so that parts that do not fit together fail here and not in the middle of a job."""
+    if not (len(model.benign) and len(model.background) and len(model.trained_on)):
+        raise ValueError("an array is empty")
+    values = np.concatenate([model.background, model.benign[:1]])
+    places = np.zeros(len(values), PLACE)
+    windows = windows_within(model.manifest.features, values, places) if model.windowed else None
+    if not np.isfinite(model.assess(values, windows, every_family=True).scores).all():
+        raise ValueError("scores are not numbers")
 
 
 @contextmanager

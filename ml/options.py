@@ -16,39 +16,47 @@ NONE = "none"
 
 def _among(names: Iterable[str], default: Any, title: str, description: str) -> Any:
     """A field that holds one or several names from a registry."""
-    return Field(default, title=title, description=description, json_schema_extra={"enum": [*dict.fromkeys(names)]})
+    return Field(
+        default=default, title=title, description=description, json_schema_extra={"enum": [*dict.fromkeys(names)]}
+    )
 
 
 class SelectOptions(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     features: Literal["native", "core"] = Field(
-        "native",
+        default="native",
         title="Features",
         description="The source's own columns, or the core features that every source shares.",
     )
-    selector: str | None = _among(SELECTORS, None, "Selector", "How to choose features. The forest if unset.")
-    keep: int = Field(64, ge=1, le=1024, title="Features to keep", description="The most that the selector keeps.")
+    selector: str | None = _among(
+        SELECTORS, default=None, title="Selector", description="How to choose features. The forest if unset."
+    )
+    keep: int = Field(
+        default=64, ge=1, le=1024, title="Features to keep", description="The most that the selector keeps."
+    )
     split: Literal["70/15/15", "60/20/20", "60/15/25"] = Field(
-        "70/15/15", title="Split", description="Percentages of flows for training, validation and test."
+        default="70/15/15", title="Split", description="Percentages of flows for training, validation and test."
     )
     split_by: Literal["class", "time"] = Field(
-        "class",
+        default="class",
         title="Split by",
         description="At random within each class, or by time: the earliest flows train and the latest test.",
     )
     capture_order: bool = Field(
-        False,
+        default=False,
         title="In capture order",
         description="For flows without times: the rows are in the order that the traffic came.",
     )
     sample: int | None = Field(
-        None, ge=100, title="Sample", description="Use only about this many flows, drawn by class."
+        default=None, ge=100, title="Sample", description="Use only about this many flows, drawn by class."
     )
     withhold: list[str] = Field(
-        [], title="Withhold", description="An attack class to keep out of every fitted step, and test on alone."
+        default=[], title="Withhold", description="An attack class to keep out of every fitted step, and test on alone."
     )
-    seed: int = Field(0, ge=0, lt=2**31, title="Seed", description="The same seed and data give the same result.")
+    seed: int = Field(
+        default=0, ge=0, lt=2**31, title="Seed", description="The same seed and data give the same result."
+    )
 
     @field_validator("*")
     @classmethod
@@ -62,28 +70,40 @@ class SelectOptions(BaseModel):
 
 
 class TrainOptions(SelectOptions):
-    recipe: str = _among(RECIPES, DEFAULT_RECIPE, "Recipe", "What to train.")
+    recipe: str = _among(RECIPES, default=DEFAULT_RECIPE, title="Recipe", description="What to train.")
     false_alarms: float = Field(
-        0.01,
+        default=0.01,
         gt=0,
         le=0.5,
         title="False-alarm budget",
         description="The share of benign flows that may alert: 0.01 is one in a hundred.",
     )
     epochs: int = Field(
-        60, ge=1, le=1000, title="Most epochs", description="A network stops sooner when validation stops improving."
+        default=60,
+        ge=1,
+        le=1000,
+        title="Most epochs",
+        description="A network stops sooner when validation stops improving.",
     )
-    selector: str | None = _among([*SELECTORS, NONE], None, "Selector", "A selector in place of the recipe's.")
-    balancer: str | None = _among([*BALANCERS, NONE], None, "Balancer", "A balancer in place of the recipe's.")
-    detectors: list[str] = _among(DETECTORS, [], "Detectors", "A detector in place of the recipe's.")
+    selector: str | None = _among(
+        [*SELECTORS, NONE], default=None, title="Selector", description="A selector in place of the recipe's."
+    )
+    balancer: str | None = _among(
+        [*BALANCERS, NONE], default=None, title="Balancer", description="A balancer in place of the recipe's."
+    )
+    detectors: list[str] = _among(
+        DETECTORS, default=[], title="Detectors", description="A detector in place of the recipe's."
+    )
     columns: list[str] = Field(
-        [], title="Columns", description="A feature to train on, in place of those that the recipe would select."
+        default=[],
+        title="Columns",
+        description="A feature to train on, in place of those that the recipe would select.",
     )
     without: list[str] = _among(
         (part for recipe in RECIPES.values() for part in recipe.parts),
-        [],
-        "Without",
-        "A part of the recipe to leave out, to see what it adds.",
+        default=[],
+        title="Without",
+        description="A part of the recipe to leave out, to see what it adds.",
     )
 
     @property

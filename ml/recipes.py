@@ -46,7 +46,7 @@ RECIPES = {
         balancer="wgan-gp",
     ),
     "lenet-lstm": Recipe(
-        "LeNet-5 feeds an LSTM, trained on classes that a GAN has balanced. Takes minutes.",
+        "LeNet-5 joined with an LSTM, trained on classes that a GAN has balanced. Takes minutes.",
         detectors=("lenet-lstm",),
         balancer="igan",
     ),

@@ -1,6 +1,6 @@
 """Scoring batch after batch, for models that read a flow together with earlier ones."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
@@ -15,16 +15,18 @@ if TYPE_CHECKING:
     from ml.model import Model
 
 MOST_REMEMBERED = 50_000
+Source = Callable[[], Iterable[pa.Table]]
+"""Opens all the flows of a run, in the order that they are scored."""
 
 
 class Scorer:
     """Scores the batches of one file or one sensor, in order.
 
-    Given `whole`, the same batches to read beforehand, windows are exact whatever order the flows are in. Otherwise a
+    Given `whole`, to read beforehand, windows are exact whatever order the flows are in. Otherwise a
     flow's window is drawn from its own batch and from each host's latest flows, `MOST_REMEMBERED` in all.
     """
 
-    def __init__(self, model: "Model", whole: Iterable[pa.Table] | None = None, capture_order: bool = False) -> None:
+    def __init__(self, model: "Model", whole: Source | None = None, capture_order: bool = False) -> None:
         self.dialect, self.groups = model.dialect, model.groups
         self._model, self._whole, self._capture_order = model, whole, capture_order
         self._places = np.empty(0, PLACE)
@@ -51,7 +53,7 @@ class Scorer:
         if self._whole is None:
             windows = self._remember(values, self._placed(batch, parents))
         else:
-            self._timeline = self._timeline or self._read_whole(self._whole)
+            self._timeline = self._timeline or self._read_whole(self._whole())
             earlier = self._timeline.earlier(self._rows + np.arange(len(values)))
             windows = Windows(self._model.manifest.features, self._pool, earlier)
             self._rows += len(values)

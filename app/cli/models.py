@@ -1,5 +1,6 @@
 """Commands that make, test and question models."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from ml.evaluation.figures import Evaluation
 
 model_file = click.argument("model_path", metavar="MODEL", type=flags.existing_file)
+capture_order = click.option(
+    "--capture-order", type=click.BOOL, default=False, help=SelectOptions.model_fields["capture_order"].description
+)
 
 
 @click.command()
@@ -62,8 +66,9 @@ def train(files: list[Path], out: Path, as_json: bool, options: TrainOptions, re
 @model_file
 @flags.flow_files
 @flags.as_json
+@capture_order
 @flags.flags_for(ReadOptions, "read")
-def evaluate(model_path: Path, files: list[Path], as_json: bool, read: ReadOptions) -> None:
+def evaluate(model_path: Path, files: list[Path], as_json: bool, capture_order: bool, read: ReadOptions) -> None:
     """Measure a model on labelled flows."""
     from ml.evaluation import metrics
     from ml.flows.readers import read_flows
@@ -71,7 +76,8 @@ def evaluate(model_path: Path, files: list[Path], as_json: bool, read: ReadOptio
 
     model = load_model(model_path)
     with progress_bar("Evaluating") as progress:
-        evaluation = metrics.evaluate(model, progress.through(read_flows(files, read)), _names(files))
+        scorer = model.scorer(lambda: read_flows(files, read), capture_order=capture_order)
+        evaluation = metrics.evaluate(model, progress.through(read_flows(files, read)), _names(files), scorer)
     _report(evaluation, as_json)
 
 
@@ -81,24 +87,35 @@ def evaluate(model_path: Path, files: list[Path], as_json: bool, read: ReadOptio
 @click.option("--row", required=True, type=click.IntRange(0), help="Which flow; 0 is the first.")
 @click.option("--method", type=click.Choice(["shap", "lime"]), default="shap", show_default=True)
 @flags.as_json
+@capture_order
 @flags.flags_for(ReadOptions, "read")
 def explain(
-    model_path: Path, file: Path, row: int, method: Literal["shap", "lime"], as_json: bool, read: ReadOptions
+    model_path: Path,
+    file: Path,
+    row: int,
+    method: Literal["shap", "lime"],
+    as_json: bool,
+    capture_order: bool,
+    read: ReadOptions,
 ) -> None:
     """Say why a model gives one flow its score."""
     from ml.explain import flow
+    from ml.explain.subject import earlier_flows
     from ml.flows.readers import read_flows
     from ml.model_file import load_model
 
     model = load_model(model_path)
-    stream, passed = read_flows([file], read, pieces=model.dialect == "cicids2017"), 0
+    opened = partial(read_flows, [file], read, pieces=model.dialect == "cicids2017")
+    stream, passed = opened(), 0
     for batch in stream:
         if row < passed + batch.num_rows:
             break
         passed += batch.num_rows
     else:
         raise InputError(f"There is no row {row}: {file.name} has {passed:,} flows, and the first is row 0.")
-    explanation = flow.explain(model, batch.slice(row - passed, 1), method, stream.receipt.spellings)
+    chosen = batch.slice(row - passed, 1)
+    earlier = earlier_flows(model, chosen, row, opened, capture_order=capture_order)
+    explanation = flow.explain(model, chosen, method, stream.receipt.spellings, earlier)
     if as_json:
         print_json(explanation)
         return

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ml.detectors.contract import Detection
-from ml.detectors.network import Network
+from ml.detectors.network import GRAPH, Network
 from ml.progress import Progress
 
 if TYPE_CHECKING:
@@ -35,15 +35,15 @@ class Autoencoder(Network):
         def validate() -> dict[str, float]:
             return {"val_loss": float(np.square(fitting.predict(network, held)[0] - held).mean())}
 
-        epochs = min(epochs, MOST_EPOCHS)
-        fitting.train(
-            cls.pathway, network, (inputs, inputs), validate, epochs=epochs, seed=task.seed, progress=progress
-        )
-        return fitting.export(cls, network, held)
+        schedule = fitting.Schedule(len(inputs), min(epochs, MOST_EPOCHS), task.seed)
+        fitting.train(cls.pathway, network, lambda rows: (inputs[rows],) * 2, validate, schedule, progress)
+        return fitting.export(cls, {GRAPH: network}, held)
 
     def detect(self, inputs: np.ndarray) -> Detection:
-        (rebuilt,) = self.run(inputs)
-        return Detection(np.log(np.square(rebuilt - inputs).mean(axis=1, dtype=np.float64) + 1e-12))
+        return Detection(np.log(self.errors(inputs).mean(axis=1, dtype=np.float64) + 1e-12))
+
+    def errors(self, inputs: np.ndarray) -> np.ndarray:
+        return np.square(self.run(inputs)[0] - inputs)
 
 
 def _build(width: int) -> Any:

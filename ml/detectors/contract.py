@@ -55,3 +55,7 @@ class Detector(ABC):
     def attention(self, inputs: np.ndarray, names: Sequence[str]) -> list[Attention]:
         """The weights of the detector's attention layers, given its features' names."""
         return []
+
+    def errors(self, inputs: np.ndarray) -> np.ndarray | None:
+        """The squared error of each input, from a detector that rebuilds them."""
+        return None

@@ -5,33 +5,72 @@ import io
 import logging
 import math
 import os
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ml.detectors.network import GRAPH, WEIGHTS, Network
+from ml.detectors.network import WEIGHTS, Network
 from ml.errors import InputError
 from ml.progress import Progress
 
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """TensorFlow's libraries write to stderr as they load, before any log level applies."""
+    sys.stderr.flush()
+    with Path(os.devnull).open("w") as sink, os.fdopen(os.dup(2), "w") as saved:
+        os.dup2(sink.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved.fileno(), 2)
+
+
 os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
-import keras
-import tensorflow as tf
+with _silenced():
+    import keras
+    import tensorflow as tf
 
 Kind = TypeVar("Kind", bound=Network)
 
 BATCH = 512
-# Small data is passed over several times an epoch, and large data in pieces, so that early stopping, progress and the
-# time to train depend little on the number of flows.
 FEWEST_STEPS = 16
-MOST_STEPS = 128
 PATIENCE = 10
+# The learning rate halves after every so many epochs without a better one.
+PLATEAU = 3
 MOST_VALIDATION_ROWS = 20_000
+
+
+@dataclass
+class Schedule:
+    """How a network passes over its rows.
+
+    Small data is passed over several times an epoch, and large data in pieces, so that early stopping, progress and
+    the time to train depend little on the number of flows.
+    """
+
+    rows: int
+    epochs: int
+    seed: int
+    batch: int = BATCH
+    most_rows: int = 65_536
+
+    @property
+    def steps(self) -> int:
+        return max(math.ceil(min(self.rows, self.most_rows) / self.batch), FEWEST_STEPS)
+
+    def batches(self) -> Iterator[np.ndarray]:
+        """Batches of one size, without end, from one shuffle of the rows after another."""
+        random, size = np.random.default_rng(self.seed), min(self.rows, self.batch)
+        while True:
+            yield from random.permutation(self.rows)[: self.rows - self.rows % size].reshape(-1, size)
 
 
 def begin(seed: int) -> None:
@@ -49,29 +88,33 @@ def optimizer() -> keras.optimizers.Optimizer:
 def train(
     name: str,
     network: keras.Model,
-    data: tuple[np.ndarray, Any],
+    batch_of: Callable[[np.ndarray], tuple[np.ndarray, Any]],
     validate: Callable[[], dict[str, float]],
-    *,
-    epochs: int,
-    seed: int,
+    schedule: Schedule,
     progress: Progress,
 ) -> None:
     """Fit a compiled network and leave it with the weights of its best epoch.
 
-    `validate` returns the validation figures. The best epoch has the highest `val_f1`, or the lowest `val_loss` where
-    there is none.
+    `batch_of` gives the inputs and answers of some rows, and `validate` the validation figures. The best epoch has the
+    highest `val_f1`, or the lowest `val_loss` where there is none.
     """
-    steps = min(max(math.ceil(len(data[0]) / BATCH), FEWEST_STEPS), MOST_STEPS)
-    batches = _batches(len(data[0]), np.random.default_rng(seed))
+    batches, steps = schedule.batches(), schedule.steps
+    # With its variables made beforehand, the step is traced once and not twice.
+    network.optimizer.build(network.trainable_variables)
+
+    @tf.function(autograph=False)
+    def learn(inputs: tf.Tensor, answers: Any) -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            loss = network.compute_loss(inputs, answers, network(inputs, training=True))
+        network.optimizer.apply(tape.gradient(loss, network.trainable_variables), network.trainable_variables)
+        return loss
+
     best, best_weights, waited = (-math.inf, -math.inf), None, 0
-    for epoch in range(epochs):
+    for epoch in range(schedule.epochs):
         losses = []
         for step in range(steps):
-            rows = next(batches)
-            batch = keras.tree.map_structure(lambda array, rows=rows: array[rows], data)
-            network.reset_metrics()
-            losses.append(network.train_on_batch(*batch, return_dict=True)["loss"])
-            progress.advance((epoch + step / steps) / epochs)
+            losses.append(float(learn(*batch_of(next(batches)))))
+            progress.advance((epoch + step / steps) / schedule.epochs)
         figures = {"loss": float(np.mean(losses)), **validate()}
         if not all(map(math.isfinite, figures.values())):
             raise InputError(f"The {name}'s loss stopped being a number; train again with another seed.")
@@ -84,6 +127,8 @@ def train(
         if waited == PATIENCE:
             progress.log(f"The {name} stopped after {epoch + 1} epochs; its best was epoch {epoch + 1 - PATIENCE}.")
             break
+        if waited and waited % PLATEAU == 0:
+            network.optimizer.learning_rate = float(network.optimizer.learning_rate) / 2
     network.set_weights(best_weights)
 
 
@@ -95,25 +140,24 @@ def predict(network: keras.Model, inputs: np.ndarray) -> list[np.ndarray]:
     return [np.concatenate(output) for output in zip(*batches, strict=True)]
 
 
-def export(kind: type[Kind], network: keras.Model, sample: np.ndarray) -> Kind:
-    """Convert a network to ONNX, and keep it only if it answers as Keras does."""
-    expected = predict(network, sample[:BATCH])
+def export(kind: type[Kind], graphs: dict[str, keras.Model], sample: np.ndarray) -> Kind:
+    """Convert networks to ONNX, by file name, provided that the first then answers `sample` as Keras does."""
+    (first, network), *_ = graphs.items()
+    expected = keras.tree.flatten(network(sample[:BATCH]))
     weights = io.BytesIO()
     np.savez(weights, *network.get_weights())
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")
-        path = Path(folder, GRAPH)
-        signature = [keras.InputSpec(shape=(None, sample.shape[1]), dtype="float32")]
-        network.export(str(path), format="onnx", input_signature=signature, verbose=False)
-        detector = kind({GRAPH: path.read_bytes(), WEIGHTS: weights.getvalue()})
-    for ours, theirs in zip(detector.run(sample[:BATCH]), expected, strict=True):
+    detector = kind({WEIGHTS: weights.getvalue(), **{name: _onnx(graph) for name, graph in graphs.items()}})
+    for ours, theirs in zip(detector.run(sample[:BATCH], first), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-2, atol=1e-2, err_msg="The ONNX export differs from Keras")
     return detector
 
 
-def _batches(count: int, random: np.random.Generator) -> Iterator[np.ndarray]:
-    """Batches of one size, without end, from one shuffle of the rows after another."""
-    size = min(count, BATCH)
-    while True:
-        order = random.permutation(count)
-        yield from order[: count - count % size].reshape(-1, size)
+def _onnx(network: keras.Model) -> bytes:
+    # Keras exports only a network that has been called.
+    network(np.ones((1, *network.input.shape[1:]), np.float32))
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        path = Path(folder, "network.onnx")
+        signature = [keras.InputSpec(shape=network.input.shape, dtype="float32")]
+        network.export(str(path), format="onnx", input_signature=signature, verbose=False)
+        return path.read_bytes()

@@ -18,12 +18,15 @@ class Network(Detector):
         settings.log_severity_level = 4
         # Spinning threads would take the processor from the reader and from the model's other networks.
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(files[GRAPH], settings, providers=["CPUExecutionProvider"])
+        self._sessions = {
+            name: onnxruntime.InferenceSession(graph, settings, providers=["CPUExecutionProvider"])
+            for name, graph in files.items()
+            if name.endswith(".onnx")
+        }
 
-    def run(self, inputs: np.ndarray) -> list[np.ndarray]:
+    def run(self, inputs: np.ndarray, graph: str = GRAPH) -> list[np.ndarray]:
         """The network's outputs, in the order that Keras gave them."""
-        name = self._session.get_inputs()[0].name
-        batches = [
-            self._session.run(None, {name: inputs[start : start + BATCH]}) for start in range(0, len(inputs), BATCH)
-        ]
+        session = self._sessions[graph]
+        name = session.get_inputs()[0].name
+        batches = [session.run(None, {name: inputs[start : start + BATCH]}) for start in range(0, len(inputs), BATCH)]
         return [np.concatenate(output) for output in zip(*batches, strict=True)]

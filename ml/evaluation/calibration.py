@@ -1,11 +1,12 @@
 """One false-alarm budget, shared by all of a model's pathways and set on benign validation flows."""
 
-import math
-
 import numpy as np
+from scipy.special import bdtr
 
 THRESHOLD = 0.5
 """Every model's scores run from 0 to 1, and a flow alerts from this score up."""
+RISK = 0.01
+"""The chance that validation flows, by luck, give thresholds that break the budget on traffic like theirs."""
 
 
 class Calibration:
@@ -43,9 +44,10 @@ class Calibration:
 
 def _thresholds(benign: np.ndarray, shares: np.ndarray, budget: float) -> np.ndarray:
     """The lowest thresholds, in proportion to `shares`, at which all pathways together stay within the budget."""
-    expected = len(benign) * budget
-    # One standard error under the budget, so that it usually holds on new flows too.
-    allowed = max(0, math.floor(expected - math.sqrt(expected * (1 - budget))))
+    # The threshold above which k of n flows lie lets through more than the budget of all such flows as often as a
+    # binomial count with that rate is k or less.
+    chances = bdtr(np.arange(len(benign) * budget), len(benign), budget)
+    allowed = max(0, int(np.searchsorted(chances, RISK)) - 1)
     descending = -np.sort(-benign, axis=0)
     pathways = np.arange(benign.shape[1])
 

@@ -12,6 +12,7 @@ from lime.lime_base import LimeBase
 from sklearn.metrics import r2_score
 
 from ml.model import Model
+from ml.preparation.windows import Windows
 
 FEATURES = 15
 SAMPLES = 5_000
@@ -30,7 +31,9 @@ class LocalModel:
     """R squared on neighbours that the linear model was not fitted on."""
 
 
-def fit_local_model(model: Model, values: np.ndarray, pathway: int, seed: int = 0) -> LocalModel:
+def fit_local_model(
+    model: Model, values: np.ndarray, pathway: int, windows: Windows | None = None, seed: int = 0
+) -> LocalModel:
     features = model.manifest.features
     fill = np.array([feature.fill for feature in features], dtype=np.float32)
     benign, flow = (np.where(np.isnan(rows), fill, rows) for rows in (model.benign, values[0]))
@@ -47,7 +50,7 @@ def fit_local_model(model: Model, values: np.ndarray, pathway: int, seed: int = 
     kept[0] = True
     neighbours = np.where(kept, flow, benign[random.integers(len(benign), size=count)])
     on = ((neighbours > low) & (neighbours <= high)).astype(np.float64)
-    scores = model.raw_scores(neighbours, pathway)
+    scores = model.raw_scores(neighbours, pathway, windows)
     distances = np.sqrt(1 - on.mean(axis=1))
 
     def closeness(distance: np.ndarray) -> np.ndarray:

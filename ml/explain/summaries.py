@@ -8,7 +8,6 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from ml.explain.shapley import shap_values
-from ml.flows.table import plain_name
 from ml.manifest import AttentionSummary, ShapSummary
 from ml.model import Model
 from ml.preparation.task import Part
@@ -30,7 +29,6 @@ def representatives(inputs: np.ndarray, seed: int) -> np.ndarray:
 
 def attention_summaries(model: Model, part: Part) -> list[AttentionSummary]:
     part = part.sample(ATTENDED_FLOWS, 0)
-    names = [plain_name(column) for column in model.columns]
     return [
         AttentionSummary(
             title=attention.title,
@@ -40,8 +38,7 @@ def attention_summaries(model: Model, part: Part) -> list[AttentionSummary]:
                 for target in np.unique(part.targets)
             },
         )
-        for detector in model.detectors
-        for attention in detector.attention(part.inputs, names)
+        for attention in model.attention(part.values, part.windows if model.windowed else None)
     ]
 
 
@@ -49,14 +46,16 @@ def shap_summaries(model: Model, part: Part, progress: Progress) -> list[ShapSum
     """SHAP values of each pathway on a sample in which every class is equally likely."""
     chances = 1 / np.bincount(part.targets)[part.targets]
     count = min(EXPLAINED_FLOWS, len(chances))
-    values = part.values[np.random.default_rng(0).choice(len(chances), count, replace=False, p=chances / chances.sum())]
-    ranks = (rankdata(np.nan_to_num(values), axis=0) - 0.5) / count
+    part = part.take(np.random.default_rng(0).choice(len(chances), count, replace=False, p=chances / chances.sum()))
+    ranks = (rankdata(np.nan_to_num(part.values), axis=0) - 0.5) / count
     summaries = []
     for index, detector in enumerate(model.detectors):
         weights = []
         for row in range(count):
-            weights.append(shap_values(model, values[[row]], index, SHAP_SAMPLES)[1][0].round(5).tolist())
-            progress.advance((index + row / count) / len(model.detectors))
+            flow = part.take(np.array([row]))
+            windows = flow.windows if model.windowed else None
+            weights.append(shap_values(model, flow.values, index, SHAP_SAMPLES, windows)[1].round(5).tolist())
+            progress.advance((index + (row + 1) / count) / len(model.detectors))
         summaries.append(
             ShapSummary(pathway=detector.pathway, scale=detector.scale, weights=weights, ranks=ranks.round(3).tolist())
         )

@@ -26,10 +26,10 @@ class Feature(BaseModel):
     categories: list[str] | None = None
     """The commonest categories. Any other, even one first seen when scoring, takes the index after them."""
     fill: float = 0.0
-    unit: float = Field(1.0, gt=0)
+    unit: float = Field(default=1.0, gt=0)
     """Divides values before the signed log, so that a column in seconds spreads as well as one in microseconds."""
     mean: float = 0.0
-    deviation: float = Field(1.0, gt=0)
+    deviation: float = Field(default=1.0, gt=0)
 
     @property
     def width(self) -> int:
@@ -72,6 +72,12 @@ def to_inputs(features: Sequence[Feature], values: np.ndarray) -> np.ndarray:
             inputs[at : at + feature.width] = column == np.arange(feature.width)[:, None]
         at += feature.width
     return np.ascontiguousarray(inputs.T)
+
+
+def per_feature(features: Sequence[Feature], amounts: np.ndarray) -> np.ndarray:
+    """Amounts for each input, along the last axis, summed over the one-hot columns of each category."""
+    widths = np.array([feature.width for feature in features])
+    return np.add.reduceat(amounts, np.cumsum(widths) - widths, axis=-1)
 
 
 def signed_log(values: np.ndarray) -> np.ndarray:

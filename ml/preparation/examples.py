@@ -58,7 +58,8 @@ def gather(
     stream: FlowStream, features: Literal["native", "core"], progress: Progress, *, capture_order: bool = False
 ) -> Examples:
     """Read a stream's labelled flows, which must include benign ones and attacks."""
-    inputs, families, labelled, fingerprints, places = [], [], [], [], []
+    inputs, families, fingerprints, places = [], [], [], []
+    labelled: list[np.ndarray] = []
     for batch in progress.through(stream):
         truth = true_families(batch)
         first_row = sum(map(len, labelled)) if capture_order else None

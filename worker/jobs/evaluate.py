@@ -11,7 +11,8 @@ from worker.attempt import Attempt
 def run(attempt: Attempt) -> None:
     dataset, model, table = attempt.dataset, attempt.model, attempt.scratch / "scored.parquet"
     attempt.stage("Scoring", 0.9)
-    evaluator = Evaluator(loaded(model))
+    fitted = loaded(model)
+    evaluator = Evaluator(fitted, fitted.scorer(lambda: open_flows(dataset)))
     flows = write_table(filter(len, map(evaluator.add, attempt.through(open_flows(dataset)))), table)
     attempt.stage("Measuring", 1.0)
     evaluation = evaluator.evaluation(f"all labelled flows of {dataset.name}")

@@ -31,9 +31,13 @@ def run(attempt: Attempt) -> None:
 
 
 def _test_flows(attempt: Attempt, trained: Trained) -> Iterator[pa.Table]:
-    evaluator, rows, first = Evaluator(trained.model), trained.test_rows, 0
-    for batch in open_flows(attempt.dataset):
-        own = rows[(rows >= first) & (rows < first + batch.num_rows)]
-        if len(own):
-            yield evaluator.add(batch.take(own - first))
-        first += batch.num_rows
+    def tested() -> Iterator[pa.Table]:
+        rows, first = trained.test_rows, 0
+        for batch in open_flows(attempt.dataset):
+            own = rows[(rows >= first) & (rows < first + batch.num_rows)]
+            if len(own):
+                yield batch.take(own - first)
+            first += batch.num_rows
+
+    scorer = trained.model.scorer(tested, capture_order=trained.model.manifest.options["capture_order"])
+    return map(Evaluator(trained.model, scorer).add, tested())

@@ -1,0 +1,93 @@
+"""Networks with two heads: the log-odds of attack, and each class's probability."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from ml.detectors.contract import Detection
+from ml.detectors.network import GRAPH, Network
+from ml.progress import Progress
+
+if TYPE_CHECKING:
+    from ml.preparation.task import Part, Task
+
+
+@dataclass
+class Design:
+    """A Keras network and how to train it. Its first two outputs are the heads."""
+
+    network: Any
+    optimizer: Any
+    losses: list[tuple[float, Any]]
+    """A weight and a loss for each leading output. The first learns whether a flow is an attack, the rest its class."""
+    batch: int = 512
+    most_rows: int = 65_536
+    """The most rows in an epoch."""
+    most_epochs: int = 1_000
+    graphs: dict[str, Any] = field(default_factory=dict)
+    """What to export by file name, if not just the network."""
+
+
+class Classifier(Network):
+    scale = "log-odds of attack"
+
+    @classmethod
+    @abstractmethod
+    def design(cls, task: "Task") -> Design: ...
+
+    @classmethod
+    def feed(cls, task: "Task", part: "Part") -> Callable[[np.ndarray], np.ndarray]:
+        """What gives the network's input for some rows of the task's training part or of a validation sample."""
+        return part.inputs.__getitem__
+
+    @classmethod
+    def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:
+        from ml.detectors import fitting  # isort: skip
+        from keras import Model
+        from sklearn.metrics import f1_score
+
+        fitting.begin(task.seed)
+        design = cls.design(task)
+        weights, criteria = map(list, zip(*design.losses, strict=True))
+        heads = Model(design.network.input, design.network.outputs[: len(criteria)])
+        heads.compile(design.optimizer, criteria, loss_weights=weights)
+        held = task.validation.sample(min(fitting.MOST_VALIDATION_ROWS, design.most_rows // 3), task.seed)
+        held_inputs, inputs = cls.feed(task, held)(np.arange(len(held.targets))), cls.feed(task, task.train)
+
+        def answers(targets: np.ndarray) -> list[np.ndarray]:
+            return [(targets > 0).astype(np.float32)[:, None], *[targets.astype(np.int32)] * (len(criteria) - 1)]
+
+        def validate() -> dict[str, float]:
+            odds, families, *_ = outputs = fitting.predict(heads, held_inputs)
+            parts = zip(weights, criteria, answers(held.targets), outputs, strict=True)
+            loss = sum(weight * criterion(truth, output) for weight, criterion, truth, output in parts)
+            binary = f1_score(held.targets > 0, odds[:, 0] > 0, zero_division=0)
+            named = f1_score(held.targets, families.argmax(axis=1), average="weighted", zero_division=0)
+            return {"val_loss": float(loss + sum(heads.losses)), "val_f1": (binary + named) / 2}
+
+        schedule = fitting.Schedule(
+            len(task.train.targets), min(epochs, design.most_epochs), task.seed, design.batch, design.most_rows
+        )
+        fitting.train(
+            cls.pathway,
+            heads,
+            lambda rows: (inputs(rows), answers(task.train.targets[rows])),
+            validate,
+            schedule,
+            progress,
+        )
+        return fitting.export(cls, design.graphs or {GRAPH: design.network}, held_inputs)
+
+    def detect(self, inputs: np.ndarray) -> Detection:
+        odds, families, *_ = self.run(inputs)
+        return Detection(odds[:, 0].astype(np.float64), families.__getitem__)
+
+
+def cross_entropies() -> list[tuple[float, Any]]:
+    """The usual losses of the two heads."""
+    from keras import losses
+
+    return [(1.0, losses.BinaryCrossentropy(from_logits=True)), (1.0, losses.SparseCategoricalCrossentropy())]

@@ -1,0 +1,152 @@
+"""Convolutions, a BiLSTM and self-attention over a window of flows, labelled by its last.
+
+Absent flows are masked in every layer, so a window that holds one flow gives exactly what the same layers give on a
+sequence of one step. That shorter network is exported too, and does a twelfth of the arithmetic.
+"""
+
+import warnings
+from collections import abc
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from ml.detectors.classifier import Classifier, Design, cross_entropies
+from ml.detectors.contract import Attention
+from ml.detectors.network import GRAPH
+from ml.preparation.windows import LENGTH
+from ml.progress import Progress
+from ml.recipes import WINDOW
+
+if TYPE_CHECKING:
+    from ml.preparation.task import Part, Task
+
+WINDOW_GRAPH = "window.onnx"
+FILTERS = (128, 128, 256, 256)
+POOL = 4
+LSTM_UNITS = 128
+HEADS = 4
+DENSE_UNITS = (256, 128)
+DROPOUT = 0.35
+# This share of training windows is cut short, as the first windows of any host or file are.
+SHORTENED = 0.2
+
+
+class Sequence(Classifier):
+    pathway = "sequence"
+    effort = 15.0
+    reads_windows = True
+
+    @classmethod
+    def design(cls, task: "Task") -> Design:
+        from keras import optimizers
+
+        network, optimizer = _networks(task), optimizers.Adam(1e-3)
+        if not _windowed(task):
+            return Design(network(1), optimizer, cross_entropies())
+        graphs = {WINDOW_GRAPH: network(LENGTH), GRAPH: network(1)}
+        return Design(graphs[WINDOW_GRAPH], optimizer, cross_entropies(), 128, 12_288, 30, graphs)
+
+    @classmethod
+    def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:
+        with warnings.catch_warnings():
+            # Both are meant: one step attends to itself, and each layer is handed its mask.
+            warnings.filterwarnings(
+                "ignore", "You are using a softmax over axis|Layer .* was passed an input with a mask"
+            )
+            return super().fit(task, epochs, progress)
+
+    @classmethod
+    def feed(cls, task: "Task", part: "Part") -> abc.Callable[[np.ndarray], np.ndarray]:
+        if not _windowed(task):
+            return super().feed(task, part)
+        random = np.random.default_rng(task.seed)
+
+        def windows(rows: np.ndarray) -> np.ndarray:
+            assert part.windows
+            stack = part.windows.take(rows).stacked(part.inputs[rows])
+            if part is task.train:
+                # Half of the shortened windows keep the flow alone.
+                cuts = random.integers(2 * LENGTH, size=len(rows)).clip(max=LENGTH - 1)
+                stack[np.arange(LENGTH) < (cuts * (random.random(len(rows)) < SHORTENED))[:, None]] = np.nan
+            return _marked(stack)
+
+        return windows
+
+    def run(self, inputs: np.ndarray, graph: str = GRAPH) -> list[np.ndarray]:
+        if inputs.ndim == 2 or graph != GRAPH:
+            return super().run(inputs, graph)
+        outputs = super().run(np.ascontiguousarray(inputs[:, -1]))
+        if len(followers := np.flatnonzero(~np.isnan(inputs[:, -2, 0]))):
+            for output, windowed in zip(outputs, super().run(_marked(inputs[followers]), WINDOW_GRAPH), strict=True):
+                output[followers] = windowed
+        return outputs
+
+    def attention(self, inputs: np.ndarray, names: abc.Sequence[str]) -> list[Attention]:
+        steps = [f"{back - POOL + 1} to {back} flows before" for back in range(LENGTH - 1, POOL, -POOL)]
+        labels = [*steps, f"This flow and the {POOL - 1} before"] if WINDOW_GRAPH in self.files else ["This flow alone"]
+        return [Attention("Flows in the window", labels, each[:, -len(labels) :]) for each in self.run(inputs)[2:]]
+
+
+def _windowed(task: "Task") -> bool:
+    return task.train.windows is not None and WINDOW not in task.without
+
+
+def _marked(stack: np.ndarray) -> np.ndarray:
+    """Windows as the network takes them: zeros for an absent flow, and a last column that is 1 for a present one."""
+    present = ~np.isnan(stack[:, :, :1])
+    return np.concatenate([np.where(present, stack, 0), present], axis=2, dtype=np.float32)
+
+
+def _networks(task: "Task") -> abc.Callable[[int], Any]:
+    """What builds the network for windows of a given length. All that it builds share their weights."""
+    from keras import Input, Model, layers, ops
+
+    class Convolution(layers.Conv1D):
+        def call(self, signal: Any) -> Any:
+            # On one step, the kernel's outer taps meet only padding.
+            return ops.matmul(signal, self.kernel[1]) if signal.shape[1] == 1 else super().call(signal)
+
+    def normalization() -> Any:
+        return layers.BatchNormalization(momentum=0.9)
+
+    width = sum(feature.width for feature in task.features)
+    if "cnn" in task.without:
+        convolutions = [(layers.Dense(FILTERS[-1], use_bias=False), normalization())]
+    else:
+        convolutions = [(Convolution(size, 3, padding="same", use_bias=False), normalization()) for size in FILTERS]
+    lstm = layers.Bidirectional(layers.LSTM(LSTM_UNITS, return_sequences=True, unroll=True))
+    attend = layers.MultiHeadAttention(HEADS, 2 * LSTM_UNITS // HEADS)
+    dense = [(layers.Dense(units, use_bias=False), normalization()) for units in DENSE_UNITS]
+    heads = [layers.Dense(1), layers.Dense(len(task.classes), "softmax")]
+
+    def network(length: int) -> Any:
+        """After its heads comes the attention that each pooled step gets, averaged over heads and over steps."""
+        given = Input((width,) if length == 1 else (length, width + 1))
+        signal, present = (given[:, None], None) if length == 1 else (given[:, :, :-1], given[:, :, -1:])
+
+        def mask() -> Any:
+            return None if present is None else ops.greater(present[:, :, 0], 0.5)
+
+        def mean(steps: Any) -> Any:
+            return steps[:, 0] if present is None else ops.sum(steps * present, axis=1) / ops.sum(present, axis=1)
+
+        for convolve, normalize in convolutions:
+            signal = ops.relu(normalize(convolve(signal), mask=mask()))
+            signal = signal if present is None else signal * present
+        if present is not None:
+            signal, present = layers.MaxPooling1D(POOL)(signal), layers.MaxPooling1D(POOL)(present)
+        if "lstm" not in task.without:
+            signal = lstm(signal, mask=mask())
+        attention = []
+        if "attention" not in task.without:
+            keys = None if present is None else mask()[:, None]
+            attended, scores = attend(signal, signal, attention_mask=keys, return_attention_scores=True)
+            signal += attended
+            received = mean(ops.mean(scores, axis=1))
+            attention.append(ops.pad(received, [(0, 0), (LENGTH // POOL - received.shape[1], 0)]))
+        summary = mean(signal)
+        for connect, normalize in dense:
+            summary = layers.Dropout(DROPOUT)(ops.relu(normalize(connect(summary))))
+        return Model(given, [*(head(summary) for head in heads), *attention])
+
+    return network

@@ -1,0 +1,63 @@
+"""The flow to be explained, as the model saw it: its worst piece if it was cut up, and its window."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ml.flows.inputs import model_inputs
+from ml.model import Assessment, Model
+from ml.preparation.pieces import scored_rows
+from ml.preparation.windows import LENGTH, Windows, places_of
+from ml.streaming import Source
+
+
+@dataclass
+class Subject:
+    shown: dict[str, Any]
+    """The model's columns, as the source gave them."""
+    values: np.ndarray
+    windows: Windows | None
+    assessment: Assessment
+
+
+def subject_of(model: Model, flow: pa.Table, earlier: pa.Table | None = None) -> Subject | None:
+    """None if the model's profile made nothing of the flow."""
+    rows, _ = scored_rows(flow)
+    if not rows.num_rows:
+        return None
+    batch = flow if earlier is None else pa.concat_tables([earlier.select(flow.column_names), flow])
+    values, windows, _ = model.scorer(capture_order=True).read(batch)
+    own = np.arange(len(values) - rows.num_rows, len(values))
+    worst = int(model.assess(values[own], windows and windows.take(own)).scores.max(axis=1).argmax())
+    values, windows = values[own[[worst]]], windows and windows.take(own[[worst]])
+    shown = model_inputs(rows.slice(worst, 1), model.columns).to_pylist()[0]
+    return Subject(shown, values, windows, model.assess(values, windows))
+
+
+def earlier_flows(
+    model: Model, flow: pa.Table, row: int, whole: Source, *, capture_order: bool = False
+) -> pa.Table | None:
+    """The other flows in the window of `flow`, which is row `row` of `whole`. None for a flow that is read alone.
+
+    `whole` is called only if the model needs it. It may give just the flows of this source host, with `row` among them.
+    """
+    (place,) = places_of(flow, row if capture_order else None)
+    if not model.windowed or np.isnan(place["end"]):
+        return None
+    found, ends, first = flow.slice(0, 0), np.empty(0), 0
+    for batch in whole():
+        places, rows = places_of(batch, first), first + np.arange(batch.num_rows)
+        first += batch.num_rows
+        before = (places["end"] < place["end"]) | (places["end"] == place["end"]) & (rows < row)
+        before &= places["host"] == place["host"]
+        if (parents := scored_rows(batch)[1]) is not None:
+            before &= np.isin(np.arange(batch.num_rows), parents)
+        ends = np.concatenate([ends, places["end"][before]])
+        latest = np.argsort(ends, kind="stable")[1 - LENGTH :]
+        found, ends = (
+            pa.concat_tables([found, batch.select(flow.column_names).filter(before)]).take(latest),
+            ends[latest],
+        )
+    return found
