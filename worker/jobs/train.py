@@ -4,9 +4,12 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from app.jobs.queue import add_job
+from app.store.database import db
 from app.store.datasets import open_flows
 from app.store.models import add_model
 from app.store.runs import add_segment, run_on
+from app.store.tables import Dataset
 from ml.evaluation.metrics import Evaluator
 from ml.flows.storage import write_table
 from ml.model_file import SUFFIX, save_model
@@ -16,7 +19,9 @@ from worker.attempt import Attempt
 
 
 def run(attempt: Attempt) -> None:
-    dataset, options = attempt.dataset, TrainOptions(**attempt.job.request)
+    request = dict(attempt.job.request)
+    then_score = request.pop("then_score", 0)
+    dataset, options = attempt.dataset, TrainOptions(**request)
     trained = train(open_flows(dataset), dataset.name, options, attempt)
     attempt.stage("Saving", 1.0)
     model_file, table = attempt.scratch / f"model{SUFFIX}", attempt.scratch / "test.parquet"
@@ -28,6 +33,8 @@ def run(attempt: Attempt) -> None:
         model = add_model(name, model_file, trained.model.manifest, trained.report)
         add_segment(run_on(dataset, "test", model), table, flows)
         result["model"] = model.id
+        if scored := db.session.get(Dataset, then_score):
+            add_job("score", f"Score {scored.name}", attempt.job.user, dataset=scored, model=model)
 
 
 def _test_flows(attempt: Attempt, trained: Trained) -> Iterator[pa.Table]:

@@ -1,0 +1,1 @@
+"""Plotly figures, shared by the Dash and the Jinja pages."""

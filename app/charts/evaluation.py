@@ -1,0 +1,95 @@
+"""Charts of how good a model is."""
+
+import numpy as np
+import plotly.graph_objects as go
+
+from app.charts import style
+from ml.evaluation.figures import Curve, Evaluation, Ranking, View
+
+
+def confusion_matrix(view: View, *, shares: bool, links: list[list[str]] | None) -> go.Figure:
+    """Shaded by share of the true class either way, so that small classes stay visible."""
+    counts = np.array(view.confusion)
+    true = np.flatnonzero(counts.sum(axis=1))
+    predicted = np.flatnonzero(counts.sum(axis=0) + counts.sum(axis=1))
+    counts = counts[np.ix_(true, predicted)]
+    fractions = counts / counts.sum(axis=1, keepdims=True)
+    cells = [
+        [(_share(fraction) if shares else f"{count:,}") if count else "" for count, fraction in zip(*row, strict=True)]
+        for row in zip(counts, fractions, strict=True)
+    ]
+    trace = go.Heatmap(
+        z=np.sqrt(fractions).tolist(),
+        x=[style.text(view.labels[index]) for index in predicted],
+        y=[style.text(view.labels[index]) for index in true],
+        text=cells,
+        texttemplate="%{text}",
+        textfont_size=11 if len(predicted) > 6 else 15,
+        customdata=links and [[links[row][column] for column in predicted] for row in true],
+        hovertemplate="%{y} called %{x}: %{text}<extra></extra>",
+        colorscale=["#f6f9fc", "#7fb7dc", "#004c7a"],
+        zmin=0,
+        zmax=1,
+        xgap=2,
+        ygap=2,
+        showscale=False,
+    )
+    chart = style.figure([trace], max(440, 170 + 27 * len(true)), "Flowglass said", "True class")
+    chart.update_xaxes(type="category", showgrid=False, dtick=1)
+    return chart.update_yaxes(type="category", autorange="reversed", showgrid=False, dtick=1)
+
+
+def roc_curves(rankings: dict[str, Ranking]) -> go.Figure:
+    chart = _curves(
+        {f"{name} ({r.roc_auc:.4f})": r.roc for name, r in rankings.items()}, "False-positive rate", "Recall"
+    )
+    return chart.update_xaxes(type="log", range=[-4, 0], tickvals=[1e-4, 1e-3, 0.01, 0.1, 1], tickformat=".2~%")
+
+
+def precision_recall_curves(rankings: dict[str, Ranking]) -> go.Figure:
+    named = {f"{name} ({r.average_precision:.4f})": r.precision_recall for name, r in rankings.items()}
+    return _curves(named, "Recall", "Precision").update_xaxes(range=[0, 1.01], tickformat=".0%")
+
+
+def pathways(evaluation: Evaluation) -> go.Figure:
+    classes = [row for row in evaluation.multiclass.classes if row.support]
+    names = sorted(
+        {name for counts in evaluation.pathways.values() for name in counts}, key=lambda n: (n == "no alert", n)
+    )
+    shades = style.colours(names) | {"no alert": "#dde3e9"}
+    traces = [
+        go.Bar(
+            x=[evaluation.pathways[row.name].get(name, 0) / row.support for row in classes],
+            y=[style.text(row.name) for row in classes],
+            hovertext=[f"{evaluation.pathways[row.name].get(name, 0):,} of {row.support:,}" for row in classes],
+            hovertemplate="%{y}: %{hovertext}",
+            name=style.text(name),
+            orientation="h",
+            marker_color=shades[name],
+        )
+        for name in names
+    ]
+    legend = style.BELOW | {"traceorder": "normal"}
+    chart = style.rows([row.name for row in classes] + ["", ""], traces, barmode="stack", legend=legend)
+    return chart.update_xaxes(tickformat=".0%", title="Share of the class's flows")
+
+
+def _curves(curves: dict[str, Curve], x: str, y: str) -> go.Figure:
+    shades = (style.BLUE, *style.PALETTE)
+    traces = [
+        go.Scatter(
+            # A log axis has no zero, so the curve's start is drawn just left of the chart.
+            x=[max(point, 1e-5) for point in curve.x],
+            y=curve.y,
+            name=style.text(name),
+            mode="lines",
+            line={"color": shades[index % len(shades)], "width": 2},
+        )
+        for index, (name, curve) in enumerate(curves.items())
+    ]
+    chart = style.figure(traces, 320 + 20 * (len(curves) // 2), x, y, legend=style.BELOW, showlegend=True)
+    return chart.update_yaxes(range=[0, 1.02], tickformat=".0%")
+
+
+def _share(fraction: float) -> str:
+    return "100%" if fraction == 1 else "<0.1%" if fraction < 0.001 else f"{min(fraction, 0.999):.1%}"

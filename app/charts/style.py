@@ -1,0 +1,82 @@
+"""The look of every chart."""
+
+import html
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+from plotly.io.json import to_json_plotly
+
+from ml.flows.table import BENIGN
+
+# Paul Tol's colour-blind-safe schemes.
+BLUE, RED, GREY = "#0077bb", "#cc3311", "#9aa5b1"
+PALETTE = (
+    *("#ee7733", "#009988", "#332288", "#ee3377", "#33bbee", "#999933", RED),
+    *("#aa4499", "#117733", "#ddcc77", "#882255", "#88ccee", "#cc6677", "#44aa99"),
+)
+NEUTRAL = {BENIGN: BLUE, "attack": RED, "no alert": GREY, "unlabelled": GREY}
+CONFIG = {
+    "displaylogo": False,
+    "showSendToCloud": False,
+    "responsive": True,
+    "modeBarButtons": [["toImage", "resetScale2d"]],
+}
+
+_AXIS = {"gridcolor": "#e9edf1", "zerolinecolor": "#ced4da", "automargin": True, "title": {"standoff": 8}}
+_TEMPLATE = go.layout.Template(
+    layout={
+        "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#364152"},
+        "paper_bgcolor": "white",
+        "plot_bgcolor": "white",
+        "margin": {"l": 8, "r": 16, "t": 24, "b": 8},
+        "colorway": (BLUE, *PALETTE),
+        "hoverlabel": {"namelength": -1},
+        "xaxis": _AXIS,
+        "yaxis": _AXIS,
+    }
+)
+BELOW = {"orientation": "h", "yref": "container", "yanchor": "bottom", "y": 0}
+"""A legend under the chart."""
+
+
+def figure(traces: Iterable[Any], height: int = 320, x: str = "", y: str = "", **layout: Any) -> go.Figure:
+    chart = go.Figure(list(traces), {"template": _TEMPLATE, "height": height})
+    return chart.update_layout(xaxis_title=x, yaxis_title=y, **layout)
+
+
+def text(name: object) -> str:
+    """A name from a user's file, as plain text: Plotly would follow its tags and links."""
+    return html.escape(str(name), quote=False)
+
+
+def colours(names: Iterable[str]) -> dict[str, str]:
+    names = list(names)
+    others = sorted(set(names) - set(NEUTRAL))
+    return {name: NEUTRAL.get(name) or PALETTE[others.index(name) % len(PALETTE)] for name in names}
+
+
+def rows(names: Sequence[str], traces: Iterable[Any], x: str = "", **layout: Any) -> go.Figure:
+    """A chart with one named row per item, the first on top."""
+    chart = figure(traces, max(90 + 22 * len(names), 150), x, **layout)
+    return chart.update_yaxes(type="category", autorange="reversed", dtick=1, showgrid=False, ticksuffix=" ")
+
+
+def bars(values: dict[str, float], x: str, number: str = ",", **bar: Any) -> go.Figure:
+    """Horizontal bars with their values written beside them, in the d3 format `number`."""
+    trace = go.Bar(
+        x=list(values.values()),
+        y=list(map(text, values)),
+        orientation="h",
+        texttemplate=f"%{{x:{number}}}",
+        textposition="outside",
+        cliponaxis=False,
+        hovertemplate=f"%{{y}}: %{{x:{number}}}<extra></extra>",
+        **bar,
+    )
+    return rows(list(values), [trace], x, margin_r=56)
+
+
+def for_page(chart: go.Figure) -> str:
+    """A figure and its settings as JSON, for a template's `data-figure`."""
+    return to_json_plotly(chart.to_plotly_json() | {"config": CONFIG})

@@ -1,0 +1,81 @@
+"""Charts of how a model was made and what it relies on."""
+
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+
+from app.charts import style
+from ml.flows.table import plain_name
+
+TOP = 15
+
+
+def loss_curves(epochs: list[dict[str, float]]) -> go.Figure:
+    names = {"loss": "training", "val_loss": "validation"}
+    traces = [
+        go.Scatter(
+            x=list(range(1, len(epochs) + 1)),
+            y=[epoch.get(key) for epoch in epochs],
+            name=names.get(key, style.text(key)),
+            mode="lines" if len(epochs) > 3 else "lines+markers",
+        )
+        for key in next(iter(epochs), {})
+        if "loss" in key
+    ]
+    positive = all(value > 0 for epoch in epochs for value in epoch.values())
+    chart = style.figure(traces, 260, "Epoch or round", "Loss", legend=style.BELOW, showlegend=True)
+    chart.update_xaxes(dtick=1 if len(epochs) < 8 else None)
+    return chart.update_yaxes(type="log" if positive else "linear", tickformat=".2~g", minorloglabels="complete")
+
+
+def selected_features(selection: dict[str, Any]) -> go.Figure:
+    importances, kept = selection["importances"], set(selection["kept"])
+    trace = go.Bar(
+        x=[style.text(plain_name(column)) for column in importances],
+        y=list(importances.values()),
+        marker_color=[style.BLUE if column in kept else style.GREY for column in importances],
+        hovertemplate="%{x}: %{y:.4f}<extra></extra>",
+    )
+    return style.figure([trace], 380, y="Importance").update_xaxes(type="category", tickangle=-60, tickfont_size=10)
+
+
+def convergence(fitness: list[float]) -> go.Figure:
+    trace = go.Scatter(x=list(range(1, len(fitness) + 1)), y=fitness, mode="lines")
+    return style.figure([trace], 260, "Iteration", "Best fitness")
+
+
+def attention_bars(labels: list[str], weights: list[float]) -> go.Figure:
+    strongest = sorted(zip(labels, weights, strict=False), key=lambda entry: -entry[1])[:TOP]
+    chart = style.bars(dict(strongest), "Weight (dotted: even)", ".3f")
+    return chart.add_vline(1 / max(len(labels), 1), line={"dash": "dot", "color": style.GREY})
+
+
+def shap_summary(summary: dict[str, Any], columns: list[str]) -> go.Figure:
+    """One row per feature: a dot per flow, coloured by the feature's value, over a bar of the mean size."""
+    weights, ranks = np.array(summary["weights"]), np.array(summary["ranks"])
+    sizes = np.abs(weights).mean(axis=0)
+    top = np.argsort(-sizes)[:TOP]
+    names = [style.text(plain_name(columns[index])) for index in top]
+    places = np.arange(len(top))
+    jitter = np.random.default_rng(0).uniform(-0.3, 0.3, (len(weights), len(top)))
+    scale = {"title": "Value", "tickvals": [0, 1], "ticktext": ["low", "high"], "thickness": 10, "len": 0.5}
+    traces = [
+        go.Bar(x=sizes[top], y=places, orientation="h", marker_color="#e3e8ee", name="mean size", hoverinfo="x+name"),
+        go.Scatter(
+            x=weights[:, top].ravel(),
+            y=(places + jitter).ravel(),
+            mode="markers",
+            hoverinfo="x",
+            marker={
+                "color": ranks[:, top].ravel(),
+                "colorscale": [style.BLUE, "#bbbbbb", style.RED],
+                "cmin": 0,
+                "cmax": 1,
+                "size": 6,
+                "colorbar": scale,
+            },
+        ),
+    ]
+    chart = style.rows(names, traces, f"SHAP value ({style.text(summary['scale'])})", showlegend=False)
+    return chart.update_yaxes(type="linear", tickmode="array", tickvals=places, ticktext=names, zeroline=False)

@@ -1,0 +1,113 @@
+"""Commands that read flow files and captures."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from app.cli import flags
+from app.cli.models import capture_order
+from app.cli.terminal import print_json, progress_bar, say
+from ml.behaviours.settings import BehaviourSettings
+from ml.flows.readers.options import ReadOptions
+
+table_output = click.option("--out", required=True, type=flags.Output(), help="A .parquet or .csv file.")
+
+
+@click.command()
+@flags.flow_files
+@flags.as_json
+@flags.flags_for(ReadOptions, "read")
+def inspect(files: list[Path], as_json: bool, read: ReadOptions) -> None:
+    """Say what flow files or captures hold."""
+    from ml.flows.readers import read_flows
+
+    stream = read_flows(files, read)
+    with progress_bar("Reading") as progress:
+        for _ in progress.through(stream):
+            pass
+    receipt = stream.receipt
+    if as_json:
+        print_json(receipt.as_json())
+        return
+    packets = "" if receipt.packets is None else f" from {receipt.packets:,} packets"
+    span = f", {receipt.first_time} to {receipt.last_time}" if receipt.first_time else ""
+    say(f"{receipt.format}: {receipt.flows:,} flows{packets}{span}")
+    for name, count in receipt.classes.most_common():
+        say(f"{count:>12,}  {name} ({receipt.groups.get(name) or 'unlabelled'})")
+    for reason, count in receipt.skipped.most_common():
+        say(f"{count:>12,}  skipped: {reason}")
+    for note in receipt.notes:
+        say(note)
+
+
+@click.command()
+@click.argument("captures", metavar="CAPTURE...", nargs=-1, required=True, type=flags.existing_file)
+@table_output
+@click.option(
+    "--profile",
+    type=click.Choice(["standard", "cicids2017"]),
+    default="standard",
+    show_default=True,
+    help="cicids2017 cuts and names flows as that dataset does, faults included.",
+)
+def flows(captures: list[Path], out: Path, profile: Literal["standard", "cicids2017"]) -> None:
+    """Turn packets into a table of flows."""
+    from ml.flows.capture import published
+    from ml.flows.capture.stream import CaptureStream
+    from ml.flows.storage import write_table
+
+    flags.refuse_overwriting([*captures], [out])
+    stream = CaptureStream(captures, profile=profile)
+    with progress_bar("Metering") as progress:
+        batches = progress.through(stream)
+        write_table(batches if profile == "standard" else map(published, batches), out)
+    for line in (*stream.receipt.notes, f"Wrote {stream.receipt.flows:,} flows to {out}."):
+        say(line, err=True)
+
+
+@click.command()
+@flags.flow_files
+@click.option("--model", "model_path", type=flags.existing_file, help="Without a model, only behaviours alert.")
+@table_output
+@click.option("--incidents", type=flags.Output(), help="Also write incidents here, one JSON object a line.")
+@click.option("--behaviours", type=flags.JsonOptions(BehaviourSettings), help="Settings for the behaviour detectors.")
+@capture_order
+@flags.flags_for(ReadOptions, "read")
+def score(
+    files: list[Path],
+    model_path: Path | None,
+    out: Path,
+    incidents: Path | None,
+    behaviours: BehaviourSettings | None,
+    capture_order: bool,
+    read: ReadOptions,
+) -> None:
+    """Score every flow, and group the alerts into incidents."""
+    from ml.files import replacing
+    from ml.flows.readers import read_flows
+    from ml.flows.storage import write_table
+    from ml.model_file import load_model
+    from ml.scoring import Scoring
+
+    flags.refuse_overwriting([*files, model_path], [out, incidents])
+    model = load_model(model_path) if model_path else None
+    with progress_bar("Scoring") as progress:
+        scorer = model and model.scorer(
+            lambda: read_flows(files, read, pieces=model.dialect == "cicids2017"), capture_order=capture_order
+        )
+        scoring = Scoring(
+            files, model=scorer, read=read, behaviours=behaviours, on_progress=progress.advance, slim=True
+        )
+        count = write_table(scoring, out)
+    if incidents:
+        with replacing(incidents) as scratch:
+            scratch.write_text("".join(json.dumps(incident.as_json()) + "\n" for incident in scoring.incidents))
+    alerts = sum(incident.flows for incident in scoring.incidents)
+    summary = f"Flows: {count:,}. Alerts: {alerts:,}. Incidents: {len(scoring.incidents):,}."
+    for line in (*scoring.receipt.notes, summary):
+        say(line, err=True)
+
+
+COMMANDS = [inspect, flows, score]

@@ -1,0 +1,51 @@
+"""Progress and results on a terminal."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from ml.progress import Progress
+
+
+class _Bar(Progress):
+    def __init__(self, bar: Any) -> None:
+        super().__init__()
+        self._bar = bar
+
+    def show(self, done: float) -> None:
+        self._bar.set_description_str(self.name, refresh=False)
+        self._bar.update(done - self._bar.n)
+
+    def log(self, text: str) -> None:
+        self._bar.clear()
+        say(text, err=True)
+
+
+@contextmanager
+def progress_bar(stage: str = "") -> Iterator[Progress]:
+    """A bar on stderr if that is a terminal. Naming a stage makes it the whole job."""
+    from tqdm import tqdm
+
+    layout = "{desc} {percentage:3.0f}% |{bar}| {remaining} left"
+    with tqdm(total=1.0, disable=None, leave=False, miniters=0, smoothing=0, bar_format=layout) as bar:
+        progress = _Bar(bar) if not bar.disable else _Lines()
+        if stage:
+            progress.stage(stage, 1.0)
+        yield progress
+
+
+class _Lines(Progress):
+    def log(self, text: str) -> None:
+        say(text, err=True)
+
+
+def say(text: str, *, err: bool = False) -> None:
+    """Print a line. Names from a file may hold control characters, which a terminal would obey."""
+    click.echo("".join(letter if letter.isprintable() else "?" for letter in text), err=err)
+
+
+def print_json(document: Any) -> None:
+    click.echo(json.dumps(document, indent=2, allow_nan=False))

@@ -1,0 +1,37 @@
+from typing import Any
+
+import sqlalchemy as sa
+from flask import Blueprint, flash, redirect, url_for
+
+from app.accounts.access import ANALYST, VIEWER, allow, who
+from app.dashboard.dash_app import dash_page
+from app.dashboard.demo import request_demo
+from app.jobs.queue import ACTIVE
+from app.store.database import db
+from app.store.tables import Dataset, Job, Run, StoredModel
+
+pages = Blueprint("dashboard", __name__)
+
+
+@pages.get("/")
+@allow(VIEWER)
+def index() -> str:
+    def exists(condition: Any) -> bool:
+        return bool(db.session.scalar(sa.select(sa.exists().where(condition))))
+
+    return dash_page(
+        "dashboard.html",
+        scored=exists(Run.kind.in_(("scoring", "sensor"))),
+        uploaded=exists(Dataset.state == "ready"),
+        trained=exists(StoredModel.id > 0),
+        working=exists(sa.and_(ACTIVE, Job.kind.in_(("demo", "read", "score")))),
+        synthetic=exists(Run.synthetic),
+    )
+
+
+@pages.post("/demo")
+@allow(ANALYST)
+def demo() -> Any:
+    if request_demo(who()) is None:
+        flash("The demo is already here. Delete its datasets to make it again.", "info")
+    return redirect(url_for(".index"))

@@ -1,0 +1,1 @@
+"""Uploading flows and captures, and looking them over."""

@@ -1,0 +1,107 @@
+"""The web application."""
+
+from importlib.resources import files as package_files
+from typing import Any
+
+from flask import Flask, Response, flash, jsonify, redirect, render_template, request, send_file
+from flask_bootstrap import Bootstrap5
+from flask_wtf.csrf import CSRFProtect, generate_csrf
+from werkzeug.exceptions import HTTPException
+
+from app import wording
+from app.accounts import access
+from app.accounts.pages import pages as accounts
+from app.dashboard.dash_app import add_dash
+from app.dashboard.pages import pages as dashboard
+from app.datasets.pages import pages as datasets
+from app.flows.pages import pages as flows
+from app.forms import admit_upload, local_url
+from app.jobs.pages import pages as jobs
+from app.models.pages import pages as models
+from app.sensors.pages import pages as sensors
+from app.settings import Settings
+from app.store.database import db, migrate, store_app
+from app.store.files import secret_key
+from app.studies.pages import pages as studies
+from app.triage.pages import pages as triage
+from ml.errors import InputError
+
+BLUEPRINTS = (accounts, dashboard, datasets, flows, jobs, models, sensors, studies, triage)
+MOST_FORM_BYTES = 4 << 20
+
+
+def create_app(settings: Settings | None = None) -> Flask:
+    settings = settings or Settings()
+    app = store_app(settings)
+    with app.app_context():
+        migrate()
+        app.secret_key = secret_key()
+    app.config.update(
+        MAX_CONTENT_LENGTH=MOST_FORM_BYTES,
+        MAX_FORM_PARTS=20_000,
+        SESSION_COOKIE_NAME="flowglass",
+        SESSION_COOKIE_SAMESITE="Lax",
+        SESSION_COOKIE_SECURE=settings.https,
+        WTF_CSRF_TIME_LIMIT=None,
+    )
+    # The guard comes first, so that nothing else, Dash included, acts on a request that it would refuse.
+    access.guard(app)
+    app.before_request(admit_upload)
+    CSRFProtect(app)
+    Bootstrap5(app)
+    access.declare(app, ("static", "bootstrap.static"), access.ANYONE)
+    wording.install(app)
+    for blueprint in BLUEPRINTS:
+        app.register_blueprint(blueprint)
+    dash = add_dash(app)
+    policy = (
+        f"default-src 'self'; script-src 'self' {' '.join(dash.csp_hashes())}; style-src 'self' 'unsafe-inline'; "
+        "img-src 'self' data: blob:; frame-ancestors 'none'; base-uri 'none'; form-action 'self'"
+    )
+
+    @app.get("/healthz")
+    @access.allow(access.ANYONE)
+    def health() -> dict[str, str]:
+        db.session.execute(db.select(1))
+        return {"status": "ok"}
+
+    @app.get("/plotly.min.js")
+    @access.allow(access.ANYONE)
+    def plotly_script() -> Response:
+        return send_file(str(package_files("plotly") / "package_data" / "plotly.min.js"), max_age=3600)
+
+    @app.after_request
+    def protect(response: Response) -> Response:
+        response.headers.setdefault("Content-Security-Policy", policy)
+        response.headers.update({"X-Content-Type-Options": "nosniff", "Referrer-Policy": "same-origin"})
+        if response.mimetype == "text/html":
+            response.cache_control.no_store = True
+            # Dash sends this cookie back as the X-CSRFToken header.
+            response.set_cookie("_csrf_token", generate_csrf(), samesite="Strict", secure=settings.https)
+        return response
+
+    app.register_error_handler(InputError, _refused)
+    app.register_error_handler(HTTPException, _failed)
+    # An id in an address can be larger than the database's integers.
+    app.register_error_handler(OverflowError, lambda _: _answer("There is nothing at this address.", 404))
+    return app
+
+
+def _refused(error: InputError) -> Any:
+    db.session.rollback()
+    if request.method == "POST" and request.referrer and not access.from_script():
+        flash(str(error), "danger")
+        return redirect(local_url(request.referrer), 303)
+    return _answer(str(error), 400)
+
+
+def _failed(error: HTTPException) -> Any:
+    sentences = {
+        404: "There is nothing at this address. It may have been deleted.",
+        500: "Flowglass hit a fault of its own. The details are in the server's output.",
+    }
+    return _answer(sentences.get(error.code or 500, error.description or ""), error.code or 500)
+
+
+def _answer(sentence: str, status: int) -> Any:
+    return jsonify(error=sentence) if access.from_script() else render_template("error.html", sentence=sentence), status

@@ -1,0 +1,103 @@
+"""Reading what a browser sends: forms, page numbers, addresses and uploaded files."""
+
+import errno
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import numpy as np
+from flask import request
+from flask_sqlalchemy.pagination import Pagination
+from pydantic import BaseModel, ValidationError
+
+from app.fields import fields_of, first_problem
+from app.store.database import settings
+from ml.errors import InputError
+from ml.files import replacing
+
+Options = TypeVar("Options", bound=BaseModel)
+PAGE_SIZE = 50
+LONGEST_NAME = 200
+
+
+def options_from_form(model: type[Options], prefix: str = "", **given: Any) -> Options:
+    """Validate the posted form against an options model. An empty field takes its default."""
+    for field in fields_of(model):
+        values = [value.strip() for value in request.form.getlist(prefix + field.name)]
+        if not values or field.name in given:
+            continue
+        if field.kind == "array":
+            given[field.name] = [line.strip() for value in values for line in value.splitlines() if line.strip()]
+        elif values[-1]:
+            given[field.name] = values[-1]
+    return validated(model, given)
+
+
+def validated(model: type[Options], values: dict[str, Any]) -> Options:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise InputError(first_problem(error)) from error
+
+
+def name_from_form() -> str:
+    name = " ".join(request.form["name"].split())
+    if not name or len(name) > LONGEST_NAME:
+        raise InputError(f"A name must have from 1 to {LONGEST_NAME} characters.")
+    return name
+
+
+def local_url(url: str) -> str:
+    """The path and query of an address, so that a redirect to it cannot leave this site."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return "/"
+    return "/" + parts.path.lstrip("/\\") + f"?{parts.query}" * bool(parts.query)
+
+
+def file_name(given: str) -> str:
+    """An uploaded file's name, made safe to store and still recognisable in messages."""
+    name = re.sub(r"[\x00-\x1f/\\]", "_", given).lstrip(".")
+    return name.encode(errors="replace")[-LONGEST_NAME:].decode(errors="ignore").lstrip(".") or "upload"
+
+
+def admit_upload() -> None:
+    """Lift the limit on forms for an upload, before the CSRF check opens the body. `receive` has its own limit."""
+    if request.method == "PUT" and request.mimetype == "application/octet-stream":
+        # Werkzeug refuses a body that reaches the limit, and not only one that passes it.
+        request.max_content_length = (request.content_length or 0) + 1
+
+
+def receive(path: Path, most_bytes: int) -> None:
+    """Stream the request's body to a file, which appears only if all of it came."""
+    length, most_bytes = request.content_length, min(most_bytes, settings().most_upload_bytes)
+    if length is None:
+        raise InputError("An upload must state its length.")
+    if length > most_bytes:
+        raise InputError(f"{path.name} has {length:,} bytes, and there is room under the limit for {most_bytes:,}.")
+    try:
+        if length > shutil.disk_usage(path.parent).free:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            shutil.copyfileobj(request.stream, file, 1 << 20)
+            if file.tell() != length:
+                raise InputError(f"The upload of {path.name} was cut off; try again.")
+    except OSError as error:
+        raise InputError(f"The server could not store {path.name}: {error.strerror}.") from error
+
+
+class RowPages(Pagination):
+    """The requested page of an array of row numbers."""
+
+    def __init__(self, rows: Sequence[int] | np.ndarray, size: int = PAGE_SIZE) -> None:
+        super().__init__(per_page=size, error_out=False, rows=rows)
+
+    def _query_items(self) -> list[int]:
+        return [int(row) for row in self._query_args["rows"][self._query_offset : self._query_offset + self.per_page]]
+
+    def _query_count(self) -> int:
+        return len(self._query_args["rows"])

@@ -1,0 +1,1 @@
+"""Background jobs: asking for them and watching them."""

@@ -1,0 +1,86 @@
+"""Asking for jobs. The row in SQL is the job; the broker's message only wakes a worker."""
+
+import logging
+from typing import Any
+
+import sqlalchemy as sa
+from celery import Celery
+from flask import current_app
+from kombu.transport.sqlalchemy import Transport
+
+from app.store.database import changed, db, now, settings
+from app.store.tables import Dataset, Job, StoredModel
+
+RUN_JOB = "flowglass.run_job"
+LANES = {"training": 1, "quick": 2}
+"""How many jobs of each lane one worker runs at once. Scoring never waits behind training."""
+KINDS = {
+    "read": "quick",
+    "profile": "quick",
+    "score": "quick",
+    "evaluate": "quick",
+    "import_model": "quick",
+    "demo": "quick",
+    "select": "training",
+    "study": "training",
+    "train": "training",
+}
+"""Each kind's lane. Its work is in the module of the same name under `worker.jobs`."""
+ACTIVE = Job.state.in_(("queued", "running"))
+
+log = logging.getLogger(__name__)
+
+
+def celery_app() -> Celery:
+    """The current Flask app's Celery app."""
+    if "celery" not in current_app.extensions:
+        # The transport option of the same name is passed on to create_engine, which rejects it.
+        Transport.polling_interval = 0.1
+        celery = Celery("flowglass", broker=f"sqla+{settings().broker_database_url}", set_as_current=False)
+        celery.conf.update(task_ignore_result=True, task_publish_retry=False, worker_enable_remote_control=False)
+        current_app.extensions["celery"] = celery
+    return current_app.extensions["celery"]
+
+
+def add_job(
+    kind: str,
+    title: str,
+    user: str,
+    *,
+    dataset: Dataset | None = None,
+    model: StoredModel | None = None,
+    request: dict[str, Any] | None = None,
+) -> Job:
+    """Add a job to the current transaction. Call `wake` once that is committed."""
+    db.session.flush()
+    job = Job(
+        kind=kind,
+        title=title,
+        user=user,
+        dataset_id=dataset and dataset.id,
+        model_id=model and model.id,
+        request=request or {},
+    )
+    db.session.add(job)
+    return job
+
+
+def submit(kind: str, title: str, user: str, **details: Any) -> Job:
+    """Commit the current transaction with a new job in it, and wake a worker."""
+    job = add_job(kind, title, user, **details)
+    db.session.commit()
+    wake(job.id)
+    return job
+
+
+def wake(job_id: int) -> None:
+    try:
+        celery_app().send_task(RUN_JOB, args=[job_id])
+    except Exception:
+        log.warning("The broker took no message for job %d; a worker's next sweep will find the job.", job_id)
+
+
+def cancel(condition: sa.ColumnElement[bool]) -> None:
+    """Cancel the unfinished jobs that match. A running one can store nothing from now on, and its worker ends it."""
+    changed(sa.update(Job).where(condition, ACTIVE).values(state="cancelled", finished=now()))
+    db.session.commit()

@@ -1,0 +1,1 @@
+"""Training models, putting them to work, and seeing how good they are."""

@@ -1,0 +1,219 @@
+"""The Dash part of a model's page: how good it is, and what it relies on."""
+
+from typing import Any
+from urllib.parse import parse_qs
+
+import dash
+import sqlalchemy as sa
+from dash import Input, Output, State, dcc, html
+from flask import url_for
+
+from app import wording
+from app.charts import evaluation as charts
+from app.charts import training
+from app.dashboard.parts import chart, nothing, panel, table, tile
+from app.store.database import db
+from app.store.tables import Run, StoredModel
+from ml.evaluation.figures import Evaluation, View
+from ml.flows.table import BENIGN
+
+HALF = "col-xl-6"
+HELD_OUT = 0
+METRICS = {
+    "recall": "Recall (attacks flagged)",
+    "false_positive_rate": "False-positive rate",
+    "precision": "Precision",
+    "accuracy": "Accuracy",
+    "f1": "F1",
+    "macro_f1": "F1, macro",
+    "weighted_f1": "F1, weighted",
+    "macro_precision": "Precision, macro",
+    "weighted_precision": "Precision, weighted",
+    "macro_recall": "Recall, macro",
+    "weighted_recall": "Recall, weighted",
+    "false_negative_rate": "False-negative rate",
+    "mcc": "MCC",
+    "roc_auc": "ROC-AUC",
+    "average_precision": "Average precision",
+}
+HEADLINES = {
+    "binary": ("recall", "false_positive_rate", "precision", "roc_auc"),
+    "multiclass": ("accuracy", "macro_f1", "weighted_f1", "mcc"),
+}
+
+
+def layout(model_id: int, query: str) -> list[Any]:
+    model = db.get_or_404(StoredModel, model_id)
+    evaluations = db.session.scalars(sa.select(Run).filter_by(model_id=model.id, kind="evaluation").order_by(Run.id))
+    choices = {HELD_OUT: f"The test part of {model.manifest['data']}"} | {run.id: run.name for run in evaluations}
+    asked = parse_qs(query.lstrip("?")).get("rows", [""])[0]
+    rows = [{"label": label, "value": key} for key, label in choices.items()]
+    chosen = next((key for key in choices if str(key) == asked), HELD_OUT)
+    controls = [
+        html.Label("Figures on", htmlFor="rows"),
+        dcc.Dropdown(rows, chosen, id="rows", clearable=False, className="chooser"),  # type: ignore[arg-type]
+        dcc.RadioItems(
+            {"binary": "Binary", "multiclass": "Multiclass"}, "binary", id="view", inline=True, className="switch"
+        ),
+        dcc.RadioItems({"counts": "Counts", "shares": "Shares"}, "counts", id="cells", inline=True, className="switch"),
+    ]
+    return [
+        dcc.Store("model", data=model.id),
+        html.Div(controls, className="controls"),
+        html.Div(id="evaluation"),
+        html.Div(_workings(model), className="row g-3 mt-0"),
+    ]
+
+
+def add_callbacks(app: dash.Dash) -> None:
+    @app.callback(
+        Output("evaluation", "children"),
+        Input("rows", "value"),
+        Input("view", "value"),
+        Input("cells", "value"),
+        State("model", "data"),
+    )
+    def evaluation(rows: int, view: str, cells: str, model_id: int) -> list[Any]:
+        model = db.get_or_404(StoredModel, model_id)
+        if rows == HELD_OUT:
+            run = db.session.scalar(sa.select(Run).filter_by(model_id=model.id, kind="test"))
+            figures, baseline = model.report["evaluation"], model.report["baseline"]
+        else:
+            run = db.get_or_404(Run, rows)
+            figures, baseline = run.evaluation, None
+        kind = "binary" if view == "binary" else "multiclass"
+        compared = getattr(Evaluation.model_validate(baseline), kind) if baseline else None
+        return _evaluation(Evaluation.model_validate(figures), kind, compared, run, shares=cells == "shares")
+
+    @app.callback(Output("attention", "children"), Input("attended", "value"), State("model", "data"))
+    def attention(family: str, model_id: int) -> list[Any]:
+        return [
+            html.Div(
+                [
+                    html.H3(summary["title"]),
+                    chart(training.attention_bars(summary["labels"], summary["classes"][family])),
+                ],
+                className=HALF,
+            )
+            for summary in db.get_or_404(StoredModel, model_id).report["attention"]
+            if family in summary["classes"]
+        ]
+
+
+def _evaluation(
+    evaluation: Evaluation, kind: str, baseline: View | None, run: Run | None, *, shares: bool
+) -> list[Any]:
+    view: View = getattr(evaluation, kind)
+    origin = f"These figures come from {wording.count(evaluation.flows, 'flow')}: {evaluation.rows}."
+    if evaluation.seen:
+        origin += f" The model was trained on flows with the same inputs as {evaluation.seen:,} of them."
+    tiles = [
+        tile(METRICS[name], _figure(view, name), f"trees baseline: {_figure(baseline, name)}" if baseline else "")
+        for name in HEADLINES[kind]
+    ]
+    metrics = [
+        [label, _figure(view, name), *([_figure(baseline, name)] if baseline else [])]
+        for name, label in METRICS.items()
+        if name in view.metrics
+    ]
+    rankings = view.rankings
+    if kind == "multiclass":
+        rankings = rankings | {row.name: row.ranking for row in view.classes if row.ranking}
+    if baseline and baseline.rankings:
+        rankings = rankings | {"trees baseline": next(iter(baseline.rankings.values()))}
+    matrix = charts.confusion_matrix(view, shares=shares, links=run and _cell_links(view, kind, run))
+    panels = [
+        panel(
+            "Confusion matrix",
+            chart(matrix, "confusion"),
+            hint="Click a cell to open its flows." if run else "A model file holds no flows; evaluate it on a dataset.",
+            width="col-xl-8",
+            id="confusion",
+        ),
+        panel("Metrics", table(["", "This model", *["Trees"] * bool(baseline)], metrics), width="col-xl-4"),
+        *(
+            panel(
+                title,
+                chart(draw(rankings)) if rankings else nothing("A curve needs two classes."),
+                hint=hint,
+                width=HALF,
+            )
+            for title, draw, hint in (
+                ("Precision and recall", charts.precision_recall_curves, "Average precision is in brackets."),
+                ("ROC", charts.roc_curves, "The area under each curve is in brackets."),
+            )
+        ),
+        panel("By class", _class_table(view, baseline)),
+        panel("Which pathway caught what", chart(charts.pathways(evaluation))),
+    ]
+    return [html.P(origin, id="origin"), html.Div(tiles, className="tiles"), html.Div(panels, className="row g-3")]
+
+
+def _figure(view: View, name: str) -> str:
+    value = view.metrics.get(name)
+    is_share = not name.endswith(("f1", "mcc", "roc_auc", "average_precision"))
+    return wording.share(value) if is_share else _decimal(value)
+
+
+def _decimal(value: float | None) -> str:
+    return wording.NOTHING if value is None else f"{value:.4f}"
+
+
+def _class_table(view: View, baseline: View | None) -> Any:
+    theirs = {row.name: row.f1 for row in baseline.classes} if baseline else {}
+    headings = ["Class", "Support", "Alerted", "Precision", "Recall", "ROC-AUC", "Average precision", "F1"]
+    rows = [
+        [
+            row.name,
+            wording.count(row.support),
+            *map(wording.share, (row.alerted, row.precision, row.recall)),
+            *map(
+                _decimal, (row.ranking and row.ranking.roc_auc, row.ranking and row.ranking.average_precision, row.f1)
+            ),
+            *[_decimal(theirs.get(row.name))] * bool(baseline),
+        ]
+        for row in view.classes
+        if row.support
+    ]
+    return table(headings + ["F1 of trees"] * bool(baseline), rows)
+
+
+def _cell_links(view: View, kind: str, run: Run) -> list[list[str]]:
+    def link(true: str, said: str) -> str:
+        binary = {"attack": int(true != BENIGN), "alert": int(said != BENIGN)}
+        cell: dict[str, Any] = binary if kind == "binary" else {"truth": true, "family": said}
+        return url_for("flows.index", run_id=run.id, **cell)
+
+    return [[link(true, said) for said in view.labels] for true in view.labels]
+
+
+def _workings(model: StoredModel) -> list[Any]:
+    report, panels = model.report, []
+    if report["attention"]:
+        classes = list(report["attention"][0]["classes"])
+        chooser = dcc.Dropdown(
+            classes, classes[-1 if len(classes) < 2 else 1], id="attended", clearable=False, className="chooser"
+        )
+        panels.append(
+            panel(
+                "Attention",
+                html.Div([html.Label("Class", htmlFor="attended"), chooser], className="controls"),
+                html.Div(id="attention", className="row"),
+                hint="Read from the network's own attention layers, averaged over a class's validation flows.",
+            )
+        )
+    columns = [feature["column"] for feature in model.manifest["features"]]
+    for summary in report["shap"]:
+        hint = f"Each dot is one of {len(summary['weights'])} validation flows. Right pushes toward an alert."
+        figure = chart(training.shap_summary(summary, columns))
+        panels.append(panel(f"SHAP summary: {summary['pathway']}", figure, hint=hint, width="col-xl"))
+    if selection := report["selection"]:
+        hint = f"The {selection['selector']} kept {len(selection['kept'])} of {len(selection['importances'])}, in blue."
+        panels.append(panel("Selected features", chart(training.selected_features(selection)), hint=hint))
+    else:
+        panels.append(
+            panel("Selected features", html.P(f"No selector was used: the model reads {len(columns)} features."))
+        )
+    for learner, epochs in report["history"].items():
+        panels.append(panel(f"Training curves: {learner}", chart(training.loss_curves(epochs)), width="col-xl"))
+    return panels

@@ -1,0 +1,1 @@
+"""Live sensors, and the settings of the behaviour detectors."""

@@ -1,0 +1,1 @@
+"""What Flowglass keeps: tables in SQL and files in the data directory."""

@@ -1,0 +1,55 @@
+"""A dataset's files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import sqlalchemy as sa
+
+from app.store import files
+from app.store.database import db
+from app.store.tables import Dataset
+from ml.flows.readers import read_flows
+from ml.flows.receipt import FlowStream
+
+
+def new_dataset(name: str, *, synthetic: bool = False) -> Dataset:
+    dataset = Dataset(name=name, folder=files.new_name("uploads"), synthetic=synthetic)
+    files.path_of(dataset.folder).mkdir()
+    db.session.add(dataset)
+    return dataset
+
+
+def upload_path(dataset: Dataset, position: int, name: str) -> Path:
+    """Where an uploaded file goes. Each has a numbered folder, which keeps their order and lets names repeat."""
+    folder = files.path_of(dataset.folder) / f"{position:05}"
+    folder.mkdir(exist_ok=True)
+    return folder / name
+
+
+def uploads(dataset: Dataset) -> list[Path]:
+    return sorted(files.path_of(dataset.folder).glob("*/[!.]*"))
+
+
+def flow_files(dataset: Dataset) -> list[Path]:
+    """What to read for a dataset's flows. A capture is metered again, since a model may need another profile."""
+    return uploads(dataset) if dataset.is_capture or not dataset.file else [files.path_of(dataset.file)]
+
+
+def open_flows(dataset: Dataset) -> FlowStream:
+    return read_flows(flow_files(dataset))
+
+
+def flow_schema(dataset: Dataset) -> pa.Schema:
+    return pq.read_schema(files.path_of(dataset.file or ""))
+
+
+def ready_datasets() -> Sequence[Dataset]:
+    return db.session.scalars(sa.select(Dataset).filter_by(state="ready").order_by(Dataset.id.desc())).all()
+
+
+def delete_dataset(dataset: Dataset) -> None:
+    db.session.delete(dataset)
+    db.session.commit()
+    files.remove(dataset.folder, dataset.file)

@@ -1,0 +1,81 @@
+"""Stored model files."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from app.store import files, site
+from app.store.database import db
+from app.store.tables import Run, Segment, StoredModel
+from ml.errors import InputError
+from ml.flows.dialects import columns_of
+from ml.flows.inputs import model_inputs
+from ml.flows.table import CORE, IDENTITY
+
+if TYPE_CHECKING:
+    from ml.manifest import Manifest, Report
+    from ml.model import Model
+
+
+def add_model(name: str, file: Path, manifest: "Manifest", report: "Report") -> StoredModel:
+    """Keep a model file. The first real model becomes the active one."""
+    binary, multiclass = report.evaluation.binary.metrics, report.evaluation.multiclass.metrics
+    stored = StoredModel(
+        name=name,
+        file=files.keep(file, "models"),
+        manifest=manifest.model_dump(mode="json"),
+        report=report.model_dump(mode="json"),
+        metrics={
+            "recall": binary.get("recall"),
+            "false_positive_rate": binary.get("false_positive_rate"),
+            "accuracy": multiclass.get("accuracy"),
+        },
+        synthetic=manifest.synthetic,
+    )
+    db.session.add(stored)
+    db.session.flush()
+    active = site.active_model()
+    if active is None or (active.synthetic and not stored.synthetic):
+        site.prefer("active model", stored.id)
+    return stored
+
+
+def all_models() -> Sequence[StoredModel]:
+    return db.session.scalars(sa.select(StoredModel).order_by(StoredModel.id.desc())).all()
+
+
+def loaded(stored: StoredModel) -> "Model":
+    return _load(files.path_of(stored.file))
+
+
+def refusal(stored: StoredModel, schema: pa.Schema | None) -> str | None:
+    """Why a model cannot score flows of this schema, or None if it can. No schema means flows metered from packets."""
+    if schema is None:
+        metered = IDENTITY | CORE | columns_of("flowglass") | columns_of("cicids2017")
+        schema = pa.schema([(column.name, column.type) for column in metered.values()])
+    try:
+        model_inputs(schema.empty_table(), [feature["column"] for feature in stored.manifest["features"]])
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def delete_model(stored: StoredModel) -> None:
+    """Delete a model and its evaluations. The incidents that it raised stay."""
+    evaluations = sa.and_(Run.model_id == stored.id, Run.kind.in_(("test", "evaluation")))
+    segments = db.session.scalars(sa.select(Segment.file).join(Run).where(evaluations)).all()
+    db.session.execute(sa.delete(Run).where(evaluations))
+    db.session.delete(stored)
+    db.session.commit()
+    files.remove(stored.file, *segments)
+
+
+@lru_cache(maxsize=4)
+def _load(path: Path) -> "Model":
+    from ml.model_file import load_model
+
+    return load_model(path)

@@ -1,0 +1,1 @@
+"""The queue of incidents, and verdicts on them."""

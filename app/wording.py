@@ -1,0 +1,107 @@
+"""How numbers, times and names read on a page."""
+
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from flask import Flask, request, url_for
+
+from app.charts.style import for_page
+from app.fields import fields_of
+from app.store.database import now
+from app.store.tables import Dataset, Run, StoredModel
+from ml.explain.flow import readable
+from ml.flows import table
+from ml.flows.dialects import title
+from ml.incidents import SEVERITIES
+
+PROTOCOLS = {table.ICMP: "ICMP", table.TCP: "TCP", table.UDP: "UDP", table.ICMPV6: "ICMPv6", table.ARP: "ARP"}
+FLAGS = ("SYN", "ACK", "PSH", "URG", "FIN", "RST", "ECE", "CWR")
+NOTHING = "–"
+
+
+def count(number: float | None, noun: str = "") -> str:
+    """A whole number, with a noun in the plural where it needs one."""
+    if number is None:
+        return NOTHING
+    plural = "" if number == 1 or not noun else "es" if noun.endswith("s") else "s"
+    return f"{number:,.0f} {noun}{plural}".rstrip()
+
+
+def share(fraction: float | None) -> str:
+    """A percentage that shows as 0% or 100% only when it is exactly that."""
+    if fraction is None:
+        return NOTHING
+    if fraction in (0, 1):
+        return f"{fraction:.0%}"
+    return "<0.01%" if fraction < 1e-4 else f"{min(fraction, 0.9999):.2%}"
+
+
+def score(value: float | None) -> str:
+    """Rounded down, so that a score under the threshold never shows as the threshold."""
+    return NOTHING if value is None else f"{int(value * 100) / 100:.2f}"
+
+
+def moment(time: datetime | str | None) -> str:
+    if not time:
+        return NOTHING
+    return f"{datetime.fromisoformat(time) if isinstance(time, str) else time:%Y-%m-%d %H:%M:%S}"
+
+
+def span(seconds: float | None) -> str:
+    if seconds is None:
+        return NOTHING
+    for unit, length in (("days", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2g} s" if seconds >= 0.1 else f"{seconds * 1000:.2g} ms"
+
+
+def endpoint(address: str | None, port: int | None) -> str:
+    if port is None:
+        return address or NOTHING
+    return f"port {port}" if not address else f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
+def field_value(column: table.Column, value: Any) -> str:
+    """One raw field of a flow, with nothing rounded away."""
+    if value is None:
+        return NOTHING
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S.%f} UTC"
+    if column.name in ("src_flags", "dst_flags"):
+        return " ".join(flag for flag in FLAGS if value & getattr(table, flag)) or "none"
+    if isinstance(value, str) or not column.unit:
+        return value if isinstance(value, str) else f"{value:.12g}"
+    return f"{value:,.12g} {column.unit}"
+
+
+def source(record: Dataset | Run | StoredModel) -> str:
+    """A name that says so when what it names is demo data."""
+    return record.name + " (synthetic)" * (record.synthetic and "synthetic" not in record.name.casefold())
+
+
+def url_with(**changes: Any) -> str:
+    """This page's address with some of its query changed. It returns to the first page, and None removes a key."""
+    query = request.args.to_dict() | {"page": None} | changes
+    return (
+        url_for(request.endpoint or "", **(request.view_args or {}))
+        + "?"
+        + urlencode({key: value for key, value in query.items() if value not in (None, "")})
+    )
+
+
+def install(app: Flask) -> None:
+    filters = {function.__name__: function for function in (count, share, score, moment, span, source, readable)}
+    app.jinja_env.filters.update(
+        filters,
+        protocol=lambda number: PROTOCOLS.get(number, NOTHING if number is None else f"protocol {number}"),
+        severity=SEVERITIES.__getitem__,
+        plain_name=table.plain_name,
+        dialect=title,
+        for_page=for_page,
+    )
+    app.jinja_env.globals.update(
+        endpoint=endpoint, url_with=url_with, fields_of=fields_of, field_value=field_value, now=now
+    )
+    app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True

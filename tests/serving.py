@@ -1,0 +1,139 @@
+"""Fixtures for the real parts: the app with its database, `flowglass serve` with its worker, and a browser."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from flask.testing import FlaskClient
+
+PASSWORD = "a long password"
+FLOWGLASS = str(Path(sys.executable).with_name("flowglass"))
+PATIENCE = 600
+
+
+def eventually(check, seconds=120):
+    """The first true value that `check` returns."""
+    deadline = time.monotonic() + seconds
+    while not (value := check()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.1)
+    return value
+
+
+class Client(FlaskClient):
+    """Sends the CSRF token as the pages' scripts do."""
+
+    def open(self, *arguments, **options):
+        if options.get("method", "GET") != "GET" and "headers" not in options:
+            self.get("/sign-in")
+            options["headers"] = {"X-CSRFToken": self.get_cookie("_csrf_token").value}
+        return super().open(*arguments, **options)
+
+
+def make_app(data_dir):
+    from app.factory import create_app
+    from app.settings import Settings
+
+    app = create_app(Settings(data_dir=data_dir))
+    app.test_client_class = Client
+    app.testing = True
+    return app
+
+
+def signed_in(app, role, name=None):
+    """A client for a new user."""
+    from app.accounts.users import add_user
+    from app.store.database import db
+
+    with app.app_context():
+        add_user(name or role, PASSWORD, role)
+        db.session.commit()
+    client = app.test_client()
+    assert client.post("/sign-in", data={"name": name or role, "password": PASSWORD}).status_code == 302
+    return client
+
+
+@pytest.fixture
+def app(tmp_path):
+    return make_app(tmp_path / "data")
+
+
+@contextmanager
+def running(*command, **environment):
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | environment, cwd="/")
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.communicate(timeout=60)
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen
+    url: str
+    link: str
+    """The address that the server printed: the one that makes the first admin, or the one to sign in at."""
+
+
+@contextmanager
+def serving(data_dir, *options, command=(FLOWGLASS,)):
+    with running(*command, "serve", "--port", "0", "--data-dir", str(data_dir), *options) as process:
+        link = next(found for line in process.stdout if (found := re.search(r"(http://[^/]+)/\S*", line)))
+        yield Server(process, link[1], link[0])
+
+
+@pytest.fixture
+def server(tmp_path):
+    with serving(tmp_path / "data") as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        path = os.environ.get("FLOWGLASS_BROWSER") or shutil.which("chromium")
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@contextmanager
+def admin_page(browser, server):
+    """A page on which the first admin has just been made. It fails on a script error or a request to another host."""
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=120_000)
+    faults = []
+
+    def refuse(route):
+        faults.append(f"request to {route.request.url}")
+        route.abort()
+
+    with browser.new_context(base_url=server.url, viewport={"width": 1440, "height": 900}) as context:
+        context.set_default_timeout(120_000)
+        context.route(re.compile(f"^(?!{re.escape(server.url)}/)"), refuse)
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.on("response", lambda answer: answer.status >= 500 and faults.append(f"{answer.status} {answer.url}"))
+        page.goto(server.link)
+        page.get_by_label("Name").fill("ada")
+        page.get_by_label("Password").fill(PASSWORD)
+        page.get_by_role("button", name="Make the admin").click()
+        page.wait_for_url(f"{server.url}/")
+        yield page
+    assert faults == []
+
+
+@pytest.fixture
+def page(browser, server):
+    with admin_page(browser, server) as opened:
+        yield opened

@@ -1,0 +1,27 @@
+"""Checks an uploaded model file, in a process that can crash without harm, and adds it."""
+
+import shutil
+
+from app.store import files
+from app.store.models import add_model
+from ml.errors import InputError
+from ml.model_file import SUFFIX, check_foreign, load_model, load_report
+from worker.attempt import Attempt
+
+
+def run(attempt: Attempt) -> None:
+    folder = attempt.job.request["folder"]
+    upload = next(files.path_of(folder).glob("*"), None)
+    if upload is None:
+        raise InputError("The uploaded file is no longer here; upload it again.")
+    attempt.stage("Checking the model", 1.0)
+    try:
+        check_foreign(upload)
+        manifest, report = load_model(upload).manifest, load_report(upload)
+    except InputError:
+        files.remove(folder)
+        raise
+    copy = shutil.copyfile(upload, attempt.scratch / f"model{SUFFIX}")
+    with attempt.finishing() as result:
+        result["model"] = add_model(upload.stem, copy, manifest, report).id
+    files.remove(folder)

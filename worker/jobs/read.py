@@ -1,0 +1,64 @@
+"""Reads a dataset's uploaded files into the flow table."""
+
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from app.jobs.queue import add_job
+from app.store import files, site
+from app.store.database import db
+from app.store.datasets import uploads
+from app.store.models import refusal
+from app.store.tables import SavedMapping, StoredModel
+from ml.flows.readers import read_flows
+from ml.flows.readers.mapping import NeedsMapping, preview
+from ml.flows.readers.options import Mapping, ReadOptions
+from ml.flows.receipt import Receipt
+from ml.flows.storage import write_table
+from worker.attempt import Attempt
+
+
+def run(attempt: Attempt) -> None:
+    dataset, table = attempt.dataset, attempt.scratch / "flows.parquet"
+    options = ReadOptions.model_validate(attempt.job.request)
+    attempt.stage("Reading flows", 1.0)
+    try:
+        receipt = _read(attempt, options, table)
+    except NeedsMapping:
+        saved = db.session.get(SavedMapping, preview(uploads(dataset), options).signature)
+        if saved is None:
+            raise
+        options.mapping = Mapping.model_validate(saved.mapping)
+        receipt = _read(attempt, options, table)
+        receipt.notes.append("It was read with the mapping saved for an earlier table that has the same header.")
+
+    # An unlabelled capture or log is uploaded to be looked into, and behaviours need no model.
+    timed = receipt.flows and receipt.first_time and "src_ip" in pq.read_schema(table).names
+    scored = timed and not any(receipt.groups.values())
+    model = _fitting_model(attempt, receipt, table) if scored else None
+    earlier = dataset.file
+    with attempt.finishing():
+        dataset.file, dataset.state = files.keep(table, "flows"), "ready"
+        dataset.receipt, dataset.read_options, dataset.profile = receipt.as_json(), options.model_dump(mode="json"), {}
+        if options.mapping and options.mapping.signature:
+            db.session.merge(SavedMapping(signature=options.mapping.signature, mapping=options.mapping.model_dump()))
+        if scored:
+            request = {"behaviours_only": model is None}
+            add_job("score", f"Score {dataset.name}", attempt.job.user, dataset=dataset, model=model, request=request)
+        if receipt.flows:
+            add_job("profile", f"Profile {dataset.name}", attempt.job.user, dataset=dataset)
+    files.remove(earlier)
+
+
+def _read(attempt: Attempt, options: ReadOptions, table: Path) -> Receipt:
+    stream = read_flows(uploads(attempt.dataset), options)
+    write_table(attempt.through(stream), table)
+    return stream.receipt
+
+
+def _fitting_model(attempt: Attempt, receipt: Receipt, table: Path) -> StoredModel | None:
+    """The active model, if it can score these flows. A model of synthetic traffic says nothing about real traffic."""
+    model = site.active_model()
+    if model is None or model.synthetic != attempt.dataset.synthetic:
+        return None
+    return None if refusal(model, pq.read_schema(table) if receipt.packets is None else None) else model

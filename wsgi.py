@@ -1,0 +1,12 @@
+"""The WSGI entry point: `gunicorn --threads 16 wsgi:app`, with `flowglass worker` beside it."""
+
+import sys
+
+from app.accounts.users import first_admin_path
+from app.factory import create_app
+
+app = create_app()
+
+with app.app_context():
+    if path := first_admin_path():
+        print(f"Make the first admin at this server's address, followed by {path}", file=sys.stderr)
