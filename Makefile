@@ -1,0 +1,38 @@
+PYTHON ?= python3.11
+BIN := .venv/bin
+PIN := $(BIN)/uv pip compile pyproject.toml --group dev --universal --python-version 3.11 --no-header --quiet
+
+.PHONY: run test lint pins browser
+
+## Set up, and start Flowglass. Options go in ARGS: make run ARGS=--demo
+run: .venv/.installed
+	$(BIN)/flowglass serve $(ARGS)
+
+## Set up, and run the tests. Options go in ARGS: make test ARGS=tests/web
+test: browser
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	cp requirements.txt .venv/pins.txt && $(PIN) --output-file .venv/pins.txt
+	diff requirements.txt .venv/pins.txt || { echo "requirements.txt does not match pyproject.toml: run make pins"; exit 1; }
+
+## Bring requirements.txt in line with pyproject.toml, moving as few versions as possible.
+pins: .venv/.installed
+	$(PIN) --output-file requirements.txt
+
+# A Chromium on PATH is used as it is. Otherwise root on Debian installs the package, and anyone else gets Playwright's.
+browser: .venv/.installed
+	@if [ -n "$$FLOWGLASS_BROWSER" ] || command -v chromium >/dev/null; then :; \
+	elif [ "$$(id -u)" = 0 ] && grep -qs '^ID=debian' /etc/os-release; then \
+		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium; \
+	else $(BIN)/playwright install chromium; fi
+
+.venv/.installed: requirements.txt pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check "$$(grep '^uv==' requirements.txt)"
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirement requirements.txt --editable .
+	touch $@
