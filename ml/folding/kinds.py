@@ -17,6 +17,7 @@ SOURCE, VICTIM, PAIR, SERVICE, PAIR_AND_SERVICE = (
     ("dst", "port"),
     ("src", "dst", "port"),
 )
+_FEW = 5
 PAUSE = 1200.0
 LONG_PAUSE = 4 * 3600.0
 
@@ -37,10 +38,12 @@ class Kind:
 
 def probing_severity(facts: Facts) -> str:
     """The internet probes every address all day; a home host that does so may be compromised."""
-    return "medium" if facts.shares[Trait.FROM_HOME] > 0.5 else "low"
+    return "medium" if facts.shares[Trait.FROM_HOME] > 0.5 and facts.flows >= _FEW else "low"
 
 
 def guessing_severity(facts: Facts) -> str:
+    if facts.flows < _FEW:
+        return "low"
     return "high" if facts.shares[Trait.FROM_HOME] > 0.5 and facts.flows >= 100 else "medium"
 
 
