@@ -28,38 +28,37 @@ def generate(classes: list[np.ndarray], counts: list[int], seed: int, progress: 
     teach_generator.build(generator.trainable_weights)
     teach_critic.build(critic.trainable_weights)
 
-    def fake(conditions: Any) -> Any:
-        return generator([tf.random.normal((BATCH, NOISE)), conditions], training=True)
-
-    def criticise(real: Any, conditions: Any) -> Any:
-        made = fake(conditions)
-        between = real + tf.random.uniform((BATCH, 1)) * (made - real)
+    @tf.function(autograph=False)
+    def criticise(real: Any, conditions: Any, noise: Any, mixes: Any) -> Any:
+        made = generator([noise, conditions], training=True)
+        between = real + mixes * (made - real)
         with tf.GradientTape() as tape:
             with tf.GradientTape() as inner:
                 inner.watch(between)
                 judged = critic([between, conditions])
             slopes = tf.sqrt(tf.reduce_sum(tf.square(inner.gradient(judged, between)), axis=1) + 1e-12)
-            distance = tf.reduce_mean(critic([real, conditions]) - critic([made, conditions]))
+            on_real, on_made = tf.split(critic([tf.concat([real, made], 0), tf.tile(conditions, (2, 1))]), 2)
+            distance = tf.reduce_mean(on_real - on_made)
             loss = PENALTY * tf.reduce_mean(tf.square(slopes - 1)) - distance
         teach_critic.apply(tape.gradient(loss, critic.trainable_weights))
         return distance
 
     @tf.function(autograph=False)
-    def step(real: Any, conditions: Any) -> Any:
-        _, distance = tf.while_loop(
-            lambda turn, _: turn < CRITIC_STEPS,
-            lambda turn, _: (turn + 1, criticise(real[turn], conditions[turn])),
-            (0, 0.0),
-            parallel_iterations=1,
-        )
+    def improve(conditions: Any, noise: Any) -> None:
         with tf.GradientTape() as tape:
-            loss = -tf.reduce_mean(critic([fake(conditions[0]), conditions[0]]))
+            loss = -tf.reduce_mean(critic([generator([noise, conditions], training=True), conditions]))
         teach_generator.apply(tape.gradient(loss, generator.trainable_weights))
-        return distance
+
+    def step() -> float:
+        real, conditions = rows.batches(CRITIC_STEPS)
+        noise = rows.random.standard_normal((CRITIC_STEPS + 1, BATCH, NOISE), dtype=np.float32)
+        mixes = rows.random.random((CRITIC_STEPS, BATCH, 1), dtype=np.float32)
+        distances = [criticise(*batch) for batch in zip(real, conditions, noise[1:], mixes, strict=True)]
+        improve(conditions[0], noise[0])
+        return float(distances[-1])
 
     for done in range(REPORT_EVERY, STEPS + 1, REPORT_EVERY):
-        distances = [step(*rows.batches(CRITIC_STEPS)) for _ in range(REPORT_EVERY)]
-        progress.epoch("WGAN-GP", {"loss": float(np.mean(distances))})
+        progress.epoch("WGAN-GP", {"loss": float(np.mean([step() for _ in range(REPORT_EVERY)]))})
         progress.advance(done / STEPS)
     return rows.draw(counts, NOISE, generator)
 
@@ -70,7 +69,9 @@ def _generator(width: int, classes: int) -> Any:
     given = [Input((NOISE,)), Input((classes,))]
     signal = layers.Concatenate()(given)
     for units in GENERATOR_UNITS:
-        signal = layers.LeakyReLU(0.2)(layers.BatchNormalization(momentum=0.9)(layers.Dense(units)(signal)))
+        signal = layers.LeakyReLU(0.2)(
+            layers.BatchNormalization(momentum=0.9)(layers.Dense(units, use_bias=False)(signal))
+        )
     return Model(given, (layers.Dense(width, "tanh")(signal) + 1) / 2)
 
 

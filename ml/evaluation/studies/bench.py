@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -73,15 +74,15 @@ class Bench:
         path = self._folder / f"step-{key.hexdigest()[:24]}.json"
         self.progress.stage(name, self.progress.end + (0.99 - self.progress.end) / max(self._steps_left, 1))
         self._steps_left -= 1
-        try:
-            outcome = shape.model_validate_json(path.read_bytes())
-        except (FileNotFoundError, ValidationError):
-            outcome = work(self.progress.aside())
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as scratch:
-                scratch.write_text(outcome.model_dump_json(), encoding="utf-8")
-        else:
+        # Another version of Flowglass may have kept the step in another shape.
+        with suppress(FileNotFoundError, ValidationError):
+            kept = shape.model_validate_json(path.read_bytes())
             self.progress.log(f"{name}: kept from an earlier run.")
+            return kept
+        outcome = work(self.progress.aside())
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as scratch:
+            scratch.write_text(outcome.model_dump_json(), encoding="utf-8")
         return outcome
 
 

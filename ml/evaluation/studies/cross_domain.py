@@ -46,6 +46,8 @@ def run(bench: Bench) -> Findings:
         raise InputError("A cross-domain study needs one target: labelled flows from another source.")
     other, options = bench.others["target"][0], bench.options.training()
     source, target = _harmonized(bench.read(bench.data), bench.read(other))
+    if source.digest == target.digest:
+        raise InputError("The target holds the same flows as the source; choose a different target.")
     home, away = split_examples(source, options), split_examples(target, options)
     few = _few(target, away, bench.options.adapt, options.seed)
     both, start = _joined(source, target), len(source.targets)

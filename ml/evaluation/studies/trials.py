@@ -131,7 +131,8 @@ def fold_protocol(bench: Bench, examples: Examples, splits: Sequence[Split]) -> 
     sampled = f", of which {used:,} are used" * (used < len(examples.targets))
     withheld = [f"Withheld from every fitted step: {', '.join(options.withhold)}."] if options.withhold else []
     return [
-        f"{bench.data.name} has {len(examples.targets):,} labelled flows in {len(examples.classes)} classes{sampled}. {design}",
+        f"{bench.data.name} has {len(examples.targets):,} labelled flows in {len(examples.classes)} classes"
+        f"{sampled}. {design}",
         f"{len(first.train):,} flows train, {len(first.validation):,} validate and {len(first.test):,} test"
         f"{' in the first fold' * (len(splits) > 1)}. Flows with equal inputs are never in different parts.",
         "Scaling, selection, balancing and models are fitted on training flows. Thresholds come from benign validation "
