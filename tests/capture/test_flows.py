@@ -22,6 +22,7 @@ def test_a_batch_has_the_columns_of_the_flow_table(save):
 
 ENDINGS = {
     "both FINs": (timed(connection()), [(5, 3, "fin")]),
+    "a late last ACK": ([*timed(connection()[:7]), (9, down("FA")), (9.1, up("A"))], [(5, 4, "fin")]),
     "one FIN": (timed(connection()[:6]), [(4, 2, "capture end")]),
     "a reset and stragglers": (timed([up("S"), down("SA"), up("R"), down("A")]), [(2, 2, "reset")]),
     "SYN retries": ([(time, up("S")) for time in (0, 1, 3, 7, 15, 31, 63, 127)], [(8, 0, "capture end")]),

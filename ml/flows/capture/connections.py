@@ -51,10 +51,10 @@ def starts_anew(flow: Record, packet: Record, from_server: bool) -> bool:
 
 
 @step
-def settle(flow: Record) -> int:
+def settle(flow: Record, packet: Record) -> int:
     """Note whether the flow has closed, and return the queue that times it out."""
     if flow.key.protocol != TCP:
-        return timers.CONNECTIONLESS
+        return timers.LOOSE
     either = flow.src.flags | flow.dst.flags
     if flow.reason == OPEN:
         if either & RST:
@@ -62,5 +62,6 @@ def settle(flow: Record) -> int:
         elif flow.src.flags & flow.dst.flags & FIN:
             flow.reason = FINISHED
     if flow.reason != OPEN:
-        return timers.CLOSING
+        # Until the last FIN is acknowledged, retransmissions may follow many seconds apart.
+        return timers.LOOSE if packet.flags & FIN and not either & RST else timers.CLOSING
     return timers.ESTABLISHED if flow.src.ack or flow.dst.ack > flow.dst.syn else timers.OPENING

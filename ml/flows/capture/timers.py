@@ -9,7 +9,8 @@ import numpy as np
 from ml.flows.capture.compiled import step, wide
 from ml.flows.capture.records import SECOND, layout
 
-CLOSING, CONNECTIONLESS, OPENING, ESTABLISHED, FIRST_CHECKPOINT, NEXT_CHECKPOINT = range(6)
+# LOOSE is for protocols without connections, and for a close that was not acknowledged.
+CLOSING, LOOSE, OPENING, ESTABLISHED, FIRST_CHECKPOINT, NEXT_CHECKPOINT = range(6)
 # OPENING outlasts the longest pause between SYN retries, which is about 64 s.
 DELAYS = np.array([2, 60, 90, 300, 2, 15]) * SECOND
 QUEUES = len(DELAYS)

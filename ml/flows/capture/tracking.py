@@ -89,7 +89,7 @@ def track(table: Table, packets: np.ndarray, index: int, now: int) -> int:
             state.draining = records.JUMPED
             state.jumps += 1
         elif time >= state.next_due:
-            slot, reason = _next_deadline(table.timers, table.flows, state, time)
+            slot, reason = _next_deadline(table.timers, state, time)
         elif index == len(packets):
             state.clock = time
             return -1
@@ -113,7 +113,7 @@ def _slot_of(timer: int) -> int:
 
 
 @step
-def _next_deadline(queues: np.ndarray, flows: np.ndarray, state: Record, time: int) -> tuple[int, int]:
+def _next_deadline(queues: np.ndarray, state: Record, time: int) -> tuple[int, int]:
     """The slot to report for the next deadline up to `time`, if any, and why."""
     queue = timers.soonest(queues)
     timer = wide(queues[queue].next)
@@ -124,7 +124,8 @@ def _next_deadline(queues: np.ndarray, flows: np.ndarray, state: Record, time: i
     if queue < timers.FIRST_CHECKPOINT:
         return slot, records.IDLE
     timers.restart(queues, timer, timers.NEXT_CHECKPOINT, state.next_due)
-    if queue == timers.FIRST_CHECKPOINT and flows[slot].reason != OPEN:  # Its final row is about to come.
+    about_to_end = queues[_expiry_timer(slot)].due <= state.next_due + timers.DELAYS[timers.CLOSING]
+    if queue == timers.FIRST_CHECKPOINT and about_to_end:
         return 0, OPEN
     return slot, records.CHECKPOINT
 
@@ -172,7 +173,7 @@ def _take(table: Table, packet: Record) -> tuple[int, int]:
     if state.connections:
         time = max(packet.time, flow.last)
         tally.add_packet(flow, packet, backward, time, packet.payload, wide(packet.header), True)
-        queue = connections.settle(flow)
+        queue = connections.settle(flow, packet)
     state.next_due = min(state.next_due, timers.restart(queues, _expiry_timer(slot), queue, clock))
     piece_ended = state.pieces and _is_ipv4(key) and _add_to_piece(table, slot, packet)
     return slot if piece_ended and not state.connections else 0, OPEN
