@@ -60,6 +60,10 @@ def test_a_tool_that_borrows_some_names_is_not_taken_for_cicflowmeter(saved):
         read(saved(as_csv([header, [0.5] * len(header)])))
 
 
+def test_a_java_build_with_its_flags_in_order_is_not_taken_for_2018(saved):
+    assert read(saved(written("cicids2018", {"SYN Flag Count": 1, "Fwd PSH Flags": 0})))[1].dialect == "cic-java"
+
+
 def test_attempted_rows_are_unlabelled_until_the_user_says(saved):
     path = saved(
         written(

@@ -20,7 +20,6 @@ from ml.flows.readers.protocols import protocol_number
 
 _IPV4 = r"^((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)\.){3}(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)$"
 _NO_TEXT = {"", "-", "(empty)"}
-_NO_VALUE = pa.array(MISSING)
 _LARGEST_COUNT = 2.0**62
 
 
@@ -139,7 +138,7 @@ class Records:
     def identifier(self, name: str) -> pa.Array:
         """Text that differs in every record, and so is only trimmed."""
         cells = pc.utf8_trim_whitespace(self.cells(name).cast(pa.string()))
-        return pc.if_else(pc.is_in(cells, _NO_VALUE), None, cells)
+        return pc.if_else(_is_missing(cells), None, cells)
 
     def capitals(self, name: str) -> pa.Array:
         return pc.utf8_upper(self.keyword(name))
@@ -214,7 +213,7 @@ def _is_missing(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     if cells.type != pa.string():
         return cells.is_null()
-    return pc.is_in(pc.utf8_trim_whitespace(cells).fill_null(""), _NO_VALUE)
+    return pc.is_in(pc.utf8_trim_whitespace(cells).fill_null(""), pa.array(MISSING))
 
 
 @lru_cache(maxsize=2**16)

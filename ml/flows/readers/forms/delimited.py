@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
 
 import pyarrow as pa
@@ -21,7 +22,7 @@ _COMMENT = re.compile(
 )
 _NFDUMP_SUMMARY = re.compile(r"\n[^\n]*Summary[^\n]*\n(?=[^\n]*avg_bps)[^\n]*\n[^\n]*")
 _TOTALS = re.compile(r"\W*(grand )?(totals?|sum)\b[^\n]*", re.IGNORECASE)
-_ARROW_BLOCK = 2**22
+_ARROW_BLOCK = 2**22 + 2**16
 
 
 class Delimited:
@@ -41,7 +42,7 @@ class Delimited:
         self._blocks = chain([body], blocks)
         self.decimal: Decimal = "."
         empty = pa.table({name: pa.array([], pa.string()) for name in self._names})
-        self.sample = next(self._tables(body, None, Ledger(name)), empty)
+        self.sample = next(self._closely(self._cleaned(body, Ledger(name)), None, Ledger(name)), empty)
         self._names = layout.names
         if options.decimal:
             self.decimal = "." if options.decimal == "point" else ","
@@ -49,19 +50,27 @@ class Delimited:
             self.decimal = decimal_mark(self.sample, self._separator)
 
     def batches(self, request: Request, ledger: Ledger) -> Iterator[pa.Table]:
-        for block in self._blocks:
-            yield from self._tables(block, request, ledger)
+        # Arrow parses each block while the one before it is converted and the one after it is decoded.
+        blocks = (self._cleaned(block, ledger) for block in self._blocks)
+        with ThreadPoolExecutor(1) as parser:
+            ready: list[pa.Table] = []
+            block = next(blocks, None)
+            while block is not None:
+                parsing = parser.submit(self._typed, block, request)
+                yield from ready
+                following, table = next(blocks, None), parsing.result()
+                ready = list(self._closely(block, request, ledger)) if table is None else [table]
+                block = following
+            yield from ready
 
-    def _tables(self, block: str, request: Request | None, ledger: Ledger) -> Iterator[pa.Table]:
+    def _cleaned(self, block: str, ledger: Ledger) -> str:
         block = _without_totals(block, ledger)
         if "#" in block:
             block = _COMMENT.sub("", "\n" + block)
-        if not block or block.isspace():
-            return
         self._check_quotes(block)
-        if request and (table := self._typed(block, request)) is not None:
-            yield table
-            return
+        return block
+
+    def _closely(self, block: str, request: Request | None, ledger: Ledger) -> Iterator[pa.Table]:
         block = _NFDUMP_SUMMARY.sub("", "\n" + block) if "avg_bps" in block else "\n" + block
         start = 0
         for header in self._headers(block):

@@ -159,7 +159,9 @@ def _version(sample: Records) -> str:
             "(--mapping), or state the CICFlowMeter version (--dialect)."
         )
     if short:
-        return PYTHON_MICROSECONDS if counted_once else JAVA if flags_counted else IDS2018
+        # Until mid-2018 the SYN column held the first packet's PSH, as Fwd PSH Flags does.
+        reordered = (np.abs(values("SYN Flag Count") - values("Fwd PSH Flags")) > 0).sum() > len(sample) / 5
+        return PYTHON_MICROSECONDS if counted_once else JAVA if flags_counted or reordered else IDS2018
     if sample.find("Fwd RST Flags", "Total TCP Flow Time", "ICMP Type"):
         return CORRECTED
     if sample.find(*_NAMES_OF_2020) or flags_counted:
