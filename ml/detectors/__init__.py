@@ -21,7 +21,7 @@ DETECTORS = {
     "autoencoder": Listing("ml.detectors.autoencoder:Autoencoder", share=0.15),
     "cnn-gru": Listing("ml.detectors.cnn_gru:CnnGru", ("attention", "gru", "squeeze-excitation")),
     "ensemble": Listing("ml.detectors.ensemble:Ensemble", ("gate", "attention", "cnn", "lstm", "feed-forward")),
-    "lenet-lstm": Listing("ml.detectors.lenet_lstm:LenetLstm", ("lenet", "lstm")),
+    "lenet-lstm": Listing("ml.detectors.lenet_lstm:LenetLstm", ("extractor", "lenet", "lstm")),
     "sequence": Listing("ml.detectors.sequence:Sequence", ("window", "attention", "cnn", "lstm")),
     "trees": Listing("ml.detectors.trees:Trees"),
 }

@@ -79,6 +79,8 @@ def begin(seed: int) -> None:
     keras.utils.set_random_seed(seed)
     tf.config.experimental.enable_op_determinism()
     tf.get_logger().setLevel(logging.ERROR)
+    # Attention may have just one thing to attend to.
+    warnings.filterwarnings("ignore", "You are using a softmax over axis")
 
 
 def optimizer() -> keras.optimizers.Optimizer:

@@ -1,4 +1,4 @@
-"""LeNet-5 and an LSTM, which read the same square of features and are joined before the heads."""
+"""LeNet-5 and an LSTM, which read the same square of learned features and are joined before the heads."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from ml.errors import InputError
 if TYPE_CHECKING:
     from ml.preparation.task import Task
 
+EXTRACTED = 100
 LSTM_UNITS = 128
 SLOPE = 0.1
 
@@ -23,8 +24,9 @@ class LenetLstm(Classifier):
     def design(cls, task: "Task") -> Design:
         from keras import optimizers
 
-        optimizer = optimizers.SGD(0.01, momentum=0.9, weight_decay=1e-5)
-        return Design(_build(task), optimizer, cross_entropies(), batch=32, most_rows=32_768, most_epochs=20)
+        # The paper names no optimizer. SGD with the settings of its table learns too slowly: see docs/models.md.
+        optimizer = optimizers.Adam(2e-3, beta_1=0.9, weight_decay=1e-5)
+        return Design(_build(task), optimizer, cross_entropies(), batch=256, most_epochs=40)
 
 
 def _build(task: "Task") -> Any:
@@ -37,7 +39,10 @@ def _build(task: "Task") -> Any:
     flow = Input(low.shape)
     # Min-max scaling, as a fixed first layer: every detector is given the same standard scores.
     scale = 1 / np.where(high > low, high - low, 1.0)
-    square = as_square(layers.Rescaling(scale.tolist(), (-low * scale).tolist())(flow))
+    signal = layers.Rescaling(scale.tolist(), (-low * scale).tolist())(flow)
+    if "extractor" not in task.without:
+        signal = activated(layers.Dense(EXTRACTED, use_bias=False)(signal))
+    square = as_square(signal)
 
     branches = []
     if "lenet" not in task.without:

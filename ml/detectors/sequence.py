@@ -1,12 +1,11 @@
 """Convolutions, a BiLSTM and self-attention over a window of flows, labelled by its last.
 
-Absent flows are masked in every layer, so a window that holds one flow gives exactly what the same layers give on a
+Absent flows are masked after every layer, so a window that holds one flow gives exactly what the same layers give on a
 sequence of one step. That shorter network is exported too, and does a twelfth of the arithmetic.
 """
 
-import warnings
 from collections import abc
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from ml.detectors.classifier import Classifier, Design, cross_entropies
 from ml.detectors.contract import Attention
 from ml.detectors.network import GRAPH
 from ml.preparation.windows import LENGTH
-from ml.progress import Progress
 from ml.recipes import WINDOW
 
 if TYPE_CHECKING:
@@ -45,15 +43,6 @@ class Sequence(Classifier):
             return Design(network(1), optimizer, cross_entropies())
         graphs = {WINDOW_GRAPH: network(LENGTH), GRAPH: network(1)}
         return Design(graphs[WINDOW_GRAPH], optimizer, cross_entropies(), 128, 12_288, 30, graphs)
-
-    @classmethod
-    def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:
-        with warnings.catch_warnings():
-            # Both are meant: one step attends to itself, and each layer is handed its mask.
-            warnings.filterwarnings(
-                "ignore", "You are using a softmax over axis|Layer .* was passed an input with a mask"
-            )
-            return super().fit(task, epochs, progress)
 
     @classmethod
     def feed(cls, task: "Task", part: "Part") -> abc.Callable[[np.ndarray], np.ndarray]:
@@ -106,6 +95,25 @@ def _networks(task: "Task") -> abc.Callable[[int], Any]:
             # On one step, the kernel's outer taps meet only padding.
             return ops.matmul(signal, self.kernel[1]) if signal.shape[1] == 1 else super().call(signal)
 
+    class Recurrence(layers.Layer):
+        """An LSTM each way, whose state is zero at absent steps."""
+
+        def build(self, signal_shape: tuple[int, ...]) -> None:
+            self.cells = [layers.LSTMCell(LSTM_UNITS), layers.LSTMCell(LSTM_UNITS)]
+            for cell in self.cells:
+                cell.build((None, signal_shape[-1]))
+
+        def call(self, signal: Any, present: Any = None) -> Any:
+            ways = []
+            for cell, way in zip(self.cells, (1, -1), strict=True):
+                state, outputs = [ops.zeros_like(signal[:, 0, :LSTM_UNITS])] * 2, []
+                for step in range(signal.shape[1])[::way]:
+                    _, state = cell(signal[:, step], state)
+                    state = state if present is None else [half * present[:, step] for half in state]
+                    outputs.append(state[0])
+                ways.append(ops.stack(outputs[::way], axis=1))
+            return ops.concatenate(ways, axis=2)
+
     def normalization() -> Any:
         return layers.BatchNormalization(momentum=0.9)
 
@@ -114,7 +122,7 @@ def _networks(task: "Task") -> abc.Callable[[int], Any]:
         convolutions = [(layers.Dense(FILTERS[-1], use_bias=False), normalization())]
     else:
         convolutions = [(Convolution(size, 3, padding="same", use_bias=False), normalization()) for size in FILTERS]
-    lstm = layers.Bidirectional(layers.LSTM(LSTM_UNITS, return_sequences=True, unroll=True))
+    lstm = Recurrence()
     attend = layers.MultiHeadAttention(HEADS, 2 * LSTM_UNITS // HEADS)
     dense = [(layers.Dense(units, use_bias=False), normalization()) for units in DENSE_UNITS]
     heads = [layers.Dense(1), layers.Dense(len(task.classes), "softmax")]
@@ -124,22 +132,19 @@ def _networks(task: "Task") -> abc.Callable[[int], Any]:
         given = Input((width,) if length == 1 else (length, width + 1))
         signal, present = (given[:, None], None) if length == 1 else (given[:, :, :-1], given[:, :, -1:])
 
-        def mask() -> Any:
-            return None if present is None else ops.greater(present[:, :, 0], 0.5)
-
         def mean(steps: Any) -> Any:
             return steps[:, 0] if present is None else ops.sum(steps * present, axis=1) / ops.sum(present, axis=1)
 
         for convolve, normalize in convolutions:
-            signal = ops.relu(normalize(convolve(signal), mask=mask()))
+            signal = ops.relu(normalize(convolve(signal)))
             signal = signal if present is None else signal * present
         if present is not None:
             signal, present = layers.MaxPooling1D(POOL)(signal), layers.MaxPooling1D(POOL)(present)
         if "lstm" not in task.without:
-            signal = lstm(signal, mask=mask())
+            signal = lstm(signal, present)
         attention = []
         if "attention" not in task.without:
-            keys = None if present is None else mask()[:, None]
+            keys = None if present is None else ops.greater(present[:, None, :, 0], 0.5)
             attended, scores = attend(signal, signal, attention_mask=keys, return_attention_scores=True)
             signal += attended
             received = mean(ops.mean(scores, axis=1))

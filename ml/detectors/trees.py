@@ -1,17 +1,24 @@
 """Boosted trees: one booster says whether a flow is an attack, and a second names the family."""
 
+import os
 from typing import TYPE_CHECKING, Any, Self
 
-import lightgbm
 import numpy as np
 
 from ml.detectors.contract import Detection, Detector
 from ml.progress import Progress
 
+# OpenMP's threads spin while they wait for each other, which is ruinous when anything else wants the processor.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+import lightgbm
+
 if TYPE_CHECKING:
     from ml.preparation.task import Task
 
 MOST_ROWS = 500_000
+# Below this, threads spend longer waiting for each other than working.
+THREADED_ROWS = 100_000
 ROUNDS = 150
 SETTINGS = {"verbosity": -1, "deterministic": True, "force_col_wise": True, "lambda_l2": 1.0, "min_data_in_leaf": 5}
 
@@ -39,7 +46,7 @@ class Trees(Detector):
 
             learning = lightgbm.Dataset(train.inputs, targets[0], weight=weights)
             booster = lightgbm.train(
-                {**SETTINGS, **goal, "seed": task.seed},
+                {**SETTINGS, **goal, "seed": task.seed, "num_threads": 0 if len(train.targets) > THREADED_ROWS else 1},
                 learning,
                 ROUNDS,
                 valid_sets=[learning, learning.create_valid(validation.inputs, targets[1])],

@@ -5,12 +5,15 @@ import warnings
 
 import numpy as np
 import shap
+from threadpoolctl import ThreadpoolController
 
 from ml.model import Model
 from ml.preparation.windows import Windows
 
 # shap draws its samples from NumPy's global generator, which threads share.
 _global_generator = threading.Lock()
+# Its regressions are small, and the spinning threads of a larger pool would slow the model beside them.
+_pools = ThreadpoolController()
 
 
 def shap_values(
@@ -19,7 +22,7 @@ def shap_values(
     """The mean score of the benign background, and a weight for each feature of one flow. They sum to its score."""
     fill = np.array([feature.fill for feature in model.manifest.features], dtype=np.float32)
     background, values = (np.where(np.isnan(rows), fill, rows) for rows in (model.background, values))
-    with _global_generator, warnings.catch_warnings():
+    with _global_generator, _pools.limit(limits=1, user_api="blas"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Linear regression equation is singular")
         np.random.seed(0)
         explainer = shap.KernelExplainer(lambda rows: model.raw_scores(rows, pathway, windows), background)

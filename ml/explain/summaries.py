@@ -6,6 +6,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
 
 from ml.explain.shapley import shap_values
 from ml.manifest import AttentionSummary, ShapSummary
@@ -21,7 +22,7 @@ ATTENDED_FLOWS = 5_000
 
 def representatives(inputs: np.ndarray, seed: int) -> np.ndarray:
     """The flows nearest to k-means centroids. Unlike the centroids themselves, they are flows that can occur."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), threadpool_limits(1):
         warnings.simplefilter("ignore", ConvergenceWarning)
         distances = KMeans(min(CENTROIDS, len(inputs)), random_state=seed).fit_transform(inputs)
     return np.unique(distances.argmin(axis=0))
