@@ -32,7 +32,7 @@ def figure_text(value: float | None, form: Format) -> str:
             return wording.span(value)
         case "bytes":
             return f"{value / 1e6:,.{int(value < 1e7)}f} MB"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{value:,.0f}" if abs(value) >= 1000 or value.is_integer() else f"{value:#.4g}"
 
 
 def settings_text(options: dict[str, object]) -> str:

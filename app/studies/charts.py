@@ -31,8 +31,8 @@ def _trace(chart: Chart, series: Series, colour: str) -> Any:
         return go.Bar(y=list(map(style.text, chart.labels)), orientation="h", error_x=error, **shared)
     shared["y"] = marks.placed(series.y, chart.y).tolist()
     if chart.kind == "points":
-        symbol = "x-thin-open" if series.crosses else "circle"
-        return go.Scatter(mode="markers", marker_symbol=symbol, marker_size=6, opacity=0.7, hoverinfo="name", **shared)
+        marker = {"symbol": "x-thin-open", "line_width": 1.5} if series.crosses else {}
+        return go.Scatter(mode="markers", marker=marker, opacity=0.7, hoverinfo="name", **shared)
     return go.Scatter(mode="lines+markers" if marks.is_dotted(series) else "lines", line_color=colour, **shared)
 
 

@@ -10,6 +10,7 @@ from app.store import files
 from app.store.database import db
 from app.store.models import loaded
 from app.store.tables import Dataset, Run, StoredModel
+from app.studies.cells import settings_text
 from ml.evaluation.figures import Evaluation
 from ml.evaluation.studies import side_by_side
 from ml.evaluation.studies.result import Result, table
@@ -49,18 +50,23 @@ def comparison(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> Res
     else:
         protocol = [
             "These figures come from different flows, so a difference may be the data's and not the models'.",
-            *(f"{name}: {each.rows}." for name, each in evaluations.items()),
+            *(f"{name}: {_test_part(model)}." for name, model in zip(names, models, strict=True)),
         ]
     protocol += [
-        f"{name} was trained on {each.seen:,} of its {each.flows:,} flows, which flatters it."
+        f"{each.seen:,} of these flows equal one that {name} was trained on, which flatters it."
         for name, each in evaluations.items()
-        if each.seen
+        if runs and each.seen
     ]
     costs = table(
         "Size and speed",
         [
-            *[("Model", "text"), ("Recipe", "text"), ("Features", "count"), ("False-alarm budget", "share")],
-            *[("File size", "bytes"), ("Training time", "seconds"), ("Flows scored a second", "count")],
+            ("Model", "text"),
+            ("Recipe", "text"),
+            ("Features", "count"),
+            ("False-alarm budget", "share"),
+            ("File size", "bytes"),
+            ("Training time", "seconds"),
+            ("Flows scored a second", "count"),
         ],
         (
             [
@@ -81,6 +87,11 @@ def comparison(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> Res
         side_by_side.class_table(evaluations, "alerted"),
     ]
     return Result.model_validate({"study": "models", "title": "Comparing models", "protocol": protocol, "items": items})
+
+
+def _test_part(model: StoredModel) -> str:
+    options = {name: model.manifest["options"].get(name) for name in ("features", *SPLITTING)}
+    return f"the test part of {model.manifest['data']} ({settings_text(options)})"
 
 
 @lru_cache(maxsize=64)

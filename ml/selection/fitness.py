@@ -18,7 +18,9 @@ POPULATION = 30
 ITERATIONS = 100
 EVALUATIONS = POPULATION * ITERATIONS
 MOST_ROWS = 50_000
-BINS = 16
+FEWEST_BINS, MOST_BINS = 4, 16
+# Pairs of features are counted in a grid of bins, which needs about this many rows to a cell.
+ROWS_PER_CELL = 40
 # What a feature must add to be worth keeping, as a share of all features' information.
 PRICE = 0.002
 PENALTY = 10.0
@@ -78,7 +80,8 @@ def _information(part: Part, seed: int, progress: Progress) -> tuple[np.ndarray,
     Both are shares of the label's entropy. The same count on shuffled labels is taken off, since a table with many
     cells finds information in noise.
     """
-    codes = [_binned(column) for column in part.values.T]
+    bins = min(max(round((len(part.targets) / ROWS_PER_CELL) ** 0.5), FEWEST_BINS), MOST_BINS)
+    codes = [_binned(column, bins) for column in part.values.T]
     shuffled = np.random.default_rng(seed).permutation(part.targets)
     classes = part.targets.max() + 1
 
@@ -96,11 +99,11 @@ def _information(part: Part, seed: int, progress: Progress) -> tuple[np.ndarray,
     return relevance, (relevance[:, None] + relevance - joint).clip(0, relevance[:, None])
 
 
-def _binned(column: np.ndarray) -> np.ndarray:
-    """Small whole numbers for a column: its own values if they are few, or else quantiles. Missing is one more."""
+def _binned(column: np.ndarray, bins: int) -> np.ndarray:
+    """Small whole numbers for a column: its own values if they are few, or else quantiles."""
     levels, codes = np.unique(column, return_inverse=True)
-    if len(levels) <= BINS + 1:
+    if len(levels) <= MOST_BINS + 1:
         return codes
-    edges = np.unique(np.quantile(codes, np.arange(1, BINS) / BINS, method="lower"))
+    edges = np.unique(np.quantile(codes, np.arange(1, bins) / bins, method="lower"))
     # A value that fills a quantile, such as zero, gets a bin to itself.
     return np.unique(np.searchsorted(edges, codes) + np.searchsorted(edges, codes, "right"), return_inverse=True)[1]

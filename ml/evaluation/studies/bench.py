@@ -80,6 +80,7 @@ class Bench:
             self.progress.log(f"{name}: kept from an earlier run.")
             return kept
         outcome = work(self.progress.aside())
+        self.progress.advance(1.0)
         self._folder.mkdir(parents=True, exist_ok=True)
         with replacing(path) as scratch:
             scratch.write_text(outcome.model_dump_json(), encoding="utf-8")

@@ -77,7 +77,7 @@ def run(bench: Bench) -> Findings:
     axis, explained = Axis(title="Share of the mean absolute weight", format="share"), "of the first pathway, on"
     return Findings(
         protocol=[
-            f"{options.recipe} learns from {len(home.train):,} flows of {bench.data.name}. All rows but the first are "
+            f"{options.recipe} learns from {len(home.train):,} flows of {bench.data.name}. Every line but the first is "
             f"tested on the same {len(few.test):,} flows of {other.name}, which no fitted step sees.",
             f"Classes are the groups that sources share, and the {source.inputs.num_columns} core features that both "
             f"have are the inputs: {', '.join(source.inputs.column_names)}.",
@@ -87,7 +87,6 @@ def run(bench: Bench) -> Findings:
         ],
         items=[
             metrics_table(evaluations),
-            roc_chart(evaluations),
             weights_chart("SHAP", axis, shap, f"KernelSHAP {explained} {SHAP_FLOWS} test flows."),
             weights_chart(
                 "LIME",
@@ -96,6 +95,7 @@ def run(bench: Bench) -> Findings:
                 f"LIME {explained} {LIME_FLOWS} test flows.",
             ),
             class_table(evaluations, "alerted"),
+            roc_chart(evaluations),
             class_table(evaluations, "recall"),
             table(
                 "How well LIME fits",

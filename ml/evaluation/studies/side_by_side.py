@@ -96,7 +96,7 @@ def class_table(evaluations: Evaluations, figure: Literal["alerted", "recall", "
 def class_differences(evaluations: Evaluations) -> Chart:
     """Each class's F1 against the first evaluation's."""
     first, *others = evaluations
-    scores = {name: [row and row.f1 for row in rows] for name, rows in _classes(evaluations).items()}
+    scores = {name: [row.f1 if row else None for row in rows] for name, rows in _classes(evaluations).items()}
     changes = {
         name: [None if f1 is None else f1 - base for f1 in rest]
         for name, (base, *rest) in scores.items()
@@ -104,7 +104,7 @@ def class_differences(evaluations: Evaluations) -> Chart:
     }
     series = {name: [row[at] for row in changes.values()] for at, name in enumerate(others)}
     axis = Axis(title="Percentage points", format="points")
-    return bars("Difference in F1 by class", axis, changes, {**series}, f"Against {first}.")
+    return bars("Difference in F1 by class", axis, changes, {**series}, f"{', '.join(others)} against {first}.")
 
 
 def _rankings(evaluations: Evaluations) -> dict[str, Ranking]:

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from ml.evaluation.studies.bench import Bench
 from ml.evaluation.studies.result import Axis, Chart, Estimate, Format, Series, Table, bars, table
-from ml.evaluation.studies.side_by_side import FIGURE_COLUMNS, FIGURES, NAMING, headline, scoring_speed
+from ml.evaluation.studies.side_by_side import FIGURE_COLUMNS, NAMING, headline, scoring_speed
 from ml.evaluation.studies.statistics import paired, spread
 from ml.model import Model
 from ml.options import TrainOptions
@@ -24,9 +24,11 @@ from ml.preparation.splits import Split
 from ml.preparation.task import Task
 from ml.progress import Progress
 from ml.selection import Selection
-from ml.training import fit_model, prepare_task, test_model
+from ml.training import assess_examples, fit_model, prepare_task, test_model
 
-TESTED = ("Accuracy", "Macro F1", "Attacks flagged")
+ARG_MAX = "Arg-max accuracy"
+COLUMNS: list[tuple[str, Format]] = [*FIGURE_COLUMNS, (ARG_MAX, "share")]
+TESTED = ("Accuracy", ARG_MAX, "Macro F1", "Attacks flagged")
 WHISKERS = "Whiskers show one standard deviation over folds."
 
 
@@ -90,7 +92,7 @@ def _trial(examples: Examples, split: Split, variant: Variant, fold: int, progre
     evaluation = test_model(fitted.model, examples, split.test)
     view = evaluation.multiclass
     return Trial(
-        figures=headline(evaluation),
+        figures=headline(evaluation) | {ARG_MAX: _arg_max_accuracy(fitted.model, examples, split.test)},
         named={row.name: (view.confusion[at][at], row.support) for at, row in enumerate(view.classes) if row.support},
         seconds=seconds,
         memory=max(memory),
@@ -98,6 +100,13 @@ def _trial(examples: Examples, split: Split, variant: Variant, fold: int, progre
         selection=fitted.selection,
         picture=variant.picture(fitted) if variant.picture and fold == 0 else [],
     )
+
+
+def _arg_max_accuracy(model: Model, examples: Examples, rows: np.ndarray) -> float | None:
+    """Accuracy as the papers count it. It has none of the noise that a threshold on few benign flows brings."""
+    chances = assess_examples(model, examples, rows).probabilities
+    named = np.array([examples.classes.index(name) for name in model.manifest.classes])[chances.argmax(axis=1)]
+    return float((named == examples.targets[rows]).mean()) if chances.any() else None
 
 
 @contextmanager
@@ -148,9 +157,10 @@ def figure_of(trials: Sequence[Trial], title: str) -> list[float | None]:
 def scores_table(trials: Trials, heading: str) -> Table:
     return table(
         "Scores",
-        [(heading, "text"), *FIGURE_COLUMNS],
-        ([name, *(spread(figure_of(runs, title)) for title in FIGURES)] for name, runs in trials.items()),
-        f"Mean ± standard deviation over folds. {NAMING}",
+        [(heading, "text"), *COLUMNS],
+        ([name, *(spread(figure_of(runs, title)) for title, _ in COLUMNS)] for name, runs in trials.items()),
+        f"Mean ± standard deviation over folds. {NAMING} {ARG_MAX} takes the likeliest class, with no "
+        "threshold, as the papers do.",
     )
 
 
@@ -164,7 +174,7 @@ def differences(trials: Trials, heading: str, pairs: dict[str, str]) -> list[Tab
     }
     columns: list[tuple[str, Format]] = [(heading, "text"), ("Against", "text")]
     for title in TESTED:
-        columns += [(title, "points"), (f"p ({title.lower().replace('f1', 'F1')})", "p")]
+        columns += [(title, "points"), (f"{title}: p", "p")]
     rows = ([name, pairs[name], *(cell for test in row for cell in test)] for name, row in tests.items())
     changes: dict[str, Sequence[Estimate]] = {
         title: [row[at][0] for row in tests.values()] for at, title in enumerate(TESTED)
@@ -201,7 +211,7 @@ def costs_table(trials: Trials, heading: str) -> Table:
 def folds_table(trials: Trials, heading: str) -> Table:
     return table(
         "Every fold",
-        [(heading, "text"), ("Fold", "count"), *FIGURE_COLUMNS],
+        [(heading, "text"), ("Fold", "count"), *COLUMNS],
         ([name, fold, *run.figures.values()] for name, runs in trials.items() for fold, run in enumerate(runs, 1)),
     )
 

@@ -36,7 +36,7 @@ def run(bench: Bench) -> Findings:
         raise InputError("Withholding needs at least two attack classes, so that one is left to train on.")
     if not options.withhold and options.choose == "each":
         return _each_in_turn(bench, examples)
-    names, protocol, scores = options.withhold, [], []
+    names, protocol, scores = options.withhold, [], Items()
     if not names:
         bench.expect(3)
         found = bench.step("Scoring class separation", Separations, partial(separations, examples, options.training()))
@@ -137,8 +137,12 @@ def _detection(outcomes: Sequence[Withholding], seed: int) -> Items:
     if len(outcomes) < len(lines):
         lines.append(("all withheld", outcomes[0].model.overall, outcomes[0].model, None))
     columns: list[tuple[str, Format]] = [
-        *[("Class", "text"), ("Flows", "count"), ("Detected (exact)", "share"), ("Detected (bootstrap)", "share")],
-        *[("Benign flagged", "share"), ("Separation", "number")],
+        ("Class", "text"),
+        ("Flows", "count"),
+        ("Detected (exact)", "share"),
+        ("Detected (bootstrap)", "share"),
+        ("Benign flagged", "share"),
+        ("Separation", "number"),
     ]
     rows = (
         [name, counts[1], exact_share(*counts), bootstrap_share(*counts, seed), exact_share(*catch.benign), score]

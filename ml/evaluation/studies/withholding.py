@@ -125,17 +125,15 @@ def _measured(model: Model, tested: _Tested) -> Withholding:
         scores["normalised maximum"] = assessment.scores.max(axis=1)
     rankings = {name: _ranking(tested.unseen[tested.ranked], score[tested.ranked]) for name, score in scores.items()}
     benign, shares = model.calibration.benign, list(model.manifest.detectors.values())
+
+    def above(thresholds: np.ndarray) -> Catch:
+        return tested.catch((assessment.raw > thresholds).sum(axis=1) > 0)
+
     return Withholding(
         model=tested.caught_by(assessment),
         pathways={name: Counter(fired[tested.targets == target]) for name, target in tested.withheld.items()},
-        sweep=[
-            tested.catch((assessment.raw > thresholds).any(axis=1))
-            for thresholds in np.percentile(benign, PERCENTILES, axis=0)
-        ],
-        budgets=[
-            tested.catch((assessment.raw > Calibration(benign, shares, budget).thresholds).any(axis=1))
-            for budget in BUDGETS
-        ],
+        sweep=list(map(above, np.percentile(benign, PERCENTILES, axis=0))),
+        budgets=[above(Calibration(benign, shares, budget).thresholds) for budget in BUDGETS],
         rankings={name: ranking for name, ranking in rankings.items() if ranking},
     )
 

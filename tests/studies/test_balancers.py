@@ -1,0 +1,73 @@
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from ml.balancing import BALANCERS, balance, generate, igan, wgan_gp
+from ml.balancing.quotas import MOST_PER_CLASS, rare_classes
+from ml.balancing.smote import oversample
+from ml.progress import Progress
+from tests.models.generated import labelled
+from tests.studies.small import task_of
+
+
+@pytest.fixture(autouse=True)
+def short_training(monkeypatch):
+    monkeypatch.setattr(wgan_gp, "STEPS", 100)
+    monkeypatch.setattr(igan, "EXTRACTOR_STEPS", 300)
+    monkeypatch.setattr(igan, "MOST_STEPS", 300)
+
+
+@pytest.fixture(scope="module")
+def task():
+    random = np.random.default_rng(0)
+    labels = np.repeat(["benign", "flood", "rare", "single"], [2000, 600, 40, 1])
+    rare = labels == "rare"
+    columns = {
+        "table:size": random.lognormal(3 + 4 * rare, 0.5),
+        "table:packets": random.integers(1, 60, len(labels)) * 1.0,
+        "table:port": np.where(rare, random.choice([22.0, 2222.0], len(labels)), 80.0),
+        "table:service": np.where(rare, random.choice(["ssh", "ftp"], len(labels)), "http"),
+        "table:absent": pa.array(random.random(len(labels)), mask=rare),
+    }
+    return task_of(labelled(columns, labels))
+
+
+@pytest.mark.parametrize("name", BALANCERS)
+def test_generated_rows_are_valid_varied_repeatable_and_follow_the_real_ones(task, name):
+    balanced, target = balance(name, task, Progress()), task.classes.index("rare")
+    ((only, count),) = rare_classes(task.train.targets).items()
+    real, made = task.train.values[task.train.targets == target], balanced.train.values[-count:]
+    size, packets, port, service, absent = made.T
+
+    assert only == target and (balanced.train.targets[-count:] == target).all()
+    assert real[:, 0].min() <= size.min() and size.max() <= real[:, 0].max()
+    assert np.log(size).std() > 0.3 * np.log(real[:, 0]).std()
+    assert (packets == packets.round()).all() and packets.min() >= 1
+    assert set(port) <= {22, 2222} and set(service) <= set(real[:, 3]) and np.isnan(absent).all()
+    assert balanced.validation is task.validation
+    blind = replace(task, validation=task.validation.take(np.arange(0)))
+    np.testing.assert_array_equal(generate(name, blind, Progress()).values, made)
+    if BALANCERS[name].undersamples:
+        assert np.bincount(balanced.train.targets)[0] == np.bincount(task.train.targets)[0] // 2
+    else:
+        np.testing.assert_array_equal(balanced.train.values[:-count], task.train.values)
+
+
+def test_a_task_without_rare_classes_is_left_alone(task):
+    even = replace(task, train=task.train.take(np.flatnonzero(task.train.targets < 2)))
+    assert balance("igan", even, Progress()) is even
+
+
+def test_quotas_stay_bounded_on_millions_of_rows():
+    quotas = rare_classes(np.repeat([0, 1, 2, 3], [2_300_000, 230_000, 1_000, 11]))
+    assert quotas == {2: MOST_PER_CLASS - 1_000, 3: 550}
+
+
+def test_smote_interpolates_whole_windows():
+    targets = np.repeat([0, 1], [100, 2])
+    windows = np.concatenate([np.zeros((100, 4, 3)), np.full((1, 4, 3), 5.0), np.full((1, 4, 3), 7.0)])
+    made, classes = oversample(windows, targets, 0)
+    assert made.shape == (8, 4, 3) and set(classes) == {1}
+    assert made.min() >= 5 and made.max() <= 7 and np.ptp(made, axis=(1, 2)).max() == 0
