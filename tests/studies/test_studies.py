@@ -4,12 +4,13 @@ import pytest
 from scipy import stats
 
 from ml.errors import InputError
-from ml.evaluation.studies import ablation, trials
+from ml.evaluation.studies import ablation, cross_domain, trials
 from ml.evaluation.studies.embedding import separation
 from ml.evaluation.studies.options import StudyOptions
 from ml.evaluation.studies.packet_loss import thinned
 from ml.evaluation.studies.statistics import bootstrap_share, exact_share, paired
 from tests.capture import traffic
+from tests.models.generated import examples_of, timed_flows
 from tests.studies.small import Log, item, rows, study
 from tests.synthetic import cicids_frame
 
@@ -120,6 +121,13 @@ def test_adapting_recovers_what_another_network_loses(flows, tmp_path):
     assert len({row["Test flows"] for name, row in scores.items() if name != "source, on itself"}) == 1
     assert "DoS/DDoS" in rows(result, "Recall by class")
     assert len(item(result, "SHAP").series) == len(item(result, "LIME").series) == 3
+
+
+def test_joined_sources_share_no_window_and_have_times_only_if_both_do():
+    timed, untimed = examples_of(timed_flows(50)), examples_of(timed_flows(50).drop_columns("time"))
+    hosts = cross_domain._joined(timed, timed).places["host"]
+    assert not set(hosts[:50]) & set(hosts[50:])
+    assert np.isnan(cross_domain._joined(timed, untimed).places["end"]).all()
 
 
 @pytest.fixture

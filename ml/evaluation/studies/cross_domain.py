@@ -123,13 +123,16 @@ def _harmonized(*sources: Examples) -> list[Examples]:
 
 
 def _joined(source: Examples, target: Examples) -> Examples:
-    places = target.places.copy()
+    places = np.r_[source.places, target.places]
     # The same address in two sources is two hosts, whose flows must not share a window.
-    places["host"] = ~places["host"]
+    places["host"][len(source.places) :] = ~target.places["host"]
+    # Thresholds set on lone flows would not hold for windows, so unless both sources have times, neither has.
+    if any(np.isnan(each.places["end"]).all() for each in (source, target)):
+        places["end"] = np.nan
     return replace(
         source,
         inputs=pa.concat_tables([source.inputs, target.inputs]),
-        places=np.r_[source.places, places],
+        places=places,
         **{name: np.r_[getattr(source, name), getattr(target, name)] for name in ("targets", "rows", "fingerprints")},
     )
 
