@@ -1,6 +1,7 @@
 """What a model and the behaviours together make of a batch of flows."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -57,11 +58,15 @@ class Outcomes:
                 self._named &= ~verdicts["out_of_depth"].to_numpy()
             self._family[self.alerts] = _enlist(self._families, verdicts["family"].filter(self.alerts))
             self._pathway[self.alerts] = _enlist(self._pathways, verdicts["pathway"].filter(self.alerts))
+        # The second half of the list names each pathway together with a behaviour.
+        self._joint = len(self._pathways)
+        self._pathways += [f"{name}+{PATHWAY}" for name in self._pathways]
 
     def blame(self, index: np.ndarray, behaviours: np.ndarray, scores: np.ndarray) -> None:
         """Note that behaviours claim some flows."""
         self._behaviour[index], self.alerts[index] = behaviours, True
         self.scores[index] = np.maximum(self.scores[index], scores)
+        self._pathway[index] = self._pathway[index] % self._joint + self._joint
         index = index[~self._named[index]]
         self._family[index], self._pathway[index] = self._behaviour[index], 0
 
@@ -80,7 +85,12 @@ class Outcomes:
             family, behaviour = divmod(case, NO_BEHAVIOUR + 1)
             name, chosen = self._families[family], index[cases == case]
             kind = BEHAVIOURS[family].kind if family < NO_BEHAVIOUR else class_kind(name, groups.get(name))
-            fold = BEHAVIOURS[behaviour].kind.fold if behaviour < NO_BEHAVIOUR else None
+            fold = None
+            if behaviour < NO_BEHAVIOUR:
+                fold, kind = (
+                    BEHAVIOURS[behaviour].kind.fold,
+                    replace(kind, evidence=BEHAVIOURS[behaviour].kind.evidence),
+                )
             alerts = Alerts(records.take(chosen), self.scores[chosen], pathways[self._pathway[chosen]])
             serials[chosen] = folder.add(kind, alerts, fold)
         return serials

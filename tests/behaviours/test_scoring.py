@@ -88,7 +88,8 @@ def test_a_pause_opens_a_new_incident():
 def test_the_models_class_wins_unless_it_is_unknown(label, family):
     scored, (incident,) = score(scan(label=label), model=MODEL)
     assert set(scored["family"].to_pylist()) == {incident.family} == {family}
-    assert set(scored["pathway"].to_pylist()) == {"trees" if family == "Scan" else "behaviour"}
+    assert set(scored["pathway"].to_pylist()) == {"trees+behaviour" if family == "Scan" else "behaviour"}
+    assert "ports" in incident.evidence
 
 
 def test_the_behaviour_wins_where_the_model_is_out_of_its_depth():
