@@ -15,6 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 from ml.errors import InputError
 from ml.flows.dialects import describe
 from ml.flows.inputs import input_columns, model_inputs
+from ml.flows.labels import UNLABELLED
 from ml.flows.storage import read_rows
 from ml.flows.table import BENIGN, plain_name
 from ml.preparation.encoding import fit_features, signed_log, to_inputs, to_values
@@ -22,7 +23,6 @@ from ml.preparation.examples import fingerprint, narrowed, true_families
 from ml.preparation.splits import stratified_sample
 from ml.progress import Progress
 
-UNLABELLED = "unlabelled"
 SAMPLE = 20_000
 MAPPED = 1_500
 BINS = 24

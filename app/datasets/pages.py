@@ -13,9 +13,9 @@ from app.store.database import changed, db, settings
 from app.store.site import audit
 from app.store.tables import Dataset, Incident, Job, Run
 from ml.errors import InputError
+from ml.flows.readers.limits import MEMBERS
 
 pages = Blueprint("datasets", __name__, url_prefix="/datasets")
-MOST_FILES = 10_000
 
 
 @pages.get("")
@@ -41,8 +41,8 @@ def begin_upload() -> dict[str, str]:
 def upload(dataset_id: int) -> dict[str, str]:
     dataset = db.first_or_404(sa.select(Dataset).filter_by(id=dataset_id, state="uploading"))
     earlier = store.uploads(dataset)
-    if len(earlier) >= MOST_FILES:
-        raise InputError(f"A dataset may have {MOST_FILES:,} files; upload the rest as another.")
+    if len(earlier) >= MEMBERS:
+        raise InputError(f"A dataset may have {MEMBERS:,} files; upload the rest as another.")
     room = settings().most_upload_bytes - sum(path.stat().st_size for path in earlier)
     forms.receive(store.upload_path(dataset, len(earlier), forms.file_name(request.args["name"])), room)
     return {}

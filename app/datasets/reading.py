@@ -10,11 +10,10 @@ from app.store.database import db
 from app.store.datasets import uploads
 from app.store.tables import Dataset, Job
 from ml.errors import InputError
+from ml.flows.labels import UNLABELLED
 from ml.flows.readers.mapping import ColumnPreview, NeedsMapping, Preview, preview
 from ml.flows.readers.options import Group, ReadOptions, Role, Unit
 from ml.flows.table import BENIGN
-
-UNLABELLED = "unlabelled"
 
 
 def form(dataset: Dataset) -> dict[str, Any]:

@@ -13,6 +13,8 @@ WEB = "web attack"
 EXPLOIT = "exploit"
 OTHER = "other attack"
 GROUPS = (BENIGN, DOS, PROBE, BOT, GUESSING, WEB, EXPLOIT, OTHER)
+UNLABELLED = "unlabelled"
+"""What users and pages call having no group."""
 
 # Tried in order against a label's lower-case words. What matches nothing is unlabelled.
 _RULES = [

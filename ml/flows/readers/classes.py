@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.errors import InputError
-from ml.flows.labels import GROUPS, OTHER, class_key, group_of
+from ml.flows.labels import GROUPS, OTHER, UNLABELLED, class_key, group_of
 from ml.flows.readers import limits
 from ml.flows.readers.options import ReadOptions
 from ml.flows.receipt import Receipt
@@ -21,7 +21,7 @@ class Classes:
         self._benign_is_stated = bool(mapping and mapping.benign)
         stated: dict[str, str] = {}
         if mapping:
-            stated = dict.fromkeys(mapping.benign, BENIGN) | dict.fromkeys(mapping.unlabelled, "unlabelled")
+            stated = dict.fromkeys(mapping.benign, BENIGN) | dict.fromkeys(mapping.unlabelled, UNLABELLED)
         stated |= options.groups
         self._stated = {class_key(label): group if group in GROUPS else None for label, group in stated.items()}
 
@@ -68,6 +68,8 @@ class Classes:
             return self._stated[class_key(name)]
         if verdict in GROUPS:
             return verdict
+        if verdict == UNLABELLED:
+            return None
         group, coarse = group_of(name), group_of(verdict or "")
         if self._benign_is_stated:
             return OTHER if group in (None, BENIGN) else group

@@ -3,9 +3,10 @@
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ml.flows.dialects import DIALECTS, columns_of
-from ml.flows.labels import GROUPS
+from ml.flows.labels import GROUPS, UNLABELLED
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.reader import VERDICT, Columns, Keys, Reader
 from ml.flows.readers.records import Records, key
@@ -57,5 +58,7 @@ class Flowglass(Reader):
             if records.find(name):
                 columns |= self.take(records, name, read, name)
         if columns.pop("group", None) is not None and "label" in columns:
-            columns[VERDICT] = records.text("group", lambda group: _GROUPS.get(group.lower()))
+            groups = records.text("group", lambda group: _GROUPS.get(group.lower()))
+            # A class without a group was set aside on purpose, whatever its name suggests.
+            columns[VERDICT] = pc.if_else(columns["label"].is_valid(), groups.fill_null(UNLABELLED), groups)
         return columns
