@@ -2,7 +2,7 @@
 
 import secrets
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from ml.flows.addresses import AddressBook
 from ml.flows.context import LATENESS, HostContext, with_context
 from ml.flows.keys import key_of
 from ml.flows.records import Trait, numbers, placed, to_records
+from ml.flows.table import CONNECTION, CORE, IDENTITY, SYN, TCP
 from ml.folding.folder import Folder
 from ml.folding.ledger import Ledger
 from ml.incidents import Incident, worst_first
@@ -139,3 +140,13 @@ class LiveScoring:
         entries["behaviour"], entries["score"] = claims["behaviour"], claims["score"]
         self._ledger.put(claims["row"], entries, clock)
         return np.unique(entries["serial"]).tolist()
+
+
+def warm_up() -> None:
+    """Score a made-up scan and discard it, so that the first real attack does not wait for Numba to compile."""
+    now = datetime.now(UTC)
+    probe = {"time": now, "src_ip": "192.0.2.1", "dst_ip": "192.0.2.2", "protocol": TCP, "src_flags": SYN}
+    probe |= dict.fromkeys([*CORE, "dst_flags"], 0) | {"src_packets": 1}
+    schema = pa.schema([(column.name, column.type) for column in (IDENTITY | CORE | CONNECTION).values()])
+    scan = pa.Table.from_pylist([probe | {"src_port": 40_000, "dst_port": port} for port in range(1, 201)], schema)
+    LiveScoring().feed(scan, now)

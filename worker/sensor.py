@@ -18,7 +18,7 @@ from app.store.models import loaded
 from app.store.sensors import release_sensor
 from app.store.tables import Sensor
 from ml.flows.capture.live import LiveCapture, list_interfaces
-from ml.live import LiveScoring
+from ml.live import LiveScoring, warm_up
 from worker.attempt import Superseded, sentence_for
 from worker.recording import Recording
 
@@ -33,6 +33,7 @@ class Watcher:
 
     def run(self, *, stay: bool) -> None:
         """Capture while wanted, trying again after a failure. With `stay`, wait to be started again once stopped."""
+        warm_up()
         while not self._stopping.is_set():
             sensor = self._sensor()
             if not sensor.wanted:
@@ -80,7 +81,7 @@ class Watcher:
                     "open_flows": counters.open_flows,
                     "closed_early": counters.closed_early,
                     "last_packet": counters.last_packet_time and counters.last_packet_time.isoformat(),
-                    "lag": time.monotonic() - polled,
+                    "lag": max(time.monotonic() - polled, counters.waited_s),
                 }
                 packets, counted = counters.packets, time.monotonic()
                 self._report(health=health, error=None)

@@ -5,7 +5,7 @@ import time
 from collections import Counter, deque
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +36,8 @@ class Counters:
     closed_early: int
     """Flows closed because the table was full."""
     last_packet_time: datetime | None
+    waited_s: float
+    """How long the oldest packet in the queue has been waiting."""
 
 
 class LiveCapture:
@@ -104,6 +106,7 @@ class LiveCapture:
         return pa.concat_tables([*batches, *self._meter.finish()])
 
     def counters(self) -> Counters:
+        oldest: Any = self._queue[0] if self._queue else ()
         return Counters(
             packets=self._meter.decoder.frames,
             kernel_drops=self._kernel_drops,
@@ -112,6 +115,7 @@ class LiveCapture:
             open_flows=int(self._meter.state["open"]),
             closed_early=int(self._meter.state["evicted"]),
             last_packet_time=datetime.fromtimestamp(self._latest_ns / 1e9, UTC) if self._latest_ns else None,
+            waited_s=time.time() - int(oldest["time"][0]) / SECOND if len(oldest) else 0.0,
         )
 
     def _meter_next(self) -> list[pa.Table]:
