@@ -74,8 +74,8 @@ def admit_upload() -> None:
 
 def receive(path: Path, most_bytes: int) -> None:
     """Stream the request's body to a file, which appears only if all of it came."""
-    length, most_bytes = request.content_length, min(most_bytes, settings().most_upload_bytes)
-    if length is None:
+    length, most_bytes = request.content_length or 0, min(most_bytes, settings().most_upload_bytes)
+    if "Transfer-Encoding" in request.headers:
         raise InputError("An upload must state its length.")
     if length > most_bytes:
         raise InputError(f"{path.name} has {length:,} bytes, and there is room under the limit for {most_bytes:,}.")

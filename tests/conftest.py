@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.serving"]
+pytest_plugins = ["tests.serving", "tests.namespaces"]
+REFERENCE = Path(os.environ.get("FLOWGLASS_REFERENCE_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -13,7 +14,6 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def reference():
     """The folder of public flows and captures, which is not part of the project."""
-    folder = Path(os.environ.get("FLOWGLASS_REFERENCE_DATA", Path(__file__).parents[2] / "shared" / "data"))
-    if not folder.is_dir():
+    if not REFERENCE.is_dir():
         pytest.skip("no reference data: set FLOWGLASS_REFERENCE_DATA to its folder")
-    return folder
+    return REFERENCE

@@ -96,13 +96,19 @@ def server(tmp_path):
         yield started
 
 
-@pytest.fixture(scope="session")
-def browser():
+@contextmanager
+def new_browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         path = os.environ.get("FLOWGLASS_BROWSER") or shutil.which("chromium")
         yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def browser():
+    with new_browser() as started:
+        yield started
 
 
 @contextmanager

@@ -39,7 +39,9 @@ def timeline(
         )
         for family, counts in flows.items()
     ]
+    seconds = [second for counts in flows.values() for second in counts]
+    edges = [datetime.fromtimestamp(edge, UTC).replace(tzinfo=None) for edge in (min(seconds), max(seconds) + step)]
     layout = {"barmode": "stack", "legend": style.BELOW | {"traceorder": "normal"}, "showlegend": link is not None}
-    return style.figure(traces, height, "UTC", f"Flows per {span(step).replace('.0', '')}", **layout).update_xaxes(
-        type="date"
+    return style.figure(traces, height, "UTC", f"Flows per {span(step)}", **layout).update_xaxes(
+        type="date", range=edges
     )

@@ -58,7 +58,7 @@ def show(incident_id: int) -> str:
         flows=flows_at(incident.run, page.items, LISTED).to_pylist(),
         timeline=_timeline(incident),
         verdicts=store.VERDICTS,
-        following=db.session.scalar(Search().query().where(Incident.id != incident.id).limit(1)),
+        following=_following(incident),
     )
 
 
@@ -75,6 +75,14 @@ def judge(incident_id: int) -> Any:
         return show(incident_id), 409
     flash(f"Recorded as {form['verdict']}.", "success")
     return redirect(url_for(".show", incident_id=incident.id))
+
+
+def _following(incident: Incident) -> Incident | None:
+    """The next open incident in the queue's own order, or the first once the end is reached."""
+    others = Search().query().where(Incident.id != incident.id).limit(1)
+    place = sa.tuple_(Incident.severity, Incident.flows, -Incident.id)
+    later = others.where(place < (incident.severity, incident.flows, -incident.id))
+    return db.session.scalar(later) or db.session.scalar(others)
 
 
 def _timeline(incident: Incident) -> Any:

@@ -1,0 +1,61 @@
+"""An analyst's actions, as the requests that their browser would send."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import sqlalchemy as sa
+from flask import Flask
+
+from app.store.database import db
+from app.store.tables import Job
+from tests.serving import Client, eventually
+
+
+@dataclass
+class Desk:
+    app: Flask
+    client: Client
+    folder: Path
+
+    def rows(self, table, **wanted):
+        with self.app.app_context():
+            query = sa.select(table).filter_by(**wanted).options(sa.orm.undefer("*"))
+            return db.session.scalars(query).all()
+
+    def job(self, job_id):
+        return self.rows(Job, id=job_id)[0]
+
+    def ended(self, job_id):
+        return eventually(lambda: not (job := self.job(job_id)).is_active and job)
+
+    def last_job(self, kind, dataset):
+        return self.ended(eventually(lambda: self.rows(Job, kind=kind, dataset_id=dataset))[-1].id)
+
+    def put(self, address, name, content):
+        return self.client.put(address, query_string={"name": name}, data=content, mimetype="application/octet-stream")
+
+    def send(self, *paths, name=None):
+        """Upload files as one dataset, and return its id."""
+        steps = self.client.post("/datasets", data={"name": name or paths[0].name}).json
+        for path in paths:
+            assert self.put(steps["files"], path.name, path.read_bytes()).status_code == 200
+        return int(self.client.post(steps["finish"]).json["next"].rsplit("/", 1)[1])
+
+    def upload(self, *paths, name=None):
+        """Upload files and wait until they have been read."""
+        dataset = self.send(*paths, name=name)
+        self.last_job("read", dataset)
+        return dataset
+
+    def start(self, address, **form):
+        answer = self.client.post(address, data=form)
+        assert answer.status_code == 302, answer.text
+        return int(answer.location.rsplit("/", 1)[1])
+
+    def run(self, address, **form):
+        return self.ended(self.start(address, **form))
+
+    def text(self, address):
+        answer = self.client.get(address)
+        assert answer.status_code == 200
+        return answer.text

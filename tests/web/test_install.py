@@ -1,0 +1,58 @@
+"""Flowglass outside its checkout, and under a WSGI server."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from urllib.request import urlopen
+
+from tests.serving import make_app, serving, signed_in
+from tests.synthetic import write_cicids
+from tests.web.desk import Desk
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_an_installed_wheel_serves_its_pages_and_runs_a_job(tmp_path, monkeypatch):
+    site = tmp_path / "site"
+    install = ["pip", "install", "--quiet", "--python", sys.executable, "--no-deps", "--target", site, ROOT]
+    subprocess.run([sys.executable, "-m", "uv", *install], check=True)
+    assert {path.name for path in site.iterdir()} >= {"app", "ml", "worker"}
+    assert not (site / "templates").exists()
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    where = [sys.executable, "-P", "-c", "import app.settings as s; print(s.RESOURCES)"]
+    assert subprocess.check_output(where, text=True).startswith(str(site))
+
+    with serving(tmp_path / "data", command=[site / "bin" / "flowglass"]) as server:
+        assert "Make the first admin" in urlopen(server.link).read().decode()
+        assert urlopen(f"{server.url}/static/flowglass.css").status == 200
+        app = make_app(tmp_path / "data")
+        desk = Desk(app, signed_in(app, "analyst"), tmp_path)
+        assert desk.last_job("read", desk.send(write_cicids(tmp_path / "flows.csv", 50))).state == "done"
+
+
+def test_wsgi_runs_under_gunicorn(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [sys.executable, "-m", "gunicorn", "--no-control-socket", "--workers=2", "--threads=2", "wsgi:app"]
+        with subprocess.Popen(
+            [*command, f"--bind=fd://{listener.fileno()}"],
+            cwd=ROOT,
+            pass_fds=[listener.fileno()],
+            env=os.environ | {"FLOWGLASS_DATA_DIR": str(tmp_path)},
+            stderr=subprocess.PIPE,
+            text=True,
+        ) as server:
+            try:
+                link = next(line for line in server.stderr if "/welcome/" in line).split()[-1]
+                url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+                assert urlopen(f"{url}/healthz").read().strip() == b'{"status":"ok"}'
+                assert urlopen(url + link).status == 200
+            finally:
+                server.terminate()
+
+
+def test_help_loads_no_heavy_library():
+    script = "import sys, app.cli; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert not loaded & {"numpy", "pandas", "pyarrow", "flask", "sqlalchemy", "tensorflow"}
