@@ -27,7 +27,7 @@ def fields_of(model: type[BaseModel]) -> list[Field]:
         fields.append(
             Field(
                 name,
-                schema.get("title", name),
+                model.model_fields[name].title or name,
                 schema.get("description", ""),
                 schema.get("type", "object"),
                 schema.get("enum") or schema.get("items", {}).get("enum", []),

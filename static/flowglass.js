@@ -26,15 +26,29 @@ async function load(element) {
   }
 }
 
+// A reload must not take back a click that is already leading elsewhere, nor wipe what is being typed.
+let leaving = false;
+addEventListener("beforeunload", () => {
+  leaving = true;
+  setTimeout(() => (leaving = false), 5000); // A download leaves the page where it is.
+});
+
+function reload() {
+  if (!leaving && !document.activeElement.matches("input:not([type=file]), textarea")) location.reload();
+}
+
 async function follow(shown) {
   const response = await fetch(location.href, { headers: { "X-CSRFToken": csrfToken } }).catch(() => null);
-  if (response && !response.ok && response.status < 500) return location.reload();
+  if (response && !response.ok && response.status < 500) reload();
   if (response?.ok) {
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     for (const element of document.querySelectorAll("[data-live]")) {
       const fresh = page.getElementById(element.id);
       // The value names a state of the whole page. When that changes, more than this element is out of date.
-      if (fresh?.dataset.live !== element.dataset.live) return location.reload();
+      if (fresh?.dataset.live !== element.dataset.live) {
+        reload();
+        break;
+      }
       const busy = element.querySelector("button:hover, a:hover") || element.contains(document.activeElement);
       if (busy || shown.get(element.id) === fresh.innerHTML) continue;
       shown.set(element.id, fresh.innerHTML);

@@ -74,7 +74,7 @@ def bars(values: dict[str, float], x: str, number: str = ",", **bar: Any) -> go.
         hovertemplate=f"%{{y}}: %{{x:{number}}}<extra></extra>",
         **bar,
     )
-    return rows(list(values), [trace], x, margin_r=56)
+    return rows(list(values), [trace], x, margin_r=56).update_xaxes(showticklabels=False, showgrid=False)
 
 
 def for_page(chart: go.Figure) -> str:

@@ -21,7 +21,7 @@ def write_capture(path: Path, seed: int, end: datetime) -> list[Attack]:
     for stage in ATTACKS:
         with wire.recording() as openings:
             family, group = stage(wire)
-        truth.append(Attack(f"Synthetic {family}", family, group, frozenset(openings)))
+        truth.append(Attack(family, group, frozenset(openings)))
     with replacing(path) as scratch:
         wire.write(scratch, SECONDS)
     return truth

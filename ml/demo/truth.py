@@ -14,16 +14,15 @@ BENIGN_LABEL = "Benign"
 
 @dataclass(frozen=True)
 class Attack:
-    label: str
     family: str
-    """The behaviour that should name it."""
+    """The behaviour that should name it. It is the label too, so a model and the behaviour share one incident."""
     group: str
     openings: frozenset[Opening]
 
 
 def label(batch: pa.Table, truth: list[Attack]) -> pa.Table:
     """The capture's metered flows, with `label` and `group`."""
-    classes = {opening: (attack.label, attack.group) for attack in truth for opening in attack.openings}
+    classes = {opening: (attack.family, attack.group) for attack in truth for opening in attack.openings}
     openings = zip(*(batch[name].to_pylist() for name in ("src_ip", "src_port", "dst_ip", "dst_port")), strict=True)
     found = [classes.get(opening, (BENIGN_LABEL, BENIGN)) for opening in openings]
     for place, name in enumerate(("label", "group")):

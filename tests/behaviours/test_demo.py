@@ -25,5 +25,5 @@ def test_the_demo_capture_holds_one_attack_of_each_behaviour_and_nothing_else(tm
     )
     assert sorted(one.family for one in scoring.incidents) == sorted(one.kind.family for one in BEHAVIOURS)
     pairs = Counter(zip(scored["label"].to_pylist(), scored["family"].to_pylist(), strict=True))
-    assert all(pairs[attack.label, attack.family] == len(attack.openings) for attack in truth)
+    assert all(pairs[attack.family, attack.family] == len(attack.openings) for attack in truth)
     assert sum(count for (name, family), count in pairs.items() if name == "Benign" and family != "benign") == 0
