@@ -52,7 +52,8 @@ class LiveScoring:
         if "end_reason" in batch.schema.names:
             snapshot = pc.equal(batch["end_reason"].cast(pa.string()), "checkpoint").fill_null(False).to_numpy()
         ended = batch.filter(~snapshot) if snapshot.any() else batch
-        outcomes = Outcomes(ended.num_rows, self.model.score(ended) if self.model and ended.num_rows else None)
+        verdicts = self.model.score(ended) if self.model and ended.num_rows else None
+        outcomes = Outcomes(ended.num_rows, verdicts, lost=bool(self.model and self.model.warning))
 
         first_row, self.next_row = self.next_row, self.next_row + ended.num_rows
         records, tickets = self._observe(batch, snapshot, first_row)

@@ -36,7 +36,9 @@ class Manifest(BaseModel):
     """Each detector's share of the false-alarm budget."""
     false_alarms: float = Field(gt=0, lt=1)
     thresholds: dict[str, float]
-    """Each pathway's raw threshold. It follows from the budget and the stored benign scores."""
+    """Each pathway's raw threshold."""
+    reach: float = 0.0
+    """How far from the training flows a familiar flow may lie."""
 
 
 class AttentionSummary(BaseModel):

@@ -1,13 +1,15 @@
 """A trained model: from flows to decisions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 
-from ml.detectors.contract import Attention, Detection, Detector
+from ml.detectors.contract import Attention, Combiner, Detection, Detector, Pathway
 from ml.evaluation.calibration import THRESHOLD, Calibration
+from ml.familiarity import Familiarity
 from ml.flows.inputs import model_inputs
 from ml.flows.table import BENIGN, dialect_of, plain_name
 from ml.manifest import Manifest
@@ -57,7 +59,7 @@ class Assessment:
 @dataclass
 class Model:
     manifest: Manifest
-    detectors: list[Detector]
+    detectors: list[Pathway]
     calibration: Calibration
     benign: np.ndarray
     """Values of a sample of benign training flows, which explanations compare with."""
@@ -65,6 +67,8 @@ class Model:
     """A few of them that stand for the rest."""
     trained_on: np.ndarray
     """Sorted hashes of the training flows' values."""
+    familiarity: Familiarity | None = None
+    """Absent from the baselines that studies make."""
 
     @property
     def columns(self) -> list[str]:
@@ -95,12 +99,14 @@ class Model:
     def raw_scores(self, values: np.ndarray, pathway: int, windows: Windows | None = None) -> np.ndarray:
         """One pathway's scores of variations on a flow, which all follow that flow's window."""
         windows = windows and windows.take(np.zeros(len(values), dtype=int))
-        return detect(self.detectors[pathway], to_inputs(self.manifest.features, values), windows).scores
+        first = 0 if isinstance(self.detectors[pathway], Combiner) else pathway
+        inputs = to_inputs(self.manifest.features, values)
+        return detect_all(self.detectors[first : pathway + 1], inputs, windows)[-1].scores
 
     def assess(self, values: np.ndarray, windows: Windows | None = None, *, every_family: bool = False) -> Assessment:
         """Run every pathway. Class probabilities are worked out only for alerts, unless `every_family` is set."""
         inputs = to_inputs(self.manifest.features, values)
-        detections = [detect(detector, inputs, windows) for detector in self.detectors] if len(values) else []
+        detections = detect_all(self.detectors, inputs, windows) if len(values) else []
         raw = np.array([detection.scores for detection in detections]).reshape(len(self.detectors), -1).T
         scores = self.calibration.scores(raw)
         named = np.flatnonzero((scores >= THRESHOLD).any(axis=1) | every_family)
@@ -133,7 +139,17 @@ class Model:
         return self.trained_on[np.searchsorted(self.trained_on, hashes) % len(self.trained_on)] == hashes
 
 
-def detect(detector: Detector, inputs: np.ndarray, windows: Windows | None) -> Detection:
+def detect_all(pathways: Sequence[Pathway], inputs: np.ndarray, windows: Windows | None) -> list[Detection]:
+    found: list[Detection] = []
+    for pathway in pathways:
+        if isinstance(pathway, Combiner):
+            found.append(pathway.combine(found))
+        elif isinstance(pathway, Detector):
+            found.append(_detect(pathway, inputs, windows))
+    return found
+
+
+def _detect(detector: Detector, inputs: np.ndarray, windows: Windows | None) -> Detection:
     """Run a detector, on windows if there are any and it reads them."""
     if windows is None or not detector.reads_windows:
         return detector.detect(inputs)

@@ -11,17 +11,21 @@ from typing import Any
 import numpy as np
 
 from ml.detectors import detector_class
+from ml.detectors.neighbours import Neighbours
 from ml.errors import InputError
 from ml.evaluation.calibration import Calibration
+from ml.familiarity import Familiarity
 from ml.files import replacing
 from ml.manifest import FORMAT_VERSION, Manifest, Report
 from ml.model import Model
+from ml.preparation.encoding import to_inputs
 from ml.preparation.windows import PLACE, windows_within
 
 SUFFIX = ".flowglass"
 MOST_BYTES = 1 << 30
 MANIFEST = "manifest.json"
 REPORT = "report.json"
+KNOWN = "known-flows.npy"
 
 
 def save_model(model: Model, report: Report, path: Path) -> None:
@@ -34,6 +38,8 @@ def save_model(model: Model, report: Report, path: Path) -> None:
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         archive.writestr(MANIFEST, model.manifest.model_dump_json(indent=1))
         archive.writestr(REPORT, report.model_dump_json(), zipfile.ZIP_DEFLATED)
+        if model.familiarity:
+            archive.writestr(KNOWN, model.familiarity.known.as_bytes())
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w") as member:
                 np.save(member, array, allow_pickle=False)
@@ -62,10 +68,11 @@ def load_model(path: Path) -> Model:
         model = Model(
             manifest,
             [detector_class(name)(files(f"{name}/")) for name in manifest.detectors],
-            Calibration(array("calibration"), list(manifest.detectors.values()), manifest.false_alarms),
+            Calibration(array("calibration"), np.array(list(manifest.thresholds.values()))),
             array("benign"),
             array("background"),
             array("trained-on"),
+            Familiarity(Neighbours.from_bytes(archive.read(KNOWN)), manifest.reach),
         )
         _try_out(model)
         return model
@@ -101,6 +108,8 @@ def _try_out(model: Model) -> None:
     windows = windows_within(model.manifest.features, values, places) if model.windowed else None
     if not np.isfinite(model.assess(values, windows, every_family=True).scores).all():
         raise ValueError("scores are not numbers")
+    if model.familiarity:
+        model.familiarity.known.distances(to_inputs(model.manifest.features, values))
 
 
 @contextmanager

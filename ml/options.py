@@ -114,7 +114,8 @@ class TrainOptions(SelectOptions):
         balancer = self.balancer or recipe.balancer
         return replace(
             recipe,
-            detectors=tuple(dict.fromkeys(self.detectors)) or recipe.detectors,
+            detectors=tuple(sorted(dict.fromkeys(self.detectors), key=lambda name: DETECTORS[name].combines))
+            or recipe.detectors,
             selector=None if selector == NONE else selector,
             balancer=None if balancer == NONE else balancer,
         )
@@ -135,4 +136,6 @@ class TrainOptions(SelectOptions):
         parts = self.mixed.parts
         if absent := [part for part in self.without if part not in parts]:
             raise ValueError(f"this recipe has no {absent[0]} to leave out; it has {', '.join(parts) or 'no parts'}")
+        if all(DETECTORS[name].combines for name in self.plan.detectors):
+            raise ValueError("agreement combines other detectors, so name at least one more")
         return self

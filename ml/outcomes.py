@@ -13,7 +13,7 @@ from ml.flows.context import CONTEXT
 from ml.flows.table import BENIGN
 from ml.folding.dossier import Alerts
 from ml.folding.folder import Folder
-from ml.folding.kinds import UNKNOWN, class_kind
+from ml.folding.kinds import UNFAMILIAR, UNKNOWN, class_kind
 
 PATHWAY = "behaviour"
 COLUMNS = ("alert", "score", "family", "pathway")
@@ -29,8 +29,13 @@ class Scorer(Protocol):
     @property
     def groups(self) -> Mapping[str, str | None]: ...
 
+    @property
+    def warning(self) -> str | None:
+        """Why its classes are not to be trusted on the flows so far, if it is out of its depth."""
+        ...
+
     def score(self, batch: pa.Table) -> pa.Table:
-        """The four `COLUMNS`, and optionally `out_of_depth`, true where the model's class is not to be trusted."""
+        """The four `COLUMNS`."""
         ...
 
 
@@ -42,7 +47,8 @@ def unscored(batch: pa.Table) -> pa.Table:
 class Outcomes:
     """Each flow's score, family and pathway. Families and pathways are held as places in lists of names."""
 
-    def __init__(self, size: int, verdicts: pa.Table | None = None) -> None:
+    def __init__(self, size: int, verdicts: pa.Table | None = None, *, lost: bool = False) -> None:
+        """With `lost`, the model's alerts lose their classes and share one incident, unless a behaviour claims them."""
         self._families = [behaviour.kind.family for behaviour in BEHAVIOURS] + [BENIGN]
         self._pathways: list[str | None] = [PATHWAY, None]
         self._family, self._pathway = np.full(size, NO_BEHAVIOUR), np.ones(size, np.int64)
@@ -54,10 +60,12 @@ class Outcomes:
             self.scores[:] = verdicts["score"].to_numpy()
             self.alerts[:] = verdicts["alert"].to_numpy()
             self._named = self.alerts & pc.not_equal(verdicts["family"], UNKNOWN).to_numpy()
-            if "out_of_depth" in verdicts.schema.names:
-                self._named &= ~verdicts["out_of_depth"].to_numpy()
             self._family[self.alerts] = _enlist(self._families, verdicts["family"].filter(self.alerts))
             self._pathway[self.alerts] = _enlist(self._pathways, verdicts["pathway"].filter(self.alerts))
+        self._lost = lost
+        if lost:
+            self._named[:], self._family[self.alerts] = False, len(self._families)
+            self._families.append(UNKNOWN)
         # The second half of the list names each pathway together with a behaviour.
         self._joint = len(self._pathways)
         self._pathways += [f"{name}+{PATHWAY}" for name in self._pathways]
@@ -86,6 +94,8 @@ class Outcomes:
             name, chosen = self._families[family], index[cases == case]
             kind = BEHAVIOURS[family].kind if family < NO_BEHAVIOUR else class_kind(name, groups.get(name))
             fold = None
+            if self._lost and behaviour == NO_BEHAVIOUR:
+                kind = UNFAMILIAR
             if behaviour < NO_BEHAVIOUR:
                 fold, kind = (
                     BEHAVIOURS[behaviour].kind.fold,

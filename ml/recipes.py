@@ -29,6 +29,10 @@ class Recipe:
 
 
 RECIPES = {
+    "fused": Recipe(
+        "Boosted trees, a small network and the distance to benign flows, alone and in agreement. Takes a minute.",
+        detectors=("trees", "dense", "novelty", "agreement"),
+    ),
     "hybrid": Recipe(
         "A CNN-GRU with attention names known attacks, and an autoencoder flags unfamiliar flows. Takes minutes.",
         detectors=("cnn-gru", "autoencoder"),
@@ -52,5 +56,5 @@ RECIPES = {
     ),
     "trees": Recipe("Boosted trees (LightGBM), the baseline for every other recipe. Takes seconds.", ("trees",)),
 }
-DEFAULT_RECIPE = "hybrid"
+DEFAULT_RECIPE = "fused"
 BASELINE_RECIPE = "trees"

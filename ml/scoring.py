@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from ml.flows.readers import ReadOptions
 
 _NEEDED = ("time", "src_ip", "dst_ip")
-_VERDICTS = (*COLUMNS, "out_of_depth")
 _READ, _WATCHED = 0.7, 0.85
 """The progress shown when the first two of the three passes end."""
 
@@ -76,6 +75,8 @@ class Scoring:
         judged = (self._judge(batch) for batch in chain([first], filter(len, batches)))
         yield from self._by_model(stream, judged) if missing else self._with_behaviours(stream, judged)
         self.receipt = stream.receipt
+        if self._model and self._model.warning:
+            self.receipt.notes.append(self._model.warning)
         self.incidents = self._folder.finish()
         self._progress(1.0)
 
@@ -94,9 +95,8 @@ class Scoring:
         if self._slim:
             batch = batch.select([name for name in batch.schema.names if name != PIECES and not dialect_of(name)])
         if verdicts is not None:
-            for name in _VERDICTS:
-                if name in verdicts.schema.names:
-                    batch = batch.append_column(name, verdicts[name])
+            for name in COLUMNS:
+                batch = batch.append_column(name, verdicts[name])
         return batch
 
     def _by_model(self, stream: FlowStream, judged: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -145,13 +145,15 @@ class Scoring:
     def _conclude(
         self, batch: pa.Table, row: int, claims: np.ndarray | None = None, context: np.ndarray | None = None
     ) -> pa.Table:
-        outcomes = Outcomes(batch.num_rows, batch if "alert" in batch.schema.names else None)
+        # Without hosts the queue is short anyway, and early flows are written before the rest have been seen.
+        lost = claims is not None and bool(self._model and self._model.warning)
+        outcomes = Outcomes(batch.num_rows, batch if "alert" in batch.schema.names else None, lost=lost)
         if claims is not None:
             claims = claims.take(strongest(claims))
             outcomes.blame(claims["row"] - row, claims["behaviour"], claims["score"])
         if outcomes.alerts.any():
             outcomes.file(self._folder, to_records(batch, row, self._book), self._model.groups if self._model else {})
-        batch = batch.select([name for name in batch.schema.names if name not in _VERDICTS])
+        batch = batch.select([name for name in batch.schema.names if name not in COLUMNS])
         return outcomes.append_to(batch if context is None else with_context(batch, row, context))
 
 

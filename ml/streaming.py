@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from ml.familiarity import Depth
 from ml.flows.table import BENIGN
+from ml.preparation.encoding import to_inputs
 from ml.preparation.pieces import scored_rows, worst_pieces
 from ml.preparation.windows import LENGTH, PLACE, Timeline, Windows, places_of
 
@@ -33,16 +35,26 @@ class Scorer:
         self._pool = np.empty((0, len(model.columns)), np.float32)
         self._timeline: Timeline | None = None
         self._flows = self._rows = 0
+        self.depth = Depth(model.familiarity) if model.familiarity else None
 
     def score(self, batch: pa.Table) -> pa.Table:
         """The columns `alert`, `score`, `family` and `pathway`. A flow cut into pieces takes its worst piece's."""
         values, windows, parents = self.read(batch)
         decisions = self._model.assess(values, windows).decisions()
+        if self.depth:
+            sampled = self.depth.sample(batch)
+            sampled = sampled if parents is None else np.flatnonzero(np.isin(parents, sampled))
+            self.depth.observe(to_inputs(self._model.manifest.features, values[sampled]))
         if parents is None:
             return decisions
         unscored = pa.Table.from_pylist([{"alert": False, "score": 0.0, "family": BENIGN}], decisions.schema)
         worst = worst_pieces(decisions["score"].to_numpy(), parents, batch.num_rows)
         return pa.concat_tables([decisions, unscored]).take(worst)
+
+    @property
+    def warning(self) -> str | None:
+        """Why the model's verdicts on the flows so far are not to be trusted, if it is out of its depth."""
+        return self.depth.warning if self.depth else None
 
     def read(self, batch: pa.Table) -> tuple[np.ndarray, Windows | None, np.ndarray | None]:
         """The next batch's values and windows, and the flow that each row is a piece of, if it has pieces."""

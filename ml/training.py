@@ -10,20 +10,22 @@ import pyarrow as pa
 
 from ml.balancing import balance
 from ml.detectors import detector_class
+from ml.detectors.contract import Combiner, Detector, Pathway
 from ml.errors import InputError
-from ml.evaluation.calibration import Calibration
+from ml.evaluation.calibration import Calibration, known_attacks_first
 from ml.evaluation.figures import Evaluation
 from ml.evaluation.metrics import Evaluator
 from ml.explain.summaries import attention_summaries, representatives, shap_summaries
+from ml.familiarity import KNOWN_FLOWS, Familiarity
 from ml.flows.receipt import FlowStream
 from ml.flows.table import plain_name
 from ml.manifest import Manifest, Report
-from ml.model import Assessment, Model, detect, hash_values
+from ml.model import Assessment, Model, detect_all, hash_values
 from ml.options import SelectOptions, TrainOptions
-from ml.preparation.encoding import to_values
+from ml.preparation.encoding import to_inputs, to_values
 from ml.preparation.examples import Examples, gather
 from ml.preparation.flattening import balanced_windows
-from ml.preparation.splits import Split, split_examples
+from ml.preparation.splits import Split, split_examples, stratified_sample
 from ml.preparation.task import Part, Task, make_task
 from ml.preparation.windows import LENGTH, windows_within
 from ml.progress import Progress
@@ -117,16 +119,40 @@ def fit_model(
 
     shares = options.plan.shares
     kinds = [detector_class(detector) for detector in shares]
-    ends = np.cumsum([kind.effort for kind in kinds]) / sum(kind.effort for kind in kinds)
-    detectors, fitting = [], progress.span(1.0)
-    for kind, end in zip(kinds, ends, strict=True):
+    readers = [kind for kind in kinds if issubclass(kind, Detector)]
+    ends = np.cumsum([kind.effort for kind in readers]) / sum(kind.effort for kind in readers)
+    detectors: list[Pathway] = []
+    fitting = progress.span(1.0)
+    for kind, end in zip(readers, ends, strict=True):
         fitting.stage(f"Training the {kind.pathway}", float(end))
         detectors.append(kind.fit(task, options.epochs, fitting))
 
     held = task.validation.take(np.flatnonzero(task.validation.targets == 0)).sample(MOST_CALIBRATION_FLOWS, task.seed)
-    windows = held.windows if windowed else None
-    raw = np.column_stack([detect(detector, held.inputs, windows).scores for detector in detectors])
-    calibration = Calibration(raw, list(shares.values()), options.false_alarms)
+    found = detect_all(detectors, held.inputs, held.windows if windowed else None)
+    for combiner in (kind.fit_to(found) for kind in kinds if issubclass(kind, Combiner)):
+        detectors.append(combiner)
+        found.append(combiner.combine(found))
+    raw = np.column_stack([each.scores for each in found])
+    if len(readers) < len(kinds):
+        attacks = task.validation.take(np.flatnonzero(task.validation.targets)).sample(MOST_CALIBRATION_FLOWS, task.seed)
+        if len(attacks.targets):
+            found = detect_all(detectors, attacks.inputs, attacks.windows if windowed else None)
+            known_attacks = np.column_stack([each.scores for each in found])
+            divided = known_attacks_first(raw, known_attacks, list(shares.values()), options.false_alarms)
+            shares = dict(zip(shares, divided, strict=True))
+    calibration = Calibration.within(raw, list(shares.values()), options.false_alarms)
+
+    # These come from the examples, because the task's training part may hold generated rows and lack real ones.
+    def real(rows: np.ndarray) -> np.ndarray:
+        return to_values(task.features, examples.inputs.take(rows))
+
+    random = np.random.default_rng(task.seed)
+    rows = random.permutation(split.train[examples.targets[split.train] == 0])[:BENIGN_SAMPLE]
+    benign = Part(task.features, real(rows), examples.targets[rows])
+    known = real(split.train[stratified_sample(examples.targets[split.train], KNOWN_FLOWS, random)])
+    familiarity = Familiarity.of(
+        to_inputs(task.features, known), task.validation.sample(KNOWN_FLOWS, task.seed).inputs, task.seed
+    )
     manifest = Manifest(
         recipe=options.recipe,
         options=options.model_dump(),
@@ -141,17 +167,11 @@ def fit_model(
         detectors=shares,
         false_alarms=options.false_alarms,
         thresholds=dict(zip([kind.pathway for kind in kinds], calibration.thresholds, strict=True)),
+        reach=familiarity.reach,
     )
-
-    # These come from the examples, because the task's training part may hold generated rows and lack real ones.
-    def real(rows: np.ndarray) -> np.ndarray:
-        return to_values(task.features, examples.inputs.take(rows))
-
-    rows = np.random.default_rng(task.seed).permutation(split.train[examples.targets[split.train] == 0])[:BENIGN_SAMPLE]
-    benign = Part(task.features, real(rows), examples.targets[rows])
     background = benign.values[representatives(benign.inputs, task.seed)]
     hashes = np.unique(np.concatenate([hash_values(real(split.train[piece])) for piece in _pieces(split.train)]))
-    return Model(manifest, detectors, calibration, benign.values, background, hashes)
+    return Model(manifest, detectors, calibration, benign.values, background, hashes, familiarity)
 
 
 def assess_examples(model: Model, examples: Examples, rows: np.ndarray) -> Assessment:

@@ -81,6 +81,7 @@ class Watcher:
                     "open_flows": counters.open_flows,
                     "closed_early": counters.closed_early,
                     "last_packet": counters.last_packet_time and counters.last_packet_time.isoformat(),
+                    "warning": scorer and scorer.warning,
                     "lag": max(time.monotonic() - polled, counters.waited_s),
                 }
                 packets, counted = counters.packets, time.monotonic()

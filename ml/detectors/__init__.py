@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from ml.detectors.contract import Detector
+    from ml.detectors.contract import Pathway
 
 
 class Listing(NamedTuple):
@@ -15,17 +15,22 @@ class Listing(NamedTuple):
     """What it can be built without. It finds the user's choice in `Task.without`."""
     share: float = 0.85
     """Its claim on the false-alarm budget, relative to the model's other detectors."""
+    combines: bool = False
+    """Whether it reads the other detectors' scores, and so must come after them."""
 
 
 DETECTORS = {
+    "agreement": Listing("ml.detectors.agreement:Agreement", share=1.3, combines=True),
     "autoencoder": Listing("ml.detectors.autoencoder:Autoencoder", share=0.15),
     "cnn-gru": Listing("ml.detectors.cnn_gru:CnnGru", ("attention", "gru", "squeeze-excitation")),
+    "dense": Listing("ml.detectors.dense:Dense", ("attention",), share=0.15),
     "ensemble": Listing("ml.detectors.ensemble:Ensemble", ("gate", "attention", "cnn", "lstm", "feed-forward")),
     "lenet-lstm": Listing("ml.detectors.lenet_lstm:LenetLstm", ("extractor", "lenet", "lstm")),
+    "novelty": Listing("ml.detectors.novelty:Novelty", share=0.6),
     "sequence": Listing("ml.detectors.sequence:Sequence", ("window", "attention", "cnn", "lstm")),
     "trees": Listing("ml.detectors.trees:Trees"),
 }
 
 
-def detector_class(name: str) -> "type[Detector]":
+def detector_class(name: str) -> "type[Pathway]":
     return resolve_name(DETECTORS[name].path)

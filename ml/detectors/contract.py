@@ -29,20 +29,33 @@ class Attention:
     """Shape (flows, labels); each row sums to 1."""
 
 
-class Detector(ABC):
-    """A fitted detector. All its state is in `files`, which go into the model file as they are."""
+class Pathway:
+    """One way for a flow to alert. All its state is in `files`, which go into the model file as they are."""
 
     pathway: ClassVar[str]
     """The name that alerts carry."""
     scale: ClassVar[str]
     """What its scores measure."""
-    effort: ClassVar[float]
-    """Its training time relative to the others, for progress."""
     reads_windows: ClassVar[bool] = False
     """If so, its inputs may also be windows, as `Windows.stacked` gives them."""
 
     def __init__(self, files: dict[str, bytes]) -> None:
         self.files = files
+
+    def attention(self, inputs: np.ndarray, names: Sequence[str]) -> list[Attention]:
+        """The weights of the detector's attention layers, given its features' names."""
+        return []
+
+    def errors(self, inputs: np.ndarray) -> np.ndarray | None:
+        """The squared error of each input, from a detector that rebuilds them."""
+        return None
+
+
+class Detector(Pathway, ABC):
+    """A pathway that reads flows."""
+
+    effort: ClassVar[float]
+    """Its training time relative to the others, for progress."""
 
     @classmethod
     @abstractmethod
@@ -52,10 +65,14 @@ class Detector(ABC):
     def detect(self, inputs: np.ndarray) -> Detection:
         """Score inputs of shape (flows, width). A flow's result does not depend on the others."""
 
-    def attention(self, inputs: np.ndarray, names: Sequence[str]) -> list[Attention]:
-        """The weights of the detector's attention layers, given its features' names."""
-        return []
 
-    def errors(self, inputs: np.ndarray) -> np.ndarray | None:
-        """The squared error of each input, from a detector that rebuilds them."""
-        return None
+class Combiner(Pathway, ABC):
+    """A pathway that reads the scores of the detectors before it."""
+
+    @classmethod
+    @abstractmethod
+    def fit_to(cls, benign: Sequence[Detection]) -> Self:
+        """Fit to those detectors' scores of benign validation flows."""
+
+    @abstractmethod
+    def combine(self, found: Sequence[Detection]) -> Detection: ...

@@ -1,39 +1,27 @@
 """One false-alarm budget, shared by all of a model's pathways and set on benign validation flows."""
 
+from typing import Self
+
 import numpy as np
-from scipy.special import bdtr
 
 THRESHOLD = 0.5
 """Every model's scores run from 0 to 1, and a flow alerts from this score up."""
 RISK = 0.01
 """The chance that validation flows, by luck, give thresholds that break the budget on traffic like theirs."""
+RECALL_GIVEN_UP = 0.001
+"""The share of known attacks that may be missed to leave more of the budget for unseen ones."""
 
 
-class Calibration:
-    """Puts each pathway's raw scores on one scale.
+class Rarity:
+    """Minus the log of the share of benign flows that score as high, for each column of raw scores."""
 
-    A raw score's *rarity* is minus the log of the share of benign flows that score as high. A pathway's score is its
-    rarity over the sum of that and its threshold's rarity, which is one half at the threshold.
-    """
-
-    def __init__(self, benign: np.ndarray, shares: list[float], budget: float) -> None:
-        """`benign` holds raw scores of shape (flows, pathways), and `shares` divides the budget between pathways."""
-        self.benign = benign
+    def __init__(self, benign: np.ndarray) -> None:
         self._knots = []
         for scores in benign.T:
             levels, counts = np.unique(scores, return_counts=True)
             self._knots.append((levels, -np.log(np.cumsum(counts[::-1])[::-1] / (len(scores) + 1))))
-        self.thresholds = _thresholds(benign, np.array(shares) / max(shares), budget)
-        self._bars = self._rarity(self.thresholds[None])
 
-    def scores(self, raw: np.ndarray) -> np.ndarray:
-        """Scores from 0 to 1, of the same shape as `raw`."""
-        rarity = self._rarity(raw)
-        scores = (rarity / (rarity + self._bars)).astype(np.float32)
-        below = np.nextafter(np.float32(THRESHOLD), np.float32(0))
-        return np.where(raw > self.thresholds, np.maximum(scores, THRESHOLD), np.minimum(scores, below))
-
-    def _rarity(self, raw: np.ndarray) -> np.ndarray:
+    def of(self, raw: np.ndarray) -> np.ndarray:
         # Past the highest benign score, rarity keeps growing, so that strong alerts still rank.
         columns = [
             np.interp(scores, levels, rarities) + 2 * np.maximum(scores - levels[-1], 0)
@@ -42,8 +30,46 @@ class Calibration:
         return np.stack(columns, axis=1)
 
 
+class Calibration:
+    """Puts each pathway's raw scores on one scale.
+
+    A pathway's score is its rarity over the sum of that and its threshold's rarity, which is one half at the threshold.
+    """
+
+    def __init__(self, benign: np.ndarray, thresholds: np.ndarray) -> None:
+        """`benign` holds raw scores of shape (flows, pathways)."""
+        self.benign, self.thresholds = benign, thresholds
+        self._rarity = Rarity(benign)
+        self._bars = self._rarity.of(thresholds[None])
+
+    @classmethod
+    def within(cls, benign: np.ndarray, shares: list[float], budget: float) -> Self:
+        """Set thresholds for a budget, which `shares` divides between the pathways."""
+        return cls(benign, _thresholds(benign, np.array(shares) / max(shares), budget))
+
+    def scores(self, raw: np.ndarray) -> np.ndarray:
+        """Scores from 0 to 1, of the same shape as `raw`."""
+        rarity = self._rarity.of(raw)
+        scores = (rarity / (rarity + self._bars)).astype(np.float32)
+        below = np.nextafter(np.float32(THRESHOLD), np.float32(0))
+        return np.where(raw > self.thresholds, np.maximum(scores, THRESHOLD), np.minimum(scores, below))
+
+
+def known_attacks_first(benign: np.ndarray, attacks: np.ndarray, shares: list[float], budget: float) -> list[float]:
+    """Shares in which the first pathway has grown as far as known attacks need, and no further.
+
+    A small budget cannot pay for everything, and missing known attacks for the sake of unseen ones is a poor trade.
+    """
+    grown = np.array([[shares[0] * factor, *shares[1:]] for factor in (1, 2, 4, 8, 32)])
+    grown /= grown.sum(axis=1, keepdims=True)
+    recalls = np.array([(attacks > _thresholds(benign, each / each.max(), budget)).any(axis=1).mean() for each in grown])
+    return grown[np.argmax(recalls >= recalls.max() - RECALL_GIVEN_UP)].tolist()
+
+
 def _thresholds(benign: np.ndarray, shares: np.ndarray, budget: float) -> np.ndarray:
     """The lowest thresholds, in proportion to `shares`, at which all pathways together stay within the budget."""
+    from scipy.special import bdtr
+
     # The threshold above which k of n flows lie lets through more than the budget of all such flows as often as a
     # binomial count with that rate is k or less.
     chances = bdtr(np.arange(len(benign) * budget), len(benign), budget)

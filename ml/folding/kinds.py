@@ -60,6 +60,18 @@ def _oddity_severity(facts: Facts) -> str:
     return "medium" if facts.flows >= 100 else "low"
 
 
+UNFAMILIAR = Kind(
+    UNKNOWN,
+    (),
+    lambda _: "The model is out of its depth on this traffic",
+    lambda _: "low",
+    lambda facts: (
+        f"It flagged {facts.flows:,} of these flows, but much of this traffic is unlike what it was trained on, so "
+        "neither its alerts nor its silence can be trusted. Train a model on traffic like this."
+    ),
+    LONG_PAUSE,
+)
+
 _BY_GROUP = {
     PROBE: (SOURCE, probing_severity),
     DOS: (VICTIM, flood_severity),

@@ -94,10 +94,12 @@ def test_the_models_class_wins_unless_it_is_unknown(label, family):
 
 def test_the_behaviour_wins_where_the_model_is_out_of_its_depth():
     class Lost(Oracle):
-        def score(self, batch):
-            return super().score(batch).append_column("out_of_depth", pa.repeat(True, len(batch)))
+        warning = "Lost."
 
-    assert summary(score(scan(label="Flood"), model=Lost(MODEL.groups))[1]) == [("port scan", 200)]
+    strays = flows(np.arange(30) * 9.0, hosts("77", np.arange(30)), hosts("78", np.arange(30)), 443, label="Flood")
+    _, incidents = score(together(scan(label="Flood"), strays), model=Lost(MODEL.groups))
+    assert sorted(summary(incidents)) == [("port scan", 200), ("unknown", 30)]
+    assert "out of its depth" in incidents[-1].title + incidents[0].title
 
 
 @pytest.mark.parametrize("label", ["benign", "unknown", "Scan"])

@@ -109,7 +109,7 @@ def score(table, size=50_000, **options):
 class Oracle:
     """A model that calls each flow what its label says."""
 
-    dialect = None
+    dialect = warning = None
 
     def __init__(self, groups):
         self.groups = groups

@@ -16,9 +16,10 @@ def run(attempt: Attempt) -> None:
     model = None if attempt.job.request.get("behaviours_only") else attempt.model
     attempt.stage("Scoring", 1.0)
     paths, fitted = flow_files(dataset), loaded(model) if model else None
+    scorer = fitted and fitted.scorer(lambda: read_flows(paths, pieces=fitted.dialect == "cicids2017"))
     scoring = Scoring(
         paths,
-        model=fitted and fitted.scorer(lambda: read_flows(paths, pieces=fitted.dialect == "cicids2017")),
+        model=scorer,
         behaviours=site.behaviour_settings(),
         on_progress=attempt.advance,
     )
@@ -30,3 +31,4 @@ def run(attempt: Attempt) -> None:
         supersede_earlier(run)
         alerts = sum(incident.flows for incident in scoring.incidents)
         result.update(run=run.id, flows=flows, alerts=alerts, incidents=len(scoring.incidents))
+        result["warning"] = scorer and scorer.warning

@@ -158,7 +158,7 @@ def _fit_rnn(task: Task, epochs: int, progress: Progress) -> Predictor:
 
 def _calibrated(task: Task, detect: Callable[[np.ndarray], Detection], budget: float) -> Model:
     held = task.validation.take(np.flatnonzero(task.validation.targets == 0)).sample(MOST_CALIBRATION_FLOWS, task.seed)
-    calibration = Calibration(detect(held.inputs).scores[:, None], [1.0], budget)
+    calibration = Calibration.within(detect(held.inputs).scores[:, None], [1.0], budget)
     manifest = Manifest.model_construct(
         data="the study's flows", features=task.features, classes=task.classes, groups={}
     )

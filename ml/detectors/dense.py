@@ -1,0 +1,36 @@
+"""A small dense network with attention over features. It draws smooth borders where trees draw steps."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ml.detectors.blocks import softmax_weights
+from ml.detectors.classifier import Classifier, Design, cross_entropies
+from ml.detectors.contract import Attention
+
+if TYPE_CHECKING:
+    from ml.preparation.task import Task
+
+
+class Dense(Classifier):
+    pathway = "network"
+    effort = 1.5
+
+    @classmethod
+    def design(cls, task: "Task") -> Design:
+        from keras import Input, Model, layers, ops, optimizers
+
+        widths = [feature.width for feature in task.features]
+        flow = signal = Input((sum(widths),))
+        attention = []
+        if "attention" not in task.without:
+            attention.append(softmax_weights(flow, len(widths), layers.Dense))
+            signal = flow * ops.take(attention[0], np.repeat(np.arange(len(widths)), widths), axis=1) * len(widths)
+        signal = layers.Dense(64, "relu")(layers.Dense(128, "relu")(signal))
+        heads = [layers.Dense(1)(signal), layers.Dense(len(task.classes), "softmax")(signal)]
+        network = Model(flow, [*heads, *attention])
+        return Design(network, optimizers.Adam(2e-3), cross_entropies(), batch=256, most_epochs=30)
+
+    def attention(self, inputs: np.ndarray, names: Sequence[str]) -> list[Attention]:
+        return [Attention("Features", list(names), weights) for weights in self.run(inputs)[2:]]
