@@ -30,7 +30,7 @@ class Manifest(BaseModel):
     features: list[Feature] = Field(min_length=1)
     window: int = Field(default=1, ge=1)
     """How many flows the model reads at once, the scored one included."""
-    classes: list[str] = Field(min_length=2)
+    classes: list[str] = Field(min_length=1)
     groups: dict[str, str | None]
     detectors: dict[str, float] = Field(min_length=1)
     """Each detector's share of the false-alarm budget."""

@@ -14,6 +14,7 @@ from ml.flows.inputs import model_inputs
 from ml.flows.table import BENIGN, dialect_of, plain_name
 from ml.manifest import Manifest
 from ml.preparation.encoding import to_inputs, to_values
+from ml.preparation.habits import HABITS, Habits, sightings
 from ml.preparation.windows import Windows
 from ml.streaming import Scorer, Source
 
@@ -39,11 +40,10 @@ class Assessment:
         """The columns `alert`, `score`, `family` and `pathway`."""
         fired = self.scores >= THRESHOLD
         alerts = fired.any(axis=1)
-        attacks = self.probabilities[alerts, 1:]
+        # The last column stands for "unknown", which wins when no attack class is likelier.
+        attacks = np.column_stack([self.probabilities[alerts, 1:], np.full(alerts.sum(), LEAST_FAMILY_PROBABILITY)])
         families = np.zeros(len(fired), dtype=np.int32)
-        families[alerts] = np.where(
-            attacks.max(axis=1) >= LEAST_FAMILY_PROBABILITY, attacks.argmax(axis=1) + 1, len(self.classes)
-        )
+        families[alerts] = attacks.argmax(axis=1) + 1
         bits = 1 << np.arange(len(self.pathways))
         combinations = ["+".join(compress(self.pathways, code & bits)) or None for code in range(1 << len(bits))]
         return pa.table(
@@ -69,6 +69,7 @@ class Model:
     """Sorted hashes of the training flows' values."""
     familiarity: Familiarity | None = None
     """Absent from the baselines that studies make."""
+    habits: Habits | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -92,9 +93,14 @@ class Model:
         """Whether a flow's score depends on the flows before it."""
         return self.manifest.window > 1
 
+    def inputs_of(self, batch: pa.Table) -> pa.Table:
+        """The columns that the model reads. Input that lacks them is refused."""
+        if self.habits and not HABITS.keys() <= set(batch.column_names):
+            batch = self.habits.added_to(batch, sightings(batch))
+        return model_inputs(batch, self.columns)
+
     def values(self, batch: pa.Table) -> np.ndarray:
-        """A batch's values for this model. Input that lacks its columns is refused."""
-        return to_values(self.manifest.features, model_inputs(batch, self.columns))
+        return to_values(self.manifest.features, self.inputs_of(batch))
 
     def raw_scores(self, values: np.ndarray, pathway: int, windows: Windows | None = None) -> np.ndarray:
         """One pathway's scores of variations on a flow, which all follow that flow's window."""

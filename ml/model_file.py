@@ -19,6 +19,7 @@ from ml.files import replacing
 from ml.manifest import FORMAT_VERSION, Manifest, Report
 from ml.model import Model
 from ml.preparation.encoding import to_inputs
+from ml.preparation.habits import Habits
 from ml.preparation.windows import PLACE, windows_within
 
 SUFFIX = ".flowglass"
@@ -34,6 +35,7 @@ def save_model(model: Model, report: Report, path: Path) -> None:
         "benign": model.benign,
         "background": model.background,
         "trained-on": model.trained_on,
+        **({"habits": model.habits.table} if model.habits else {}),
     }
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         archive.writestr(MANIFEST, model.manifest.model_dump_json(indent=1))
@@ -56,13 +58,13 @@ def load_model(path: Path) -> Model:
                 f"{path.name} is in model format {stated['format_version']}, and this Flowglass reads up to "
                 f"{FORMAT_VERSION}; upgrade Flowglass."
             )
-        manifest = Manifest.model_validate(stated)
+        manifest, members = Manifest.model_validate(stated), archive.namelist()
 
         def array(name: str) -> np.ndarray:
             return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
 
         def files(folder: str) -> dict[str, bytes]:
-            names = [name for name in archive.namelist() if name.startswith(folder)]
+            names = [name for name in members if name.startswith(folder)]
             return {name.removeprefix(folder): archive.read(name) for name in names}
 
         model = Model(
@@ -72,7 +74,8 @@ def load_model(path: Path) -> Model:
             array("benign"),
             array("background"),
             array("trained-on"),
-            Familiarity(Neighbours.from_bytes(archive.read(KNOWN)), manifest.reach),
+            Familiarity(Neighbours.from_bytes(archive.read(KNOWN)), manifest.reach) if KNOWN in members else None,
+            Habits(array("habits")) if "habits.npy" in members else None,
         )
         _try_out(model)
         return model

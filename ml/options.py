@@ -136,6 +136,9 @@ class TrainOptions(SelectOptions):
         parts = self.mixed.parts
         if absent := [part for part in self.without if part not in parts]:
             raise ValueError(f"this recipe has no {absent[0]} to leave out; it has {', '.join(parts) or 'no parts'}")
+        plan = self.plan
+        if not plan.needs_labels and (plan.selector or plan.balancer or self.detectors or self.withhold):
+            raise ValueError(f"{self.recipe} uses no labels, so it takes no selector, balancer, detectors or withhold")
         if all(DETECTORS[name].combines for name in self.plan.detectors):
             raise ValueError("agreement combines other detectors, so name at least one more")
         return self

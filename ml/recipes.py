@@ -13,6 +13,8 @@ class Recipe:
     detectors: tuple[str, ...]
     selector: str | None = None
     balancer: str | None = None
+    needs_labels: bool = True
+    """If not, it learns what is normal from all the flows that it is given."""
 
     @property
     def shares(self) -> dict[str, float]:
@@ -32,6 +34,11 @@ RECIPES = {
     "fused": Recipe(
         "Boosted trees, a small network and the distance to benign flows, alone and in agreement. Takes a minute.",
         detectors=("trees", "dense", "novelty", "agreement"),
+    ),
+    "site-baseline": Recipe(
+        "Learns your own network's normal traffic and each host's habits, with no labels. Takes seconds.",
+        detectors=("novelty",),
+        needs_labels=False,
     ),
     "hybrid": Recipe(
         "A CNN-GRU with attention names known attacks, and an autoencoder flags unfamiliar flows. Takes minutes.",

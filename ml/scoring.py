@@ -38,7 +38,7 @@ class Scoring:
 
     Iterate it for batches of the flow table, in input order, with the context columns and `alert`, `score`, `family`
     and `pathway`. Then `receipt` and `incidents`, worst first, are ready. `slim` leaves out native, pieces and context
-    columns.
+    columns. With `optional`, flows that neither a model nor the behaviours can judge pass as benign.
 
     A behaviour is only sure some way into an attack, and files come in any order, so flows with hosts and times wait
     in temporary files until the whole input has been seen.
@@ -53,10 +53,12 @@ class Scoring:
         behaviours: BehaviourSettings | None = None,
         on_progress: Callable[[float], None] | None = None,
         slim: bool = False,
+        optional: bool = False,
     ) -> None:
         self._source, self._model, self._read, self._slim = paths, model, read, slim
         self._settings = behaviours or BehaviourSettings()
         self._progress = on_progress or (lambda fraction: None)
+        self._needs_behaviours = model is None and not optional
         self.receipt = Receipt()
         self.incidents: list[Incident] = []
 
@@ -67,7 +69,7 @@ class Scoring:
         if first is None:
             first = pa.schema([(column.name, column.type) for column in COMMON.values()]).empty_table()
         missing = [name for name in _NEEDED if name not in first.schema.names]
-        if missing and self._model is None:
+        if missing and self._needs_behaviours:
             raise _needs_model(f"the columns {', '.join(missing)}" if len(missing) > 1 else f"a {missing[0]} column")
 
         self._book = AddressBook(self._settings.home_networks)
@@ -118,7 +120,7 @@ class Scoring:
                     writer.write_table(batch)
                 total, batches = total + batch.num_rows, batches + 1
                 self._progress(stream.fraction_read * _READ)
-            if total and not ordered.count and self._model is None:
+            if total and not ordered.count and self._needs_behaviours:
                 raise _needs_model("any flow with both")
             self._watch(ordered, claims, None if self._slim else context)
 

@@ -35,7 +35,8 @@ class Scorer:
         self._pool = np.empty((0, len(model.columns)), np.float32)
         self._timeline: Timeline | None = None
         self._flows = self._rows = 0
-        self.depth = Depth(model.familiarity) if model.familiarity else None
+        # To a baseline of normal traffic, being unfamiliar is the very thing to report.
+        self.depth = Depth(model.familiarity) if model.familiarity and len(model.manifest.classes) > 1 else None
 
     def score(self, batch: pa.Table) -> pa.Table:
         """The columns `alert`, `score`, `family` and `pathway`. A flow cut into pieces takes its worst piece's."""

@@ -12,7 +12,7 @@ from ml.balancing import balance
 from ml.detectors import detector_class
 from ml.detectors.contract import Combiner, Detector, Pathway
 from ml.errors import InputError
-from ml.evaluation.calibration import Calibration, known_attacks_first
+from ml.evaluation.calibration import RISK, Calibration, known_attacks_first
 from ml.evaluation.figures import Evaluation
 from ml.evaluation.metrics import Evaluator
 from ml.explain.summaries import attention_summaries, representatives, shap_summaries
@@ -23,8 +23,9 @@ from ml.manifest import Manifest, Report
 from ml.model import Assessment, Model, detect_all, hash_values
 from ml.options import SelectOptions, TrainOptions
 from ml.preparation.encoding import to_inputs, to_values
-from ml.preparation.examples import Examples, gather
+from ml.preparation.examples import Examples, gather, with_habits
 from ml.preparation.flattening import balanced_windows
+from ml.preparation.normal import Normal
 from ml.preparation.splits import Split, split_examples, stratified_sample
 from ml.preparation.task import Part, Task, make_task
 from ml.preparation.windows import LENGTH, windows_within
@@ -56,7 +57,8 @@ def train(stream: FlowStream, name: str, options: TrainOptions, progress: Progre
     """Train on a stream of labelled flows, which `name` describes. Test rows are used only for the report's figures."""
     began = time.monotonic()
     progress = progress or Progress()
-    examples, split = _read(stream, options, progress)
+    labelled = options.plan.needs_labels
+    examples, split = _read(stream if labelled else Normal(stream, progress), options, progress, normal=not labelled)
     task, selection = prepare_task(examples, split, options, progress.span(_preparation_share(options)))
     plain = TrainOptions(recipe=BASELINE_RECIPE, seed=options.seed, false_alarms=options.false_alarms)
     is_baseline = options.plan.shares == plain.plan.shares and not (
@@ -68,7 +70,7 @@ def train(stream: FlowStream, name: str, options: TrainOptions, progress: Progre
     del task
 
     baseline = None
-    if not is_baseline:
+    if labelled and not is_baseline:
         progress.stage("Training the baseline", 0.9)
         baseline = test_model(fit_model(examples, split, name, plain, progress.aside()), examples, split.test)
     progress.stage("Testing", 0.7 if is_baseline else 0.92)
@@ -133,14 +135,20 @@ def fit_model(
         detectors.append(combiner)
         found.append(combiner.combine(found))
     raw = np.column_stack([each.scores for each in found])
-    if len(readers) < len(kinds):
-        attacks = task.validation.take(np.flatnonzero(task.validation.targets)).sample(MOST_CALIBRATION_FLOWS, task.seed)
+    if len(kinds) > 1:
+        attacks = task.validation.take(np.flatnonzero(task.validation.targets)).sample(
+            MOST_CALIBRATION_FLOWS, task.seed
+        )
         if len(attacks.targets):
             found = detect_all(detectors, attacks.inputs, attacks.windows if windowed else None)
             known_attacks = np.column_stack([each.scores for each in found])
             divided = known_attacks_first(raw, known_attacks, list(shares.values()), options.false_alarms)
             shares = dict(zip(shares, divided, strict=True))
-    calibration = Calibration.within(raw, list(shares.values()), options.false_alarms)
+    risk = RISK
+    if len(task.classes) == 1:
+        # The oddest of unlabelled flows may be attacks, so no margin is taken that would let them set the threshold.
+        raw, risk = np.concatenate([raw, np.column_stack([each.left_out() for each in detectors])]), 0.5
+    calibration = Calibration.within(raw, list(shares.values()), options.false_alarms, risk)
 
     # These come from the examples, because the task's training part may hold generated rows and lack real ones.
     def real(rows: np.ndarray) -> np.ndarray:
@@ -171,7 +179,7 @@ def fit_model(
     )
     background = benign.values[representatives(benign.inputs, task.seed)]
     hashes = np.unique(np.concatenate([hash_values(real(split.train[piece])) for piece in _pieces(split.train)]))
-    return Model(manifest, detectors, calibration, benign.values, background, hashes, familiarity)
+    return Model(manifest, detectors, calibration, benign.values, background, hashes, familiarity, examples.habits)
 
 
 def assess_examples(model: Model, examples: Examples, rows: np.ndarray) -> Assessment:
@@ -198,15 +206,17 @@ def _pieces(rows: np.ndarray) -> Iterator[slice]:
     return (slice(start, start + BATCH) for start in range(0, len(rows), BATCH))
 
 
-def _read(stream: FlowStream, options: SelectOptions, progress: Progress) -> tuple[Examples, Split]:
+def _read(
+    stream: FlowStream, options: SelectOptions, progress: Progress, *, normal: bool = False
+) -> tuple[Examples, Split]:
     progress.stage("Reading flows", 0.02)
-    examples = gather(stream, options.features, progress, capture_order=options.capture_order)
+    examples = gather(stream, options.features, progress, capture_order=options.capture_order, normal=normal)
     split = split_examples(examples, options)
     progress.log(
         f"{len(split.train):,} flows train, {len(split.validation):,} validate and {len(split.test):,} test. "
         f"They have {examples.inputs.num_columns} features and {len(examples.classes)} classes."
     )
-    return examples, split
+    return with_habits(examples, split.train), split
 
 
 def _preparation_share(options: TrainOptions) -> float:

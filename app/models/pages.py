@@ -41,12 +41,13 @@ def show(model_id: int) -> str:
 def fit(kind: str) -> Any:
     """The forms for training and for feature selection."""
     model = TrainOptions if kind == "train" else SelectOptions
-    datasets = [dataset for dataset in ready_datasets() if dataset.is_labelled]
+    datasets = [dataset for dataset in ready_datasets() if dataset.is_labelled or kind == "train"]
+    datasets.sort(key=lambda dataset: not dataset.is_labelled)
     dataset, problem = _chosen(datasets), None
     if request.method == "POST":
         try:
             if dataset is None:
-                raise InputError("Choose a dataset that has labels.")
+                raise InputError("Choose a dataset from the list.")
             options = forms.options_from_form(model, **_picked_columns())
         except InputError as error:
             problem = str(error)

@@ -15,6 +15,7 @@ from ml.errors import InputError
 from ml.flows.dialects import columns_of
 from ml.flows.inputs import model_inputs
 from ml.flows.table import CORE, IDENTITY
+from ml.preparation.habits import HABITS, sightings
 
 if TYPE_CHECKING:
     from ml.manifest import Manifest, Report
@@ -57,8 +58,11 @@ def refusal(stored: StoredModel, schema: pa.Schema | None) -> str | None:
     if schema is None:
         metered = IDENTITY | CORE | columns_of("flowglass") | columns_of("cicids2017")
         schema = pa.schema([(column.name, column.type) for column in metered.values()])
+    columns = [feature["column"] for feature in stored.manifest["features"]]
     try:
-        model_inputs(schema.empty_table(), [feature["column"] for feature in stored.manifest["features"]])
+        model_inputs(schema.empty_table(), [column for column in columns if column not in HABITS])
+        if HABITS.keys() & set(columns):
+            sightings(schema.empty_table())
     except InputError as error:
         return str(error)
     return None

@@ -18,6 +18,7 @@ from app.studies.cells import cell_parts, settings_text
 from app.studies.charts import page_chart
 from app.studies.comparison import comparison, same_test_part, shared_evaluations
 from app.studies.exports import exports, stems
+from app.studies.requests import add_study
 from ml.errors import InputError
 from ml.evaluation.studies import STUDIES
 from ml.evaluation.studies.options import options_for
@@ -73,10 +74,9 @@ def start() -> Any:
             raise InputError(f"This study also needs something to test on; choose it under {' or '.join(sources)}.")
     except InputError as error:
         return index(str(error)), 400
-    wanted = {"study": name, "options": options.model_dump(), "sources": sources, "folder": files.new_name("studies")}
-    job = queue.submit(
-        "study", f"{STUDIES[name].title} study on {dataset.name}", who(), dataset=dataset, request=wanted
-    )
+    job = add_study(name, options, sources, dataset, who())
+    db.session.commit()
+    queue.wake(job.id)
     return redirect(url_for("jobs.show", job_id=job.id))
 
 

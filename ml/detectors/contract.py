@@ -50,6 +50,10 @@ class Pathway:
         """The squared error of each input, from a detector that rebuilds them."""
         return None
 
+    def left_out(self) -> np.ndarray:
+        """The score of each benign training flow as if it had not been learnt, from a detector that can tell."""
+        return np.empty(0)
+
 
 class Detector(Pathway, ABC):
     """A pathway that reads flows."""

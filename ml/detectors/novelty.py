@@ -48,6 +48,9 @@ class Novelty(Detector):
     def detect(self, inputs: np.ndarray) -> Detection:
         return Detection(np.log(self._benign.distances(_with_services(inputs, self._services)) + SMALLEST_DISTANCE))
 
+    def left_out(self) -> np.ndarray:
+        return np.log(self._benign.distances(self._benign.points, known=True) + SMALLEST_DISTANCE)
+
 
 def _with_services(inputs: np.ndarray, services: list) -> np.ndarray:
     """Inputs, with a column for each common port of a port column and one for all its other ports."""

@@ -8,6 +8,7 @@ THRESHOLD = 0.5
 """Every model's scores run from 0 to 1, and a flow alerts from this score up."""
 RISK = 0.01
 """The chance that validation flows, by luck, give thresholds that break the budget on traffic like theirs."""
+ORDINARY_BUDGET = 0.01
 RECALL_GIVEN_UP = 0.001
 """The share of known attacks that may be missed to leave more of the budget for unseen ones."""
 
@@ -43,9 +44,9 @@ class Calibration:
         self._bars = self._rarity.of(thresholds[None])
 
     @classmethod
-    def within(cls, benign: np.ndarray, shares: list[float], budget: float) -> Self:
+    def within(cls, benign: np.ndarray, shares: list[float], budget: float, risk: float = RISK) -> Self:
         """Set thresholds for a budget, which `shares` divides between the pathways."""
-        return cls(benign, _thresholds(benign, np.array(shares) / max(shares), budget))
+        return cls(benign, _thresholds(benign, np.array(shares) / max(shares), budget, risk))
 
     def scores(self, raw: np.ndarray) -> np.ndarray:
         """Scores from 0 to 1, of the same shape as `raw`."""
@@ -56,24 +57,25 @@ class Calibration:
 
 
 def known_attacks_first(benign: np.ndarray, attacks: np.ndarray, shares: list[float], budget: float) -> list[float]:
-    """Shares in which the first pathway has grown as far as known attacks need, and no further.
+    """Divide a budget so that the first pathway has what known attacks need, and the rest goes to finding unseen ones.
 
-    A small budget cannot pay for everything, and missing known attacks for the sake of unseen ones is a poor trade.
+    The first pathway starts from its share of at most `ORDINARY_BUDGET`, and grows while validation recall does.
     """
-    grown = np.array([[shares[0] * factor, *shares[1:]] for factor in (1, 2, 4, 8, 32)])
+    first, others = shares[0] * min(1.0, ORDINARY_BUDGET / budget), np.array(shares[1:])
+    grown = np.array([[first * factor, *others / others.sum() * (1 - first)] for factor in (1, 2, 4, 8, 32)])
     grown /= grown.sum(axis=1, keepdims=True)
-    recalls = np.array([(attacks > _thresholds(benign, each / each.max(), budget)).any(axis=1).mean() for each in grown])
-    return grown[np.argmax(recalls >= recalls.max() - RECALL_GIVEN_UP)].tolist()
+    caught = [(attacks > _thresholds(benign, each / each.max(), budget)).any(axis=1).sum() for each in grown]
+    return grown[np.argmax(np.array(caught) >= max(caught) - RECALL_GIVEN_UP * len(attacks))].tolist()
 
 
-def _thresholds(benign: np.ndarray, shares: np.ndarray, budget: float) -> np.ndarray:
+def _thresholds(benign: np.ndarray, shares: np.ndarray, budget: float, risk: float = RISK) -> np.ndarray:
     """The lowest thresholds, in proportion to `shares`, at which all pathways together stay within the budget."""
     from scipy.special import bdtr
 
     # The threshold above which k of n flows lie lets through more than the budget of all such flows as often as a
     # binomial count with that rate is k or less.
     chances = bdtr(np.arange(len(benign) * budget), len(benign), budget)
-    allowed = max(0, int(np.searchsorted(chances, RISK)) - 1)
+    allowed = max(0, int(np.searchsorted(chances, risk)) - 1)
     descending = -np.sort(-benign, axis=0)
     pathways = np.arange(benign.shape[1])
 

@@ -80,8 +80,8 @@ def evaluate(model: Model, batches: Iterable[pa.Table], rows: str, scorer: Score
 
 def _binary(results: pd.DataFrame, pathways: dict[str, np.ndarray]) -> View:
     attacks, alerts, scores = (results["truth"] != BENIGN).to_numpy(), results["alert"].to_numpy(), results["score"]
-    overall = _ranking(attacks, scores.to_numpy())
-    view = _view([BENIGN, ATTACK], attacks * 1, alerts * 1, alerts, [_ranking(~attacks, -scores.to_numpy()), overall])
+    overall = ranking_of(attacks, scores.to_numpy())
+    view = _view([BENIGN, ATTACK], attacks * 1, alerts * 1, alerts, [ranking_of(~attacks, -scores.to_numpy()), overall])
     benign, attack = view.classes
     view.metrics |= {
         "precision": attack.precision,
@@ -92,7 +92,7 @@ def _binary(results: pd.DataFrame, pathways: dict[str, np.ndarray]) -> View:
         "roc_auc": overall.roc_auc if overall else None,
         "average_precision": overall.average_precision if overall else None,
     }
-    alone = {name: _ranking(attacks, scores) for name, scores in pathways.items() if len(pathways) > 1}
+    alone = {name: ranking_of(attacks, scores) for name, scores in pathways.items() if len(pathways) > 1}
     view.rankings = {name: ranking for name, ranking in {"model": overall, **alone}.items() if ranking}
     return view
 
@@ -100,7 +100,8 @@ def _binary(results: pd.DataFrame, pathways: dict[str, np.ndarray]) -> View:
 def _multiclass(results: pd.DataFrame, classes: list[str], probabilities: np.ndarray) -> View:
     labels = list(dict.fromkeys([*classes, *sorted(results["truth"].unique()), *results["family"].unique()]))
     truth, predicted = (pd.Index(labels).get_indexer(results[name]) for name in ("truth", "family"))
-    rankings = [_ranking(truth == index, column) for index, column in enumerate(probabilities.T)]
+    names_classes = probabilities.any()
+    rankings = [ranking_of(truth == index, column) for index, column in enumerate(probabilities.T) if names_classes]
     view = _view(labels, truth, predicted, results["alert"].to_numpy(), rankings)
     ranked = [ranking for ranking in rankings if ranking]
     view.metrics |= {
@@ -108,7 +109,8 @@ def _multiclass(results: pd.DataFrame, classes: list[str], probabilities: np.nda
         "average_precision": _mean([ranking.average_precision for ranking in ranked]),
     }
     step = len(truth) // MOST_MICRO_ROWS + 1
-    if micro := _ranking((truth[::step, None] == np.arange(len(classes))).ravel(), probabilities[::step].ravel()):
+    each_class = (truth[::step, None] == np.arange(len(classes))).ravel()
+    if names_classes and (micro := ranking_of(each_class, probabilities[::step].ravel())):
         view.rankings = {"micro-average": micro}
     return view
 
@@ -120,10 +122,10 @@ def _view(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "A single label was found")
         mcc = metrics.matthews_corrcoef(truth, predicted)
+        confusion = metrics.confusion_matrix(truth, predicted, labels=indexes)
     precision, recall, f1, support = metrics.precision_recall_fscore_support(
         truth, predicted, labels=indexes, zero_division=0
     )
-    confusion = metrics.confusion_matrix(truth, predicted, labels=indexes)
     present = support > 0
     figures = {"accuracy": float((truth == predicted).mean()), "mcc": float(mcc)}
     for name, column in {"precision": precision, "recall": recall, "f1": f1}.items():
@@ -148,7 +150,7 @@ def _view(
     return View(metrics={**figures}, labels=labels, confusion=confusion.tolist(), classes=classes, rankings={})
 
 
-def _ranking(positive: np.ndarray, scores: np.ndarray) -> Ranking | None:
+def ranking_of(positive: np.ndarray, scores: np.ndarray) -> Ranking | None:
     if positive.all() or not positive.any():
         return None
     false_rate, true_rate, _ = metrics.roc_curve(positive, scores)

@@ -14,6 +14,7 @@ from ml.flows.inputs import source_column
 from ml.flows.table import plain_name
 from ml.model import Model
 from ml.preparation.encoding import Feature, per_feature, to_inputs
+from ml.preparation.habits import HABITS
 
 SHAP_SAMPLES = 1_024
 ERROR_SAMPLE = 500
@@ -122,7 +123,7 @@ def readable(value: Any) -> str:
 
 def _entry(model: Model, subject: Subject, spellings: dict[str, str], index: int, weight: float) -> dict[str, Any]:
     feature = model.manifest.features[index]
-    column = describe(feature.column)
+    column = HABITS.get(feature.column) or describe(feature.column)
     return {
         "name": plain_name(feature.column),
         "column": source_column(feature.column, spellings),

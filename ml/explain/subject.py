@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ml.flows.inputs import model_inputs
 from ml.model import Assessment, Model
 from ml.preparation.pieces import scored_rows
 from ml.preparation.windows import LENGTH, Windows, places_of
@@ -32,7 +31,7 @@ def subject_of(model: Model, flow: pa.Table, earlier: pa.Table | None = None) ->
     own = np.arange(len(values) - rows.num_rows, len(values))
     worst = int(model.assess(values[own], windows and windows.take(own)).scores.max(axis=1).argmax())
     values, windows = values[own[[worst]]], windows and windows.take(own[[worst]])
-    shown = model_inputs(rows.slice(worst, 1), model.columns).to_pylist()[0]
+    shown = model.inputs_of(rows.slice(worst, 1)).to_pylist()[0]
     return Subject(shown, values, windows, model.assess(values, windows))
 
 

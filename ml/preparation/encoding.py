@@ -17,6 +17,8 @@ MOST_CATEGORIES = 16
 # Bounds what one wild value can do to a network, while leaving it far outside the usual range.
 MOST_DEVIATIONS = 12.0
 LARGEST = 1e30
+# On the log scale. Without it, a column that hardly varies would make the smallest change look wild.
+LEAST_NOVEL_DEVIATION = 0.25
 
 
 class Feature(BaseModel):
@@ -36,12 +38,12 @@ class Feature(BaseModel):
         return 1 if self.categories is None else len(self.categories) + 1
 
 
-def fit_features(table: pa.Table) -> list[Feature]:
-    """Fit every column of the training part that is not constant."""
+def fit_features(table: pa.Table, *, keep_constant: bool = False) -> list[Feature]:
+    """Fit the training part's columns. A constant one tells no class from another, but any change in it is novel."""
     features = []
     for name, column in zip(table.column_names, table.columns, strict=True):
         fit = _fit_categories if pa.types.is_string(column.type) else _fit_numbers
-        if feature := fit(name, column.drop_null()):
+        if feature := fit(name, column.drop_null(), keep_constant):
             features.append(feature)
     if not features:
         raise InputError("Every feature has the same value in all training flows, so there is nothing to learn from.")
@@ -84,19 +86,19 @@ def signed_log(values: np.ndarray) -> np.ndarray:
     return np.copysign(np.log1p(np.abs(values)), values)
 
 
-def _fit_numbers(name: str, column: pa.ChunkedArray) -> Feature | None:
+def _fit_numbers(name: str, column: pa.ChunkedArray, keep_constant: bool) -> Feature | None:
     values = column.to_numpy().astype(np.float64)
     values = values[np.isfinite(values)]
-    if not len(values) or values.min() == values.max():
+    if not len(values) or (values.min() == values.max() and not keep_constant):
         return None
-    unit = float(np.clip(np.quantile(np.abs(values[values != 0]), 0.05), 1e-6, 1.0))
+    unit = float(np.clip(np.quantile(np.abs(values[values != 0]), 0.05), 1e-6, 1.0)) if values.any() else 1.0
     logged = signed_log(values / unit)
-    deviation = max(float(logged.std()), 1e-6)
+    deviation = max(float(logged.std()), LEAST_NOVEL_DEVIATION if keep_constant else 1e-6)
     return Feature(column=name, fill=float(np.median(values)), unit=unit, mean=logged.mean(), deviation=deviation)
 
 
-def _fit_categories(name: str, column: pa.ChunkedArray) -> Feature | None:
+def _fit_categories(name: str, column: pa.ChunkedArray, keep_constant: bool) -> Feature | None:
     counts = sorted(column.value_counts().to_pylist(), key=lambda entry: (-entry["counts"], entry["values"]))
-    if len(counts) < 2:
+    if len(counts) < (1 if keep_constant else 2):
         return None
     return Feature(column=name, categories=[entry["values"] for entry in counts[:MOST_CATEGORIES]])

@@ -1,7 +1,7 @@
 """Labelled flows, held in memory for fitting."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from ml.errors import InputError
 from ml.flows.inputs import input_columns, model_inputs
 from ml.flows.receipt import FlowStream, Receipt
 from ml.flows.table import BENIGN
+from ml.preparation.habits import NEEDED, Habits, sightings
 from ml.preparation.windows import places_of
 from ml.progress import Progress
 
@@ -30,6 +31,9 @@ class Examples:
     receipt: Receipt
     places: np.ndarray
     """Each flow's source host and end, which order flows and are never inputs."""
+    sightings: np.ndarray | None = None
+    """For learning normal traffic from flows that have hosts."""
+    habits: Habits | None = None
 
     @property
     def digest(self) -> str:
@@ -55,10 +59,15 @@ def narrowed(inputs: pa.Table) -> pa.Table:
 
 
 def gather(
-    stream: FlowStream, features: Literal["native", "core"], progress: Progress, *, capture_order: bool = False
+    stream: FlowStream,
+    features: Literal["native", "core"],
+    progress: Progress,
+    *,
+    capture_order: bool = False,
+    normal: bool = False,
 ) -> Examples:
-    """Read a stream's labelled flows, which must include benign ones and attacks."""
-    inputs, families, fingerprints, places = [], [], [], []
+    """Read a stream's labelled flows, which must include benign ones and, unless it is all `normal`, attacks."""
+    inputs, families, fingerprints, places, seen = [], [], [], [], []
     labelled: list[np.ndarray] = []
     for batch in progress.through(stream):
         truth = true_families(batch)
@@ -69,14 +78,18 @@ def gather(
             inputs.append(narrowed(part).filter(labelled[-1]))
             fingerprints.append(fingerprint(inputs[-1]))
             places.append(places_of(batch, first_row)[labelled[-1]])
+            if normal and set(NEEDED) <= set(batch.column_names):
+                seen.append(sightings(batch)[labelled[-1]])
             families.extend(truth.drop_null().chunks)
     if not inputs:
-        raise InputError("None of these flows has a label, and training needs flows labelled as benign and as attacks.")
+        raise InputError(
+            "None of these flows has a label; label them as benign and as attacks, or use the site-baseline recipe."
+        )
     names = pa.chunked_array(families)
     attacks = sorted(set(names.unique().to_pylist()) - {BENIGN})
-    if not attacks:
+    if not (attacks or normal):
         raise InputError(
-            "Every labelled flow is benign; add flows labelled as attacks, so there is something to learn."
+            "Every labelled flow is benign; add flows labelled as attacks, or use the site-baseline recipe."
         )
     classes = [BENIGN, *attacks]
     targets = pc.index_in(names, pa.array(classes)).to_numpy()
@@ -91,4 +104,14 @@ def gather(
         np.concatenate(fingerprints),
         stream.receipt,
         np.concatenate(places),
+        np.concatenate(seen) if seen else None,
     )
+
+
+def with_habits(examples: Examples, learnt: np.ndarray) -> Examples:
+    """The examples with features that compare each flow with what its host did in the rows `learnt`."""
+    if examples.sightings is None:
+        return examples
+    habits, own = Habits.of(examples.sightings[learnt]), np.zeros(len(examples.targets), dtype=int)
+    own[learnt] = 1
+    return replace(examples, inputs=habits.added_to(examples.inputs, examples.sightings, own), habits=habits)

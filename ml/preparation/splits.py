@@ -76,7 +76,9 @@ class _Twins:
         self.rows = stratified_sample(examples.targets, options.sample or len(examples.targets), self.random)
         self._targets = examples.targets[self.rows]
         # Sets are numbered by first appearance, not by hash, so a flow's values have no say in where others land.
-        _, firsts, numbers = np.unique(examples.fingerprints[self.rows], return_index=True, return_inverse=True)
+        # Normal traffic repeats itself, and a baseline that never saw the repeats would be set far too loosely.
+        keys = examples.fingerprints[self.rows] if len(examples.classes) > 1 else self.rows
+        _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
         self.numbers = np.argsort(np.argsort(firsts))[numbers]
         self.classes = self._targets[np.sort(firsts)]
         withheld = np.isin(self._targets, _withheld(examples.classes, options.withhold))
@@ -90,7 +92,7 @@ class _Twins:
     def split(self, parts: np.ndarray) -> Split:
         """The split that puts each sampled flow in the given part, unless it is withheld."""
         parts = np.where(self._withheld, TEST, parts)
-        if not self._targets[parts == TRAIN].any():
+        if self._targets.any() and not self._targets[parts == TRAIN].any():
             raise InputError(
                 "No attack is left to train on: each one is withheld, identical to a benign flow or, in a split by "
                 "time, too late."

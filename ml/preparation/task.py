@@ -62,7 +62,7 @@ class Task:
 
 def make_task(examples: Examples, split: Split, seed: int, *, windowed: bool = False) -> Task:
     learnt = np.union1d([0], examples.targets[split.train])
-    features = fit_features(examples.inputs.take(split.train))
+    features = fit_features(examples.inputs.take(split.train), keep_constant=len(examples.classes) == 1)
 
     def part(rows: np.ndarray) -> Part:
         rows = rows[np.isin(examples.targets[rows], learnt)]

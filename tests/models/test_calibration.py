@@ -14,7 +14,9 @@ def test_pathways_share_one_budget_in_proportion():
 def test_the_budget_holds_on_new_flows_for_almost_every_validation_part():
     random = np.random.default_rng(0)
     # Scores are uniform, so the share of all benign flows above a threshold is known exactly.
-    rates = [1 - Calibration.within(random.random((4000, 1)) * 100, [1.0], 0.01).thresholds[0] / 100 for _ in range(400)]
+    rates = [
+        1 - Calibration.within(random.random((4000, 1)) * 100, [1.0], 0.01).thresholds[0] / 100 for _ in range(400)
+    ]
     assert np.mean(np.array(rates) > 0.01) < 0.025
     assert np.mean(rates) > 0.006
 

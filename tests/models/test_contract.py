@@ -14,13 +14,14 @@ from tests.models.generated import DECISIVE, batches, plain_flows
 FLOWS = plain_flows(400, seed=1)
 FLOOD = FLOWS.slice(FLOWS["label"].to_pylist().index("flood"), 1)
 ATTENTION = {
+    "fused": ["Features"],
     "hybrid": ["Features", "GRU steps"],
     "sequence": ["Flows in the window"],
     "ensemble": ["Learners", "Features"],
 }
 
 
-@pytest.fixture(params=RECIPES)
+@pytest.fixture(params=[name for name, recipe in RECIPES.items() if recipe.needs_labels])
 def result(request, trained):
     return trained(request.param)
 

@@ -43,7 +43,13 @@ def fitted(model):
             ]
         else:
             state[detector.pathway] = detector.files
-    arrays = (model.calibration.benign, model.benign, model.background, model.trained_on)
+    arrays = (
+        model.calibration.benign,
+        model.benign,
+        model.background,
+        model.trained_on,
+        model.familiarity.known.points,
+    )
     return state | {"arrays": [array.tobytes() for array in arrays]}
 
 
@@ -54,9 +60,10 @@ def test_test_rows_change_no_scaling_selection_balancing_or_threshold(selector, 
     assert fitted(fit(altered(flows, split.test), options)[0]) == fitted(model)
 
 
-def test_the_same_seed_gives_the_same_network_whatever_the_test_rows_hold(trained):
-    first = trained("hybrid")
-    assert fitted(fit(altered(plain_flows(), first.test_rows), quick("hybrid"))[0]) == fitted(first.model)
+@pytest.mark.parametrize("recipe", ["fused", "hybrid"])
+def test_the_same_seed_gives_the_same_network_whatever_the_test_rows_hold(trained, recipe):
+    first = trained(recipe)
+    assert fitted(fit(altered(plain_flows(), first.test_rows), quick(recipe))[0]) == fitted(first.model)
 
 
 def test_training_rows_and_the_seed_do_change_the_model(trained):

@@ -6,14 +6,16 @@ from datetime import timedelta
 from app.jobs.queue import add_job
 from app.store.database import now
 from app.store.datasets import new_dataset, upload_path
+from app.studies.requests import add_study
 from ml.demo import label, write_capture
+from ml.evaluation.studies.options import StudyOptions
 from ml.flows.readers import read_flows
 from ml.flows.storage import write_table
 from ml.options import TrainOptions
 from worker.attempt import Attempt
 
-# Few epochs, since the demo is there to show the pages and should not keep anyone waiting.
-TRAINING = TrainOptions(recipe="hybrid", epochs=6, false_alarms=0.001)
+TRAINING = TrainOptions(false_alarms=0.002)
+STUDY = StudyOptions(recipes=["trees"], baselines=["random-forest"], folds=2)
 
 
 def run(attempt: Attempt) -> None:
@@ -37,3 +39,4 @@ def run(attempt: Attempt) -> None:
         add_job("read", f"Read {flows.name}", user, dataset=flows)
         request = TRAINING.model_dump() | {"then_score": capture.id}
         add_job("train", f"Train {TRAINING.recipe} on {flows.name}", user, dataset=flows, request=request)
+        add_study("compare", STUDY, {}, flows, user)

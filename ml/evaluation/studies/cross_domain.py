@@ -150,7 +150,9 @@ def _few(target: Examples, split: Split, count: int, seed: int) -> Split:
 def _recalibrated(model: Model, target: Examples, split: Split) -> Model:
     benign = assess_examples(model, target, split.validation).raw[target.targets[split.validation] == 0]
     manifest = model.manifest
-    return replace(model, calibration=Calibration.within(benign, list(manifest.detectors.values()), manifest.false_alarms))
+    return replace(
+        model, calibration=Calibration.within(benign, list(manifest.detectors.values()), manifest.false_alarms)
+    )
 
 
 def _adapted(name: str, examples: Examples, split: Split, options: TrainOptions, progress: Progress) -> Outcomes:

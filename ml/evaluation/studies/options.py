@@ -19,7 +19,13 @@ def _several(names: Any, default: Any, title: str, description: str) -> Any:
     return Field(list(default), title=title, description=description, json_schema_extra={"enum": list(names)})
 
 
+LABELLED = [name for name, recipe in RECIPES.items() if recipe.needs_labels]
+
+
 class StudyOptions(TrainOptions):
+    recipe: str = Field(
+        DEFAULT_RECIPE, title="Recipe", description="What to train.", json_schema_extra={"enum": [*LABELLED]}
+    )
     folds: int = Field(
         5,
         ge=1,
@@ -28,7 +34,7 @@ class StudyOptions(TrainOptions):
         description="Stratified folds, each fitted with its own seed. With 1, the ordinary split.",
     )
     recipes: list[str] = _several(
-        RECIPES,
+        LABELLED,
         (DEFAULT_RECIPE, BASELINE_RECIPE),
         "Recipes",
         "A recipe to compare. The rest are tested against the first.",

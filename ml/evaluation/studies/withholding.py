@@ -11,7 +11,7 @@ from ml.detectors.autoencoder import Autoencoder
 from ml.errors import InputError
 from ml.evaluation.calibration import THRESHOLD, Calibration
 from ml.evaluation.figures import Ranking
-from ml.evaluation.metrics import NO_ALERT, _ranking
+from ml.evaluation.metrics import NO_ALERT, ranking_of
 from ml.evaluation.studies.baselines import anomaly_baselines
 from ml.evaluation.studies.embedding import feature_space, separation, space_name, tsne
 from ml.evaluation.studies.importance import Weights, by_feature, shap_shares
@@ -123,7 +123,7 @@ def _measured(model: Model, tested: _Tested) -> Withholding:
     scores = dict(zip(model.pathways, assessment.raw.T, strict=True))
     if len(scores) > 1:
         scores["normalised maximum"] = assessment.scores.max(axis=1)
-    rankings = {name: _ranking(tested.unseen[tested.ranked], score[tested.ranked]) for name, score in scores.items()}
+    rankings = {name: ranking_of(tested.unseen[tested.ranked], score[tested.ranked]) for name, score in scores.items()}
     benign, shares = model.calibration.benign, list(model.manifest.detectors.values())
 
     def above(thresholds: np.ndarray) -> Catch:
