@@ -87,7 +87,12 @@ def _by_class(trials: shared.Trials, rare: dict[str, int]) -> list[Table | Chart
     )
     title = "Recall of each rare class"
     return [
-        table(title, [("Class", "text"), ("Training flows", "count"), ("Test flows", "count"), *columns], rows, note),
+        table(
+            title,
+            [("Class", "text"), ("Training flows, first fold", "count"), ("Test flows", "count"), *columns],
+            rows,
+            note,
+        ),
         bars(title, Axis(title="Recall", format="share"), rare, {**recalls}, note),
     ]
 
