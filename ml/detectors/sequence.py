@@ -86,14 +86,37 @@ def _marked(stack: np.ndarray) -> np.ndarray:
     return np.concatenate([np.where(present, stack, 0), present], axis=2, dtype=np.float32)
 
 
+def _self_attention(width: int) -> abc.Callable[[Any, Any], tuple[Any, Any]]:
+    """What gives the attended steps, and the weights with shape (flows, steps, attended steps, heads).
+
+    On so few steps, Keras's own layer spent ten times as long as the rest of the network.
+    """
+    from keras import layers, ops
+
+    *projections, merge = (layers.Dense(width) for _ in range(4))
+    size = width // HEADS
+
+    def attend(signal: Any, present: Any) -> tuple[Any, Any]:
+        steps, flat = signal.shape[1], ops.reshape(signal, (-1, width))
+        queries, keys, values = (ops.reshape(project(flat), (-1, steps, HEADS, size)) for project in projections)
+        likeness = ops.sum(queries[:, :, None] * keys[:, None], axis=4) / size**0.5
+        weights = ops.softmax(likeness if present is None else likeness + (present[:, None] - 1) * 1e9, axis=2)
+        mixed = ops.sum(weights[..., None] * values[:, None], axis=2)
+        return ops.reshape(merge(ops.reshape(mixed, (-1, width))), (-1, steps, width)), weights
+
+    return attend
+
+
 def _networks(task: "Task") -> abc.Callable[[int], Any]:
     """What builds the network for windows of a given length. All that it builds share their weights."""
     from keras import Input, Model, layers, ops
 
     class Convolution(layers.Conv1D):
         def call(self, signal: Any) -> Any:
+            if signal.shape[1] > 1:
+                return super().call(signal)
             # On one step, the kernel's outer taps meet only padding.
-            return ops.matmul(signal, self.kernel[1]) if signal.shape[1] == 1 else super().call(signal)
+            return ops.matmul(signal[:, 0], self.kernel[1])[:, None]
 
     class Recurrence(layers.Layer):
         """An LSTM each way, whose state is zero at absent steps."""
@@ -123,7 +146,7 @@ def _networks(task: "Task") -> abc.Callable[[int], Any]:
     else:
         convolutions = [(Convolution(size, 3, padding="same", use_bias=False), normalization()) for size in FILTERS]
     lstm = Recurrence()
-    attend = layers.MultiHeadAttention(HEADS, 2 * LSTM_UNITS // HEADS)
+    attend = _self_attention(2 * LSTM_UNITS)
     dense = [(layers.Dense(units, use_bias=False), normalization()) for units in DENSE_UNITS]
     heads = [layers.Dense(1), layers.Dense(len(task.classes), "softmax")]
 
@@ -144,10 +167,9 @@ def _networks(task: "Task") -> abc.Callable[[int], Any]:
             signal = lstm(signal, present)
         attention = []
         if "attention" not in task.without:
-            keys = None if present is None else ops.greater(present[:, None, :, 0], 0.5)
-            attended, scores = attend(signal, signal, attention_mask=keys, return_attention_scores=True)
+            attended, scores = attend(signal, present)
             signal += attended
-            received = mean(ops.mean(scores, axis=1))
+            received = mean(ops.mean(scores, axis=3))
             attention.append(ops.pad(received, [(0, 0), (LENGTH // POOL - received.shape[1], 0)]))
         summary = mean(signal)
         for connect, normalize in dense:
