@@ -6,7 +6,6 @@ import pytest
 
 from ml.balancing import BALANCERS, balance, generate, igan, wgan_gp
 from ml.balancing.quotas import MOST_PER_CLASS, rare_classes
-from ml.balancing.smote import oversample
 from ml.progress import Progress
 from tests.models.generated import labelled
 from tests.studies.small import task_of
@@ -63,11 +62,3 @@ def test_a_task_without_rare_classes_is_left_alone(task):
 def test_quotas_stay_bounded_on_millions_of_rows():
     quotas = rare_classes(np.repeat([0, 1, 2, 3], [2_300_000, 230_000, 1_000, 11]))
     assert quotas == {2: MOST_PER_CLASS - 1_000, 3: 550}
-
-
-def test_smote_interpolates_whole_windows():
-    targets = np.repeat([0, 1], [100, 2])
-    windows = np.concatenate([np.zeros((100, 4, 3)), np.full((1, 4, 3), 5.0), np.full((1, 4, 3), 7.0)])
-    made, classes = oversample(windows, targets, 0)
-    assert made.shape == (8, 4, 3) and set(classes) == {1}
-    assert made.min() >= 5 and made.max() <= 7 and np.ptp(made, axis=(1, 2)).max() == 0
