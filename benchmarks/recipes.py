@@ -8,6 +8,7 @@ import json
 import resource
 import time
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from ml.evaluation.figures import Evaluation
@@ -18,9 +19,12 @@ from ml.options import TrainOptions
 from ml.training import train
 
 ORDERED = ["unsw-nb15/ordered-1.csv", "unsw-nb15/ordered-2.csv"]
+WITHHELD = ["DoS Slowhttptest", "Heartbleed", "Infiltration"]
 # The training files, the test file (without one, the split's own test part), and any options.
 CASES: dict[str, tuple[list[str], str | None, dict[str, Any]]] = {
     "cic": (["cicids2017/train.csv.gz"], "cicids2017/test.csv.gz", {}),
+    "cic-strict": (["cicids2017/train.csv.gz"], "cicids2017/test.csv.gz", {"false_alarms": 0.005}),
+    "cic-withheld": (["cicids2017/train.csv.gz"], "cicids2017/test.csv.gz", {"withhold": WITHHELD}),
     "unsw": (["unsw-nb15/train.csv"], "unsw-nb15/test.zip", {}),
     "ordered": (ORDERED, None, {"split_by": "time"}),
     "ordered-alone": (ORDERED, None, {"split_by": "time", "without": ["window"]}),
@@ -34,6 +38,8 @@ def figures(evaluation: Evaluation) -> dict[str, Any]:
         **{name: binary[name] for name in ("recall", "false_positive_rate", "accuracy", "average_precision")},
         "named": multiclass["accuracy"],
         "macro_f1": multiclass["macro_f1"],
+        "macro_f1_large": fmean(row.f1 or 0 for row in evaluation.multiclass.classes if row.support >= 100),
+        "alerted": {row.name: [row.alerted, row.support] for row in evaluation.multiclass.classes if row.support},
     }
 
 
