@@ -19,9 +19,9 @@ class Settings(BaseSettings):
     data_dir: Path = Field(default_factory=lambda: user_data_path("flowglass"))
     https: bool = False
     """Whether a proxy serves the pages over HTTPS, so that cookies may demand it."""
-    most_upload_bytes: int = Field(UPLOAD_BYTES, gt=0)
-    job_seconds: float = Field(24 * 3600, gt=0)
-    stale_seconds: float = Field(20, gt=0)
+    most_upload_bytes: int = Field(default=UPLOAD_BYTES, gt=0)
+    job_seconds: float = Field(default=24 * 3600, gt=0)
+    stale_seconds: float = Field(default=20, gt=0)
     """How long a job or sensor may go without a heartbeat before it counts as dead."""
 
     @field_validator("data_dir")

@@ -1,6 +1,7 @@
 """Scoring batch after batch, for models that read a flow together with earlier ones."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ml.familiarity import Depth
+from ml.flows.readers import ReadOptions, read_flows
 from ml.flows.table import BENIGN
 from ml.preparation.encoding import to_inputs
 from ml.preparation.pieces import scored_rows, worst_pieces
@@ -105,3 +107,11 @@ class Scorer:
         kept = np.flatnonzero(needed)[-MOST_REMEMBERED:]
         self._pool, self._places = pool[kept], places[kept]
         return Windows(self._model.manifest.features, pool, earlier)
+
+
+def file_scorer(
+    model: "Model", paths: Sequence[Path], read: ReadOptions | None = None, *, capture_order: bool = False
+) -> Scorer:
+    """A scorer for some files, which it reads beforehand if the model needs windows."""
+    pieces = model.dialect == "cicids2017"
+    return Scorer(model, lambda: read_flows(paths, read, pieces=pieces), capture_order)

@@ -1,7 +1,7 @@
 """The look of every chart."""
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import plotly.graph_objects as go
@@ -62,7 +62,7 @@ def rows(names: Sequence[str], traces: Iterable[Any], x: str = "", **layout: Any
     return chart.update_yaxes(type="category", autorange="reversed", dtick=1, showgrid=False, ticksuffix=" ")
 
 
-def bars(values: dict[str, float], x: str, number: str = ",", **bar: Any) -> go.Figure:
+def bars(values: Mapping[str, float], x: str, number: str = ",", **bar: Any) -> go.Figure:
     """Horizontal bars with their values written beside them, in the d3 format `number`."""
     trace = go.Bar(
         x=list(values.values()),

@@ -86,17 +86,15 @@ def score(
 ) -> None:
     """Score every flow, and group the alerts into incidents."""
     from ml.files import replacing
-    from ml.flows.readers import read_flows
     from ml.flows.storage import write_table
     from ml.model_file import load_model
     from ml.scoring import Scoring
+    from ml.streaming import file_scorer
 
     flags.refuse_overwriting([*files, model_path], [out, incidents])
     model = load_model(model_path) if model_path else None
     with progress_bar("Scoring") as progress:
-        scorer = model and model.scorer(
-            lambda: read_flows(files, read, pieces=model.dialect == "cicids2017"), capture_order=capture_order
-        )
+        scorer = file_scorer(model, files, read, capture_order=capture_order) if model else None
         scoring = Scoring(
             files, model=scorer, read=read, behaviours=behaviours, on_progress=progress.advance, slim=True
         )

@@ -34,7 +34,7 @@ def add_dash(server: Flask) -> dash.Dash:
     before = set(server.view_functions)
     app = _Embedded(
         __name__,
-        server=server,
+        server=server,  # type: ignore[arg-type]
         url_base_pathname="/dash/",
         suppress_callback_exceptions=True,
         update_title=None,
@@ -43,7 +43,7 @@ def add_dash(server: Flask) -> dash.Dash:
     )
     access.declare(server, set(server.view_functions) - before, access.VIEWER)
     server.extensions["dash"] = app
-    app.layout = html.Div([dcc.Location("address", refresh=True), html.Div(id="content")])
+    app.layout = html.Div([dcc.Location("address"), dcc.Location("leave", refresh=True), html.Div(id="content")])
 
     @app.callback(Output("content", "children"), Input("address", "pathname"), dash.State("address", "search"))
     def draw(path: str, query: str) -> Any:
@@ -58,7 +58,6 @@ def add_dash(server: Flask) -> dash.Dash:
             raise PreventUpdate
         return local_url(point["customdata"])
 
-    app.layout.children.append(dcc.Location("leave", refresh=True))
     overview.add_callbacks(app)
     results.add_callbacks(app)
     return app

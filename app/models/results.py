@@ -51,7 +51,7 @@ def layout(model_id: int, query: str) -> list[Any]:
     chosen = next((key for key in choices if str(key) == asked), HELD_OUT)
     controls = [
         html.Label("Figures on", htmlFor="rows"),
-        dcc.Dropdown(rows, chosen, id="rows", clearable=False, className="chooser"),  # type: ignore[arg-type]
+        dcc.Dropdown(rows, chosen, id="rows", clearable=False, className="chooser"),
         dcc.RadioItems(
             {"binary": "Binary", "multiclass": "Multiclass"}, "binary", id="view", inline=True, className="switch"
         ),
@@ -121,7 +121,7 @@ def _evaluation(
         rankings = rankings | {row.name: row.ranking for row in view.classes if row.ranking}
     if baseline and baseline.rankings:
         rankings = rankings | {"trees baseline": next(iter(baseline.rankings.values()))}
-    matrix = charts.confusion_matrix(view, shares=shares, links=run and _cell_links(view, kind, run))
+    matrix = charts.confusion_matrix(view, shares=shares, links=_cell_links(view, kind, run) if run else None)
     panels = [
         panel(
             "Confusion matrix",
@@ -167,9 +167,8 @@ def _class_table(view: View, baseline: View | None) -> Any:
             row.name,
             wording.count(row.support),
             *map(wording.share, (row.alerted, row.precision, row.recall)),
-            *map(
-                _decimal, (row.ranking and row.ranking.roc_auc, row.ranking and row.ranking.average_precision, row.f1)
-            ),
+            *map(_decimal, (row.ranking.roc_auc, row.ranking.average_precision) if row.ranking else (None, None)),
+            _decimal(row.f1),
             *[_decimal(theirs.get(row.name))] * bool(baseline),
         ]
         for row in view.classes

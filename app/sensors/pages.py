@@ -83,6 +83,6 @@ def behaviours() -> Any:
 
 
 def _behaviours_from_form() -> dict[str, Any]:
-    tunings = {name: forms.options_from_form(model, f"{name}.") for name, model in BEHAVIOURS.items()}
+    tunings: dict[str, Any] = {name: forms.options_from_form(model, f"{name}.") for name, model in BEHAVIOURS.items()}
     # Only what differs is stored, so the rest follows the defaults of later releases.
     return forms.options_from_form(BehaviourSettings, **tunings).model_dump(mode="json", exclude_defaults=True)

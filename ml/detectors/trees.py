@@ -1,17 +1,12 @@
 """Boosted trees: one booster says whether a flow is an attack, and a second names the family."""
 
-import os
 from typing import TYPE_CHECKING, Any, Self
 
+import lightgbm
 import numpy as np
 
 from ml.detectors.contract import Detection, Detector
 from ml.progress import Progress
-
-# OpenMP's threads spin while they wait for each other, which is ruinous when anything else wants the processor.
-os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-
-import lightgbm
 
 if TYPE_CHECKING:
     from ml.preparation.task import Task

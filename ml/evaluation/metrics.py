@@ -10,6 +10,7 @@ from sklearn import metrics
 
 from ml.errors import InputError
 from ml.evaluation.figures import ClassFigures, Curve, Evaluation, Ranking, View
+from ml.flows.labels import class_key
 from ml.flows.table import BENIGN
 from ml.model import Assessment, Model
 from ml.preparation.examples import true_families
@@ -48,8 +49,8 @@ class Evaluator:
 
     def record(self, families: pa.ChunkedArray, values: np.ndarray, assessment: Assessment) -> pa.Table:
         """Count flows that are already assessed, and return their decisions beside their `truth`."""
-        spelled = {name.casefold(): name for name in self._model.manifest.classes}
-        truth = families.to_pandas().astype("category").map(lambda name: spelled.get(name.casefold(), name))
+        spelled = {class_key(name): name for name in self._model.manifest.classes}
+        truth = families.to_pandas().astype("category").map(lambda name: spelled.get(class_key(name), name))
         decisions = assessment.decisions().append_column("truth", pa.array(truth.astype(str), pa.string()))
         self._results.append((decisions.to_pandas(), assessment.scores, assessment.probabilities))
         self._seen += int(self._model.was_trained_on(values).sum())

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ml.errors import InputError
+from ml.flows.labels import class_key
 from ml.options import SelectOptions
 from ml.preparation.examples import Examples
 
@@ -123,8 +124,8 @@ def _by_time(ends: np.ndarray, twins: np.ndarray, shares: np.ndarray) -> np.ndar
 
 
 def _withheld(classes: list[str], names: list[str]) -> list[int]:
-    attacks = {name.casefold(): index for index, name in enumerate(classes) if index}
+    attacks = {class_key(name): index for index, name in enumerate(classes) if index}
     for name in names:
-        if name.casefold() not in attacks:
+        if class_key(name) not in attacks:
             raise InputError(f"There is no attack class {name!r} to withhold; the data has {', '.join(classes[1:])}.")
-    return [attacks[name.casefold()] for name in names]
+    return [attacks[class_key(name)] for name in names]

@@ -15,7 +15,7 @@ from ml.options import TrainOptions
 from worker.attempt import Attempt
 
 TRAINING = TrainOptions(false_alarms=0.002)
-STUDY = StudyOptions(recipes=["trees"], baselines=["random-forest"], folds=2)
+STUDY = StudyOptions.model_validate({"recipes": ["trees"], "baselines": ["random-forest"], "folds": 2})
 
 
 def run(attempt: Attempt) -> None:

@@ -5,9 +5,9 @@ from app.store.datasets import flow_files
 from app.store.incidents import save_incidents, supersede_earlier
 from app.store.models import loaded
 from app.store.runs import add_segment, run_on
-from ml.flows.readers import read_flows
 from ml.flows.storage import write_table
 from ml.scoring import Scoring
+from ml.streaming import file_scorer
 from worker.attempt import Attempt
 
 
@@ -15,14 +15,9 @@ def run(attempt: Attempt) -> None:
     dataset, table = attempt.dataset, attempt.scratch / "scored.parquet"
     model = None if attempt.job.request.get("behaviours_only") else attempt.model
     attempt.stage("Scoring", 1.0)
-    paths, fitted = flow_files(dataset), loaded(model) if model else None
-    scorer = fitted and fitted.scorer(lambda: read_flows(paths, pieces=fitted.dialect == "cicids2017"))
-    scoring = Scoring(
-        paths,
-        model=scorer,
-        behaviours=site.behaviour_settings(),
-        on_progress=attempt.advance,
-    )
+    paths = flow_files(dataset)
+    scorer = file_scorer(loaded(model), paths) if model else None
+    scoring = Scoring(paths, model=scorer, behaviours=site.behaviour_settings(), on_progress=attempt.advance)
     flows = write_table(scoring, table)
     with attempt.finishing() as result:
         run = run_on(dataset, "scoring", model)

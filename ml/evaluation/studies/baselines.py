@@ -20,7 +20,7 @@ from ml.evaluation.calibration import Calibration
 from ml.evaluation.studies.options import StudyOptions
 from ml.evaluation.studies.trials import Fitted, Variant, fit_recipe
 from ml.manifest import Manifest
-from ml.model import Model
+from ml.model import Model, detect_all
 from ml.options import NONE, TrainOptions
 from ml.preparation.examples import Examples
 from ml.preparation.splits import Split
@@ -126,7 +126,7 @@ def _fit_classifier(name: str, examples: Examples, split: Split, options: TrainO
 
 def _vote(learners: list[Model], inputs: np.ndarray) -> np.ndarray:
     """Each class's share of the votes. Mean probability breaks ties, so that a threshold can fall between them."""
-    detections = [learner.detectors[0].detect(inputs) for learner in learners]
+    detections = [detect_all(learner.detectors[:1], inputs, None)[0] for learner in learners]
     chances = np.array([found.families(np.arange(len(inputs))) for found in detections if found.families])
     votes = np.eye(chances.shape[2])[chances.argmax(axis=2)]
     return (0.9 * votes + 0.1 * chances).mean(axis=0)
