@@ -10,7 +10,7 @@ run: .venv/.installed
 
 ## Set up, and run the tests. Options go in ARGS: make test ARGS=tests/web
 test: browser
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=2 $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check

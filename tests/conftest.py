@@ -17,3 +17,10 @@ def reference():
     if not REFERENCE.is_dir():
         pytest.skip("no reference data: set FLOWGLASS_REFERENCE_DATA to its folder")
     return REFERENCE
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A folder's tests stay in one process, where they share their trained models and their worker."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
