@@ -12,6 +12,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from app.garbage import collect_less
 from app.jobs.queue import KINDS
 from app.lifeline import end_with_parent
 from app.settings import Settings
@@ -109,6 +110,7 @@ def sentence_for(error: Exception) -> str:
 
 def main(job_id: int, number: int) -> None:
     end_with_parent()
+    collect_less()
     with store_app(Settings()).app_context():
         job = db.session.get_one(Job, job_id)
         if KINDS[job.kind] == "training":

@@ -1,15 +1,37 @@
 """The `flowglass` command. Commands import what they need when they run, so that `--help` is instant."""
 
+from importlib import import_module
 from typing import Any
 
 import click
 
-from app.cli import files, models, services, studies
+from app.garbage import collect_less
 from ml.errors import InputError
+
+COMMANDS = {
+    "serve": "services",
+    "worker": "services",
+    "sensor": "services",
+    "inspect": "files",
+    "flows": "captures",
+    "score": "files",
+    "select": "models",
+    "train": "models",
+    "evaluate": "models",
+    "explain": "models",
+    "study": "studies",
+}
+"""Each command's module in this package."""
 
 
 class _Commands(click.Group):
-    """Turns every failure that a user can mend into one line on stderr."""
+    """Loads only the command that runs, and turns every failure that a user can mend into one line on stderr."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(f"{__name__}.{COMMANDS[cmd_name]}"), cmd_name) if cmd_name in COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -26,7 +48,8 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=_Commands, commands=[*services.COMMANDS, *files.COMMANDS, *models.COMMANDS, *studies.COMMANDS])
+@click.group(cls=_Commands)
 @click.version_option(package_name="flowglass")
 def main() -> None:
     """Turn network flows into a short queue of explained incidents."""
+    collect_less()

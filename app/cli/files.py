@@ -2,21 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Literal
 
 import click
 
-from app.cli import flags
-from app.cli.models import capture_order
+from app.cli import flags, paths
 from app.cli.terminal import print_json, progress_bar, say
 from ml.behaviours.settings import BehaviourSettings
 from ml.flows.readers.options import ReadOptions
 
-table_output = click.option("--out", required=True, type=flags.Output(), help="A .parquet or .csv file.")
-
 
 @click.command()
-@flags.flow_files
+@paths.flow_files
 @flags.as_json
 @flags.flags_for(ReadOptions, "read")
 def inspect(files: list[Path], as_json: bool, read: ReadOptions) -> None:
@@ -43,37 +39,12 @@ def inspect(files: list[Path], as_json: bool, read: ReadOptions) -> None:
 
 
 @click.command()
-@click.argument("captures", metavar="CAPTURE...", nargs=-1, required=True, type=flags.existing_file)
-@table_output
-@click.option(
-    "--profile",
-    type=click.Choice(["standard", "cicids2017"]),
-    default="standard",
-    show_default=True,
-    help="cicids2017 cuts and names flows as that dataset does, faults included.",
-)
-def flows(captures: list[Path], out: Path, profile: Literal["standard", "cicids2017"]) -> None:
-    """Turn packets into a table of flows."""
-    from ml.flows.capture import published
-    from ml.flows.capture.stream import CaptureStream
-    from ml.flows.storage import write_table
-
-    flags.refuse_overwriting([*captures], [out])
-    stream = CaptureStream(captures, profile=profile)
-    with progress_bar("Metering") as progress:
-        batches = progress.through(stream)
-        write_table(batches if profile == "standard" else map(published, batches), out)
-    for line in (*stream.receipt.notes, f"Wrote {stream.receipt.flows:,} flows to {out}."):
-        say(line, err=True)
-
-
-@click.command()
-@flags.flow_files
-@click.option("--model", "model_path", type=flags.existing_file, help="Without a model, only behaviours alert.")
-@table_output
-@click.option("--incidents", type=flags.Output(), help="Also write incidents here, one JSON object a line.")
+@paths.flow_files
+@click.option("--model", "model_path", type=paths.existing_file, help="Without a model, only behaviours alert.")
+@paths.table_output
+@click.option("--incidents", type=paths.Output(), help="Also write incidents here, one JSON object a line.")
 @click.option("--behaviours", type=flags.JsonOptions(BehaviourSettings), help="Settings for the behaviour detectors.")
-@capture_order
+@flags.capture_order
 @flags.flags_for(ReadOptions, "read")
 def score(
     files: list[Path],
@@ -91,7 +62,7 @@ def score(
     from ml.scoring import Scoring
     from ml.streaming import file_scorer
 
-    flags.refuse_overwriting([*files, model_path], [out, incidents])
+    paths.refuse_overwriting([*files, model_path], [out, incidents])
     model = load_model(model_path) if model_path else None
     with progress_bar("Scoring") as progress:
         scorer = file_scorer(model, files, read, capture_order=capture_order) if model else None
@@ -106,6 +77,3 @@ def score(
     summary = f"Flows: {count:,}. Alerts: {alerts:,}. Incidents: {len(scoring.incidents):,}."
     for line in (*scoring.receipt.notes, summary):
         say(line, err=True)
-
-
-COMMANDS = [inspect, flows, score]

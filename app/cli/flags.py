@@ -1,4 +1,4 @@
-"""Arguments that commands share, and flags made from options models."""
+"""Flags that commands share, and flags made from options models."""
 
 import functools
 import json
@@ -10,35 +10,14 @@ import click
 from pydantic import BaseModel, ValidationError
 
 from app.fields import Field, fields_of, first_problem
+from ml.options import SelectOptions
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-flow_files = click.argument(
-    "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)
-)
-existing_file = click.Path(exists=True, dir_okay=False, path_type=Path)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else on stdout.")
-
-
-class Output(click.Path):
-    """A file to write. Checked before the work starts, so that a slip costs neither the work nor an input."""
-
-    def __init__(self) -> None:
-        super().__init__(dir_okay=False, writable=True, path_type=Path)
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        path = Path(str(super().convert(value, param, ctx)))
-        if not path.parent.is_dir():
-            self.fail(f"the folder {path.parent} does not exist.", param, ctx)
-        return path
-
-
-def refuse_overwriting(inputs: list[Path | None], outputs: list[Path | None]) -> None:
-    taken = {path.resolve() for path in inputs if path}
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise click.UsageError(f"{path} is already an input or an output of this command; choose another name.")
-        taken.add(path.resolve())
+capture_order = click.option(
+    "--capture-order", type=click.BOOL, default=False, help=SelectOptions.model_fields["capture_order"].description
+)
 
 
 def flags_for(model: type[BaseModel], parameter: str) -> Decorator:

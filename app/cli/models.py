@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import click
 
-from app.cli import flags
+from app.cli import flags, paths
 from app.cli.terminal import print_json, progress_bar, say
 from ml.errors import InputError
 from ml.flows.readers.options import ReadOptions
@@ -15,14 +15,11 @@ from ml.options import SelectOptions, TrainOptions
 if TYPE_CHECKING:
     from ml.evaluation.figures import Evaluation
 
-model_file = click.argument("model_path", metavar="MODEL", type=flags.existing_file)
-capture_order = click.option(
-    "--capture-order", type=click.BOOL, default=False, help=SelectOptions.model_fields["capture_order"].description
-)
+model_file = click.argument("model_path", metavar="MODEL", type=paths.existing_file)
 
 
 @click.command()
-@flags.flow_files
+@paths.flow_files
 @flags.as_json
 @flags.flags_for(SelectOptions, "options")
 @flags.flags_for(ReadOptions, "read")
@@ -44,8 +41,8 @@ def select(files: list[Path], as_json: bool, options: SelectOptions, read: ReadO
 
 
 @click.command()
-@flags.flow_files
-@click.option("--out", required=True, type=flags.Output(), help="The model file to write.")
+@paths.flow_files
+@click.option("--out", required=True, type=paths.Output(), help="The model file to write.")
 @flags.as_json
 @flags.flags_for(TrainOptions, "options")
 @flags.flags_for(ReadOptions, "read")
@@ -55,7 +52,7 @@ def train(files: list[Path], out: Path, as_json: bool, options: TrainOptions, re
     from ml.flows.readers import read_flows
     from ml.model_file import save_model
 
-    flags.refuse_overwriting([*files], [out])
+    paths.refuse_overwriting([*files], [out])
     with progress_bar() as progress:
         trained = training.train(read_flows(files, read), _names(files), options, progress)
     save_model(trained.model, trained.report, out)
@@ -64,9 +61,9 @@ def train(files: list[Path], out: Path, as_json: bool, options: TrainOptions, re
 
 @click.command()
 @model_file
-@flags.flow_files
+@paths.flow_files
 @flags.as_json
-@capture_order
+@flags.capture_order
 @flags.flags_for(ReadOptions, "read")
 def evaluate(model_path: Path, files: list[Path], as_json: bool, capture_order: bool, read: ReadOptions) -> None:
     """Measure a model on labelled flows."""
@@ -87,7 +84,7 @@ def evaluate(model_path: Path, files: list[Path], as_json: bool, capture_order: 
 @click.option("--row", required=True, type=click.IntRange(0), help="Which flow; 0 is the first.")
 @click.option("--method", type=click.Choice(["shap", "lime"]), default="shap", show_default=True)
 @flags.as_json
-@capture_order
+@flags.capture_order
 @flags.flags_for(ReadOptions, "read")
 def explain(
     model_path: Path,
@@ -151,6 +148,3 @@ def _report(evaluation: "Evaluation", as_json: bool) -> None:
         if row.support:
             shares = f"{share(row.alerted):>8} {share(row.recall):>8} {share(row.precision):>9}"
             say(f"{row.support:>9,} {shares}  {row.name}")
-
-
-COMMANDS = [select, train, evaluate, explain]

@@ -83,6 +83,3 @@ def _become(module: str, settings: "Settings", *arguments: str) -> None:
     """Replace this process, since the app never imports the worker."""
     os.environ["FLOWGLASS_DATA_DIR"] = str(settings.data_dir)
     os.execv(sys.executable, [sys.executable, "-P", "-m", module, *arguments])
-
-
-COMMANDS = [serve, worker, sensor]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from app.cli import flags
+from app.cli import flags, paths
 from app.cli.terminal import print_json, progress_bar, say
 from ml.evaluation.studies import STUDIES
 from ml.evaluation.studies.options import StudyOptions, options_for
@@ -20,7 +20,7 @@ STEPS = "steps"
 
 def _command(name: str) -> click.Command:
     @click.command(name, help=STUDIES[name].question, short_help=STUDIES[name].question)
-    @flags.flow_files
+    @paths.flow_files
     @click.option(
         "--out",
         required=True,
@@ -82,4 +82,4 @@ def _print_table(table: "Table") -> None:
         say("  ".join(text.ljust(width) if form == "text" else text.rjust(width) for text, width, (_, form) in cells))
 
 
-COMMANDS = [click.Group("study", list(map(_command, STUDIES)), help="Run one of the papers' experiments.")]
+study = click.Group("study", list(map(_command, STUDIES)), help="Run one of the papers' experiments.")

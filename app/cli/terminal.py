@@ -1,8 +1,9 @@
 """Progress and results on a terminal."""
 
 import json
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
@@ -27,11 +28,15 @@ class _Bar(Progress):
 @contextmanager
 def progress_bar(stage: str = "") -> Iterator[Progress]:
     """A bar on stderr if that is a terminal. Naming a stage makes it the whole job."""
-    from tqdm import tqdm
+    with ExitStack() as stack:
+        progress: Progress = _Lines()
+        if sys.stderr.isatty():
+            from tqdm import tqdm
 
-    layout = "{desc} {percentage:3.0f}% |{bar}| {remaining} left"
-    with tqdm(total=1.0, disable=None, leave=False, miniters=0, smoothing=0, bar_format=layout) as bar:
-        progress = _Bar(bar) if not bar.disable else _Lines()
+            layout = "{desc} {percentage:3.0f}% |{bar}| {remaining} left"
+            progress = _Bar(
+                stack.enter_context(tqdm(total=1.0, leave=False, miniters=0, smoothing=0, bar_format=layout))
+            )
         if stage:
             progress.stage(stage, 1.0)
         yield progress

@@ -1,4 +1,4 @@
-"""Detectors that TensorFlow trains and ONNX Runtime runs."""
+"""Detectors that ONNX Runtime runs, once TensorFlow or LightGBM has trained them."""
 
 import numpy as np
 import onnxruntime

@@ -1,0 +1,10 @@
+"""Garbage collection for short-lived processes."""
+
+import atexit
+import gc
+
+
+def collect_less() -> None:
+    """Most objects come from imports and never become garbage, so scanning them only delays the start and the end."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
