@@ -58,6 +58,12 @@ def span(seconds: float | None) -> str:
     return f"{number:.0f} {unit}" if number >= 10 else f"{round(number, 1 if number >= 1 else 3):g} {unit}"
 
 
+def pathways(pathway: str) -> str:
+    """A pathway such as `trees+network+novelty` as a phrase."""
+    *others, last = pathway.split("+")
+    return f"{', '.join(others)} and {last} pathways" if others else f"{last} pathway"
+
+
 def endpoint(address: str | None, port: int | None) -> str:
     if port is None:
         return address or NOTHING
@@ -93,7 +99,9 @@ def url_with(**changes: Any) -> str:
 
 
 def install(app: Flask) -> None:
-    filters = {function.__name__: function for function in (count, share, score, moment, span, source, readable)}
+    filters = {
+        function.__name__: function for function in (count, share, score, moment, span, pathways, source, readable)
+    }
     app.jinja_env.filters.update(
         filters,
         protocol=lambda number: PROTOCOLS.get(number, NOTHING if number is None else f"protocol {number}"),

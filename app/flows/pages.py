@@ -79,6 +79,12 @@ def explain(run_id: int, row: int, method: Method) -> str:
     return render_template(f"flows/{method}.html", explanation=found, charts=charts, poor_fit=POOR_FIT)
 
 
+@pages.get("/<int:row>/reasons")
+@allow(VIEWER)
+def reasons(run_id: int, row: int) -> str:
+    return render_template("flows/reasons.html", explanation=explanation(_flow(run_id, row)[0], row, "shap"))
+
+
 @pages.get("/<int:row>/packets")
 @allow(ANALYST)
 def packets(run_id: int, row: int) -> str:

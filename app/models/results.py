@@ -205,7 +205,7 @@ def _workings(model: StoredModel) -> list[Any]:
     for summary in report["shap"]:
         hint = f"Each dot is one of {len(summary['weights'])} validation flows. Right pushes toward an alert."
         figure = chart(training.shap_summary(summary, columns))
-        panels.append(panel(f"SHAP summary: {summary['pathway']}", figure, hint=hint, width="col-xl"))
+        panels.append(panel(f"SHAP summary: {summary['pathway']}", figure, hint=hint, width=HALF))
     if selection := report["selection"]:
         hint = f"The {selection['selector']} kept {len(selection['kept'])} of {len(selection['importances'])}, in blue."
         panels.append(panel("Selected features", chart(training.selected_features(selection)), hint=hint))
@@ -214,5 +214,5 @@ def _workings(model: StoredModel) -> list[Any]:
             panel("Selected features", html.P(f"No selector was used: the model reads {len(columns)} features."))
         )
     for learner, epochs in report["history"].items():
-        panels.append(panel(f"Training curves: {learner}", chart(training.loss_curves(epochs)), width="col-xl"))
+        panels.append(panel(f"Training curves: {learner}", chart(training.loss_curves(epochs)), width=HALF))
     return panels
