@@ -85,7 +85,7 @@ _BY_GROUP = {
 def class_kind(family: str, group: str | None) -> Kind:
     """The rules for a model's class, which follow from its group."""
     fold, severity = _BY_GROUP.get(group or "", (SOURCE, _oddity_severity))
-    name = "Unusual traffic" if family == UNKNOWN else family
+    name = "Unusual traffic" if family == UNKNOWN else family[:1].upper() + family[1:]
     return Kind(family, fold, partial(_class_title, name), severity, pause=LONG_PAUSE if group == BOT else PAUSE)
 
 

@@ -212,7 +212,7 @@ def _sweep(outcomes: Sequence[Withholding]) -> Items:
         Chart(kind="lines", title=swept.title, note=swept.note, x=x, y=y, series=series),
         swept,
         _rates_table(
-            "False-alarm budgets", "Budget", budgets, "The same fitted detectors, calibrated for each budget."
+            "False-alarm budgets", "Budget", budgets, "The same detectors and shares, calibrated for each budget."
         ),
     ]
 

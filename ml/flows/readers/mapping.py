@@ -166,6 +166,9 @@ def _role(sample: Records, name: str, cells: pa.Array, distinct: int) -> tuple[R
         ) else "frame bytes" if "frame" in stem else "payload bytes"
     if role.endswith(("_port", "_packets")) and numeric and not unit:
         return role, ""
+    for side, who in (("src_ip", _CLIENT), ("dst_ip", _SERVER)):
+        if re.fullmatch(who, stem) and mostly(_ADDRESS):
+            return side, ""  # type: ignore[return-value]
     if mostly(_DATE) and not mostly(_ADDRESS):
         return "time", ""
     if role or not len(cells) or not _IDENTIFIERS.isdisjoint(words) or mostly(_ADDRESS):
