@@ -6,6 +6,8 @@ import plotly.graph_objects as go
 from app.charts import style
 from ml.evaluation.figures import Curve, Evaluation, Ranking, View
 
+FEW_CLASSES = 5
+
 
 def confusion_matrix(view: View, *, shares: bool, links: list[list[str]] | None) -> go.Figure:
     """Shaded by share of the true class either way, so that small classes stay visible."""
@@ -24,7 +26,7 @@ def confusion_matrix(view: View, *, shares: bool, links: list[list[str]] | None)
         y=[style.text(view.labels[index]) for index in true],
         text=cells,
         texttemplate="%{text}",
-        textfont_size=11 if len(predicted) > 6 else 15,
+        textfont_size=11 if len(predicted) > FEW_CLASSES else 15,
         customdata=links and [[links[row][column] for column in predicted] for row in true],
         hovertemplate="%{y} called %{x}: %{text}<extra></extra>",
         colorscale=["#f6f9fc", "#7fb7dc", "#004c7a"],
@@ -83,11 +85,12 @@ def _curves(curves: dict[str, Curve], x: str, y: str) -> go.Figure:
             y=curve.y,
             name=style.text(name),
             mode="lines",
-            line={"color": shades[index % len(shades)], "width": 2},
+            line={"color": shades[index % len(shades)], "width": 2, "dash": "dot" if index >= len(shades) else None},
         )
         for index, (name, curve) in enumerate(curves.items())
     ]
-    chart = style.figure(traces, 320 + 20 * (len(curves) // 2), x, y, legend=style.BELOW, showlegend=True)
+    legend = style.BELOW if len(curves) <= FEW_CLASSES + 2 else {}
+    chart = style.figure(traces, 420, x, y, legend=legend, showlegend=True)
     return chart.update_yaxes(range=[0, 1.02], tickformat=".0%")
 
 

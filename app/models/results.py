@@ -122,30 +122,21 @@ def _evaluation(
     if baseline and baseline.rankings:
         rankings = rankings | {"trees baseline": next(iter(baseline.rankings.values()))}
     matrix = charts.confusion_matrix(view, shares=shares, links=_cell_links(view, kind, run) if run else None)
-    panels = [
-        panel(
-            "Confusion matrix",
-            chart(matrix, "confusion"),
-            hint="Click a cell to open its flows." if run else "A model file holds no flows; evaluate it on a dataset.",
-            width="col-xl-8",
-            id="confusion",
-        ),
-        panel("Metrics", table(["", "This model", *["Trees"] * bool(baseline)], metrics), width="col-xl-4"),
-        *(
-            panel(
-                title,
-                chart(draw(rankings)) if rankings else nothing("A curve needs two classes."),
-                hint=hint,
-                width=HALF,
-            )
-            for title, draw, hint in (
-                ("Precision and recall", charts.precision_recall_curves, "Average precision is in brackets."),
-                ("ROC", charts.roc_curves, "The area under each curve is in brackets."),
-            )
-        ),
-        panel("By class", _class_table(view, baseline)),
-        panel("Which pathway caught what", chart(charts.pathways(evaluation))),
-    ]
+    # Many classes need the page's whole width.
+    width = "col-12" if len(view.labels) > charts.FEW_CLASSES else HALF
+    hint = "Click a cell to open its flows." if run else "To open a cell's flows, evaluate the model on a dataset."
+    panels = [panel("Confusion matrix", chart(matrix, "confusion"), hint=hint, width=width, id="confusion")]
+    panels.append(panel("By class", _class_table(view, baseline)))
+    for title, draw, hint in (
+        ("Precision and recall", charts.precision_recall_curves, "Average precision is in brackets."),
+        ("ROC", charts.roc_curves, "The area under each curve is in brackets."),
+    ):
+        curves = chart(draw(rankings)) if rankings else nothing("A curve needs two classes.")
+        panels.append(panel(title, curves, hint=hint, width=width))
+    hint = "Rates and areas are means over the classes." if kind == "multiclass" else ""
+    figures = table(["", "This model", *["Trees"] * bool(baseline)], metrics)
+    panels.insert(1 if width == HALF else len(panels), panel("Metrics", figures, hint=hint, width=HALF))
+    panels.append(panel("Which pathway caught what", chart(charts.pathways(evaluation)), width="col-xl"))
     return [html.P(origin, id="origin"), html.Div(tiles, className="tiles"), html.Div(panels, className="row g-3")]
 
 
@@ -207,7 +198,7 @@ def _workings(model: StoredModel) -> list[Any]:
         figure = chart(training.shap_summary(summary, columns))
         panels.append(panel(f"SHAP summary: {summary['pathway']}", figure, hint=hint, width=HALF))
     if selection := report["selection"]:
-        hint = f"The {selection['selector']} kept {len(selection['kept'])} of {len(selection['importances'])}, in blue."
+        hint = f"The {selection['selector']} selector kept {len(selection['kept'])} of {len(selection['importances'])}, in blue."
         panels.append(panel("Selected features", chart(training.selected_features(selection)), hint=hint))
     else:
         panels.append(

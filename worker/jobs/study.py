@@ -4,6 +4,7 @@ from app.store import files
 from app.store.database import db
 from app.store.datasets import flow_files
 from app.store.tables import Dataset
+from app.wording import source
 from ml.errors import InputError
 from ml.evaluation.studies.bench import Source, run_study
 from ml.evaluation.studies.options import StudyOptions
@@ -26,4 +27,4 @@ def run(attempt: Attempt) -> None:
 def _source(dataset: Dataset | None) -> Source:
     if dataset is None:
         raise InputError("One of the study's datasets has been deleted; upload it again and start a new study.")
-    return Source(dataset.name + " (synthetic)" * dataset.synthetic, flow_files(dataset))
+    return Source(source(dataset), flow_files(dataset))
