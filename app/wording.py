@@ -1,5 +1,6 @@
 """How numbers, times and names read on a page."""
 
+import re
 from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
@@ -64,6 +65,11 @@ def pathways(pathway: str) -> str:
     return f"{', '.join(others)} and {last} pathways" if others else f"{last} pathway"
 
 
+def without_flags(sentence: str | None) -> str:
+    """A reader's message, pointing to the form where it would name a command's flag."""
+    return re.sub(r"\(--[^)]*\)", "under “Labels and reading”", sentence or "")
+
+
 def endpoint(address: str | None, port: int | None) -> str:
     if port is None:
         return address or NOTHING
@@ -100,7 +106,8 @@ def url_with(**changes: Any) -> str:
 
 def install(app: Flask) -> None:
     filters = {
-        function.__name__: function for function in (count, share, score, moment, span, pathways, source, readable)
+        function.__name__: function
+        for function in (count, share, score, moment, span, pathways, without_flags, source, readable)
     }
     app.jinja_env.filters.update(
         filters,

@@ -12,7 +12,7 @@ from ml.balancing import balance
 from ml.detectors import detector_class
 from ml.detectors.contract import Combiner, Detector, Pathway
 from ml.errors import InputError
-from ml.evaluation.calibration import RISK, Calibration, known_attacks_first
+from ml.evaluation.calibration import RISK, Calibration, known_attacks_first, too_few
 from ml.evaluation.figures import Evaluation
 from ml.evaluation.metrics import Evaluator
 from ml.explain.summaries import attention_summaries, representatives, shap_summaries
@@ -212,11 +212,12 @@ def _read(
     progress.stage("Reading flows", 0.02)
     examples = gather(stream, options.features, progress, capture_order=options.capture_order, normal=normal)
     split = split_examples(examples, options)
+    examples = with_habits(examples, split.train)
     progress.log(
         f"{len(split.train):,} flows train, {len(split.validation):,} validate and {len(split.test):,} test. "
-        f"They have {examples.inputs.num_columns} features and {len(examples.classes)} classes."
+        f"Features: {examples.inputs.num_columns}. Classes: {len(examples.classes)}."
     )
-    return with_habits(examples, split.train), split
+    return examples, split
 
 
 def _preparation_share(options: TrainOptions) -> float:
@@ -239,12 +240,10 @@ def _named_columns(names: list[str], examples: Examples, task: Task) -> list[str
 
 
 def _cautions(model: Model, examples: Examples, split: Split, options: TrainOptions) -> list[str]:
-    notes = []
-    benign = len(model.calibration.benign)
-    if benign * model.manifest.false_alarms < 3:
+    notes = too_few(len(model.calibration.benign), model.manifest.false_alarms)
+    if not options.plan.needs_labels:
         notes.append(
-            f"Only {benign:,} benign flows were there to set thresholds on, too few to hold a false-alarm budget of "
-            f"{model.manifest.false_alarms:g} on new traffic."
+            "Its flows were only assumed to be benign, so its own test part says nothing about finding attacks."
         )
     counts = zip(examples.classes, np.bincount(examples.targets[split.train]), strict=False)
     if rare := [f"{name} ({count})" for name, count in counts if 0 < count < 20]:

@@ -32,6 +32,7 @@ class Recording:
             name = f"sensor on {sensor.interface}" + (f" with {sensor.model.name}" if sensor.model else "")
             claim()
             latest = Run(kind="sensor", name=name, sensor_id=sensor.id, model_id=sensor.model_id)
+            latest.model_name = sensor.model.name if sensor.model else None
             db.session.add(latest)
             db.session.commit()
         self.run, self._claim = latest, claim

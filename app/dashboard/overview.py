@@ -12,7 +12,7 @@ from flask import url_for
 
 from app import wording
 from app.charts import activity, style
-from app.dashboard.parts import chart, nothing, panel, tile
+from app.dashboard.parts import chart, nothing, panel, remembered, tile
 from app.jobs.queue import ACTIVE
 from app.store import site
 from app.store.database import db
@@ -27,7 +27,9 @@ REFRESH_MILLISECONDS = 3_000
 
 
 def layout() -> list[Any]:
-    chooser = dcc.Dropdown(id="source", placeholder="All datasets and sensors", className="chooser")
+    chooser = dcc.Dropdown(
+        _sources(), id="source", placeholder="All datasets and sensors", className="chooser", **remembered()
+    )
     return [
         html.Div([html.Label("Open incidents from", htmlFor="source"), chooser], className="controls"),
         html.Div(id="figures"),
@@ -52,12 +54,15 @@ def add_callbacks(app: dash.Dash) -> None:
         count, flows, checksum = db.session.execute(totals.where(*search.conditions())).one()
         if drawn == [run, count, flows, checksum]:
             raise PreventUpdate
-        sources = [{"label": wording.source(each), "value": each.id} for each in runs_with_incidents()]
-        return _figures(search, count, flows or 0), sources, [run, count, flows, checksum]
+        return _figures(search, count, flows or 0), _sources(), [run, count, flows, checksum]
 
     @app.callback(Output("work", "children"), Input("tick", "n_intervals"))
     def work(_tick: int) -> list[Any]:
         return [_jobs(), _model(), _sensors()]
+
+
+def _sources() -> list[Any]:
+    return [{"label": wording.source(each), "value": each.id} for each in runs_with_incidents()]
 
 
 def _figures(search: Search, count: int, flows: int) -> list[Any]:

@@ -35,5 +35,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> html.Div:
     return html.Div(html.Table(body, className="table table-sm"), className="table-responsive")
 
 
+def remembered(key: str = "always") -> dict[str, Any]:
+    """Settings for a control that keeps its choice when the analyst comes back, for as long as `key` is the same."""
+    return {"persistence": key, "persistence_type": "session"}
+
+
 def nothing(sentence: str) -> html.P:
     return html.P(sentence, className="text-body-secondary my-4 text-center")

@@ -36,9 +36,13 @@ class FlowSearch(BaseModel):
                 continue
             if not (usable := [name for name in names if name in present]):
                 raise InputError(f"These flows have no {names[-1]} column to search.")
-            conditions.append(reduce(operator.or_, (pc.field(name) == value for name in usable)))
+            conditions.append(reduce(operator.or_, (_matches(name, value) for name in usable)))
             columns.update(usable)
         if self.attack is not None and "truth" in present:
             conditions.append((pc.field("truth") != BENIGN) == self.attack)
             columns.add("truth")
         return find_rows(run, sorted(columns), reduce(operator.and_, conditions)) if conditions else range(run.flows)
+
+
+def _matches(column: str, value: object) -> pc.Expression:
+    return pc.utf8_lower(pc.field(column)) == value.lower() if isinstance(value, str) else pc.field(column) == value

@@ -30,7 +30,9 @@ def index() -> str:
 @pages.get("/<int:job_id>")
 @allow(VIEWER)
 def show(job_id: int) -> str:
-    return render_template("jobs/show.html", job=db.get_or_404(Job, job_id), charts=charts)
+    job = db.get_or_404(Job, job_id)
+    model = db.session.get(StoredModel, job.result.get("model", 0))
+    return render_template("jobs/show.html", job=job, model=model, charts=charts)
 
 
 @pages.post("/<int:job_id>/cancel")

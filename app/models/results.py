@@ -11,7 +11,7 @@ from flask import url_for
 from app import wording
 from app.charts import evaluation as charts
 from app.charts import training
-from app.dashboard.parts import chart, nothing, panel, table, tile
+from app.dashboard.parts import chart, nothing, panel, remembered, table, tile
 from app.store.database import db
 from app.store.tables import Run, StoredModel
 from ml.evaluation.figures import Evaluation, View
@@ -51,11 +51,23 @@ def layout(model_id: int, query: str) -> list[Any]:
     chosen = next((key for key in choices if str(key) == asked), HELD_OUT)
     controls = [
         html.Label("Figures on", htmlFor="rows"),
-        dcc.Dropdown(rows, chosen, id="rows", clearable=False, className="chooser"),
+        dcc.Dropdown(rows, chosen, id="rows", clearable=False, className="chooser", **remembered(f"{model.id}{query}")),
         dcc.RadioItems(
-            {"binary": "Binary", "multiclass": "Multiclass"}, "binary", id="view", inline=True, className="switch"
+            {"binary": "Binary", "multiclass": "Multiclass"},
+            "binary",
+            id="view",
+            inline=True,
+            className="switch",
+            **remembered(),
         ),
-        dcc.RadioItems({"counts": "Counts", "shares": "Shares"}, "counts", id="cells", inline=True, className="switch"),
+        dcc.RadioItems(
+            {"counts": "Counts", "shares": "Shares"},
+            "counts",
+            id="cells",
+            inline=True,
+            className="switch",
+            **remembered(),
+        ),
     ]
     return [
         dcc.Store("model", data=model.id),
@@ -107,6 +119,10 @@ def _evaluation(
     origin = f"These figures come from {wording.count(evaluation.flows, 'flow')}: {evaluation.rows}."
     if evaluation.seen:
         origin += f" The model was trained on flows with the same inputs as {evaluation.seen:,} of them."
+    if [row.name for row in view.classes if row.support] == [BENIGN]:
+        flagged = tile("Flows flagged", wording.share(evaluation.binary.metrics["false_positive_rate"]))
+        origin += " None is labelled as an attack; evaluate the model on labelled flows for its other figures."
+        return [html.P(origin, id="origin"), html.Div([flagged], className="tiles")]
     tiles = [
         tile(METRICS[name], _figure(view, name), f"trees baseline: {_figure(baseline, name)}" if baseline else "")
         for name in HEADLINES[kind]
@@ -198,7 +214,8 @@ def _workings(model: StoredModel) -> list[Any]:
         figure = chart(training.shap_summary(summary, columns))
         panels.append(panel(f"SHAP summary: {summary['pathway']}", figure, hint=hint, width=HALF))
     if selection := report["selection"]:
-        hint = f"The {selection['selector']} selector kept {len(selection['kept'])} of {len(selection['importances'])}, in blue."
+        kept, offered = len(selection["kept"]), len(selection["importances"])
+        hint = f"The {selection['selector']} selector kept {kept} of {offered}, in blue."
         panels.append(panel("Selected features", chart(training.selected_features(selection)), hint=hint))
     else:
         panels.append(

@@ -33,7 +33,7 @@ def add_model(name: str, file: Path, manifest: "Manifest", report: "Report") -> 
         metrics={
             "recall": binary.get("recall"),
             "false_positive_rate": binary.get("false_positive_rate"),
-            "accuracy": multiclass.get("accuracy"),
+            "accuracy": multiclass.get("accuracy") if len(manifest.classes) > 1 else None,
         },
         synthetic=manifest.synthetic,
     )

@@ -21,6 +21,7 @@ def run_on(dataset: Dataset, kind: str, model: StoredModel | None) -> Run:
         name=f"the test part of {dataset.name}" if kind == "test" else dataset.name,
         dataset_id=dataset.id,
         model_id=model and model.id,
+        model_name=model and model.name,
         spellings=dataset.receipt.get("spellings", {}),
         synthetic=dataset.synthetic,
     )

@@ -161,6 +161,8 @@ class Run(_Record):
     sensor_id: Mapped[int | None] = _link("sensors", "SET NULL")
     model_id: Mapped[int | None] = _link("models", "SET NULL")
     model: Mapped[StoredModel | None] = relationship()
+    model_name: Mapped[str | None]
+    """As it was when the flows were scored."""
     flows: Mapped[int] = mapped_column(sa.BigInteger, default=0)
     spellings: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
     evaluation: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)

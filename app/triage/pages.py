@@ -29,10 +29,14 @@ def index() -> str:
         flash(str(error), "danger")
         search, conditions = Search(), [sa.false()]
     query = search.query().where(*conditions).options(sa.orm.selectinload(Incident.run))
+    page = db.paginate(query, per_page=forms.PAGE_SIZE, error_out=False)
+    if page.page > max(page.pages, 1):
+        # Verdicts shorten the queue under someone who is on its last page.
+        page = db.paginate(query, page=max(page.pages, 1), per_page=forms.PAGE_SIZE, error_out=False)
     return render_template(
         "triage/index.html",
         search=search,
-        page=db.paginate(query, per_page=forms.PAGE_SIZE, error_out=False),
+        page=page,
         flows=db.session.scalar(sa.select(sa.func.sum(Incident.flows)).where(*conditions)),
         families=db.session.scalars(sa.select(Incident.family).distinct().order_by(Incident.family)).all(),
         runs=store.runs_with_incidents(),

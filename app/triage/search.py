@@ -35,7 +35,10 @@ class Search(BaseModel):
     @field_validator("address")
     @classmethod
     def _as_stored(cls, address: str) -> str:
-        return str(ip_address(address.strip()))
+        try:
+            return str(ip_address(address.strip()))
+        except ValueError:
+            raise ValueError("give one whole IPv4 or IPv6 address") from None
 
     @field_validator("since", "until")
     @classmethod

@@ -130,6 +130,7 @@ def upgrade() -> None:
         sa.Column("dataset_id", sa.Integer(), nullable=True),
         sa.Column("sensor_id", sa.Integer(), nullable=True),
         sa.Column("model_id", sa.Integer(), nullable=True),
+        sa.Column("model_name", sa.Text(), nullable=True),
         sa.Column("flows", sa.BigInteger(), nullable=False),
         sa.Column("spellings", sa.JSON(), nullable=False),
         sa.Column("evaluation", sa.JSON(), nullable=False),

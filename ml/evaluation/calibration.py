@@ -56,6 +56,16 @@ class Calibration:
         return np.where(raw > self.thresholds, np.maximum(scores, THRESHOLD), np.minimum(scores, below))
 
 
+def too_few(benign: int, budget: float) -> list[str]:
+    """A caution, if there are so few benign flows that even their highest score may be too low a threshold."""
+    if (1 - budget) ** benign <= RISK:
+        return []
+    return [
+        f"Only {benign:,} benign flows were there to set thresholds on, too few for a false-alarm budget of "
+        f"{budget * 100:g}%. Expect attacks to be missed and the budget to be broken."
+    ]
+
+
 def known_attacks_first(benign: np.ndarray, attacks: np.ndarray, shares: list[float], budget: float) -> list[float]:
     """Divide a budget so that the first pathway has what known attacks need, and the rest goes to finding unseen ones.
 

@@ -46,6 +46,8 @@ def test_an_analyst_uploads_trains_studies_scores_and_learns_why(page, tmp_path)
     count = corner.text_content()
     corner.click(force=True)
     expect(page.locator("#found")).to_contain_text(f"{count} of ")
+    page.go_back()
+    expect(page.locator("#confusion")).to_contain_text("SSH-Patator")
 
     upload(page, test)
     press(page, "Score")

@@ -22,7 +22,8 @@ def test_a_downloaded_model_uploads_and_scores_the_same(desk, flows, model):
     desk.client.post(f"/models/{copy}/delete")
     incident = desk.rows(Incident, run_id=second["run"])[0]
     assert incident.state == "open"
-    assert "Flagged as" in desk.text(f"/runs/{second['run']}/flows/{incident.alerts[0][0]}")
+    assert "copy, has been deleted" in desk.text(f"/runs/{second['run']}/flows/{incident.alerts[0][0]}")
+    assert "Scored with copy" in desk.text(f"/datasets/{flows}")
 
 
 def test_a_damaged_model_is_refused_by_name(desk, model):

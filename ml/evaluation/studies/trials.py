@@ -13,6 +13,7 @@ import psutil
 import pyarrow as pa
 from pydantic import BaseModel
 
+from ml.evaluation.calibration import too_few
 from ml.evaluation.studies.bench import Bench
 from ml.evaluation.studies.result import Axis, Chart, Estimate, Format, Series, Table, bars, table
 from ml.evaluation.studies.side_by_side import FIGURE_COLUMNS, NAMING, headline, scoring_speed
@@ -146,6 +147,7 @@ def fold_protocol(bench: Bench, examples: Examples, splits: Sequence[Split]) -> 
         f"{' in the first fold' * (len(splits) > 1)}. Flows with equal inputs are never in different parts.",
         "Scaling, selection, balancing and models are fitted on training flows. Thresholds come from benign validation "
         f"flows, for a false-alarm budget of {options.false_alarms * 100:g}%. Results are from test flows.",
+        *too_few(int((examples.targets[first.validation] == 0).sum()), options.false_alarms),
         *withheld,
     ]
 
