@@ -242,9 +242,7 @@ def _named_columns(names: list[str], examples: Examples, task: Task) -> list[str
 def _cautions(model: Model, examples: Examples, split: Split, options: TrainOptions) -> list[str]:
     notes = too_few(len(model.calibration.benign), model.manifest.false_alarms)
     if not options.plan.needs_labels:
-        notes.append(
-            "Its flows were only assumed to be benign, so its own test part says nothing about finding attacks."
-        )
+        notes.append("Its flows were only assumed benign, so its own test part says nothing about finding attacks.")
     counts = zip(examples.classes, np.bincount(examples.targets[split.train]), strict=False)
     if rare := [f"{name} ({count})" for name, count in counts if 0 < count < 20]:
         notes.append(f"These classes had very few training flows, so expect them to be misnamed: {', '.join(rare)}.")
