@@ -38,6 +38,11 @@ with _silenced():
     import keras
     import tensorflow as tf
 
+# TensorFlow sums gradients into whichever input is free first, so with operations side by side the rounding can depend
+# on timing. Each operation still uses every core. A notebook that has already run TensorFlow keeps its own setting.
+with contextlib.suppress(RuntimeError):
+    tf.config.threading.set_inter_op_parallelism_threads(1)
+
 Kind = TypeVar("Kind", bound=Network)
 
 BATCH = 512

@@ -31,9 +31,9 @@ def test_choices_replace_the_recipes_own():
 @pytest.mark.parametrize(
     ("choices", "message"),
     [
-        ({"recipe": "magic"}, "choose from hybrid"),
+        ({"recipe": "magic"}, "choose from fused"),
         ({"balancer": "magic"}, "choose from smote"),
-        ({"detectors": ["trees", "magic"]}, "choose from autoencoder"),
+        ({"detectors": ["trees", "magic"]}, "choose from agreement"),
         ({"recipe": "hybrid", "without": ["gate"]}, "no gate to leave out; it has autoencoder"),
     ],
 )
