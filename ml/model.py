@@ -11,14 +11,13 @@ from ml.detectors.contract import Attention, Combiner, Detection, Detector, Path
 from ml.evaluation.calibration import THRESHOLD, Calibration
 from ml.familiarity import Familiarity
 from ml.flows.inputs import model_inputs
-from ml.flows.table import BENIGN, dialect_of, plain_name
+from ml.flows.table import BENIGN, UNKNOWN, dialect_of, plain_name
 from ml.manifest import Manifest
 from ml.preparation.encoding import to_inputs, to_values
 from ml.preparation.habits import HABITS, Habits, sightings
 from ml.preparation.windows import Windows
 from ml.streaming import Scorer, Source
 
-UNKNOWN = "unknown"
 # An alert takes the likeliest attack class as its family, unless even that class is this unlikely.
 LEAST_FAMILY_PROBABILITY = 0.1
 WINDOWS_AT_ONCE = 2_048

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from ml.behaviours.registry import BEHAVIOURS
 from ml.flows.context import CONTEXT
-from ml.flows.table import BENIGN
+from ml.flows.table import BENIGN, UNKNOWN
 from ml.folding.dossier import Alerts
 from ml.folding.folder import Folder
-from ml.folding.kinds import UNFAMILIAR, UNKNOWN, class_kind
+from ml.folding.kinds import UNFAMILIAR, class_kind
 
 PATHWAY = "behaviour"
 COLUMNS = ("alert", "score", "family", "pathway")

@@ -20,7 +20,7 @@ from ml.flows.context import COUNTS, HostContext, with_context
 from ml.flows.ordering import EndOrder, RowOrder
 from ml.flows.receipt import FlowStream, Receipt
 from ml.flows.records import placed, to_records
-from ml.flows.table import COMMON, PIECES, dialect_of
+from ml.flows.table import COMMON, PIECES, dialect_of, needs_pieces
 from ml.folding.folder import Folder
 from ml.incidents import Incident
 from ml.outcomes import COLUMNS, Outcomes, Scorer, unscored
@@ -87,7 +87,7 @@ class Scoring:
             return self._source
         from ml.flows.readers import read_flows
 
-        pieces = self._model is not None and self._model.dialect == "cicids2017"
+        pieces = self._model is not None and needs_pieces(self._model.dialect)
         return read_flows(self._source, self._read, pieces=pieces)
 
     def _judge(self, batch: pa.Table) -> pa.Table:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ml.familiarity import Depth
 from ml.flows.readers import ReadOptions, read_flows
-from ml.flows.table import BENIGN
+from ml.flows.table import BENIGN, needs_pieces
 from ml.preparation.encoding import to_inputs
 from ml.preparation.pieces import scored_rows, worst_pieces
 from ml.preparation.windows import LENGTH, PLACE, Timeline, Windows, places_of
@@ -113,5 +113,5 @@ def file_scorer(
     model: "Model", paths: Sequence[Path], read: ReadOptions | None = None, *, capture_order: bool = False
 ) -> Scorer:
     """A scorer for some files, which it reads beforehand if the model needs windows."""
-    pieces = model.dialect == "cicids2017"
+    pieces = needs_pieces(model.dialect)
     return Scorer(model, lambda: read_flows(paths, read, pieces=pieces), capture_order)

@@ -18,6 +18,7 @@ from app.store.models import loaded
 from app.store.sensors import release_sensor
 from app.store.tables import Sensor
 from ml.flows.capture.live import LiveCapture, list_interfaces
+from ml.flows.table import needs_pieces
 from ml.live import LiveScoring, warm_up
 from worker.attempt import Superseded, sentence_for
 from worker.recording import Recording
@@ -64,7 +65,7 @@ class Watcher:
         scorer = loaded(sensor.model).scorer() if sensor.model else None
         recording = Recording(sensor, self._claim_transaction)
         scoring = LiveScoring(model=scorer, first_row=recording.run.flows)
-        pieces = scorer is not None and scorer.dialect == "cicids2017"
+        pieces = scorer is not None and needs_pieces(scorer.dialect)
         with LiveCapture(sensor.interface, expression, pieces=pieces) as capture:
             packets, counted = 0, time.monotonic()
             while not self._stopping.is_set() and self._orders() == begun:

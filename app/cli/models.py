@@ -99,10 +99,11 @@ def explain(
     from ml.explain import flow
     from ml.explain.subject import earlier_flows
     from ml.flows.readers import read_flows
+    from ml.flows.table import needs_pieces
     from ml.model_file import load_model
 
     model = load_model(model_path)
-    opened = partial(read_flows, [file], read, pieces=model.dialect == "cicids2017")
+    opened = partial(read_flows, [file], read, pieces=needs_pieces(model.dialect))
     stream, passed = opened(), 0
     for batch in stream:
         if row < passed + batch.num_rows:

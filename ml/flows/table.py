@@ -63,6 +63,8 @@ PIECES = "pieces"
 
 BENIGN = "benign"
 """The group of harmless flows, and the family of flows that raise no alert."""
+UNKNOWN = "unknown"
+"""The family of alerts that fit no class."""
 
 ICMP, TCP, UDP, ICMPV6, ARP = 1, 6, 17, 58, 2054
 FIN, SYN, RST, PSH, ACK, URG, ECE, CWR = (1 << bit for bit in range(8))
@@ -77,6 +79,11 @@ def dialect_of(column: str) -> str | None:
     """The dialect that a column belongs to, or None for a column that all sources share."""
     dialect, separator, _ = column.partition(":")
     return dialect if separator else None
+
+
+def needs_pieces(dialect: str | None) -> bool:
+    """Whether a capture must be read with `PIECES` for a model of this dialect."""
+    return dialect == "cicids2017"
 
 
 def plain_name(column: str) -> str:

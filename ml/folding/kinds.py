@@ -6,9 +6,8 @@ from functools import partial
 
 from ml.flows.labels import BOT, DOS, EXPLOIT, GUESSING, PROBE, WEB
 from ml.flows.records import Trait
+from ml.flows.table import UNKNOWN
 from ml.folding.wording import Facts
-
-UNKNOWN = "unknown"
 
 SOURCE, VICTIM, PAIR, SERVICE, PAIR_AND_SERVICE = (
     ("src",),
