@@ -1,5 +1,6 @@
 """The web application."""
 
+from importlib import import_module
 from importlib.resources import files as package_files
 from typing import Any
 
@@ -10,23 +11,19 @@ from werkzeug.exceptions import HTTPException
 
 from app import wording
 from app.accounts import access
-from app.accounts.pages import pages as accounts
+from app.api import mounting as api
 from app.dashboard.dash_app import add_dash
-from app.dashboard.pages import pages as dashboard
-from app.datasets.pages import pages as datasets
-from app.flows.pages import pages as flows
 from app.forms import admit_upload, local_url
-from app.jobs.pages import pages as jobs
-from app.models.pages import pages as models
-from app.sensors.pages import pages as sensors
 from app.settings import Settings
 from app.store.database import db, migrate, store_app
 from app.store.files import secret_key
-from app.studies.pages import pages as studies
-from app.triage.pages import pages as triage
 from ml.errors import InputError
 
-BLUEPRINTS = (accounts, dashboard, datasets, flows, jobs, models, sensors, studies, triage)
+FEATURES = (
+    *("accounts", "dashboard", "datasets", "destinations", "evidence", "explanations", "exports", "flows", "hosts"),
+    *("jobs", "learning", "models", "operations", "search", "sensors", "studies", "suppressions", "triage"),
+)
+"""The packages whose `pages` module has a blueprint."""
 MOST_FORM_BYTES = 4 << 20
 
 
@@ -51,8 +48,9 @@ def create_app(settings: Settings | None = None) -> Flask:
     Bootstrap5(app)
     access.declare(app, ("static", "bootstrap.static"), access.ANYONE)
     wording.install(app)
-    for blueprint in BLUEPRINTS:
-        app.register_blueprint(blueprint)
+    for feature in FEATURES:
+        app.register_blueprint(import_module(f"app.{feature}.pages").pages)
+    api.install(app)
     dash = add_dash(app)
     policy = (
         f"default-src 'self'; script-src 'self' {' '.join(dash.csp_hashes())}; style-src 'self' 'unsafe-inline'; "

@@ -4,8 +4,10 @@ import re
 from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
+from zoneinfo import ZoneInfo
 
-from flask import Flask, request, url_for
+from flask import Flask, has_request_context, request, url_for
+from flask_login import current_user
 
 from app.charts.style import for_page
 from app.fields import fields_of
@@ -46,7 +48,18 @@ def score(value: float | None) -> str:
 def moment(time: datetime | str | None) -> str:
     if not time:
         return NOTHING
-    return f"{datetime.fromisoformat(time) if isinstance(time, str) else time:%Y-%m-%d %H:%M:%S}"
+    return f"{local(datetime.fromisoformat(time) if isinstance(time, str) else time):%Y-%m-%d %H:%M:%S}"
+
+
+def zone() -> ZoneInfo:
+    """The signed-in user's time zone."""
+    signed_in = has_request_context() and current_user.is_authenticated
+    return ZoneInfo(current_user.user.time_zone if signed_in else "UTC")
+
+
+def local(time: datetime) -> datetime:
+    """A moment as the user's wall clock shows it, with no zone."""
+    return time.astimezone(zone()).replace(tzinfo=None)
 
 
 def span(seconds: float | None) -> str:
@@ -118,6 +131,6 @@ def install(app: Flask) -> None:
         for_page=for_page,
     )
     app.jinja_env.globals.update(
-        endpoint=endpoint, url_with=url_with, fields_of=fields_of, field_value=field_value, now=now
+        endpoint=endpoint, url_with=url_with, fields_of=fields_of, field_value=field_value, now=now, zone=zone
     )
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True

@@ -1,4 +1,4 @@
-"""Drafts a migration from what changed in `app/store/tables.py`: `python migrations/draft.py "What it does"`."""
+"""Drafts a migration from what changed in `app/store/tables`: `python migrations/draft.py "What it does"`."""
 
 import sys
 from pathlib import Path

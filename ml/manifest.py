@@ -37,6 +37,8 @@ class Manifest(BaseModel):
     false_alarms: float = Field(gt=0, lt=1)
     thresholds: dict[str, float]
     """Each pathway's raw threshold."""
+    adapted: list[str] = []
+    """What has been done to it since it was trained, a sentence for each step."""
     reach: float = 0.0
     """How far from the training flows a familiar flow may lie."""
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.serving", "tests.namespaces"]
+pytest_plugins = ["tests.serving", "tests.namespaces", "tests.desk"]
 REFERENCE = Path(os.environ.get("FLOWGLASS_REFERENCE_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -7,10 +7,12 @@ import warnings
 from celery import signals
 from celery.exceptions import SecurityWarning
 
-from app.jobs.queue import LANES, RUN_JOB, celery_app
+from app.jobs.kinds import LANES
+from app.jobs.queue import RUN_JOB, celery_app
 from app.lifeline import end_with_parent
 from app.settings import Settings
 from app.store.database import migrate, store_app
+from worker.chores import start_chores
 from worker.supervisor import Supervisor
 from worker.sweeper import sweep_until
 
@@ -35,6 +37,7 @@ def main() -> None:
     signals.worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
     sweeper = threading.Thread(target=sweep_until, args=(app, stopping))
     sweeper.start()
+    chores = start_chores(app, stopping)
     try:
         # One thread more than there are slots, so that a message is always taken at once.
         celery.Worker(
@@ -42,7 +45,8 @@ def main() -> None:
         ).start()
     finally:
         stopping.set()
-        sweeper.join()
+        for thread in (sweeper, *chores):
+            thread.join()
 
 
 if __name__ == "__main__":

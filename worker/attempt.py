@@ -13,7 +13,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.garbage import collect_less
-from app.jobs.queue import KINDS
+from app.jobs.kinds import KINDS
 from app.lifeline import end_with_parent
 from app.settings import Settings
 from app.store import files

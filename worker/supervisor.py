@@ -7,7 +7,8 @@ import time
 import sqlalchemy as sa
 
 from app import lifeline
-from app.jobs.queue import KINDS, LANES, wake
+from app.jobs.kinds import KINDS, LANES
+from app.jobs.queue import wake
 from app.store import files
 from app.store.database import changed, db, now, settings
 from app.store.tables import Job

@@ -11,7 +11,7 @@ from ml.errors import InputError
 COMMANDS = {
     "serve": "services",
     "worker": "services",
-    "sensor": "services",
+    "sensor": "sensors",
     "inspect": "files",
     "flows": "captures",
     "score": "files",
@@ -19,7 +19,13 @@ COMMANDS = {
     "train": "models",
     "evaluate": "models",
     "explain": "models",
+    "adapt": "adaptation",
     "study": "studies",
+    "export": "exports",
+    "user": "users",
+    "backup": "operations",
+    "restore": "operations",
+    "doctor": "operations",
 }
 """Each command's module in this package."""
 

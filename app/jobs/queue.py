@@ -12,20 +12,6 @@ from app.store.database import changed, db, now, settings
 from app.store.tables import Dataset, Job, StoredModel
 
 RUN_JOB = "flowglass.run_job"
-LANES = {"training": 1, "quick": 2}
-"""How many jobs of each lane one worker runs at once. Scoring never waits behind training."""
-KINDS = {
-    "read": "quick",
-    "profile": "quick",
-    "score": "quick",
-    "evaluate": "quick",
-    "import_model": "quick",
-    "demo": "quick",
-    "select": "training",
-    "study": "training",
-    "train": "training",
-}
-"""Each kind's lane. Its work is in the module of the same name under `worker.jobs`."""
 ACTIVE = Job.state.in_(("queued", "running"))
 
 log = logging.getLogger(__name__)

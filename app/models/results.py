@@ -188,7 +188,7 @@ def _cell_links(view: View, kind: str, run: Run) -> list[list[str]]:
     def link(true: str, said: str) -> str:
         binary = {"attack": int(true != BENIGN), "alert": int(said != BENIGN)}
         cell: dict[str, Any] = binary if kind == "binary" else {"truth": true, "family": said}
-        return url_for("flows.index", run_id=run.id, **cell)
+        return url_for("search.run", run_id=run.id, **cell)
 
     return [[link(true, said) for said in view.labels] for true in view.labels]
 

@@ -8,7 +8,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from app.store.database import changed, db
-from app.store.tables import Activity, Incident, IncidentHost, Run, Verdict
+from app.store.tables import Activity, Incident, IncidentHost, Run
 from ml import incidents
 from ml.errors import InputError
 
@@ -80,7 +80,6 @@ def record_verdict(incident: Incident, revision: int, verdict: str, note: str, u
     unchanged = sa.update(Incident).where(Incident.id == incident.id, Incident.revision == revision)
     if not changed(unchanged.values(state=state, verdict=verdict, revision=revision + 1)):
         raise InputError("Someone recorded a verdict while you had this page open; read it, then record yours again.")
-    db.session.add(Verdict(incident_id=incident.id, user=user, verdict=verdict, note=note))
     db.session.commit()
 
 

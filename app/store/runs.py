@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import sqlalchemy as sa
+from flask import abort
 
 from app.store import files
 from app.store.database import db
@@ -73,3 +74,10 @@ def _segments(run: Run, first: int, last: int) -> Sequence[Segment]:
     start = db.session.scalar(sa.select(sa.func.max(Segment.first_row)).where(own, Segment.first_row <= first)) or 0
     query = sa.select(Segment).where(own, Segment.first_row.between(start, last)).order_by(Segment.first_row)
     return db.session.scalars(query).all()
+
+
+def flow_or_404(run_id: int, row: int) -> tuple[Run, pa.Table]:
+    run = db.get_or_404(Run, run_id)
+    if row >= run.flows:
+        abort(404)
+    return run, flows_at(run, [row])

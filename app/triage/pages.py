@@ -7,7 +7,7 @@ from flask import Blueprint, flash, redirect, render_template, request, url_for
 from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.charts import activity
-from app.flows.pages import LISTED
+from app.search.pages import LISTED
 from app.store import incidents as store
 from app.store.database import db
 from app.store.runs import flows_at

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 from urllib.request import urlopen
 
+from tests.desk import Desk
 from tests.serving import make_app, serving, signed_in
 from tests.synthetic import write_cicids
-from tests.web.desk import Desk
 
 ROOT = Path(__file__).parents[2]
 

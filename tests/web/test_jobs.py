@@ -8,9 +8,9 @@ import pytest
 
 from app.jobs.queue import wake
 from app.store.tables import Job, StoredModel
+from tests.desk import Desk
 from tests.serving import FLOWGLASS, eventually, running, signed_in
 from tests.synthetic import write_cicids
-from tests.web.desk import Desk
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from scapy.layers.l2 import Ether
 from app.sensors.rights import grant_command
 from app.store.sensors import NO_RIGHTS
 from app.store.tables import Incident, Sensor
+from tests.desk import Desk
 from tests.serving import FLOWGLASS, admin_page, eventually, make_app, new_browser, running, serving, signed_in
-from tests.web.desk import Desk
 from worker.sensor import without_own_traffic
 
 

@@ -1,14 +1,16 @@
 """An analyst's actions, as the requests that their browser would send."""
 
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 import sqlalchemy as sa
 from flask import Flask
 
 from app.store.database import db
 from app.store.tables import Job
-from tests.serving import Client, eventually
+from tests.serving import FLOWGLASS, Client, eventually, make_app, running, signed_in
 
 
 @dataclass
@@ -59,3 +61,31 @@ class Desk:
         answer = self.client.get(address)
         assert answer.status_code == 200
         return answer.text
+
+
+@contextmanager
+def new_desk(folder):
+    """An app of its own with a real worker, and an admin signed in."""
+    app = make_app(folder / "data")
+    with running(FLOWGLASS, "worker", "--data-dir", str(folder / "data")):
+        yield Desk(app, signed_in(app, "admin"), folder)
+
+
+@pytest.fixture(scope="session")
+def desk(tmp_path_factory):
+    """One desk, shared by the tests that only add to it."""
+    with new_desk(tmp_path_factory.mktemp("desk")) as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def flows(desk):
+    """The id of a labelled dataset."""
+    from tests.synthetic import write_cicids
+
+    return desk.upload(write_cicids(desk.folder / "flows.csv", 1500))
+
+
+@pytest.fixture(scope="session")
+def model(desk, flows):
+    return desk.run("/models/train", dataset=flows, recipe="trees").result["model"]

@@ -1,0 +1,1 @@
+"""Sending incidents and notices to other tools."""

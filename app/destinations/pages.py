@@ -1,0 +1,3 @@
+from flask import Blueprint
+
+pages = Blueprint("destinations", __name__)

@@ -1,0 +1,1 @@
+"""The packets behind flows and incidents."""

@@ -1,0 +1,1 @@
+"""Why a flow or an incident alerted."""

@@ -1,0 +1,2 @@
+def explain_ahead() -> None:
+    pass

@@ -1,0 +1,3 @@
+from flask import Blueprint
+
+pages = Blueprint("hosts", __name__)

@@ -1,0 +1,1 @@
+"""Fitting models to the site: adaptation, retraining from verdicts, the alert budget and drift."""

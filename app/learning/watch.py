@@ -1,0 +1,2 @@
+def watch_drift() -> None:
+    pass

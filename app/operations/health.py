@@ -1,0 +1,2 @@
+def report_trouble() -> None:
+    pass

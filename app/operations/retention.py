@@ -1,0 +1,2 @@
+def apply_retention() -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Finding stored flows, alerting or not."""

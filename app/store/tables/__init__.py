@@ -1,0 +1,50 @@
+"""The SQL tables. A change here needs a migration in `migrations/versions`."""
+
+from app.store.database import Table
+from app.store.tables import destinations, tokens
+from app.store.tables.accounts import ROLES, User
+from app.store.tables.datasets import Dataset, SavedMapping
+from app.store.tables.explanations import Explanation
+from app.store.tables.incidents import (
+    Activity,
+    Change,
+    Event,
+    Host,
+    Incident,
+    IncidentHost,
+    IncidentTerms,
+    SavedView,
+    Suppression,
+)
+from app.store.tables.jobs import Job
+from app.store.tables.models import StoredModel
+from app.store.tables.runs import Run, Segment
+from app.store.tables.sensors import Sensor
+from app.store.tables.site import AuditEntry, Preference
+
+__all__ = [
+    "ROLES",
+    "Activity",
+    "AuditEntry",
+    "Change",
+    "Dataset",
+    "Event",
+    "Explanation",
+    "Host",
+    "Incident",
+    "IncidentHost",
+    "IncidentTerms",
+    "Job",
+    "Preference",
+    "Run",
+    "SavedMapping",
+    "SavedView",
+    "Segment",
+    "Sensor",
+    "StoredModel",
+    "Suppression",
+    "Table",
+    "User",
+    "destinations",
+    "tokens",
+]

@@ -1,0 +1,1 @@
+"""Where incidents are sent, and what waits to be sent."""

@@ -1,0 +1,17 @@
+"""Stored explanations."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column
+
+from app.store.database import Table
+
+
+class Explanation(Table):
+    __tablename__ = "explanations"
+
+    run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)
+    row: Mapped[int] = mapped_column(sa.BigInteger, primary_key=True)
+    method: Mapped[str] = mapped_column(primary_key=True)
+    content: Mapped[dict[str, Any]]

@@ -1,0 +1,182 @@
+"""Incidents, what analysts did with them, and the rules that keep some out of the queue."""
+
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from app.store.database import Table, now
+from app.store.tables.base import Record, link
+from app.store.tables.runs import Run
+
+STATES = ("open", "escalated", "closed", "suppressed", "held", "superseded")
+"""An incident is held when the day's budget is spent, and superseded by a later scoring of its dataset."""
+QUEUED = STATES[:2]
+
+
+def _of_incident() -> Any:
+    return mapped_column(sa.ForeignKey("incidents.id", ondelete="CASCADE"), primary_key=True)
+
+
+class Suppression(Record):
+    """Keeps matching incidents out of the queue. It says nothing about whether they are attacks."""
+
+    __tablename__ = "suppressions"
+
+    source: Mapped[str | None]
+    target: Mapped[str | None]
+    port: Mapped[int | None]
+    family: Mapped[str | None]
+    reason: Mapped[str]
+    owner: Mapped[str]
+    expires: Mapped[datetime]
+    lifted: Mapped[bool] = mapped_column(default=False)
+    hits: Mapped[int] = mapped_column(default=0)
+    last_hit: Mapped[datetime | None]
+
+    @property
+    def state(self) -> str:
+        return "lifted" if self.lifted else "expired" if self.expires <= now() else "active"
+
+
+class Incident(Record):
+    __tablename__ = "incidents"
+    __table_args__ = (
+        sa.UniqueConstraint("run_id", "key"),
+        sa.Index("ix_incidents_queue", "state", "severity", "flows"),
+        {"sqlite_autoincrement": True},
+    )
+
+    run_id: Mapped[int] = link("runs", "CASCADE")
+    run: Mapped[Run] = relationship()
+    key: Mapped[str]
+    state: Mapped[str] = mapped_column(default="open")
+    verdict: Mapped[str | None]
+    owner: Mapped[str | None]
+    revision: Mapped[int] = mapped_column(default=0)
+    """Counts analysts' changes, so that one cannot overwrite another's unseen."""
+    changed: Mapped[datetime | None] = mapped_column(index=True)
+    """When an analyst last changed it."""
+    suppression_id: Mapped[int | None] = link("suppressions", "SET NULL")
+    suppression: Mapped[Suppression | None] = relationship()
+    family: Mapped[str] = mapped_column(index=True)
+    group: Mapped[str | None]
+    """The group of a model's class, from `ml.flows.labels`."""
+    pathway: Mapped[str]
+    title: Mapped[str]
+    evidence: Mapped[str]
+    severity: Mapped[int]
+    """An index into `ml.incidents.SEVERITIES`: `plain_severity`, moved by how critical its hosts are."""
+    plain_severity: Mapped[int] = mapped_column(server_default="0")
+    score: Mapped[float]
+    flows: Mapped[int] = mapped_column(sa.BigInteger)
+    source_count: Mapped[int]
+    target_count: Mapped[int]
+    top_source: Mapped[str | None]
+    top_target: Mapped[str | None]
+    ports: Mapped[list[Any]]
+    """The busiest first."""
+    port_count: Mapped[int] = mapped_column(server_default="0")
+    spark: Mapped[list[Any]] = mapped_column(default=list, server_default="[]")
+    """Flows begun in a few equal spans of time."""
+    first_seen: Mapped[datetime | None] = mapped_column(index=True)
+    last_seen: Mapped[datetime | None] = mapped_column(index=True)
+    alerts: Mapped[list[Any]] = mapped_column(deferred=True)
+    """A few of its flows to look at first, as pairs of row and score."""
+    members: Mapped[bytes] = mapped_column(deferred=True)
+    """Every flow's row in the run, packed by `app.store.incidents`."""
+    hosts: Mapped[list["IncidentHost"]] = relationship(
+        cascade="all, delete-orphan", passive_deletes=True, order_by="IncidentHost.flows.desc()"
+    )
+    activity: Mapped[list["Activity"]] = relationship(
+        cascade="all, delete-orphan", passive_deletes=True, order_by="Activity.second"
+    )
+    history: Mapped[list["Event"]] = relationship(passive_deletes=True, order_by="Event.id.desc()")
+
+
+class IncidentHost(Table):
+    """One of an incident's busiest hosts."""
+
+    __tablename__ = "incident_hosts"
+
+    incident_id: Mapped[int] = _of_incident()
+    side: Mapped[str] = mapped_column(primary_key=True)
+    """source or target."""
+    address: Mapped[str] = mapped_column(primary_key=True, index=True)
+    packed: Mapped[bytes | None] = mapped_column(index=True)
+    """The address as `app.store.networks` packs it, so that a network is a range."""
+    flows: Mapped[int] = mapped_column(sa.BigInteger)
+
+
+class IncidentTerms(Table):
+    """What some of an incident's flows can be found by, packed by `app.store.terms`. A live incident adds rows."""
+
+    __tablename__ = "incident_terms"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    incident_id: Mapped[int] = link("incidents", "CASCADE")
+    ports: Mapped[bytes]
+    community_ids: Mapped[bytes]
+    sources: Mapped[bytes]
+    targets: Mapped[bytes]
+
+
+class Activity(Table):
+    """How many of an incident's flows began in one span of time."""
+
+    __tablename__ = "activity"
+
+    incident_id: Mapped[int] = _of_incident()
+    second: Mapped[int] = mapped_column(sa.BigInteger, primary_key=True)
+    """The span's start, in seconds since 1970."""
+    flows: Mapped[int] = mapped_column(sa.BigInteger)
+
+
+class Change(Record):
+    """One action by one analyst, on any number of incidents. It is what an undo takes back."""
+
+    __tablename__ = "changes"
+
+    user: Mapped[str]
+    action: Mapped[str]
+    """What was done, as the history words it."""
+    verdict: Mapped[str | None]
+    note: Mapped[str] = mapped_column(default="")
+    incidents: Mapped[int] = mapped_column(default=0)
+    undoable: Mapped[bool] = mapped_column(default=False)
+
+
+class Event(Table):
+    """A line of an incident's history: a change, and how the incident stood before it. Nothing edits one."""
+
+    __tablename__ = "events"
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    incident_id: Mapped[int] = link("incidents", "CASCADE")
+    change_id: Mapped[int] = link("changes", "CASCADE")
+    change: Mapped[Change] = relationship(lazy="joined")
+    revision: Mapped[int]
+    state: Mapped[str]
+    verdict: Mapped[str | None]
+    owner: Mapped[str | None]
+
+
+class SavedView(Record):
+    __tablename__ = "views"
+
+    user: Mapped[str]
+    name: Mapped[str]
+    query: Mapped[str]
+    shared: Mapped[bool] = mapped_column(default=False)
+
+
+class Host(Table):
+    """What analysts have said about an address."""
+
+    __tablename__ = "hosts"
+
+    address: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(default="")
+    criticality: Mapped[str] = mapped_column(default="normal")

@@ -1,0 +1,43 @@
+"""Background jobs."""
+
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy.orm import Mapped, mapped_column
+
+from app.store.database import now
+from app.store.tables.base import Record, link
+
+
+class Job(Record):
+    __tablename__ = "jobs"
+
+    kind: Mapped[str]
+    title: Mapped[str]
+    request: Mapped[dict[str, Any]]
+    dataset_id: Mapped[int | None] = link("datasets", "SET NULL")
+    model_id: Mapped[int | None] = link("models", "SET NULL")
+    user: Mapped[str]
+    state: Mapped[str] = mapped_column(default="queued", index=True)
+    """queued, running, done, failed or cancelled."""
+    attempt: Mapped[int] = mapped_column(default=0)
+    interruptions: Mapped[int] = mapped_column(default=0)
+    stage: Mapped[str] = mapped_column(default="")
+    progress: Mapped[float] = mapped_column(default=0.0)
+    curves: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
+    log: Mapped[str] = mapped_column(default="", deferred=True)
+    error: Mapped[str | None]
+    result: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    started: Mapped[datetime | None]
+    heartbeat: Mapped[datetime | None]
+    finished: Mapped[datetime | None]
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ("queued", "running")
+
+    @property
+    def seconds_left(self) -> float | None:
+        if self.state != "running" or not self.started or self.progress < 0.08:
+            return None
+        return (now() - self.started).total_seconds() * (1 - self.progress) / self.progress

@@ -1,0 +1,42 @@
+"""Scored flows."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from app.store.database import Table
+from app.store.tables.base import Record, link
+from app.store.tables.datasets import Dataset
+from app.store.tables.models import StoredModel
+
+
+class Run(Record):
+    """Flows with their scores. It holds its own copy of them, so it outlives the dataset and the model."""
+
+    __tablename__ = "runs"
+
+    kind: Mapped[str]
+    """scoring, sensor, evaluation, or test for the part that training held out."""
+    name: Mapped[str]
+    dataset_id: Mapped[int | None] = link("datasets", "SET NULL")
+    dataset: Mapped[Dataset | None] = relationship()
+    sensor_id: Mapped[int | None] = link("sensors", "SET NULL")
+    model_id: Mapped[int | None] = link("models", "SET NULL")
+    model: Mapped[StoredModel | None] = relationship()
+    model_name: Mapped[str | None]
+    """As it was when the flows were scored."""
+    flows: Mapped[int] = mapped_column(sa.BigInteger, default=0)
+    spellings: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
+    evaluation: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
+    synthetic: Mapped[bool] = mapped_column(default=False)
+
+
+class Segment(Table):
+    """One Parquet file of a run's flows."""
+
+    __tablename__ = "segments"
+
+    run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)
+    first_row: Mapped[int] = mapped_column(sa.BigInteger, primary_key=True)
+    file: Mapped[str]

@@ -1,0 +1,1 @@
+"""Rules that keep known traffic out of the queue."""

@@ -1,0 +1,36 @@
+"""Work that every worker repeats. Several workers may do the same chore at once."""
+
+import logging
+import threading
+from pkgutil import resolve_name
+
+from flask import Flask
+
+CHORES = {
+    "app.destinations.delivery:deliver": 0.5,
+    "app.explanations.ahead:explain_ahead": 2,
+    "app.learning.watch:watch_drift": 60,
+    "app.operations.health:report_trouble": 10,
+    "app.operations.retention:apply_retention": 300,
+}
+"""Each chore, and the seconds between its runs."""
+
+log = logging.getLogger(__name__)
+
+
+def start_chores(app: Flask, stopping: threading.Event) -> list[threading.Thread]:
+    """A thread for each, so that a slow receiver cannot delay the others."""
+    threads = [threading.Thread(target=_repeat, args=(app, stopping, *chore)) for chore in CHORES.items()]
+    for thread in threads:
+        thread.start()
+    return threads
+
+
+def _repeat(app: Flask, stopping: threading.Event, name: str, seconds: float) -> None:
+    chore = resolve_name(name)
+    while not stopping.wait(seconds):
+        with app.app_context():
+            try:
+                chore()
+            except Exception:
+                log.exception("%s failed, and will be tried again.", chore.__name__)
