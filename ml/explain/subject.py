@@ -20,19 +20,31 @@ class Subject:
     windows: Windows | None
     assessment: Assessment
 
+    @property
+    def pathway(self) -> int:
+        """The position of the pathway that scored it highest, which is the one that explanations are of."""
+        return int(self.assessment.scores.argmax())
+
+    @property
+    def output(self) -> float:
+        return float(self.assessment.raw[0, self.pathway])
+
 
 def subject_of(model: Model, flow: pa.Table, earlier: pa.Table | None = None) -> Subject | None:
-    """None if the model's profile made nothing of the flow."""
+    """None if the model's profile made nothing of the flow. `earlier` is what `earlier_flows` finds."""
     rows, _ = scored_rows(flow)
     if not rows.num_rows:
         return None
     batch = flow if earlier is None else pa.concat_tables([earlier.select(flow.column_names), flow])
     values, windows, _ = model.scorer(capture_order=True).read(batch)
     own = np.arange(len(values) - rows.num_rows, len(values))
-    worst = int(model.assess(values[own], windows and windows.take(own)).scores.max(axis=1).argmax())
+    worst = 0
+    if len(own) > 1:
+        worst = int(model.assess(values[own], windows and windows.take(own)).scores.max(axis=1).argmax())
     values, windows = values[own[[worst]]], windows and windows.take(own[[worst]])
+    windows = windows if windows and windows.depths[0] else None
     shown = model.inputs_of(rows.slice(worst, 1)).to_pylist()[0]
-    return Subject(shown, values, windows, model.assess(values, windows))
+    return Subject(shown, values, windows, model.assess(values, windows, every_family=True))
 
 
 def earlier_flows(

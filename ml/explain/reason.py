@@ -1,0 +1,111 @@
+"""The plain reason for a flow's score: the few features that both push it up and are rare among benign flows.
+
+It takes one small batch of the model, so that a page can show it at once.
+"""
+
+import numpy as np
+from pydantic import BaseModel
+
+from ml.explain.subject import Subject
+from ml.explain.usual import Usual, usual_of
+from ml.flows.table import BENIGN, UNKNOWN
+from ml.model import Model
+
+FEWEST, MOST = 3, 5
+ORDERS = 2
+# Past this correlation among benign flows, a second feature only repeats the first.
+SAME_STORY = 0.97
+# A fourth or fifth feature is shown if it has this share of the first one's merit.
+WORTH_SHOWING = 0.02
+
+
+class Cue(BaseModel):
+    """One feature of a flow, beside what is usual."""
+
+    name: str
+    column: str
+    """As the file spells it."""
+    value: float | str | None
+    unit: str
+    shown: str
+    """The value with its unit."""
+    benign: str
+    """The range that holds nine in ten benign flows, or their commonest values, with units."""
+    standing: str
+    """How the value stands among benign flows, such as "higher than 99% of benign flows"."""
+    meaning: str
+
+
+class Reason(BaseModel):
+    sentence: str = ""
+    features: list[Cue] = []
+    nearest_family: str | None = None
+    """For an alert that fits no family, the one that it is most like."""
+
+    def worded(self, family: str, flows: int = 1, evidence: str = "") -> "Reason":
+        """With its sentence, as the strongest of `flows` flows of a family. A behaviour's `evidence` comes first."""
+        subject, be, look = ("This flow", "is", "looks") if flows == 1 else (f"{flows:,} flows", "are", "look")
+        claims = {BENIGN: "raised no alert", UNKNOWN: f"{be} unusual, family unknown"}
+        sentence = f"{subject} {claims.get(family, f'{look} like {family}')}"
+        if points := " and ".join(f"{cue.name} ({cue.shown}, {cue.standing})" for cue in self.features[:2]):
+            sentence += f"; {'it' if flows == 1 else 'the strongest'} stands out most by {points}"
+        nearest = self.nearest_family if family == UNKNOWN else None
+        return Reason(sentence=evidence or f"{sentence}.", features=self.features, nearest_family=nearest)
+
+
+def reason_for(model: Model, subject: Subject, spellings: dict[str, str]) -> Reason:
+    """A flow's reason, still to be `worded` for the flow or for the incident that it speaks for."""
+    return Reason(features=_cues(model, subject, spellings), nearest_family=nearest_family(model, subject))
+
+
+def nearest_family(model: Model, subject: Subject) -> str | None:
+    """The attack class that a flow is most like. None for a model that knows none."""
+    chances = subject.assessment.probabilities[0, 1:]
+    return model.manifest.classes[1 + int(chances.argmax())] if chances.any() else None
+
+
+def _cues(model: Model, subject: Subject, spellings: dict[str, str]) -> list[Cue]:
+    """Three to five features, strongest first. A model with fewer gives all that it has."""
+    usual = usual_of(model)
+    flow = usual.filled(subject.values[0])
+    pushes, shares = np.maximum(_pushes(model, flow, subject.pathway), 0), usual.shares_as_far(flow)
+    # The small term ranks by rarity alone the features that push nothing.
+    merits = (pushes + 1e-3 * pushes.max() + 1e-12) * -np.log(np.clip(2 * shares, 0.01, 0.95))
+    order = np.argsort(-merits, kind="stable").tolist()
+    chosen: list[int] = []
+    for index in order:
+        if len(chosen) == MOST or (len(chosen) >= FEWEST and merits[index] < WORTH_SHOWING * merits.max()):
+            break
+        if not (np.abs(usual.correlations[index, chosen]) > SAME_STORY).any():
+            chosen.append(index)
+    chosen += [index for index in order if index not in chosen][: max(FEWEST - len(chosen), 0)]
+    cues = []
+    for index in chosen:
+        entry = usual.entry(index, subject.shown[model.columns[index]], spellings)
+        standing = "not recorded" if entry["value"] is None else _standing(usual, index, flow[index], shares[index])
+        cues.append(Cue(**entry | {"benign": entry["usual"], "standing": standing}))
+    return cues
+
+
+def _pushes(model: Model, flow: np.ndarray, pathway: int) -> np.ndarray:
+    """What each feature adds as the typical benign flow is turned into this one, in a few orders and their reverses."""
+    typical, random = usual_of(model).typical, np.random.default_rng(0)
+    differing = np.flatnonzero(flow != typical)
+    orders = [order[::way] for order in map(random.permutation, [differing] * ORDERS) for way in (1, -1)]
+    steps = np.zeros((len(orders), len(flow)), dtype=int)
+    for step, order in zip(steps, orders, strict=True):
+        step[order] = np.arange(len(order))
+    walks = np.where(steps[:, None] < np.arange(len(differing) + 1)[:, None], flow, typical)
+    gains = np.diff(model.raw_scores(walks.reshape(-1, len(flow)), pathway).reshape(len(orders), -1))
+    pushes = np.zeros(len(flow))
+    for order, gain in zip(orders, gains, strict=True):
+        pushes[order] += gain / len(orders)
+    return pushes
+
+
+def _standing(usual: Usual, index: int, value: float, share: float) -> str:
+    if usual.naming[index] or usual.typical[index] == value:
+        same = float((usual.flows[:, index] == value).mean())
+        return f"as in {f'{same:.0%}' if same >= 0.01 else 'under 1%'} of benign flows"
+    side = "higher" if value > usual.typical[index] else "lower"
+    return f"{side} than {min(int(100 * (1 - share)), 99)}% of benign flows"

@@ -1,0 +1,28 @@
+"""Values as people read them."""
+
+import math
+from typing import Any
+
+_SECONDS = {"s": 1.0, "ms": 1e-3, "µs": 1e-6}
+
+
+def readable(value: Any) -> str:
+    """A value for people: whole numbers in full, others to four digits."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "missing"
+    if isinstance(value, str):
+        return value
+    return f"{value:,.0f}" if abs(value) >= 1000 and abs(value) < 1e15 else f"{value:.4g}"
+
+
+def measure(value: Any, unit: str) -> str:
+    """A value with its unit. A time takes the largest unit that keeps it above one."""
+    if value is None or isinstance(value, str) or math.isnan(value):
+        return readable(value)
+    if unit in _SECONDS and value:
+        seconds = value * _SECONDS[unit]
+        unit = next((name for name, length in _SECONDS.items() if abs(seconds) >= length), "µs")
+        value = seconds / _SECONDS[unit]
+    if value == 1 and unit in ("bytes", "packets", "flows"):
+        unit = unit.removesuffix("s")
+    return f"{readable(value)} {unit}".rstrip()

@@ -1,0 +1,112 @@
+"""What benign flows are like, which every explanation compares a flow with."""
+
+import weakref
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from ml.explain.units import measure, readable
+from ml.flows.dialects import describe
+from ml.flows.inputs import source_column
+from ml.flows.table import plain_name
+from ml.preparation.habits import HABITS
+
+if TYPE_CHECKING:
+    from ml.model import Model
+
+Made = TypeVar("Made")
+# Numbers that name something, so that neither their order nor a range of them means anything.
+NAMING = {"dst_port", "Destination Port", "Dst Port", "L4_DST_PORT", "dest_port", "id.resp_p", "protocol", "Protocol"}
+COMMONEST = 3
+
+
+def per_model(make: Callable[["Model"], Made]) -> Callable[["Model"], Made]:
+    """Keep what a function makes of a model for as long as the model lives."""
+    made: dict[int, Made] = {}
+
+    @wraps(make)
+    def kept(model: "Model") -> Made:
+        if id(model) not in made:
+            made[id(model)] = make(model)
+            weakref.finalize(model, made.pop, id(model), None)
+        return made[id(model)]
+
+    return kept
+
+
+class Usual:
+    """A model's sample of benign flows. Missing values are filled in, as they are for its detectors."""
+
+    def __init__(self, model: "Model") -> None:
+        self.features = model.manifest.features
+        self.columns = [HABITS.get(feature.column) or describe(feature.column) for feature in self.features]
+        self.naming = np.array([bool(each.categories) or plain_name(each.column) in NAMING for each in self.features])
+        self._fill = np.array([feature.fill for feature in self.features], dtype=np.float32)
+        self.flows = self.filled(model.benign)
+        self.low, self.typical, self.high = np.percentile(self.flows, (5, 50, 95), axis=0, method="nearest")
+        """`typical` is each number's median, and each category's commonest value."""
+        for index, feature in enumerate(self.features):
+            if feature.categories:
+                self.typical[index] = self._commonest(index)[0][0]
+
+    def filled(self, values: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(values), self._fill, values)
+
+    @cached_property
+    def correlations(self) -> np.ndarray:
+        """Spearman's, between every two features."""
+        ranks = np.column_stack(
+            [np.searchsorted(np.sort(column), column) for column in np.asfortranarray(self.flows).T]
+        ).astype(np.float64)
+        ranks -= ranks.mean(axis=0)
+        ranks /= np.maximum(np.linalg.norm(ranks, axis=0), 1e-9)
+        found = ranks.T @ ranks
+        np.fill_diagonal(found, 1.0)
+        return found
+
+    def shares_as_far(self, flow: np.ndarray) -> np.ndarray:
+        """For each feature, the share of benign flows with a value as far out, or with the same name."""
+        above, below = (self.flows >= flow).mean(axis=0), (self.flows <= flow).mean(axis=0)
+        return np.where(self.naming, (self.flows == flow).mean(axis=0), np.minimum(above, below))
+
+    def name_of(self, index: int, value: float) -> str:
+        """One of the model's values, with its unit."""
+        if categories := self.features[index].categories:
+            return [*categories, "other"][int(value)]
+        return self.shown(index, float(value))
+
+    def shown(self, index: int, value: Any) -> str:
+        """A value as the source gave it, with its unit."""
+        if self.naming[index] and isinstance(value, float) and value.is_integer():
+            return str(int(value))
+        return measure(value, self.columns[index].unit)
+
+    def entry(self, index: int, value: Any, spellings: dict[str, str]) -> dict[str, Any]:
+        """A feature's value beside what is usual. `shown` and `usual` are `value` and `benign` with their units."""
+        column, low, high = self.columns[index], float(self.low[index]), float(self.high[index])
+        if self.naming[index]:
+            common = self._commonest(index)[: 1 if self.features[index].categories else COMMONEST]
+            usual = benign = ", ".join(f"{self.name_of(index, code)} ({share:.0%})" for code, share in common)
+        else:
+            ends = dict.fromkeys((low, high))
+            usual, benign = " to ".join(measure(end, column.unit) for end in ends), " to ".join(map(readable, ends))
+        return {
+            "name": plain_name(self.features[index].column),
+            "column": source_column(self.features[index].column, spellings),
+            "value": value,
+            "unit": column.unit,
+            "meaning": column.meaning,
+            "benign": benign,
+            "shown": self.shown(index, value),
+            "usual": usual,
+        }
+
+    def _commonest(self, index: int) -> list[tuple[float, float]]:
+        values, counts = np.unique(self.flows[:, index], return_counts=True)
+        order = np.argsort(-counts, kind="stable")[:COMMONEST]
+        return list(zip(values[order].tolist(), (counts[order] / len(self.flows)).tolist(), strict=True))
+
+
+usual_of = per_model(Usual)
