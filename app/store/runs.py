@@ -1,19 +1,23 @@
-"""A run's scored flows, which live in Parquet and are addressed by row number."""
+"""A run's scored flows, which live in Parquet and are addressed by row number.
+
+A sensor starts a new run when its model changes, while its incidents go on growing in the run where they began. So a
+row past the end of a sensor's run is a row of the runs that follow. Retention may have deleted any of a run's segments.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import sqlalchemy as sa
 from flask import abort
 
 from app.store import files
 from app.store.database import db
 from app.store.tables import Dataset, Run, Segment, StoredModel
-from ml.flows.storage import read_rows
+from ml.flows.storage import Stored, time_span
 
 
 def run_on(dataset: Dataset, kind: str, model: StoredModel | None) -> Run:
@@ -28,56 +32,96 @@ def run_on(dataset: Dataset, kind: str, model: StoredModel | None) -> Run:
     )
 
 
+class Placed(NamedTuple):
+    """A segment, with the row at which it starts as seen from some run."""
+
+    start: int
+    run_id: int
+    first_row: int
+    file: str
+
+
 def add_segment(run: Run, file: Path, flows: int) -> None:
     """Append a finished Parquet file to a run."""
+    first, last = time_span(file)
+    segment = Segment(flows=flows, size=file.stat().st_size, first_time=first, last_time=last)
     db.session.add(run)
     db.session.flush()
-    db.session.add(Segment(run_id=run.id, first_row=run.flows, file=files.keep(file, "flows")))
+    segment.run_id, segment.first_row, segment.file = run.id, run.flows, files.keep(file, "flows")
+    db.session.add(segment)
     run.flows += flows
 
 
 def flows_at(run: Run, rows: Sequence[int] | np.ndarray, columns: Sequence[str] | None = None) -> pa.Table:
-    """The flows at some rows, in the order asked, with whichever of `columns` the run has and a column `row`."""
+    """Those of some rows that are still stored, in the order asked, with `row` and whichever of `columns` they have."""
     rows = np.asarray(rows, dtype=np.int64)
+    parts, places = [], []
+    for segment, asked in segments_at(run, rows):
+        stored = Stored(files.path_of(segment.file))
+        asked = asked[rows[asked] < segment.start + stored.flows]
+        parts.append(stored.rows(rows[asked] - segment.start, columns).append_column("row", pa.array(rows[asked])))
+        places.append(asked)
+    if not parts:
+        return pa.table({"row": rows[:0]})
+    return pa.concat_tables(parts, promote_options="permissive").take(np.argsort(np.concatenate(places)))
+
+
+def segments_at(run: Run, rows: np.ndarray) -> list[tuple[Placed, np.ndarray]]:
+    """The last stored segment that starts at or before each of some rows, with those rows' places among them."""
     if not len(rows):
-        return pa.table({"row": rows})
-    segments = _segments(run, int(rows.min()), int(rows.max()))
-    homes = np.searchsorted([segment.first_row for segment in segments], rows, side="right") - 1
-    parts = []
-    for home in np.unique(homes):
-        path, wanted = files.path_of(segments[home].file), rows[homes == home]
-        present = columns and [name for name in columns if name in pq.read_schema(path).names]
-        parts.append(read_rows(path, wanted - segments[home].first_row, present).append_column("row", pa.array(wanted)))
-    table = pa.concat_tables(parts, promote_options="default")
-    return table.take(pc.index_in(rows, table["row"].combine_chunks()))
+        return []
+    first, last, offset, segments = int(rows.min()), int(rows.max()), 0, []
+    for each in runs_from(run) if last >= run.flows else [run]:
+        segments += _segments(each, first - offset, last - offset, offset)
+        offset += each.flows
+    homes = np.searchsorted([segment.start for segment in segments], rows, side="right") - 1
+    order = np.argsort(homes, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(homes[order])) + 1)
+    return [(segments[homes[group[0]]], group) for group in groups if homes[group[0]] >= 0]
+
+
+def runs_from(run: Run) -> Sequence[Run]:
+    """A run, and the later runs of its sensor."""
+    if run.sensor_id is None:
+        return [run]
+    return db.session.scalars(
+        sa.select(Run).where(Run.sensor_id == run.sensor_id, Run.id >= run.id).order_by(Run.id)
+    ).all()
 
 
 def find_rows(run: Run, columns: Sequence[str], condition: pc.Expression) -> np.ndarray:
-    """The rows at which a condition on some of `columns` holds."""
+    """The stored rows at which a condition on some of `columns` holds."""
     found = [np.empty(0, dtype=np.int64)]
     for segment in _segments(run, 0, run.flows):
-        with pq.ParquetFile(files.path_of(segment.file)) as file:
-            at = segment.first_row
-            for batch in file.iter_batches(columns=columns):
-                numbered = pa.table(batch).append_column("row", pa.array(np.arange(at, at + batch.num_rows)))
-                found.append(numbered.filter(condition)["row"].to_numpy())
-                at += batch.num_rows
+        stored = Stored(files.path_of(segment.file))
+        if set(columns) <= set(stored.columns):
+            for at, batch in stored.groups(columns):
+                numbers = pa.array(np.arange(batch.num_rows) + segment.start + at)
+                found.append(batch.append_column("row", numbers).filter(condition)["row"].to_numpy())
     return np.concatenate(found)
 
 
 def run_columns(run: Run) -> list[str]:
-    return [name for segment in _segments(run, 0, 0) for name in pq.read_schema(files.path_of(segment.file)).names]
+    """Of its latest flows."""
+    latest = _segments(run, run.flows, run.flows)
+    return [name for segment in latest for name in Stored(files.path_of(segment.file)).columns]
 
 
-def _segments(run: Run, first: int, last: int) -> Sequence[Segment]:
+def _segments(run: Run, first: int, last: int, offset: int = 0) -> list[Placed]:
     own = Segment.run_id == run.id
     start = db.session.scalar(sa.select(sa.func.max(Segment.first_row)).where(own, Segment.first_row <= first)) or 0
-    query = sa.select(Segment).where(own, Segment.first_row.between(start, last)).order_by(Segment.first_row)
-    return db.session.scalars(query).all()
+    query = sa.select(Segment.first_row, Segment.file).where(own, Segment.first_row.between(start, last))
+    return [
+        Placed(offset + row, run.id, row, file) for row, file in db.session.execute(query.order_by(Segment.first_row))
+    ]
 
 
 def flow_or_404(run_id: int, row: int) -> tuple[Run, pa.Table]:
+    """One flow, and the run that scored it. The flow's `row` is its row in that run."""
     run = db.get_or_404(Run, run_id)
-    if row >= run.flows:
-        abort(404)
-    return run, flows_at(run, [row])
+    for each in runs_from(run) if row >= run.flows else [run]:
+        if row < each.flows:
+            flow = flows_at(each, [row])
+            return (each, flow) if flow.num_rows else abort(404)
+        row -= each.flows
+    return abort(404)

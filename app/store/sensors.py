@@ -1,29 +1,58 @@
-"""Sensors: what each should be doing, and whether it is."""
+"""Sensors: what each should be doing, and which process does it."""
 
+import socket
 from datetime import timedelta
 
 import sqlalchemy as sa
 
+from app.sensors.settings import SensorSettings
 from app.store.database import changed, db, now, settings
-from app.store.tables import Sensor
+from app.store.tables import Run, Sensor
 from ml.errors import InputError
 from ml.flows.capture.interfaces import check_filter, list_interfaces
 
 NO_RIGHTS = "No process with the right to capture packets is running for this interface."
 
 
+def this_machine() -> str | None:
+    """None where the database is a file, since every process is then on one machine, whatever it is called today."""
+    return SensorSettings().machine or (None if db.engine.dialect.name == "sqlite" else socket.gethostname())
+
+
+def on_this_machine() -> sa.ColumnElement[bool]:
+    """Holds for the sensors whose interface is here. One that names no machine belongs to any that has its interface."""
+    here = [name for _, name in socket.if_nameindex()]
+    machine = this_machine()
+    if machine is None:
+        return Sensor.interface.is_not(None)
+    return (Sensor.machine == machine) | (Sensor.machine.is_(None) & Sensor.interface.in_(here))
+
+
 def want_sensor(interface: str, expression: str | None) -> Sensor:
-    """Ask for an interface to be watched. It keeps its model and, if `expression` is None, its filter."""
+    """Ask for one of this machine's interfaces to be watched. It keeps its model and, given None, its filter."""
     names = [found.name for found in list_interfaces()]
     if interface not in names:
         raise InputError(f"This machine has no interface {interface}; it has {', '.join(names)}.")
     check_filter(expression or "")
-    sensor = db.session.scalar(sa.select(Sensor).filter_by(interface=interface))
-    sensor = sensor or Sensor(interface=interface, filter="")
+    machine = this_machine()
+    sensor = db.session.scalar(sa.select(Sensor).where(Sensor.interface == interface, on_this_machine()))
+    if sensor is None:
+        name = f"{interface}@{machine}" if machine else interface
+        if db.session.scalar(sa.select(Sensor.id).filter_by(name=name)):
+            raise InputError(f"A sensor that pushes its flows is already named {name}.")
+        sensor = Sensor(name=name, interface=interface, filter="")
     sensor.filter = sensor.filter if expression is None else expression
-    sensor.wanted, sensor.error, sensor.health = True, None, {}
+    sensor.machine, sensor.wanted, sensor.error = machine, True, None
     db.session.add(sensor)
     return sensor
+
+
+def all_sensors() -> list[Sensor]:
+    return list(db.session.scalars(sa.select(Sensor).order_by(Sensor.name)))
+
+
+def latest_run(sensor: Sensor) -> Run | None:
+    return db.session.scalar(sa.select(Run).filter_by(sensor_id=sensor.id).order_by(Run.id.desc()).limit(1))
 
 
 def unattended() -> sa.ColumnElement[bool]:
@@ -33,8 +62,14 @@ def unattended() -> sa.ColumnElement[bool]:
 
 def claim_sensor(*conditions: sa.ColumnElement[bool]) -> int | None:
     """Become a sensor's one process, and return the attempt number under which it may write."""
-    claim = (
-        sa.update(Sensor).where(*conditions).values(attempt=Sensor.attempt + 1, heartbeat=now(), health={}, error=None)
+    pushes = Sensor.interface.is_(None)
+    claim = sa.update(Sensor).where(*conditions)
+    claim = claim.values(
+        attempt=Sensor.attempt + 1,
+        heartbeat=now(),
+        error=None,
+        machine=sa.case((pushes, sa.null()), else_=sa.literal(this_machine(), sa.Text)),
+        heard=sa.case((pushes, Sensor.heard), else_=sa.null()),
     )
     attempt = db.session.scalar(claim.returning(Sensor.attempt))
     db.session.commit()
@@ -47,13 +82,6 @@ def release_sensor(sensor_id: int, attempt: int) -> None:
 
 
 def sensor_state(sensor: Sensor) -> str:
-    """failed, stopped, starting, capturing, or silent if its process has died."""
-    if sensor.error:
-        return "failed"
-    if not sensor.wanted:
-        return "stopped"
-    if sensor.heartbeat and (now() - sensor.heartbeat).total_seconds() > settings().stale_seconds:
-        return "silent"
-    if sensor.heartbeat is None:
-        return "silent" if sensor.health else "starting"
-    return "capturing" if sensor.health else "starting"
+    from app.sensors.health import diagnose
+
+    return diagnose(sensor).state

@@ -43,8 +43,10 @@ def upgrade() -> None:
         batch_op.add_column(sa.Column("last_time", sa.DateTime(), nullable=True))
         batch_op.create_index(batch_op.f("ix_segments_last_time"), ["last_time"], unique=False)
 
-    with op.batch_alter_table("sensors", schema=None) as batch_op:
-        batch_op.add_column(sa.Column("name", sa.Text(), nullable=False))
+    op.add_column("sensors", sa.Column("name", sa.Text(), nullable=True))
+    op.execute("UPDATE sensors SET name = interface")
+    with op.batch_alter_table("sensors", table_kwargs={"sqlite_autoincrement": True}) as batch_op:
+        batch_op.alter_column("name", existing_type=sa.Text(), nullable=False)
         batch_op.add_column(sa.Column("machine", sa.Text(), nullable=True))
         batch_op.add_column(sa.Column("saves", sa.BigInteger(), server_default="0", nullable=False))
         batch_op.add_column(sa.Column("heard", sa.DateTime(), nullable=True))

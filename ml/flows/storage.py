@@ -1,8 +1,11 @@
 """Flow tables on disk."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -40,20 +43,67 @@ def write_table(batches: Iterable[pa.Table], path: Path) -> int:
     return rows
 
 
-def read_rows(path: Path, rows: Sequence[int] | np.ndarray, columns: Sequence[str] | None = None) -> pa.Table:
-    """Rows of a Parquet file by position, in the order asked, reading only the row groups that hold them."""
-    with pq.ParquetFile(path) as file:
-        sizes = np.array([file.metadata.row_group(index).num_rows for index in range(file.num_row_groups)])
-        starts = np.cumsum(sizes) - sizes
-        wanted = np.asarray(rows, dtype=np.int64)
+class Stored:
+    """A Parquet file of flows that never changes, read by row group."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._about = path, _about(path)
+        self.columns, self.flows = self._about.columns, self._about.metadata.num_rows
+
+    def rows(self, rows: Sequence[int] | np.ndarray, columns: Sequence[str] | None = None) -> pa.Table:
+        """Rows by position, in the order asked, with whichever of `columns` the file has."""
+        wanted, starts, present = np.asarray(rows, dtype=np.int64), self._about.starts, self._present(columns)
         homes = np.searchsorted(starts, wanted, side="right") - 1
-        parts = [
-            file.read_row_group(group, columns=columns).take(wanted[homes == group] - starts[group])
-            for group in np.unique(homes)
-        ]
-        if not parts:
-            return file.read_row_groups([], columns=columns)
-    return pa.concat_tables(parts).take(np.argsort(np.argsort(homes, kind="stable")))
+        with self._open() as file:
+            parts = [
+                file.read_row_group(group, present, use_threads=False).take(wanted[homes == group] - starts[group])
+                for group in np.unique(homes)
+            ]
+            if not parts:
+                return file.read_row_groups([], present)
+        return pa.concat_tables(parts).take(np.argsort(np.argsort(homes, kind="stable")))
+
+    def groups(self, columns: Sequence[str], *, before: int | None = None) -> Iterator[tuple[int, pa.Table]]:
+        """Each row group and its first row. With `before`, those that start before that row, last first."""
+        starts, present = self._about.starts, self._present(columns)
+        order = range(len(starts)) if before is None else np.flatnonzero(starts < before)[::-1]
+        with self._open() as file:
+            for group in order:
+                yield int(starts[group]), file.read_row_group(group, present, use_threads=False)
+
+    def _open(self) -> pq.ParquetFile:
+        return pq.ParquetFile(self._path, metadata=self._about.metadata, pre_buffer=False)
+
+    def _present(self, columns: Sequence[str] | None) -> list[str] | None:
+        return None if columns is None else [name for name in columns if name in self.columns]
+
+
+class _About(NamedTuple):
+    metadata: pq.FileMetaData
+    columns: list[str]
+    starts: np.ndarray
+
+
+@lru_cache(maxsize=8)
+def _about(path: Path) -> _About:
+    """A large file's footer takes longer to parse than one of its row groups."""
+    with pq.ParquetFile(path) as file:
+        sizes = np.array([file.metadata.row_group(index).num_rows for index in range(file.num_row_groups)], np.int64)
+        return _About(file.metadata, file.schema_arrow.names, np.cumsum(sizes) - sizes)
+
+
+def read_rows(path: Path, rows: Sequence[int] | np.ndarray) -> pa.Table:
+    return Stored(path).rows(rows)
+
+
+def time_span(path: Path) -> tuple[datetime | None, datetime | None]:
+    """When the earliest and the latest flow of a Parquet file began."""
+    import pyarrow.compute as pc
+
+    with pq.ParquetFile(path) as file:
+        batches = file.iter_batches(columns=["time"]) if "time" in file.schema_arrow.names else ()
+        ends = [end for batch in batches for end in pc.min_max(batch["time"]).as_py().values() if end]
+    return min(ends, default=None), max(ends, default=None)
 
 
 def _parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:

@@ -14,7 +14,7 @@ from ml.flows.readers import read_flows
 from ml.flows.readers.mapping import NeedsMapping, preview
 from ml.flows.readers.options import Mapping, ReadOptions
 from ml.flows.receipt import Receipt
-from ml.flows.storage import write_table
+from ml.flows.storage import Stored, write_table
 from worker.attempt import Attempt
 
 
@@ -33,7 +33,7 @@ def run(attempt: Attempt) -> None:
         receipt.notes.append("It was read with the mapping saved for an earlier table that has the same header.")
 
     # An unlabelled capture or log is uploaded to be looked into, and behaviours need no model.
-    timed = receipt.flows and receipt.first_time and "src_ip" in pq.read_schema(table).names
+    timed = receipt.flows and _has_placed_flow(table)
     scored = timed and not any(receipt.groups.values())
     model = _fitting_model(attempt, receipt, table) if scored else None
     earlier = dataset.file
@@ -54,6 +54,12 @@ def _read(attempt: Attempt, options: ReadOptions, table: Path) -> Receipt:
     stream = read_flows(uploads(attempt.dataset), options)
     write_table(attempt.through(stream), table)
     return stream.receipt
+
+
+def _has_placed_flow(table: Path) -> bool:
+    """Whether any flow has a time and both hosts, without which the behaviours refuse a file."""
+    stored, needed = Stored(table), ("time", "src_ip", "dst_ip")
+    return set(needed) <= set(stored.columns) and any(batch.drop_null().num_rows for _, batch in stored.groups(needed))
 
 
 def _fitting_model(attempt: Attempt, receipt: Receipt, table: Path) -> StoredModel | None:

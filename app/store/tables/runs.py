@@ -1,11 +1,12 @@
 """Scored flows."""
 
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from app.store.database import Table
+from app.store.database import Table, now
 from app.store.tables.base import Record, link
 from app.store.tables.datasets import Dataset
 from app.store.tables.models import StoredModel
@@ -33,10 +34,16 @@ class Run(Record):
 
 
 class Segment(Table):
-    """One Parquet file of a run's flows."""
+    """One Parquet file of a run's flows. Those from the first release have none of the columns after `file`."""
 
     __tablename__ = "segments"
 
     run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)
     first_row: Mapped[int] = mapped_column(sa.BigInteger, primary_key=True)
     file: Mapped[str]
+    created: Mapped[datetime | None] = mapped_column(default=now)
+    flows: Mapped[int | None] = mapped_column(sa.BigInteger)
+    size: Mapped[int | None] = mapped_column(sa.BigInteger)
+    first_time: Mapped[datetime | None]
+    last_time: Mapped[datetime | None] = mapped_column(index=True)
+    """When its earliest and latest flows began."""

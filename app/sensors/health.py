@@ -1,0 +1,131 @@
+"""Why a sensor's queue has gone quiet, or grown: one state, in plain words."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from app.sensors.figures import Figures
+from app.store import site
+from app.store.database import db, now, settings
+from app.store.tables import Sensor
+from app.store.tables.sensors import Push
+from app.wording import count, share, span
+
+LOSSY = 0.001
+"""The share of packets that may be dropped before it is worth saying."""
+QUIET_SECONDS = 600
+BEHIND_SECONDS = 60
+UNREPORTED_SECONDS = 3600
+"""How long a program that pushes flows, and gives no figures in between, may stay away."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    state: str
+    """capturing, receiving, starting or stopped if healthy; else failed, dead, stuck, lossy, quiet or drifting."""
+    sentence: str
+
+    @property
+    def healthy(self) -> bool:
+        return self.state in ("capturing", "receiving", "starting", "stopped")
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """The pushed flows that have not been scored yet."""
+
+    flows: int
+    seconds: float
+
+
+def diagnose(sensor: Sensor) -> Diagnosis:
+    """The first thing that is wrong, from the wire to the model."""
+    if not sensor.wanted:
+        return Diagnosis("stopped", "It has been stopped, so nothing is expected of it.")
+    if sensor.error:
+        return Diagnosis("failed", sensor.error)
+    figures = Figures.model_validate(sensor.health)
+    trouble = _of_process(sensor, figures) if sensor.interface else _of_pushes(sensor)
+    if trouble := trouble or _of_traffic(figures) or _of_model(sensor):
+        return trouble
+    if sensor.interface:
+        return Diagnosis("capturing", "It is capturing packets, and scoring keeps up.")
+    return Diagnosis("receiving", "It is in touch, and its flows are scored as they arrive.")
+
+
+def backlog_of(sensor: Sensor) -> Backlog:
+    waiting = sa.select(sa.func.sum(Push.flows), sa.func.min(Push.created))
+    flows, oldest = db.session.execute(waiting.where(Push.sensor_id == sensor.id, Push.file > "")).one()
+    return Backlog(int(flows or 0), _age(oldest) if oldest else 0.0)
+
+
+def _of_process(sensor: Sensor, figures: Figures) -> Diagnosis | None:
+    stale = settings().stale_seconds
+    if sensor.heartbeat is None or _age(sensor.heartbeat) > stale:
+        place = f" on {sensor.machine}" if sensor.machine else ""
+        if not (last := sensor.heard or sensor.heartbeat):
+            if _worker_is_alive() and not sensor.health:
+                return Diagnosis("starting", f"It is waiting for a worker{place} to start it.")
+            return Diagnosis("dead", f"Nothing is watching {sensor.interface}: run flowglass worker{place}.")
+        return Diagnosis(
+            "dead",
+            f"The sensor is dead: its process last reported {span(_age(last))} ago, so nothing is watching "
+            f"{sensor.interface}. A worker{place} starts it again, if one is running.",
+        )
+    if sensor.heard is None:
+        return Diagnosis("starting", "It is starting. The first start compiles the meter, which can take a minute.")
+    behind = max(figures.lag, _age(sensor.heard))
+    if behind > max(BEHIND_SECONDS, stale):
+        return Diagnosis("stuck", f"The sensor is alive, but scoring is stuck {span(behind)} behind the wire.")
+    return None
+
+
+def _of_pushes(sensor: Sensor) -> Diagnosis | None:
+    patience = 3 * settings().stale_seconds if sensor.health else UNREPORTED_SECONDS
+    if (away := _age(sensor.heard or sensor.created)) > patience:
+        return Diagnosis("dead", f"The sensor is dead or cut off: nothing has come from it for {span(away)}.")
+    backlog = backlog_of(sensor)
+    if backlog.seconds <= BEHIND_SECONDS:
+        return None
+    cause = "the worker is stuck or overloaded" if _worker_is_alive() else "no worker is running"
+    return Diagnosis(
+        "stuck",
+        f"The sensor is alive, but {cause}: {count(backlog.flows, 'flow')} stored and not yet scored, "
+        f"the oldest for {span(backlog.seconds)}.",
+    )
+
+
+def _of_traffic(figures: Figures) -> Diagnosis | None:
+    if figures.loss >= LOSSY:
+        return Diagnosis(
+            "lossy",
+            f"It is losing packets: {share(min(figures.loss, 1))} in the last five minutes, so attacks may be missed. "
+            "Narrow its filter, or give it a faster core.",
+        )
+    if figures.losing:
+        return Diagnosis(
+            "lossy", f"It is losing flows, {figures.lost:,} so far: its spool filled, or the server refused them."
+        )
+    if figures.quiet > QUIET_SECONDS:
+        seen, check = ("new line", "the program that writes the log")
+        if figures.packets is not None:
+            seen, check = "packet", "the tap or mirror port, and the filter"
+        return Diagnosis(
+            "quiet", f"The sensor is alive, but has seen no {seen} for {span(figures.quiet)}: check {check}."
+        )
+    return None
+
+
+def _of_model(sensor: Sensor) -> Diagnosis | None:
+    if sensor.warning:
+        return Diagnosis("drifting", sensor.warning)
+    return None
+
+
+def _worker_is_alive() -> bool:
+    return now().timestamp() - site.preference("worker heartbeat", 0) < settings().stale_seconds
+
+
+def _age(moment: datetime) -> float:
+    return (now() - moment).total_seconds()
