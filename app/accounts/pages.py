@@ -1,19 +1,26 @@
 import hmac
 from typing import Any
 
-import sqlalchemy as sa
 from flask import Blueprint, abort, flash, redirect, render_template, request, session, url_for
-from flask_login import current_user, login_user
+from flask.blueprints import BlueprintSetupState
+from flask_login import current_user
+from werkzeug.exceptions import TooManyRequests
 
-from app.accounts import users
+from app.accounts import audit_log, guessing, oidc, resets, sessions, users
 from app.accounts.access import ADMIN, ANYONE, VIEWER, allow, who
-from app.forms import local_url
+from app.accounts.settings import SignInSettings, from_environment, sign_in_settings
+from app.forms import PAGE_SIZE, local_url, options_from_form, validated
 from app.store.database import db
-from app.store.site import audit
 from app.store.tables import ROLES, User
+from app.wording import zone
 from ml.errors import InputError
 
 pages = Blueprint("accounts", __name__)
+
+
+@pages.record_once
+def _read_settings(state: BlueprintSetupState) -> None:
+    state.app.extensions["sign-in"] = from_environment(SignInSettings)
 
 
 @pages.route("/welcome/<token>", methods=["GET", "POST"])
@@ -21,58 +28,89 @@ pages = Blueprint("accounts", __name__)
 def welcome(token: str) -> Any:
     if not hmac.compare_digest((users.first_admin_path() or "").encode(), request.path.encode()):
         abort(410, "This link has been used, or is not the one that Flowglass printed. Sign in instead.")
-    if request.method == "GET":
+    if request.method != "POST":
         return render_template("accounts/welcome.html")
-    user = users.add_user(request.form["name"], request.form["password"], ADMIN, first=True)
-    audit(user.name, "made the first admin", user.name)
-    db.session.commit()
-    _begin_session(user)
+    _let_in(users.create_first_admin(validated(users.NewUser, request.form.to_dict())), "signed in")
     return redirect(url_for("dashboard.index"))
 
 
 @pages.route("/sign-in", methods=["GET", "POST"])
 @allow(ANYONE)
 def sign_in() -> Any:
-    if request.method == "POST":
-        if user := users.authenticate(request.form["name"], request.form["password"]):
-            _begin_session(user)
-            return redirect(local_url(request.args.get("next", "/")))
-        flash("That name and password do not match.", "danger")
-    page = render_template("accounts/sign_in.html", no_users=bool(users.first_admin_path()))
-    return page, 401 if request.method == "POST" else 200
+    if request.method != "POST":
+        return _sign_in_page()
+    try:
+        user = guessing.authenticate(request.form["name"], request.form["password"])
+    except TooManyRequests as error:
+        return _sign_in_page(error.description), 429, {"Retry-After": error.retry_after}
+    if user is None:
+        return _sign_in_page("That name and password do not match."), 401
+    _let_in(user, "signed in")
+    return redirect(local_url(request.args.get("next", "/")))
+
+
+@pages.get("/sign-in/oidc")
+@allow(ANYONE)
+def to_provider() -> Any:
+    # The session is a cookie, and has room for little.
+    session["next"] = local_url(request.args.get("next", "/"))[:1000]
+    return oidc.leave_for_provider()
+
+
+@pages.get("/sign-in/oidc/callback")
+@allow(ANYONE)
+def back_from_provider() -> Any:
+    user, target = oidc.returning_user(), session.get("next", "/")
+    sessions.begin(user, "signed in through the identity provider")
+    return redirect(target)
 
 
 @pages.post("/sign-out")
 @allow(VIEWER)
 def sign_out() -> Any:
-    session.clear()
+    sessions.end()
     return redirect(url_for(".sign_in"))
+
+
+@pages.route("/reset/<token>", methods=["GET", "POST"])
+@allow(ANYONE)
+def reset(token: str) -> Any:
+    user = resets.holder_of(token) or abort(410, resets.SPENT)
+    if request.method != "POST":
+        return render_template("accounts/reset.html", user=user)
+    resets.redeem(user, token, request.form["password"])
+    _let_in(user, "reset their password with a link")
+    return redirect(url_for("dashboard.index"))
 
 
 @pages.route("/account", methods=["GET", "POST"])
 @allow(VIEWER)
 def account() -> Any:
-    if request.method == "GET":
-        return render_template("accounts/account.html")
-    if not users.authenticate(who(), request.form["current"]):
+    if request.method != "POST":
+        return render_template("accounts/account.html", zones=users.time_zones())
+    user = guessing.authenticate(who(), request.form["current"])
+    if user is None:
         raise InputError("That is not your current password.")
-    users.set_password(current_user.user, request.form["password"])
-    audit(who(), "changed their password", who())
-    db.session.commit()
-    _begin_session(current_user.user)
+    users.set_password(user, request.form["password"])
+    _let_in(user, "changed their password")
     flash("Your password is changed, and your other sessions have ended.", "success")
+    return redirect(url_for(".account"))
+
+
+@pages.post("/account/display")
+@allow(VIEWER)
+def display() -> Any:
+    users.set_display(current_user.user, options_from_form(users.Display))
+    flash("Saved your time zone and theme.", "success")
     return redirect(url_for(".account"))
 
 
 @pages.route("/users", methods=["GET", "POST"])
 @allow(ADMIN)
 def index() -> Any:
-    if request.method == "GET":
-        everyone = db.session.scalars(sa.select(User).order_by(User.name))
-        return render_template("accounts/users.html", users=everyone, roles=ROLES)
-    user = users.add_user(request.form["name"], request.form["password"], request.form["role"])
-    audit(who(), f"added a user as {user.role}", user.name)
-    db.session.commit()
+    if request.method != "POST":
+        return _users_page()
+    user = users.create_user(validated(users.NewUser, request.form.to_dict()), who())
     flash(f"{user.name} can now sign in.", "success")
     return redirect(url_for(".index"))
 
@@ -80,19 +118,40 @@ def index() -> Any:
 @pages.post("/users/<int:user_id>")
 @allow(ADMIN)
 def change(user_id: int) -> Any:
-    user = db.get_or_404(User, user_id)
+    user, form = db.get_or_404(User, user_id), request.form
     if user.name == who():
         raise InputError("Another admin must change your role, so that there is always one admin.")
-    users.set_role(user, request.form["role"])
-    user.enabled = "enabled" in request.form
-    if password := request.form.get("password"):
-        users.set_password(user, password)
-    audit(who(), f"set a user to {user.role}, {'enabled' if user.enabled else 'disabled'}", user.name)
-    db.session.commit()
+    asked = {"role": form["role"], "enabled": "enabled" in form, "password": form.get("password") or None}
+    users.change_user(user, validated(users.UserChange, asked), who())
     flash(f"Saved {user.name}.", "success")
     return redirect(url_for(".index"))
 
 
-def _begin_session(user: User) -> None:
-    session.clear()
-    login_user(users.Visitor(user))
+@pages.post("/users/<int:user_id>/reset")
+@allow(ADMIN)
+def make_reset(user_id: int) -> Any:
+    user = db.get_or_404(User, user_id)
+    return _users_page(resetting=user, link=request.host_url[:-1] + resets.issue_reset(user, who()), hours=resets.HOURS)
+
+
+@pages.get("/audit")
+@allow(ADMIN)
+def audit() -> Any:
+    wanted = validated(audit_log.AuditFilter, {name: value for name, value in request.args.items() if value})
+    page = db.paginate(audit_log.entries(wanted, zone()), per_page=PAGE_SIZE, error_out=False)
+    return render_template("accounts/audit.html", page=page, wanted=wanted, actors=audit_log.actors())
+
+
+def _let_in(user: User, action: str) -> None:
+    sessions.begin(user, action)
+    guessing.remember_browser(user)
+
+
+def _sign_in_page(problem: str | None = None) -> str:
+    shown = {"no_users": bool(users.first_admin_path()), "single_sign_on": bool(sign_in_settings().oidc_issuer)}
+    return render_template("accounts/sign_in.html", problem=problem, **shown)
+
+
+def _users_page(**shown: Any) -> str:
+    listed = db.session.scalars(users.everyone())
+    return render_template("accounts/users.html", users=listed, roles=ROLES, groups=sign_in_settings().groups, **shown)

@@ -1,35 +1,84 @@
-"""Users, passwords and the link that makes the first admin."""
+"""Users, their passwords, and the link that makes the first admin."""
 
 import hashlib
 import hmac
 from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+from zoneinfo import available_timezones
 
 import sqlalchemy as sa
 from flask_login import UserMixin
+from pydantic import BaseModel, Field, SecretStr, field_validator
 from werkzeug.security import check_password_hash, generate_password_hash
 
-from app.store.database import db
+from app.store.database import db, now, take_turns
 from app.store.files import secret_key
+from app.store.site import audit
 from app.store.tables import ROLES, User
+from app.store.tables.accounts import SignInFailure, UserSession
 from ml.errors import InputError
 
 SHORTEST_PASSWORD = 10
 LONGEST_NAME = 64
+Role = Literal["viewer", "analyst", "admin"]
+
+
+class NewUser(BaseModel):
+    name: str = Field(min_length=1, max_length=LONGEST_NAME)
+    password: SecretStr = Field(min_length=SHORTEST_PASSWORD)
+    role: Role = "analyst"
+
+
+class UserChange(BaseModel):
+    """What is left out stays as it is."""
+
+    role: Role | None = None
+    enabled: bool | None = None
+    password: SecretStr | None = Field(default=None, min_length=SHORTEST_PASSWORD)
+
+
+class Display(BaseModel):
+    time_zone: str = Field(default="UTC", description="An IANA name, such as Europe/Paris.")
+    theme: Literal["auto", "light", "dark"] = "auto"
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        if name not in time_zones():
+            raise ValueError("it must be an IANA name, such as Europe/Paris")
+        return name
 
 
 @dataclass
 class Visitor(UserMixin):
-    """A signed-in user. The session names the password too, so changing it ends other sessions."""
+    """A signed-in user, and the secret that names their session."""
 
     user: User
+    secret: str = ""
 
     def get_id(self) -> str:
-        return f"{self.user.id}:{hashlib.sha256(self.user.password_hash.encode()).hexdigest()[:32]}"
+        return f"{self.user.id}:{self.secret}"
+
+    @property
+    def session_digest(self) -> str:
+        # With the password in it, a sign-in that races a change of password gets a session that is already dead.
+        return hashlib.sha256(f"{self.get_id()}:{self.user.password_hash}".encode()).hexdigest()
 
     @classmethod
     def load(cls, identity: str) -> "Visitor | None":
-        user = db.session.get(User, int(identity.partition(":")[0]))
-        return cls(user) if user and user.enabled and cls(user).get_id() == identity else None
+        user_id, _, secret = identity.partition(":")
+        user = db.session.get(User, int(user_id))
+        if user is None or not user.enabled:
+            return None
+        visitor = cls(user, secret)
+        session = db.session.get(UserSession, visitor.session_digest)
+        return visitor if session and session.ends > now() else None
+
+
+@cache
+def time_zones() -> list[str]:
+    return sorted(available_timezones() - {"localtime", "Factory"})
 
 
 def first_admin_path() -> str | None:
@@ -39,39 +88,109 @@ def first_admin_path() -> str | None:
     return f"/welcome/{hmac.digest(secret_key().encode(), b'first admin', 'sha256').hex()[:40]}"
 
 
-def add_user(name: str, password: str, role: str, *, first: bool = False) -> User:
+def everyone() -> sa.Select[User]:
+    return sa.select(User).order_by(User.name)
+
+
+def named(name: str) -> User | None:
     name = name.strip().casefold()
-    if not name or len(name) > LONGEST_NAME or not name.isprintable():
-        raise InputError(f"A user name must have from 1 to {LONGEST_NAME} printable characters.")
-    # With a fixed id, only one of two racing uses of the first-admin link can succeed.
-    user = User(id=1 if first else None, name=name)
-    set_role(user, role)
-    set_password(user, password)
-    db.session.add(user)
-    try:
-        db.session.flush()
-    except sa.exc.IntegrityError as error:
-        db.session.rollback()
-        raise InputError("The first admin exists; sign in." if first else f"The name {name} is taken.") from error
+    return db.session.scalar(sa.select(User).filter_by(name=name)) if name.isprintable() else None
+
+
+def name_digest(name: str) -> str:
+    return hmac.digest(secret_key().encode(), f"name {name.strip().casefold()}".encode(), "sha256").hex()
+
+
+def create_first_admin(options: NewUser) -> User:
+    take_turns("users")
+    if not first_admin_path():
+        raise InputError("The first admin exists; sign in.")
+    user = add_user(options.name, options.password.get_secret_value(), "admin")
+    audit(user.name, "made the first admin", user.name)
+    db.session.commit()
     return user
 
 
-def set_role(user: User, role: str) -> None:
+def create_user(options: NewUser, actor: str) -> User:
+    if options.role != "admin" and first_admin_path():
+        raise InputError("The first user must have the admin role.")
+    user = add_user(options.name, options.password.get_secret_value(), options.role)
+    audit(actor, f"added a user as {user.role}", user.name)
+    db.session.commit()
+    return user
+
+
+def change_user(user: User, change: UserChange, actor: str) -> None:
+    # Two admins who demote each other at once must not both succeed.
+    take_turns("users")
+    db.session.refresh(user)
+    was_admin = user.enabled and user.role == "admin"
+    if change.password:
+        set_password(user, change.password.get_secret_value())
+        audit(actor, "set a password", user.name)
+    if change.role not in (None, user.role):
+        user.role = str(change.role)
+        audit(actor, f"changed a role to {user.role}", user.name)
+    if change.enabled not in (None, user.enabled):
+        user.enabled = bool(change.enabled)
+        end_sessions(user)
+        audit(actor, "enabled a user" if user.enabled else "disabled a user", user.name)
+    if was_admin and not db.session.scalar(sa.select(User.id).filter_by(role="admin", enabled=True).limit(1)):
+        db.session.rollback()
+        raise InputError(f"{user.name} is the only enabled admin; make another admin first.")
+    db.session.commit()
+
+
+def set_display(user: User, display: Display) -> None:
+    user.time_zone, user.theme = display.time_zone, display.theme
+    db.session.commit()
+
+
+def add_user(name: str, password: str | None, role: str) -> User:
+    """Add a user to the transaction. One without a password can sign in only through the identity provider."""
+    name = name.strip().casefold()
+    if not name or len(name) > LONGEST_NAME or not name.isprintable():
+        raise InputError(f"A user name must have from 1 to {LONGEST_NAME} printable characters.")
     if role not in ROLES:
         raise InputError(f"The role must be one of {', '.join(ROLES)}.")
-    user.role = role
+    user = User(name=name, role=role, password_hash="" if password is None else _hashed(password))
+    db.session.add(user)
+    try:
+        db.session.flush()
+    except sa.exc.IntegrityError:
+        db.session.rollback()
+        # Not chained, because the database's message quotes the password's hash.
+        raise InputError(f"The name {name} is taken.") from None
+    return user
 
 
 def set_password(user: User, password: str) -> None:
+    require_password(user)
+    user.password_hash = _hashed(password)
+    end_sessions(user)
+    db.session.execute(sa.delete(SignInFailure).filter_by(name_digest=name_digest(user.name)))
+
+
+def require_password(user: User) -> None:
+    if not user.password_hash:
+        raise InputError(f"{user.name} signs in through the identity provider, and has no password here.")
+
+
+def password_matches(user: User | None, password: str) -> bool:
+    if user and user.enabled and user.password_hash:
+        return check_password_hash(user.password_hash, password)
+    # Takes as long as a check, so that the delay does not tell which names exist.
+    generate_password_hash(password)
+    return False
+
+
+def end_sessions(user: User) -> None:
+    """Sign the user out everywhere, and void any link that would let them back in."""
+    user.reset_digest = user.reset_until = None
+    db.session.execute(sa.delete(UserSession).filter_by(user_id=user.id))
+
+
+def _hashed(password: str) -> str:
     if len(password) < SHORTEST_PASSWORD:
         raise InputError(f"A password needs at least {SHORTEST_PASSWORD} characters.")
-    user.password_hash = generate_password_hash(password)
-
-
-def authenticate(name: str, password: str) -> User | None:
-    user = db.session.scalar(sa.select(User).filter_by(name=name.strip().casefold(), enabled=True))
-    if user is None:
-        # Takes as long as a check, so that the delay does not tell which names exist.
-        generate_password_hash(password)
-        return None
-    return user if check_password_hash(user.password_hash, password) else None
+    return generate_password_hash(password)

@@ -1,0 +1,114 @@
+"""Signing in through an OpenID Connect provider. A person is an issuer and a subject, never a name or an address."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+from flask import abort, current_app, url_for
+
+from app.accounts import users
+from app.accounts.sessions import whence
+from app.accounts.settings import sign_in_settings
+from app.store.database import db, take_turns
+from app.store.site import audit
+from app.store.tables.accounts import Identity, User
+from ml.errors import InputError
+
+PROVIDER = "(identity provider)"
+_log = logging.getLogger(__name__)
+
+
+def leave_for_provider() -> Any:
+    with _provider() as provider:
+        return provider.authorize_redirect(url_for("accounts.back_from_provider", _external=True))
+
+
+def returning_user() -> User:
+    """The enabled user whom the provider vouches for in this request."""
+    configured = sign_in_settings()
+    expected = {"iss": configured.oidc_issuer, "aud": configured.oidc_client_id}
+    with _provider() as provider:
+        token = provider.authorize_access_token(
+            claims_options={name: {"essential": True, "values": [value]} for name, value in expected.items()}
+        )
+        claims = token["userinfo"]
+        # Some providers keep the profile and the groups out of the ID token.
+        wanted = {"preferred_username", *([configured.oidc_groups_claim] if configured.groups else [])}
+        if wanted - claims.keys() and "userinfo_endpoint" in provider.server_metadata:
+            claims = provider.userinfo(token=token) | claims
+    return _user_for(claims)
+
+
+def _user_for(claims: Mapping[str, Any]) -> User:
+    if users.first_admin_path():
+        raise InputError("Make the first admin, with the link that Flowglass printed, before using single sign-on.")
+    role, by_groups = _role_in(claims), bool(sign_in_settings().groups)
+    take_turns("users")
+    key = {"issuer": claims["iss"], "subject": str(claims["sub"])}
+    if identity := db.session.get(Identity, key):
+        user = db.session.get_one(User, identity.user_id)
+    elif by_groups and not role:
+        raise _refusal(_name_in(claims), "Your groups give you no role in Flowglass; ask an admin.")
+    else:
+        user = users.add_user(_free(_name_in(claims)), None, role or "viewer")
+        user.enabled = by_groups
+        db.session.add(Identity(**key, user_id=user.id))
+        audit(PROVIDER, f"added a user as {user.role}" + ", disabled" * (not user.enabled), user.name)
+    db.session.commit()
+    if role:
+        users.change_user(user, users.UserChange.model_validate({"role": role}), PROVIDER)
+    elif by_groups:
+        users.end_sessions(user)
+        raise _refusal(user.name, "Your groups give you no role in Flowglass; ask an admin.")
+    if not user.enabled:
+        raise _refusal(user.name, f"Your account, {user.name}, is not enabled. Ask an admin to enable it.")
+    return user
+
+
+def _role_in(claims: Mapping[str, Any]) -> str | None:
+    stated = claims.get(sign_in_settings().oidc_groups_claim)
+    held = stated if isinstance(stated, list) else [stated]
+    return next((role for role, groups in sign_in_settings().groups.items() if any(g in held for g in groups)), None)
+
+
+def _name_in(claims: Mapping[str, Any]) -> str:
+    given = str(claims.get("preferred_username") or claims.get("email") or claims["sub"])
+    return "".join(filter(str.isprintable, given)).casefold()[: users.LONGEST_NAME - 8].strip() or "user"
+
+
+def _free(name: str) -> str:
+    candidates = (f"{name}-{number}" if number > 1 else name for number in count(1))
+    return next(candidate for candidate in candidates if not users.named(candidate))
+
+
+def _refusal(name: str, sentence: str) -> InputError:
+    audit(PROVIDER, "vouched for someone who may not sign in", f"{name}, {whence()}")
+    db.session.commit()
+    return InputError(sentence)
+
+
+@contextmanager
+def _provider() -> Iterator[Any]:
+    from authlib.common.errors import AuthlibBaseError
+    from authlib.integrations.flask_client import OAuth
+    from joserfc.errors import JoseError
+
+    configured = sign_in_settings()
+    if not configured.oidc_issuer:
+        abort(404)
+    if "oidc" not in current_app.extensions:
+        current_app.extensions["oidc"] = OAuth(current_app).register(
+            "oidc",
+            client_id=configured.oidc_client_id,
+            client_secret=configured.oidc_client_secret.get_secret_value() or None,
+            server_metadata_url=f"{configured.oidc_issuer.rstrip('/')}/.well-known/openid-configuration",
+            client_kwargs={"scope": configured.oidc_scopes, "code_challenge_method": "S256", "default_timeout": 10},
+        )
+    try:
+        yield current_app.extensions["oidc"]
+    # requests raises kinds of OSError, and an answer that lacks a field raises KeyError.
+    except (AuthlibBaseError, JoseError, OSError, KeyError, ValueError) as error:
+        _log.warning("Single sign-on failed: %.300r", error)
+        raise InputError("Single sign-on failed. Try again; the reason is in the server's output.") from error
