@@ -6,14 +6,15 @@ from typing import Any
 
 from flask import Flask, Response, flash, jsonify, redirect, render_template, request, send_file
 from flask_bootstrap import Bootstrap5
-from flask_wtf.csrf import CSRFProtect, generate_csrf
+from flask_wtf.csrf import CSRFProtect
 from werkzeug.exceptions import HTTPException
 
-from app import wording
+from app import hardening, wording
 from app.accounts import access
 from app.api import mounting as api
 from app.dashboard.dash_app import add_dash
 from app.forms import admit_upload, local_url
+from app.navigation import navigation
 from app.settings import Settings
 from app.store.database import db, migrate, store_app
 from app.store.files import secret_key
@@ -33,14 +34,8 @@ def create_app(settings: Settings | None = None) -> Flask:
     with app.app_context():
         migrate()
         app.secret_key = secret_key()
-    app.config.update(
-        MAX_CONTENT_LENGTH=MOST_FORM_BYTES,
-        MAX_FORM_PARTS=20_000,
-        SESSION_COOKIE_NAME="flowglass",
-        SESSION_COOKIE_SAMESITE="Lax",
-        SESSION_COOKIE_SECURE=settings.https,
-        WTF_CSRF_TIME_LIMIT=None,
-    )
+    app.config.update(MAX_CONTENT_LENGTH=MOST_FORM_BYTES, MAX_FORM_PARTS=20_000)
+    hardening.install(app, settings)
     # The guard comes first, so that nothing else, Dash included, acts on a request that it would refuse.
     access.guard(app)
     app.before_request(admit_upload)
@@ -48,14 +43,11 @@ def create_app(settings: Settings | None = None) -> Flask:
     Bootstrap5(app)
     access.declare(app, ("static", "bootstrap.static"), access.ANYONE)
     wording.install(app)
+    app.add_template_global(navigation)
     for feature in FEATURES:
         app.register_blueprint(import_module(f"app.{feature}.pages").pages)
     api.install(app)
-    dash = add_dash(app)
-    policy = (
-        f"default-src 'self'; script-src 'self' {' '.join(dash.csp_hashes())}; style-src 'self' 'unsafe-inline'; "
-        "img-src 'self' data: blob:; frame-ancestors 'none'; base-uri 'none'; form-action 'self'"
-    )
+    add_dash(app)
 
     @app.get("/healthz")
     @access.allow(access.ANYONE)
@@ -67,16 +59,6 @@ def create_app(settings: Settings | None = None) -> Flask:
     @access.allow(access.ANYONE)
     def plotly_script() -> Response:
         return send_file(str(package_files("plotly") / "package_data" / "plotly.min.js"), max_age=3600)
-
-    @app.after_request
-    def protect(response: Response) -> Response:
-        response.headers.setdefault("Content-Security-Policy", policy)
-        response.headers.update({"X-Content-Type-Options": "nosniff", "Referrer-Policy": "same-origin"})
-        if response.mimetype == "text/html":
-            response.cache_control.no_store = True
-            # Dash sends this cookie back as the X-CSRFToken header.
-            response.set_cookie("_csrf_token", generate_csrf(), samesite="Strict", secure=settings.https)
-        return response
 
     app.register_error_handler(InputError, _refused)
     app.register_error_handler(HTTPException, _failed)

@@ -36,6 +36,11 @@ def options_from_form(model: type[Options], prefix: str = "", **given: Any) -> O
     return validated(model, given)
 
 
+def options_from_query(model: type[Options]) -> Options:
+    """Validate the query string against an options model. An empty value takes its default."""
+    return validated(model, {name: value for name, value in request.args.items() if value})
+
+
 def validated(model: type[Options], values: dict[str, Any]) -> Options:
     try:
         return model.model_validate(values)

@@ -13,7 +13,7 @@ from app.charts.style import for_page
 from app.fields import fields_of
 from app.store.database import now
 from app.store.tables import Dataset, Run, StoredModel
-from ml.explain.flow import readable
+from ml.explain.units import readable
 from ml.flows import table
 from ml.flows.dialects import title
 from ml.incidents import SEVERITIES

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 SEVERITIES = ("low", "medium", "high")
+MOST_HOSTS = 100
+"""How many hosts an incident lists on each side."""
 
 
 @dataclass
@@ -39,6 +41,9 @@ class Incident:
     """Sorted positions of the member flows in the run. Live, only those added since the last report."""
     alerts: list[tuple[int, float]]
     """Row and score of up to 20 of the strongest member flows."""
+    port_count: int = 0
+    group: str | None = None
+    """The group of a model's class."""
 
     def as_json(self) -> dict[str, Any]:
         """Everything but the rows, in types that JSON has."""

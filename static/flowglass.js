@@ -4,6 +4,8 @@
 //   data-live     the element, by its id, follows the server's version of this page, every data-every ms
 //   data-confirm  a question to ask before a form is sent
 //   data-submit   a control that sends its form when it changes
+//   data-tidy     a form whose empty fields stay out of the address
+//   data-once     a form that a second press does not send again
 //   data-copy     text to copy on click
 const LIVE_MILLISECONDS = Number(document.querySelector("[data-every]")?.dataset.every ?? 1000);
 const csrfToken = document.querySelector("meta[name=csrf-token]").content;
@@ -63,6 +65,12 @@ async function follow(shown) {
 document.addEventListener("submit", (event) => {
   const question = event.target.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();
+  if ("once" in event.target.dataset && leaving) event.preventDefault();
+});
+document.addEventListener("formdata", ({ target, formData }) => {
+  if (!("tidy" in target.dataset)) return;
+  for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+  if (!formData.has("since") && !formData.has("until")) formData.delete("zone");
 });
 document.addEventListener("change", (event) => {
   if ("submit" in event.target.dataset) event.target.form.requestSubmit();
@@ -73,8 +81,19 @@ document.addEventListener("click", async (event) => {
   // The clipboard is only there on HTTPS and loopback.
   if (!navigator.clipboard) return prompt("Copy this:", button.dataset.copy);
   await navigator.clipboard.writeText(button.dataset.copy);
-  button.textContent = "Copied";
+  button.classList.add("copied");
+  setTimeout(() => button.classList.remove("copied"), 1500);
 });
+
+// Says what an action did, with the address that undoes it.
+function tell(message, undo, failed) {
+  const [told, form] = ["told", "undo"].map((id) => document.getElementById(id));
+  told.className = `told shown ${failed ? "failed" : ""}`;
+  told.firstElementChild.textContent = message;
+  form.hidden = !undo;
+  form.action = undo ?? "#";
+}
+document.querySelector("#told .btn-close")?.addEventListener("click", () => (document.getElementById("told").className = "told"));
 
 enliven(document);
 if (document.querySelector("[data-live]")) setTimeout(follow, LIVE_MILLISECONDS, new Map());

@@ -5,7 +5,7 @@ from typing import Any
 import plotly.graph_objects as go
 
 from app.charts import style
-from ml.explain.flow import readable
+from ml.explain.units import readable
 from ml.flows.table import BENIGN
 
 MOST_CLASSES = 30

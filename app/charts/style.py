@@ -9,13 +9,14 @@ from plotly.io.json import to_json_plotly
 
 from ml.flows.table import BENIGN
 
-# Paul Tol's colour-blind-safe schemes.
+# From Paul Tol's colour-blind-safe schemes, less the darkest, which a dark page would swallow.
 BLUE, RED, GREY = "#0077bb", "#cc3311", "#9aa5b1"
 PALETTE = (
-    *("#ee7733", "#009988", "#332288", "#ee3377", "#33bbee", "#999933", RED),
-    *("#aa4499", "#117733", "#ddcc77", "#882255", "#88ccee", "#cc6677", "#44aa99"),
+    *("#ee7733", "#009988", "#7766cc", "#ee3377", "#33bbee", "#999933", RED),
+    *("#aa4499", "#228833", "#ddcc77", "#aa3377", "#88ccee", "#cc6677", "#44aa99"),
 )
-NEUTRAL = {BENIGN: BLUE, "attack": RED, "no alert": GREY, "unlabelled": GREY}
+NEUTRAL = {BENIGN: BLUE, "attack": RED, "alert": RED, "no alert": GREY, "unlabelled": GREY}
+SEVERITIES = {"high": RED, "medium": "#ddaa33", "low": BLUE}
 CONFIG = {
     "displaylogo": False,
     "showSendToCloud": False,

@@ -48,7 +48,7 @@ def add_dash(server: Flask) -> dash.Dash:
     @app.callback(Output("content", "children"), Input("address", "pathname"), dash.State("address", "search"))
     def draw(path: str, query: str) -> Any:
         model = re.fullmatch(r"/models/(\d+)", path)
-        return results.layout(int(model[1]), query) if model else overview.layout()
+        return results.layout(int(model[1]), query) if model else overview.layout(query)
 
     @app.callback(Output("leave", "href"), Input({"leads": ALL}, "clickData"), prevent_initial_call=True)
     def follow(_clicks: list[Any]) -> str:

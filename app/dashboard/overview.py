@@ -1,8 +1,8 @@
 """The dashboard's figures. Each leads to the incidents that it counts."""
 
-from collections import defaultdict
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
+from urllib.parse import parse_qsl
 
 import dash
 import sqlalchemy as sa
@@ -10,144 +10,152 @@ from dash import Input, Output, State, dcc, html
 from dash.exceptions import PreventUpdate
 from flask import url_for
 
-from app import wording
+from app import forms, wording
 from app.charts import activity, style
-from app.dashboard.parts import chart, nothing, panel, remembered, tile
-from app.jobs.queue import ACTIVE
-from app.store import site
-from app.store.database import db
-from app.store.incidents import runs_with_incidents
-from app.store.sensors import sensor_state
-from app.store.tables import Activity, Incident, IncidentHost, Job, Sensor
-from app.triage.search import Search
-from ml.incidents import SEVERITIES
+from app.dashboard import handover, status
+from app.dashboard.parts import chart, nothing, panel, table, tag, tile
+from app.dashboard.summary import AGES, TOP, Scope, Summary, summarise
+from app.hosts.inventory import names_of
+from app.store.database import db, now
+from app.store.tables import Change, Incident, Suppression
+from app.triage.search import NOBODY, Search
+from ml.errors import InputError
 
-TOP = 8
 REFRESH_MILLISECONDS = 3_000
 
 
-def layout() -> list[Any]:
-    chooser = dcc.Dropdown(
-        _sources(), id="source", placeholder="All datasets and sensors", className="chooser", **remembered()
-    )
+def layout(query: str) -> list[Any]:
+    version = _version()
     return [
-        html.Div([html.Label("Open incidents from", htmlFor="source"), chooser], className="controls"),
-        html.Div(id="figures"),
-        html.Div(id="work", className="row g-3 mt-0"),
-        dcc.Store("drawn"),
+        html.Div(status.sensors(), id="health"),
+        html.Div(_figures(query), id="figures"),
+        html.Div(status.work(), id="work", className="row g-3 mt-0"),
+        dcc.Store("drawn", data=version),
         dcc.Interval("tick", REFRESH_MILLISECONDS),
     ]
 
 
 def add_callbacks(app: dash.Dash) -> None:
+    tick = Input("tick", "n_intervals")
+
     @app.callback(
         Output("figures", "children"),
-        Output("source", "options"),
         Output("drawn", "data"),
-        Input("source", "value"),
-        Input("tick", "n_intervals"),
+        tick,
+        State("address", "search"),
         State("drawn", "data"),
+        prevent_initial_call=True,
     )
-    def figures(run: int | None, _tick: int, drawn: list[Any] | None) -> tuple[Any, Any, Any]:
-        search = Search(run=run)
-        totals = sa.select(sa.func.count(), sa.func.sum(Incident.flows), sa.func.sum(Incident.id))
-        count, flows, checksum = db.session.execute(totals.where(*search.conditions())).one()
-        if drawn == [run, count, flows, checksum]:
+    def figures(_tick: int, query: str, drawn: str) -> tuple[Any, str]:
+        if (version := _version()) == drawn:
             raise PreventUpdate
-        return _figures(search, count, flows or 0), _sources(), [run, count, flows, checksum]
+        return _figures(query), version
 
-    @app.callback(Output("work", "children"), Input("tick", "n_intervals"))
-    def work(_tick: int) -> list[Any]:
-        return [_jobs(), _model(), _sensors()]
-
-
-def _sources() -> list[Any]:
-    return [{"label": wording.source(each), "value": each.id} for each in runs_with_incidents()]
+    @app.callback(Output("health", "children"), Output("work", "children"), tick, prevent_initial_call=True)
+    def work(_tick: int) -> tuple[Any, Any]:
+        return status.sensors(), status.work()
 
 
-def _figures(search: Search, count: int, flows: int) -> list[Any]:
-    chosen = search.conditions()
+def _version() -> str:
+    """Differs when incidents arrive, grow or change, and each minute, as they age."""
+    queue = sa.select(sa.func.count(), sa.func.sum(Incident.flows), sa.func.sum(Incident.severity))
+    newest = [db.session.scalar(sa.select(sa.func.max(each.id))) for each in (Incident, Change, Suppression)]
+    return str([*db.session.execute(queue.where(Search().in_state())).one(), *newest, f"{now():%H:%M}"])
+
+
+def _figures(query: str) -> list[Any]:
+    try:
+        search = forms.validated(Scope, dict(parse_qsl((query or "").lstrip("?")))).search()
+    except InputError as error:
+        return [html.Div(str(error), className="alert alert-danger", role="alert")]
+    summary = summarise(search, int((wording.zone().utcoffset(wording.local(now())) or timedelta()).total_seconds()))
 
     def triage(**filters: Any) -> str:
-        return url_for("triage.index", run=search.run, **filters)
+        return url_for("triage.index", **search.arguments(**filters))
 
-    def totals(key: Any, measure: Any, *conditions: Any, most: int | None = None) -> dict[Any, int]:
-        query = sa.select(key, measure).where(*chosen, *conditions).group_by(key).order_by(measure.desc(), key)
-        return dict(db.session.execute(query.limit(most)).all())
+    panels = [
+        panel("Waiting, by severity and age", _ages(summary, triage), width="col-xl-5"),
+        panel("Trend", _trend(summary, triage), width="col-xl-7"),
+        panel("Families", _families(summary, triage), width="col-xl-7"),
+        panel("Handover", *handover.lines(summary.handover, search.run), width="col-xl-5", id="handover"),
+        panel("Top sources", _hosts(summary.sources, "source", triage), width="col-md-6"),
+        panel("Top targets", _hosts(summary.targets, "target", triage), width="col-md-6"),
+    ]
+    return [html.Div(_tiles(summary, triage), className="tiles"), html.Div(panels, className="row g-3")]
 
-    severities = totals(Incident.severity, sa.func.count())
-    tiles = [
-        tile("Open incidents", wording.count(count), f"from {wording.count(flows, 'alerting flow')}", triage()),
-        *(
-            tile(f"{name.capitalize()} severity", wording.count(severities.get(level, 0)), "", triage(severity=name))
-            for level, name in reversed(list(enumerate(SEVERITIES)))
+
+def _tiles(summary: Summary, triage: Any) -> list[Any]:
+    count, states = wording.count, summary.states
+    escalated, false = states.get("escalated", 0), summary.verdicts.get("false positive", 0)
+    judged = false + summary.verdicts.get("true positive", 0)
+    return [
+        tile(
+            "Open incidents",
+            count(states.get("open", 0) + escalated),
+            f"from {count(summary.flows, 'alerting flow')}",
+            triage(),
+        ),
+        tile("High severity", count(sum(summary.ages["high"].values())), "", triage(severity="high")),
+        tile("Escalated", count(escalated), "", triage(state="escalated")),
+        tile("Without an owner", count(summary.unowned), "", triage(owner=NOBODY)),
+        tile("Held back", count(states.get("held", 0)), "over the day's budget", triage(state="held")),
+        tile(
+            "False positives",
+            f"{false / judged:.0%}" if judged else wording.NOTHING,
+            f"{count(false)} of {count(judged)} judged true or false",
+            triage(state="any", verdict="false positive"),
         ),
     ]
-    if not count:
-        return [html.Div(tiles, className="tiles")]
-
-    families = totals(Incident.family, sa.func.sum(Incident.flows))
-    shades = style.colours(families)
-    links = [triage(family=family) for family in families]
-    by_family = style.bars(families, "Alerting flows", marker_color=list(shades.values()), customdata=links)
-    panels = [
-        panel("Alerts over time", _timeline(chosen, triage, shades)),
-        panel("By family", chart(by_family, "families"), width="col-xl-4"),
-    ]
-    for side in ("source", "target"):
-        own = (IncidentHost.incident_id == Incident.id, IncidentHost.side == side)
-        hosts = totals(IncidentHost.address, sa.func.sum(IncidentHost.flows), *own, most=TOP)
-        bars = style.bars(hosts, "Alerting flows", customdata=[triage(address=host, side=side) for host in hosts])
-        content = chart(bars, side) if hosts else nothing("These flows have no addresses.")
-        panels.append(panel(f"Top {side}s", content, width="col-xl-4 col-md-6"))
-    return [html.Div(tiles, className="tiles"), html.Div(panels, className="row g-3")]
 
 
-def _timeline(chosen: list[Any], triage: Any, shades: dict[str, str]) -> Any:
-    def query(*columns: Any) -> Any:
-        return sa.select(*columns).select_from(Activity).join(Incident).where(*chosen)
+def _ages(summary: Summary, triage: Any) -> Any:
+    def cell(severity: str, age: str) -> Any:
+        until, since = (hours and (now() - timedelta(hours=hours)).isoformat(timespec="seconds") for hours in AGES[age])
+        link = triage(severity=severity, arrived_since=since, arrived_until=until or None)
+        incidents = summary.ages[severity].get(age)
+        return html.A(wording.count(incidents), href=link, className="fs-5") if incidents else wording.NOTHING
 
-    first, last = db.session.execute(query(sa.func.min(Activity.second), sa.func.max(Activity.second))).one()
-    if first is None:
-        return nothing("These flows have no times.")
-    step = activity.step_for(first, last)
-    start = (Activity.second - Activity.second % step).label("start")
-    flows: dict[str, dict[int, int]] = defaultdict(dict)
-    bars = query(Incident.family, start, sa.func.sum(Activity.flows)).group_by(Incident.family, start)
-    for family, second, count in db.session.execute(bars):
-        flows[family][second] = count
-
-    def link(family: str, second: int) -> str:
-        since, until = (f"{datetime.fromtimestamp(each, UTC):%Y-%m-%dT%H:%M:%S}" for each in (second, second + step))
-        return triage(family=family, since=since, until=until)
-
-    return chart(activity.timeline(flows, step, 300, link, shades), "timeline")
+    return table(["Severity", *AGES], [[tag(name), *(cell(name, age) for age in AGES)] for name in summary.ages])
 
 
-def _jobs() -> Any:
+def _trend(summary: Summary, triage: Any) -> Any:
+    def link(severity: str, second: int) -> str:
+        since, until = (datetime.fromtimestamp(each, UTC).isoformat() for each in (second, second + summary.step))
+        return triage(severity=severity, since=since, until=until, state="any")
+
+    if not summary.trend:
+        return nothing("No incident here has a time.")
+    return chart(activity.timeline(summary.trend, summary.step, 200, link, style.SEVERITIES, "Incidents"), "trend")
+
+
+def _families(summary: Summary, triage: Any) -> Any:
+    rows = []
+    for family in summary.families[: 2 * TOP]:
+        hint, judged = family.hint, family.true_positives + family.false_positives
+        name = [
+            html.A(family.name, href=triage(family=family.name)),
+            html.Span(f" {hint.technique} {hint.name}", className="hint") if hint else None,
+        ]
+        false = f"{family.false_positives:,} of {judged:,}" if judged else wording.NOTHING
+        rows.append([name, wording.count(family.queued), wording.count(family.flows), false])
+    headings = ["Family, and the ATT&CK technique it is consistent with", "Open", "Flows", "False positives"]
+    return table(headings, rows) if rows else nothing("None.")
+
+
+def _hosts(hosts: dict[str, int], side: str, triage: Any) -> Any:
+    known = names_of(hosts)
     lines = [
-        html.Li([html.A(job.title, href=url_for("jobs.show", job_id=job.id)), html.Span(f"{job.progress:.0%}")])
-        for job in db.session.scalars(sa.select(Job).where(ACTIVE).order_by(Job.id).limit(TOP))
+        html.Li(
+            [
+                html.Span(
+                    [
+                        html.A(address, href=url_for("hosts.show", address=address), className="address"),
+                        f" {known[address].name}" if address in known else None,
+                    ]
+                ),
+                html.A(wording.count(incidents, "incident"), href=triage(address=address, side=side)),
+            ]
+        )
+        for address, incidents in hosts.items()
     ]
-    return panel("Running jobs", html.Ul(lines, className="facts") if lines else nothing("None."), width="col-lg-4")
-
-
-def _model() -> Any:
-    model = site.active_model()
-    if model is None:
-        return panel("Active model", nothing("None yet. Behaviours alert without one."), width="col-lg-4")
-    figures = {"Attacks flagged": "recall", "Benign flows flagged": "false_positive_rate"}
-    lines = [html.Li([label, html.Span(wording.share(model.metrics[key]))]) for label, key in figures.items()]
-    name = html.Li(html.A(wording.source(model), href=url_for("models.show", model_id=model.id)))
-    return panel(
-        "Active model", html.Ul([name, *lines], className="facts"), hint="On its own test part.", width="col-lg-4"
-    )
-
-
-def _sensors() -> Any:
-    lines = [
-        html.Li([html.A(sensor.interface, href=url_for("sensors.index")), html.Span(state, className=f"tag {state}")])
-        for sensor in db.session.scalars(sa.select(Sensor).order_by(Sensor.interface))
-        if (state := sensor_state(sensor))
-    ]
-    return panel("Sensors", html.Ul(lines, className="facts") if lines else nothing("None."), width="col-lg-4")
+    return html.Ul(lines, className="facts") if lines else nothing("No open incident has an address.")

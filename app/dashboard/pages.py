@@ -3,11 +3,14 @@ from typing import Any
 import sqlalchemy as sa
 from flask import Blueprint, flash, redirect, url_for
 
+from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.dashboard.dash_app import dash_page
 from app.dashboard.demo import request_demo
+from app.dashboard.summary import Scope
 from app.jobs.queue import ACTIVE
 from app.store.database import db
+from app.store.incidents import runs_with_incidents
 from app.store.tables import Dataset, Job, Run, StoredModel
 
 pages = Blueprint("dashboard", __name__)
@@ -19,6 +22,7 @@ def index() -> str:
     def exists(condition: Any) -> bool:
         return bool(db.session.scalar(sa.select(sa.exists().where(condition))))
 
+    scope = forms.options_from_query(Scope)
     return dash_page(
         "dashboard.html",
         scored=exists(Run.kind.in_(("scoring", "sensor"))),
@@ -26,6 +30,9 @@ def index() -> str:
         trained=exists(StoredModel.id > 0),
         working=exists(sa.and_(ACTIVE, Job.kind.in_(("demo", "read", "score")))),
         synthetic=exists(Run.synthetic),
+        scope=scope,
+        search=scope.search(),
+        runs=runs_with_incidents(),
     )
 
 

@@ -25,6 +25,10 @@ def tile(label: str, value: str, note: str = "", link: str = "") -> Any:
     return html.A(content, href=link, className="tile") if link else html.Div(content, className="tile")
 
 
+def tag(text: str, kind: str = "") -> html.Span:
+    return html.Span(text, className=f"tag {kind or text}")
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> html.Div:
     """A table whose first column names the row and whose others hold numbers."""
 
@@ -32,7 +36,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> html.Div:
         return html.Tr([cell(value, className="number" if index else "") for index, value in enumerate(values)])
 
     body = [html.Thead(line(html.Th, headings)), html.Tbody([line(html.Td, row) for row in rows])]
-    return html.Div(html.Table(body, className="table table-sm"), className="table-responsive")
+    return html.Div(html.Table(body, className="table table-sm"), className="table-responsive", tabIndex=0)
 
 
 def remembered(key: str = "always") -> dict[str, Any]:

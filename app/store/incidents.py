@@ -1,58 +1,66 @@
-"""Incidents in SQL: saving what scoring found, and recording verdicts."""
+"""Saving the incidents that scoring found."""
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
-from app.store.database import changed, db
-from app.store.tables import Activity, Incident, IncidentHost, Run
+from app.destinations.outbox import announce
+from app.store import networks, terms
+from app.store.admission import admit
+from app.store.criticality import weigh
+from app.store.database import changed, db, take_turns
+from app.store.suppressing import apply_rules
+from app.store.tables import Activity, Incident, IncidentHost, IncidentTerms, Run
+from app.store.tables.incidents import QUEUED
 from ml import incidents
-from ml.errors import InputError
 
-UNDECIDED = "undecided"
-VERDICTS = ("true positive", "false positive", "expected", "duplicate", UNDECIDED)
-LONGEST_NOTE = 10_000
+_COPIED = (
+    *("family", "group", "pathway", "title", "evidence", "score", "flows", "source_count", "target_count"),
+    *("port_count", "first_seen", "last_seen"),
+)
+INDEXED_AT_ONCE = 2_000
 
 
 def save_incidents(run: Run, found: Sequence[incidents.Incident], *, growing: bool = False) -> None:
-    """Add a run's incidents. With `growing`, one that is already stored is updated and keeps its earlier flows."""
-    known = {}
+    """Add a run's incidents, once its flows are stored, and let the rules decide which join the queue.
+
+    With `growing`, one that is already stored is updated and keeps its earlier flows.
+    """
+    if not found:
+        return
+    take_turns("incidents")
+    db.session.flush()
+    concerned = Incident.run_id == run.id
     if growing:
-        query = sa.select(Incident).where(Incident.run_id == run.id, Incident.key.in_([each.key for each in found]))
-        known = {stored.key: stored for stored in db.session.scalars(query)}
-    for incident in found:
-        stored = known.get(incident.key) or Incident(run_id=run.id, key=incident.key, members=b"")
-        for name in ("family", "pathway", "title", "evidence", "score", "flows", "source_count", "target_count"):
-            setattr(stored, name, getattr(incident, name))
-        stored.first_seen, stored.last_seen = incident.first_seen, incident.last_seen
-        stored.severity = incidents.SEVERITIES.index(incident.severity)
-        stored.top_source = next(iter(incident.sources), None)
-        stored.top_target = next(iter(incident.targets), None)
-        stored.ports = list(incident.ports)
-        stored.alerts = [[int(row), float(score)] for row, score in incident.alerts]
-        if len(incident.rows):
-            stored.members += _pack(incident.rows)
-        sides = {
-            "source": zip(incident.sources, incident.source_flows, strict=True),
-            "target": zip(incident.targets, incident.target_flows, strict=True),
-        }
-        stored.hosts = [
-            IncidentHost(side=side, address=address, flows=flows) for side in sides for address, flows in sides[side]
-        ]
-        seconds: Counter[int] = Counter()
-        for moment, flows in incident.activity:
-            seconds[int(moment.timestamp())] += flows
-        stored.activity = [Activity(second=second, flows=flows) for second, flows in seconds.items() if flows]
-        db.session.add(stored)
+        concerned &= Incident.key.in_([each.key for each in found])
+    ids, notable = _update_known(concerned, found) if growing else ({}, [])
+    grown = bool(ids)
+    if new := [each for each in found if each.key not in ids]:
+        fresh = [_values(each) | {"run_id": run.id, "key": each.key, "state": "held"} for each in new]
+        ids.update(db.session.execute(sa.insert(Incident).returning(Incident.key, Incident.id), fresh).all())
+    for table, rows_of in ((IncidentHost, _hosts), (Activity, _activity)):
+        if rows := [row | {"incident_id": ids[each.key]} for each in found for row in rows_of(each)]:
+            db.session.execute(table.__table__.insert(), rows)  # type: ignore[attr-defined]
+    crowds = {ids[each.key] for each in found if growing or _is_crowd(each)}
+    terms.add_terms(run, {ids[each.key]: each.rows for each in found}, crowds)
+    weigh(concerned)
+    apply_rules(concerned, grown=grown)
+    if notable:
+        announce(Incident.id.in_(notable) & Incident.state.in_(QUEUED), "update")
+    admit(concerned)
 
 
 def supersede_earlier(run: Run) -> None:
     """Take out of the queue the untouched incidents from earlier scorings of the same dataset."""
+    take_turns("incidents")
     earlier = sa.select(Run.id).where(Run.dataset_id == run.dataset_id, Run.id != run.id)
-    changed(sa.update(Incident).where(Incident.run_id.in_(earlier), Incident.revision == 0).values(state="superseded"))
+    untouched = Incident.run_id.in_(earlier) & (Incident.revision == 0)
+    announce(untouched & Incident.state.in_(QUEUED), "close")
+    changed(sa.update(Incident).where(untouched).values(state="superseded"))
 
 
 def runs_with_incidents() -> Sequence[Run]:
@@ -70,17 +78,71 @@ def member_rows(incident: Incident) -> np.ndarray:
     return np.sort(np.concatenate(parts))
 
 
-def record_verdict(incident: Incident, revision: int, verdict: str, note: str, user: str) -> None:
-    """Record a verdict, unless someone else has recorded one since `revision` was shown."""
-    if verdict not in VERDICTS:
-        raise InputError(f"The verdict must be one of: {', '.join(VERDICTS)}.")
-    if len(note) > LONGEST_NOTE:
-        raise InputError(f"A note may have {LONGEST_NOTE:,} characters, and this one has {len(note):,}.")
-    state = "open" if verdict == UNDECIDED else "closed"
-    unchanged = sa.update(Incident).where(Incident.id == incident.id, Incident.revision == revision)
-    if not changed(unchanged.values(state=state, verdict=verdict, revision=revision + 1)):
-        raise InputError("Someone recorded a verdict while you had this page open; read it, then record yours again.")
+def index_older() -> None:
+    """Make incidents that were stored without terms searchable by them."""
+    lacking = sa.select(Incident).where(Incident.id.not_in(sa.select(IncidentTerms.incident_id)))
+    older = db.session.scalars(lacking.options(sa.orm.undefer(Incident.members)).limit(INDEXED_AT_ONCE)).all()
+    for run in {each.run for each in older}:
+        own = [each for each in older if each.run is run]
+        terms.add_terms(run, {each.id: member_rows(each) for each in own}, {each.id for each in own})
+    for each in older:
+        # Even one with no stored flow gets a row, so that it is not tried again.
+        db.session.add(IncidentTerms(incident_id=each.id, ports="", community_ids="", sources=b"", targets=b""))
     db.session.commit()
+
+
+def _update_known(
+    concerned: sa.ColumnElement[bool], found: Sequence[incidents.Incident]
+) -> tuple[dict[str, int], list[int]]:
+    """The ids of the stored incidents by key, and those whose news is worth sending: a doubling, or a new severity."""
+    columns = (Incident.key, Incident.id, Incident.members, Incident.flows, Incident.plain_severity)
+    query = sa.select(*columns).where(concerned)
+    known = {row.key: row for row in db.session.execute(query)}
+    updates, notable = [], []
+    for incident in found:
+        if stored := known.get(incident.key):
+            values = _values(incident)
+            updates.append(values | {"id": stored.id, "members": stored.members + values["members"]})
+            if (incident.flows.bit_length(), values["severity"]) != (stored.flows.bit_length(), stored.plain_severity):
+                notable.append(stored.id)
+    ids = {key: row.id for key, row in known.items()}
+    if updates:
+        db.session.execute(sa.update(Incident), updates)
+        for table in (IncidentHost, Activity):
+            db.session.execute(sa.delete(table).where(table.incident_id.in_(ids.values())))
+    return ids, notable
+
+
+def _values(incident: incidents.Incident) -> dict[str, Any]:
+    severity = incidents.SEVERITIES.index(incident.severity)
+    return {name: getattr(incident, name) for name in _COPIED} | {
+        "severity": severity,
+        "plain_severity": severity,
+        "top_source": next(iter(incident.sources), None),
+        "top_target": next(iter(incident.targets), None),
+        "ports": list(incident.ports),
+        "spark": [flows for _, flows in incident.activity],
+        "alerts": [[int(row), float(score)] for row, score in incident.alerts],
+        "members": _pack(incident.rows) if len(incident.rows) else b"",
+    }
+
+
+def _hosts(incident: incidents.Incident) -> Iterator[dict[str, Any]]:
+    sides = {"source": (incident.sources, incident.source_flows), "target": (incident.targets, incident.target_flows)}
+    for side, listed in sides.items():
+        for address, flows in dict(zip(*listed, strict=True)).items():
+            yield {"side": side, "address": address, "packed": networks.packed(address), "flows": flows}
+
+
+def _activity(incident: incidents.Incident) -> Iterator[dict[str, Any]]:
+    seconds: Counter[int] = Counter()
+    for moment, flows in incident.activity:
+        seconds[int(moment.timestamp())] += flows
+    return ({"second": second, "flows": flows} for second, flows in seconds.items() if flows)
+
+
+def _is_crowd(incident: incidents.Incident) -> bool:
+    return max(incident.source_count, incident.target_count) > incidents.MOST_HOSTS
 
 
 def _pack(rows: np.ndarray) -> bytes:

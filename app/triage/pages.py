@@ -3,90 +3,186 @@ from typing import Any
 
 import sqlalchemy as sa
 from flask import Blueprint, flash, redirect, render_template, request, url_for
+from pydantic import AwareDatetime, BaseModel
 
 from app import forms
-from app.accounts.access import ANALYST, VIEWER, allow, who
+from app.accounts.access import ANALYST, VIEWER, allow, from_script, who
 from app.charts import activity
+from app.hosts.home import direction
+from app.hosts.inventory import names_of
 from app.search.pages import LISTED
+from app.sensors.health import diagnose
 from app.store import incidents as store
-from app.store.database import db
+from app.store.admission import daily_budget
+from app.store.database import db, now
 from app.store.runs import flows_at
-from app.store.tables import Incident, Run
+from app.store.sensors import all_sensors
+from app.store.tables import Change, Incident, Run, SavedView
+from app.triage import changes, queue, views
+from app.triage.attack import hint_for
 from app.triage.search import Search
 from ml.errors import InputError
 from ml.incidents import SEVERITIES
 
 pages = Blueprint("triage", __name__)
+pages.add_app_template_global(direction)
+pages.add_app_template_filter(changes.summary)
+STRONGEST_SHOWN = 10
+
+
+class _Chosen(BaseModel):
+    """The queue's ticked rows as `id:revision`, or else all that matched when their count was shown."""
+
+    chosen: list[str] = []
+    as_of: AwareDatetime | None = None
+
+    @property
+    def revisions(self) -> dict[int, int]:
+        try:
+            return {int(number): int(revision) for number, revision in (each.split(":") for each in self.chosen)}
+        except ValueError:
+            raise InputError("Choose incidents by ticking them.") from None
 
 
 @pages.get("/triage")
 @allow(VIEWER)
-def index() -> str:
+def index() -> Any:
+    shown_at = now()
     try:
-        search = forms.validated(Search, {name: value for name, value in request.args.items() if value})
-        conditions = search.conditions()
+        search, problem = forms.options_from_query(Search), None
     except InputError as error:
-        flash(str(error), "danger")
-        search, conditions = Search(), [sa.false()]
-    query = search.query().where(*conditions).options(sa.orm.selectinload(Incident.run))
-    page = db.paginate(query, per_page=forms.PAGE_SIZE, error_out=False)
-    if page.page > max(page.pages, 1):
-        # Verdicts shorten the queue under someone who is on its last page.
-        page = db.paginate(query, page=max(page.pages, 1), per_page=forms.PAGE_SIZE, error_out=False)
+        search, problem = Search(), str(error)
+    page = None if problem else queue.QueuePage(search, request.args.get("page", 1, int), forms.PAGE_SIZE)
     return render_template(
         "triage/index.html",
         search=search,
+        problem=problem,
         page=page,
-        flows=db.session.scalar(sa.select(sa.func.sum(Incident.flows)).where(*conditions)),
+        shown_at=shown_at,
+        names=names_of(host for each in page or [] for host in (each.top_source, each.top_target)),
         families=db.session.scalars(sa.select(Incident.family).distinct().order_by(Incident.family)).all(),
         runs=store.runs_with_incidents(),
+        sensors=[(sensor, diagnose(sensor)) for sensor in all_sensors()],
         scored=db.session.scalar(sa.select(Run.id).where(Run.kind.in_(("scoring", "sensor"))).limit(1)),
         severities=SEVERITIES[::-1],
-        verdicts=store.VERDICTS,
+        verdicts=changes.VERDICTS,
+        owners=changes.owners(),
+        views=views.views_of(who()),
+        budget=daily_budget(),
+        export_query=search.arguments(),
     )
+
+
+@pages.post("/triage")
+@allow(ANALYST)
+def change_several() -> Any:
+    search, chosen = forms.options_from_query(Search), forms.options_from_form(_Chosen)
+    if chosen.as_of and not chosen.chosen:
+        change = changes.change_matching(search, chosen.as_of, _action(), who())
+    else:
+        change = changes.change_incidents(chosen.revisions, _action(), who())
+    return _done(change, url_for(".index", **search.arguments()))
+
+
+@pages.post("/changes/<int:change_id>/undo")
+@allow(ANALYST)
+def undo(change_id: int) -> Any:
+    change = db.get_or_404(Change, change_id)
+    undoing, search = changes.undo(change, who()), forms.options_from_query(Search)
+    only = changes.only_incident(change)
+    back = url_for(".show", incident_id=only, **search.arguments()) if only else url_for(".index", **search.arguments())
+    left = change.incidents - undoing.incidents
+    return _done(undoing, back, f" {left:,} that someone has changed since stay as they are." * bool(left))
 
 
 @pages.get("/incidents/<int:incident_id>")
 @allow(VIEWER)
 def show(incident_id: int) -> str:
     incident = db.get_or_404(Incident, incident_id)
-    rows, strongest = store.member_rows(incident), [row for row, _ in incident.alerts]
+    rows, strongest = store.member_rows(incident), [row for row, _ in incident.alerts[:STRONGEST_SHOWN]]
     everything = "page" in request.args or not strongest
     page = forms.RowPages(rows if everything else strongest)
     return render_template(
         "triage/show.html",
         incident=incident,
+        run=incident.run,
+        context=forms.options_from_query(Search).arguments(),
         page=page,
         everything=everything,
         stored=len(rows),
         flows=flows_at(incident.run, page.items, LISTED).to_pylist(),
         timeline=_timeline(incident),
-        verdicts=store.VERDICTS,
-        following=_following(incident),
+        hint=hint_for(incident),
+        names=names_of(host.address for host in incident.hosts),
+        related=queue.related(incident),
+        earlier=queue.earlier_verdicts(incident),
+        owners=changes.owners(),
+        export_query={"id": incident.id, "state": "any"},
     )
 
 
 @pages.post("/incidents/<int:incident_id>")
 @allow(ANALYST)
-def judge(incident_id: int) -> Any:
-    incident, form = db.get_or_404(Incident, incident_id), request.form
+def change_one(incident_id: int) -> Any:
+    incident, search = db.get_or_404(Incident, incident_id), forms.options_from_query(Search)
     try:
-        store.record_verdict(incident, form.get("revision", -1, int), form["verdict"], form.get("note", ""), who())
+        change = changes.change_incidents({incident.id: request.form.get("revision", -1, int)}, _action(), who())
     except InputError as error:
         # Shown again in place, so that the note is not lost.
         db.session.rollback()
         flash(str(error), "danger")
-        return show(incident_id), 409
-    flash(f"Recorded as {form['verdict']}.", "success")
-    return redirect(url_for(".show", incident_id=incident.id))
+        return show(incident_id), 409 if isinstance(error, changes.Conflict) else 400
+    moves_on = request.form["do"].partition(":")[0] in ("verdict", "archive")
+    return _done(change, _beside(incident, search) if moves_on else request.full_path.rstrip("?"), f" {incident.title}")
 
 
-def _following(incident: Incident) -> Incident | None:
-    """The next open incident in the queue's own order, or the first once the end is reached."""
-    others = Search().query().where(Incident.id != incident.id).limit(1)
-    place = sa.tuple_(Incident.severity, Incident.flows, -Incident.id)
-    later = others.where(place < (incident.severity, incident.flows, -incident.id))
-    return db.session.scalar(later) or db.session.scalar(others)
+@pages.get("/incidents/<int:incident_id>/<any(next, previous):way>")
+@allow(VIEWER)
+def step(incident_id: int, way: str) -> Any:
+    incident = db.get_or_404(Incident, incident_id)
+    return redirect(_beside(incident, forms.options_from_query(Search), backwards=way == "previous"))
+
+
+@pages.post("/views")
+@allow(VIEWER)
+def save_view() -> Any:
+    view = views.save_view(forms.options_from_form(views.ViewOptions), forms.options_from_query(Search), who())
+    return redirect(f"{url_for('.index')}?{view.query}")
+
+
+@pages.post("/views/<int:view_id>/delete")
+@allow(VIEWER)
+def delete_view(view_id: int) -> Any:
+    views.delete_view(db.get_or_404(SavedView, view_id), who())
+    return redirect(url_for(".index"))
+
+
+def _action() -> changes.Action:
+    """A button's value names the action and, after a colon, its verdict or owner."""
+    action, _, value = request.form["do"].partition(":")
+    named = {"verdict" if action == "verdict" else "owner": value} if value else {}
+    return forms.options_from_form(changes.Action, action=action, **named)
+
+
+def _done(change: Change, then: str, more: str = "") -> Any:
+    words = changes.summary(change)
+    context = forms.options_from_query(Search).arguments()
+    done = {
+        "message": f"{words[0].upper()}{words[1:]}.{more}",
+        "undo": url_for(".undo", change_id=change.id, **context) if change.undoable else None,
+    }
+    if from_script():
+        return done
+    flash(done, "done")  # type: ignore[arg-type]
+    return redirect(then)
+
+
+def _beside(incident: Incident, search: Search, *, backwards: bool = False) -> str:
+    """The address of the neighbour in the queue, or of the queue if there is none."""
+    other = search.beside(incident, backwards=backwards)
+    return (
+        url_for(".show", incident_id=other, **search.arguments()) if other else url_for(".index", **search.arguments())
+    )
 
 
 def _timeline(incident: Incident) -> Any:
@@ -95,4 +191,4 @@ def _timeline(incident: Incident) -> Any:
     seconds = [each.second for each in incident.activity]
     # The stored spans are equal, so the smallest gap between two of them is their length.
     step = min(later - earlier for earlier, later in pairwise(seconds))
-    return activity.timeline({incident.family: {each.second: each.flows for each in incident.activity}}, step, 200)
+    return activity.timeline({incident.family: {each.second: each.flows for each in incident.activity}}, step, 190)

@@ -1,13 +1,18 @@
-"""Filtering and sorting incidents. A search is the triage page's query string."""
+"""Filtering and sorting incidents. A search is the queue's query string."""
 
+import re
 from datetime import UTC, datetime
-from ipaddress import ip_address
-from typing import Literal
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
-from pydantic import BaseModel, field_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from app.store.tables import Incident, IncidentHost
+from app.store import terms
+from app.store.database import db
+from app.store.networks import Network, packed
+from app.store.tables import Incident, Run
+from app.store.tables.incidents import QUEUED
 from ml.incidents import SEVERITIES
 
 SORTS = {
@@ -17,53 +22,127 @@ SORTS = {
     "score": Incident.score,
     "last_seen": Incident.last_seen,
 }
+NOBODY = "-"
+# A plus sign that was pasted into an address unescaped arrives as a space.
+_COMMUNITY_ID = r"1:[A-Za-z0-9+/ ]{27}="
+_TIMES = ("since", "until", "arrived_since", "arrived_until")
+
+Id = Annotated[int, Field(ge=1, lt=2**31)]
+Words = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
+
+
+def _as_community_id(text: str) -> str:
+    if not re.fullmatch(_COMMUNITY_ID, text.strip()):
+        raise ValueError("give a whole Community ID, such as 1:LQU9qZlK+B5F3KDmev6m5PMibrg=")
+    return text.strip().replace(" ", "+")
 
 
 class Search(BaseModel):
-    state: Literal["open", "closed", "superseded", "any"] = "open"
-    family: str | None = None
+    q: Words | None = Field(None, description="An address, a network, a port, a Community ID, or words of the title.")
+    state: Literal["queued", "open", "escalated", "closed", "suppressed", "held", "superseded", "any"] = Field(
+        "queued", description="The queue holds the open and the escalated incidents."
+    )
+    id: Id | None = None
+    family: Words | None = None
     severity: Literal["low", "medium", "high"] | None = None
-    verdict: str | None = None
-    address: str | None = None
+    verdict: Words | None = None
+    owner: Words | None = Field(None, description=f"A user's name, or {NOBODY} for nobody.")
+    address: Network | None = Field(None, description="An address or a CIDR network.")
     side: Literal["source", "target"] | None = None
-    run: int | None = None
-    since: datetime | None = None
+    port: int | None = Field(None, ge=0, le=65535, description="A server's port.")
+    community_id: Annotated[str, AfterValidator(_as_community_id)] | None = None
+    run: Id | None = None
+    sensor: Id | None = None
+    suppression: Id | None = None
+    since: datetime | None = Field(None, description="In the traffic's own time, as is `until`.")
     until: datetime | None = None
+    arrived_since: datetime | None = Field(None, description="By when Flowglass raised it, as is `arrived_until`.")
+    arrived_until: datetime | None = None
+    zone: Annotated[str, Field(max_length=64)] | None = Field(None, description="For times without one. UTC if unset.")
     sort: Literal["severity", "title", "flows", "score", "last_seen"] = "severity"
     order: Literal["down", "up"] = "down"
 
-    @field_validator("address")
+    @model_validator(mode="before")
     @classmethod
-    def _as_stored(cls, address: str) -> str:
-        try:
-            return str(ip_address(address.strip()))
-        except ValueError:
-            raise ValueError("give one whole IPv4 or IPv6 address") from None
+    def _recognise(cls, given: Any) -> Any:
+        """Move what was typed in the one search box to the filter that it looks like."""
+        if not (isinstance(given, dict) and isinstance(given.get("q"), str)):
+            return given
+        text = given["q"].strip()
+        looks = {
+            "community_id": text.startswith("1:") and text.endswith("="),
+            "address": packed(text.partition("/")[0]),
+            "port": re.fullmatch(r"[0-9]{1,5}", text),
+        }
+        return given | {"q": None, next((name for name in looks if looks[name]), "q"): text or None}
 
-    @field_validator("since", "until")
-    @classmethod
-    def _in_utc(cls, time: datetime) -> datetime:
-        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    @model_validator(mode="after")
+    def _in_utc(self) -> Self:
+        try:
+            zone = ZoneInfo(self.zone or "UTC")
+            for name in _TIMES:
+                if time := getattr(self, name):
+                    setattr(self, name, time.replace(tzinfo=time.tzinfo or zone).astimezone(UTC))
+        except (KeyError, ValueError, OSError, OverflowError):
+            raise ValueError("give times within the calendar, and a zone such as Europe/Prague") from None
+        self.zone = None
+        return self
+
+    def arguments(self, **changes: Any) -> dict[str, Any]:
+        """The search as a query string's values. Times carry their zone, so a link means the same to everyone."""
+        values = self.model_dump(mode="json", exclude_defaults=True) | changes
+        return {name: value for name, value in values.items() if value is not None}
+
+    def in_state(self) -> sa.ColumnElement[bool]:
+        return Incident.state.in_(self.states) if self.states else sa.true()
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """Empty for any."""
+        return {"any": (), "queued": QUEUED}.get(self.state, (self.state,))
+
+    def filters(self) -> list[sa.ColumnElement[bool]]:
+        """Every condition but the state."""
+        tests: dict[str, Any] = {
+            "q": lambda words: Incident.title.icontains(words, autoescape=True),
+            "id": Incident.id.__eq__,
+            "family": Incident.family.__eq__,
+            "severity": lambda name: Incident.severity == SEVERITIES.index(name),
+            "verdict": Incident.verdict.__eq__,
+            "owner": lambda name: Incident.owner == (None if name == NOBODY else name),
+            "address": lambda network: terms.touches(network, self.side),
+            "port": terms.has_port,
+            "community_id": terms.has_community_id,
+            "run": Incident.run_id.__eq__,
+            "sensor": lambda sensor: Incident.run_id.in_(sa.select(Run.id).filter_by(sensor_id=sensor)),
+            "suppression": Incident.suppression_id.__eq__,
+            "since": Incident.last_seen.__ge__,
+            "until": Incident.first_seen.__lt__,
+            "arrived_since": Incident.created.__ge__,
+            "arrived_until": Incident.created.__lt__,
+        }
+        return [test(value) for name, test in tests.items() if (value := getattr(self, name)) is not None]
 
     def conditions(self) -> list[sa.ColumnElement[bool]]:
-        equal = {
-            Incident.state: None if self.state == "any" else self.state,
-            Incident.family: self.family,
-            Incident.severity: self.severity and SEVERITIES.index(self.severity),
-            Incident.verdict: self.verdict,
-            Incident.run_id: self.run,
-        }
-        conditions = [column == value for column, value in equal.items() if value is not None]
-        if self.address:
-            hosts = sa.select(IncidentHost.incident_id).filter_by(address=self.address)
-            conditions.append(Incident.id.in_(hosts.filter_by(side=self.side) if self.side else hosts))
-        if self.since:
-            conditions.append(Incident.last_seen >= self.since)
-        if self.until:
-            conditions.append(Incident.first_seen < self.until)
-        return conditions
+        return [self.in_state(), *self.filters()]
+
+    def ordering(self, *, backwards: bool = False) -> list[sa.ColumnElement[Any]]:
+        key = SORTS[self.sort].desc() if (self.order == "down") != backwards else SORTS[self.sort].asc()
+        if backwards:
+            return [key.nulls_first(), Incident.flows.asc(), Incident.id.desc()]
+        return [key.nulls_last(), Incident.flows.desc(), Incident.id.asc()]
 
     def query(self) -> sa.Select[Incident]:
-        first = SORTS[self.sort].desc() if self.order == "down" else SORTS[self.sort].asc()
-        order = (first.nulls_last(), Incident.flows.desc(), Incident.id)
-        return sa.select(Incident).where(*self.conditions()).order_by(*order)
+        return sa.select(Incident).where(*self.conditions()).order_by(*self.ordering())
+
+    def beside(self, incident: Incident, *, backwards: bool = False) -> int | None:
+        """The id of the match after an incident, or before it. The search goes round at its ends."""
+        key, value = SORTS[self.sort], getattr(incident, self.sort)
+        tie = sa.tuple_(Incident.flows, -Incident.id) < (incident.flows, -incident.id)
+        if value is None:
+            later = key.is_(None) & tie
+        else:
+            later = key.is_(None) | (key < value if self.order == "down" else key > value) | ((key == value) & tie)
+        others = sa.select(Incident.id).where(*self.conditions(), Incident.id != incident.id)
+        others = others.order_by(*self.ordering(backwards=backwards)).limit(1)
+        return db.session.scalar(others.where(later.is_not(True) if backwards else later)) or db.session.scalar(others)

@@ -1,4 +1,8 @@
-"""Triage desk"""
+"""Owners, history, suppressions, hosts and saved views"""
+
+import json
+from ipaddress import ip_address
+from itertools import groupby, pairwise
 
 import sqlalchemy as sa
 from alembic import op
@@ -80,8 +84,8 @@ def upgrade() -> None:
         "incident_terms",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("incident_id", sa.Integer(), nullable=False),
-        sa.Column("ports", sa.LargeBinary(), nullable=False),
-        sa.Column("community_ids", sa.LargeBinary(), nullable=False),
+        sa.Column("ports", sa.Text(), nullable=False),
+        sa.Column("community_ids", sa.Text(), nullable=False),
         sa.Column("sources", sa.LargeBinary(), nullable=False),
         sa.Column("targets", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -92,15 +96,13 @@ def upgrade() -> None:
     with op.batch_alter_table("incident_terms", schema=None) as batch_op:
         batch_op.create_index(batch_op.f("ix_incident_terms_incident_id"), ["incident_id"], unique=False)
 
-    with op.batch_alter_table("verdicts", schema=None) as batch_op:
-        batch_op.drop_index(batch_op.f("ix_verdicts_incident_id"))
-
-    op.drop_table("verdicts")
     with op.batch_alter_table("incident_hosts", schema=None) as batch_op:
         batch_op.add_column(sa.Column("packed", sa.LargeBinary(), nullable=True))
-        batch_op.create_index(batch_op.f("ix_incident_hosts_packed"), ["packed"], unique=False)
+        batch_op.drop_index(batch_op.f("ix_incident_hosts_address"))
+        batch_op.create_index("ix_incident_hosts_address", ["address", "incident_id"])
+        batch_op.create_index("ix_incident_hosts_packed", ["packed", "side", "incident_id"])
 
-    with op.batch_alter_table("incidents", schema=None) as batch_op:
+    with op.batch_alter_table("incidents", table_kwargs={"sqlite_autoincrement": True}) as batch_op:
         batch_op.add_column(sa.Column("owner", sa.Text(), nullable=True))
         batch_op.add_column(sa.Column("changed", sa.DateTime(), nullable=True))
         batch_op.add_column(sa.Column("suppression_id", sa.Integer(), nullable=True))
@@ -112,6 +114,8 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_incidents_changed"), ["changed"], unique=False)
         batch_op.create_index(batch_op.f("ix_incidents_first_seen"), ["first_seen"], unique=False)
         batch_op.create_index(batch_op.f("ix_incidents_last_seen"), ["last_seen"], unique=False)
+        batch_op.create_index(batch_op.f("ix_incidents_source_count"), ["source_count"], unique=False)
+        batch_op.create_index(batch_op.f("ix_incidents_target_count"), ["target_count"], unique=False)
         batch_op.create_index("ix_incidents_queue", ["state", "severity", "flows"], unique=False)
         batch_op.create_index(batch_op.f("ix_incidents_suppression_id"), ["suppression_id"], unique=False)
         batch_op.create_foreign_key(
@@ -121,3 +125,44 @@ def upgrade() -> None:
     with op.batch_alter_table("users", schema=None) as batch_op:
         batch_op.add_column(sa.Column("time_zone", sa.Text(), server_default="UTC", nullable=False))
         batch_op.add_column(sa.Column("theme", sa.Text(), server_default="auto", nullable=False))
+
+    _move_verdicts()
+    _fill_incidents()
+
+
+def _move_verdicts() -> None:
+    """Each verdict becomes a change, whose event holds how its incident stood before."""
+    op.execute(
+        """INSERT INTO changes (id, created, "user", action, verdict, note, incidents, undoable)
+        SELECT id, created, "user", 'recorded a verdict', verdict, note, 1, false FROM verdicts"""
+    )
+    op.execute(
+        """INSERT INTO events (incident_id, change_id, revision, verdict, state)
+        SELECT incident_id, id, row_number() OVER earlier - 1, lag(verdict) OVER earlier,
+            CASE WHEN lag(verdict) OVER earlier <> 'undecided' THEN 'closed' ELSE 'open' END
+        FROM verdicts WINDOW earlier AS (PARTITION BY incident_id ORDER BY id) ORDER BY id"""
+    )
+    op.execute("UPDATE incidents SET changed = (SELECT max(created) FROM verdicts WHERE incident_id = incidents.id)")
+    op.drop_table("verdicts")
+
+
+def _fill_incidents() -> None:
+    connection = op.get_bind()
+    op.execute("UPDATE incidents SET plain_severity = severity, port_count = json_array_length(ports)")
+    for address in connection.scalars(sa.text("SELECT DISTINCT address FROM incident_hosts")).all():
+        try:
+            packed = (bytes(10) + b"\xff\xff" + ip_address(address).packed)[-16:]
+        except ValueError:
+            continue
+        update = sa.text("UPDATE incident_hosts SET packed = :packed WHERE address = :address")
+        connection.execute(update, {"packed": packed, "address": address})
+    activity = connection.execute(sa.text("SELECT incident_id, second, flows FROM activity ORDER BY 1, 2")).all()
+    for incident, rows in groupby(activity, lambda row: row[0]):
+        flows = {second: count for _, second, count in rows}
+        first, last = min(flows), max(flows)
+        step = max(min((later - earlier for earlier, later in pairwise(flows)), default=1), (last - first) // 48)
+        spark = [0] * ((last - first) // step + 1)
+        for second, count in flows.items():
+            spark[(second - first) // step] += count
+        update = sa.text("UPDATE incidents SET spark = :spark WHERE id = :id")
+        connection.execute(update, {"spark": json.dumps(spark), "id": incident})

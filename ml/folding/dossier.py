@@ -11,9 +11,9 @@ from ml.flows.records import RECORD, Trait, has, join
 from ml.folding.kinds import Kind
 from ml.folding.tally import Activity, Tally
 from ml.folding.wording import Facts
-from ml.incidents import Incident
+from ml.incidents import MOST_HOSTS, Incident
 
-MOST_HOSTS, MOST_PORTS, MOST_ALERTS = 100, 20, 20
+MOST_PORTS, MOST_ALERTS = 20, 20
 _SAMPLE = 128
 _MOST_NAMES = 20_000
 _COUNTED = (Trait.FAILED, Trait.SILENT, Trait.REFUSED, Trait.UNSERVED, Trait.FROM_HOME)
@@ -130,6 +130,8 @@ class Dossier:
             source_flows=source_flows,
             target_flows=target_flows,
             ports=ports,
+            port_count=facts.port_count,
+            group=self.kind.group,
             first_seen=_moment(self.first) if timed else None,
             last_seen=_moment(self.last) if timed else None,
             activity=list(zip(map(_moment, starts.tolist()), counts.tolist(), strict=True)),

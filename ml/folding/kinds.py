@@ -33,6 +33,7 @@ class Kind:
     evidence: Callable[[Facts], str] | None = field(default=None, compare=False)
     pause: float = PAUSE
     """The seconds of quiet after which a new incident opens."""
+    group: str | None = None
 
 
 def probing_severity(facts: Facts) -> str:
@@ -85,7 +86,8 @@ def class_kind(family: str, group: str | None) -> Kind:
     """The rules for a model's class, which follow from its group."""
     fold, severity = _BY_GROUP.get(group or "", (SOURCE, _oddity_severity))
     name = "Unusual traffic" if family == UNKNOWN else family[:1].upper() + family[1:]
-    return Kind(family, fold, partial(_class_title, name), severity, pause=LONG_PAUSE if group == BOT else PAUSE)
+    pause = LONG_PAUSE if group == BOT else PAUSE
+    return Kind(family, fold, partial(_class_title, name), severity, pause=pause, group=group)
 
 
 def _class_title(name: str, facts: Facts) -> str:

@@ -71,8 +71,8 @@ class Incident(Record):
     plain_severity: Mapped[int] = mapped_column(server_default="0")
     score: Mapped[float]
     flows: Mapped[int] = mapped_column(sa.BigInteger)
-    source_count: Mapped[int]
-    target_count: Mapped[int]
+    source_count: Mapped[int] = mapped_column(index=True)
+    target_count: Mapped[int] = mapped_column(index=True)
     top_source: Mapped[str | None]
     top_target: Mapped[str | None]
     ports: Mapped[list[Any]]
@@ -99,12 +99,16 @@ class IncidentHost(Table):
     """One of an incident's busiest hosts."""
 
     __tablename__ = "incident_hosts"
+    __table_args__ = (
+        sa.Index("ix_incident_hosts_address", "address", "incident_id"),
+        sa.Index("ix_incident_hosts_packed", "packed", "side", "incident_id"),
+    )
 
     incident_id: Mapped[int] = _of_incident()
     side: Mapped[str] = mapped_column(primary_key=True)
     """source or target."""
-    address: Mapped[str] = mapped_column(primary_key=True, index=True)
-    packed: Mapped[bytes | None] = mapped_column(index=True)
+    address: Mapped[str] = mapped_column(primary_key=True)
+    packed: Mapped[bytes | None]
     """The address as `app.store.networks` packs it, so that a network is a range."""
     flows: Mapped[int] = mapped_column(sa.BigInteger)
 
@@ -116,8 +120,8 @@ class IncidentTerms(Table):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     incident_id: Mapped[int] = link("incidents", "CASCADE")
-    ports: Mapped[bytes]
-    community_ids: Mapped[bytes]
+    ports: Mapped[str]
+    community_ids: Mapped[str]
     sources: Mapped[bytes]
     targets: Mapped[bytes]
 

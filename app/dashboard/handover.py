@@ -1,0 +1,45 @@
+"""The dashboard's account of a shift."""
+
+from typing import Any
+
+from dash import html
+from flask import url_for
+
+from app import wording
+from app.dashboard.parts import tag
+from app.dashboard.summary import Handover
+from app.store.database import db
+from app.store.tables import Change, Incident
+from app.triage.changes import only_incident, summary
+from app.triage.search import Search
+
+LONGEST_NOTE = 240
+
+
+def lines(handover: Handover, run: int | None) -> list[Any]:
+    arrivals = Search(state="any", run=run, arrived_since=handover.since, arrived_until=handover.until)
+    raised = [
+        html.A(tag(f"{incidents:,} {name}", name), href=url_for("triage.index", **arrivals.arguments(severity=name)))
+        for name, incidents in handover.raised.items()
+        if incidents
+    ]
+    facts = [html.Li(["Raised", html.Span(raised or "nothing", className="d-flex gap-1")])]
+    for user, done in handover.work.items():
+        facts.append(html.Li([html.Strong(user), html.Span("; ".join(f"{what} ×{n:,}" for what, n in done.items()))]))
+    if handover.suppressions:
+        made = html.A(wording.count(handover.suppressions), href=url_for("suppressions.index"))
+        facts.append(html.Li(["New suppressions", made]))
+    facts += [_note(db.session.get_one(Change, change)) for change in handover.notes]
+    until = wording.moment(handover.until) if handover.until else "now"
+    return [
+        html.P(f"From {wording.moment(handover.since)} to {until}, {wording.zone()}.", className="hint"),
+        html.Ul(facts, className="facts scrolls", tabIndex=0),
+    ]
+
+
+def _note(change: Change) -> Any:
+    incident = db.session.get(Incident, only_incident(change) or 0)
+    about = incident and html.A(incident.title, href=url_for("triage.show", incident_id=incident.id))
+    note = change.note[:LONGEST_NOTE] + "…" * (len(change.note) > LONGEST_NOTE)
+    said = f"{change.user} {summary(change, counted=not incident)}: {note}"
+    return html.Li([about, html.Div(said, className="hint note mb-0")], className="d-block")

@@ -1,0 +1,51 @@
+"""The dashboard's lines about Flowglass itself: its sensors, jobs and model."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from dash import html
+from flask import url_for
+
+from app import wording
+from app.dashboard.parts import nothing, panel, tag
+from app.dashboard.summary import TOP
+from app.jobs.queue import ACTIVE
+from app.sensors.health import diagnose
+from app.store import site
+from app.store.database import db
+from app.store.sensors import all_sensors
+from app.store.tables import Job
+
+
+def sensors() -> Any:
+    lines = []
+    for sensor in all_sensors():
+        health = diagnose(sensor)
+        words = sensor.name if health.healthy else f"{sensor.name}: {health.sentence}"
+        state = tag(health.state, "done" if health.healthy else "failed")
+        lines.append(html.A([state, f" {words}"], href=url_for("sensors.index")))
+    return html.Div(lines, className="health mb-3") if lines else None
+
+
+def work() -> list[Any]:
+    return [_jobs(), _model()]
+
+
+def _jobs() -> Any:
+    lines = [
+        html.Li([html.A(job.title, href=url_for("jobs.show", job_id=job.id)), html.Span(f"{job.progress:.0%}")])
+        for job in db.session.scalars(sa.select(Job).where(ACTIVE).order_by(Job.id).limit(TOP))
+    ]
+    return panel("Running jobs", html.Ul(lines, className="facts") if lines else nothing("None."), width="col-md-6")
+
+
+def _model() -> Any:
+    model = site.active_model()
+    if model is None:
+        return panel("Active model", nothing("None yet. Behaviours alert without one."), width="col-md-6")
+    figures = {"Attacks flagged": "recall", "Benign flows flagged": "false_positive_rate"}
+    lines = [html.Li([label, html.Span(wording.share(model.metrics[key]))]) for label, key in figures.items()]
+    name = html.Li(html.A(wording.source(model), href=url_for("models.show", model_id=model.id)))
+    return panel(
+        "Active model", html.Ul([name, *lines], className="facts"), hint="On its own test part.", width="col-md-6"
+    )

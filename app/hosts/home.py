@@ -1,0 +1,56 @@
+"""Which addresses are the site's own, and so which way an incident points."""
+
+from ipaddress import ip_address
+
+from flask import g
+from pydantic import BaseModel, Field
+
+from app.store import site
+from app.store.database import db
+from app.store.networks import Network
+from app.store.tables import Incident
+
+_DIRECTIONS = {
+    (True, True): "internal",
+    (True, False): "outbound",
+    (False, True): "inbound",
+    (False, False): "external",
+}
+
+
+class HomeNetworks(BaseModel):
+    networks: list[Network] = Field(
+        default=[],
+        max_length=1_000,
+        title="Home networks",
+        description="The site's own addresses. They give each incident its direction at once. From the next scoring "
+        "on, a scan or password guessing from inside is more severe, and beacons are sought from these hosts.",
+    )
+
+
+def home_networks() -> HomeNetworks:
+    return HomeNetworks(networks=[str(network) for network in site.behaviour_settings().home_networks])
+
+
+def set_home_networks(home: HomeNetworks, user: str) -> None:
+    site.prefer("behaviours", (site.preference("behaviours") or {}) | {"home_networks": home.networks})
+    site.audit(user, "set the home networks", ", ".join(home.networks) or "none")
+    db.session.commit()
+    g.pop("home_networks", None)
+
+
+def is_home(address: str | None) -> bool:
+    try:
+        parsed = ip_address(address or "")
+    except ValueError:
+        return False
+    if "home_networks" not in g:
+        g.home_networks = site.behaviour_settings().home_networks
+    return parsed.is_loopback or parsed.is_link_local or any(parsed in network for network in g.home_networks)
+
+
+def direction(incident: Incident) -> str | None:
+    """inbound, outbound, internal or external, by its busiest source and target."""
+    if not (incident.top_source and incident.top_target):
+        return None
+    return _DIRECTIONS[is_home(incident.top_source), is_home(incident.top_target)]

@@ -1,0 +1,78 @@
+"""The names that analysts give hosts, and how much each matters."""
+
+from collections.abc import Iterable, Sequence
+from ipaddress import ip_address
+from typing import Literal
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field
+
+from app.destinations.outbox import announce
+from app.store import site, terms
+from app.store.admission import admit
+from app.store.criticality import weigh
+from app.store.database import db, take_turns
+from app.store.networks import packed
+from app.store.tables import Host, Incident, IncidentHost
+from app.store.tables.incidents import QUEUED
+from ml.errors import InputError
+
+LONGEST_ADDRESS = 200
+
+
+class HostOptions(BaseModel):
+    name: str = Field("", max_length=100, pattern=r"^[^\x00]*$", title="Name", description="Shown beside its address.")
+    criticality: Literal["minor", "normal", "critical"] = Field(
+        "normal",
+        title="Criticality",
+        description="A critical host raises its incidents by one step of severity. A minor one lowers those that it is "
+        "the only target of.",
+    )
+
+
+def host_at(address: str) -> Host:
+    """What has been said about an address, which may be nothing."""
+    return db.session.get(Host, address) or Host(address=address, **HostOptions().model_dump())
+
+
+def describe_host(address: str, options: HostOptions, user: str) -> Host:
+    """Name and rate a host. Its incidents' severity follows at once."""
+    take_turns("incidents")
+    address = spelled(address)
+    rerated = host_at(address).criticality != options.criticality
+    host = db.session.merge(Host(address=address, **options.model_dump()))
+    site.audit(user, f"set a host to {options.criticality}", f"{address} {options.name}".strip())
+    db.session.flush()
+    if rerated:
+        own = _listing(address)
+        weigh(own)
+        announce(own & Incident.state.in_(QUEUED), "update")
+        admit(own)
+    db.session.commit()
+    return host
+
+
+def names_of(addresses: Iterable[str | None]) -> dict[str, Host]:
+    return {host.address: host for host in db.session.scalars(sa.select(Host).where(Host.address.in_(set(addresses))))}
+
+
+def spelled(address: str) -> str:
+    """An address as flows spell it. Some sensors log hardware addresses, so other text is let through."""
+    try:
+        return str(ip_address(address))
+    except ValueError:
+        if len(address) > LONGEST_ADDRESS or not address.isprintable():
+            raise InputError("That is no address.") from None
+        return address
+
+
+def incidents_of(address: str, most: int) -> tuple[Sequence[Incident], int]:
+    """A host's latest incidents, and how many it has."""
+    own = terms.touches(address) if packed(address) else _listing(address)
+    query = sa.select(Incident).where(own, Incident.state != "superseded")
+    latest = db.session.scalars(query.order_by(Incident.last_seen.desc().nulls_last(), Incident.id.desc()).limit(most))
+    return latest.all(), db.session.scalar(query.with_only_columns(sa.func.count())) or 0
+
+
+def _listing(address: str) -> sa.ColumnElement[bool]:
+    return Incident.id.in_(sa.select(IncidentHost.incident_id).filter_by(address=address))

@@ -1,0 +1,138 @@
+"""What a host does, from its stored flows, alerting or not."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from app.charts.activity import step_for
+from app.store import files
+from app.store.database import db
+from app.store.tables import Run, Segment
+from ml.flows.storage import Stored
+
+MOST_READ, MOST_FILES = 3_000_000, 1_000
+"""How far back a profile looks: flows of any host, and files of them."""
+TOP = 10
+_ONE_SIDED = 0.9
+_NEEDED = ("src_ip", "dst_ip", "alert")
+_SCHEMA = pa.schema(
+    {"time": pa.timestamp("us", "UTC"), "src_ip": pa.string(), "dst_ip": pa.string(), "alert": pa.bool_()}
+    | dict.fromkeys(("protocol", "dst_port", "dst_packets", "src_bytes", "dst_bytes"), pa.int64())
+)
+
+
+@dataclass
+class Peer:
+    address: str
+    flows: int
+    alerts: int
+    sent: int
+    received: int
+    """Payload bytes, as seen from the profiled host."""
+
+
+@dataclass
+class Service:
+    protocol: int | None
+    port: int | None
+    flows: int
+    peers: int
+
+
+@dataclass
+class Profile:
+    flows: int
+    partial: bool
+    """Whether older flows were left unread."""
+    role: str | None
+    """server, client, both, or target only if it never answered."""
+    peer_count: int
+    peers: list[Peer]
+    offered: list[Service]
+    """Where it answered as the server."""
+    used: list[Service]
+    step: int
+    timeline: dict[str, dict[int, int]]
+    """Alerting and other flows, by the first second of each span of `step` seconds."""
+
+
+def profile_of(address: str) -> Profile:
+    flows, partial = _flows_of(address)
+    client = pc.equal(flows["src_ip"], address).fill_null(False)
+    sides = {"peer": ("dst_ip", "src_ip"), "sent": ("src_bytes", "dst_bytes"), "received": ("dst_bytes", "src_bytes")}
+    for name, (as_client, as_server) in sides.items():
+        flows = flows.append_column(name, pc.if_else(client, flows[as_client], flows[as_server]))
+    # Where a source does not count the server's packets, it may have answered.
+    answered = pc.and_not(pc.greater(flows["dst_packets"], 0).fill_null(True), client)
+    used, offered = flows.filter(client), flows.filter(answered)
+    peers = _busiest(
+        flows.filter(flows["peer"].is_valid()), ["peer"], *[(n, "sum") for n in ("alert", "sent", "received")]
+    )
+    step, timeline = _timeline(flows)
+    return Profile(
+        flows=flows.num_rows,
+        partial=partial,
+        role=_role(used.num_rows, offered.num_rows) if flows.num_rows else None,
+        peer_count=pc.count_distinct(flows["peer"]).as_py(),
+        peers=[
+            Peer(row["peer"], row["count_all"], row["alert_sum"] or 0, row["sent_sum"] or 0, row["received_sum"] or 0)
+            for row in peers
+        ],
+        offered=_services(offered),
+        used=_services(used),
+        step=step,
+        timeline=timeline,
+    )
+
+
+def _flows_of(address: str) -> tuple[pa.Table, bool]:
+    """From the sensors and each dataset's latest scoring, the newest first."""
+    latest = (
+        sa.select(sa.func.max(Run.id)).where(Run.kind == "scoring").group_by(sa.func.coalesce(Run.dataset_id, -Run.id))
+    )
+    query = sa.select(Segment.file).join(Run).where((Run.kind == "sensor") | Run.id.in_(latest.correlate(None)))
+    newest = query.order_by(Segment.created.desc().nulls_last(), Run.id.desc(), Segment.first_row.desc())
+    names = db.session.scalars(newest.limit(MOST_FILES + 1)).all()
+    own, read, parts = (pc.field("src_ip") == address) | (pc.field("dst_ip") == address), 0, [_SCHEMA.empty_table()]
+    for name in names[:MOST_FILES]:
+        stored = Stored(files.path_of(name))
+        if set(_NEEDED) <= set(stored.columns):
+            for _, batch in stored.groups([column for column in _SCHEMA.names if column in stored.columns]):
+                parts.append(batch.filter(own))
+                read += batch.num_rows
+                if read > MOST_READ:
+                    return pa.concat_tables(parts, promote_options="permissive"), True
+    return pa.concat_tables(parts, promote_options="permissive"), len(names) > MOST_FILES
+
+
+def _role(asked: int, answered: int) -> str:
+    if not asked + answered:
+        return "target only"
+    share = asked / (asked + answered)
+    return "client" if share >= _ONE_SIDED else "server" if share <= 1 - _ONE_SIDED else "client and server"
+
+
+def _busiest(flows: pa.Table, keys: list[str], *measures: tuple[str, str]) -> list[dict[str, Any]]:
+    grouped = flows.group_by(keys).aggregate([([], "count_all"), *measures])
+    return grouped.sort_by([("count_all", "descending"), *((key, "ascending") for key in keys)])[:TOP].to_pylist()
+
+
+def _services(flows: pa.Table) -> list[Service]:
+    rows = _busiest(flows, ["protocol", "dst_port"], ("peer", "count_distinct"))
+    return [Service(row["protocol"], row["dst_port"], row["count_all"], row["peer_count_distinct"]) for row in rows]
+
+
+def _timeline(flows: pa.Table) -> tuple[int, dict[str, dict[int, int]]]:
+    timed = flows.filter(flows["time"].is_valid())
+    if not timed.num_rows:
+        return 1, {}
+    seconds, alerts = timed["time"].cast(pa.int64()).to_numpy() // 1_000_000, timed["alert"].to_numpy()
+    step, spans = step_for(int(seconds.min()), int(seconds.max())), {}
+    for name, chosen in (("no alert", ~alerts), ("alert", alerts)):
+        starts, counts = np.unique(seconds[chosen] // step * step, return_counts=True)
+        spans[name] = dict(zip(starts.tolist(), counts.tolist(), strict=True))
+    return step, spans

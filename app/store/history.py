@@ -1,0 +1,34 @@
+"""The one way that people and suppressions change an incident, which always leaves a line in its history."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from app.store.database import changed, db, now, take_turns
+from app.store.tables import Change, Event, Incident
+
+REMEMBERED = ("revision", "state", "verdict", "owner")
+
+
+def record(change: Change, condition: sa.ColumnElement[bool], **values: Any) -> sa.ColumnElement[bool]:
+    """Set values on the incidents that match, in the current transaction, and return a condition that holds for them.
+
+    The change gets their count. One that reaches no incident is not kept.
+    """
+    take_turns("incidents")
+    db.session.add(change)
+    db.session.flush()
+    before = sa.select(Incident.id, sa.literal(change.id), *(getattr(Incident, name) for name in REMEMBERED))
+    db.session.execute(sa.insert(Event).from_select(["incident_id", "change_id", *REMEMBERED], before.where(condition)))
+    change.incidents = db.session.scalar(sa.select(sa.func.count()).where(Event.change_id == change.id)) or 0
+    if not change.incidents:
+        db.session.delete(change)
+        return sa.false()
+    reached = Incident.id.in_(sa.select(Event.incident_id).filter_by(change_id=change.id))
+    changed(sa.update(Incident).where(reached).values(values))
+    return reached
+
+
+def by_hand() -> dict[str, Any]:
+    """What every change by an analyst also sets."""
+    return {"revision": Incident.revision + 1, "changed": now()}

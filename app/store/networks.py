@@ -1,0 +1,51 @@
+"""Addresses as sixteen bytes that sort, so that a network is a range."""
+
+import socket
+from collections.abc import Iterable
+from ipaddress import ip_network
+from typing import Annotated
+
+import numpy as np
+from pydantic import AfterValidator
+
+_IPV4_PREFIX = bytes(10) + b"\xff\xff"
+
+
+def _as_network(text: str) -> str:
+    try:
+        network = ip_network(text.strip(), strict=False)
+    except ValueError:
+        raise ValueError("give an IPv4 or IPv6 address, or a network such as 10.0.0.0/8") from None
+    return str(network[0] if network.num_addresses == 1 else network)
+
+
+Network = Annotated[str, AfterValidator(_as_network)]
+"""An options model's field for one address or a CIDR network."""
+
+
+def packed(address: str) -> bytes | None:
+    """None for what is no IP address, such as the hardware address that some sensors log."""
+    try:
+        if ":" in address:
+            return socket.inet_pton(socket.AF_INET6, address)
+        return _IPV4_PREFIX + socket.inet_pton(socket.AF_INET, address)
+    except (OSError, ValueError):
+        return None
+
+
+def pack_all(addresses: Iterable[str]) -> bytes:
+    """Addresses end to end. What is no IP address is packed as zeros."""
+    return b"".join(packed(address) or bytes(16) for address in addresses)
+
+
+def bounds(network: str) -> tuple[bytes, bytes]:
+    """A network's first and last address."""
+    parsed = ip_network(network, strict=False)
+    prefix = _IPV4_PREFIX * (parsed.version == 4)
+    return prefix + parsed[0].packed, prefix + parsed[-1].packed
+
+
+def inside(addresses: bytes, network: str) -> np.ndarray:
+    """Which of the addresses from `pack_all` lie in a network."""
+    (low, high), each = bounds(network), np.frombuffer(addresses, "S16")
+    return (each >= low) & (each <= high)

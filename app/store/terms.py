@@ -1,0 +1,104 @@
+"""Finding incidents by any of their flows' addresses, ports and Community IDs, without a SQL row for each flow."""
+
+from collections.abc import Iterator, Mapping, Set
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from app.store import networks
+from app.store.database import db
+from app.store.runs import flows_at
+from app.store.tables import Incident, IncidentHost, IncidentTerms, Run
+from ml.incidents import MOST_HOSTS
+
+FLOWS_AT_ONCE = 500_000
+# Twelve characters of the digest tell a flow from any number that can be stored.
+_DIGEST = slice(2, 14)
+_SIDES = {
+    "source": (IncidentTerms.sources, Incident.source_count),
+    "target": (IncidentTerms.targets, Incident.target_count),
+}
+
+
+def add_terms(run: Run, members: Mapping[int, np.ndarray], crowds: Set[int]) -> None:
+    """Index some rows of each incident. Only `crowds` may have more hosts than they list, and so need addresses."""
+    if not members:
+        return
+    rows = np.concatenate(list(members.values()))
+    owners = np.repeat(list(members), [len(each) for each in members.values()])
+    order = np.argsort(rows, kind="stable")
+    for start in range(0, len(rows), FLOWS_AT_ONCE):
+        piece = order[start : start + FLOWS_AT_ONCE]
+        flows = flows_at(run, rows[piece], ["dst_port", "community_id", "src_ip", "dst_ip"])
+        # Retention may have removed some of the rows.
+        kept = owners[piece][np.searchsorted(rows[piece], flows["row"].to_numpy())]
+        if flows.num_rows:
+            db.session.execute(sa.insert(IncidentTerms), list(_terms(flows, kept, crowds)))
+
+
+def has_port(port: int) -> sa.ColumnElement[bool]:
+    return Incident.id.in_(sa.select(IncidentTerms.incident_id).where(IncidentTerms.ports.contains(f",{port},")))
+
+
+def has_community_id(community_id: str) -> sa.ColumnElement[bool]:
+    found = IncidentTerms.community_ids.contains(community_id[_DIGEST], autoescape=True)
+    return Incident.id.in_(db.session.scalars(sa.select(IncidentTerms.incident_id).where(found).distinct()).all())
+
+
+def touches(network: str, side: str | None = None) -> sa.ColumnElement[bool]:
+    """Holds where any of an incident's hosts, or of those on one side, lies in a network."""
+    sides = [side] if side else list(_SIDES)
+    listed = sa.select(IncidentHost.incident_id).where(
+        IncidentHost.packed.between(*networks.bounds(network)), IncidentHost.side.in_(sides)
+    )
+    unlisted = {owner for each in sides for owner, hosts in _crowds(each) if networks.inside(hosts, network).any()}
+    return Incident.id.in_(listed) | Incident.id.in_(unlisted) if unlisted else Incident.id.in_(listed)
+
+
+def lies_within(network: str, side: str, among: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+    """For the incidents `among`, holds where there are hosts on a side, and all of them lie in a network."""
+    outside = sa.exists().where(
+        IncidentHost.incident_id == Incident.id,
+        IncidentHost.side == side,
+        IncidentHost.packed.is_(None) | ~IncidentHost.packed.between(*networks.bounds(network)),
+    )
+    strays = {owner for owner, hosts in _crowds(side, among, ~outside) if not networks.inside(hosts, network).all()}
+    return (_SIDES[side][1] > 0) & ~outside & Incident.id.not_in(strays)
+
+
+def _crowds(side: str, *conditions: sa.ColumnElement[bool]) -> sa.Result[int, bytes]:
+    hosts, count = _SIDES[side]
+    crowded = sa.select(Incident.id).where(count > MOST_HOSTS, *conditions)
+    return db.session.execute(sa.select(IncidentTerms.incident_id, hosts).where(IncidentTerms.incident_id.in_(crowded)))
+
+
+def _terms(flows: pa.Table, owners: np.ndarray, crowds: Set[int]) -> Iterator[dict[str, Any]]:
+    def texts(name: str) -> pa.ChunkedArray | pa.Array:
+        return flows[name].cast(pa.string()) if name in flows.column_names else pa.nulls(len(flows), pa.string())
+
+    crowded = np.isin(owners, list(crowds))
+    columns = {
+        "ports": texts("dst_port"),
+        "ids": pc.utf8_slice_codeunits(texts("community_id"), _DIGEST.start, _DIGEST.stop),
+        "sources": pc.if_else(crowded, texts("src_ip"), None),
+        "targets": pc.if_else(crowded, texts("dst_ip"), None),
+    }
+    found = pa.table({"owner": owners, **columns}).group_by("owner").aggregate([(name, "distinct") for name in columns])
+    lists = (
+        found["owner"],
+        pc.binary_join(found["ports_distinct"], ","),
+        pc.binary_join(found["ids_distinct"], ""),
+        found["sources_distinct"],
+        found["targets_distinct"],
+    )
+    for owner, ports, ids, sources, targets in zip(*(each.to_pylist() for each in lists), strict=True):
+        yield {
+            "incident_id": owner,
+            "ports": f",{ports},",
+            "community_ids": ids,
+            "sources": networks.pack_all(sources),
+            "targets": networks.pack_all(targets),
+        }

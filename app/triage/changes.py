@@ -1,0 +1,153 @@
+"""What an analyst does to incidents: one, several or all that match, each with an undo."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, Literal, Self, get_args
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field, model_validator
+
+from app.destinations.outbox import announce
+from app.store import history
+from app.store.database import changed, db
+from app.store.tables import Change, Event, Incident, User
+from app.store.tables.incidents import QUEUED
+from app.triage.search import Search, Words
+from ml.errors import InputError
+
+Verdict = Literal["true positive", "false positive", "expected", "duplicate", "undecided"]
+VERDICTS: tuple[str, ...] = get_args(Verdict)
+LONGEST_NOTE = 10_000
+MOST_CHOSEN = 500
+
+
+class Conflict(InputError):
+    """Someone else changed an incident after it was shown."""
+
+
+class Action(BaseModel):
+    action: Literal["verdict", "escalate", "archive", "reopen", "assign", "note"] = "verdict"
+    verdict: Verdict | None = Field(None, description="Any verdict but undecided closes an incident.")
+    owner: Words | None = Field(None, description="Who gets it, on assign and escalate. Assigning to none frees it.")
+    note: str = Field("", max_length=LONGEST_NOTE, pattern=r"^[^\x00]*$")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.action == "verdict" and not self.verdict:
+            raise ValueError(f"give a verdict: {', '.join(VERDICTS)}")
+        if self.action == "note" and not self.note.strip():
+            raise ValueError("write a note first")
+        return self
+
+    def effect(self) -> tuple[str, dict[str, Any]]:
+        """How the history words it, and what it sets."""
+        queued = sa.case((Incident.state == "escalated", "escalated"), else_="open")
+        unheld = sa.case((Incident.state == "held", "open"), else_=Incident.state)
+        handed, to = ({"owner": self.owner}, f" to {self.owner}") if self.owner else ({}, "")
+        judged = {"verdict": self.verdict, "state": queued if self.verdict == "undecided" else "closed"}
+        effects: dict[str, tuple[str, dict[str, Any]]] = {
+            "verdict": ("recorded a verdict", judged),
+            "escalate": (f"escalated{to}", {"state": "escalated", **handed}),
+            "archive": ("archived", {"state": "closed"}),
+            "reopen": ("reopened", {"state": "open", "verdict": None}),
+            "assign": (f"assigned{to}" if to else "removed the owner", {"owner": self.owner, "state": unheld}),
+            "note": ("added a note", {}),
+        }
+        return effects[self.action]
+
+
+def owners() -> list[str]:
+    """Who an incident can be given to."""
+    able = sa.select(User.name).where(User.enabled, User.role != "viewer")
+    return list(db.session.scalars(able.order_by(User.name)))
+
+
+def change_incidents(revisions: Mapping[int, int], action: Action, user: str) -> Change:
+    """Change incidents, given by id with the revision that was shown. If any has moved on, none is changed."""
+    if not 1 <= len(revisions) <= MOST_CHOSEN:
+        raise InputError(f"Choose from 1 to {MOST_CHOSEN} incidents, or act on all that match a search.")
+    as_shown = Incident.id.in_(revisions) & sa.tuple_(Incident.id, Incident.revision).in_(list(revisions.items()))
+    change = _apply(as_shown, action, user)
+    if change.incidents < len(revisions):
+        db.session.rollback()
+        raise _conflict(revisions)
+    db.session.commit()
+    return change
+
+
+def change_matching(search: Search, as_of: datetime, action: Action, user: str) -> Change:
+    """Change all that match, but for those that arrived or that anyone changed after the count was shown."""
+    as_shown = (Incident.created <= as_of) & (Incident.changed.is_(None) | (Incident.changed <= as_of))
+    change = _apply(sa.and_(as_shown, *search.conditions()), action, user)
+    if not change.incidents:
+        db.session.rollback()
+        raise Conflict("No incident matches any longer, so nothing was changed.")
+    db.session.commit()
+    return change
+
+
+def undo(change: Change, user: str) -> Change:
+    """Put back the incidents that nobody has changed since. The history keeps both lines."""
+    if change.user != user:
+        raise InputError(f"Only {change.user} can undo that; change the incidents again instead.")
+    if not changed(sa.update(Change).filter_by(id=change.id, undoable=True).values(undoable=False)):
+        db.session.rollback()
+        raise Conflict("That has been undone already, or cannot be.")
+    own = (Event.change_id == change.id) & (Event.incident_id == Incident.id)
+    before = {name: sa.select(getattr(Event, name)).where(own).scalar_subquery() for name in history.REMEMBERED}
+    reached = Incident.id.in_(sa.select(Event.incident_id).filter_by(change_id=change.id))
+    unmoved = reached & (Incident.revision == before.pop("revision") + 1)
+    undoing = Change(user=user, action=f"undid “{summary(change, counted=False)}”")
+    restored = history.record(undoing, unmoved, **before, **history.by_hand())
+    if not undoing.incidents:
+        db.session.rollback()
+        raise Conflict("Someone has changed that since, so it was not undone.")
+    _tell(undoing, restored)
+    db.session.commit()
+    return undoing
+
+
+def only_incident(change: Change) -> int | None:
+    """The id of the incident that a change reached, if it reached just one."""
+    reached = sa.select(Event.incident_id).filter_by(change_id=change.id)
+    return db.session.scalar(reached) if change.incidents == 1 else None
+
+
+def summary(change: Change, *, counted: bool = True) -> str:
+    """Such as "recorded a verdict: false positive (3 incidents)"."""
+    words = change.action + (f": {change.verdict}" if change.verdict else "")
+    return f"{words} ({change.incidents:,} incident{'s' * (change.incidents != 1)})" if counted else words
+
+
+def _apply(condition: sa.ColumnElement[bool], action: Action, user: str) -> Change:
+    if action.action in ("assign", "escalate") and action.owner and action.owner not in owners():
+        raise InputError(f"There is no analyst named {action.owner}.")
+    words, values = action.effect()
+    verdict = action.verdict if action.action == "verdict" else None
+    change = Change(user=user, action=words, verdict=verdict, note=action.note, undoable=bool(values))
+    reached = history.record(change, condition, **values, **history.by_hand())
+    if values:
+        _tell(change, reached)
+    return change
+
+
+def _tell(change: Change, reached: sa.ColumnElement[bool]) -> None:
+    """Destinations hear nothing of an incident that stays outside the queue, unless it is a confirmed attack."""
+    were_held = sa.select(Event.incident_id).where(
+        Event.change_id == change.id, Event.state.in_(("held", "suppressed"))
+    )
+    announce(reached & Incident.state.in_(QUEUED), "update")
+    known = Incident.id.not_in(were_held) | (Incident.verdict == "true positive")
+    announce(reached & (Incident.state == "closed") & known, "close")
+
+
+def _conflict(revisions: Mapping[int, int]) -> Conflict:
+    stored = db.session.scalars(sa.select(Incident).where(Incident.id.in_(revisions)))
+    moved = next((each for each in stored if each.revision != revisions[each.id] and each.history), None)
+    if moved is None:
+        return Conflict("An incident is no longer as it was shown, so nothing was changed; load it again.")
+    latest = moved.history[0].change
+    return Conflict(
+        f"Not saved: {latest.user} changed “{moved.title}” after it was shown to you "
+        f"({summary(latest, counted=False)}). Look at it again, then repeat yours if it still holds."
+    )

@@ -1,0 +1,72 @@
+"""A page of the queue, and what surrounds one incident."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from flask_sqlalchemy.pagination import Pagination
+
+from app.store.database import db
+from app.store.tables import Incident, IncidentHost
+from app.triage.search import Search
+
+MOST_RELATED = 10
+_RELATING_HOSTS = 3
+
+
+class Count(NamedTuple):
+    incidents: int = 0
+    flows: int = 0
+
+
+class QueuePage(Pagination):
+    """A page of a search, with the matches in every state counted. A page past the end is the last one."""
+
+    def __init__(self, search: Search, page: int, size: int) -> None:
+        self._search, self._filters = search, search.filters()
+        totals = sa.select(Incident.state, sa.func.count(), sa.func.sum(Incident.flows)).where(*self._filters)
+        rows = db.session.execute(totals.group_by(Incident.state))
+        self._counts = {state: Count(incidents, int(flows)) for state, incidents, flows in rows}
+        self.found = self.count_in(search.states)
+        super().__init__(max(1, min(page, -(-self.found.incidents // size))), size, max_per_page=None)
+
+    def count_in(self, states: Sequence[str]) -> Count:
+        """The matches in some states, or in any if none is named."""
+        counts = [count for state, count in self._counts.items() if state in states or not states]
+        return Count(*map(sum, zip(*counts, strict=True)))
+
+    def _query_items(self) -> list[Incident]:
+        # Sorting ids alone reads only an index.
+        order = self._search.ordering()
+        ids = sa.select(Incident.id).where(self._search.in_state(), *self._filters).order_by(*order)
+        page = db.session.scalars(ids.offset(self._query_offset).limit(self.per_page)).all()
+        query = sa.select(Incident).where(Incident.id.in_(page)).options(sa.orm.selectinload(Incident.run))
+        return list(db.session.scalars(query.order_by(*order)))
+
+    def _query_count(self) -> int:
+        return self.found.incidents
+
+
+def related(incident: Incident) -> Sequence[Incident]:
+    """The latest other incidents of each of its busiest hosts."""
+    ids: set[int] = set()
+    for side in ("source", "target"):
+        for address in [host.address for host in incident.hosts if host.side == side][:_RELATING_HOSTS]:
+            theirs = _incidents_of(address, incident).where(Incident.state != "superseded")
+            ids.update(db.session.scalars(theirs.with_only_columns(Incident.id).limit(MOST_RELATED)))
+    query = sa.select(Incident).where(Incident.id.in_(ids)).order_by(Incident.last_seen.desc().nulls_last())
+    return db.session.scalars(query.limit(MOST_RELATED)).all()
+
+
+def earlier_verdicts(incident: Incident) -> Sequence[Incident]:
+    """Other incidents between the same source and target that have a verdict."""
+    if not (incident.top_source and incident.top_target):
+        return []
+    pair = (Incident.top_source == incident.top_source) & (Incident.top_target == incident.top_target)
+    query = _incidents_of(incident.top_source, incident).where(IncidentHost.side == "source", pair)
+    return db.session.scalars(query.where(Incident.verdict.is_not(None)).limit(MOST_RELATED)).all()
+
+
+def _incidents_of(address: str, but: Incident) -> sa.Select[Incident]:
+    theirs = sa.select(Incident).join(IncidentHost).where(IncidentHost.address == address, Incident.id != but.id)
+    return theirs.order_by(IncidentHost.incident_id.desc())
