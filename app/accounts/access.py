@@ -3,20 +3,24 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from flask import Flask, abort, current_app, redirect, request, url_for
+from flask import Flask, abort, current_app, g, redirect, request, url_for
 from flask_login import LoginManager, current_user
 
+from app.accounts import tokens
 from app.accounts.users import Visitor
+from app.store.tables.tokens import Token
 
 ANYONE, VIEWER, ANALYST, ADMIN = "anyone", "viewer", "analyst", "admin"
+API = "/api/v1"
+"""The only addresses at which a token counts."""
 View = TypeVar("View", bound=Callable[..., Any])
 
 
-def allow(role: str) -> Callable[[View], View]:
-    """Declare the least role that may use a view."""
+def allow(role: str, *, for_sensors: bool = False) -> Callable[[View], View]:
+    """Declare the least role that may use a view, and whether a sensor's token may too."""
 
     def mark(view: View) -> View:
-        view.role = role  # type: ignore[attr-defined]
+        view.role, view.for_sensors = role, for_sensors  # type: ignore[attr-defined]
         return view
 
     return mark
@@ -31,17 +35,30 @@ def role_for(app: Flask, endpoint: str) -> str | None:
     return getattr(app.view_functions[endpoint], "role", app.extensions["roles"].get(endpoint))
 
 
-def may(role: str) -> bool:
-    return role == ANYONE or (current_user.is_authenticated and current_user.user.may(role))
+def bearer() -> Token | None:
+    """The token that the request came with. A session cookie beside one counts for nothing."""
+    return g.get("bearer")
+
+
+def may(role: str, *, for_sensors: bool = False) -> bool:
+    if role == ANYONE:
+        return True
+    if token := bearer():
+        return token.may(role, for_sensors=for_sensors)
+    return current_user.is_authenticated and current_user.user.may(role)
 
 
 def who() -> str:
-    return current_user.user.name
+    return (bearer() or current_user).user.name
+
+
+def in_api() -> bool:
+    return f"{request.path}/".startswith(f"{API}/")
 
 
 def from_script() -> bool:
-    """Whether a page's script made the request, and so wants an error that it can show."""
-    return "X-CSRFToken" in request.headers
+    """Whether a program or a page's script made the request, and so wants an error as JSON."""
+    return in_api() or "X-CSRFToken" in request.headers
 
 
 def guard(app: Flask) -> None:
@@ -52,13 +69,19 @@ def guard(app: Flask) -> None:
 
 
 def _check() -> Any:
+    g.bearer = None
     if request.endpoint is None:
         return None
+    # A proxy's own Basic sign-in may come with a browser's requests.
+    if in_api() and (given := request.authorization) and given.type == "bearer":
+        g.bearer = tokens.find(given.token or "") or abort(401, "This token is unknown, expired or revoked.")
     role = role_for(current_app, request.endpoint)
-    if role and may(role):
+    if role and may(role, for_sensors=getattr(current_app.view_functions[request.endpoint], "for_sensors", False)):
         return None
-    if current_user.is_authenticated:
+    if bearer() or current_user.is_authenticated:
         abort(403, f"This needs the {role} role; ask an admin." if role else "This address is closed.")
+    if in_api():
+        abort(401, "Send a token in the header Authorization: Bearer TOKEN.")
     if request.method == "GET" and not from_script():
         return redirect(url_for("accounts.sign_in", next=request.full_path.rstrip("?")))
     return abort(401, "You are signed out; sign in and try again.")

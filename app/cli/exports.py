@@ -1,6 +1,37 @@
+"""The command that writes stored incidents in another tool's format."""
+
+from pathlib import Path
+from urllib.parse import parse_qsl
+
 import click
+
+from app.cli.paths import Output
+from app.cli.services import data_dir, settings_from
+from ml.errors import InputError
+from ml.files import replacing
 
 
 @click.command()
-def export() -> None:
-    raise NotImplementedError
+@click.option("--format", "form", default="csv", show_default=True, help="csv, eve, ecs, ocsf or cef.")
+@click.option("--search", default="", help="The queue's query string, such as 'state=any&severity=high'.")
+@click.option("--out", type=Output(), help="A file to write.  [default: stdout]")
+@data_dir
+def export(form: str, search: str, out: Path | None, data_dir: Path | None) -> None:
+    """Write the incidents that match a search."""
+    from app.exports.formats import Export
+    from app.forms import validated
+    from app.store.database import migrate, store_app
+
+    given = dict(parse_qsl(search.removeprefix("?")))
+    if unknown := given.keys() - Export.model_fields.keys() - {"page"}:
+        raise InputError(f"A search has no {min(unknown)}; it has {', '.join(Export.model_fields)}.")
+    wanted, settings = validated(Export, given | {"format": form}), settings_from(data_dir)
+    if not settings.data_dir.is_dir():
+        raise InputError(f"There is no data directory at {settings.data_dir}; name one with --data-dir.")
+    with store_app(settings).app_context():
+        migrate()
+        if out is None:
+            click.get_binary_stream("stdout").writelines(wanted.chunks())
+            return
+        with replacing(out) as scratch, scratch.open("wb") as file:
+            file.writelines(wanted.chunks())

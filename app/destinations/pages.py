@@ -1,3 +1,110 @@
-from flask import Blueprint
+from typing import Any
 
-pages = Blueprint("destinations", __name__)
+from flask import Blueprint, flash, redirect, render_template, request, url_for
+
+from app import forms
+from app.accounts.access import ADMIN, ANALYST, allow, who
+from app.destinations import file, kinds, outbox, setup
+from app.store.database import db
+from app.store.tables import Incident
+from app.store.tables.destinations import Delivery, Destination
+from ml.errors import InputError
+
+pages = Blueprint("destinations", __name__, url_prefix="/destinations")
+pages.add_app_template_global(outbox.deliveries_of)
+
+
+@pages.context_processor
+def _context() -> dict[str, Any]:
+    return {"kinds": kinds.KINDS, "shown_address": kinds.shown_address, "export_dir": file.folder}
+
+
+@pages.get("")
+@allow(ADMIN)
+def index() -> str:
+    destinations = db.session.scalars(setup.all_destinations()).all()
+    return render_template("destinations/index.html", destinations=destinations, backlogs=outbox.backlogs())
+
+
+@pages.route("/new/<any(webhook, syslog, file):kind>", methods=["GET", "POST"])
+@allow(ADMIN)
+def add(kind: str) -> Any:
+    if request.method == "GET":
+        return render_template("destinations/new.html", kind=kind)
+    try:
+        destination, secret = setup.add_destination(forms.options_from_form(setup.DestinationOptions, kind=kind), who())
+    except InputError as error:
+        return render_template("destinations/new.html", kind=kind, problem=str(error)), 400
+    return _with_secret(destination, secret) if secret else _back(destination)
+
+
+@pages.route("/<int:destination_id>", methods=["GET", "POST"])
+@allow(ADMIN)
+def show(destination_id: int) -> Any:
+    destination = db.get_or_404(Destination, destination_id)
+    if request.method == "GET":
+        page = db.paginate(outbox.waiting_for(destination), per_page=10, error_out=False)
+        return render_template("destinations/show.html", destination=destination, page=page)
+    given = {"authority": request.form.get("authority")} | ({"authorization": ""} if "forget" in request.form else {})
+    setup.change_destination(destination, forms.options_from_form(setup.DestinationChange, **given), who())
+    flash(f"Saved {destination.name}.", "success")
+    return _back(destination)
+
+
+@pages.post("/<int:destination_id>/test")
+@allow(ADMIN)
+def test(destination_id: int) -> Any:
+    destination = db.get_or_404(Destination, destination_id)
+    if failure := setup.send_test(destination, who()):
+        flash(f"The test did not reach {destination.name}. {failure}", "danger")
+    else:
+        unsure = " UDP gives no receipt, so look for it there." * destination.address.startswith("udp:")
+        flash(f"A test notice went to {destination.name}.{unsure}", "success")
+    return _back(destination)
+
+
+@pages.post("/<int:destination_id>/retry")
+@allow(ADMIN)
+def retry(destination_id: int) -> Any:
+    outbox.retry(destination := db.get_or_404(Destination, destination_id))
+    return _back(destination)
+
+
+@pages.post("/<int:destination_id>/secret")
+@allow(ADMIN)
+def renew_secret(destination_id: int) -> str:
+    destination = db.get_or_404(Destination, destination_id)
+    return _with_secret(destination, setup.renew_secret(destination, who()))
+
+
+@pages.post("/<int:destination_id>/delete")
+@allow(ADMIN)
+def delete(destination_id: int) -> Any:
+    setup.delete_destination(destination := db.get_or_404(Destination, destination_id), who())
+    flash(f"Deleted {destination.name}.", "success")
+    return redirect(url_for(".index"))
+
+
+@pages.post("/deliveries/<int:delivery_id>/skip")
+@allow(ADMIN)
+def skip(delivery_id: int) -> Any:
+    outbox.skip(delivery := db.get_or_404(Delivery, delivery_id), who())
+    return _back(delivery.destination)
+
+
+@pages.post("/<int:destination_id>/send/<int:incident_id>")
+@allow(ANALYST)
+def send(destination_id: int, incident_id: int) -> Any:
+    outbox.send_now(db.get_or_404(Incident, incident_id), destination_id, who())
+    return redirect(
+        forms.local_url(request.referrer or url_for("triage.show", incident_id=incident_id)) + "#deliveries"
+    )
+
+
+def _with_secret(destination: Destination, secret: str) -> str:
+    """The answer to the POST itself, since a flashed message would put the secret in a cookie."""
+    return render_template("destinations/secret.html", destination=destination, secret=secret)
+
+
+def _back(destination: Destination) -> Any:
+    return redirect(url_for(".show", destination_id=destination.id))

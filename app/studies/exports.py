@@ -10,6 +10,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader
 
+from app.exports.spreadsheet import inert
 from app.settings import RESOURCES
 from app.studies.cells import cell_parts, settings_text
 from ml.evaluation.studies.result import Chart, Estimate, Result, Table
@@ -59,8 +60,7 @@ def _csv(item: Table | Chart) -> bytes:
 
 def _plain(cell: Any) -> Any:
     if isinstance(cell, str):
-        # A spreadsheet would run a name that starts like a formula.
-        return f"'{cell}" if re.match(r"[\t\r]|\s*[=+\-@]", cell) else cell
+        return inert(cell)
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 

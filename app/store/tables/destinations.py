@@ -1,1 +1,65 @@
 """Where incidents are sent, and what waits to be sent."""
+
+from datetime import datetime
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from app.store.tables.base import Record
+
+WAITING, SENT, SKIPPED = "waiting", "sent", "skipped"
+
+
+class Destination(Record):
+    __tablename__ = "destinations"
+
+    name: Mapped[str]
+    kind: Mapped[str]
+    address: Mapped[str]
+    """A webhook's may hold a secret in its path or query, so it is never shown whole."""
+    format: Mapped[str]
+    least_severity: Mapped[int]
+    notices: Mapped[bool]
+    paused: Mapped[bool]
+    secret: Mapped[str] = mapped_column(default="")
+    authorization: Mapped[str] = mapped_column(default="")
+    authority: Mapped[str] = mapped_column(default="")
+    """Certificates in PEM that are trusted in place of the system's."""
+    uid: Mapped[str]
+    """Keeps its messages' ids apart from those of another install."""
+    turn: Mapped[int] = mapped_column(sa.BigInteger, default=0)
+    """Raised by each worker that takes it."""
+    taken_until: Mapped[datetime | None]
+    retry_at: Mapped[datetime | None]
+    failures: Mapped[int] = mapped_column(default=0)
+    error: Mapped[str | None]
+    sent: Mapped[int] = mapped_column(sa.BigInteger, default=0)
+    last_sent: Mapped[datetime | None]
+
+    @property
+    def state(self) -> str:
+        return "paused" if self.paused else "failing" if self.failures else "active"
+
+
+class Delivery(Record):
+    """One message for one destination. An incident's is worded when it is sent."""
+
+    __tablename__ = "deliveries"
+    __table_args__ = (
+        sa.UniqueConstraint("destination_id", "key"),
+        sa.Index("ix_deliveries_outbox", "destination_id", "state", "id"),
+        sa.Index("ix_deliveries_incident", "incident_id", "destination_id", "state"),
+        {"sqlite_autoincrement": True},
+    )
+
+    id: Mapped[int] = mapped_column(sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True, sort_order=-1)
+    destination_id: Mapped[int] = mapped_column(sa.ForeignKey("destinations.id", ondelete="CASCADE"))
+    destination: Mapped[Destination] = relationship()
+    incident_id: Mapped[int | None] = mapped_column(sa.ForeignKey("incidents.id", ondelete="CASCADE"))
+    activity: Mapped[str]
+    """create, update, close or notice."""
+    key: Mapped[str | None]
+    title: Mapped[str | None]
+    text: Mapped[str | None]
+    state: Mapped[str] = mapped_column(default=WAITING)
+    finished: Mapped[datetime | None]

@@ -1,0 +1,63 @@
+"""A file that grows by a record for each message, for a log shipper to follow."""
+
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pydantic_settings import BaseSettings
+
+from app.destinations.messages import Message, Undelivered
+from app.exports.formats import FORMATS
+from app.store.database import settings
+from app.store.tables.destinations import Destination
+from ml.errors import InputError
+
+TITLE = "File"
+
+
+class FileSettings(BaseSettings, env_prefix="FLOWGLASS_"):
+    export_dir: Path | None = None
+
+
+def folder() -> Path:
+    return (FileSettings().export_dir or settings().data_dir / "exports").expanduser()
+
+
+def check(address: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", address):
+        raise InputError(
+            f"Name the file with up to 64 letters, digits, - and _, such as alerts. It is kept in {folder()}, "
+            "which FLOWGLASS_EXPORT_DIR sets."
+        )
+
+
+def shown(destination: Destination) -> str:
+    return str(_path(destination))
+
+
+def send(destination: Destination, messages: Iterable[Message]) -> Iterator[Message]:
+    """The file is opened anew each time, so it may be rotated."""
+    path = _path(destination)
+    path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o640)
+    with os.fdopen(descriptor, "ab") as file:
+        found = os.fstat(descriptor)
+        if not stat.S_ISREG(found.st_mode) or found.st_nlink > 1:
+            raise Undelivered(f"{path} is a link or a special file, so it is left alone.")
+        if not found.st_size:
+            start = FORMATS[destination.format].heading
+        else:
+            # A full disk may have left half a record, which must not spoil the next.
+            start = "\n" * (os.pread(descriptor, 1, found.st_size - 1) != b"\n")
+        sent = list(messages)
+        file.write((start + "".join(f"{message.text}\n" for message in sent)).encode())
+        file.flush()
+        os.fsync(descriptor)
+    yield from sent
+
+
+def _path(destination: Destination) -> Path:
+    """With a fixed start and end, no name can be that of Flowglass's own data or of another program's file."""
+    return folder() / f"flowglass-{destination.address}{FORMATS[destination.format].suffix}"

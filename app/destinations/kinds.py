@@ -1,0 +1,27 @@
+"""The kinds of destination."""
+
+import ssl
+from collections.abc import Iterable, Iterator
+
+from app.destinations import file, syslog, webhook
+from app.destinations.messages import Message, Undelivered
+from app.store.tables.destinations import Destination
+
+KINDS = {"webhook": webhook, "syslog": syslog, "file": file}
+"""Each has `check` for an address, `shown` for one without its secrets, and `send`."""
+
+
+def shown_address(destination: Destination) -> str:
+    return KINDS[destination.kind].shown(destination)
+
+
+def send(destination: Destination, messages: Iterable[Message]) -> Iterator[Message]:
+    """Send messages in order, and yield each once it is known to have arrived."""
+    try:
+        yield from KINDS[destination.kind].send(destination, messages)
+    except ssl.SSLCertVerificationError as error:
+        raise Undelivered(f"The receiver's certificate is not trusted: {error.verify_message.rstrip('.')}.") from None
+    except TimeoutError:
+        raise Undelivered("The receiver did not answer in time.") from None
+    except OSError as error:
+        raise Undelivered(f"{error.strerror or type(error).__name__}.") from None

@@ -1,0 +1,217 @@
+"""What every format says: an incident as one flat record, and a notice about Flowglass itself."""
+
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from importlib.metadata import version
+from ipaddress import ip_address
+from typing import Any
+
+import sqlalchemy as sa
+
+from app import wording
+from app.explanations.reasons import reasons_of
+from app.store.database import db
+from app.store.runs import flows_at
+from app.store.tables import Change, Event, Incident, IncidentHost, Run
+from app.triage.attack import Hint, hint_for
+from ml.explain.reason import Reason
+from ml.flows.table import CORE, IDENTITY
+from ml.incidents import SEVERITIES
+
+PRODUCT, VERSION = "Flowglass", version("flowglass")
+BATCH = 2_500
+MOST_EXPLAINED = 100
+"""Naming the features behind an incident runs its model, so a larger batch gets the sentence without them."""
+MOST_LISTED = 10
+LONGEST_NAME, LONGEST_TEXT = 200, 1_000
+"""With these, a message fits in one datagram whatever its text holds."""
+
+
+@dataclass(frozen=True, slots=True)
+class Flow:
+    """An incident's strongest flow. What its source does not record is None."""
+
+    time: datetime | None = None
+    src_ip: str | None = None
+    src_port: int | None = None
+    dst_ip: str | None = None
+    dst_port: int | None = None
+    protocol: int | None = None
+    community_id: str | None = None
+    duration: float | None = None
+    src_packets: int | None = None
+    dst_packets: int | None = None
+    src_bytes: int | None = None
+    dst_bytes: int | None = None
+
+    @property
+    def ip_protocol(self) -> int | None:
+        """ARP has a number in the flow table, but it is no IP protocol."""
+        return self.protocol if self.protocol is not None and 0 <= self.protocol <= 255 else None
+
+    @property
+    def protocol_name(self) -> str | None:
+        return None if self.protocol is None else wording.PROTOCOLS.get(self.protocol, str(self.protocol))
+
+
+@dataclass(slots=True)
+class Finding:
+    id: int
+    activity: str
+    """create, update or close."""
+    title: str
+    reason: str
+    family: str
+    severity: str
+    score: float
+    pathway: str
+    state: str
+    verdict: str | None
+    owner: str | None
+    note: str | None
+    """The latest."""
+    flows: int
+    source_count: int
+    target_count: int
+    sources: list[str]
+    targets: list[str]
+    ports: list[int]
+    raised: datetime
+    first_seen: datetime | None
+    last_seen: datetime | None
+    origin: str
+    """The dataset or sensor."""
+    model: str | None
+    synthetic: bool
+    hint: Hint | None
+    flow: Flow
+    is_first: bool = True
+    """False when a destination is told of a change, which must not raise a second alert there."""
+
+    @property
+    def time(self) -> datetime:
+        """When the traffic began or, for a file without times, when the incident was raised."""
+        return self.first_seen or self.raised
+
+    @property
+    def rule_id(self) -> int:
+        """The same for a family everywhere, in the range that Snort and Suricata leave to local rules."""
+        return 1_000_000 + zlib.crc32(self.family.encode()) % 1_000_000
+
+    def particulars(self) -> dict[str, Any]:
+        """What goes under the product's own name in a JSON format."""
+        names = (
+            *("id", "activity", "state", "verdict", "owner", "note", "family", "score", "pathway", "flows"),
+            *("source_count", "target_count", "sources", "targets", "ports", "origin", "model", "synthetic"),
+        )
+        return {name: getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True)
+class Notice:
+    key: str
+    title: str
+    text: str
+    time: datetime
+
+
+def findings_matching(query: sa.Select[Incident]) -> Iterator[list[Finding]]:
+    """A query's incidents in its order, a batch at a time. No transaction stays open while a reader dawdles."""
+    ids = db.session.scalars(query.with_only_columns(Incident.id)).all()
+    for start in range(0, len(ids), BATCH):
+        batch = ids[start : start + BATCH]
+        found = findings_of(batch, explained=len(ids) <= MOST_EXPLAINED)
+        db.session.commit()
+        yield [found[each] for each in batch if each in found]
+
+
+def findings_of(ids: Sequence[int], *, explained: bool) -> dict[int, Finding]:
+    """Incidents as they stand now, by id. One that has been deleted is left out."""
+    loading = sa.orm.undefer(Incident.alerts), sa.orm.defer(Incident.spark), sa.orm.selectinload(Incident.run)
+    incidents = db.session.scalars(sa.select(Incident).where(Incident.id.in_(ids)).options(*loading)).all()
+    reasons = (
+        reasons_of(incidents)
+        if explained
+        else [Reason().worded(each.family, each.flows, each.evidence) for each in incidents]
+    )
+    flows, hosts, notes = _strongest_flows(incidents), _busiest_hosts(ids), _latest_notes(ids)
+    return {
+        each.id: Finding(
+            id=each.id,
+            activity="close" if each.state == "closed" else "update" if each.revision else "create",
+            title=each.title[: 2 * LONGEST_NAME],
+            reason=reason.sentence[:LONGEST_TEXT],
+            family=each.family[:LONGEST_NAME],
+            severity=SEVERITIES[each.severity],
+            score=round(each.score, 4),
+            pathway=each.pathway,
+            state=each.state,
+            verdict=each.verdict,
+            owner=each.owner,
+            note=notes.get(each.id),
+            flows=each.flows,
+            source_count=each.source_count,
+            target_count=each.target_count,
+            sources=hosts.get((each.id, "source"), []),
+            targets=hosts.get((each.id, "target"), []),
+            ports=each.ports[:MOST_LISTED],
+            raised=each.created,
+            first_seen=each.first_seen,
+            last_seen=each.last_seen,
+            origin=wording.source(each.run),
+            model=each.run.model_name,
+            synthetic=each.run.synthetic,
+            hint=hint_for(each),
+            flow=_flow(flows.get(each.id) or {"src_ip": each.top_source, "dst_ip": each.top_target}),
+        )
+        for each, reason in zip(incidents, reasons, strict=True)
+    }
+
+
+def _strongest_flows(incidents: Sequence[Incident]) -> dict[int, dict[str, Any]]:
+    rows: dict[Run, dict[int, int]] = defaultdict(dict)
+    for each in incidents:
+        if each.alerts:
+            rows[each.run][each.id] = each.alerts[0][0]
+    found = {}
+    for run, wanted in rows.items():
+        # A lost file must not hold up every delivery behind it: the incident alone says most of what matters.
+        with suppress(FileNotFoundError):
+            table = flows_at(run, list(wanted.values()), [*IDENTITY, *CORE])
+            flows = {flow.pop("row"): flow for flow in table.to_pylist()}
+            found |= {incident: flows[row] for incident, row in wanted.items() if row in flows}
+    return found
+
+
+def _flow(values: dict[str, Any]) -> Flow:
+    return Flow(**values | {side: _address(values.get(side)) for side in ("src_ip", "dst_ip")})
+
+
+@lru_cache(maxsize=4096)
+def _address(text: str | None) -> str | None:
+    """A mapped table may name its hosts any way, and a SIEM drops an event whose address is none."""
+    try:
+        return str(ip_address(re.sub("%.*", "", text or "")))
+    except ValueError:
+        return None
+
+
+def _busiest_hosts(ids: Sequence[int]) -> dict[tuple[int, str], list[str]]:
+    side = IncidentHost.incident_id, IncidentHost.side
+    place = sa.func.row_number().over(partition_by=side, order_by=(IncidentHost.flows.desc(), IncidentHost.address))
+    ranked = sa.select(*side, IncidentHost.address, place.label("place")).where(side[0].in_(ids)).subquery()
+    hosts = defaultdict(list)
+    for host in db.session.execute(sa.select(ranked).where(ranked.c.place <= MOST_LISTED).order_by(ranked.c.place)):
+        hosts[host.incident_id, host.side].append(host.address[:LONGEST_NAME])
+    return hosts
+
+
+def _latest_notes(ids: Sequence[int]) -> dict[int, str]:
+    noted = sa.select(Event.incident_id, sa.func.substr(Change.note, 1, LONGEST_TEXT)).join(Change)
+    return dict(db.session.execute(noted.where(Event.incident_id.in_(ids), Change.note != "").order_by(Event.id)).all())

@@ -1,0 +1,29 @@
+"""What the JSON formats share."""
+
+import json
+from datetime import datetime
+from typing import Any
+
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=datetime.isoformat).encode
+
+
+def line(document: dict[str, Any]) -> str:
+    """One line of ASCII. What is not known is left out, since a schema's types allow no null."""
+    return _encode(_known(document))
+
+
+def milliseconds(time: datetime | None) -> int | None:
+    return round(time.timestamp() * 1000) if time else None
+
+
+def _known(document: dict[str, Any]) -> dict[str, Any]:
+    known = {}
+    for name, value in document.items():
+        if isinstance(value, dict):
+            value = _known(value) or None
+        elif isinstance(value, list):
+            items = (_known(item) if isinstance(item, dict) else item for item in value)
+            value = [item for item in items if item not in (None, {})] or None
+        if value is not None:
+            known[name] = value
+    return known
