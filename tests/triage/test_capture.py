@@ -7,7 +7,7 @@ from scapy.layers.l2 import Ether
 from scapy.utils import rdpcap, wrpcap
 
 from app.store.incidents import member_rows
-from app.store.tables import Incident, Run, Verdict
+from app.store.tables import Incident, Run
 
 START = 1_700_000_000
 VICTIM = "10.0.0.9"
@@ -29,48 +29,12 @@ def run(desk):
     return desk.run("/models/score", dataset=dataset).result["run"]
 
 
-def scanners(desk, run, **query):
-    page = desk.client.get("/triage", query_string={"run": run, "state": "any", **query}).text
-    return re.findall(r'<td class="address">(10\.0\.0\.[1-3])', page)
-
-
-@pytest.mark.parametrize(
-    ("query", "found"),
-    [
-        ({"sort": "flows"}, [1, 2, 3]),
-        ({"sort": "last_seen"}, [3, 2, 1]),
-        ({"sort": "last_seen", "order": "up"}, [1, 2, 3]),
-        ({"address": "10.0.0.2"}, [2]),
-        ({"address": VICTIM, "side": "source"}, []),
-        ({"family": "SYN flood"}, []),
-        ({"since": "2023-11-14T23:00", "until": "2023-11-15T00:00"}, [2]),
-        ({"address": "not an address"}, []),
-    ],
-)
-def test_the_queue_sorts_and_filters_on_the_server(desk, run, query, found):
-    assert scanners(desk, run, **query) == [f"10.0.0.{number}" for number in found]
-
-
 def test_every_flow_of_an_incident_can_be_reached_page_by_page(desk, run):
     (incident,) = desk.rows(Incident, run_id=run, top_source="10.0.0.1")
     pages = [desk.text(f"/incidents/{incident.id}?page={number}") for number in (1, 2, 3)]
     listed = [int(row) for page in pages for row in re.findall(r">Row (\d+)<", page)]
     assert listed == member_rows(incident).tolist()
     assert len(listed) == incident.flows == 120
-
-
-def test_a_verdict_closes_an_incident_and_a_stale_one_is_refused_with_its_note(desk, run):
-    (incident,) = desk.rows(Incident, run_id=run, top_source="10.0.0.3")
-    address = f"/incidents/{incident.id}"
-    desk.client.post(address, data={"revision": 0, "verdict": "expected", "note": "<b>Our scanner</b>"})
-    late = desk.client.post(address, data={"revision": 0, "verdict": "true positive", "note": "My own words"})
-    assert late.status_code == 409
-    assert "My own words" in late.text
-    assert "&lt;b&gt;Our scanner" in late.text
-    assert [(each.user, each.verdict) for each in desk.rows(Verdict, incident_id=incident.id)] == [
-        ("admin", "expected")
-    ]
-    assert scanners(desk, run, state="closed") == ["10.0.0.3"]
 
 
 def test_a_captured_flow_shows_and_downloads_its_own_packets(desk, run):

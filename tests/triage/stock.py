@@ -1,0 +1,92 @@
+"""Fills a database with incidents, through the real folding and storing but with no worker."""
+
+import base64
+import hashlib
+import re
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from app.store import files
+from app.store.database import db
+from app.store.incidents import save_incidents
+from app.store.runs import add_segment
+from app.store.tables import Incident, Run
+from ml.flows.labels import BOT, DOS, GUESSING, PROBE, WEB
+from ml.flows.storage import write_table
+from ml.live import LiveScoring
+from tests.behaviours.traffic import T0, Oracle, flows, score, together
+
+GROUPS = {"Scan": PROBE, "Flood": DOS, "Guess": GUESSING, "Bot": BOT, "Injection": WEB}
+DAY = 86_400
+
+
+def community_id(number):
+    return "1:" + base64.b64encode(hashlib.sha1(str(number).encode()).digest()).decode()
+
+
+def attack(family, count, src, dst="10.0.0.9", port=80, at=0):
+    """Flows a second apart, which differ enough in size that no behaviour claims them."""
+    sizes = np.random.default_rng(count).integers(200, 90_000, (2, count))
+    return flows(at + np.arange(count), src, dst, port, label=family, src_bytes=sizes[0], dst_bytes=sizes[1])
+
+
+def _add(run, scored, incidents, **options):
+    if scored.num_rows:
+        scratch = files.path_of(files.new_name("scratch", ".parquet"))
+        write_table([scored], scratch)
+        add_segment(run, scratch, scored.num_rows)
+    save_incidents(run, incidents, **options)
+    db.session.commit()
+
+
+def stock(app, *tables, name="stock", groups=GROUPS):
+    """Score flows by their labels as one run, and return its id. Row n has `community_id(n)`."""
+    table = together(*tables)
+    table = table.append_column("community_id", pa.array(map(community_id, range(len(table))), size=len(table)))
+    scored, incidents = score(table, model=Oracle(groups))
+    with app.app_context():
+        run = Run(kind="scoring", name=name, flows=0)
+        _add(run, scored, incidents)
+        return run.id
+
+
+class Live:
+    """A sensor's run, whose incidents grow as it is fed."""
+
+    def __init__(self, app):
+        self._app, self._scoring = app, LiveScoring(model=Oracle(GROUPS))
+        with app.app_context():
+            db.session.add(run := Run(kind="sensor", name="live"))
+            db.session.commit()
+            self.run = run.id
+
+    def feed(self, table):
+        found = self._scoring.feed(table, datetime.fromtimestamp(T0, UTC))
+        with self._app.app_context():
+            _add(db.session.get(Run, self.run), *found, growing=True)
+
+
+def stored(app, **wanted):
+    """Incidents by their busiest source."""
+    with app.app_context():
+        query = sa.select(Incident).filter_by(**wanted).options(sa.orm.selectinload(Incident.history))
+        return {incident.top_source: incident for incident in db.session.scalars(query)}
+
+
+def states(app):
+    return {source: incident.state for source, incident in stored(app).items()}
+
+
+def listed(client, **query):
+    """The busiest source of each row of the queue."""
+    answer = client.get("/triage", query_string=query)
+    assert answer.status_code == 200
+    return re.findall(r'data-source="([^"]*)"', answer.text)
+
+
+def act(client, do, *incidents, **form):
+    chosen = [f"{incident.id}:{incident.revision}" for incident in incidents]
+    return client.post("/triage", data={"do": do, "chosen": chosen, **form})
