@@ -1,20 +1,26 @@
-"""Charts of why one flow got its score."""
+"""Charts of why flows got their scores."""
 
 from typing import Any
 
+import numpy as np
 import plotly.graph_objects as go
 
 from app.charts import style
 from app.charts.training import TOP, attention_bars
-from ml.explain.flow import readable
+from ml.flows.dialects import describe
+from ml.flows.table import plain_name
+from ml.preparation.encoding import signed_log
+from ml.preparation.habits import HABITS
 
 WATERFALL_FEATURES = 12
+SUMMARY_FEATURES = 20
+_AWAY_TO_TOWARD = [style.BLUE, style.GREY, style.RED]
 
 
 def waterfall(explanation: dict[str, Any]) -> go.Figure:
     """From the benign average, feature by feature, to this flow's raw score."""
     shown, rest = explanation["features"][:WATERFALL_FEATURES], explanation["features"][WATERFALL_FEATURES:]
-    steps = {f"{each['name']} = {readable(each['value'])} {each['unit']}".rstrip(): each["weight"] for each in shown}
+    steps = {f"{each['name']} = {each['shown']}": each["weight"] for each in shown}
     if rest:
         steps[f"{len(rest)} other features"] = sum(each["weight"] for each in rest)
     trace = go.Waterfall(
@@ -37,7 +43,7 @@ def waterfall(explanation: dict[str, Any]) -> go.Figure:
     for label, (key, lift) in marks.items():
         chart.add_vline(
             explanation[key],
-            line={"dash": "dot", "width": 1, "color": style.RED if key == "threshold" else "#52606d"},
+            line={"dash": "dot", "width": 1, "color": style.RED if key == "threshold" else style.GREY},
             annotation={"text": f"{label} {explanation[key]:.2f}", "yshift": lift},
             annotation_position="top",
         )
@@ -46,8 +52,7 @@ def waterfall(explanation: dict[str, Any]) -> go.Figure:
 
 def local_weights(explanation: dict[str, Any]) -> go.Figure:
     weights = {each["condition"]: each["weight"] for each in explanation["features"]}
-    shades = [style.RED if weight > 0 else style.BLUE for weight in weights.values()]
-    return style.bars(weights, f"Effect on the {style.text(explanation['scale'])}", "+.2f", marker_color=shades)
+    return _pushes(weights, f"Effect on the {style.text(explanation['scale'])}")
 
 
 def attention(layer: dict[str, Any]) -> go.Figure:
@@ -56,3 +61,129 @@ def attention(layer: dict[str, Any]) -> go.Figure:
 
 def reconstruction(errors: list[dict[str, Any]]) -> go.Figure:
     return style.bars({each["name"]: each["weight"] for each in errors[:TOP]}, "Share of the error", ".0%")
+
+
+def window(explanation: dict[str, Any]) -> go.Figure:
+    """GradientSHAP: a row for each feature, and a column for each flow of the window."""
+    weights = explanation["window"]
+    names = sorted(weights, key=lambda name: -np.abs(weights[name]).mean())[:SUMMARY_FEATURES]
+    trace = go.Heatmap(
+        z=[weights[name] for name in names],
+        x=[*map(str, range(explanation["earlier_flows"], 0, -1)), "this"],
+        y=list(map(style.text, names)),
+        zmid=0,
+        colorscale=_AWAY_TO_TOWARD,
+        colorbar_thickness=10,
+        xgap=1,
+        ygap=1,
+        hovertemplate="%{y}, %{x}: %{z:+.3f}<extra></extra>",
+    )
+    return style.rows(names, [trace], "Flows before this one").update_xaxes(type="category", showgrid=False)
+
+
+class Summary:
+    """Charts of a `ShapSummary`, over all its flows or those of one family."""
+
+    def __init__(self, summary: dict[str, Any], features: list[dict[str, Any]], family: str | None = None) -> None:
+        self._summary, self._features = summary, features
+        self._families = np.array(summary.get("families") or ["flows"] * len(summary["weights"]))
+        self._rows = np.flatnonzero(self._families == family) if family else np.arange(len(self._families))
+        self._weights = np.array(summary["weights"])[self._rows]
+        self._sizes = np.abs(self._weights).mean(axis=0)
+        self._axis = f"SHAP value ({style.text(summary['scale'])})"
+        self.names = [plain_name(feature["column"]) for feature in features]
+        self.flows = len(self._rows)
+        self.order: list[int] = np.argsort(-self._sizes, kind="stable").tolist()
+        """The features' positions, strongest first."""
+
+    def bars(self) -> go.Figure:
+        sizes = {self.names[at]: self._sizes[at] for at in self.order[:SUMMARY_FEATURES]}
+        return style.bars(sizes, "Mean size of the SHAP value", ".2f")
+
+    def beeswarm(self) -> go.Figure:
+        """A dot for each flow in each feature's row, coloured by the feature's value."""
+        top = self.order[:SUMMARY_FEATURES]
+        names, places = [style.text(self.names[at]) for at in top], np.arange(len(top))
+        scale = {"title": "Value", "tickvals": [0, 1], "ticktext": ["low", "high"], "thickness": 10, "len": 0.5}
+        trace = go.Scatter(
+            x=self._weights[:, top].ravel(),
+            y=(places + np.column_stack([_swarm(self._weights[:, at], np.ptp(self._weights)) for at in top])).ravel(),
+            mode="markers",
+            hoverinfo="x",
+            marker={
+                "color": np.array(self._summary["ranks"])[self._rows][:, top].ravel(),
+                "colorscale": _AWAY_TO_TOWARD,
+                "cmin": 0,
+                "cmax": 1,
+                "size": 5,
+                "colorbar": scale,
+            },
+        )
+        return style.rows(names, [trace], self._axis).update_yaxes(
+            type="linear",
+            tickvals=places,
+            ticktext=names,
+            zeroline=False,
+            autorange=False,
+            range=[len(top) - 0.5, -0.5],
+        )
+
+    def dependence(self, index: int) -> go.Figure:
+        """One feature's weight against its value, by family."""
+        places, labels, axis = self._values(index)
+        families, traces = self._families[self._rows], []
+        for family, colour in style.colours(dict.fromkeys(self._families)).items():
+            if (own := families == family).any():
+                traces.append(
+                    go.Scatter(
+                        x=places[own],
+                        y=self._weights[own, index],
+                        text=labels[own],
+                        name=style.text(family),
+                        mode="markers",
+                        marker={"color": colour, "size": 8, "opacity": 0.8},
+                        hovertemplate="%{text}: %{y:+.2f}",
+                    )
+                )
+        return style.figure(traces, 380, y=self._axis).update_xaxes(axis)
+
+    def _values(self, index: int) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+        """Where a feature's values are drawn, how they read, and their axis."""
+        name, feature = style.text(self.names[index]), self._features[index]
+        if not self._summary.get("values"):
+            ranks = np.array(self._summary["ranks"])[self._rows, index]
+            axis = {"title": f"{name}, as a percentile of these flows", "tickformat": ".0%"}
+            return ranks, np.array([f"{rank:.0%}" for rank in ranks]), axis
+        values = np.array(self._summary["values"])[self._rows, index]
+        if feature["categories"]:
+            labels = np.array([*map(style.text, feature["categories"]), "other"])[values.astype(int)]
+            return labels, labels, {"title": name, "type": "category"}
+        unit = (HABITS.get(feature["column"]) or describe(feature["column"])).unit
+        labels, axis = (
+            np.array([f"{value:,.7g} {unit}" for value in values]),
+            {"title": f"{name} ({unit})" if unit else name},
+        )
+        if np.ptp(signed_log(values)) < np.log(100):
+            return values, labels, axis
+        # A log axis has no place for zero, which many flows have.
+        ticks = np.array([0, *(sign * 10**power for sign in (1, -1) for power in range(13))])
+        texts = [
+            f"{tick / 1000 ** (group := (len(str(abs(tick))) - 1) // 3):g}{' kMGT'[group]}".strip() for tick in ticks
+        ]
+        return signed_log(values), labels, axis | {"tickvals": signed_log(ticks), "ticktext": texts}
+
+
+def _pushes(weights: dict[str, float], x: str) -> go.Figure:
+    shades = [style.RED if weight > 0 else style.BLUE for weight in weights.values()]
+    low, high = min(0, *weights.values()), max(0, *weights.values())
+    # A label to the left of a negative bar needs room.
+    room = [low - 0.15 * (high - low) * (low < 0), high]
+    return style.bars(weights, x, "+.2f", marker_color=shades).update_xaxes(range=room)
+
+
+def _swarm(weights: np.ndarray, span: float) -> np.ndarray:
+    """Offsets that pile up dots of about the same weight on either side of their row."""
+    bins = np.round(60 * weights / (span or 1))
+    places = np.array([(bins[:at] == own).sum() for at, own in enumerate(bins)])
+    offsets = (places + 1) // 2 * (-1.0) ** places
+    return offsets * 0.38 / max(offsets.max(), -offsets.min(), 4)

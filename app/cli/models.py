@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import click
 
@@ -14,6 +14,7 @@ from ml.options import SelectOptions, TrainOptions
 
 if TYPE_CHECKING:
     from ml.evaluation.figures import Evaluation
+    from ml.explain.flow import Method
 
 model_file = click.argument("model_path", metavar="MODEL", type=paths.existing_file)
 
@@ -82,7 +83,15 @@ def evaluate(model_path: Path, files: list[Path], as_json: bool, capture_order: 
 @model_file
 @click.argument("file", type=click.Path(exists=True, path_type=Path))
 @click.option("--row", required=True, type=click.IntRange(0), help="Which flow; 0 is the first.")
-@click.option("--method", type=click.Choice(["shap", "lime"]), default="shap", show_default=True)
+@click.option(
+    "--method",
+    type=click.Choice(["shap", "lime", "gradient"]),
+    default="shap",
+    show_default=True,
+    help="gradient is GradientSHAP over the whole window, for a model that reads windows.",
+)
+@click.option("--pathway", help="Which pathway to explain. By default, the one that scores the flow highest.")
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True, help="Seeds the sampling.")
 @flags.as_json
 @flags.capture_order
 @flags.flags_for(ReadOptions, "read")
@@ -90,13 +99,16 @@ def explain(
     model_path: Path,
     file: Path,
     row: int,
-    method: Literal["shap", "lime"],
+    method: "Method",
+    pathway: str | None,
+    seed: int,
     as_json: bool,
     capture_order: bool,
     read: ReadOptions,
 ) -> None:
     """Say why a model gives one flow its score."""
     from ml.explain import flow
+    from ml.explain.reason import reason_for
     from ml.explain.subject import earlier_flows
     from ml.flows.readers import read_flows
     from ml.flows.table import needs_pieces
@@ -113,16 +125,22 @@ def explain(
         raise InputError(f"There is no row {row}: {file.name} has {passed:,} flows, and the first is row 0.")
     chosen = batch.slice(row - passed, 1)
     earlier = earlier_flows(model, chosen, row, opened, capture_order=capture_order)
-    explanation = flow.explain(model, chosen, method, stream.receipt.spellings, earlier)
+    spellings = stream.receipt.spellings
+    explanation = flow.explain(model, chosen, method, spellings, earlier, pathway=pathway, seed=seed)
+    reason = reason_for(model, flow.seen_subject(model, chosen, earlier), spellings).worded(explanation["family"])
     if as_json:
-        print_json(explanation)
+        print_json(explanation | {"reason": reason.sentence})
         return
-    say("{family}, score {score:.2f}. The {explains} gives {output:.2f} ({scale}).".format(**explanation))
+    say(reason.sentence)
+    say("{family}, score {score:.2f}. The {explains} pathway gives {output:.2f} ({scale}).".format(**explanation))
     if method == "lime":
         say(f"The local model's fit (R squared) is {explanation['fit']:.2f}.")
+        if explanation["fit"] < flow.POOR_FIT:
+            say("That is too poor to rank features by; use --method shap.")
+            return
     for feature in explanation["features"][:15]:
-        value = f"{feature['name']} = {flow.readable(feature['value'])} {feature['unit']}".rstrip()
-        say(f"{feature['weight']:+8.3f}  {value} (benign: {feature['benign']})")
+        value = feature.get("condition") or f"{feature['name']} = {feature['shown']}"
+        say(f"{feature['weight']:+8.3f}  {value} (benign: {feature['usual']})")
 
 
 def _names(files: list[Path]) -> str:

@@ -1,13 +1,15 @@
-"""The plain reason for an incident. Nothing here writes, waits for a job or raises."""
+"""The plain reason for an incident or a flow. Nothing here writes, waits for a job or raises."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
+from app.explanations.flows import StoredFlow, by_row
 from app.explanations.stored import stored
 from app.store.models import loaded
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run
+from ml.errors import InputError
 from ml.explain.reason import Reason, reason_for
 from ml.explain.subject import subject_of
 from ml.outcomes import PATHWAY
@@ -39,6 +41,26 @@ def reasons_of(incidents: Sequence[Incident]) -> list[Reason]:
     return [found.get(at, Reason()).worded(each.family, each.flows, each.evidence) for at, each in enumerate(incidents)]
 
 
+def flow_reason(flow: StoredFlow, incident: Incident | None) -> Reason:
+    """One flow's reason. Where a behaviour raised the alert, that is its incident's counts."""
+    fields = flow.fields
+    if fields["pathway"] == PATHWAY or (incident and not fields["alert"]):
+        return Reason().worded(fields["family"], evidence=incident.evidence if incident else "")
+    return (Reason() if trouble_with(flow) else flow.reason).worded(fields["family"])
+
+
+def trouble_with(flow: StoredFlow) -> str | None:
+    """Why a flow's model cannot explain it, or None if it can."""
+    try:
+        flow.reason  # noqa: B018
+    except InputError as error:
+        return str(error)
+    except Exception:
+        log.exception("Row %d of run %d could not be explained.", flow.row, flow.run.id)
+        return "Its explanation failed; the details are in the server's output."
+    return None
+
+
 def strongest_row(incident: Incident) -> int | None:
     """The flow that speaks for an incident. None if only a behaviour fired, or if none of its flows has ended."""
     rows = (row for row, _ in incident.alerts if row < incident.run.flows)
@@ -47,6 +69,6 @@ def strongest_row(incident: Incident) -> int | None:
 
 def _work_out(run: Run, rows: dict[int, int]) -> dict[int, Reason]:
     assert run.model
-    model, flows = loaded(run.model), flows_at(run, list(rows.values()))
-    subjects = {at: subject_of(model, flows.slice(place, 1)) for place, at in enumerate(rows)}
+    model, flows = loaded(run.model), by_row(flows_at(run, sorted(set(rows.values()))))
+    subjects = {at: subject_of(model, flows[row]) for at, row in rows.items() if row in flows}
     return {at: reason_for(model, subject, run.spellings) for at, subject in subjects.items() if subject}

@@ -1,10 +1,10 @@
-"""Explanations in SQL. They are seeded, so whichever process stores one first has stored the same as any other."""
+"""Explanations in SQL. They are seeded, so whichever process stores one has stored the same as any other."""
 
 from typing import Any
 
 import sqlalchemy as sa
 
-from app.store.database import Table, db
+from app.store.database import Table, db, upsert
 from app.store.tables import Explanation
 
 EDITION = 2
@@ -12,20 +12,20 @@ EDITION = 2
 
 
 def stored(run_id: int, row: int, method: str) -> dict[str, Any] | None:
-    found = db.session.get(Explanation, (run_id, row, method))
-    return found.content if found and found.content.get("edition") == EDITION else None
+    return current(sa.select(Explanation.content).filter_by(run_id=run_id, row=row, method=method))
 
 
-def store(run_id: int, row: int, method: str, content: dict[str, Any]) -> dict[str, Any]:
+def current(query: sa.Select) -> dict[str, Any] | None:
+    content = db.session.scalar(query)
+    return content if content and content.get("edition") == EDITION else None
+
+
+def store(table: type[Table], content: dict[str, Any], **key: Any) -> dict[str, Any]:
+    """Commit some content, unless what it explains has been deleted meanwhile."""
     content = content | {"edition": EDITION}
-    save(Explanation(run_id=run_id, row=row, method=method, content=content))
-    return content
-
-
-def save(record: Table) -> None:
-    """Commit a record, unless someone else just has, or what it explains has just been deleted."""
     try:
-        db.session.merge(record)
+        upsert(table, content=content, **key)
         db.session.commit()
-    except (sa.exc.IntegrityError, sa.orm.exc.StaleDataError):
+    except sa.exc.IntegrityError:
         db.session.rollback()
+    return content

@@ -1,1 +1,1 @@
-"""Scored flows: lists of them, and one flow with its explanations and packets."""
+"""The page of one scored flow."""

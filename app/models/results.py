@@ -11,6 +11,7 @@ from flask import url_for
 from app import wording
 from app.charts import evaluation as charts
 from app.charts import training
+from app.charts.explanations import Summary
 from app.dashboard.parts import chart, nothing, panel, remembered, table, tile
 from app.store.database import db
 from app.store.tables import Run, StoredModel
@@ -111,6 +112,25 @@ def add_callbacks(app: dash.Dash) -> None:
             if family in summary["classes"]
         ]
 
+    shown = (Input("shap-pathway", "value"), Input("shap-family", "value"), State("model", "data"))
+
+    @app.callback(
+        Output("shap-charts", "children"), Output("shap-feature", "options"), Output("shap-feature", "value"), *shown
+    )
+    def shap(pathway: int, family: str, model_id: int) -> tuple[list[Any], list[dict[str, Any]], int]:
+        summary, plots = _shap_of(model_id, pathway, family)
+        explainer, flows = summary.get("explainer", "KernelSHAP"), wording.count(plots.flows, "validation flow")
+        hint = f"{explainer} on {flows}, each a dot. Right pushes toward an alert."
+        if not summary.get("families"):
+            hint += " This model's file does not name their families; one trained now does."
+        figures = [html.Div(chart(figure), className=HALF) for figure in (plots.bars(), plots.beeswarm())]
+        options = [{"label": plots.names[at], "value": at} for at in plots.order]
+        return [html.P(hint, className="hint"), *figures], options, plots.order[0]
+
+    @app.callback(Output("shap-dependence", "children"), Input("shap-feature", "value"), *shown)
+    def dependence(feature: int, pathway: int, family: str, model_id: int) -> Any:
+        return chart(_shap_of(model_id, pathway, family)[1].dependence(feature))
+
 
 def _evaluation(
     evaluation: Evaluation, kind: str, baseline: View | None, run: Run | None, *, shares: bool
@@ -209,10 +229,8 @@ def _workings(model: StoredModel) -> list[Any]:
             )
         )
     columns = [feature["column"] for feature in model.manifest["features"]]
-    for summary in report["shap"]:
-        hint = f"Each dot is one of {len(summary['weights'])} validation flows. Right pushes toward an alert."
-        figure = chart(training.shap_summary(summary, columns))
-        panels.append(panel(f"SHAP summary: {summary['pathway']}", figure, hint=hint, width=HALF))
+    if report["shap"]:
+        panels.append(_shap_panel(report["shap"]))
     if selection := report["selection"]:
         kept, offered = len(selection["kept"]), len(selection["importances"])
         hint = f"The {selection['selector']} selector kept {kept} of {offered}, in blue."
@@ -224,3 +242,30 @@ def _workings(model: StoredModel) -> list[Any]:
     for learner, epochs in report["history"].items():
         panels.append(panel(f"Training curves: {learner}", chart(training.loss_curves(epochs)), width=HALF))
     return panels
+
+
+def _shap_panel(summaries: list[dict[str, Any]]) -> Any:
+    def chooser(label: str, name: str, choices: dict[Any, str]) -> list[Any]:
+        options = [{"label": text, "value": key} for key, text in choices.items()]
+        dropdown = dcc.Dropdown(options, next(iter(choices), None), id=name, clearable=False, className="chooser")
+        return [html.Label(label, htmlFor=name), dropdown]
+
+    families = {"": "All", **{family: family for family in sorted(summaries[0].get("families", []))}}
+    pathways = {at: summary["pathway"] for at, summary in enumerate(summaries)}
+    return panel(
+        "SHAP summary",
+        html.Div(
+            [*chooser("Pathway", "shap-pathway", pathways), *chooser("Family", "shap-family", families)],
+            className="controls",
+        ),
+        html.Div(id="shap-charts", className="row"),
+        html.Div(chooser("How the weight depends on", "shap-feature", {}), className="controls mt-3"),
+        html.Div(id="shap-dependence"),
+        id="shap",
+    )
+
+
+def _shap_of(model_id: int, pathway: int, family: str) -> tuple[dict[str, Any], Summary]:
+    model = db.get_or_404(StoredModel, model_id)
+    summary = model.report["shap"][pathway]
+    return summary, Summary(summary, model.manifest["features"], family)

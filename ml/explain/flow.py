@@ -1,24 +1,28 @@
 """One flow's decision and its explanations, in the source's own columns and units."""
 
 import math
-from collections import Counter
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
+from ml.detectors.ensemble import Ensemble
 from ml.errors import InputError
 from ml.explain.subject import Subject, subject_of
-from ml.flows.dialects import describe
-from ml.flows.inputs import source_column
-from ml.flows.table import plain_name
+from ml.explain.units import readable as readable
+from ml.explain.usual import Usual, usual_of
 from ml.model import Model
-from ml.preparation.encoding import Feature, per_feature, to_inputs
-from ml.preparation.habits import HABITS
+from ml.preparation.encoding import per_feature, to_inputs
 
-SHAP_SAMPLES = 1_024
 ERROR_SAMPLE = 500
-Method = Literal["shap", "lime"]
+POOR_FIT = 0.5
+Method = Literal["shap", "lime", "gradient"]
+
+
+def seen_subject(model: Model, flow: pa.Table, earlier: pa.Table | None = None) -> Subject:
+    if subject := subject_of(model, flow, earlier):
+        return subject
+    raise InputError("The model never saw this flow: its profile drops one-packet flows, IPv6 and ARP.")
 
 
 def pathway_scores(model: Model, flow: pa.Table, earlier: pa.Table | None = None) -> list[dict[str, Any]]:
@@ -44,38 +48,53 @@ def pathway_scores(model: Model, flow: pa.Table, earlier: pa.Table | None = None
 
 
 def explain(
-    model: Model, flow: pa.Table, method: Method, spellings: dict[str, str], earlier: pa.Table | None = None
+    model: Model,
+    flow: pa.Table,
+    method: Method,
+    spellings: dict[str, str],
+    earlier: pa.Table | None = None,
+    *,
+    pathway: str | None = None,
+    seed: int = 0,
 ) -> dict[str, Any]:
-    """Explain the raw score of the pathway that scored a one-row table highest. Features come strongest first.
+    """Explain a pathway's raw score of a one-row table, by default the one that scored it highest.
 
-    The weights are those of the flow's own columns: the earlier flows of its window stay as they were.
+    Features come strongest first. For `shap` and `lime`, the earlier flows of its window stay as they were.
     """
-    subject = subject_of(model, flow, earlier)
-    if subject is None:
-        raise InputError("The model never saw this flow: its profile drops one-packet flows, IPv6 and ARP.")
-    pathway = int(subject.assessment.scores.argmax())
+    subject, usual = seen_subject(model, flow, earlier), usual_of(model)
+    index = _pathway(model, subject, method, pathway)
     explanation = {
         "method": method,
         **subject.assessment.decisions().to_pylist()[0],
-        "explains": model.detectors[pathway].pathway,
-        "scale": model.detectors[pathway].scale,
-        "output": float(subject.assessment.raw[0, pathway]),
-        "threshold": float(model.calibration.thresholds[pathway]),
+        "explains": model.detectors[index].pathway,
+        "scale": model.detectors[index].scale,
+        "output": float(subject.assessment.raw[0, index]),
+        "threshold": float(model.calibration.thresholds[index]),
         "earlier_flows": int(subject.windows.depths[0]) if subject.windows else 0,
     }
-    if method == "shap":
-        from ml.explain.shapley import shap_values
-
-        explanation["base"], weights = shap_values(model, subject.values, pathway, SHAP_SAMPLES, subject.windows)
-        features = [_entry(model, subject, spellings, *each) for each in enumerate(weights)]
-    else:
+    if method == "lime":
         from ml.explain.local import fit_local_model
 
-        local = fit_local_model(model, subject.values, pathway, subject.windows)
-        explanation["fit"] = local.fit
-        features = [_entry(model, subject, spellings, *each) for each in local.weights.items()]
-        for feature, index in zip(features, local.weights, strict=True):
-            feature["condition"] = _condition(feature, local.low[index], local.high[index])
+        local = fit_local_model(model, subject.values, index, subject.windows, seed)
+        features = [
+            _entry(model, subject, spellings, at, weight)
+            | {"condition": _condition(usual, at, subject, float(local.low[at]), float(local.high[at]))}
+            for at, weight in local.weights.items()
+        ]
+        return explanation | {"fit": local.fit, "alerting": local.alerting, "features": _strongest_first(features)}
+    if method == "shap":
+        from ml.explain.shapley import explainer_name, shap_values
+
+        base, weights = shap_values(model, subject.values, index, subject.windows, seed)
+        explanation |= {"explainer": explainer_name(model, index), "base": base}
+    else:
+        from ml.explain.gradients import WindowGradients
+
+        gradients = WindowGradients(model, index)
+        window = gradients.weights(subject.values, subject.windows, seed=seed)[-1 - explanation["earlier_flows"] :]
+        weights, by_flow = window.sum(axis=0), dict(zip(usual.names, window.T.tolist(), strict=True))
+        explanation |= {"explainer": "GradientSHAP", "base": gradients.base(), "window": by_flow}
+    features = [_entry(model, subject, spellings, *each) for each in enumerate(weights)]
     return explanation | {"features": _strongest_first(features)}
 
 
@@ -86,6 +105,29 @@ def attention_weights(model: Model, flow: pa.Table, earlier: pa.Table | None = N
         {"title": attention.title, "labels": attention.labels, "weights": attention.weights[0].tolist()}
         for attention in (model.attention(subject.values, subject.windows) if subject else [])
     ]
+
+
+def learner_answers(model: Model, subject: Subject) -> list[dict[str, Any]]:
+    """An ensemble's learners, the one that decided first: each one's weight at the gate, and its own answer.
+
+    `share` is its part of the ensemble's belief in the class that won. Empty for any other model.
+    """
+    inputs, answers = to_inputs(model.manifest.features, subject.values), []
+    for ensemble in (detector for detector in model.detectors if isinstance(detector, Ensemble)):
+        gate, learners = ensemble.attention(inputs, model.columns)[0].weights[0], ensemble.learners(inputs)
+        chances = np.concatenate(list(learners.values()))
+        parts = gate * chances[:, (gate @ chances).argmax()]
+        answers += [
+            {
+                "learner": name,
+                "weight": float(gate[at]),
+                "answer": model.manifest.classes[int(chances[at].argmax())],
+                "probability": float(chances[at].max()),
+                "share": float(parts[at] / parts.sum()),
+            }
+            for at, name in enumerate(learners)
+        ]
+    return sorted(answers, key=lambda answer: -answer["share"])
 
 
 def reconstruction_errors(model: Model, flow: pa.Table, spellings: dict[str, str]) -> list[dict[str, Any]]:
@@ -112,46 +154,27 @@ def reconstruction_errors(model: Model, flow: pa.Table, spellings: dict[str, str
     return _strongest_first(entries)
 
 
-def readable(value: Any) -> str:
-    """A value for people: whole numbers in full, others to four digits."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return "missing"
-    if isinstance(value, str):
-        return value
-    return f"{value:,.0f}" if abs(value) >= 1000 and abs(value) < 1e15 else f"{value:.4g}"
+def _pathway(model: Model, subject: Subject, method: Method, name: str | None) -> int:
+    able = [each.pathway for each in model.detectors if method != "gradient" or (model.windowed and each.reads_windows)]
+    if not able:
+        raise InputError("GradientSHAP is for a model that reads windows, and this one reads flows alone; use shap.")
+    if name is not None and name not in able:
+        raise InputError(f"There is no pathway {name!r} to explain; choose one of: {', '.join(able)}.")
+    return max(map(model.pathways.index, [name] if name else able), key=subject.assessment.scores[0].__getitem__)
 
 
 def _entry(model: Model, subject: Subject, spellings: dict[str, str], index: int, weight: float) -> dict[str, Any]:
-    feature = model.manifest.features[index]
-    column = HABITS.get(feature.column) or describe(feature.column)
-    return {
-        "name": plain_name(feature.column),
-        "column": source_column(feature.column, spellings),
-        "value": subject.shown[feature.column],
-        "weight": float(weight),
-        "unit": column.unit,
-        "meaning": column.meaning,
-        "benign": _usual(feature, model.benign[:, index]),
-    }
+    return usual_of(model).entry(index, subject.shown[model.columns[index]], spellings) | {"weight": float(weight)}
 
 
 def _strongest_first(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return sorted(entries, key=lambda entry: -abs(entry["weight"]))
 
 
-def _usual(feature: Feature, benign: np.ndarray) -> str:
-    """The commonest category of benign flows, or the range that holds nine in ten of them."""
-    if feature.categories is not None:
-        ((code, count),) = Counter(benign.astype(int)).most_common(1)
-        return f"{[*feature.categories, 'other'][code]} ({count / len(benign):.0%})"
-    low, high = np.percentile(np.where(np.isnan(benign), feature.fill, benign), (5, 95), method="nearest")
-    return readable(low) if low == high else f"{readable(low)} to {readable(high)}"
-
-
-def _condition(feature: dict[str, Any], low: float, high: float) -> str:
-    name, unit = feature["name"], f" {feature['unit']}".rstrip()
-    if feature["value"] is None or isinstance(feature["value"], str):
-        return f"{name} is {readable(feature['value'])}"
+def _condition(usual: Usual, index: int, subject: Subject, low: float, high: float) -> str:
+    name, value = usual.names[index], subject.shown[usual.features[index].column]
+    if value is None or usual.naming[index]:
+        return f"{name} is {usual.shown(index, value)}"
     if math.isinf(high):
-        return f"{name} > {readable(low)}{unit}"
-    return f"{'' if math.isinf(low) else f'{readable(low)} < '}{name} ≤ {readable(high)}{unit}"
+        return f"{name} > {usual.shown(index, low)}"
+    return f"{'' if math.isinf(low) else f'{usual.shown(index, low)} < '}{name} ≤ {usual.shown(index, high)}"

@@ -1,8 +1,9 @@
 """LIME: a small linear model of one pathway's score around one flow.
 
 Flow features are heavy-tailed and tied to each other, so noise around a flow makes flows that cannot occur. Here a
-neighbour is the flow with some of its columns taken from one real benign flow. A feature is "on" in a neighbour when
-its value is still in the same range as the flow's, and the ranges are cut at benign percentiles.
+neighbour is the flow with some of its columns taken from one ordinary, low-scoring benign flow, and columns that
+move together among benign flows tend to be taken together. A feature is "on" in a neighbour when its value is still in
+the same range as the flow's, and the ranges are cut at benign percentiles.
 """
 
 from dataclasses import dataclass
@@ -11,13 +12,18 @@ import numpy as np
 from lime.lime_base import LimeBase
 from sklearn.metrics import r2_score
 
+from ml.explain.usual import per_model, usual_of
 from ml.model import Model
 from ml.preparation.windows import Windows
 
 FEATURES = 15
 SAMPLES = 5_000
+DONORS = 50
 FRESH_SAMPLES = 1_000
 PERCENTILES = (1, 10, 25, 50, 75, 90, 99)
+# Below 1, so that even twin columns sometimes part, and the fit can tell which of them the model reads.
+TOGETHERNESS = 0.9
+KERNEL_WIDTH = 0.75
 
 
 @dataclass
@@ -29,37 +35,52 @@ class LocalModel:
     """Each feature's range: above `low`, up to and including `high`."""
     fit: float
     """R squared on neighbours that the linear model was not fitted on."""
+    alerting: float
+    """The share of those neighbours that pass the pathway's threshold."""
 
 
 def fit_local_model(
     model: Model, values: np.ndarray, pathway: int, windows: Windows | None = None, seed: int = 0
 ) -> LocalModel:
-    features = model.manifest.features
-    fill = np.array([feature.fill for feature in features], dtype=np.float32)
-    benign, flow = (np.where(np.isnan(rows), fill, rows) for rows in (model.benign, values[0]))
-    cuts = np.percentile(benign, PERCENTILES, axis=0, method="nearest")
-    low = np.where(cuts < flow, cuts, -np.inf).max(axis=0)
-    high = np.where(cuts >= flow, cuts, np.inf).min(axis=0)
-    categories = np.array([feature.categories is not None for feature in features])
-    low[categories], high[categories] = flow[categories] - 0.5, flow[categories]
+    usual, random, count = usual_of(model), np.random.default_rng(seed), SAMPLES + FRESH_SAMPLES
+    flow, (cuts, coupling) = usual.filled(values[0]), _layout(model)
+    low = np.where(usual.naming, flow - 0.5, np.where(cuts < flow, cuts, -np.inf).max(axis=0))
+    high = np.where(usual.naming, flow, np.where(cuts >= flow, cuts, np.inf).min(axis=0))
 
-    random = np.random.default_rng(seed)
-    count = SAMPLES + FRESH_SAMPLES
-    # Each neighbour keeps its own share of the flow, so the neighbourhood reaches all the way to benign.
-    kept = random.random((count, len(flow))) < random.random((count, 1))
+    # Each neighbour keeps its own share of the flow, from none to all, so the neighbourhood crosses the threshold.
+    kept = random.standard_normal((count, len(flow))) @ coupling < random.standard_normal((count, 1))
     kept[0] = True
-    neighbours = np.where(kept, flow, benign[random.integers(len(benign), size=count)])
+    donors = usual.central[np.argsort(model.raw_scores(usual.central, pathway), kind="stable")[:DONORS]]
+    neighbours = np.where(kept, flow, donors[random.integers(len(donors), size=count)])
     on = ((neighbours > low) & (neighbours <= high)).astype(np.float64)
     scores = model.raw_scores(neighbours, pathway, windows)
     distances = np.sqrt(1 - on.mean(axis=1))
 
-    def closeness(distance: np.ndarray) -> np.ndarray:
-        return np.exp(-(distance**2) / 0.75**2 / 2)
-
-    intercept, weights, *_ = LimeBase(closeness, random_state=seed).explain_instance_with_data(
+    intercept, weights, *_ = LimeBase(_closeness, random_state=seed).explain_instance_with_data(
         on[:SAMPLES], scores[:SAMPLES, None], distances[:SAMPLES], 0, FEATURES, feature_selection="highest_weights"
     )
     chosen, coefficients = map(list, zip(*weights, strict=True))
-    predicted = intercept + on[SAMPLES:, chosen] @ coefficients
-    fit = r2_score(scores[SAMPLES:], predicted, sample_weight=closeness(distances[SAMPLES:]))
-    return LocalModel({int(index): float(weight) for index, weight in weights}, low, high, float(fit))
+    fresh, predicted = scores[SAMPLES:], intercept + on[SAMPLES:, chosen] @ coefficients
+    return LocalModel(
+        {int(index): float(weight) for index, weight in weights},
+        low,
+        high,
+        # A score that never moves would count as fitted perfectly.
+        float(r2_score(fresh, predicted, sample_weight=_closeness(distances[SAMPLES:]))) if np.ptp(fresh) else 0.0,
+        float((fresh > model.calibration.thresholds[pathway]).mean()),
+    )
+
+
+def _closeness(distances: np.ndarray) -> np.ndarray:
+    return np.exp(-((distances / KERNEL_WIDTH) ** 2) / 2)
+
+
+@per_model
+def _layout(model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """Where ranges are cut, and what turns independent noise into noise that is as correlated as the columns are."""
+    usual = usual_of(model)
+    ties = TOGETHERNESS * np.abs(usual.correlations) + (1 - TOGETHERNESS) * np.eye(len(usual.features))
+    # Without their signs, correlations need not form a valid matrix, so its negative part is dropped.
+    sizes, axes = np.linalg.eigh(ties)
+    root = axes * np.sqrt(sizes.clip(min=1 - TOGETHERNESS)) @ axes.T
+    return np.percentile(usual.flows, PERCENTILES, axis=0, method="nearest"), root / np.linalg.norm(root, axis=0)

@@ -12,7 +12,7 @@ from ml.flows.table import BENIGN, UNKNOWN
 from ml.model import Model
 
 FEWEST, MOST = 3, 5
-ORDERS = 2
+STARTS = 3
 # Past this correlation among benign flows, a second feature only repeats the first.
 SAME_STORY = 0.97
 # A fourth or fifth feature is shown if it has this share of the first one's merit.
@@ -32,7 +32,7 @@ class Cue(BaseModel):
     benign: str
     """The range that holds nine in ten benign flows, or their commonest values, with units."""
     standing: str
-    """How the value stands among benign flows, such as "higher than 99% of benign flows"."""
+    """How the value stands among benign flows, such as "higher than in 99% of benign flows"."""
     meaning: str
 
 
@@ -88,24 +88,26 @@ def _cues(model: Model, subject: Subject, spellings: dict[str, str]) -> list[Cue
 
 
 def _pushes(model: Model, flow: np.ndarray, pathway: int) -> np.ndarray:
-    """What each feature adds as the typical benign flow is turned into this one, in a few orders and their reverses."""
-    typical, random = usual_of(model).typical, np.random.default_rng(0)
-    differing = np.flatnonzero(flow != typical)
-    orders = [order[::way] for order in map(random.permutation, [differing] * ORDERS) for way in (1, -1)]
-    steps = np.zeros((len(orders), len(flow)), dtype=int)
-    for step, order in zip(steps, orders, strict=True):
-        step[order] = np.arange(len(order))
-    walks = np.where(steps[:, None] < np.arange(len(differing) + 1)[:, None], flow, typical)
-    gains = np.diff(model.raw_scores(walks.reshape(-1, len(flow)), pathway).reshape(len(orders), -1))
+    """What each feature adds as an ordinary benign flow is turned into this one, in a random order and its reverse."""
+    central, random = usual_of(model).central, np.random.default_rng(0)
+    orders, walks = [], []
+    for start in central[:: -(-len(central) // STARTS)]:
+        shuffled = random.permutation(np.flatnonzero(flow != start))
+        for order in (shuffled, shuffled[::-1]):
+            steps = np.zeros(len(flow), dtype=int)
+            steps[order] = np.arange(len(order))
+            orders.append(order)
+            walks.append(np.where(steps < np.arange(len(order) + 1)[:, None], flow, start))
+    scores = np.split(model.raw_scores(np.concatenate(walks), pathway), np.cumsum([len(walk) for walk in walks]))
     pushes = np.zeros(len(flow))
-    for order, gain in zip(orders, gains, strict=True):
-        pushes[order] += gain / len(orders)
+    for order, along in zip(orders, scores, strict=False):
+        pushes[order] += np.diff(along) / len(orders)
     return pushes
 
 
 def _standing(usual: Usual, index: int, value: float, share: float) -> str:
     if usual.naming[index] or usual.typical[index] == value:
         same = float((usual.flows[:, index] == value).mean())
-        return f"as in {f'{same:.0%}' if same >= 0.01 else 'under 1%'} of benign flows"
+        return f"seen in {f'{same:.0%}' if same >= 0.01 else 'under 1%'} of benign flows"
     side = "higher" if value > usual.typical[index] else "lower"
-    return f"{side} than {min(int(100 * (1 - share)), 99)}% of benign flows"
+    return f"{side} than in {min(int(100 * (1 - share)), 99)}% of benign flows"

@@ -1,31 +1,102 @@
-"""KernelSHAP of one pathway's raw score, over the source's own columns."""
+"""SHAP values of one pathway's raw score, over the source's own columns: exact for trees, and by KernelSHAP otherwise.
+
+The values against a background are the mean of those against each of its flows. KernelSHAP takes the flows one at a
+time, so that each gets coalitions of its own, and only of the columns in which it differs. That is about twice as
+exact, for as many rows scored, as one set of coalitions shared by all.
+"""
 
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import shap
 from threadpoolctl import ThreadpoolController
 
+from ml.detectors.network import GRAPH
+from ml.detectors.trees import Trees
+from ml.explain.boosters import trees_of
+from ml.explain.usual import per_model, usual_of
 from ml.model import Model
+from ml.preparation.encoding import per_feature, to_inputs
 from ml.preparation.windows import Windows
 
-# shap draws its samples from NumPy's global generator, which threads share.
+COALITIONS_PER_FEATURE, EXTRA_COALITIONS = 4, 64
+TURNS = 4
+
 _global_generator = threading.Lock()
-# Its regressions are small, and the spinning threads of a larger pool would slow the model beside them.
 _pools = ThreadpoolController()
 
 
+def explainer_name(model: Model, pathway: int) -> str:
+    return "TreeSHAP" if pathway in _tree_explainers(model) else "KernelSHAP"
+
+
 def shap_values(
-    model: Model, values: np.ndarray, pathway: int, samples: int, windows: Windows | None = None
+    model: Model,
+    values: np.ndarray,
+    pathway: int,
+    windows: Windows | None = None,
+    seed: int = 0,
+    turns: int = 1,
 ) -> tuple[float, np.ndarray]:
-    """The mean score of the benign background, and a weight for each feature of one flow. They sum to its score."""
-    fill = np.array([feature.fill for feature in model.manifest.features], dtype=np.float32)
-    background, values = (np.where(np.isnan(rows), fill, rows) for rows in (model.background, values))
+    """The mean score of the benign background, and a weight for each feature of one flow. They sum to its score.
+
+    With more `turns`, KernelSHAP takes one in so many of the background's flows, which the seed chooses.
+    """
+    usual = usual_of(model)
+    flow, background = usual.filled(values[0]), usual.filled(model.background)
+    if explainer := _tree_explainers(model).get(pathway):
+        weights = explainer.shap_values(to_inputs(usual.features, values), check_additivity=False)[0]
+        return float(explainer.expected_value), per_feature(usual.features, weights)
+    background = background[seed % min(turns, len(background)) :: turns]
+    output, *bases = model.raw_scores(np.vstack([flow, background]), pathway, windows)
+
+    def against(benign: np.ndarray, base: float) -> np.ndarray:
+        differing, weights = np.flatnonzero(flow != benign), np.zeros(len(flow))
+
+        def score(coalitions: np.ndarray) -> np.ndarray:
+            if len(coalitions) == 1:
+                return np.array([output if coalitions.all() else base])
+            rows = np.tile(benign, (len(coalitions), 1))
+            rows[:, differing] = np.where(coalitions, flow[differing], benign[differing])
+            return model.raw_scores(rows, pathway, windows)
+
+        if count := len(differing):
+            samples = COALITIONS_PER_FEATURE * count + EXTRA_COALITIONS
+            # Without l1_reg=False, shap gives weight to ten features only.
+            weights[differing] = shap.KernelExplainer(score, np.zeros((1, count))).shap_values(
+                np.ones(count), nsamples=samples, l1_reg=False
+            )
+        return weights
+
+    with seeded(seed):
+        return float(np.mean(bases)), np.mean(list(map(against, background, bases)), axis=0)
+
+
+def shap_of_many(
+    model: Model, values: np.ndarray, pathway: int, windows: Windows | None = None
+) -> Iterator[np.ndarray]:
+    """Each flow's weights, for a summary. Any one is rougher than `shap_values` gives, but their mean is not biased."""
+    for row in range(len(values)):
+        yield shap_values(model, values[[row]], pathway, windows and windows.take(np.array([row])), row, TURNS)[1]
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """shap draws from NumPy's global generator, which threads share. Its regressions are too small for more threads."""
     with _global_generator, _pools.limit(limits=1, user_api="blas"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Linear regression equation is singular")
-        np.random.seed(0)
-        explainer = shap.KernelExplainer(lambda rows: model.raw_scores(rows, pathway, windows), background)
-        # Without l1_reg=False, shap gives weight to ten features only.
-        weights = explainer.shap_values(values, nsamples=2 * values.shape[1] + samples, l1_reg=False, silent=True)
-    return float(explainer.expected_value), weights[0]
+        np.random.seed(seed)
+        yield
+
+
+@per_model
+def _tree_explainers(model: Model) -> dict[int, shap.TreeExplainer]:
+    background = to_inputs(model.manifest.features, model.background)
+    return {
+        pathway: shap.TreeExplainer(trees_of(detector.files[GRAPH]), background)
+        for pathway, detector in enumerate(model.detectors)
+        if type(detector) is Trees
+    }

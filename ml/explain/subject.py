@@ -19,15 +19,17 @@ class Subject:
     values: np.ndarray
     windows: Windows | None
     assessment: Assessment
+    piece: int
+    """Which of the flow's pieces it is; 0 for a whole flow."""
 
     @property
     def pathway(self) -> int:
         """The position of the pathway that scored it highest, which is the one that explanations are of."""
         return int(self.assessment.scores.argmax())
 
-    @property
-    def output(self) -> float:
-        return float(self.assessment.raw[0, self.pathway])
+    def variations(self, model: Model, values: np.ndarray) -> Assessment:
+        """What the model makes of other values in this flow's place."""
+        return model.assess(values, self.windows and self.windows.take(np.zeros(len(values), dtype=int)))
 
 
 def subject_of(model: Model, flow: pa.Table, earlier: pa.Table | None = None) -> Subject | None:
@@ -44,7 +46,7 @@ def subject_of(model: Model, flow: pa.Table, earlier: pa.Table | None = None) ->
     values, windows = values[own[[worst]]], windows and windows.take(own[[worst]])
     windows = windows if windows and windows.depths[0] else None
     shown = model.inputs_of(rows.slice(worst, 1)).to_pylist()[0]
-    return Subject(shown, values, windows, model.assess(values, windows, every_family=True))
+    return Subject(shown, values, windows, model.assess(values, windows, every_family=True), worst)
 
 
 def earlier_flows(

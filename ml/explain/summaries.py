@@ -1,22 +1,28 @@
 """What a model attends to and relies on, over many flows."""
 
 import warnings
+from collections.abc import Iterator
+from statistics import mode
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.stats import rankdata
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
-from ml.explain.shapley import shap_values
+from ml.explain.shapley import TURNS, explainer_name, shap_of_many, shap_values
+from ml.explain.subject import Subject
+from ml.explain.usual import usual_of
 from ml.manifest import AttentionSummary, ShapSummary
 from ml.model import Model
 from ml.preparation.task import Part
 from ml.progress import Progress
 
 CENTROIDS = 20
-EXPLAINED_FLOWS = 40
-SHAP_SAMPLES = 200
+EXPLAINED_FLOWS = 60
+GRADIENT_SAMPLES = 100
 ATTENDED_FLOWS = 5_000
 
 
@@ -44,20 +50,49 @@ def attention_summaries(model: Model, part: Part) -> list[AttentionSummary]:
 
 
 def shap_summaries(model: Model, part: Part, progress: Progress) -> list[ShapSummary]:
-    """SHAP values of each pathway on a sample in which every class is equally likely."""
-    chances = 1 / np.bincount(part.targets)[part.targets]
-    count = min(EXPLAINED_FLOWS, len(chances))
-    part = part.take(np.random.default_rng(0).choice(len(chances), count, replace=False, p=chances / chances.sum()))
-    ranks = (rankdata(np.nan_to_num(part.values), axis=0) - 0.5) / count
+    """SHAP values of each pathway, on as many flows of each class as of any other."""
+    order = np.random.default_rng(0).permutation(len(part.targets))
+    turns = pd.Series(part.targets[order]).groupby(part.targets[order]).cumcount().to_numpy()
+    part = part.take(np.sort(order[np.argsort(turns, kind="stable")[:EXPLAINED_FLOWS]]))
+    families = [model.manifest.classes[target] for target in part.targets]
     summaries = []
     for index, detector in enumerate(model.detectors):
+        windowed, windows = model.windowed and detector.reads_windows, part.windows if model.windowed else None
         weights = []
-        for row in range(count):
-            flow = part.take(np.array([row]))
-            windows = flow.windows if model.windowed else None
-            weights.append(shap_values(model, flow.values, index, SHAP_SAMPLES, windows)[1].round(5).tolist())
-            progress.advance((index + (row + 1) / count) / len(model.detectors))
-        summaries.append(
-            ShapSummary(pathway=detector.pathway, scale=detector.scale, weights=weights, ranks=ranks.round(3).tolist())
-        )
+        for each in _over_windows(model, part, index) if windowed else shap_of_many(model, part.values, index, windows):
+            weights.append(each)
+            progress.advance((index + len(weights) / len(families)) / len(model.detectors))
+        summary = _summary(model, index, part.values, np.array(weights), families)
+        summaries.append(summary.model_copy(update={"explainer": "GradientSHAP"}) if windowed else summary)
     return summaries
+
+
+def sample_summary(model: Model, subjects: list[Subject], family: str) -> dict[str, Any]:
+    """The same for some flows of one family, and for the pathway that scores most of them highest."""
+    pathway = mode(subject.pathway for subject in subjects)
+    weights = [shap_values(model, each.values, pathway, each.windows, at, TURNS)[1] for at, each in enumerate(subjects)]
+    values = np.concatenate([subject.values for subject in subjects])
+    return _summary(model, pathway, values, np.array(weights), [family] * len(subjects)).model_dump()
+
+
+def _summary(model: Model, pathway: int, values: np.ndarray, weights: np.ndarray, families: list[str]) -> ShapSummary:
+    values = usual_of(model).filled(values)
+    return ShapSummary(
+        pathway=model.detectors[pathway].pathway,
+        scale=model.detectors[pathway].scale,
+        explainer=explainer_name(model, pathway),
+        weights=weights.round(5).tolist(),
+        ranks=((rankdata(values, axis=0) - 0.5) / len(values)).round(3).tolist(),
+        values=[[float(f"{value:.7g}") for value in flow] for flow in values],
+        families=families,
+    )
+
+
+def _over_windows(model: Model, part: Part, pathway: int) -> Iterator[np.ndarray]:
+    """Each feature's weight, summed over the flows of a window."""
+    from ml.explain.gradients import WindowGradients
+
+    gradients = WindowGradients(model, pathway)
+    for row in range(len(part.targets)):
+        flow = part.take(np.array([row]))
+        yield gradients.weights(flow.values, flow.windows, GRADIENT_SAMPLES).sum(axis=0)

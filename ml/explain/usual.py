@@ -11,6 +11,7 @@ from ml.explain.units import measure, readable
 from ml.flows.dialects import describe
 from ml.flows.inputs import source_column
 from ml.flows.table import plain_name
+from ml.preparation.encoding import to_inputs
 from ml.preparation.habits import HABITS
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ Made = TypeVar("Made")
 # Numbers that name something, so that neither their order nor a range of them means anything.
 NAMING = {"dst_port", "Destination Port", "Dst Port", "L4_DST_PORT", "dest_port", "id.resp_p", "protocol", "Protocol"}
 COMMONEST = 3
+CENTRAL_SHARE = 0.1
 
 
 def per_model(make: Callable[["Model"], Made]) -> Callable[["Model"], Made]:
@@ -42,6 +44,7 @@ class Usual:
     def __init__(self, model: "Model") -> None:
         self.features = model.manifest.features
         self.columns = [HABITS.get(feature.column) or describe(feature.column) for feature in self.features]
+        self.names = [plain_name(feature.column) for feature in self.features]
         self.naming = np.array([bool(each.categories) or plain_name(each.column) in NAMING for each in self.features])
         self._fill = np.array([feature.fill for feature in self.features], dtype=np.float32)
         self.flows = self.filled(model.benign)
@@ -53,6 +56,16 @@ class Usual:
 
     def filled(self, values: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(values), self._fill, values)
+
+    @cached_property
+    def inputs(self) -> np.ndarray:
+        return to_inputs(self.features, self.flows)
+
+    @cached_property
+    def central(self) -> np.ndarray:
+        """The tenth of the flows that are nearest to `typical`, nearest first. Unlike it, they can occur."""
+        distances = np.abs(self.inputs - to_inputs(self.features, self.typical[None])).sum(axis=1)
+        return self.flows[np.argsort(distances, kind="stable")[: int(CENTRAL_SHARE * len(distances)) + 1]]
 
     @cached_property
     def correlations(self) -> np.ndarray:
@@ -93,7 +106,7 @@ class Usual:
             ends = dict.fromkeys((low, high))
             usual, benign = " to ".join(measure(end, column.unit) for end in ends), " to ".join(map(readable, ends))
         return {
-            "name": plain_name(self.features[index].column),
+            "name": self.names[index],
             "column": source_column(self.features[index].column, spellings),
             "value": value,
             "unit": column.unit,

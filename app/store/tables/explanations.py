@@ -15,3 +15,12 @@ class Explanation(Table):
     row: Mapped[int] = mapped_column(sa.BigInteger, primary_key=True)
     method: Mapped[str] = mapped_column(primary_key=True)
     content: Mapped[dict[str, Any]]
+
+
+class IncidentSummary(Table):
+    """SHAP values of a sample of an incident's flows. One without content has been begun, or has failed."""
+
+    __tablename__ = "incident_summaries"
+
+    incident_id: Mapped[int] = mapped_column(sa.ForeignKey("incidents.id", ondelete="CASCADE"), primary_key=True)
+    content: Mapped[dict[str, Any]]

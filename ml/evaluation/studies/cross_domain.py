@@ -87,7 +87,7 @@ def run(bench: Bench) -> Findings:
         ],
         items=[
             metrics_table(evaluations),
-            weights_chart("SHAP", axis, shap, f"KernelSHAP {explained} {SHAP_FLOWS} test flows."),
+            weights_chart("SHAP", axis, shap, f"SHAP {explained} {SHAP_FLOWS} test flows."),
             weights_chart(
                 "LIME",
                 axis,

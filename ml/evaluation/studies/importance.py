@@ -8,16 +8,16 @@ from ml.evaluation.studies.result import Axis, Chart, bars
 from ml.flows.table import plain_name
 from ml.model import Model
 
-SHAP_FLOWS, SHAP_SAMPLES, LIME_FLOWS = 30, 200, 10
+SHAP_FLOWS, LIME_FLOWS = 30, 10
 SHOWN = 15
 Weights = dict[str, float]
 
 
 def shap_shares(model: Model, values: np.ndarray, pathway: int, seed: int) -> Weights:
-    from ml.explain.shapley import shap_values
+    from ml.explain.shapley import shap_of_many
 
     flows = np.random.default_rng(seed).permutation(values)[:SHAP_FLOWS]
-    return _shares(model, np.array([shap_values(model, flow[None], pathway, SHAP_SAMPLES)[1] for flow in flows]))
+    return _shares(model, np.array(list(shap_of_many(model, flows, pathway))))
 
 
 def lime_shares(model: Model, values: np.ndarray, pathway: int, seed: int) -> tuple[Weights, float]:

@@ -1,0 +1,212 @@
+"""Reports on a flow and on an incident. They take a study's shape, and so have its HTML, CSV and PNG exports."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from werkzeug.exceptions import NotFound
+
+from app import wording
+from app.explanations.flows import StoredFlow, stored_flow
+from app.explanations.incidents import shap_summary
+from app.explanations.reasons import flow_reason, reason_of, strongest_row
+from app.explanations.similar import similar_flows
+from app.explanations.what_if import comparison
+from app.store.database import db, now
+from app.store.runs import flows_at
+from app.store.tables import Incident, Run
+from app.triage.attack import hint_for
+from app.triage.changes import summary
+from ml.errors import InputError
+from ml.evaluation.calibration import THRESHOLD
+from ml.evaluation.studies.result import Axis, Chart, Format, Result, Series, Table, bars, table
+from ml.explain.flow import POOR_FIT
+from ml.explain.reason import Reason
+from ml.flows.table import BENIGN, plain_name
+from ml.incidents import SEVERITIES
+
+SHOWN = 15
+_FLOW_HEADINGS = ("Began", "Client", "Server", "Duration", "Community ID")
+Items = Iterator[Table | Chart]
+
+log = logging.getLogger(__name__)
+
+
+def flow_report(flow: StoredFlow, incident: Incident | None) -> Result:
+    fields, reason = flow.fields, flow_reason(flow, incident)
+    facts = {
+        "Family": fields["family"],
+        "Nearest family": reason.nearest_family,
+        "Score": _score(fields["score"], fields["pathway"]),
+        "Incident": incident and f"{incident.id}: {incident.title}",
+        **dict(zip(_FLOW_HEADINGS, _flow_cells(fields), strict=True)),
+        **_origin(flow.run),
+    }
+    notes, items = [reason.sentence], [_facts(facts), *_cues(reason, "This flow")]
+    items += _explained(lambda: _explanations(flow, incident), notes)
+    return _result(f"Row {flow.row} of {flow.run.name}", notes, items)
+
+
+def incident_report(incident: Incident) -> Result:
+    reason, hint = reason_of(incident), hint_for(incident)
+    facts = {
+        "Family": incident.family,
+        "Nearest family": reason.nearest_family,
+        "ATT&CK": hint and f"Consistent with {hint.technique} {hint.name} ({hint.tactic} {hint.tactic_name})",
+        "Severity": SEVERITIES[incident.severity],
+        "State": incident.state,
+        "Verdict": incident.verdict or "none yet",
+        "Owner": incident.owner or "nobody",
+        "Flows": wording.count(incident.flows),
+        "Top score": _score(incident.score, incident.pathway),
+        "First seen": _moment(incident.first_seen),
+        "Last seen": _moment(incident.last_seen),
+        "Sources": _hosts(incident, "source", incident.source_count),
+        "Targets": _hosts(incident, "target", incident.target_count),
+        "Busiest ports": ", ".join(map(str, incident.ports[:SHOWN])),
+        **_origin(incident.run),
+    }
+    changes = [event.change for event in reversed(incident.history)]
+    history = [[_moment(each.created), each.user, summary(each, counted=False), each.note] for each in changes]
+    flows = flows_at(incident.run, [row for row, _ in incident.alerts]).to_pylist()
+    notes = [reason.sentence]
+    items = [
+        _facts(facts),
+        *_cues(reason, "Strongest flow"),
+        _texts("History", ["When", "Who", "What", "Note"], [[_moment(incident.created), "", "raised", ""], *history]),
+        _texts("Strongest flows", ["Row", *_FLOW_HEADINGS], [[each["row"], *_flow_cells(each)] for each in flows]),
+    ]
+    if (row := strongest_row(incident)) is not None:
+        items += _explained(lambda: _summary(incident), notes)
+        items += _explained(lambda: _explanations(stored_flow(incident.run_id, row), incident), notes)
+    return _result(f"Incident {incident.id}: {incident.title}", notes, items)
+
+
+def _result(title: str, notes: list[str], items: list[Any]) -> Result:
+    notes = [*dict.fromkeys(notes), f"Written by Flowglass at {_moment(now())}."]
+    return Result(study="report", title=title, protocol=notes, items=items)
+
+
+def _explained(make: Callable[[], Items], notes: list[str]) -> list[Table | Chart]:
+    """What could be made, with a note if that is not all: a report is still wanted when its model is gone."""
+    made: list[Table | Chart] = []
+    try:
+        made.extend(make())
+    except InputError as error:
+        notes.append(str(error))
+    except NotFound:
+        notes.append("Its strongest flow is no longer stored.")
+    except Exception:
+        db.session.rollback()
+        log.exception("An explanation for a report failed.")
+        notes.append("Some explanations failed; the details are in the server's output.")
+    return made
+
+
+def _summary(incident: Incident) -> Items:
+    found = shap_summary(incident)
+    means, names = np.mean(found["weights"], axis=0), [plain_name(each["column"]) for each in found["features"]]
+    weights = {names[at]: means[at] for at in np.argsort(-np.abs(means))}
+    note = (
+        f"Mean {found['explainer']} values of the {found['pathway']} pathway over {len(found['weights'])} of its flows."
+    )
+    yield _pushes("SHAP summary", weights, found["scale"], note)
+
+
+def _explanations(flow: StoredFlow, incident: Incident | None) -> Items:
+    shap = flow.explanation("shap")
+    note = (
+        f"{shap['explainer']} of row {flow.row} on the {shap['explains']} pathway: from {shap['base']:.2f} for benign "
+        f"flows to {shap['output']:.2f}, against a threshold of {shap['threshold']:.2f}."
+    )
+    weights = {f"{each['name']} = {each['shown']}": each["weight"] for each in shap["features"]}
+    yield _pushes("SHAP", weights, shap["scale"], note)
+    lime = flow.explanation("lime")
+    note = f"The local model's fit is R² = {lime['fit']:.2f}, on neighbours that it was not fitted on."
+    if lime["fit"] < POOR_FIT:
+        yield _texts("LIME", ["Fit"], [[f"{note} That is too poor to rank features by."]])
+    else:
+        yield _pushes("LIME", {each["condition"]: each["weight"] for each in lime["features"]}, lime["scale"], note)
+    agreed = flow.consensus()
+    ranks: list[tuple[str, Format]] = [(method, "count") for method in agreed.methods]
+    rows: list[list[Any]] = [[name, *places] for name, places in agreed.ranks.items()]
+    yield table("Where the methods agree", [("Feature", "text"), *ranks], rows, agreed.sentence)
+    yield from _inside(flow)
+    compared = comparison(flow)
+    rows = [[each.name, each.shown, each.benign_shown] for each in compared.fields[: compared.leading]]
+    yield _texts("Nearest benign flow", ["Feature", "This flow", "That flow"], rows, compared.sentence)
+    if similar := similar_flows(flow, incident):
+        rows = [
+            [f"{each.incident.id}: {each.incident.title}", f"{each.alike:.0%}", each.incident.verdict or "none yet"]
+            for each in similar
+        ]
+        yield _texts("Similar past flows", ["Incident", "Features alike", "Verdict"], rows)
+    columns: list[tuple[str, Format]] = [("Column", "text"), ("Value", "number"), ("Unit", "text")]
+    rows = [[each["column"], each["value"], each["unit"], each["usual"], each["weight"]] for each in shap["features"]]
+    yield table("SHAP values", [*columns, ("Nine in ten benign flows", "text"), ("Weight", "number")], rows)
+
+
+def _inside(flow: StoredFlow) -> Items:
+    for layer in flow.attention:
+        strongest = dict(sorted(zip(layer["labels"], layer["weights"], strict=True), key=lambda one: -one[1])[:SHOWN])
+        yield bars(f"Attention: {layer['title']}", Axis(title="Weight"), strongest, {"weight": [*strongest.values()]})
+    if flow.learners:
+        rows = [[each["learner"], f"{each['weight']:.0%}", each["answer"]] for each in flow.learners]
+        yield _texts("Learners", ["Learner", "Weight", "Its own answer"], rows, "The one that decided comes first.")
+    if flow.window:
+        weights = {f"Row {each['row']}, {each['back']} before": each["weight"] for each in flow.window}
+        yield _pushes("Earlier flows", weights, "raw score", "Each against ordinary benign flows in its place.")
+    if errors := {each["name"]: each["weight"] for each in flow.errors[:SHOWN]}:
+        axis = Axis(title="Share of the autoencoder's error", format="share")
+        yield bars("Reconstruction", axis, errors, {"share": [*errors.values()]})
+
+
+def _pushes(title: str, weights: dict[str, float], scale: str, note: str) -> Chart:
+    labels = list(weights)[:SHOWN]
+    series = [
+        Series(name=name, shade=shade, x=[weights[label] if sign * weights[label] > 0 else None for label in labels])
+        for name, shade, sign in (("toward an alert", "attack", 1), ("away from one", BENIGN, -1))
+    ]
+    axis = Axis(title=f"Effect on the {scale}")
+    return Chart(kind="stacked bars", title=title, note=note, x=axis, labels=labels, series=series)
+
+
+def _cues(reason: Reason, heading: str) -> Items:
+    if rows := [[cue.name, f"{cue.shown}, {cue.standing}", cue.benign, cue.meaning] for cue in reason.features]:
+        yield _texts("Why it fired", ["Feature", heading, "Nine in ten benign flows", "Meaning"], rows)
+
+
+def _texts(title: str, headings: list[str], rows: Iterable[list[Any]], note: str = "") -> Table:
+    cells = (["" if cell is None else str(cell) for cell in row] for row in rows)
+    return table(title, [(heading, "text") for heading in headings], cells, note)
+
+
+def _facts(facts: dict[str, Any]) -> Table:
+    return _texts("Facts", ["Fact", "Value"], ([name, value] for name, value in facts.items() if value))
+
+
+def _flow_cells(flow: dict[str, Any]) -> list[str | None]:
+    ends = [(flow.get(f"{side}_ip"), flow.get(f"{side}_port")) for side in ("src", "dst")]
+    endpoints = [None if end == (None, None) else wording.endpoint(*end) for end in ends]
+    return [_moment(flow.get("time")), *endpoints, wording.span(flow.get("duration")), flow.get("community_id")]
+
+
+def _origin(run: Run) -> dict[str, str | None]:
+    model = f"{run.model_name} ({f'number {run.model_id}' if run.model_id else 'deleted'})"
+    return {"From": wording.source(run), "Model": run.model_name and model}
+
+
+def _score(score: float, pathway: str | None) -> str:
+    return f"{wording.score(score)} against a threshold of {THRESHOLD:.2f}" + (
+        f", by the {wording.pathways(pathway)}" if pathway else ""
+    )
+
+
+def _hosts(incident: Incident, side: str, count: int) -> str:
+    listed = [host.address for host in incident.hosts if host.side == side][:SHOWN]
+    return ", ".join(listed) + f" and {count - len(listed):,} more" * (count > len(listed))
+
+
+def _moment(time: Any) -> str | None:
+    return time and f"{wording.moment(time)} {wording.zone()}"
