@@ -17,8 +17,7 @@ from ml.flows.table import BENIGN
 
 
 def form(dataset: Dataset) -> dict[str, Any]:
-    """What the form shows: the options last tried and, for a table that no reader knows, a preview of it."""
-    stated, table = _last_tried(dataset)
+    stated, table = last_tried(dataset)
     mapping = stated.mapping or (table and table.mapping)
     return {
         "options": ReadOptions,
@@ -33,7 +32,7 @@ def form(dataset: Dataset) -> dict[str, Any]:
 
 
 def options_from_form(dataset: Dataset) -> ReadOptions:
-    stated, table = _last_tried(dataset)
+    stated, table = last_tried(dataset)
     # Only a change is recorded, so that a class that was left alone keeps following the built-in groups.
     groups = dict(stated.groups)
     for index, (label, group) in enumerate(dataset.receipt.get("groups", {}).items()):
@@ -43,7 +42,8 @@ def options_from_form(dataset: Dataset) -> ReadOptions:
     return forms.options_from_form(ReadOptions, groups=groups, mapping=table and _mapping_from_form(table))
 
 
-def _last_tried(dataset: Dataset) -> tuple[ReadOptions, Preview | None]:
+def last_tried(dataset: Dataset) -> tuple[ReadOptions, Preview | None]:
+    """The options last tried and, for a table that no reader knows, a preview of it."""
     job = db.session.scalar(sa.select(Job).filter_by(dataset_id=dataset.id, kind="read").order_by(Job.id.desc()))
     failed = job is not None and job.state != "done"
     stated = ReadOptions.model_validate(job.request if job and failed else dataset.read_options)

@@ -3,7 +3,7 @@ from typing import Any
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 
 from app import forms
-from app.accounts.access import ADMIN, ANALYST, allow, who
+from app.accounts.access import ADMIN, ANALYST, VIEWER, allow, who
 from app.destinations import file, kinds, outbox, setup
 from app.store.database import db
 from app.store.tables import Incident
@@ -90,6 +90,12 @@ def delete(destination_id: int) -> Any:
 def skip(delivery_id: int) -> Any:
     outbox.skip(delivery := db.get_or_404(Delivery, delivery_id), who())
     return _back(delivery.destination)
+
+
+@pages.get("/incidents/<int:incident_id>")
+@allow(VIEWER)
+def of_incident(incident_id: int) -> str:
+    return render_template("destinations/incident.html", incident=db.get_or_404(Incident, incident_id))
 
 
 @pages.post("/<int:destination_id>/send/<int:incident_id>")

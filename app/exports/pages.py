@@ -13,7 +13,7 @@ pages.add_app_template_global(lambda: FORMATS, "export_formats")
 @pages.get("/export")
 @allow(VIEWER)
 def download() -> Response:
-    return exported(forms.validated(Export, {name: value for name, value in request.args.items() if value}))
+    return exported(forms.options_from_query(Export))
 
 
 def exported(export: Export) -> Response:

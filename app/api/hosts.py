@@ -1,0 +1,64 @@
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+from pydantic import AfterValidator, BaseModel, Field
+
+from app.accounts.access import ADMIN, ANALYST, VIEWER, who
+from app.api.routing import Routes
+from app.api.shapes import Answer, Page, Paging
+from app.hosts import home, inventory
+from app.hosts.profile import Profile, profile_of
+from app.store import tables
+
+routes = Routes("Hosts")
+
+
+class Host(Answer):
+    address: str
+    name: str
+    criticality: str
+
+
+class Traffic(Answer):
+    traffic: Profile
+
+
+class ByAddress(BaseModel):
+    address: Annotated[str, Field(max_length=inventory.LONGEST_ADDRESS), AfterValidator(inventory.spelled)]
+
+
+@routes.get("/hosts", VIEWER, Page[Host])
+def list_hosts(query: Paging) -> Any:
+    """The hosts that have been named or rated."""
+    return query.of(sa.select(tables.Host).order_by(tables.Host.address))
+
+
+@routes.get("/hosts/<address>", VIEWER, Host)
+def get_host(path: ByAddress) -> Any:
+    """Any address's name and criticality. Its incidents are at /incidents?address=."""
+    return inventory.host_at(path.address)
+
+
+@routes.put("/hosts/<address>", ANALYST, Host)
+def describe_host(path: ByAddress, body: inventory.HostOptions) -> Any:
+    """Name and rate a host. Its incidents' severity follows at once."""
+    return inventory.describe_host(path.address, body, who())
+
+
+@routes.get("/hosts/<address>/traffic", VIEWER, Traffic)
+def get_traffic(path: ByAddress) -> Any:
+    """A host's role, peers, services and timeline, from its stored flows."""
+    return {"traffic": profile_of(path.address)}
+
+
+@routes.get("/home-networks", VIEWER, home.HomeNetworks)
+def get_home_networks() -> Any:
+    """The site's own addresses."""
+    return home.home_networks()
+
+
+@routes.put("/home-networks", ADMIN, home.HomeNetworks)
+def set_home_networks(body: home.HomeNetworks) -> Any:
+    """Replace the site's own addresses."""
+    home.set_home_networks(body, who())
+    return home.home_networks()

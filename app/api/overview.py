@@ -1,0 +1,31 @@
+from typing import Any
+
+from flask import abort
+from pydantic import Field
+
+from app.accounts.access import ANALYST, VIEWER, who
+from app.api.jobs import Job
+from app.api.routing import Routes
+from app.api.shapes import Answer
+from app.dashboard.demo import request_demo
+from app.dashboard.summary import Scope, Summary, summarise
+from app.jobs.workers import worker_is_alive
+
+routes = Routes("Dashboard")
+
+
+class Dashboard(Answer):
+    summary: Summary
+    worker_is_alive: bool = Field(description="Without a worker, no job runs and nothing is delivered.")
+
+
+@routes.get("/dashboard", VIEWER, Dashboard)
+def get_dashboard(query: Scope) -> Any:
+    """The queue by severity and age, the trend, top hosts, families, verdicts and the handover."""
+    return {"summary": summarise(query.search()), "worker_is_alive": worker_is_alive()}
+
+
+@routes.post("/demo", ANALYST, Job, 202)
+def make_demo() -> Any:
+    """Fill every page from a synthetic capture."""
+    return request_demo(who()) or abort(409, "The demo is already here. Delete its datasets to make it again.")

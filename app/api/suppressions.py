@@ -1,0 +1,67 @@
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import AwareDatetime, BaseModel, Field
+
+from app.accounts.access import ANALYST, VIEWER, who
+from app.api.incidents import Incident
+from app.api.routing import Routes
+from app.api.shapes import Answer, ById, Page, Paging, Record
+from app.store import tables
+from app.suppressions import rules
+
+routes = Routes("Suppressions")
+
+
+class Suppression(Record):
+    source: str | None
+    target: str | None
+    port: int | None
+    family: str | None
+    reason: str
+    owner: str
+    state: str
+    expires: AwareDatetime
+    hits: int
+    last_hit: AwareDatetime | None
+
+
+class SuppressionPreview(Answer):
+    incidents: int = Field(description="How many it would hide now.")
+    flows: int
+    earlier: int = Field(description="Matches that are closed or escalated, which it leaves as they are.")
+    confirmed: int = Field(description="Matches whose verdict is true positive.")
+    examples: list[Incident]
+    attacks: list[Incident]
+
+
+class Ending(BaseModel):
+    give_back: bool = Field(False, description="Whether the incidents that it hid return to the queue.")
+
+
+class Ended(Answer):
+    returned: int
+
+
+@routes.get("/suppressions", VIEWER, Page[Suppression])
+def list_suppressions(query: Paging) -> Any:
+    """The suppressions, the newest first."""
+    return query.of(sa.select(tables.Suppression).order_by(tables.Suppression.id.desc()))
+
+
+@routes.get("/suppressions/preview", ANALYST, SuppressionPreview)
+def preview_suppression(query: rules.Pattern) -> Any:
+    """What a suppression would hide."""
+    return rules.preview(query)
+
+
+@routes.post("/suppressions", ANALYST, Suppression, 201)
+def add_suppression(body: rules.Rule) -> Any:
+    """Hide what matches, at once and from now on."""
+    return rules.suppress(body, who())
+
+
+@routes.post("/suppressions/<int:id>/end", ANALYST, Ended)
+def end_suppression(path: ById, body: Ending) -> Any:
+    """End a suppression."""
+    return {"returned": rules.end(path.find(tables.Suppression), who(), give_back=body.give_back)}
