@@ -5,11 +5,12 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ml.evaluation.calibration import RISK
 from ml.evaluation.figures import Evaluation
 from ml.preparation.encoding import Feature
 from ml.selection import Selection
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Manifest(BaseModel):
@@ -35,6 +36,10 @@ class Manifest(BaseModel):
     detectors: dict[str, float] = Field(min_length=1)
     """Each detector's share of the false-alarm budget."""
     false_alarms: float = Field(gt=0, lt=1)
+    risk: float = Field(default=RISK, gt=0, le=0.5)
+    """The chance that was taken, in setting the thresholds, of passing that budget."""
+    namers: int | None = Field(default=None, ge=1)
+    """How many of its classifiers, from the first, name a family together. All do if unset."""
     thresholds: dict[str, float]
     """Each pathway's raw threshold."""
     adapted: list[str] = []
@@ -57,6 +62,11 @@ class ShapSummary(BaseModel):
     """One row per explained flow, one column per feature of the model."""
     ranks: list[list[float]]
     """Where each value lies among the explained flows, from 0 (lowest) to 1."""
+    explainer: str = "KernelSHAP"
+    values: list[list[float]] = []
+    """Like `weights`, in real units. Format 1 holds neither these nor `families`."""
+    families: list[str] = []
+    """Each explained flow's class."""
 
 
 class Report(BaseModel):

@@ -13,7 +13,7 @@ from ml.familiarity import Familiarity
 from ml.flows.inputs import model_inputs
 from ml.flows.table import BENIGN, UNKNOWN, dialect_of, plain_name
 from ml.manifest import Manifest
-from ml.preparation.encoding import to_inputs, to_values
+from ml.preparation.encoding import hash_values, to_inputs, to_values
 from ml.preparation.habits import HABITS, Habits, sightings
 from ml.preparation.windows import Windows
 from ml.streaming import Scorer, Source
@@ -34,6 +34,14 @@ class Assessment:
     """One column per pathway, like `raw`, from 0 to 1."""
     probabilities: np.ndarray
     """One column per class; zero for flows whose family was not asked for."""
+
+    def nearest_families(self) -> pa.Array:
+        """Each flow's likeliest attack class, however unlikely, and so what an `unknown` alert is most like.
+
+        It is null where the model knows no attack, or the flow's family was not asked for.
+        """
+        attacks = np.column_stack([np.zeros(len(self.probabilities)), self.probabilities[:, 1:]])
+        return pa.array([None, *self.classes[1:]], pa.string()).take(attacks.argmax(axis=1))
 
     def decisions(self) -> pa.Table:
         """The columns `alert`, `score`, `family` and `pathway`."""
@@ -116,7 +124,7 @@ class Model:
         scores = self.calibration.scores(raw)
         named = np.flatnonzero((scores >= THRESHOLD).any(axis=1) | every_family)
         probabilities = np.zeros((len(values), len(self.manifest.classes)), dtype=np.float32)
-        namers = [detection.families for detection in detections if detection.families]
+        namers = [detection.families for detection in detections if detection.families][: self.manifest.namers]
         if len(named) and namers:
             probabilities[named] = np.mean([families(named) for families in namers], axis=0)
         return Assessment(self.pathways, self.manifest.classes, raw, scores, probabilities)
@@ -163,9 +171,3 @@ def _detect(detector: Detector, inputs: np.ndarray, windows: Windows | None) -> 
     families = [each.families(np.arange(len(each.scores))) for each in found if each.families]
     scores = np.concatenate([each.scores for each in found])
     return Detection(scores, np.concatenate(families).__getitem__ if families else None)
-
-
-def hash_values(values: np.ndarray) -> np.ndarray:
-    import pandas as pd
-
-    return pd.util.hash_pandas_object(pd.DataFrame(values), index=False).to_numpy()

@@ -3,10 +3,9 @@
 import io
 import json
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,12 +17,12 @@ from ml.familiarity import Familiarity
 from ml.files import replacing
 from ml.manifest import FORMAT_VERSION, Manifest, Report
 from ml.model import Model
+from ml.model_safety import check_archive
 from ml.preparation.encoding import to_inputs
 from ml.preparation.habits import Habits
 from ml.preparation.windows import PLACE, windows_within
 
 SUFFIX = ".flowglass"
-MOST_BYTES = 1 << 30
 MANIFEST = "manifest.json"
 REPORT = "report.json"
 KNOWN = "known-flows.npy"
@@ -38,7 +37,9 @@ def save_model(model: Model, report: Report, path: Path) -> None:
         **({"habits": model.habits.table} if model.habits else {}),
     }
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
-        archive.writestr(MANIFEST, model.manifest.model_dump_json(indent=1))
+        # A model made from an older one may have gained parts that the older format lacks.
+        manifest = model.manifest.model_copy(update={"format_version": FORMAT_VERSION})
+        archive.writestr(MANIFEST, manifest.model_dump_json(indent=1))
         archive.writestr(REPORT, report.model_dump_json(), zipfile.ZIP_DEFLATED)
         if model.familiarity:
             archive.writestr(KNOWN, model.familiarity.known.as_bytes())
@@ -81,22 +82,6 @@ def load_model(path: Path) -> Model:
         return model
 
 
-def check_foreign(path: Path) -> None:
-    """Refuse a model from elsewhere whose ONNX graphs would read other files when loaded."""
-    import onnx
-
-    def reads_files(message: Any) -> bool:
-        if isinstance(message, onnx.TensorProto):
-            return message.data_location == onnx.TensorProto.EXTERNAL
-        parts = (value for field, value in message.ListFields() if field.message_type)
-        return any(reads_files(each) for part in parts for each in (part if isinstance(part, Sequence) else [part]))
-
-    with _opened(path) as archive:
-        graphs = (archive.read(name) for name in archive.namelist() if name.endswith(".onnx"))
-        if any(reads_files(onnx.load_from_string(graph)) for graph in graphs):
-            raise InputError(f"{path.name} refers to files outside itself, which a Flowglass model never does.")
-
-
 def load_report(path: Path) -> Report:
     with _opened(path) as archive:
         return Report.model_validate_json(archive.read(REPORT))
@@ -120,8 +105,7 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     with path.open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
-                    raise InputError(f"{path.name} unpacks to more than the 1 GiB that a model may have.")
+                check_archive(archive, path.name)
                 yield archive
         except InputError:
             raise

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 
 from ml.balancing import BALANCERS
 from ml.detectors import DETECTORS
-from ml.recipes import BALANCER, DEFAULT_RECIPE, RECIPES, SELECTOR, Recipe
+from ml.recipes import BALANCER, CROSS_VALIDATION, DEFAULT_RECIPE, RECIPES, SELECTOR, Recipe
 from ml.selection import SELECTORS
 
 NONE = "none"
@@ -129,6 +129,7 @@ class TrainOptions(SelectOptions):
             detectors=tuple(name for name in recipe.detectors if name not in self.without),
             selector=None if SELECTOR in self.without else recipe.selector,
             balancer=None if BALANCER in self.without else recipe.balancer,
+            cross_validated=recipe.cross_validated and CROSS_VALIDATION not in self.without,
         )
 
     @model_validator(mode="after")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ml.detectors import DETECTORS
 
-SELECTOR, BALANCER, WINDOW = "selector", "balancer", "window"
+SELECTOR, BALANCER, WINDOW, CROSS_VALIDATION = "selector", "balancer", "window", "cross-validation"
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,8 @@ class Recipe:
     detectors: tuple[str, ...]
     selector: str | None = None
     balancer: str | None = None
+    cross_validated: bool = False
+    """If so, its training flows help to set its thresholds, each scored by detectors that never learnt it."""
     needs_labels: bool = True
     """If not, it learns what is normal from all the flows that it is given."""
 
@@ -24,16 +26,17 @@ class Recipe:
 
     @property
     def parts(self) -> list[str]:
-        """What an ablation may leave out: any detector but the first, their layers, the selector and the balancer."""
+        """What an ablation may leave out: any detector but the first, their layers, and the steps around them."""
         layers = [part for name in self.detectors for part in DETECTORS[name].parts]
-        steps = [step for step, name in ((SELECTOR, self.selector), (BALANCER, self.balancer)) if name]
-        return list(dict.fromkeys([*self.detectors[1:], *layers, *steps]))
+        steps = {SELECTOR: self.selector, BALANCER: self.balancer, CROSS_VALIDATION: self.cross_validated}
+        return list(dict.fromkeys([*self.detectors[1:], *layers, *filter(steps.get, steps)]))
 
 
 RECIPES = {
     "fused": Recipe(
         "Boosted trees, a small network and the distance to benign flows, alone and in agreement. Takes a minute.",
         detectors=("trees", "dense", "novelty", "agreement"),
+        cross_validated=True,
     ),
     "site-baseline": Recipe(
         "Learns your own network's normal traffic and each host's habits, with no labels. Takes seconds.",

@@ -1,6 +1,7 @@
 """Scoring batch after batch, for models that read a flow together with earlier ones."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
@@ -42,16 +43,23 @@ class Scorer:
 
     def score(self, batch: pa.Table) -> pa.Table:
         """The columns `alert`, `score`, `family` and `pathway`. A flow cut into pieces takes its worst piece's."""
+        return self.take_in(batch)()
+
+    def take_in(self, batch: pa.Table) -> Callable[[], pa.Table]:
+        """Note the next batch, and return what scores it. That may be called later, or left to another process."""
         values, windows, parents = self.read(batch)
-        decisions = self._model.assess(values, windows).decisions()
         if self.depth:
             sampled = self.depth.sample(batch)
             sampled = sampled if parents is None else np.flatnonzero(np.isin(parents, sampled))
             self.depth.observe(to_inputs(self._model.manifest.features, values[sampled]))
+        return partial(self._decide, values, windows, parents, batch.num_rows)
+
+    def _decide(self, values: np.ndarray, windows: Windows | None, parents: np.ndarray | None, flows: int) -> pa.Table:
+        decisions = self._model.assess(values, windows).decisions()
         if parents is None:
             return decisions
         unscored = pa.Table.from_pylist([{"alert": False, "score": 0.0, "family": BENIGN}], decisions.schema)
-        worst = worst_pieces(decisions["score"].to_numpy(), parents, batch.num_rows)
+        worst = worst_pieces(decisions["score"].to_numpy(), parents, flows)
         return pa.concat_tables([decisions, unscored]).take(worst)
 
     @property

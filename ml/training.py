@@ -1,7 +1,7 @@
 """Training a recipe, from labelled flows to a model and its report."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from ml.balancing import balance
+from ml.budgeting import cross_validates, share_budget
 from ml.detectors import detector_class
-from ml.detectors.contract import Combiner, Detector, Pathway
+from ml.detectors.contract import Detector, Pathway
 from ml.errors import InputError
-from ml.evaluation.calibration import RISK, Calibration, known_attacks_first, too_few
+from ml.evaluation.calibration import too_few
 from ml.evaluation.figures import Evaluation
 from ml.evaluation.metrics import Evaluator
 from ml.explain.summaries import attention_summaries, representatives, shap_summaries
@@ -20,9 +21,9 @@ from ml.familiarity import KNOWN_FLOWS, Familiarity
 from ml.flows.receipt import FlowStream
 from ml.flows.table import plain_name
 from ml.manifest import Manifest, Report
-from ml.model import Assessment, Model, detect_all, hash_values
+from ml.model import Assessment, Model
 from ml.options import SelectOptions, TrainOptions
-from ml.preparation.encoding import to_inputs, to_values
+from ml.preparation.encoding import hash_values, to_inputs, to_values
 from ml.preparation.examples import Examples, gather, with_habits
 from ml.preparation.flattening import balanced_windows
 from ml.preparation.normal import Normal
@@ -34,7 +35,6 @@ from ml.recipes import BASELINE_RECIPE, WINDOW
 from ml.selection import Selection, select
 
 BATCH = 65_536
-MOST_CALIBRATION_FLOWS = 100_000
 BENIGN_SAMPLE = 2_000
 
 
@@ -59,20 +59,29 @@ def train(stream: FlowStream, name: str, options: TrainOptions, progress: Progre
     progress = progress or Progress()
     labelled = options.plan.needs_labels
     examples, split = _read(stream if labelled else Normal(stream, progress), options, progress, normal=not labelled)
+    return train_on(examples, split, name, options, progress, began)
+
+
+def train_on(
+    examples: Examples, split: Split, name: str, options: TrainOptions, progress: Progress, began: float | None = None
+) -> Trained:
+    """Train on examples that are already split. `began` is when the work began, by `time.monotonic`."""
+    began = began or time.monotonic()
     task, selection = prepare_task(examples, split, options, progress.span(_preparation_share(options)))
     plain = TrainOptions(recipe=BASELINE_RECIPE, seed=options.seed, false_alarms=options.false_alarms)
-    is_baseline = options.plan.shares == plain.plan.shares and not (
-        selection or options.plan.balancer or options.columns
-    )
+    untouched = not (selection or options.plan.balancer or options.columns)
+    is_baseline = untouched and options.plan.shares == plain.plan.shares
     model = fit_model(examples, split, name, options, progress.span(0.6 if is_baseline else 0.85), task=task)
     # The training part is the largest thing in memory, and the baseline is about to make its own.
     validation = task.validation
     del task
 
     baseline = None
-    if labelled and not is_baseline:
+    if options.plan.needs_labels and not is_baseline:
         progress.stage("Training the baseline", 0.9)
-        baseline = test_model(fit_model(examples, split, name, plain, progress.aside()), examples, split.test)
+        fitted = dict(zip(model.manifest.detectors, model.detectors, strict=True)) if untouched else {}
+        trees = fit_model(examples, split, name, plain, progress.aside(), fitted=fitted)
+        baseline = test_model(trees, examples, split.test)
     progress.stage("Testing", 0.7 if is_baseline else 0.92)
     evaluation = test_model(model, examples, split.test)
     progress.stage("Explaining", 1.0)
@@ -111,44 +120,34 @@ def prepare_task(
 
 
 def fit_model(
-    examples: Examples, split: Split, name: str, options: TrainOptions, progress: Progress, *, task: Task | None = None
+    examples: Examples,
+    split: Split,
+    name: str,
+    options: TrainOptions,
+    progress: Progress,
+    *,
+    task: Task | None = None,
+    fitted: Mapping[str, Pathway] | None = None,
 ) -> Model:
-    """Select, balance, fit and calibrate, taking `progress` from 0 to 1. A given `task` is fitted on as it is."""
+    """Select, balance, fit and calibrate, taking `progress` from 0 to 1.
+
+    A given `task` is fitted on as it is. Detectors already `fitted` on the same task are used again, by name.
+    """
     if task is None:
         task, _ = prepare_task(examples, split, options, progress.span(_preparation_share(options)))
     task = replace(task, without=frozenset(options.without))
     windowed = _wants_windows(options) and task.train.windows is not None
 
-    shares = options.plan.shares
-    kinds = [detector_class(detector) for detector in shares]
-    readers = [kind for kind in kinds if issubclass(kind, Detector)]
-    ends = np.cumsum([kind.effort for kind in readers]) / sum(kind.effort for kind in readers)
+    kinds = {key: detector_class(key) for key in options.plan.detectors}
+    readers = {key: kind for key, kind in kinds.items() if issubclass(kind, Detector)}
+    efforts = np.cumsum([kind.effort for kind in readers.values()])
     detectors: list[Pathway] = []
-    fitting = progress.span(1.0)
-    for kind, end in zip(readers, ends, strict=True):
+    fitting = progress.span(0.6 if cross_validates(task, options) else 1.0)
+    for (key, kind), end in zip(readers.items(), efforts / efforts[-1], strict=True):
         fitting.stage(f"Training the {kind.pathway}", float(end))
-        detectors.append(kind.fit(task, options.epochs, fitting))
-
-    held = task.validation.take(np.flatnonzero(task.validation.targets == 0)).sample(MOST_CALIBRATION_FLOWS, task.seed)
-    found = detect_all(detectors, held.inputs, held.windows if windowed else None)
-    for combiner in (kind.fit_to(found) for kind in kinds if issubclass(kind, Combiner)):
-        detectors.append(combiner)
-        found.append(combiner.combine(found))
-    raw = np.column_stack([each.scores for each in found])
-    if len(kinds) > 1:
-        attacks = task.validation.take(np.flatnonzero(task.validation.targets)).sample(
-            MOST_CALIBRATION_FLOWS, task.seed
-        )
-        if len(attacks.targets):
-            found = detect_all(detectors, attacks.inputs, attacks.windows if windowed else None)
-            known_attacks = np.column_stack([each.scores for each in found])
-            divided = known_attacks_first(raw, known_attacks, list(shares.values()), options.false_alarms)
-            shares = dict(zip(shares, divided, strict=True))
-    risk = RISK
-    if len(task.classes) == 1:
-        # The oddest of unlabelled flows may be attacks, so no margin is taken that would let them set the threshold.
-        raw, risk = np.concatenate([raw, np.column_stack([each.left_out() for each in detectors])]), 0.5
-    calibration = Calibration.within(raw, list(shares.values()), options.false_alarms, risk)
+        detectors.append(fitted[key] if fitted and key in fitted else kind.fit(task, options.epochs, fitting))
+    budgeted = share_budget(detectors, task, options, progress.span(1.0))
+    detectors, calibration = budgeted.pathways, budgeted.calibration
 
     # These come from the examples, because the task's training part may hold generated rows and lack real ones.
     def real(rows: np.ndarray) -> np.ndarray:
@@ -172,9 +171,11 @@ def fit_model(
         window=LENGTH if windowed else 1,
         classes=task.classes,
         groups={label: examples.receipt.groups.get(label) for label in task.classes[1:]},
-        detectors=shares,
+        detectors=budgeted.shares,
         false_alarms=options.false_alarms,
-        thresholds=dict(zip([kind.pathway for kind in kinds], calibration.thresholds, strict=True)),
+        risk=budgeted.risk,
+        namers=1,
+        thresholds=dict(zip([each.pathway for each in detectors], calibration.thresholds, strict=True)),
         reach=familiarity.reach,
     )
     background = benign.values[representatives(benign.inputs, task.seed)]

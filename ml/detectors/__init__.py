@@ -30,7 +30,9 @@ DETECTORS = {
     "sequence": Listing("ml.detectors.sequence:Sequence", ("window", "attention", "cnn", "lstm")),
     "trees": Listing("ml.detectors.trees:Trees"),
 }
+# What adapting adds to a model. No recipe trains it.
+ADAPTED = {"local": Listing("ml.adaptation.local:Local")}
 
 
 def detector_class(name: str) -> "type[Pathway]":
-    return resolve_name(DETECTORS[name].path)
+    return resolve_name((DETECTORS | ADAPTED)[name].path)

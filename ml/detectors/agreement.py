@@ -1,6 +1,7 @@
-"""Fisher's combination of a model's other detectors: a flow that each finds a little odd is very odd."""
+"""Fisher's combination of a classifier and novelty: a flow that each finds a little odd is very odd."""
 
 import io
+import json
 from collections.abc import Sequence
 from typing import Self
 
@@ -9,7 +10,7 @@ import numpy as np
 from ml.detectors.contract import Combiner, Detection
 from ml.evaluation.calibration import Rarity
 
-BENIGN = "benign-scores.npy"
+BENIGN, MEMBERS = "benign-scores.npy", "members.json"
 
 
 class Agreement(Combiner):
@@ -18,13 +19,19 @@ class Agreement(Combiner):
 
     def __init__(self, files: dict[str, bytes]) -> None:
         super().__init__(files)
-        self._rarity = Rarity(np.load(io.BytesIO(files[BENIGN]), allow_pickle=False))
+        benign = np.load(io.BytesIO(files[BENIGN]), allow_pickle=False)
+        self._rarity = Rarity(benign)
+        self.members: list[int] = json.loads(files[MEMBERS]) if MEMBERS in files else list(range(benign.shape[1]))
+        """The places, in the model, of the detectors that it adds up."""
 
     @classmethod
     def fit_to(cls, benign: Sequence[Detection]) -> Self:
+        # Classifiers taught by the same labels err together, and two would outvote the detectors that need none.
+        classifiers = [at for at, each in enumerate(benign) if each.families]
+        members = [at for at in range(len(benign)) if at not in classifiers[1:]]
         file = io.BytesIO()
-        np.save(file, np.column_stack([each.scores for each in benign]))
-        return cls({BENIGN: file.getvalue()})
+        np.save(file, np.column_stack([benign[at].scores for at in members]))
+        return cls({BENIGN: file.getvalue(), MEMBERS: json.dumps(members).encode()})
 
     def combine(self, found: Sequence[Detection]) -> Detection:
-        return Detection(self._rarity.of(np.column_stack([each.scores for each in found])).sum(axis=1))
+        return Detection(self._rarity.of(np.column_stack([found[at].scores for at in self.members])).sum(axis=1))

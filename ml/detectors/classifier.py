@@ -45,6 +45,14 @@ class Classifier(Network):
 
     @classmethod
     def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:
+        from ml.detectors import fitting
+
+        design, held_inputs = cls.trained(task, epochs, progress)
+        return fitting.export(cls, design.graphs or {GRAPH: design.network}, held_inputs)
+
+    @classmethod
+    def trained(cls, task: "Task", epochs: int, progress: Progress) -> tuple[Design, np.ndarray]:
+        """The design with its network trained, and the inputs that it was validated on."""
         from ml.detectors import fitting  # isort: skip
         from keras import Model
         from sklearn.metrics import f1_score
@@ -79,7 +87,7 @@ class Classifier(Network):
             schedule,
             progress,
         )
-        return fitting.export(cls, design.graphs or {GRAPH: design.network}, held_inputs)
+        return design, held_inputs
 
     def detect(self, inputs: np.ndarray) -> Detection:
         odds, families, *_ = self.run(inputs)

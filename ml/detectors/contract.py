@@ -70,6 +70,14 @@ class Detector(Pathway, ABC):
         """Score inputs of shape (flows, width). A flow's result does not depend on the others."""
 
 
+class CrossValidated(Detector, ABC):
+    """A detector whose thresholds can be set on the training flows too."""
+
+    @abstractmethod
+    def cross_scores(self, task: "Task", epochs: int, progress: Progress) -> np.ndarray:
+        """The score of each flow of the training part that it was fitted on, as if it had not learnt that flow."""
+
+
 class Combiner(Pathway, ABC):
     """A pathway that reads the scores of the detectors before it."""
 

@@ -7,13 +7,17 @@ import numpy as np
 
 from ml.detectors.blocks import softmax_weights
 from ml.detectors.classifier import Classifier, Design, cross_entropies
-from ml.detectors.contract import Attention
+from ml.detectors.contract import Attention, CrossValidated
+from ml.detectors.folds import out_of_fold
+from ml.progress import Progress
 
 if TYPE_CHECKING:
     from ml.preparation.task import Task
 
+FOLDS = 2
 
-class Dense(Classifier):
+
+class Dense(Classifier, CrossValidated):
     pathway = "network"
     effort = 1.5
 
@@ -31,6 +35,13 @@ class Dense(Classifier):
         heads = [layers.Dense(1)(signal), layers.Dense(len(task.classes), "softmax")(signal)]
         network = Model(flow, [*heads, *attention])
         return Design(network, optimizers.Adam(2e-3), cross_entropies(), batch=256, most_epochs=30)
+
+    def cross_scores(self, task: "Task", epochs: int, progress: Progress) -> np.ndarray:
+        def rehearse(rest: "Task", inputs: np.ndarray) -> np.ndarray:
+            design, _ = self.trained(rest, epochs, Progress())
+            return np.asarray(design.network(inputs)[0])[:, 0]
+
+        return out_of_fold(task, FOLDS, progress, rehearse)
 
     def attention(self, inputs: np.ndarray, names: Sequence[str]) -> list[Attention]:
         return [Attention("Features", list(names), weights) for weights in self.run(inputs)[2:]]

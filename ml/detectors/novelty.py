@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from ml.detectors.contract import Detection, Detector
+from ml.detectors.contract import CrossValidated, Detection
 from ml.detectors.neighbours import MOST_POINTS, Neighbours
+from ml.detectors.ranks import Ranks
 from ml.flows.table import plain_name
+from ml.preparation.encoding import hash_values
 from ml.progress import Progress
 
 if TYPE_CHECKING:
     from ml.preparation.task import Task
 
-POINTS, SERVICES = "benign.npy", "services.json"
+POINTS, SERVICES, RANKS = "benign.npy", "services.json", "ranks.npy"
 PORT_COLUMNS = {"dst_port", "Destination Port", "L4_DST_PORT", "dest_port", "id.resp_p"}
 LEAST_SERVICE_SHARE = 0.004
 MOST_SERVICES = 24
@@ -22,7 +24,7 @@ SERVICE_WEIGHT = 8**0.5
 SMALLEST_DISTANCE = 0.05
 
 
-class Novelty(Detector):
+class Novelty(CrossValidated):
     pathway = "novelty"
     scale = "log of the distance to benign flows"
     effort = 0.2
@@ -31,6 +33,7 @@ class Novelty(Detector):
         super().__init__(files)
         self._benign = Neighbours.from_bytes(files[POINTS])
         self._services = json.loads(files[SERVICES])
+        self._ranks = Ranks.from_bytes(files[RANKS]) if RANKS in files else None
 
     @classmethod
     def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:
@@ -42,19 +45,35 @@ class Novelty(Detector):
                 common = np.argsort(-counts, kind="stable")[:MOST_SERVICES]
                 services.append([at, ports[common[counts[common] >= LEAST_SERVICE_SHARE * len(benign)]].tolist()])
             at += feature.width
-        points = Neighbours.among(_with_services(benign, services), task.seed)
-        return cls({POINTS: points.as_bytes(), SERVICES: json.dumps(services).encode()})
+        files, ranks = {SERVICES: json.dumps(services).encode()}, None
+        if len(task.classes) > 1:
+            ranks = Ranks.among(benign)
+            files[RANKS] = ranks.as_bytes()
+            # Labelled flows have no twin in another part, so a flow that is left out must leave none behind either.
+            benign = benign[np.sort(np.unique(hash_values(benign), return_index=True)[1])]
+        return cls(files | {POINTS: Neighbours.among(_points(benign, services, ranks), task.seed).as_bytes()})
 
     def detect(self, inputs: np.ndarray) -> Detection:
-        return Detection(np.log(self._benign.distances(_with_services(inputs, self._services)) + SMALLEST_DISTANCE))
+        return Detection(self._scores(_points(inputs, self._services, self._ranks), known=False))
 
     def left_out(self) -> np.ndarray:
-        return np.log(self._benign.distances(self._benign.points, known=True) + SMALLEST_DISTANCE)
+        return self._scores(self._benign.points, known=True)
+
+    def cross_scores(self, task: "Task", epochs: int, progress: Progress) -> np.ndarray:
+        points = _points(task.train.inputs, self._services, self._ranks)
+        learnt = np.isin(hash_values(points), hash_values(self._benign.points))
+        scores = np.empty(len(points))
+        for known in (True, False):
+            scores[learnt == known] = self._scores(points[learnt == known], known=known)
+        return scores
+
+    def _scores(self, points: np.ndarray, *, known: bool) -> np.ndarray:
+        return np.log(self._benign.distances(points, known=known) + SMALLEST_DISTANCE)
 
 
-def _with_services(inputs: np.ndarray, services: list) -> np.ndarray:
-    """Inputs, with a column for each common port of a port column and one for all its other ports."""
-    columns = [inputs]
+def _points(inputs: np.ndarray, services: list, ranks: Ranks | None) -> np.ndarray:
+    """Inputs or their ranks, with a column for each common port of a port column and one for all its other ports."""
+    columns = [ranks.of(inputs) if ranks else inputs]
     for at, ports in services:
         # Scaled ports lie further apart than this, and rounding on another machine moves them less.
         hits = np.abs(inputs[:, [at]] - np.array(ports, dtype=np.float32)) < 2e-6

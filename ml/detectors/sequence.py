@@ -57,7 +57,7 @@ class Sequence(Classifier):
                 # Half of the shortened windows keep the flow alone.
                 cuts = random.integers(2 * LENGTH, size=len(rows)).clip(max=LENGTH - 1)
                 stack[np.arange(LENGTH) < (cuts * (random.random(len(rows)) < SHORTENED))[:, None]] = np.nan
-            return _marked(stack)
+            return marked(stack)
 
         return windows
 
@@ -66,7 +66,7 @@ class Sequence(Classifier):
             return super().run(inputs, graph)
         outputs = super().run(np.ascontiguousarray(inputs[:, -1]))
         if len(followers := np.flatnonzero(~np.isnan(inputs[:, -2, 0]))):
-            for output, windowed in zip(outputs, super().run(_marked(inputs[followers]), WINDOW_GRAPH), strict=True):
+            for output, windowed in zip(outputs, super().run(marked(inputs[followers]), WINDOW_GRAPH), strict=True):
                 output[followers] = windowed
         return outputs
 
@@ -80,7 +80,7 @@ def _windowed(task: "Task") -> bool:
     return task.train.windows is not None and WINDOW not in task.without
 
 
-def _marked(stack: np.ndarray) -> np.ndarray:
+def marked(stack: np.ndarray) -> np.ndarray:
     """Windows as the network takes them: zeros for an absent flow, and a last column that is 1 for a present one."""
     present = ~np.isnan(stack[:, :, :1])
     return np.concatenate([np.where(present, stack, 0), present], axis=2, dtype=np.float32)

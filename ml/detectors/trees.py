@@ -4,11 +4,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ml.detectors.contract import Detection
+from ml.detectors.contract import CrossValidated, Detection
+from ml.detectors.folds import out_of_fold
 from ml.detectors.network import BATCH, GRAPH, Network
 from ml.progress import Progress
 
 if TYPE_CHECKING:
+    from lightgbm import Booster
+
     from ml.preparation.task import Task
 
 FAMILY = "family.onnx"
@@ -16,52 +19,32 @@ MOST_ROWS = 500_000
 # Below this, threads spend longer waiting for each other than working.
 THREADED_ROWS = 100_000
 ROUNDS = 150
+FOLDS = 5
+FEATURES_PER_TREE = 0.5
 SETTINGS = {"verbosity": -1, "deterministic": True, "force_col_wise": True, "lambda_l2": 1.0, "min_data_in_leaf": 5}
 
 
-class Trees(Network):
+class Trees(Network, CrossValidated):
     pathway = "trees"
     scale = "log-odds of attack"
     effort = 1.0
 
     @classmethod
     def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:
-        import lightgbm
-
-        train, validation = (part.sample(MOST_ROWS, task.seed) for part in (task.train, task.validation))
-        counts = np.bincount(train.targets)
-
-        def boost(name: str, targets: list[np.ndarray], weights: np.ndarray | None, done: float, **goal: Any) -> bytes:
-            def report(state: lightgbm.callback.CallbackEnv) -> None:
-                loss, validation_loss = (result[2] for result in state.evaluation_result_list or [])
-                progress.epoch(name, {"loss": loss, "val_loss": validation_loss})
-                progress.advance(done + state.iteration / ROUNDS / 2)
-
-            learning = lightgbm.Dataset(train.inputs, targets[0], weight=weights)
-            booster = lightgbm.train(
-                {**SETTINGS, **goal, "seed": task.seed, "num_threads": 0 if len(train.targets) > THREADED_ROWS else 1},
-                learning,
-                ROUNDS,
-                valid_sets=[learning, learning.create_valid(validation.inputs, targets[1])],
-                callbacks=[report, lightgbm.early_stopping(20, verbose=False)],
-            )
-            graph = _onnx(booster.dump_model())
-            sample = validation.inputs[:BATCH]
+        def exported(booster: "Booster") -> bytes:
+            graph, sample = as_onnx(booster.dump_model()), task.validation.inputs[:BATCH]
             expected = np.asarray(booster.predict(sample, raw_score=True)).reshape(len(sample), -1)
-            (exported,) = cls({GRAPH: graph}).run(sample)
-            np.testing.assert_allclose(exported, expected, atol=1e-3, err_msg="The ONNX export differs from LightGBM")
+            (found,) = cls({GRAPH: graph}).run(sample)
+            np.testing.assert_allclose(found, expected, atol=1e-3, err_msg="The ONNX export differs from LightGBM")
             return graph
 
-        attack = boost("attack trees", [train.targets > 0, validation.targets > 0], None, 0.0, objective="binary")
-        family = boost(
-            "family trees",
-            [train.targets, validation.targets],
-            np.sqrt(counts.max() / counts)[train.targets],
-            0.5,
-            objective="multiclass",
-            num_class=len(task.classes),
-        )
-        return cls({GRAPH: attack, FAMILY: family})
+        return cls({name: exported(_boost(task, progress, families=name == FAMILY)) for name in (GRAPH, FAMILY)})
+
+    def cross_scores(self, task: "Task", epochs: int, progress: Progress) -> np.ndarray:
+        def rehearse(rest: "Task", inputs: np.ndarray) -> np.ndarray:
+            return np.asarray(_boost(rest, Progress(), families=False).predict(inputs, raw_score=True))
+
+        return out_of_fold(task, FOLDS, progress, rehearse)
 
     def detect(self, inputs: np.ndarray) -> Detection:
         def families(rows: np.ndarray) -> np.ndarray:
@@ -72,7 +55,31 @@ class Trees(Network):
         return Detection(self.run(inputs)[0][:, 0].astype(np.float64), families)
 
 
-def _onnx(booster: dict[str, Any]) -> bytes:
+def _boost(task: "Task", progress: Progress, *, families: bool) -> "Booster":
+    """The booster that tells attacks from benign flows, as the first half of `progress`, or the one that names them."""
+    import lightgbm
+
+    train, validation = (part.sample(MOST_ROWS, task.seed) for part in (task.train, task.validation))
+    settings = {**SETTINGS, "seed": task.seed, "num_threads": 0 if len(train.targets) > THREADED_ROWS else 1}
+    if families:
+        counts = np.bincount(train.targets)
+        settings |= {"objective": "multiclass", "num_class": len(task.classes)}
+        learning = lightgbm.Dataset(train.inputs, train.targets, weight=np.sqrt(counts.max() / counts)[train.targets])
+    else:
+        settings |= {"objective": "binary", "feature_fraction": FEATURES_PER_TREE}
+        learning = lightgbm.Dataset(train.inputs, train.targets > 0)
+
+    def report(state: lightgbm.callback.CallbackEnv) -> None:
+        loss, validation_loss = (result[2] for result in state.evaluation_result_list or [])
+        progress.epoch("family trees" if families else "attack trees", {"loss": loss, "val_loss": validation_loss})
+        progress.advance((families + state.iteration / ROUNDS) / 2)
+
+    held = learning.create_valid(validation.inputs, validation.targets if families else validation.targets > 0)
+    stopping = lightgbm.early_stopping(20, verbose=False)
+    return lightgbm.train(settings, learning, ROUNDS, valid_sets=[learning, held], callbacks=[report, stopping])
+
+
+def as_onnx(booster: dict[str, Any]) -> bytes:
     """A dumped booster as a graph of its raw margins. ONNX Runtime loads a second sooner than LightGBM."""
     from onnx import TensorProto, helper
 

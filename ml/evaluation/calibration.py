@@ -8,6 +8,8 @@ THRESHOLD = 0.5
 """Every model's scores run from 0 to 1, and a flow alerts from this score up."""
 RISK = 0.01
 """The chance that validation flows, by luck, give thresholds that break the budget on traffic like theirs."""
+OVERSPEND = 1.3
+"""Thresholds set by cross-validation aim at the budget itself, and take that chance only of this multiple of it."""
 ORDINARY_BUDGET = 0.01
 RECALL_GIVEN_UP = 0.001
 """The share of known attacks that may be missed to leave more of the budget for unseen ones."""
@@ -66,7 +68,22 @@ def too_few(benign: int, budget: float) -> list[str]:
     ]
 
 
-def known_attacks_first(benign: np.ndarray, attacks: np.ndarray, shares: list[float], budget: float) -> list[float]:
+def tolerable_risk(benign: int, budget: float) -> float:
+    """The greatest chance of passing the budget, up to evens, that leaves only `RISK` of passing it by `OVERSPEND`."""
+    from scipy.special import bdtr
+
+    allowed = _allowed(benign, budget * OVERSPEND, RISK)
+    return float(np.clip(bdtr(allowed + np.arange(2), benign, budget).mean(), RISK, 0.5))
+
+
+def known_attacks_first(
+    benign: np.ndarray,
+    attacks: np.ndarray,
+    shares: list[float],
+    budget: float,
+    risk: float = RISK,
+    given_up: float = RECALL_GIVEN_UP,
+) -> list[float]:
     """Divide a budget so that the first pathway has what known attacks need, and the rest goes to finding unseen ones.
 
     The first pathway starts from its share of at most `ORDINARY_BUDGET`, and grows while validation recall does.
@@ -74,18 +91,23 @@ def known_attacks_first(benign: np.ndarray, attacks: np.ndarray, shares: list[fl
     first, others = shares[0] * min(1.0, ORDINARY_BUDGET / budget), np.array(shares[1:])
     grown = np.array([[first * factor, *others / others.sum() * (1 - first)] for factor in (1, 2, 4, 8, 32)])
     grown /= grown.sum(axis=1, keepdims=True)
-    caught = [(attacks > _thresholds(benign, each / each.max(), budget)).any(axis=1).sum() for each in grown]
-    return grown[np.argmax(np.array(caught) >= max(caught) - RECALL_GIVEN_UP * len(attacks))].tolist()
+    caught = [(attacks > _thresholds(benign, each / each.max(), budget, risk)).any(axis=1).sum() for each in grown]
+    return grown[np.argmax(np.array(caught) >= max(caught) - given_up * len(attacks))].tolist()
 
 
-def _thresholds(benign: np.ndarray, shares: np.ndarray, budget: float, risk: float = RISK) -> np.ndarray:
-    """The lowest thresholds, in proportion to `shares`, at which all pathways together stay within the budget."""
+def _allowed(benign: int, budget: float, risk: float) -> int:
+    """How many of the benign flows may alert."""
     from scipy.special import bdtr
 
     # The threshold above which k of n flows lie lets through more than the budget of all such flows as often as a
     # binomial count with that rate is k or less.
-    chances = bdtr(np.arange(len(benign) * budget), len(benign), budget)
-    allowed = max(0, int(np.searchsorted(chances, risk)) - 1)
+    chances = bdtr(np.arange(benign * budget), benign, budget)
+    return max(0, int(np.searchsorted(chances, risk)) - 1)
+
+
+def _thresholds(benign: np.ndarray, shares: np.ndarray, budget: float, risk: float = RISK) -> np.ndarray:
+    """The lowest thresholds, in proportion to `shares`, at which all pathways together stay within the budget."""
+    allowed = _allowed(len(benign), budget, risk)
     descending = -np.sort(-benign, axis=0)
     pathways = np.arange(benign.shape[1])
 

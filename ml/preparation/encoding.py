@@ -82,6 +82,12 @@ def per_feature(features: Sequence[Feature], amounts: np.ndarray) -> np.ndarray:
     return np.add.reduceat(amounts, np.cumsum(widths) - widths, axis=-1)
 
 
+def hash_values(values: np.ndarray) -> np.ndarray:
+    import pandas as pd
+
+    return pd.util.hash_pandas_object(pd.DataFrame(values), index=False).to_numpy()
+
+
 def signed_log(values: np.ndarray) -> np.ndarray:
     return np.copysign(np.log1p(np.abs(values)), values)
 

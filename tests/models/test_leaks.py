@@ -8,8 +8,7 @@ import pyarrow as pa
 import pytest
 
 from ml.detectors.network import WEIGHTS
-from ml.model import hash_values
-from ml.preparation.encoding import to_values
+from ml.preparation.encoding import hash_values, to_values
 from ml.preparation.splits import split_examples
 from ml.preparation.task import make_task
 from ml.preparation.windows import ABSENT

@@ -15,6 +15,7 @@ from sklearn.neighbors import LocalOutlierFactor
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
+from ml.budgeting import MOST_CALIBRATION_FLOWS
 from ml.detectors.contract import Detection, Detector
 from ml.evaluation.calibration import Calibration
 from ml.evaluation.studies.options import StudyOptions
@@ -26,7 +27,7 @@ from ml.preparation.examples import Examples
 from ml.preparation.splits import Split
 from ml.preparation.task import Task, make_task
 from ml.progress import Progress
-from ml.training import BENIGN_SAMPLE, MOST_CALIBRATION_FLOWS
+from ml.training import BENIGN_SAMPLE
 
 MOST_ROWS = 200_000
 # Each network baseline is one of the ensemble's learners on its own.

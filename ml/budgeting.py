@@ -1,0 +1,92 @@
+"""From a model's fitted detectors to its thresholds: which flows set them, and how the pathways share the budget."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ml.detectors import detector_class
+from ml.detectors.contract import Combiner, CrossValidated, Detection, Pathway
+from ml.evaluation.calibration import (
+    ORDINARY_BUDGET,
+    RECALL_GIVEN_UP,
+    RISK,
+    Calibration,
+    known_attacks_first,
+    tolerable_risk,
+)
+from ml.model import detect_all
+from ml.options import TrainOptions
+from ml.preparation.task import Task
+from ml.progress import Progress
+
+MOST_CALIBRATION_FLOWS = 100_000
+MOST_CROSS_VALIDATED = 150_000
+"""With more training flows than this, the validation part is large enough alone."""
+CROSS_VALIDATED_RECALL_GIVEN_UP = 0.0015
+
+
+@dataclass
+class Budgeted:
+    pathways: list[Pathway]
+    """The detectors, then what combines them."""
+    shares: dict[str, float]
+    risk: float
+    calibration: Calibration
+
+
+def cross_validates(task: Task, options: TrainOptions) -> bool:
+    """Whether training flows set the thresholds too.
+
+    Random folds would hide the drift that a split by time is there to show, and would hold a balancer's rows.
+    """
+    plan = options.plan
+    able = all(issubclass(detector_class(name), CrossValidated | Combiner) for name in plan.detectors)
+    suited = options.split_by == "class" and not plan.balancer and len(task.train.targets) <= MOST_CROSS_VALIDATED
+    return plan.cross_validated and able and suited
+
+
+def share_budget(detectors: list[Pathway], task: Task, options: TrainOptions, progress: Progress) -> Budgeted:
+    crossed, budget, shares = cross_validates(task, options), options.false_alarms, options.plan.shares
+    benign = _validated(detectors, task, task.validation.targets == 0)
+    attacks = _validated(detectors, task, task.validation.targets > 0) if len(shares) > 1 else []
+    if crossed:
+        learners = [detector for detector in detectors if isinstance(detector, CrossValidated)]
+        scores = []
+        for count, detector in enumerate(learners, 1):
+            progress.stage(f"Cross-validating the {detector.pathway}", count / len(learners))
+            scores.append(detector.cross_scores(task, options.epochs, progress))
+        benign = _joined(benign, [each[task.train.targets == 0] for each in scores])
+        attacks = _joined(attacks, [each[task.train.targets > 0] for each in scores])
+
+    combiners = [kind.fit_to(benign) for kind in map(detector_class, shares) if issubclass(kind, Combiner)]
+    raw = _raw(benign, combiners)
+    risk, given_up = RISK, RECALL_GIVEN_UP
+    if crossed:
+        risk = tolerable_risk(len(raw), budget)
+        # A stricter budget says that alerts must be right, so less is given up for the sake of unseen attacks.
+        given_up = CROSS_VALIDATED_RECALL_GIVEN_UP * min(1.0, budget / ORDINARY_BUDGET) ** 2
+    if attacks and len(shares) > 1:
+        known = _raw(attacks, combiners)
+        divided = known_attacks_first(raw, known, list(shares.values()), budget, risk, given_up)
+        shares = dict(zip(shares, divided, strict=True))
+    if len(task.classes) == 1:
+        # The oddest of unlabelled flows may be attacks, so no margin is taken that would let them set the threshold.
+        raw, risk = np.concatenate([raw, np.column_stack([each.left_out() for each in detectors])]), 0.5
+    calibration = Calibration.within(raw, list(shares.values()), budget, risk)
+    return Budgeted([*detectors, *combiners], shares, risk, calibration)
+
+
+def _validated(detectors: list[Pathway], task: Task, wanted: np.ndarray) -> list[Detection]:
+    held = task.validation.take(np.flatnonzero(wanted)).sample(MOST_CALIBRATION_FLOWS, task.seed)
+    return detect_all(detectors, held.inputs, held.windows) if wanted.any() else []
+
+
+def _joined(found: list[Detection], scores: list[np.ndarray]) -> list[Detection]:
+    """Detections with more scores, which name no family."""
+    if not found:
+        return [Detection(more) for more in scores]
+    return [replace(each, scores=np.concatenate([each.scores, more])) for each, more in zip(found, scores, strict=True)]
+
+
+def _raw(found: list[Detection], combiners: list[Combiner]) -> np.ndarray:
+    return np.column_stack([each.scores for each in (*found, *(combiner.combine(found) for combiner in combiners))])

@@ -1,0 +1,51 @@
+"""Inputs as their ranks among benign flows.
+
+Benign flows repeat a few values, such as a window size or an empty reply, and spread the rest thinly. In ranks, a step
+off a common value is long however small it is in units, and a step through a long thin tail is short.
+"""
+
+import io
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ml.preparation.encoding import MOST_DEVIATIONS
+
+LEVELS = 8_192
+"""Inputs are rounded to this many levels, so that ranking one is a single look-up."""
+SPAN = 12**0.5
+"""Gives evenly spread ranks the deviation of a standard score."""
+
+
+@dataclass
+class Ranks:
+    table: np.ndarray
+    """The rank of each level of each input, of shape (inputs, `LEVELS`)."""
+
+    @classmethod
+    def among(cls, benign: np.ndarray) -> Self:
+        levels = _levels(benign)
+        counts = np.array([np.bincount(column, minlength=LEVELS) for column in levels.T])
+        ranks = (counts.cumsum(axis=1) - counts / 2) / len(benign) * SPAN
+        # Ranks end where benign flows do, so beyond them a value goes on in deviations.
+        each = np.arange(LEVELS)
+        beyond = each - np.clip(each, levels.min(axis=0)[:, None], levels.max(axis=0)[:, None])
+        return cls((ranks + beyond * 2 * MOST_DEVIATIONS / LEVELS).astype(np.float32))
+
+    def of(self, inputs: np.ndarray) -> np.ndarray:
+        return self.table.take(_levels(inputs) + np.arange(0, self.table.size, LEVELS, dtype=np.int32))
+
+    def as_bytes(self) -> bytes:
+        file = io.BytesIO()
+        np.save(file, self.table, allow_pickle=False)
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        return cls(np.load(io.BytesIO(content), allow_pickle=False))
+
+
+def _levels(inputs: np.ndarray) -> np.ndarray:
+    scaled = inputs * np.float32((LEVELS - 1) / (2 * MOST_DEVIATIONS)) + np.float32(LEVELS / 2 - 0.25)
+    return np.clip(scaled, 0, LEVELS - 1, out=scaled).astype(np.int32)
