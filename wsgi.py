@@ -3,9 +3,11 @@
 import sys
 
 from app.accounts.users import first_admin_path
-from app.factory import create_app
+from app.logs import start_logging
+from app.serving import web_app
 
-app = create_app()
+start_logging("web")
+app = web_app()
 
 with app.app_context():
     if path := first_admin_path():

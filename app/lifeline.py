@@ -14,11 +14,10 @@ _VARIABLE = "FLOWGLASS_LIFELINE"
 
 def spawn(module: str, *arguments: object, settings: Settings, **options: Any) -> subprocess.Popen[bytes]:
     """Run one of our modules, with the same settings, in a fresh interpreter that ignores the working directory."""
-    environment = {f"FLOWGLASS_{name.upper()}": str(value) for name, value in settings.model_dump().items()}
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *map(str, arguments)],
         stdin=subprocess.PIPE,
-        env=os.environ | environment | {_VARIABLE: "1"} | options.pop("env", {}),
+        env=os.environ | settings.as_environment() | {_VARIABLE: "1"} | options.pop("env", {}),
         # Its own group keeps a terminal's Ctrl-C for the parent, which then stops its children in order.
         process_group=0,
         **options,

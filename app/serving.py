@@ -1,5 +1,6 @@
 """`flowglass serve`: gunicorn and a worker as child processes, each restarted if it dies."""
 
+import logging
 import signal
 import socket
 import sys
@@ -8,18 +9,25 @@ from collections.abc import Callable
 from typing import Any
 
 from app import lifeline
+from app.logs import start_logging
 from app.settings import Settings
 from ml.errors import InputError
 
 THREADS = 16
+GRACE_SECONDS = 3
+
+log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings, host: str, port: int, *, demo: bool, announce: Callable[[str], None]) -> None:
+def serve(
+    settings: Settings, host: str, port: int, *, demo: bool, worker: bool = True, announce: Callable[[str], None]
+) -> None:
     from app.accounts.users import first_admin_path
     from app.dashboard.demo import request_demo
     from app.store import site
     from app.store.database import db, migrate, store_app
 
+    start_logging("serve", settings)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -37,8 +45,9 @@ def serve(settings: Settings, host: str, port: int, *, demo: bool, announce: Cal
         "web server": lambda: lifeline.spawn(
             __name__, listener.fileno(), settings=settings, pass_fds=[listener.fileno()]
         ),
-        "worker": lambda: lifeline.spawn("worker", settings=settings),
     }
+    if worker:
+        starters["worker"] = lambda: lifeline.spawn("worker", settings=settings)
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: stopping.set())
@@ -51,33 +60,58 @@ def serve(settings: Settings, host: str, port: int, *, demo: bool, announce: Cal
         while not stopping.wait(1):
             for name, child in children.items():
                 if child.poll() is not None:
-                    announce(f"The {name} ended with status {child.returncode}; starting it again.")
+                    log.warning("The %s ended with status %d; starting it again.", name, child.returncode)
                     lifeline.stop(child, grace=0)
                     children[name] = starters[name]()
     finally:
         for child in children.values():
             child.terminate()
         for child in children.values():
-            lifeline.stop(child, grace=15)
+            lifeline.stop(child, grace=20)
 
 
 def _run_gunicorn(descriptor: str) -> None:
     from gunicorn.app.base import BaseApplication
 
+    settings = Settings()
+    options = {
+        "bind": f"fd://{descriptor}",
+        "workers": settings.web_processes,
+        # Threads stream an upload of any length, where a sync worker would time out.
+        "worker_class": "gthread",
+        "threads": THREADS,
+        "graceful_timeout": GRACE_SECONDS,
+        "loglevel": "warning",
+        "control_socket_disable": True,
+        "on_starting": lambda _: _adopt_log("gunicorn.error"),
+    }
+
     class Server(BaseApplication):
         def load_config(self) -> None:
-            # Threads stream an upload of any length, where a sync worker would time out.
-            options = {"worker_class": "gthread", "threads": THREADS, "graceful_timeout": 3, "loglevel": "warning"}
-            for name, value in {**options, "bind": f"fd://{descriptor}", "control_socket_disable": True}.items():
+            for name, value in options.items():
                 self.cfg.set(name, value)
 
         def load(self) -> Any:
-            from app.factory import create_app
-
-            return create_app()
+            return web_app()
 
     lifeline.end_with_parent()
+    start_logging("web", settings)
     Server().run()
+
+
+def web_app() -> Any:
+    """The app of one web process, which also keeps an eye on the workers."""
+    from app.factory import create_app
+    from app.operations.health import start_watching
+
+    app = create_app()
+    start_watching(app)
+    return app
+
+
+def _adopt_log(name: str) -> None:
+    logging.getLogger(name).handlers.clear()
+    logging.getLogger(name).propagate = True
 
 
 if __name__ == "__main__":

@@ -6,16 +6,54 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
 from flask.testing import FlaskClient
 
+from tests.setups import Absent, Postgres, Redis, Seaweed, settings_of
+
 PASSWORD = "a long password"
 FLOWGLASS = str(Path(sys.executable).with_name("flowglass"))
 PATIENCE = 600
+SETUP = os.environ.get("FLOWGLASS_TEST_SETUP", "embedded")
+"""embedded; folder for PostgreSQL, Redis and a shared folder; or shared for the same with S3."""
+
+_services = ExitStack()
+_sites = {}
+
+
+def pytest_sessionfinish():
+    _services.close()
+
+
+@cache
+def service(kind):
+    """One server of each kind for the whole session."""
+    try:
+        return _services.enter_context(kind.running())
+    except Absent as absent:
+        pytest.skip(str(absent))
+
+
+def site_environment(data_dir, setup=SETUP):
+    """The variables of the site that has this data directory. Its set-up is settled by the first call."""
+    data_dir = Path(data_dir)
+    if data_dir not in _sites:
+        environment = {}
+        if setup != "embedded":
+            environment = service(Postgres).new_place() | service(Redis).new_place()
+        if setup == "folder":
+            shared = data_dir.with_name(f"{data_dir.name}-files")
+            shared.mkdir(parents=True)
+            environment["FLOWGLASS_FILES"] = str(shared)
+        if setup == "shared":
+            environment |= service(Seaweed).new_place()
+        _sites[data_dir] = environment
+    return _sites[data_dir]
 
 
 def eventually(check, seconds=120):
@@ -37,11 +75,10 @@ class Client(FlaskClient):
         return super().open(*arguments, **options)
 
 
-def make_app(data_dir):
+def make_app(data_dir, setup=SETUP):
     from app.factory import create_app
-    from app.settings import Settings
 
-    app = create_app(Settings(data_dir=data_dir))
+    app = create_app(settings_of(site_environment(data_dir, setup), data_dir=data_dir))
     app.test_client_class = Client
     app.testing = True
     return app
@@ -67,6 +104,8 @@ def app(tmp_path):
 
 @contextmanager
 def running(*command, **environment):
+    if "--data-dir" in command:
+        environment = site_environment(command[command.index("--data-dir") + 1]) | environment
     process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | environment, cwd="/")
     try:
         yield process

@@ -1,25 +1,27 @@
-"""A Celery worker, whose threads each supervise one job's process."""
+"""A Celery worker. A message only makes it look at SQL sooner than its next sweep would."""
 
-import logging
+import signal
+import sys
 import threading
 import warnings
 
 from celery import signals
 from celery.exceptions import SecurityWarning
 
-from app.jobs.kinds import LANES
 from app.jobs.queue import RUN_JOB, celery_app
 from app.lifeline import end_with_parent
+from app.logs import start_logging
 from app.settings import Settings
 from app.store.database import migrate, store_app
+from ml.errors import InputError
 from worker.chores import start_chores
 from worker.supervisor import Supervisor
-from worker.sweeper import sweep_until
+from worker.sweeper import Sweeper
 
 
 def main() -> None:
     end_with_parent()
-    logging.basicConfig(format="%(asctime)s worker: %(message)s")
+    start_logging("worker")
     # Celery warns against root because of pickled messages. Ours are JSON, and hold only a job's id.
     warnings.filterwarnings("ignore", category=SecurityWarning)
     app = store_app(Settings())
@@ -27,27 +29,34 @@ def main() -> None:
         migrate()
         celery = celery_app()
     stopping = threading.Event()
-    supervisor = Supervisor(stopping)
+    supervisor = Supervisor(app, stopping)
+    threads = [threading.Thread(target=Sweeper(supervisor).run, args=(app, stopping))]
 
     @celery.task(name=RUN_JOB)
     def run_job(job_id: int) -> None:
         with app.app_context():
-            supervisor.run(job_id)
+            supervisor.fill()
 
+    # With a receiver here, Celery leaves the log as it is.
+    signals.setup_logging.connect(lambda **_: None, weak=False)
     signals.worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
-    sweeper = threading.Thread(target=sweep_until, args=(app, stopping))
-    sweeper.start()
-    chores = start_chores(app, stopping)
+    worker = celery.Worker(pool_cls="threads", concurrency=1, quiet=True, redirect_stdouts=False)
+    # Until Celery handles it, SIGTERM must unwind this function, so that jobs are handed back.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
-        # One thread more than there are slots, so that a message is always taken at once.
-        celery.Worker(
-            pool_cls="threads", concurrency=sum(LANES.values()) + 1, quiet=True, redirect_stdouts=False
-        ).start()
+        threads[0].start()
+        threads += start_chores(app, stopping)
+        worker.start()
     finally:
         stopping.set()
-        for thread in (sweeper, *chores):
+        for thread in threads:
             thread.join()
+        supervisor.join()
+    sys.exit(worker.exitcode)
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except InputError as error:
+        sys.exit(f"Error: {error}")

@@ -15,29 +15,36 @@ import sqlalchemy as sa
 from app.garbage import collect_less
 from app.jobs.kinds import KINDS
 from app.lifeline import end_with_parent
+from app.logs import start_logging
 from app.settings import Settings
 from app.store import files
 from app.store.database import changed, db, now, store_app
+from app.store.folder import StoreAway
 from app.store.tables import Dataset, Job, StoredModel
 from ml.errors import InputError
 from ml.progress import Progress
+from worker.patience import patiently
+from worker.pieces import Pieces, Superseded, current
 
 REPORT_SECONDS = 0.5
+DISK_FULL = "The disk that holds the data directory is full; free some space and run the job again."
+SETBACKS = {
+    os.EX_IOERR: DISK_FULL,
+    os.EX_UNAVAILABLE: "The database or the stored files kept failing; run flowglass doctor, then the job again.",
+}
+"""The exit statuses of an attempt that is worth repeating, and what to say if it keeps ending so."""
 
 log = logging.getLogger(__name__)
-
-
-class Superseded(Exception):
-    """The job was cancelled or given to another attempt, so this one must store nothing."""
 
 
 class Attempt(Progress):
     """What a job kind's `run` gets: the job, a scratch folder, and the way to report progress and results."""
 
-    def __init__(self, job: Job, number: int) -> None:
+    def __init__(self, job: Job, number: int, helper: str | None = None) -> None:
         super().__init__()
         self.job = job
-        self.scratch = files.path_of(scratch_name(job.id, number))
+        self.scratch = files.path_of(scratch_name(job.id, number, helper))
+        self.pieces = Pieces(job, number, helper)
         self._own = current(job.id, number)
         self._reported = ("", 0.0)
 
@@ -56,38 +63,45 @@ class Attempt(Progress):
     def show(self, done: float) -> None:
         if self.name != self._reported[0] or time.monotonic() > self._reported[1] + REPORT_SECONDS:
             self._reported = (self.name, time.monotonic())
-            self._update(stage=self.name, progress=float(done), curves=self.history)
-            db.session.commit()
+            self._report(stage=self.name, progress=float(done), curves=self.history)
 
     def stage(self, name: str, until: float) -> None:
         self.log(name)
         super().stage(name, until)
 
     def log(self, text: str) -> None:
-        self._update(log=Job.log + f"{now():%H:%M:%S} {text}\n")
-        db.session.commit()
+        self._report(log=Job.log + f"{now():%H:%M:%S} {' '.join(text.splitlines())}\n")
 
     @contextmanager
     def finishing(self) -> Iterator[dict[str, Any]]:
         """One transaction that stores the results and marks the job done. Yields the job's `result`, to fill in."""
-        self._update(progress=1.0)
+        patiently(lambda: self._update(progress=1.0))
         result: dict[str, Any] = {}
         yield result
         self._update(state="done", stage="", finished=now(), curves=self.history, result=result)
         db.session.commit()
+
+    def _report(self, **values: Any) -> None:
+        def write() -> None:
+            self._update(**values)
+            db.session.commit()
+
+        patiently(write)
 
     def _update(self, **values: Any) -> None:
         if not changed(sa.update(Job).where(self._own).values(**values)):
             raise Superseded
 
 
-def current(job_id: int, attempt: int) -> sa.ColumnElement[bool]:
-    """Holds only while this attempt is the one that may write."""
-    return (Job.id == job_id) & (Job.attempt == attempt) & (Job.state == "running")
+class Help(Attempt):
+    """What a job kind's `assist` gets, on another worker. Only the job's own process reports progress."""
+
+    def _report(self, **values: Any) -> None:
+        pass
 
 
-def scratch_name(job_id: int, attempt: int) -> str:
-    return f"scratch/job-{job_id}-{attempt}"
+def scratch_name(job_id: int, attempt: int, helper: str | None = None) -> str:
+    return f"scratch/job-{job_id}-{attempt}" + f".{helper}" * bool(helper)
 
 
 def fail(condition: sa.ColumnElement[bool], sentence: str, **result: Any) -> None:
@@ -100,30 +114,51 @@ def sentence_for(error: Exception) -> str:
         return str(error)
     if isinstance(error, MemoryError):
         return "The job ran out of memory; use a sample of the data or a larger machine."
-    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-        return "The disk that holds the data directory is full; free some space and run the job again."
+    if status := _setback(error):
+        log.warning("%s", error)
+        return SETBACKS[status]
     log.exception("Unexpected failure.")
     return (
         f"Flowglass hit a fault of its own ({type(error).__name__}); report it with the details in the worker's output."
     )
 
 
-def main(job_id: int, number: int) -> None:
+def _setback(error: BaseException | None) -> int | None:
+    """The exit status for an error that lies in the machinery and not in the job, however it has been wrapped."""
+    while error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return os.EX_IOERR
+        if isinstance(error, sa.exc.OperationalError):
+            return os.EX_IOERR if "disk is full" in str(error.orig) else os.EX_UNAVAILABLE
+        if isinstance(error, StoreAway):
+            return os.EX_UNAVAILABLE
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def main(job_id: int, number: int, helper: str | None) -> None:
     end_with_parent()
     collect_less()
+    start_logging(f"job {job_id}")
     with store_app(Settings()).app_context():
-        job = db.session.get_one(Job, job_id)
+        job = patiently(lambda: db.session.get_one(Job, job_id))
         if KINDS[job.kind] == "training":
             # Scoring, sensors and pages share the machine, and they are the ones that someone is waiting for.
             os.nice(10)
+        attempt = (Help if helper else Attempt)(job, number, helper)
+        files.pin_in(attempt.scratch / "pinned")
         try:
-            import_module(f"worker.jobs.{job.kind}").run(Attempt(job, number))
+            kind = import_module(f"worker.jobs.{job.kind}")
+            (kind.assist if helper else kind.run)(attempt)
         except Superseded:
             db.session.rollback()
         except Exception as error:
             db.session.rollback()
-            fail(current(job_id, number), sentence_for(error), cause=type(error).__name__)
+            sentence, cause = sentence_for(error), type(error).__name__
+            if (status := _setback(error)) or helper:
+                sys.exit(status or 1)
+            patiently(lambda: fail(current(job_id, number), sentence, cause=cause))
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3] if len(sys.argv) > 3 else None)

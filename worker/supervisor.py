@@ -1,83 +1,144 @@
-"""Claims a job, runs it in a fresh process, and watches over that process."""
+"""Claims jobs, runs each in a fresh process, and watches over that process."""
 
+import logging
+import secrets
+import shutil
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 
 import sqlalchemy as sa
+from flask import Flask
 
 from app import lifeline
-from app.jobs.kinds import KINDS, LANES
-from app.jobs.queue import wake
+from app.jobs.kinds import LANES
 from app.store import files
 from app.store.database import changed, db, now, settings
-from app.store.tables import Job
-from worker.attempt import current, fail, scratch_name
+from app.store.folder import StoreAway
+from app.store.tables.jobs import Job, Piece
+from worker.attempt import SETBACKS, fail, scratch_name
+from worker.pieces import beat_for, current, drop_claims, in_lane
 
 BEAT_SECONDS = 0.5
-MOST_INTERRUPTIONS = 3
+TIDYING_SECONDS = 20
+LEAST_FREE_BYTES = 16 << 20
+"""With less room than this, jobs wait instead of failing."""
+
+log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, stopping: threading.Event) -> None:
-        self._stopping = stopping
-        self._slots = {lane: threading.Semaphore(slots) for lane, slots in LANES.items()}
+    def __init__(self, app: Flask, stopping: threading.Event) -> None:
+        self._app, self._stopping = app, stopping
+        self._lock = threading.Lock()
+        self._busy: dict[str, dict[int, threading.Thread]] = {lane: {} for lane in LANES}
+        """For each lane, the thread that watches each job."""
+        self._failed_to_help: set[int] = set()
 
-    def run(self, job_id: int) -> None:
-        """Run a job if it is still waiting and its lane has room. Otherwise the message is dropped: SQL has the job."""
-        kind = db.session.scalar(sa.select(Job.kind).where(Job.id == job_id, Job.state == "queued"))
-        if kind is None or self._stopping.is_set() or not self._slots[KINDS[kind]].acquire(blocking=False):
-            return
-        try:
-            attempt = _claim(job_id)
-            if attempt is not None:
-                self._watch(job_id, attempt)
-        finally:
-            self._slots[KINDS[kind]].release()
-        wake_waiting()
+    def fill(self) -> None:
+        """Start the oldest waiting jobs for which there is room. Room left over helps other workers' jobs."""
+        with self._lock:
+            for lane, slots in LANES.items():
+                busy = self._busy[lane]
+                while len(busy) < slots and not self._stopping.is_set() and (found := self._next(lane)):
+                    busy[found[0]] = threading.Thread(target=self._run, args=(lane, *found))
+                    busy[found[0]].start()
 
-    def _watch(self, job_id: int, attempt: int) -> None:
-        own, scratch = current(job_id, attempt), files.path_of(scratch_name(job_id, attempt))
-        scratch.mkdir(parents=True, exist_ok=True)
+    def join(self) -> None:
+        with self._lock:
+            threads = [thread for busy in self._busy.values() for thread in busy.values()]
+        for thread in threads:
+            thread.join()
+
+    def _next(self, lane: str) -> tuple[int, int, str | None] | None:
+        """A job, its attempt and, if it is another worker's, the name under which to help it."""
+        others = sa.select(Job.id, Job.attempt).where(in_lane(lane), Job.id.not_in(self._busy[lane])).order_by(Job.id)
+        while waiting := db.session.scalar(others.where(Job.state == "queued").limit(1)):
+            if not _can_work():
+                return None
+            if attempt := _claim(waiting):
+                return waiting, attempt, None
+        inviting = others.where(Job.state == "running", Job.wants_help, Job.id.not_in(self._failed_to_help))
+        found = db.session.execute(inviting.limit(1)).first()
+        return (found.id, found.attempt, secrets.token_hex(6)) if found and _can_work() else None
+
+    def _run(self, lane: str, job_id: int, attempt: int, helper: str | None) -> None:
+        with self._app.app_context():
+            try:
+                status = self._watch(job_id, attempt, helper)
+                if helper:
+                    self._failed_to_help |= {job_id} if status else set()
+                    drop_claims(Piece.helper == helper)
+                    db.session.commit()
+                else:
+                    requeue(current(job_id, attempt), blame=not self._stopping.is_set(), sentence=SETBACKS.get(status))
+            except (OSError, sa.exc.OperationalError) as error:
+                log.warning("A later sweep will see to job %d. %s", job_id, error)
+            finally:
+                with self._lock:
+                    del self._busy[lane][job_id]
+            _despite_outage(self.fill)
+
+    def _watch(self, job_id: int, attempt: int, helper: str | None) -> int:
+        """Run a process until it ends or is no longer wanted, and return its exit status."""
+        own, name = current(job_id, attempt), scratch_name(job_id, attempt, helper)
+        files.path_of(name).mkdir(parents=True, exist_ok=True)
         deadline = time.monotonic() + settings().job_seconds
-        process = lifeline.spawn("worker.attempt", job_id, attempt, settings=settings(), env={"TMPDIR": str(scratch)})
-        try:
-            while not _ended(process) and not self._stopping.is_set():
+        arguments, environment = filter(None, (job_id, attempt, helper)), {"TMPDIR": str(files.path_of(name))}
+        process = lifeline.spawn("worker.attempt", *arguments, settings=settings(), env=environment)
+
+        def beat() -> bool:
+            if helper:
+                beat_for(helper)
+                alive = bool(db.session.scalar(sa.select(sa.exists().where(own))))
+            else:
                 if time.monotonic() > deadline:
-                    fail(
-                        own, "The job ran past its time limit; use a sample of the data or raise FLOWGLASS_JOB_SECONDS."
-                    )
+                    advice = "use a sample of the data or raise FLOWGLASS_JOB_SECONDS"
+                    fail(own, f"The job ran past its time limit; {advice}.")
                 alive = changed(sa.update(Job).where(own).values(heartbeat=now()))
-                db.session.commit()
-                if not alive:
+            done = not (alive or helper) and db.session.scalar(sa.select(Job.state).filter_by(id=job_id)) == "done"
+            db.session.commit()
+            if done:
+                # It may still be removing the files that it has replaced.
+                _ended(process, TIDYING_SECONDS)
+            return alive
+
+        try:
+            while not _ended(process, BEAT_SECONDS) and not self._stopping.is_set():
+                if _despite_outage(beat) is False:
                     break
         finally:
             lifeline.stop(process, grace=2)
-            files.remove(scratch_name(job_id, attempt))
-        requeue(own, blame=not self._stopping.is_set())
+            files.remove(name)
+        return process.returncode
 
 
-def requeue(condition: sa.ColumnElement[bool], *, blame: bool = True) -> None:
+def requeue(condition: sa.ColumnElement[bool], *, blame: bool = True, sentence: str | None = None) -> None:
     """Put running jobs whose process is gone back in the queue. A job that keeps dying fails instead."""
-    if blame:
-        fail(
-            condition & (Job.interruptions >= MOST_INTERRUPTIONS - 1),
-            f"The job's process died {MOST_INTERRUPTIONS} times, most likely for lack of memory; "
-            "use a sample of the data or a larger machine.",
-        )
-    note = "The job was interrupted, and starts again.\n"
-    again = {"state": "queued", "interruptions": Job.interruptions + int(blame), "log": Job.log + note}
-    changed(sa.update(Job).where(condition).values(**again, stage="", progress=0.0, curves={}))
+    most = settings().most_interruptions
+    # A row is locked while its job stores its results, and then the job is not dead.
+    for job_id in db.session.scalars(sa.select(Job.id).where(condition).with_for_update(skip_locked=True)).all():
+        own = condition & (Job.id == job_id)
+        if blame:
+            died = (
+                f"The job's process died {most} times, most likely for lack of memory; "
+                "use a sample of the data or a larger machine."
+            )
+            fail(own & (Job.interruptions >= most - 1), sentence or died)
+        note = "The job was interrupted, and starts again.\n"
+        again = {"state": "queued", "interruptions": Job.interruptions + int(blame), "log": Job.log + note}
+        if changed(sa.update(Job).where(own).values(**again, stage="", progress=0.0, curves={}, wants_help=False)):
+            log.info("Job %d was interrupted, and waits again.", job_id)
     db.session.commit()
 
 
-def wake_waiting() -> None:
-    """Send a message for the oldest waiting jobs of each lane."""
-    for lane, slots in LANES.items():
-        kinds = [kind for kind in KINDS if KINDS[kind] == lane]
-        oldest = sa.select(Job.id).where(Job.state == "queued", Job.kind.in_(kinds)).order_by(Job.id).limit(slots)
-        for job_id in db.session.scalars(oldest).all():
-            wake(job_id)
+def _can_work() -> bool:
+    try:
+        files.store().check()
+    except StoreAway:
+        return False
+    return shutil.disk_usage(settings().data_dir).free >= LEAST_FREE_BYTES
 
 
 def _claim(job_id: int) -> int | None:
@@ -88,9 +149,18 @@ def _claim(job_id: int) -> int | None:
     return attempt
 
 
-def _ended(process: subprocess.Popen[bytes]) -> bool:
+def _despite_outage(step: Callable[[], bool | None]) -> bool | None:
+    """A job goes on while the database is away. The sweep reports the outage."""
     try:
-        process.wait(BEAT_SECONDS)
+        return step()
+    except sa.exc.OperationalError:
+        db.session.rollback()
+        return None
+
+
+def _ended(process: subprocess.Popen[bytes], seconds: float) -> bool:
+    try:
+        process.wait(seconds)
     except subprocess.TimeoutExpired:
         return False
     return True

@@ -1,58 +1,129 @@
-"""Repairs what crashes and lost messages leave behind, and keeps wanted sensors running."""
+"""A worker's pulse: it starts waiting jobs, repairs what crashes leave behind, and keeps wanted sensors running."""
 
 import logging
+import os
+import socket
 import threading
+import time
+from contextlib import suppress
 from datetime import timedelta
 
+import psutil
 import sqlalchemy as sa
 from flask import Flask
 
-from app.store import files, site
-from app.store.database import db, now, settings
+from app.jobs.workers import all_workers, stale_before
+from app.store import files
+from app.store.database import db, now, settings, upsert
 from app.store.datasets import delete_dataset
-from app.store.tables import Dataset, Job
+from app.store.folder import entries_under
+from app.store.tables import Dataset
+from app.store.tables.jobs import Job, Piece, Worker
 from worker.attempt import scratch_name
+from worker.pieces import drop_claims
 from worker.sensors import Sensors
-from worker.supervisor import requeue, wake_waiting
+from worker.supervisor import Supervisor, requeue
 
 SWEEP_SECONDS = 1.0
+TIDY_SECONDS = 60
 ABANDONED_UPLOAD = timedelta(days=2)
+FORGOTTEN = timedelta(days=1)
+"""How long a silent worker is listed, and a loose file stays in scratch."""
 
 log = logging.getLogger(__name__)
 
 
-def sweep_until(app: Flask, stopping: threading.Event) -> None:
-    broker = sa.create_engine(app.extensions["flowglass"].broker_database_url)
-    sensors = Sensors()
-    while not stopping.is_set():
-        with app.app_context():
-            try:
-                sweep()
-                sensors.tend()
-                _prune(broker)
-            except Exception:
-                log.exception("A sweep failed; the next one will try again.")
-        stopping.wait(SWEEP_SECONDS)
-    sensors.stop()
+class Sweeper:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor, self._sensors = supervisor, Sensors()
+        self._worker, self._started = {"machine": socket.gethostname(), "process": os.getpid()}, now()
+        self._beaten = self._steady_since = time.monotonic()
+        self._tidy_at = 0.0
+
+    def run(self, app: Flask, stopping: threading.Event) -> None:
+        failure = None
+        while not stopping.is_set():
+            with app.app_context():
+                try:
+                    self._sweep()
+                    failure = None
+                except Exception as error:
+                    if type(error) is not failure:
+                        log.exception("A sweep failed; the next one will try again.")
+                    failure = type(error)
+            stopping.wait(SWEEP_SECONDS)
+        self._sensors.stop()
+        with app.app_context(), suppress(sa.exc.OperationalError):
+            db.session.execute(sa.delete(Worker).filter_by(**self._worker))
+            db.session.commit()
+
+    def _sweep(self) -> None:
+        upsert(Worker, **self._worker, started=self._started, heartbeat=now())
+        db.session.commit()
+        if self._is_steady():
+            drop_claims(Piece.heartbeat < stale_before())
+            requeue((Job.state == "running") & (Job.heartbeat < stale_before()))
+        _clear_job_folders()
+        self._supervisor.fill()
+        self._sensors.tend()
+        if time.monotonic() > self._tidy_at:
+            self._tidy_at = time.monotonic() + TIDY_SECONDS
+            self._forget_workers()
+            _tidy()
+
+    def _is_steady(self) -> bool:
+        """Whether the database has taken writes for a while. After an outage every heartbeat is old, yet none dead."""
+        moment, stale = time.monotonic(), settings().stale_seconds
+        if moment - self._beaten > SWEEP_SECONDS + stale / 2:
+            self._steady_since = moment
+        self._beaten = moment
+        return moment - self._steady_since > stale / 4
+
+    def _forget_workers(self) -> None:
+        """Those that this one has replaced, and those that have long been silent."""
+        for worker in all_workers():
+            here = worker.machine == self._worker["machine"]
+            if worker.heartbeat < now() - FORGOTTEN or (here and not _is_running(worker)):
+                db.session.execute(sa.delete(Worker).filter_by(machine=worker.machine, process=worker.process))
+        db.session.commit()
 
 
-def sweep() -> None:
-    site.prefer("worker heartbeat", now().timestamp())
-    requeue((Job.state == "running") & (Job.heartbeat < now() - timedelta(seconds=settings().stale_seconds)))
-    wake_waiting()
+def _is_running(worker: Worker) -> bool:
+    try:
+        process = psutil.Process(worker.process)
+        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < worker.started.timestamp() + 2
+    except psutil.NoSuchProcess:
+        return False
 
+
+def _clear_job_folders() -> None:
     # Listed before the query, so that the folder of a job claimed in between is not taken for a leftover.
-    folders = {f"scratch/{path.name}" for path in files.path_of("scratch").glob("job-*")}
-    running = db.session.execute(sa.select(Job.id, Job.attempt).where(Job.state == "running"))
-    files.remove(*folders - {scratch_name(*job) for job in running})
+    folders = [f"scratch/{path.name}" for path in files.path_of("scratch").glob("job-*")]
+    used = {scratch_name(*job) for job in db.session.execute(sa.select(Job.id, Job.attempt).filter_by(state="running"))}
+    files.remove(*(folder for folder in folders if folder.partition(".")[0] not in used))
+
+
+def _tidy() -> None:
+    running = sa.exists().where(Job.id == Piece.job_id, Job.attempt == Piece.attempt, Job.state == "running")
+    db.session.execute(sa.delete(Piece).where(~running), execution_options={"synchronize_session": False})
+    db.session.commit()
 
     abandoned = sa.select(Dataset).where(Dataset.state == "uploading", Dataset.created < now() - ABANDONED_UPLOAD)
     for dataset in db.session.scalars(abandoned).all():
         delete_dataset(dataset)
 
+    for path in files.path_of("scratch").glob("*"):
+        with suppress(FileNotFoundError):
+            written = max([path.stat().st_mtime, *(entry.written for entry in entries_under(path.parent, path.name))])
+            if written < (now() - FORGOTTEN).timestamp() and not path.name.startswith("job-"):
+                files.remove(f"scratch/{path.name}")
+    files.remove_postponed()
+    if not settings().broker_url:
+        _prune_broker()
 
-def _prune(broker: sa.Engine) -> None:
+
+def _prune_broker() -> None:
     """Kombu marks a consumed message invisible and never deletes it."""
-    if sa.inspect(broker).has_table("kombu_message"):
-        with broker.begin() as connection:
+    with sa.create_engine(settings().embedded_broker_url, poolclass=sa.NullPool).begin() as connection:
+        if sa.inspect(connection).has_table("kombu_message"):
             connection.execute(sa.text("DELETE FROM kombu_message WHERE NOT visible"))

@@ -1,16 +1,70 @@
+"""Commands that look after an install."""
+
+import json
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
 import click
 
+from app.cli.services import data_dir, settings_from
+from ml.errors import InputError
 
-@click.command()
-def backup() -> None:
-    raise NotImplementedError
-
-
-@click.command()
-def restore() -> None:
-    raise NotImplementedError
+if TYPE_CHECKING:
+    from app.operations.archive import Manifest
 
 
 @click.command()
-def doctor() -> None:
-    raise NotImplementedError
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@data_dir
+def backup(file: Path, data_dir: Path | None) -> None:
+    """Write the database and all stored files to one zip file. Flowglass may keep running."""
+    from app.operations.backup import back_up
+
+    with _site(data_dir):
+        click.echo(f"Backed up {_contents(back_up(file))} to {file}.")
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@data_dir
+def restore(file: Path, data_dir: Path | None) -> None:
+    """Fill an empty install from a backup, on the same set-up or another."""
+    from app.operations.restore import restore
+
+    with _site(data_dir, new=True):
+        manifest = restore(file)
+    click.echo(f"Restored {_contents(manifest)}, as they were at {manifest.made:%Y-%m-%d %H:%M:%S} UTC.")
+
+
+@click.command()
+@data_dir
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+def doctor(data_dir: Path | None, as_json: bool) -> None:
+    """Check the database, files, broker, workers, sensors and disks. The exit code is 1 if a check fails."""
+    from app.logs import printable
+    from app.operations.doctor import examine
+
+    with _site(data_dir):
+        findings = examine()
+    if as_json:
+        click.echo(json.dumps([finding._asdict() for finding in findings], indent=1))
+    else:
+        for check, state, sentence in findings:
+            click.echo(f"{state:8}{check:16}{printable(sentence)}")
+    if any(finding.state == "failed" for finding in findings):
+        raise SystemExit(1)
+
+
+def _site(data_dir: Path | None, *, new: bool = False) -> AbstractContextManager[Any]:
+    from app.store.database import store_app
+
+    settings = settings_from(data_dir)
+    if not (new or settings.database_url or settings.embedded_database.exists()):
+        raise InputError(f"There is no Flowglass data in {settings.data_dir}; give --data-dir, or run flowglass serve.")
+    return store_app(settings).app_context()
+
+
+def _contents(manifest: "Manifest") -> str:
+    rows, size = sum(manifest.tables.values()), sum(manifest.files.values())
+    return f"{rows:,} rows and {len(manifest.files):,} files of {size / 2**20:,.1f} MiB"

@@ -24,11 +24,12 @@ data_dir = click.option(
 @click.option("--port", default=8050, type=click.IntRange(0, 65535), show_default=True, help="0 picks a free one.")
 @data_dir
 @click.option("--demo", is_flag=True, help="Fill every page from a synthetic capture.")
-def serve(host: str, port: int, data_dir: Path | None, demo: bool) -> None:
+@click.option("--no-worker", is_flag=True, help="Serve the pages alone, with workers elsewhere.")
+def serve(host: str, port: int, data_dir: Path | None, demo: bool, no_worker: bool) -> None:
     """Start the web server and a worker."""
     from app.serving import serve
 
-    serve(settings_from(data_dir), host, port, demo=demo, announce=click.echo)
+    serve(settings_from(data_dir), host, port, demo=demo, worker=not no_worker, announce=click.echo)
 
 
 @click.command()

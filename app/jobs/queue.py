@@ -1,6 +1,7 @@
 """Asking for jobs. The row in SQL is the job; the broker's message only wakes a worker."""
 
 import logging
+import ssl
 from typing import Any
 
 import sqlalchemy as sa
@@ -20,10 +21,23 @@ log = logging.getLogger(__name__)
 def celery_app() -> Celery:
     """The current Flask app's Celery app."""
     if "celery" not in current_app.extensions:
-        # The transport option of the same name is passed on to create_engine, which rejects it.
-        Transport.polling_interval = 0.1
-        celery = Celery("flowglass", broker=f"sqla+{settings().broker_database_url}", set_as_current=False)
-        celery.conf.update(task_ignore_result=True, task_publish_retry=False, worker_enable_remote_control=False)
+        redis = settings().broker_url.get_secret_value()
+        celery = Celery("flowglass", broker=redis or f"sqla+{settings().embedded_broker_url}", set_as_current=False)
+        celery.conf.update(
+            task_ignore_result=True,
+            task_publish_retry=False,
+            worker_enable_remote_control=False,
+            broker_connection_max_retries=None,
+        )
+        if redis:
+            # A page must not wait for a broker that is away.
+            patience = {"max_retries": 0, "socket_connect_timeout": 2, "socket_timeout": 5}
+            celery.conf.broker_transport_options = patience
+            if redis.startswith("rediss:"):
+                celery.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
+        else:
+            # The transport option of the same name is passed on to create_engine, which rejects it.
+            Transport.polling_interval = 0.1
         current_app.extensions["celery"] = celery
     return current_app.extensions["celery"]
 

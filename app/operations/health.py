@@ -1,2 +1,141 @@
+"""Tells the destinations when Flowglass itself is in trouble, and when that is over."""
+
+import logging
+import shutil
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from flask import Flask
+
+from app.destinations.outbox import notify
+from app.jobs.workers import all_workers, stale_before, worker_is_alive
+from app.sensors.health import diagnose
+from app.store import files, site
+from app.store.database import db, now, settings, take_turns
+from app.store.folder import StoreAway
+from app.store.tables import Sensor
+
+LOW_SHARE = 0.1
+LOW_BYTES = 50 << 30
+"""A disk is filling when less than this share of it, and less than this much, is free."""
+WATCH_SECONDS = 10
+SILENT = ("failed", "dead", "stuck", "quiet")
+_KNOWN = "troubles"
+
+log = logging.getLogger(__name__)
+
+
+class Trouble(NamedTuple):
+    key: str
+    title: str
+    text: str
+    machine: str | None = None
+    """The one machine that can see it."""
+
+
+def troubles() -> list[Trouble]:
+    """What is wrong now, as far as this machine can see."""
+    return [*_of_workers(), *_of_sensors(), *_of_disks()]
+
+
+def troubles_elsewhere() -> list[Trouble]:
+    """What other machines that still have a worker have reported about themselves."""
+    others = {worker.machine for worker in all_workers()} - {socket.gethostname()}
+    known = [Trouble(*record["trouble"]) for record in site.preference(_KNOWN, {}).values()]
+    return [trouble for trouble in known if trouble.machine in others]
+
+
 def report_trouble() -> None:
-    pass
+    """Send one notice for each trouble that has lasted longer than a restart would, and one when it ends."""
+    found = {trouble.key: trouble for trouble in troubles()}
+    if not found and not site.preference(_KNOWN):
+        return
+    take_turns(_KNOWN)
+    before: dict[str, Any] = site.preference(_KNOWN, {})
+    after = {key: dict(record) for key, record in before.items()}
+    for key, record in before.items():
+        trouble = Trouble(*record["trouble"])
+        if key not in found and trouble.machine in (None, socket.gethostname()):
+            del after[key]
+            if record["told"]:
+                notify(f"{key} {record['since']} over", f"Over: {trouble.title}", "Flowglass no longer sees this.")
+    for key, trouble in found.items():
+        record = after.setdefault(key, {"since": now().timestamp(), "told": False, "trouble": list(trouble)})
+        if not record["told"] and record["since"] < stale_before().timestamp():
+            record.update(told=True, trouble=list(trouble))
+            notify(f"{key} {record['since']}", trouble.title, trouble.text)
+            log.warning("%s. %s", trouble.title, trouble.text)
+    if after != before:
+        site.prefer(_KNOWN, after)
+    db.session.commit()
+
+
+def start_watching(app: Flask) -> None:
+    """In a web process, notice trouble too, and deliver while no worker is there to do it."""
+    from app.destinations.delivery import deliver
+
+    def watch() -> None:
+        while True:
+            time.sleep(min(WATCH_SECONDS, app.extensions["flowglass"].stale_seconds / 2))
+            with app.app_context():
+                try:
+                    report_trouble()
+                    if not worker_is_alive():
+                        deliver()
+                except Exception:
+                    log.exception("The watch on the workers failed, and will be tried again.")
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def disks() -> dict[Path, Any]:
+    """The usage of each disk that Flowglass writes to from this machine, by a folder on it."""
+    folders = [Path(settings().files), settings().data_dir] if settings().files[:1] == "/" else [settings().data_dir]
+    by_device = {folder.stat().st_dev: folder for folder in folders if folder.is_dir()}
+    return {folder: shutil.disk_usage(folder) for folder in by_device.values()}
+
+
+def _of_workers() -> Iterator[Trouble]:
+    if not worker_is_alive():
+        advice = "Jobs wait, and nothing is cleared away. Start one with flowglass worker, or look at its log."
+        yield Trouble("workers", "No worker is running", advice)
+        return
+    for worker in all_workers():
+        if worker.heartbeat < stale_before():
+            yield Trouble(
+                f"worker {worker.machine} {worker.process}",
+                f"A worker on {worker.machine} has stalled",
+                f"Process {worker.process} was last heard at {worker.heartbeat:%Y-%m-%d %H:%M:%S} UTC. "
+                "Other workers take over its jobs.",
+            )
+
+
+def _of_sensors() -> Iterator[Trouble]:
+    for sensor in db.session.scalars(sa.select(Sensor).order_by(Sensor.id)):
+        if (found := diagnose(sensor)).state in SILENT:
+            yield Trouble(f"sensor {sensor.id}", f"The sensor {sensor.name} is silent", found.sentence)
+
+
+def _of_disks() -> Iterator[Trouble]:
+    machine = socket.gethostname()
+    try:
+        files.store().check()
+    except StoreAway as error:
+        yield Trouble(f"files {machine}", f"The stored files cannot be reached from {machine}", str(error), machine)
+    known = site.preference(_KNOWN, {})
+    for folder, usage in disks().items():
+        key = f"disk {machine} {folder}"
+        # The margin keeps a disk that hovers at the mark from sending notice after notice.
+        if usage.free < min(usage.total * LOW_SHARE, LOW_BYTES) * (1.2 if key in known else 1):
+            yield Trouble(
+                key,
+                f"A disk on {machine} is filling",
+                f"{folder} has {usage.free / 2**30:,.1f} of {usage.total / 2**30:,.1f} GiB free. "
+                "Free some space, delete datasets, or lower the retention limits.",
+                machine,
+            )

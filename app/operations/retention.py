@@ -1,2 +1,122 @@
-def apply_retention() -> None:
-    pass
+"""Clears away what sensors pile up. Whatever a person uploaded, trained, judged or is working on stays."""
+
+import logging
+import shutil
+from datetime import datetime, timedelta
+from itertools import accumulate
+
+import sqlalchemy as sa
+from pydantic import Field
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from app.store import files, site
+from app.store.database import db, now, take_turns
+from app.store.folder import Folder
+from app.store.incidents import member_rows
+from app.store.runs import segments_at
+from app.store.tables import Explanation, Incident, Job, Run, Segment
+from app.store.tables.destinations import WAITING, Delivery
+
+USUAL_BYTES = 20 << 30
+DISK_SHARE = 0.25
+AUTOMATIC_JOBS = ("drift", "explain", "ingest")
+AT_ONCE = 500
+_BEGUN = "retention began"
+
+KEPT = sa.or_(
+    Incident.verdict.is_not(None),
+    Incident.state == "escalated",
+    Incident.changed.is_not(None) & (Incident.state != "closed"),
+    sa.exists().where(Delivery.incident_id == Incident.id, Delivery.state == WAITING),
+)
+"""Holds for an incident that stays, with its flows, whatever the limits."""
+
+log = logging.getLogger(__name__)
+
+
+class Retention(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="FLOWGLASS_")
+
+    keep_flow_days: float = Field(default=30, gt=0, le=36_500)
+    keep_flow_bytes: int | None = Field(default=None, gt=0)
+    """For each sensor."""
+    keep_incident_days: float = Field(default=365, gt=0, le=36_500)
+
+    @property
+    def most_bytes(self) -> int:
+        store = files.store()
+        share = shutil.disk_usage(store.root).total * DISK_SHARE if isinstance(store, Folder) else USUAL_BYTES
+        return self.keep_flow_bytes or int(min(USUAL_BYTES, share))
+
+
+def apply_retention(limits: Retention | None = None) -> None:
+    limits = limits or Retention()
+    take_turns(_BEGUN)
+    if site.preference(_BEGUN) is None:
+        site.prefer(_BEGUN, now().isoformat())
+    db.session.commit()
+    # What a site had stored before it knew of retention is never cleared.
+    begun = datetime.fromisoformat(site.preference(_BEGUN))
+
+    old = now() - timedelta(days=limits.keep_incident_days)
+    idle = sa.func.coalesce(Incident.changed, Incident.created) < old
+    ended = sa.func.coalesce(Incident.last_seen, Incident.created) < old
+    of_sensors = Incident.run_id.in_(sa.select(Run.id).filter_by(kind="sensor"))
+    if incidents := _delete(Incident, Incident.created.between(begun, old) & of_sensors & idle & ended & ~KEPT):
+        site.audit("retention", "cleared old incidents", f"{incidents:,} of sensors, without a verdict")
+        db.session.commit()
+    old = now() - timedelta(days=limits.keep_flow_days)
+    _delete(Job, Job.kind.in_(AUTOMATIC_JOBS) & (Job.finished < old))
+
+    sensors: dict[int, list[Run]] = {}
+    for run in db.session.scalars(sa.select(Run).filter_by(kind="sensor").order_by(Run.id)):
+        sensors.setdefault(run.sensor_id or -run.id, []).append(run)
+    for runs in sensors.values():
+        _clear_flows(runs, old, limits.most_bytes)
+
+
+def _delete(table: type[Incident | Job], condition: sa.ColumnElement[bool]) -> int:
+    """In short transactions, so that nobody waits long to write."""
+    deleted = 0
+    while ids := db.session.scalars(sa.select(table.id).where(condition).order_by(table.id).limit(AT_ONCE)).all():
+        gone = sa.delete(table).where(table.id.in_(ids), condition).returning(table.id)
+        deleted += len(db.session.scalars(gone, execution_options={"synchronize_session": False}).all())
+        db.session.commit()
+    return deleted
+
+
+def _clear_flows(runs: list[Run], old: datetime, most_bytes: int) -> None:
+    """Delete one sensor's segments that are too old, or beyond the newest `most_bytes`. Kept ones do not count."""
+    own = Segment.run_id.in_([run.id for run in runs]) & Segment.created.is_not(None)
+    size, oldest = db.session.execute(
+        sa.select(sa.func.sum(Segment.size), sa.func.min(Segment.created)).where(own)
+    ).one()
+    if oldest is None or (size <= most_bytes and oldest >= old):
+        return
+    columns = (Segment.run_id, Segment.first_row, Segment.flows, Segment.size, Segment.created, Segment.file)
+    segments = db.session.execute(sa.select(*columns).where(own).order_by(Segment.run_id, Segment.first_row)).all()
+    needed = _needed(runs)
+    free = [segment for segment in reversed(segments) if (segment.run_id, segment.first_row) not in needed]
+    sizes = accumulate(segment.size for segment in free)
+    due = [segment for segment, held in zip(free, sizes, strict=True) if held > most_bytes or segment.created < old]
+    for start in range(0, len(due), AT_ONCE):
+        some = due[start : start + AT_ONCE]
+        take_turns("retention")
+        for segment in some:
+            rows = Explanation.row.between(segment.first_row, segment.first_row + segment.flows - 1)
+            db.session.execute(sa.delete(Explanation).where(Explanation.run_id == segment.run_id, rows))
+            db.session.execute(sa.delete(Segment).filter_by(run_id=segment.run_id, first_row=segment.first_row))
+        db.session.commit()
+        files.remove(*(segment.file for segment in some))
+    if due:
+        log.info("Retention cleared %d flows of the %s.", sum(segment.flows for segment in due), runs[-1].name)
+
+
+def _needed(runs: list[Run]) -> set[tuple[int, int]]:
+    """The segments that hold flows of incidents that are kept."""
+    kept = db.session.scalars(sa.select(Incident).where(Incident.run_id.in_([run.id for run in runs]), KEPT)).all()
+    needed = set()
+    for incident in kept:
+        needed |= {(found.run_id, found.first_row) for found, _ in segments_at(incident.run, member_rows(incident))}
+        db.session.expire(incident, ["members"])
+    return needed

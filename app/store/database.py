@@ -1,8 +1,11 @@
 """The database, and the smallest Flask app that reaches it. Workers use that app as it is."""
 
 import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 from flask import Flask, current_app
@@ -11,6 +14,9 @@ from sqlalchemy.orm import DeclarativeBase, registry
 
 from app.settings import RESOURCES, Settings
 from ml.errors import InputError
+
+if TYPE_CHECKING:
+    from alembic.config import Config
 
 
 class UtcTime(sa.TypeDecorator[datetime]):
@@ -58,46 +64,125 @@ def changed(statement: sa.Update) -> bool:
     return bool(result.rowcount)  # type: ignore[attr-defined]
 
 
+def take_turns(name: str) -> None:
+    """Hold a site-wide lock until this transaction ends. In SQLite, every name is its one write lock."""
+    if is_embedded():
+        db.session.execute(sa.text("UPDATE alembic_version SET version_num = version_num WHERE 0"))
+    else:
+        db.session.execute(_advisory_lock(name))
+
+
+def upsert(table: type[Table], **values: Any) -> None:
+    """Insert a row, or update the one with the same primary key. Unlike `merge`, two at once cannot collide."""
+    from sqlalchemy.dialects import postgresql, sqlite
+
+    insert = (sqlite.insert(table) if is_embedded() else postgresql.insert(table)).values(**values)
+    db.session.execute(insert.on_conflict_do_update(index_elements=sa.inspect(table).primary_key, set_=values))
+
+
+def is_embedded() -> bool:
+    return not settings().database_url
+
+
 def store_app(config: Settings) -> Flask:
     app = Flask("flowglass", root_path=str(RESOURCES))
     config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     app.extensions["flowglass"] = config
-    app.config["SQLALCHEMY_DATABASE_URI"] = config.database_url
-    # Reads take no lock, and a transaction takes the write lock with its first write. A deferred transaction that
-    # upgraded its lock could fail at once, whatever the timeout.
-    app.config["SQLALCHEMY_ENGINE_OPTIONS"] = {
-        "connect_args": {"isolation_level": "IMMEDIATE", "timeout": 60},
-        "max_overflow": -1,
-    }
+    options: dict[str, Any]
+    configure: Any
+    if config.database_url:
+        from app.store import postgres
+
+        url = sa.make_url(config.database_url.get_secret_value()).set(drivername="postgresql+psycopg")
+        options, configure = postgres.ENGINE_OPTIONS, postgres.configure_connection
+    else:
+        url = sa.URL.create("sqlite", database=str(config.embedded_database))
+        # Reads take no lock, and a transaction takes the write lock with its first write. A deferred transaction that
+        # upgraded its lock could fail at once, whatever the timeout.
+        options, configure = {"connect_args": {"isolation_level": "IMMEDIATE", "timeout": 60}}, _configure_connection
+    app.config["SQLALCHEMY_DATABASE_URI"] = url
+    # An error would quote its statement's parameters, which may be secrets or users' text.
+    app.config["SQLALCHEMY_ENGINE_OPTIONS"] = {**options, "max_overflow": -1, "hide_parameters": True}
     db.init_app(app)
     with app.app_context():
-        sa.event.listen(db.engine, "connect", _configure_connection)
+        sa.event.listen(db.engine, "connect", configure)
     return app
 
 
 def migrate() -> None:
-    """Bring the schema up to date. Processes that start together take turns."""
-    from alembic import command
-    from alembic.config import Config
-    from alembic.util import CommandError
+    """Bring the schema up to date."""
+    with changing_schema() as connection:
+        upgrade(connection)
+
+
+@contextmanager
+def changing_schema() -> Iterator[sa.Connection]:
+    """One transaction, in which tables may be changed. Processes that start together take turns."""
     from filelock import FileLock
 
-    with FileLock(settings().data_dir / "migration.lock"), db.engine.connect() as connection:
-        connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-        # SQLite changes a table by copying it, and dropping the original must not cascade.
-        connection.exec_driver_sql("PRAGMA foreign_keys=OFF")
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(RESOURCES / "migrations").replace("%", "%%"))
+    with FileLock(settings().data_dir / "migration.lock"), connect() as connection:
         try:
-            command.upgrade(config, "head")
-        except CommandError as error:
-            raise InputError(
-                f"The database in {settings().data_dir} was written by a newer Flowglass; upgrade this one."
-            ) from error
-        connection.commit()
-        connection.invalidate()
+            if is_embedded():
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                # SQLite changes a table by copying it, and dropping the original must not cascade.
+                connection.exec_driver_sql("PRAGMA foreign_keys=OFF")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.execute(_advisory_lock("schema"))
+            yield connection
+            connection.commit()
+        finally:
+            connection.invalidate()
+
+
+def connect() -> sa.Connection:
+    """A connection of its own, or a refusal that says why there is none."""
+    try:
+        return db.engine.connect()
+    except sa.exc.OperationalError as error:
+        reason = str(error.orig).splitlines()[0]
+        raise InputError(f"Cannot reach {database_name()}: {reason}") from None
+
+
+def database_name() -> str:
+    url = db.engine.url
+    return f"the database in {settings().data_dir}" if is_embedded() else f"the database {url.database} on {url.host}"
+
+
+def upgrade(connection: sa.Connection, revision: str = "head") -> None:
+    from alembic import command
+
+    if revision_of(connection) not in (None, *revisions()):
+        raise InputError(f"A newer Flowglass wrote {database_name()}; upgrade this one.")
+    command.upgrade(_migrations(connection), revision)
+
+
+def revision_of(connection: sa.Connection) -> str | None:
+    from alembic.migration import MigrationContext
+
+    return MigrationContext.configure(connection).get_current_revision()
+
+
+def revisions() -> list[str]:
+    """The versions of the schema that this Flowglass knows, the newest first."""
+    from alembic.script import ScriptDirectory
+
+    return [script.revision for script in ScriptDirectory.from_config(_migrations(None)).walk_revisions()]
+
+
+def _migrations(connection: sa.Connection | None) -> "Config":
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(RESOURCES / "migrations").replace("%", "%%"))
+    return config
+
+
+def _advisory_lock(name: str) -> sa.Executable:
+    return sa.select(sa.func.pg_advisory_xact_lock(sa.literal(zlib.crc32(name.encode()), sa.BigInteger)))
 
 
 def _configure_connection(connection: sqlite3.Connection, _record: Any) -> None:
     connection.execute("PRAGMA foreign_keys=ON")
+    # The log of a large transaction would otherwise keep its size for good.
+    connection.execute(f"PRAGMA journal_size_limit={64 << 20}")

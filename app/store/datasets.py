@@ -1,6 +1,7 @@
 """A dataset's files."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,20 +17,27 @@ from ml.flows.receipt import FlowStream
 
 def new_dataset(name: str, *, synthetic: bool = False) -> Dataset:
     dataset = Dataset(name=name, folder=files.new_name("uploads"), synthetic=synthetic)
-    files.path_of(dataset.folder).mkdir()
     db.session.add(dataset)
     return dataset
 
 
+def adding_upload(dataset: Dataset, position: int, name: str) -> AbstractContextManager[Path]:
+    """Yields where to write an uploaded file. Each has a numbered folder, which keeps order and lets names repeat."""
+    return files.storing(f"{dataset.folder}/{position:05}/{name}")
+
+
 def upload_path(dataset: Dataset, position: int, name: str) -> Path:
-    """Where an uploaded file goes. Each has a numbered folder, which keeps their order and lets names repeat."""
     folder = files.path_of(dataset.folder) / f"{position:05}"
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     return folder / name
 
 
+def upload_sizes(dataset: Dataset) -> list[tuple[str, int]]:
+    return [(Path(name).name, size) for name, size in files.listed(dataset.folder).items()]
+
+
 def uploads(dataset: Dataset) -> list[Path]:
-    return sorted(files.path_of(dataset.folder).glob("*/[!.]*"))
+    return list(map(files.path_of, files.listed(dataset.folder)))
 
 
 def flow_files(dataset: Dataset) -> list[Path]:

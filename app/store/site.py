@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from app.store.database import db
+from app.store.database import db, upsert
 from app.store.tables import AuditEntry, Preference, StoredModel
 from ml.behaviours.settings import BehaviourSettings
 
@@ -13,7 +13,7 @@ def preference(name: str, default: Any = None) -> Any:
 
 
 def prefer(name: str, value: Any) -> None:
-    db.session.merge(Preference(name=name, value=value))
+    upsert(Preference, name=name, value=value)
 
 
 def active_model() -> StoredModel | None:

@@ -31,4 +31,4 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_job_pieces_heartbeat"), ["heartbeat"], unique=False)
 
     with op.batch_alter_table("jobs", schema=None) as batch_op:
-        batch_op.add_column(sa.Column("wants_help", sa.Boolean(), server_default=sa.text("0"), nullable=False))
+        batch_op.add_column(sa.Column("wants_help", sa.Boolean(), server_default=sa.false(), nullable=False))

@@ -1,20 +1,20 @@
 """Jobs survive what happens to workers and messages. Each test has its own data directory and worker."""
 
-from contextlib import closing
-from sqlite3 import connect
-
 import psutil
 import pytest
 
-from app.jobs.queue import wake
+from app.jobs.queue import celery_app, wake
 from app.store.tables import Job, StoredModel
+from app.store.tables.jobs import Worker
 from tests.desk import Desk
-from tests.serving import FLOWGLASS, eventually, running, signed_in
+from tests.serving import FLOWGLASS, eventually, make_app, running, service, signed_in
+from tests.setups import Postgres, Redis
 from tests.synthetic import write_cicids
 
 
-@pytest.fixture
-def desk(app, tmp_path):
+@pytest.fixture(params=["embedded", "folder"])
+def desk(request, tmp_path):
+    app = make_app(tmp_path / "data", request.param)
     return Desk(app, signed_in(app, "analyst"), tmp_path)
 
 
@@ -72,9 +72,8 @@ def test_a_job_that_keeps_dying_fails_with_advice_and_can_run_again(desk, datase
 @pytest.mark.parametrize("messages", [0, 5])
 def test_a_job_runs_once_however_many_messages_arrive(desk, dataset, messages):
     (job,) = desk.rows(Job)
-    with closing(connect(desk.folder / "data" / "broker.sqlite", isolation_level=None)) as broker:
-        assert broker.execute("DELETE FROM kombu_message").rowcount == 1
     with desk.app.app_context():
+        assert celery_app().control.purge() == 1
         for _ in range(messages):
             wake(job.id)
     with worker(desk):
@@ -99,3 +98,30 @@ def test_other_work_passes_a_training_job_and_cancelling_ends_its_process(desk, 
 def test_a_job_past_its_time_limit_fails(desk, dataset):
     with worker(desk, FLOWGLASS_JOB_SECONDS="0.01"):
         assert "time limit" in desk.last_job("read", dataset).error
+
+
+@pytest.mark.parametrize("desk", ["folder"], indirect=True)
+def test_a_running_job_outlasts_restarts_of_the_database_and_the_broker(desk, dataset):
+    (job,) = desk.rows(Job)
+    with worker(desk) as parent:
+        child = process_of(parent, job.id)
+        child.suspend()
+        for server in (service(Postgres), service(Redis)):
+            server.kill()
+        child.resume()
+        assert desk.client.get("/readyz").status_code == 503
+        service(Postgres).start()
+        try:
+            assert (desk.ended(job.id).state, desk.job(job.id).attempt) == ("done", 1)
+            assert desk.run(f"/jobs/{job.id}/again").state == "done"
+        finally:
+            service(Redis).start()
+
+
+def test_a_worker_that_is_asked_to_stop_hands_its_job_back_unblamed(desk, dataset):
+    (job,) = desk.rows(Job)
+    with worker(desk) as parent:
+        child = process_of(parent, job.id)
+        child.suspend()
+    assert gone(child) and parent.returncode == 0
+    assert (desk.job(job.id).state, desk.job(job.id).interruptions, desk.rows(Worker)) == ("queued", 0, [])

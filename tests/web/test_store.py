@@ -1,25 +1,59 @@
+import sys
+from contextlib import ExitStack
+
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from app.store.database import db
-from app.store.tables import Table
+from app.store.site import audit, prefer, preference
+from app.store.tables import AuditEntry, Run, Table
 from ml.errors import InputError
-from tests.serving import make_app, signed_in
+from tests.serving import make_app, running, signed_in, site_environment
 
 
-def test_the_migrations_build_exactly_the_tables_that_the_code_uses(app):
-    with app.app_context(), db.engine.connect() as connection:
+@pytest.fixture(params=["embedded", "folder"])
+def stored(request, tmp_path):
+    return make_app(tmp_path / "data", request.param)
+
+
+def test_the_migrations_build_exactly_the_tables_that_the_code_uses(stored):
+    with stored.app_context(), db.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
 
 
-def test_a_database_from_a_newer_release_is_refused(app, tmp_path):
-    with app.app_context():
+def test_a_database_from_a_newer_release_is_refused(stored, tmp_path):
+    with stored.app_context():
         db.session.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
         db.session.commit()
     with pytest.raises(InputError, match="newer Flowglass"):
         make_app(tmp_path / "data")
+
+
+def test_either_database_takes_awkward_values_and_ids(stored):
+    with stored.app_context():
+        audit("ada", "named", "a\0b")
+        prefer("figures", [float("nan"), "NaN"])
+        db.session.add_all(Run(kind="sensor", name="tap", flows=2**40) for _ in range(2))
+        db.session.commit()
+        assert db.session.scalar(sa.select(AuditEntry.subject))[::2] == "ab"
+        assert preference("figures")[1] == "NaN"
+        assert repr(db.session.scalar(sa.select(sa.func.sum(Run.flows)))) == str(2**41)
+    client = signed_in(stored, "viewer")
+    assert [client.get(f"/jobs/{2**bits}").status_code for bits in (20, 40, 70)] == [404] * 3
+
+
+def test_processes_that_start_together_agree_on_one_schema_and_one_key(tmp_path):
+    environment = site_environment(tmp_path / "data", "folder")
+    code = (
+        "from app.factory import *; a = store_app(Settings()); a.app_context().push(); migrate(); print(secret_key())"
+    )
+    with ExitStack() as stack:
+        machines = [environment | {"FLOWGLASS_DATA_DIR": str(tmp_path / name)} for name in "ab"]
+        started = [stack.enter_context(running(sys.executable, "-c", code, **each)) for each in machines]
+        (key,) = {process.stdout.read() for process in started}
+    assert len(key) == 65
 
 
 @pytest.mark.parametrize(

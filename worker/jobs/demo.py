@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from app.jobs.queue import add_job
 from app.store.database import now
-from app.store.datasets import new_dataset, upload_path
+from app.store.datasets import adding_upload, new_dataset
 from app.studies.requests import add_study
 from ml.demo import label, write_capture
 from ml.evaluation.studies.options import StudyOptions
@@ -34,7 +34,8 @@ def run(attempt: Attempt) -> None:
         flows = new_dataset("Yesterday's labelled flows (synthetic)", synthetic=True)
         for dataset, file in ((capture, today), (flows, labelled)):
             dataset.state = "uploaded"
-            shutil.move(file, upload_path(dataset, 0, file.name))
+            with adding_upload(dataset, 0, file.name) as path:
+                shutil.move(file, path)
         add_job("read", f"Read {capture.name}", user, dataset=capture)
         add_job("read", f"Read {flows.name}", user, dataset=flows)
         request = TRAINING.model_dump() | {"then_score": capture.id}

@@ -1,5 +1,7 @@
 """Runs a study. Its finished steps outlive the attempt, so a job that is retried or run again goes on from them."""
 
+from contextlib import suppress
+
 from app.store import files
 from app.store.database import db
 from app.store.datasets import flow_files
@@ -8,20 +10,54 @@ from app.wording import source
 from ml.errors import InputError
 from ml.evaluation.studies.bench import Source, run_study
 from ml.evaluation.studies.options import StudyOptions
+from ml.evaluation.studies.result import Result
+from ml.evaluation.studies.shelf import Shelf
 from worker.attempt import Attempt
+from worker.pieces import Superseded
+
+
+class _StoredShelf(Shelf):
+    def __init__(self, attempt: Attempt) -> None:
+        self._folder, self._pieces = attempt.job.request["folder"], attempt.pieces
+
+    def get(self, key: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return files.read(f"{self._folder}/{key}")
+        return None
+
+    def put(self, key: str, outcome: bytes) -> None:
+        with files.storing(f"{self._folder}/{key}") as path:
+            path.write_bytes(outcome)
+
+    def share(self, shared: bool) -> None:
+        if not (self._pieces.helping and shared):
+            self._pieces.invite(shared)
+        if self._pieces.helping and not shared:
+            raise Superseded
+
+    def claim(self, key: str) -> bool:
+        return self._pieces.claim(key)
 
 
 def run(attempt: Attempt) -> None:
-    request, file = attempt.job.request, attempt.scratch / "result.json"
+    file = attempt.scratch / "result.json"
+    file.write_text(_study(attempt).model_dump_json(), encoding="utf-8")
+    with attempt.finishing() as result:
+        result.update(study=True, file=files.keep(file, "studies"))
+    files.remove(attempt.job.request["folder"])
+
+
+def assist(attempt: Attempt) -> None:
+    _study(attempt)
+
+
+def _study(attempt: Attempt) -> Result:
+    request = attempt.job.request
     others = {
         role: [_source(db.session.get(Dataset, each)) for each in ids] for role, ids in request["sources"].items()
     }
-    options, folder = StudyOptions(**request["options"]), files.path_of(request["folder"])
-    found = run_study(request["study"], _source(attempt.dataset), others, options, folder, attempt)
-    file.write_text(found.model_dump_json(), encoding="utf-8")
-    with attempt.finishing() as result:
-        result.update(study=True, file=files.keep(file, "studies"))
-    files.remove(request["folder"])
+    options, shelf = StudyOptions(**request["options"]), _StoredShelf(attempt)
+    return run_study(request["study"], _source(attempt.dataset), others, options, shelf, attempt)
 
 
 def _source(dataset: Dataset | None) -> Source:

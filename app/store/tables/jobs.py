@@ -1,11 +1,12 @@
-"""Background jobs."""
+"""Background jobs, and the workers that run them."""
 
 from datetime import datetime
 from typing import Any
 
+import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
-from app.store.database import now
+from app.store.database import Table, now
 from app.store.tables.base import Record, link
 
 
@@ -31,6 +32,8 @@ class Job(Record):
     started: Mapped[datetime | None]
     heartbeat: Mapped[datetime | None]
     finished: Mapped[datetime | None]
+    wants_help: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    """Whether other workers may join in and take pieces of it."""
 
     @property
     def is_active(self) -> bool:
@@ -41,3 +44,29 @@ class Job(Record):
         if self.state != "running" or not self.started or self.progress < 0.08:
             return None
         return (now() - self.started).total_seconds() * (1 - self.progress) / self.progress
+
+
+class Piece(Table):
+    """A part of a running job that one process has taken on."""
+
+    __tablename__ = "job_pieces"
+
+    job_id: Mapped[int] = mapped_column(sa.ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    attempt: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    helper: Mapped[str | None]
+    """Empty for the job's own process."""
+    heartbeat: Mapped[datetime | None] = mapped_column(index=True)
+    """Set while a helper is at work on it."""
+    outcome: Mapped[bytes | None]
+
+
+class Worker(Table):
+    """A running worker. One that stops cleanly takes its row away."""
+
+    __tablename__ = "workers"
+
+    machine: Mapped[str] = mapped_column(primary_key=True)
+    process: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    started: Mapped[datetime]
+    heartbeat: Mapped[datetime]

@@ -1,9 +1,8 @@
-"""What a study works with: its flows, its options, and a folder that keeps each finished step."""
+"""What a study works with: its flows, its options, and a shelf that keeps each finished step."""
 
 import hashlib
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -14,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from ml.evaluation.studies import STUDIES
 from ml.evaluation.studies.options import StudyOptions
 from ml.evaluation.studies.result import Result
-from ml.files import replacing
+from ml.evaluation.studies.shelf import FolderShelf, Shelf
 from ml.flows.readers import read_flows
 from ml.flows.readers.options import ReadOptions
 from ml.preparation.examples import Examples, gather
@@ -22,6 +21,7 @@ from ml.preparation.splits import Split, folds, split_examples
 from ml.progress import Progress
 
 Outcome = TypeVar("Outcome", bound=BaseModel)
+POLL_SECONDS = 0.5
 
 
 @dataclass
@@ -38,11 +38,11 @@ class Bench:
         data: Source,
         others: Mapping[str, list[Source]],
         options: StudyOptions,
-        folder: Path,
+        shelf: Shelf,
         progress: Progress,
     ) -> None:
         self.data, self.others, self.options, self.progress = data, others, options, progress
-        self._folder, self._steps_left = folder, 1
+        self._shelf, self._steps_left = shelf, 1
         # A step is reused only by the same study, with the same options, on the same flows.
         self._key = hashlib.sha256(f"{study} {options.model_dump_json(include=set(STUDIES[study].fields))}".encode())
 
@@ -69,22 +69,53 @@ class Bench:
 
     def step(self, name: str, shape: type[Outcome], work: Callable[[Progress], Outcome]) -> Outcome:
         """Do one piece of work and keep its outcome, unless an interrupted run has kept it already."""
-        key = self._key.copy()
-        key.update(name.encode())
-        path = self._folder / f"step-{key.hexdigest()[:24]}.json"
-        self.progress.stage(name, self.progress.end + (0.99 - self.progress.end) / max(self._steps_left, 1))
-        self._steps_left -= 1
-        # Another version of Flowglass may have kept the step in another shape.
-        with suppress(FileNotFoundError, ValidationError):
-            kept = shape.model_validate_json(path.read_bytes())
-            self.progress.log(f"{name}: kept from an earlier run.")
-            return kept
+        return self._kept(name, shape, "kept from an earlier run") or self._do(name, work)
+
+    def steps(self, shape: type[Outcome], works: Mapping[str, Callable[[Progress], Outcome]]) -> list[Outcome]:
+        """Steps that do not depend on each other, so that other processes may take some."""
+        self.expect(len(works))
+        done = {name: kept for name in works if (kept := self._kept(name, shape, "kept from an earlier run"))}
+
+        def go_through() -> None:
+            for name in (name for name in works if name not in done):
+                if kept := self._kept(name, shape, "done by another worker"):
+                    done[name] = kept
+                elif self._shelf.claim(self._key_of(name)):
+                    done[name] = self._do(name, works[name])
+
+        self._shelf.share(True)
+        go_through()
+        self._shelf.share(False)
+        while len(done) < len(works):
+            time.sleep(POLL_SECONDS)
+            go_through()
+        return [done[name] for name in works]
+
+    def _kept(self, name: str, shape: type[Outcome], how: str) -> Outcome | None:
+        try:
+            kept = shape.model_validate_json(self._shelf.get(self._key_of(name)) or b"")
+        # There is none, or another version of Flowglass kept it in another shape.
+        except ValidationError:
+            return None
+        self._begin(name)
+        self.progress.log(f"{name}: {how}.")
+        return kept
+
+    def _do(self, name: str, work: Callable[[Progress], Outcome]) -> Outcome:
+        self._begin(name)
         outcome = work(self.progress.aside())
         self.progress.advance(1.0)
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as scratch:
-            scratch.write_text(outcome.model_dump_json(), encoding="utf-8")
+        self._shelf.put(self._key_of(name), outcome.model_dump_json().encode())
         return outcome
+
+    def _begin(self, name: str) -> None:
+        self.progress.stage(name, self.progress.end + (0.99 - self.progress.end) / max(self._steps_left, 1))
+        self._steps_left -= 1
+
+    def _key_of(self, name: str) -> str:
+        key = self._key.copy()
+        key.update(name.encode())
+        return f"step-{key.hexdigest()[:24]}.json"
 
 
 def run_study(
@@ -92,12 +123,12 @@ def run_study(
     data: Source,
     others: Mapping[str, list[Source]],
     options: StudyOptions,
-    folder: Path,
+    shelf: Shelf | Path,
     progress: Progress,
 ) -> Result:
-    """Run a study, or the rest of one whose finished steps are in `folder`."""
+    """Run a study, or the rest of one whose finished steps are on `shelf`, or in that folder."""
     began, listing = time.monotonic(), STUDIES[study]
-    bench = Bench(study, data, others, options, folder, progress)
+    bench = Bench(study, data, others, options, FolderShelf(shelf) if isinstance(shelf, Path) else shelf, progress)
     findings = import_module(f"{__package__}.{listing.module}").run(bench)
     return Result(
         **dict(findings),

@@ -75,13 +75,13 @@ class Variant:
 
 
 def run_trials(bench: Bench, examples: Examples, splits: list[Split], variants: dict[str, Variant]) -> Trials:
-    bench.expect(len(splits) * len(variants))
-    trials: Trials = {name: [] for name in variants}
-    for fold, split in enumerate(splits):
-        for name, variant in variants.items():
-            work = partial(_trial, examples, split, variant, fold)
-            trials[name].append(bench.step(f"Fold {fold + 1} of {len(splits)}: {name}", Trial, work))
-    return trials
+    works = {
+        f"Fold {fold + 1} of {len(splits)}: {name}": partial(_trial, examples, split, variant, fold)
+        for fold, split in enumerate(splits)
+        for name, variant in variants.items()
+    }
+    trials = bench.steps(Trial, works)
+    return {name: trials[place :: len(variants)] for place, name in enumerate(variants)}
 
 
 def _trial(examples: Examples, split: Split, variant: Variant, fold: int, progress: Progress) -> Trial:

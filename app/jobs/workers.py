@@ -1,0 +1,23 @@
+"""Which workers are alive."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from app.store.database import db, now, settings
+from app.store.tables.jobs import Worker
+
+
+def stale_before() -> datetime:
+    """A heartbeat older than this is a dead process's."""
+    return now() - timedelta(seconds=settings().stale_seconds)
+
+
+def worker_is_alive() -> bool:
+    return bool(db.session.scalar(sa.select(sa.exists().where(Worker.heartbeat >= stale_before()))))
+
+
+def all_workers() -> Sequence[Worker]:
+    query = sa.select(Worker).order_by(Worker.machine, Worker.process)
+    return db.session.scalars(query.execution_options(populate_existing=True)).all()

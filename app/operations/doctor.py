@@ -1,0 +1,139 @@
+"""Checks of an install, each with a sentence that says what is so or what to do."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from app.jobs.queue import celery_app
+from app.jobs.workers import all_workers, stale_before
+from app.logs import without
+from app.operations import health
+from app.store import files
+from app.store.database import connect, database_name, db, is_embedded, now, revision_of, revisions, settings
+from app.store.tables import Table
+from app.store.tables.destinations import Destination
+from app.wording import count
+from ml.errors import InputError
+
+MOST_SKEW_SECONDS = 2
+
+
+class Finding(NamedTuple):
+    check: str
+    state: Literal["ok", "warning", "failed"]
+    sentence: str
+
+
+def examine(*, thorough: bool = True) -> list[Finding]:
+    """It changes nothing that is stored. Only a thorough one reads the whole database and lists every file."""
+    found = [_tried("database", _database), _tried("files", _files), _tried("broker", _broker)]
+    found.append(Finding("data directory", *_data_directory()))
+    if found[0].state != "ok":
+        return found
+    if thorough and is_embedded():
+        found.append(_tried("integrity", _integrity))
+    if thorough and found[1].state == "ok":
+        found.append(_tried("named files", _named_files))
+    return [*found, *_of_machines(), *_of_troubles(), *_of_destinations()]
+
+
+def _tried(name: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name, "ok", check())
+    # Each server's client has errors of its own.
+    except Exception as error:
+        db.session.rollback()
+        return Finding(name, "failed", without(settings().credentials, str(error).partition("\n")[0]))
+
+
+def _database() -> str:
+    with connect() as connection:
+        revision, known = revision_of(connection), revisions()
+        version = ".".join(map(str, connection.dialect.server_version_info or ()))
+    if revision is None:
+        raise InputError(f"Nothing is in {database_name()} yet; flowglass serve or flowglass restore fills it.")
+    if revision not in known:
+        raise InputError(f"A newer Flowglass wrote {database_name()}; upgrade this one.")
+    if revision != known[0]:
+        raise InputError(f"An earlier Flowglass wrote {database_name()}; back it up, then flowglass serve migrates it.")
+    return f"{'SQLite' if is_embedded() else 'PostgreSQL'} {version} holds {database_name()}, at schema {revision}."
+
+
+def _files() -> str:
+    name = f".checks/{secrets.token_hex(12)}"
+    with files.storing(name) as path:
+        path.write_text(name)
+    same = files.read(name) == name.encode()
+    files.store().remove(name)
+    place = settings().files or settings().data_dir
+    if not same:
+        raise InputError(f"A file written to {place} came back changed.")
+    return f"A file can be written to {place}, read and removed."
+
+
+def _broker() -> str:
+    with celery_app().connection_for_write() as connection:
+        connection.ensure_connection(max_retries=0)
+    return "Redis answers." if settings().broker_url else "The embedded broker answers."
+
+
+def _data_directory() -> tuple[Literal["ok", "warning"], str]:
+    folder = settings().data_dir
+    if folder.stat().st_mode & 0o007:
+        return "warning", f"Every user of this machine can enter {folder}; run chmod o= on it."
+    return "ok", f"{folder} is closed to other users."
+
+
+def _integrity() -> str:
+    if (answer := db.session.scalar(sa.text("PRAGMA quick_check(1)"))) != "ok":
+        raise InputError(f"The database is damaged; restore a backup. SQLite says: {' '.join(answer.split())}")
+    return "SQLite finds no damage."
+
+
+def _named_files() -> str:
+    # Read before and after the listing, since files come and go with their rows meanwhile.
+    named, stored = _names(), files.listed()
+    if missing := sorted((named & _names()) - stored.keys()):
+        raise InputError(
+            f"The store lacks {count(len(missing), 'file')} that the database names, such as {missing[0]}. "
+            "Check FLOWGLASS_FILES, or restore a backup."
+        )
+    return f"All that the database names are among the {count(len(stored), 'file')} stored."
+
+
+def _names() -> set[str]:
+    columns = [table.c.file for table in Table.metadata.tables.values() if "file" in table.c]
+    return {name for column in columns for name in db.session.scalars(sa.select(column)) if name}
+
+
+def _of_machines() -> Iterator[Finding]:
+    alive = [worker for worker in all_workers() if worker.heartbeat >= stale_before()]
+    machines = sorted({worker.machine for worker in alive})
+    if alive:
+        yield Finding("workers", "ok", f"{count(len(alive), 'worker')} running, on {', '.join(machines)}.")
+    if len(machines) > 1 and not settings().files:
+        yield Finding(
+            "files", "warning", "Workers run on several machines; set FLOWGLASS_FILES so that they share files."
+        )
+    if not is_embedded():
+        before = now().timestamp()
+        theirs = db.session.execute(sa.text("SELECT extract(epoch FROM clock_timestamp())")).scalar_one()
+        if (skew := max(before - theirs, theirs - now().timestamp())) > MOST_SKEW_SECONDS:
+            yield Finding(
+                "clock", "failed", f"This machine's clock is {skew:.0f} s from the database's; run NTP on both."
+            )
+
+
+def _of_troubles() -> Iterator[Finding]:
+    for trouble in (*health.troubles(), *health.troubles_elsewhere()):
+        yield Finding(trouble.key.partition(" ")[0], "failed", f"{trouble.title}. {trouble.text}")
+
+
+def _of_destinations() -> Iterator[Finding]:
+    for destination in db.session.scalars(sa.select(Destination).order_by(Destination.id)):
+        if destination.state == "failing":
+            yield Finding(
+                "destination", "warning", f"Deliveries to {destination.name} are failing. {destination.error}"
+            )
