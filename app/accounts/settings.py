@@ -1,5 +1,6 @@
 """Settings for signing in, read from `FLOWGLASS_*` environment variables."""
 
+import re
 from typing import Annotated, Any, Self, TypeVar
 
 from flask import current_app
@@ -21,7 +22,7 @@ Groups = Annotated[list[str], NoDecode, BeforeValidator(commas)]
 
 class SignInSettings(BaseSettings, env_prefix="FLOWGLASS_", env_ignore_empty=True):
     session_hours: float = Field(default=24, gt=0, le=24 * 365)
-    oidc_issuer: str = Field(default="", pattern=r"^$|^https://|^http://(localhost|127\.0\.0\.1)(:\d+)?(/|$)")
+    oidc_issuer: str = ""
     oidc_client_id: str = ""
     oidc_client_secret: SecretStr = SecretStr("")
     oidc_scopes: str = Field(default="openid profile email", pattern=r"\bopenid\b")
@@ -34,6 +35,8 @@ class SignInSettings(BaseSettings, env_prefix="FLOWGLASS_", env_ignore_empty=Tru
     def _whole(self) -> Self:
         if bool(self.oidc_issuer) != bool(self.oidc_client_id):
             raise ValueError("set both FLOWGLASS_OIDC_ISSUER and FLOWGLASS_OIDC_CLIENT_ID, or neither")
+        if not re.match(r"$|https://|http://(localhost|127\.0\.0\.1)(:\d+)?(/|$)", self.oidc_issuer):
+            raise ValueError("the OIDC issuer must be an https:// address")
         return self
 
     @property

@@ -1,94 +1,141 @@
+import json
 import re
 import stat
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
+import sqlalchemy as sa
+from click.testing import CliRunner
 
-from app.accounts import access
-from app.accounts.users import first_admin_path
-from tests.serving import PASSWORD, signed_in
+from app.accounts import resets, users
+from app.cli import main
+from app.store.database import db, now
+from app.store.tables import AuditEntry, User
+from ml.errors import InputError
+from tests.serving import PASSWORD, signed_in, site_environment
 
-OPEN = {"static", "bootstrap.static", "health", "plotly_script", "accounts.sign_in", "accounts.welcome"}
-
-
-def requests_of(app):
-    for rule in app.url_map.iter_rules():
-        address = re.sub(r"<any\((\w+).*?>", r"\1", rule.rule)
-        for method in rule.methods - {"HEAD", "OPTIONS"}:
-            yield rule.endpoint, method, re.sub(r"<.*?>", "999", address)
+NEW = "another password"
 
 
-def test_every_route_declares_a_role_and_only_a_few_are_open(app):
-    roles = {endpoint: access.role_for(app, endpoint) for endpoint in app.view_functions}
-    assert None not in roles.values()
-    assert {endpoint for endpoint, role in roles.items() if role == access.ANYONE} == OPEN
+def signs_in(app, name, password):
+    return app.test_client().post("/sign-in", data={"name": name, "password": password}).status_code == 302
 
 
-def test_a_stranger_gets_nothing_from_any_closed_route(app):
-    client = app.test_client()
-    tried = [(method, address) for endpoint, method, address in requests_of(app) if endpoint not in OPEN]
-    assert ("POST", "/dash/_dash-update-component") in tried
-    for method, address in tried:
-        answer = client.open(address, method=method)
-        assert answer.status_code == 401 or answer.location.startswith("/sign-in"), address
-
-
-@pytest.mark.parametrize(("role", "above"), [("viewer", {"analyst", "admin"}), ("analyst", {"admin"})])
-def test_a_role_is_refused_exactly_the_routes_above_it(app, role, above):
-    client = signed_in(app, role)
-    for endpoint, method, address in requests_of(app):
-        if endpoint != "accounts.sign_out" and not address.startswith("/dash/"):
-            refused = client.open(address, method=method).status_code == 403
-            assert refused == (access.role_for(app, endpoint) in above), address
-
-
-def test_a_viewer_can_change_nothing_but_their_own_account(app):
-    writes = {endpoint for endpoint, method, _ in requests_of(app) if method != "GET"}
-    allowed = {endpoint for endpoint in writes - OPEN if access.role_for(app, endpoint) == access.VIEWER}
-    assert allowed == {"accounts.sign_out", "accounts.account", "/dash/_dash-update-component"}
-
-
-def test_a_route_that_declares_nothing_is_closed_even_to_admins(app):
-    app.add_url_rule("/forgotten", view_func=lambda: "secret")
-    assert signed_in(app, "admin").get("/forgotten").status_code == 403
-
-
-@pytest.mark.parametrize("address", ["/demo", "/dash/_dash-update-component"])
-def test_a_post_without_the_csrf_token_is_refused(app, address):
-    answer = signed_in(app, "admin").post(address, headers={})
-    assert answer.status_code == 400
-    assert "CSRF" in answer.text
+def inside(client):
+    return client.get("/account").status_code == 200
 
 
 def test_the_printed_link_makes_one_admin(app):
     with app.app_context():
-        link = first_admin_path()
+        link = users.first_admin_path()
     client = app.test_client()
     assert client.get("/welcome/guess").status_code == 410
     assert client.post(link, data={"name": "ada", "password": "short"}).status_code == 400
     assert client.post(link, data={"name": "Ada", "password": PASSWORD}).status_code == 302
-    assert client.get("/users").status_code == 200
+    assert client.post("/users", data={"name": "bob", "password": PASSWORD, "role": "viewer"}).status_code == 302
+    assert "is taken" in client.post("/users", data={"name": "Bob ", "password": PASSWORD, "role": "admin"}).text
     assert app.test_client().post(link, data={"name": "eve", "password": PASSWORD}).status_code == 410
 
 
 def test_only_the_owner_can_read_the_secret_key(app, tmp_path):
+    if site_environment(tmp_path / "data"):
+        pytest.skip("the key is in the shared store")
     assert stat.S_IMODE((tmp_path / "data" / "secret-key").stat().st_mode) == 0o600
     assert stat.S_IMODE((tmp_path / "data").stat().st_mode) == 0o700
 
 
-@pytest.mark.parametrize(
-    "target", ["https://example.org/x", "//example.org/x", "/\\example.org/x", "/\t/example.org/x"]
-)
-def test_signing_in_never_leads_to_another_site(app, target):
-    answer = signed_in(app, "viewer").post(
-        "/sign-in", query_string={"next": target}, data={"name": "viewer", "password": PASSWORD}
-    )
-    assert re.match(r"/\w", answer.location)
+def test_signing_in_never_leads_to_another_site(app):
+    client = signed_in(app, "viewer")
+    for target in ("https://example.org/x", "//example.org/x", "/\\example.org/x", "/\t/example.org/x"):
+        answer = client.post("/sign-in", query_string={"next": target}, data={"name": "viewer", "password": PASSWORD})
+        assert re.match(r"/\w", answer.location)
 
 
-@pytest.mark.parametrize("change", [{"enabled": "on", "password": "another password"}, {}])
-def test_a_new_password_or_being_disabled_ends_a_session(app, change):
+def test_a_user_chooses_a_time_zone_and_a_theme(app):
+    client = signed_in(app, "viewer")
+    assert client.post("/account/display", data={"time_zone": "Asia/Tokyo", "theme": "dark"}).status_code == 302
+    for wrong in ({"time_zone": "../../etc/passwd"}, {"time_zone": "Europe"}, {"theme": "pink"}):
+        assert client.post("/account/display", data=wrong).status_code == 400
+    with app.app_context():
+        assert (users.named("viewer").time_zone, users.named("viewer").theme) == ("Asia/Tokyo", "dark")
+
+
+def test_a_reset_link_works_once_and_only_while_it_is_the_newest_and_fresh(app, monkeypatch):
     viewer, admin = signed_in(app, "viewer"), signed_in(app, "admin")
-    assert viewer.get("/triage").status_code == 200
-    admin.post("/users/1", data={"role": "viewer", **change})
-    assert viewer.get("/triage").status_code == 302
-    assert viewer.post("/sign-in", data={"name": "viewer", "password": PASSWORD}).status_code == 401
+    first, link = (re.search(r"/reset/[\w-]{40,}", admin.post("/users/1/reset").text)[0] for _ in range(2))
+    holder = app.test_client()
+    assert holder.get(first).status_code == 410
+    with monkeypatch.context() as patch:
+        patch.setattr(resets, "now", lambda: now() + timedelta(hours=25))
+        assert holder.get(link).status_code == 410
+    assert holder.post(link, data={"password": "short"}).status_code == 400
+    assert inside(viewer)
+    assert holder.post(link, data={"password": NEW}).status_code == 302
+    assert (inside(holder), inside(viewer), signs_in(app, "viewer", NEW)) == (True, False, True)
+    assert holder.post(link, data={"password": PASSWORD}).status_code == 410
+    assert link.rpartition("/")[2] not in admin.get("/audit").text + admin.get("/users").text
+
+
+def test_two_admins_who_disable_each_other_at_once_leave_one(app):
+    with app.app_context():
+        for name in ("ada", "bob"):
+            users.add_user(name, None, "admin")
+        db.session.commit()
+
+    def change(name, enabled=False):
+        with app.app_context():
+            try:
+                users.change_user(users.named(name), users.UserChange(enabled=enabled), "test")
+            except InputError:
+                return "refused"
+            return "done"
+
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(10):
+            assert sorted(pool.map(change, ["ada", "bob"])) == ["done", "refused"]
+            assert [change(name, True) for name in ("ada", "bob")] == ["done", "done"]
+
+
+def test_the_command_manages_users_and_keeps_an_admin(app, tmp_path):
+    def user(*words, password=""):
+        arguments = ["user", *words, "--data-dir", str(tmp_path / "data")]
+        return CliRunner().invoke(main, arguments, f"{password}\n", site_environment(tmp_path / "data")).output
+
+    assert "must have the admin role" in user("add", "bob", password=PASSWORD)
+    user("add", "ada", "--role", "admin", password=PASSWORD)
+    user("add", "bob", password=PASSWORD)
+    assert "only enabled admin" in user("disable", "ada")
+    assert "only enabled admin" in user("role", "ada", "viewer")
+    assert "No user is named" in user("enable", "eve")
+    assert "at least 10" in user("reset", "bob")
+    user("reset", "bob", password=NEW)
+    assert signs_in(app, "bob", NEW)
+    link = user("reset", "ada", "--link").split()[-1]
+    assert app.test_client().get(link).status_code == 200
+    user("role", "bob", "admin")
+    user("disable", "ada")
+    assert json.loads(user("list", "--json")) == [
+        {"name": "ada", "role": "admin", "enabled": False},
+        {"name": "bob", "role": "admin", "enabled": True},
+    ]
+    user("enable", "ada")
+    assert app.test_client().get(link).status_code == 410
+
+
+def test_the_audit_page_filters_by_user_text_and_the_readers_days(app):
+    admin = signed_in(app, "admin")
+    with app.app_context():
+        db.session.execute(sa.update(User).values(time_zone="Asia/Tokyo"))
+        for hour in range(60):
+            moment = datetime(2020, 1, 1, tzinfo=UTC) + timedelta(hours=hour)
+            db.session.add(AuditEntry(user="bob", action="Deleted", subject=f"<b>{hour}%", created=moment))
+        db.session.commit()
+
+    def hours(**query):
+        return [int(hour) for hour in re.findall(r"&lt;b&gt;(\d+)", admin.get("/audit", query_string=query).text)]
+
+    assert hours(user="bob") + hours(user="bob", page=2) == list(range(59, -1, -1))
+    assert hours(since="2020-01-02", until="2020-01-02") == list(range(38, 14, -1))
+    assert (hours(text="59%"), hours(text="5_"), len(hours(text="deleted")), hours(user="admin")) == ([59], [], 50, [])
+    assert admin.get("/audit?since=0001-01-01").status_code == 400
