@@ -40,18 +40,21 @@ class Neighbours:
             cells.append(np.argsort(distances, kind="stable")[:CELL])
         return cls(points, clusters.cluster_centers_, np.array(cells, dtype=np.int32))
 
-    def distances(self, flows: np.ndarray, *, known: bool = False) -> np.ndarray:
-        """Each flow's mean distance to its three nearest known flows, itself aside if it is one of the `known`."""
+    def distances(self, flows: np.ndarray, *, known: bool = False, nearest: int = NEAREST) -> np.ndarray:
+        """Each flow's mean distance to its `nearest` known flows, itself aside if it is one of the `known`."""
         # In single precision, rounding would make a small distance depend on the batch.
         flows = flows.astype(np.float64)
         homes = _relative_squares(flows, self.centres).argmin(axis=1)
         order = np.argsort(homes, kind="stable")
-        nearest = min(NEAREST + known, self.cells.shape[1])
+        nearest = min(nearest + known, self.cells.shape[1])
         squares = np.empty((len(flows), nearest))
         for rows in np.split(order, np.flatnonzero(np.diff(homes[order])) + 1) if len(flows) else ():
             found = _relative_squares(flows[rows], self.points[self.cells[homes[rows[0]]]])
-            found.partition(nearest - 1, axis=1)
-            squares[rows] = found[:, :nearest]
+            if nearest == 1:
+                squares[rows, 0] = found.min(axis=1)
+            else:
+                found.partition(nearest - 1, axis=1)
+                squares[rows] = found[:, :nearest]
         squares = np.sort(squares, axis=1)[:, int(known) :]
         return np.sqrt(np.maximum(squares + np.einsum("ij,ij->i", flows, flows)[:, None], 0)).mean(axis=1)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from ml.detectors.contract import CrossValidated, Detection
-from ml.detectors.neighbours import MOST_POINTS, Neighbours
+from ml.detectors.neighbours import MOST_POINTS, NEAREST, Neighbours
 from ml.detectors.ranks import Ranks
 from ml.flows.table import plain_name
 from ml.preparation.encoding import hash_values
@@ -68,7 +68,9 @@ class Novelty(CrossValidated):
         return scores
 
     def _scores(self, points: np.ndarray, *, known: bool) -> np.ndarray:
-        return np.log(self._benign.distances(points, known=known) + SMALLEST_DISTANCE)
+        # One flow that is labelled benign vouches for its like. One that was only assumed benign does not.
+        nearest = 1 if self._ranks else NEAREST
+        return np.log(self._benign.distances(points, known=known, nearest=nearest) + SMALLEST_DISTANCE)
 
 
 def _points(inputs: np.ndarray, services: list, ranks: Ranks | None) -> np.ndarray:
