@@ -1,5 +1,6 @@
 """Settings, read from `FLOWGLASS_*` environment variables."""
 
+import os
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote, urlsplit
@@ -78,6 +79,11 @@ class Settings(BaseSettings):
     @property
     def embedded_broker_url(self) -> str:
         return f"sqlite:///{self.data_dir / 'broker.sqlite'}"
+
+    @property
+    def is_foreign(self) -> bool:
+        """Files made by another user, even root, would lock the server out of its own data directory."""
+        return self.data_dir.exists() and self.data_dir.stat().st_uid != os.geteuid()
 
     @property
     def credentials(self) -> set[str]:

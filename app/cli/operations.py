@@ -60,6 +60,8 @@ def _site(data_dir: Path | None, *, new: bool = False) -> AbstractContextManager
     from app.store.database import store_app
 
     settings = settings_from(data_dir)
+    if settings.is_foreign:
+        raise InputError(f"Run this as the owner of {settings.data_dir}.")
     if not (new or settings.database_url or settings.embedded_database.exists()):
         raise InputError(f"There is no Flowglass data in {settings.data_dir}; give --data-dir, or run flowglass serve.")
     return store_app(settings).app_context()

@@ -26,12 +26,6 @@ def adding_upload(dataset: Dataset, position: int, name: str) -> AbstractContext
     return files.storing(f"{dataset.folder}/{position:05}/{name}")
 
 
-def upload_path(dataset: Dataset, position: int, name: str) -> Path:
-    folder = files.path_of(dataset.folder) / f"{position:05}"
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder / name
-
-
 def upload_sizes(dataset: Dataset) -> list[tuple[str, int]]:
     return [(Path(name).name, size) for name, size in files.listed(dataset.folder).items()]
 

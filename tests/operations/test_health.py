@@ -69,9 +69,9 @@ def test_the_web_server_tells_of_a_missing_worker_and_logs_json_until_it_stops_c
     with make_app(tmp_path / "data").app_context():
         add_file_destination()
     command = (FLOWGLASS, "serve", "--no-worker", "--port", "0", "--data-dir", str(tmp_path / "data"))
-    notices = tmp_path / "data" / "exports" / "flowglass-out.jsonl"
+    notices = tmp_path / "data" / "exports"
     with running(*command, FLOWGLASS_STALE_SECONDS="0.2", FLOWGLASS_LOG_FORMAT="json") as server:
-        eventually(lambda: notices.exists() and "No worker is running" in notices.read_text())
+        eventually(lambda: any("No worker is running" in path.read_text() for path in notices.glob("flowglass-out.*")))
     records = [json.loads(line) for line in capfd.readouterr().err.splitlines()]
     assert server.returncode == 0
     assert any(record["part"] == "web" and "No worker is running" in record["message"] for record in records)

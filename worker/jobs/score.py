@@ -16,7 +16,7 @@ from ml.streaming import Scorer, file_scorer
 from worker.attempt import Attempt
 from worker.fanning import Fanned, help_score
 
-LEAST_SHARED_FLOWS = 100_000_000_000
+LEAST_SHARED_FLOWS = 100_000
 """A smaller job would be done before a helper had started."""
 
 
