@@ -1,5 +1,6 @@
 """The command that writes stored incidents in another tool's format."""
 
+import sys
 from pathlib import Path
 from urllib.parse import parse_qsl
 
@@ -31,7 +32,7 @@ def export(form: str, search: str, out: Path | None, data_dir: Path | None) -> N
     with store_app(settings).app_context():
         migrate()
         if out is None:
-            click.get_binary_stream("stdout").writelines(wanted.chunks())
+            sys.stdout.buffer.writelines(wanted.chunks())
             return
         with replacing(out) as scratch, scratch.open("wb") as file:
             file.writelines(wanted.chunks())
