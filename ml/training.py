@@ -48,7 +48,7 @@ class Trained:
 
 def select_features(stream: FlowStream, options: SelectOptions, progress: Progress) -> Selection:
     """Rank features on the training part, as training with the same options would."""
-    task = make_task(*_read(stream, options, progress), options.seed)
+    task = make_task(*read_examples(stream, options, progress), options.seed)
     progress.stage("Selecting features", 1.0)
     return select(options.selector or "forest", task, options.keep, progress)
 
@@ -58,7 +58,9 @@ def train(stream: FlowStream, name: str, options: TrainOptions, progress: Progre
     began = time.monotonic()
     progress = progress or Progress()
     labelled = options.plan.needs_labels
-    examples, split = _read(stream if labelled else Normal(stream, progress), options, progress, normal=not labelled)
+    examples, split = read_examples(
+        stream if labelled else Normal(stream, progress), options, progress, normal=not labelled
+    )
     return train_on(examples, split, name, options, progress, began)
 
 
@@ -207,7 +209,7 @@ def _pieces(rows: np.ndarray) -> Iterator[slice]:
     return (slice(start, start + BATCH) for start in range(0, len(rows), BATCH))
 
 
-def _read(
+def read_examples(
     stream: FlowStream, options: SelectOptions, progress: Progress, *, normal: bool = False
 ) -> tuple[Examples, Split]:
     progress.stage("Reading flows", 0.02)
