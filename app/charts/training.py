@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import plotly.graph_objects as go
 
 from app.charts import style
@@ -49,33 +48,3 @@ def attention_bars(labels: list[str], weights: list[float]) -> go.Figure:
     strongest = sorted(zip(labels, weights, strict=False), key=lambda entry: -entry[1])[:TOP]
     chart = style.bars(dict(strongest), "Weight (dotted: even)", ".3f")
     return chart.add_vline(1 / max(len(labels), 1), line={"dash": "dot", "color": style.GREY})
-
-
-def shap_summary(summary: dict[str, Any], columns: list[str]) -> go.Figure:
-    """One row per feature: a dot per flow, coloured by the feature's value, over a bar of the mean size."""
-    weights, ranks = np.array(summary["weights"]), np.array(summary["ranks"])
-    sizes = np.abs(weights).mean(axis=0)
-    top = np.argsort(-sizes)[:TOP]
-    names = [style.text(plain_name(columns[index])) for index in top]
-    places = np.arange(len(top))
-    jitter = np.random.default_rng(0).uniform(-0.3, 0.3, (len(weights), len(top)))
-    scale = {"title": "Value", "tickvals": [0, 1], "ticktext": ["low", "high"], "thickness": 10, "len": 0.5}
-    traces = [
-        go.Bar(x=sizes[top], y=places, orientation="h", marker_color="#e3e8ee", name="mean size", hoverinfo="x+name"),
-        go.Scatter(
-            x=weights[:, top].ravel(),
-            y=(places + jitter).ravel(),
-            mode="markers",
-            hoverinfo="x",
-            marker={
-                "color": ranks[:, top].ravel(),
-                "colorscale": [style.BLUE, "#bbbbbb", style.RED],
-                "cmin": 0,
-                "cmax": 1,
-                "size": 6,
-                "colorbar": scale,
-            },
-        ),
-    ]
-    chart = style.rows(names, traces, f"SHAP value ({style.text(summary['scale'])})", showlegend=False)
-    return chart.update_yaxes(type="linear", tickmode="array", tickvals=places, ticktext=names, zeroline=False)

@@ -23,6 +23,7 @@ COMMANDS = {
     "study": "studies",
     "export": "exports",
     "user": "users",
+    "token": "tokens",
     "backup": "operations",
     "restore": "operations",
     "doctor": "operations",

@@ -76,7 +76,12 @@ def _figures(query: str) -> list[Any]:
     panels = [
         panel("Waiting, by severity and age", _ages(summary, triage), width="col-xl-5"),
         panel("Trend", _trend(summary, triage), width="col-xl-7"),
-        panel("Families", _families(summary, triage), width="col-xl-7"),
+        panel(
+            "Top families",
+            _families(summary, triage),
+            hint="Each with the ATT&CK technique that it is consistent with.",
+            width="col-xl-7",
+        ),
         panel("Handover", *handover.lines(summary.handover, search.run), width="col-xl-5", id="handover"),
         panel("Top sources", _hosts(summary.sources, "source", triage), width="col-md-6"),
         panel("Top targets", _hosts(summary.targets, "target", triage), width="col-md-6"),
@@ -125,12 +130,12 @@ def _trend(summary: Summary, triage: Any) -> Any:
 
     if not summary.trend:
         return nothing("No incident here has a time.")
-    return chart(activity.timeline(summary.trend, summary.step, 200, link, style.SEVERITIES, "Incidents"), "trend")
+    return chart(activity.timeline(summary.trend, summary.step, 240, link, style.SEVERITIES, "Incidents"), "trend")
 
 
 def _families(summary: Summary, triage: Any) -> Any:
     rows = []
-    for family in summary.families[: 2 * TOP]:
+    for family in summary.families[:TOP]:
         hint, judged = family.hint, family.true_positives + family.false_positives
         name = [
             html.A(family.name, href=triage(family=family.name)),
@@ -138,7 +143,7 @@ def _families(summary: Summary, triage: Any) -> Any:
         ]
         false = f"{family.false_positives:,} of {judged:,}" if judged else wording.NOTHING
         rows.append([name, wording.count(family.queued), wording.count(family.flows), false])
-    headings = ["Family, and the ATT&CK technique it is consistent with", "Open", "Flows", "False positives"]
+    headings = ["Family", "Open", "Flows", "False positives"]
     return table(headings, rows) if rows else nothing("None.")
 
 

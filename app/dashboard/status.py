@@ -22,8 +22,7 @@ def sensors() -> Any:
     for sensor in all_sensors():
         health = diagnose(sensor)
         words = sensor.name if health.healthy else f"{sensor.name}: {health.sentence}"
-        state = tag(health.state, "done" if health.healthy else "failed")
-        lines.append(html.A([state, f" {words}"], href=url_for("sensors.index")))
+        lines.append(html.A([tag(health.state), f" {words}"], href=url_for("sensors.index")))
     return html.Div(lines, className="health mb-3") if lines else None
 
 

@@ -26,7 +26,9 @@ TOP = 8
 
 
 class Scope(BaseModel):
-    last: Literal["1h", "8h", "24h", "7d", "30d"] | None = Field(None, description="In place of `since` and `until`.")
+    last: Literal["1h", "8h", "24h", "7d", "30d"] | None = Field(
+        None, description="Unless `since` or `until` is given."
+    )
     since: datetime | None = None
     until: datetime | None = None
     zone: str | None = Field(None, description="For times without one. UTC if unset.")
@@ -34,12 +36,10 @@ class Scope(BaseModel):
 
     def search(self) -> Search:
         """The queue within the scope."""
-        recent = (
-            {"since": now().replace(microsecond=0) - timedelta(hours=RANGES[self.last]), "until": None}
-            if self.last
-            else {}
-        )
-        return forms.validated(Search, self.model_dump(exclude={"last"}) | recent)
+        values = self.model_dump(exclude={"last"})
+        if self.last and not (self.since or self.until):
+            values["since"] = now().replace(microsecond=0) - timedelta(hours=RANGES[self.last])
+        return forms.validated(Search, values)
 
 
 @dataclass

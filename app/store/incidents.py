@@ -14,7 +14,7 @@ from app.store.admission import admit
 from app.store.criticality import weigh
 from app.store.database import changed, db, take_turns
 from app.store.suppressing import apply_rules
-from app.store.tables import Activity, Incident, IncidentHost, IncidentTerms, Run
+from app.store.tables import Activity, Incident, IncidentHost, IncidentTerms, Run, Table
 from app.store.tables.incidents import QUEUED
 from ml import incidents
 
@@ -41,10 +41,10 @@ def save_incidents(run: Run, found: Sequence[incidents.Incident], *, growing: bo
     grown = bool(ids)
     if new := [each for each in found if each.key not in ids]:
         fresh = [_values(each) | {"run_id": run.id, "key": each.key, "state": "held"} for each in new]
-        ids.update(db.session.execute(sa.insert(Incident).returning(Incident.key, Incident.id), fresh).all())
+        ids.update(db.session.execute(_insert(Incident).returning(Incident.key, Incident.id), fresh).all())
     for table, rows_of in ((IncidentHost, _hosts), (Activity, _activity)):
         if rows := [row | {"incident_id": ids[each.key]} for each in found for row in rows_of(each)]:
-            db.session.execute(table.__table__.insert(), rows)  # type: ignore[attr-defined]
+            db.session.execute(_insert(table), rows)
     crowds = {ids[each.key] for each in found if growing or _is_crowd(each)}
     terms.add_terms(run, {ids[each.key]: each.rows for each in found}, crowds)
     weigh(concerned)
@@ -111,6 +111,11 @@ def _update_known(
         for table in (IncidentHost, Activity):
             db.session.execute(sa.delete(table).where(table.incident_id.in_(ids.values())))
     return ids, notable
+
+
+def _insert(table: type[Table]) -> sa.Insert:
+    """Without the ORM, which would split a batch wherever a value is None."""
+    return sa.insert(table.__table__)  # type: ignore[arg-type]
 
 
 def _values(incident: incidents.Incident) -> dict[str, Any]:

@@ -32,7 +32,7 @@ def test_the_queue_admits_fifty_a_day_and_the_rest_are_counted_and_searchable(ap
     sources = hosts("203.0.113", np.arange(60))
     stock(
         app,
-        *(attack("Guess", 5 + n, source, port=22, at=day * DAY) for n, source in enumerate(sources) for day in (0, 1)),
+        *(attack("Guess", 5 + n, source, f"10.0.0.{n}", at=day * DAY) for n, source in enumerate(sources) for day in (0, 1)),
     )
     assert "100 incidents from" in ada.get("/triage").text
     assert sorted(listed(ada, state="held")) == sorted([*sources[:10]] * 2)
@@ -138,7 +138,7 @@ def test_criticality_moves_severity_at_once_and_for_later_incidents(app, ada):
 def test_home_networks_give_direction_and_the_attack_hint(app, ada):
     def seen():
         with app.app_context():
-            return re.search(r"(\w+) · port 80", ada.get("/triage").text)[1], hint_for(stored(app)[A]).technique
+            return re.search(r"(\w+) · stock", ada.get("/triage").text)[1], hint_for(stored(app)[A]).technique
 
     stock(app, attack("Scan", 9, A))
     assert seen() == ("inbound", "T1595")

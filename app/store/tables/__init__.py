@@ -4,7 +4,7 @@ from app.store.database import Table
 from app.store.tables import destinations, tokens
 from app.store.tables.accounts import ROLES, User
 from app.store.tables.datasets import Dataset, SavedMapping
-from app.store.tables.explanations import Explanation
+from app.store.tables.explanations import Explanation, IncidentSummary
 from app.store.tables.incidents import (
     Activity,
     Change,
@@ -33,6 +33,7 @@ __all__ = [
     "Host",
     "Incident",
     "IncidentHost",
+    "IncidentSummary",
     "IncidentTerms",
     "Job",
     "Preference",
