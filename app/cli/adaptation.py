@@ -1,6 +1,229 @@
+"""Commands that fit a model to one network. Each writes a new file, and leaves the model that it was given."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
 
+from app.cli import flags, paths
+from app.cli.models import model_file
+from app.cli.terminal import print_json, progress_bar, say
+from ml.adaptation.options import MOST_FALSE_ALARMS, LearnOptions, ProposeOptions, RecalibrateOptions
+from ml.flows.readers.options import ReadOptions
 
-@click.command()
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from ml.adaptation.derived import Adapted
+    from ml.flows.receipt import FlowStream
+    from ml.model import Model
+    from ml.progress import Progress
+
+new_model = click.option("--out", required=True, type=paths.Output(), help="The model file to write.")
+label_files = click.option(
+    "--labels", multiple=True, type=paths.existing_file, help="A file from `propose`, filled in. Give every round's."
+)
+
+
+@click.group()
 def adapt() -> None:
-    raise NotImplementedError
+    """Fit a model to your own network, change its budget, or measure drift."""
+
+
+@adapt.command()
+@model_file
+@paths.flow_files
+@new_model
+@flags.flags_for(RecalibrateOptions, "options")
+@flags.flags_for(ReadOptions, "read")
+def recalibrate(model_path: Path, files: list[Path], out: Path, options: RecalibrateOptions, read: ReadOptions) -> None:
+    """Set a model's thresholds on your network's everyday traffic."""
+    from ml.adaptation import recalibration
+
+    paths.refuse_overwriting([model_path, *files], [out])
+    before = _whole(model_path)
+    with progress_bar() as progress:
+        after = recalibration.recalibrate(before, _open(before.model, files, read), _names(files), options, progress)
+    _save(after, out)
+    say(f"Of those held out, it flags {after.report.evaluation.binary.metrics['false_positive_rate']:.2%}.")
+
+
+@adapt.command()
+@model_file
+@paths.flow_files
+@click.option("--out", required=True, type=paths.Output(), help="The .csv file to write, with an empty label column.")
+@label_files
+@flags.flags_for(ProposeOptions, "options")
+@flags.flags_for(ReadOptions, "read")
+def propose(
+    model_path: Path, files: list[Path], out: Path, labels: list[Path], options: ProposeOptions, read: ReadOptions
+) -> None:
+    """Choose the flows that are most useful to label. Labels in FILE are ignored."""
+    import numpy as np
+
+    from ml.adaptation import proposing
+    from ml.adaptation.labels import read_labels, to_label
+    from ml.flows.storage import write_table
+    from ml.model_file import load_model
+
+    paths.refuse_overwriting([model_path, *files, *labels], [out])
+    if out.suffix.lower() != ".csv" or out.exists():
+        raise click.UsageError(f"--out must be a new .csv file, so that no labels are lost, and {out} is not.")
+    model, given = load_model(model_path), read_labels(labels)
+    with progress_bar("Reading flows") as progress:
+        flows = _sample(_open(model, files, read), given, options.seed, progress)
+    chosen = proposing.propose(model, flows, np.isin(flows["row"], list(given)), options)
+    write_table([to_label(flows.take(chosen))], out)
+    say(f"Proposed {len(chosen):,} flows. Under label, write benign, attack or a class name, or leave it empty.")
+
+
+@adapt.command()
+@model_file
+@paths.flow_files
+@new_model
+@label_files
+@flags.flags_for(LearnOptions, "options")
+@flags.flags_for(ReadOptions, "read")
+def learn(
+    model_path: Path, files: list[Path], out: Path, labels: list[Path], options: LearnOptions, read: ReadOptions
+) -> None:
+    """Learn from a few labels: those of --labels, or else those in FILE."""
+    from ml.adaptation import learning
+    from ml.adaptation.labels import read_labels
+    from ml.model_file import load_model
+
+    paths.refuse_overwriting([model_path, *files, *labels], [out])
+    model, given = load_model(model_path), read_labels(labels) if labels else None
+    with progress_bar() as progress:
+        progress.stage("Reading flows", 0.2)
+        flows = _sample(_open(model, files, read), given, options.seed, progress)
+        after = learning.learn(model, flows, _names(files), options, progress.span(1.0))
+    _save(after, out)
+
+
+@adapt.command()
+@model_file
+@click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.option(
+    "--false-alarms",
+    required=True,
+    type=click.FloatRange(0, MOST_FALSE_ALARMS, min_open=True),
+    help="The share of benign flows that may alert.",
+)
+@click.option(
+    "--base-rate",
+    default=0.001,
+    show_default=True,
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    help="The share of your flows that are attacks, for the precision.",
+)
+@click.option("--out", type=paths.Output(), help="The model file to write. Without it, nothing is saved.")
+@flags.as_json
+@flags.flags_for(ReadOptions, "read")
+def budget(
+    model_path: Path,
+    files: list[Path],
+    false_alarms: float,
+    base_rate: float,
+    out: Path | None,
+    as_json: bool,
+    read: ReadOptions,
+) -> None:
+    """Change the false-alarm budget without retraining. Labelled FILEs show its cost, and never set a threshold."""
+    from ml.adaptation import budget
+    from ml.evaluation.metrics import evaluate
+    from ml.model_file import save_model
+
+    paths.refuse_overwriting([model_path, *files], [out])
+    if not (files or out) or not false_alarms > 0 < base_rate:
+        raise click.UsageError("Give rates that are numbers, and labelled flows to see the cost or --out to save.")
+    before = _whole(model_path)
+    models = {"before": before.model, "after": budget.with_budget(before.model, false_alarms)}
+    figures, evaluation = {}, None
+    for name, model in models.items() if files else ():
+        with progress_bar("Evaluating") as progress:
+            evaluation = evaluate(model, progress.through(_open(model, files, read)), _names(files))
+        recall, expected = evaluation.binary.metrics["recall"], budget.false_alarms_of(model.calibration)
+        figures[name] = {
+            "false_alarms": model.manifest.false_alarms,
+            "precision": None if recall is None else budget.precision(recall, expected, base_rate),
+            "flagged": {row.name: row.alerted for row in evaluation.multiclass.classes if row.support},
+        }
+    after = budget.reported(before, models["after"], evaluation)
+    if out:
+        save_model(after.model, after.report, out)
+    for note in after.report.notes:
+        say(note, err=True)
+    if as_json:
+        print_json({"base_rate": base_rate, **figures})
+    elif figures:
+        old, new = figures.values()
+        say(f"{'before':>8} {'after':>8}")
+        for name in old["flagged"]:
+            say(f"{old['flagged'][name]:>8.2%} {new['flagged'][name]:>8.2%}  {name} flagged")
+        if old["precision"] is not None:
+            say(f"{old['precision']:>8.2%} {new['precision']:>8.2%}  precision at a base rate of {base_rate * 100:g}%")
+
+
+@adapt.command()
+@model_file
+@paths.flow_files
+@flags.as_json
+@flags.flags_for(ReadOptions, "read")
+def drift(model_path: Path, files: list[Path], as_json: bool, read: ReadOptions) -> None:
+    """Say which features and scores have moved from a model's training flows, and since when."""
+    from ml.adaptation.sampling import sample_of
+    from ml.drift import MOST_FLOWS, in_periods, measure_drift, unclaimed
+    from ml.explain.units import readable
+    from ml.model_file import load_model
+    from ml.scoring import Scoring
+
+    model = load_model(model_path)
+    with progress_bar("Scoring") as progress:
+        scoring = Scoring(_open(model, files, read), model=model.scorer(), on_progress=progress.advance)
+        findings = measure_drift(model, in_periods(sample_of(map(unclaimed, scoring), MOST_FLOWS, 0)), live=False)
+    if as_json:
+        print_json({"drifted": bool(findings.moved), "summary": findings.summary, **findings.model_dump(mode="json")})
+        return
+    say(findings.summary)
+    for shift in findings.moved:
+        since = f", since {shift.since:%Y-%m-%d %H:%M} UTC" if shift.since else ""
+        change = f"{readable(shift.usual)} -> {readable(shift.now)} {shift.unit}".rstrip()
+        say(f"{shift.distance:5.2f}  {shift.name}: {change}{since}")
+
+
+def _whole(path: Path) -> "Adapted":
+    from ml.adaptation.derived import Adapted
+    from ml.model_file import load_model, load_report
+
+    return Adapted(load_model(path), load_report(path))
+
+
+def _open(model: "Model", files: list[Path], read: ReadOptions) -> "FlowStream":
+    from ml.flows.readers import read_flows
+    from ml.flows.table import needs_pieces
+
+    return read_flows(files, read, pieces=needs_pieces(model.dialect))
+
+
+def _sample(stream: "FlowStream", labels: dict[int, str | None] | None, seed: int, progress: "Progress") -> "pa.Table":
+    from ml.adaptation.labels import relabelled
+    from ml.adaptation.lessons import MOST_FLOWS
+    from ml.adaptation.sampling import sample_of
+
+    batches = progress.through(stream)
+    return sample_of(batches if labels is None else relabelled(batches, labels), MOST_FLOWS, seed)
+
+
+def _save(adapted: "Adapted", out: Path) -> None:
+    from ml.model_file import save_model
+
+    save_model(adapted.model, adapted.report, out)
+    for note in adapted.report.notes:
+        say(note, err=True)
+    for step in adapted.model.manifest.adapted[-1:]:
+        say(step)
+
+
+def _names(files: list[Path]) -> str:
+    return ", ".join(file.name for file in files)

@@ -1,3 +1,241 @@
-from flask import Blueprint
+from math import ceil
+from typing import Any
 
-pages = Blueprint("learning", __name__)
+import sqlalchemy as sa
+from flask import Blueprint, abort, flash, redirect, render_template, request, url_for
+
+from app import forms
+from app.accounts.access import ANALYST, VIEWER, allow, who
+from app.charts import learning as charts
+from app.fields import fields_of
+from app.jobs.queue import ACTIVE
+from app.learning import adapting, candidates, labelling, promotion, verdicts
+from app.learning import budget as budgets
+from app.learning import drift as drifts
+from app.learning.traffic import MOST_HOURS, Traffic, sources
+from app.store import site
+from app.store.admission import daily_budget, set_daily_budget
+from app.store.database import db, now
+from app.store.models import all_models, derivation_of
+from app.store.tables import Job, Run, StoredModel
+from app.store.tables.models import Labelling, Promotion
+from ml.adaptation.options import LearnOptions, ProposeOptions, RecalibrateOptions
+from ml.drift import MOVED
+from ml.errors import InputError
+
+pages = Blueprint("learning", __name__, url_prefix="/learning")
+
+
+@pages.get("")
+@allow(VIEWER)
+def index() -> str:
+    model = site.active_model()
+    return render_template(
+        "learning/index.html",
+        model=model,
+        verdicts=len(verdicts.ticked(model)) if model else 0,
+        daily=daily_budget(),
+        drift=[(run, drifts.drift_of(run)) for run in drifts.watched_runs()],
+        candidates=candidates.latest_candidates(),
+        labellings=labelling.all_labellings(),
+        promotions=[(each, promotion.why_final(each)) for each in promotion.promotions()],
+    )
+
+
+@pages.route("/adapt", methods=["GET", "POST"])
+@allow(ANALYST)
+def adapt() -> Any:
+    problem = None
+    if request.method == "POST":
+        try:
+            return _started(_adaptation(request.form.get("step"), forms.options_from_form(Traffic)))
+        except InputError as error:
+            problem = str(error)
+    page = render_template(
+        "learning/adapt.html",
+        models=all_models(),
+        model=_model(),
+        sources=sources(),
+        fields={field.name: field for each in (Traffic, LearnOptions, ProposeOptions) for field in fields_of(each)},
+        problem=problem,
+    )
+    return page, 400 if problem else 200
+
+
+@pages.route("/labels/<int:labelling_id>", methods=["GET", "POST"])
+@allow(ANALYST)
+def labels(labelling_id: int) -> Any:
+    record = db.get_or_404(Labelling, labelling_id)
+    if request.method == "POST":
+        labelling.save_labels(record, _posted_labels(), who())
+        if request.form.get("then") == "learn":
+            return _started(labelling.start_teaching(record, forms.options_from_form(LearnOptions), who()))
+        if request.form.get("then") == "more":
+            labelling.start_next_round(record, forms.options_from_form(ProposeOptions), who())
+            return redirect(url_for(".labels", labelling_id=record.id))
+        flash("The labels are saved.", "success")
+        return redirect(url_for(".labels", labelling_id=record.id, round=request.args.get("round", type=int)))
+    rounds = max(proposal.round for proposal in record.proposals)
+    shown = min(max(request.args.get("round", rounds, type=int), 1), rounds)
+    own = (Job.kind == "adapt") & (Job.request["labelling"].as_integer() == record.id)
+    return render_template(
+        "learning/labels.html",
+        labelling=record,
+        rounds=rounds,
+        round=shown,
+        flows=labelling.proposed_flows(record, shown),
+        job=db.session.scalar(sa.select(Job).where(own).order_by(Job.id.desc()).limit(1)),
+    )
+
+
+@pages.post("/labels/<int:labelling_id>/delete")
+@allow(ANALYST)
+def delete_labels(labelling_id: int) -> Any:
+    labelling.delete_labelling(db.get_or_404(Labelling, labelling_id), who())
+    return redirect(url_for(".index"))
+
+
+@pages.get("/verdicts")
+@allow(VIEWER)
+def review() -> str:
+    model = _model()
+    return render_template(
+        "learning/verdicts.html",
+        models=all_models(),
+        model=model,
+        incidents=verdicts.reviewed(model) if model else [],
+        unticked=verdicts.unticked_ids(),
+        verdicts=verdicts,
+    )
+
+
+@pages.post("/candidates")
+@allow(ANALYST)
+def train_candidate() -> Any:
+    use, shown = (set(request.form.getlist(name, type=int)) for name in ("use", "shown"))
+    verdicts.choose_verdicts(use, shown - use, who())
+    return _started(candidates.start_candidate(_model(), who()))
+
+
+@pages.get("/candidates/<int:model_id>")
+@allow(VIEWER)
+def candidate(model_id: int) -> str:
+    model = db.get_or_404(StoredModel, model_id)
+    return render_template(
+        "learning/candidate.html",
+        model=model,
+        comparison=candidates.comparison_of(model) or abort(404),
+        made=derivation_of(model),
+        replaces=promotion.replaced_by(model),
+        in_use=promotion.is_in_use(model),
+    )
+
+
+@pages.post("/models/<int:model_id>/promote")
+@allow(ANALYST)
+def promote(model_id: int) -> Any:
+    done = promotion.promote(db.get_or_404(StoredModel, model_id), who())
+    flash(f"{done.model_name} has replaced {done.previous_name}. Earlier incidents keep their scores.", "success")
+    return redirect(url_for(".index"))
+
+
+@pages.post("/promotions/<int:promotion_id>/roll-back")
+@allow(ANALYST)
+def roll_back(promotion_id: int) -> Any:
+    promotion.roll_back(undone := db.get_or_404(Promotion, promotion_id), who())
+    flash(f"{undone.previous_name} is back in use.", "success")
+    return redirect(url_for(".index"))
+
+
+@pages.get("/budget")
+@allow(VIEWER)
+def budget() -> Any:
+    model, options, problem = _model(), budgets.BudgetOptions(), None
+    try:
+        options = forms.options_from_query(budgets.BudgetOptions)
+    except InputError as error:
+        problem = str(error)
+    page = render_template(
+        "learning/budget.html",
+        models=all_models(),
+        model=model,
+        in_use=model and promotion.is_in_use(model),
+        options=options,
+        daily=daily_budget(),
+        preview=budgets.preview(model, options),
+        charts=charts,
+        problem=problem,
+    )
+    return page, 400 if problem else 200
+
+
+@pages.post("/budget/daily")
+@allow(ANALYST)
+def save_daily_budget() -> Any:
+    set_daily_budget(limit := forms.options_from_form(budgets.BudgetOptions).incidents_a_day, who())
+    flash(f"The queue now admits {limit or 'any number of'} incidents a day.", "success")
+    return redirect(url_for(".budget"))
+
+
+@pages.post("/budget/rate")
+@allow(ANALYST)
+def save_false_alarms() -> Any:
+    rate = forms.options_from_form(budgets.BudgetOptions).false_alarms
+    return _started(budgets.start_budget_change(candidates.incumbent(_model()), rate, who()))
+
+
+@pages.get("/drift/<int:run_id>")
+@allow(VIEWER)
+def drift(run_id: int) -> str:
+    run = db.get_or_404(Run, run_id)
+    found, own = drifts.drift_of(run), (Job.kind == "drift") & (Job.request["run"].as_integer() == run.id)
+    hours = (now() - found.since).total_seconds() / 3600 if found and found.since else 24
+    return render_template(
+        "learning/drift.html",
+        run=run,
+        drift=found,
+        findings=drifts.findings_of(run),
+        hours=min(max(ceil(hours), 1), MOST_HOURS),
+        job=db.session.scalar(sa.select(Job).where(own, ACTIVE).limit(1)),
+        limit=MOVED,
+        charts=charts,
+    )
+
+
+@pages.post("/drift/<int:run_id>")
+@allow(ANALYST)
+def measure(run_id: int) -> Any:
+    drifts.start_drift(db.get_or_404(Run, run_id), who())
+    return redirect(url_for(".drift", run_id=run_id))
+
+
+def _model() -> StoredModel | None:
+    """The model that the request names, or else the active one."""
+    wanted = request.values.get("model", type=int)
+    return db.get_or_404(StoredModel, wanted) if wanted else site.active_model()
+
+
+def _adaptation(step: str | None, traffic: Traffic) -> Job:
+    if step == "baseline":
+        return adapting.start_baseline(traffic, forms.options_from_form(RecalibrateOptions), who())
+    model = candidates.incumbent(_model())
+    if step == "recalibrate":
+        return adapting.start_recalibration(model, traffic, forms.options_from_form(RecalibrateOptions), who())
+    if step == "label":
+        return adapting.start_labelling(model, traffic, forms.options_from_form(ProposeOptions), who())
+    if step == "learn":
+        return adapting.start_learning(model, traffic, forms.options_from_form(LearnOptions), who())
+    raise InputError("Choose what to do with this traffic.")
+
+
+def _posted_labels() -> dict[int, str]:
+    """Each shown flow's label. An attack takes the class that was typed beside it, if any."""
+    posted = {}
+    for position in request.form.getlist("shown", type=int):
+        label, name = request.form.get(f"label-{position}", ""), request.form.get(f"class-{position}", "").strip()
+        posted[position] = labelling.attack_label(name) if label == "attack" else label
+    return posted
+
+
+def _started(job: Job) -> Any:
+    return redirect(url_for("jobs.show", job_id=job.id))

@@ -6,15 +6,17 @@ from flask import Blueprint, flash, redirect, render_template, request, send_fil
 from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.dashboard.dash_app import dash_page
-from app.jobs import queue
+from app.learning.promotion import replaced_by
+from app.models import actions
 from app.store import files, site
 from app.store import models as store
 from app.store.database import db
 from app.store.datasets import flow_schema, ready_datasets
-from app.store.tables import Dataset, Job, Sensor, StoredModel
+from app.store.tables import Dataset, Job, StoredModel
 from ml.errors import InputError
 from ml.flows.table import BENIGN
-from ml.model_file import MOST_BYTES, SUFFIX
+from ml.model_file import SUFFIX
+from ml.model_safety import MOST_BYTES
 from ml.options import SelectOptions, TrainOptions
 from ml.recipes import RECIPES
 
@@ -31,8 +33,16 @@ def index() -> str:
 @allow(VIEWER)
 def show(model_id: int) -> str:
     model = db.get_or_404(StoredModel, model_id)
-    labelled = [dataset for dataset in ready_datasets() if dataset.is_labelled and not _refusal(model, dataset)]
-    return dash_page("models/show.html", model=model, active=site.active_model(), labelled=labelled)
+    labelled = [dataset for dataset in ready_datasets() if dataset.is_labelled and not actions.refusal(model, dataset)]
+    made = store.derivation_of(model)
+    return dash_page(
+        "models/show.html",
+        model=model,
+        active=site.active_model(),
+        labelled=labelled,
+        made=made,
+        replaces=replaced_by(model),
+    )
 
 
 @pages.route("/train", methods=["GET", "POST"], defaults={"kind": "train"})
@@ -46,15 +56,13 @@ def fit(kind: str) -> Any:
     dataset, problem = _chosen(datasets), None
     if request.method == "POST":
         try:
-            if dataset is None:
-                raise InputError("Choose a dataset from the list.")
-            options = forms.options_from_form(model, **_picked_columns())
+            selection = request.form.get("selection", type=int)
+            options = forms.options_from_form(model, **(actions.selected_options(selection) if selection else {}))
+            if isinstance(options, TrainOptions):
+                return _started(actions.start_training(dataset, options, who()))
+            return _started(actions.start_selection(dataset, options, who()))
         except InputError as error:
             problem = str(error)
-        else:
-            title = f"Train {options.recipe} on" if isinstance(options, TrainOptions) else "Select features of"
-            job = queue.submit(kind, f"{title} {dataset.name}", who(), dataset=dataset, request=options.model_dump())
-            return redirect(url_for("jobs.show", job_id=job.id))
     selections = sa.select(Job).filter_by(kind="select", state="done", dataset_id=dataset and dataset.id)
     page = render_template(
         "models/fit.html",
@@ -78,8 +86,8 @@ def score() -> Any:
     dataset = _chosen(datasets)
     if request.method == "POST":
         model = db.get_or_404(StoredModel, request.form.get("model", type=int)) if request.form.get("model") else None
-        return _apply("score", dataset, model)
-    models = {model: _refusal(model, dataset) for model in store.all_models()} if dataset else {}
+        return _started(actions.start_scoring(dataset, model, who()))
+    models = {model: actions.refusal(model, dataset) for model in store.all_models()} if dataset else {}
     wanted = request.args.get("model", type=int) or site.preference("active model")
     fitting = sorted((model for model in models if not models[model]), key=lambda model: model.id != wanted)
     return render_template(
@@ -95,7 +103,7 @@ def score() -> Any:
 @pages.post("/<int:model_id>/evaluate")
 @allow(ANALYST)
 def evaluate(model_id: int) -> Any:
-    return _apply("evaluate", _chosen(ready_datasets()), db.get_or_404(StoredModel, model_id))
+    return _started(actions.start_evaluation(_chosen(ready_datasets()), db.get_or_404(StoredModel, model_id), who()))
 
 
 @pages.get("/<int:model_id>/download")
@@ -109,33 +117,21 @@ def download(model_id: int) -> Any:
 @pages.put("/upload")
 @allow(ANALYST)
 def upload() -> dict[str, str]:
-    folder, name = files.new_name("uploads"), forms.file_name(request.args["name"])
-    files.path_of(folder).mkdir()
-    try:
-        forms.receive(files.path_of(folder) / name, MOST_BYTES)
-    except Exception:
-        files.remove(folder)
-        raise
-    site.audit(who(), "uploaded a model", name)
-    job = queue.submit("import_model", f"Import {name}", who(), request={"folder": folder})
+    job = actions.start_import(request.args["name"], lambda path: forms.receive(path, MOST_BYTES), who())
     return {"next": url_for("jobs.show", job_id=job.id)}
 
 
 @pages.post("/<int:model_id>/activate")
 @allow(ANALYST)
 def activate(model_id: int) -> Any:
-    model = db.get_or_404(StoredModel, model_id)
-    site.prefer("active model", model.id)
-    site.audit(who(), "made a model active", model.name)
-    db.session.commit()
-    return redirect(url_for(".show", model_id=model.id))
+    actions.activate(db.get_or_404(StoredModel, model_id), who())
+    return redirect(url_for(".show", model_id=model_id))
 
 
 @pages.post("/<int:model_id>/rename")
 @allow(ANALYST)
 def rename(model_id: int) -> Any:
-    db.get_or_404(StoredModel, model_id).name = forms.name_from_form()
-    db.session.commit()
+    actions.rename(db.get_or_404(StoredModel, model_id), request.form["name"], who())
     return redirect(url_for(".show", model_id=model_id))
 
 
@@ -143,11 +139,7 @@ def rename(model_id: int) -> Any:
 @allow(ANALYST)
 def delete(model_id: int) -> Any:
     model = db.get_or_404(StoredModel, model_id)
-    if sensor := db.session.scalar(sa.select(Sensor).filter_by(model_id=model.id, wanted=True)):
-        raise InputError(f"The sensor on {sensor.interface} uses this model; give it another one first.")
-    queue.cancel(Job.model_id == model.id)
-    site.audit(who(), "deleted a model", model.name)
-    store.delete_model(model)
+    actions.delete(model, who())
     flash(f"Deleted {model.name}. The incidents that it raised stay.", "success")
     return redirect(url_for(".index"))
 
@@ -159,24 +151,5 @@ def _chosen(datasets: Any) -> Dataset | None:
     return next((dataset for dataset in datasets if unnamed or dataset.id == wanted), None)
 
 
-def _picked_columns() -> dict[str, Any]:
-    """A selection job's features, with the options that made its split: another split would test on its rows."""
-    if not (job_id := request.form.get("selection", type=int)):
-        return {}
-    job = db.first_or_404(sa.select(Job).filter_by(id=job_id, kind="select", state="done"))
-    split = {name: value for name, value in job.request.items() if name not in ("selector", "keep")}
-    return split | {"columns": job.result["selection"]["kept"]}
-
-
-def _refusal(model: StoredModel, dataset: Dataset) -> str | None:
-    return store.refusal(model, None if dataset.is_capture else flow_schema(dataset))
-
-
-def _apply(kind: str, dataset: Dataset | None, model: StoredModel | None) -> Any:
-    if dataset is None:
-        raise InputError("Choose a dataset that has been read.")
-    if model and (reason := _refusal(model, dataset)):
-        raise InputError(reason)
-    title = f"{kind.capitalize()} {dataset.name}" + (f" with {model.name}" if model else "")
-    job = queue.submit(kind, title, who(), dataset=dataset, model=model, request={"behaviours_only": model is None})
+def _started(job: Job) -> Any:
     return redirect(url_for("jobs.show", job_id=job.id))

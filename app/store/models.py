@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from app.store import files, site
 from app.store.database import db
 from app.store.tables import Run, Segment, StoredModel
+from app.store.tables.models import Derivation
 from ml.errors import InputError
 from ml.flows.dialects import columns_of
 from ml.flows.inputs import model_inputs
@@ -43,6 +44,23 @@ def add_model(name: str, file: Path, manifest: "Manifest", report: "Report") -> 
     if active is None or (active.synthetic and not stored.synthetic):
         site.prefer("active model", stored.id)
     return stored
+
+
+def derivation_of(stored: StoredModel) -> Derivation | None:
+    return db.session.get(Derivation, stored.id)
+
+
+def lineage(stored: StoredModel, *steps: str) -> list[StoredModel]:
+    """A model, then its ancestors, as far back as they exist. Naming `steps` follows only those."""
+    line = [stored]
+    while (made := derivation_of(line[-1])) and made.parent and (made.step in steps or not steps):
+        line.append(made.parent)
+    return line
+
+
+def held_out(stored: StoredModel) -> Run | None:
+    """The flows that a model's training held out, if it was trained here."""
+    return db.session.scalar(sa.select(Run).filter_by(model_id=stored.id, kind="test"))
 
 
 def all_models() -> Sequence[StoredModel]:

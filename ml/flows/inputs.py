@@ -45,7 +45,8 @@ def input_columns(schema: pa.Schema, features: Literal["native", "core"]) -> lis
                 "Core features need durations, packet counts or byte counts, and these flows have none: "
                 "train on the source's own columns instead."
             )
-        return harmonized
+        # Some sources have no port and others no protocol, and a core model must score them all.
+        return [name for name in harmonized if name not in _SERVICE]
     own = [name for name in schema.names if dialect_of(name) and not is_label_like(plain_name(name))]
     dialect = _dialect(own)
     common = _ALSO_NATIVE.get(dialect, ()) if dialect else _HARMONIZED

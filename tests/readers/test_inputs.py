@@ -54,7 +54,8 @@ def test_core_inputs_are_the_same_from_every_source(flows):
     assert expected["byte_rate"].to_pylist() == [(f.src_bytes + f.dst_bytes) / f.duration for f in FLOWS]
     for source in ("cicids2017", "python", "unsw-raw", "netflow", "nfdump", "suricata", "argus"):
         assert model_inputs(flows(source), columns) == expected, source
-    assert "dst_port" not in input_columns(flows("unsw").schema, "core")
+    for source in ("unsw", "cicids2017"):
+        assert input_columns(flows(source).schema, "core") == columns, source
     with pytest.raises(InputError, match="Core features need"):
         input_columns(flows("ciciot2023").schema, "core")
 

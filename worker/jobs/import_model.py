@@ -5,18 +5,17 @@ import shutil
 from app.store import files
 from app.store.models import add_model
 from ml.errors import InputError
-from ml.model_file import SUFFIX, check_foreign, load_model, load_report
+from ml.model_file import SUFFIX, load_model, load_report
 from worker.attempt import Attempt
 
 
 def run(attempt: Attempt) -> None:
     folder = attempt.job.request["folder"]
-    upload = next(files.path_of(folder).glob("*"), None)
+    upload = next(map(files.path_of, files.listed(folder)), None)
     if upload is None:
         raise InputError("The uploaded file is no longer here; upload it again.")
     attempt.stage("Checking the model", 1.0)
     try:
-        check_foreign(upload)
         manifest, report = load_model(upload).manifest, load_report(upload)
     except InputError:
         files.remove(folder)

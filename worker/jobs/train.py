@@ -27,7 +27,7 @@ def run(attempt: Attempt) -> None:
     model_file, table = attempt.scratch / f"model{SUFFIX}", attempt.scratch / "test.parquet"
     trained.model.manifest.synthetic = dataset.synthetic
     save_model(trained.model, trained.report, model_file)
-    flows = write_table(_test_flows(attempt, trained), table)
+    flows = write_table(tested_flows(dataset, trained), table)
     with attempt.finishing() as result:
         name = f"{options.recipe} on {dataset.name}"
         model = add_model(name, model_file, trained.model.manifest, trained.report)
@@ -37,10 +37,10 @@ def run(attempt: Attempt) -> None:
             add_job("score", f"Score {scored.name}", attempt.job.user, dataset=scored, model=model)
 
 
-def _test_flows(attempt: Attempt, trained: Trained) -> Iterator[pa.Table]:
+def tested_flows(dataset: Dataset, trained: Trained) -> Iterator[pa.Table]:
     def tested() -> Iterator[pa.Table]:
         rows, first = trained.test_rows, 0
-        for batch in open_flows(attempt.dataset):
+        for batch in open_flows(dataset):
             own = rows[(rows >= first) & (rows < first + batch.num_rows)]
             if len(own):
                 yield batch.take(own - first)

@@ -1,10 +1,17 @@
-"""Trained models."""
+"""Trained models, what they were made from, and what the site has taught them."""
 
+from datetime import datetime
 from typing import Any
 
-from sqlalchemy.orm import Mapped, mapped_column
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from app.store.tables.base import Record
+from app.store.database import Table, now
+from app.store.tables.base import Record, link
+
+
+def _part_of(table: str) -> Any:
+    return mapped_column(sa.ForeignKey(f"{table}.id", ondelete="CASCADE"), primary_key=True)
 
 
 class StoredModel(Record):
@@ -17,3 +24,82 @@ class StoredModel(Record):
     """The report's headline figures, for lists."""
     report: Mapped[dict[str, Any]] = mapped_column(deferred=True)
     synthetic: Mapped[bool] = mapped_column(default=False)
+
+
+class Derivation(Table):
+    """How a model was made from another."""
+
+    __tablename__ = "derivations"
+
+    model_id: Mapped[int] = _part_of("models")
+    model: Mapped[StoredModel] = relationship(foreign_keys="Derivation.model_id")
+    parent_id: Mapped[int | None] = link("models", "SET NULL")
+    parent: Mapped[StoredModel | None] = relationship(foreign_keys="Derivation.parent_id")
+    step: Mapped[str]
+    """recalibrate, learn, budget or candidate."""
+    user: Mapped[str]
+    comparison: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
+    """A candidate's `app.learning.candidates.Comparison` with its parent."""
+
+
+class Promotion(Record):
+    """One model put in the place of another."""
+
+    __tablename__ = "promotions"
+
+    user: Mapped[str]
+    model_id: Mapped[int | None] = link("models", "SET NULL")
+    model_name: Mapped[str]
+    previous_id: Mapped[int | None] = link("models", "SET NULL")
+    previous_name: Mapped[str]
+    rolled_back_by: Mapped[str | None]
+
+
+class UntickedVerdict(Table):
+    """An incident whose verdict an analyst has kept out of training."""
+
+    __tablename__ = "unticked_verdicts"
+
+    incident_id: Mapped[int] = _part_of("incidents")
+
+
+class Labelling(Record):
+    """A sample of a site's flows, from which some are proposed for labels. It outlives their source."""
+
+    __tablename__ = "labellings"
+
+    name: Mapped[str]
+    model_id: Mapped[int | None] = link("models", "SET NULL")
+    model: Mapped[StoredModel | None] = relationship()
+    run_id: Mapped[int | None] = link("runs", "SET NULL")
+    """The run that the flows' `row` counts in, if they came from one."""
+    file: Mapped[str]
+    synthetic: Mapped[bool] = mapped_column(default=False)
+    proposals: Mapped[list["Proposal"]] = relationship(passive_deletes="all", order_by="Proposal.position")
+
+
+class Proposal(Table):
+    __tablename__ = "proposals"
+
+    labelling_id: Mapped[int] = _part_of("labellings")
+    position: Mapped[int] = mapped_column(primary_key=True)
+    """In the labelling's file."""
+    round: Mapped[int]
+    label: Mapped[str | None]
+
+
+class Drift(Table):
+    """The latest measurement of a run's drift."""
+
+    __tablename__ = "drift"
+
+    run_id: Mapped[int] = _part_of("runs")
+    checked: Mapped[datetime] = mapped_column(default=now)
+    flows: Mapped[int] = mapped_column(sa.BigInteger)
+    """How many the run had then."""
+    summary: Mapped[str] = mapped_column(default="")
+    """Empty until the first measurement ends."""
+    drifted: Mapped[bool] = mapped_column(default=False)
+    since: Mapped[datetime | None]
+    findings: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
+    """`ml.drift.Findings`, or nothing if the summary says why there are none."""

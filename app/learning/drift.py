@@ -1,0 +1,91 @@
+"""The drift of a sensor's or a scoring job's flows."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from app.jobs import queue
+from app.learning.ordinary import Ordinary
+from app.store.database import db, now, upsert
+from app.store.models import loaded
+from app.store.tables import Job, Run, Segment
+from app.store.tables.models import Drift
+from ml.errors import InputError
+
+if TYPE_CHECKING:
+    from ml.drift import Findings
+
+KINDS = ("sensor", "scoring")
+LOOK_BACK = timedelta(days=7)
+PERIOD_FLOWS, PERIOD_BLOCKS = 1_200, 12
+LATEST_SHARE = 1 / 200
+"""A sensor's latest period is this share of its flows, which is about an hour of a week. Earlier ones are longer."""
+LISTED = 10
+
+
+def drift_of(run: Run) -> Drift | None:
+    drift = db.session.get(Drift, run.id)
+    return drift if drift and drift.summary else None
+
+
+def findings_of(run: Run) -> "Findings | None":
+    from ml.drift import Findings
+
+    drift = drift_of(run)
+    return Findings.model_validate(drift.findings) if drift and drift.findings else None
+
+
+def watched_runs() -> Sequence[Run]:
+    """Each sensor's latest run, and the latest scoring runs."""
+    sensors = sa.select(sa.func.max(Run.id)).where(Run.sensor_id.is_not(None)).group_by(Run.sensor_id)
+    files = sa.select(Run).filter_by(kind="scoring").order_by(Run.id.desc()).limit(LISTED)
+    return [*db.session.scalars(sa.select(Run).where(Run.id.in_(sensors)).order_by(Run.id)), *db.session.scalars(files)]
+
+
+def start_drift(run: Run, user: str) -> Job:
+    if run.kind not in KINDS:
+        raise InputError("Drift is measured on a sensor's flows or a scoring job's, and these are neither.")
+    return queue.submit("drift", f"Measure the drift of {run.name}", user, request={"run": run.id})
+
+
+def measured(run: Run) -> dict[str, Any]:
+    """The columns of a run's `Drift` as of now. If it cannot be measured, the summary says why."""
+    from ml.drift import measure_drift
+
+    try:
+        model = loaded(run.model) if run.model else None
+        findings = measure_drift(model, _periods(run, model and model.dialect), live=run.kind == "sensor")
+    except InputError as error:
+        return {"summary": str(error), "drifted": False, "since": None, "findings": {}}
+    return {
+        "summary": findings.summary,
+        "drifted": bool(findings.moved),
+        "since": findings.since,
+        "findings": findings.model_dump(mode="json"),
+    }
+
+
+def note_drift(run: Run, **columns: Any) -> None:
+    upsert(Drift, run_id=run.id, checked=now(), flows=run.flows, **columns)
+
+
+def _periods(run: Run, dialect: str | None) -> list[pa.Table]:
+    from ml.adaptation.sampling import readable_by
+    from ml.drift import FEWEST_FLOWS, MOST_FLOWS, MOST_PERIODS, in_periods, unclaimed
+
+    latest = db.session.scalar(sa.select(sa.func.max(Segment.created)).filter_by(run_id=run.id))
+    ordinary = Ordinary.of(run, latest - LOOK_BACK if latest and run.kind == "sensor" else None)
+    count = ordinary.count
+    if not count:
+        return []
+    if run.kind != "sensor" or count <= FEWEST_FLOWS * MOST_PERIODS:
+        return in_periods(readable_by(dialect, unclaimed(ordinary.flows(MOST_FLOWS))))
+    lengths = np.geomspace(0.25, LATEST_SHARE, MOST_PERIODS)
+    lengths = FEWEST_FLOWS + lengths / lengths.sum() * (count - FEWEST_FLOWS * MOST_PERIODS)
+    edges = np.cumsum([0, *lengths]).round().astype(int)
+    return [readable_by(dialect, ordinary.flows(PERIOD_FLOWS, *each, PERIOD_BLOCKS)) for each in pairwise(edges)]

@@ -1,0 +1,92 @@
+"""Putting one model in the place of another, and taking that back. Stored flows and incidents are not touched."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from app.store import site
+from app.store.database import db, take_turns
+from app.store.models import derivation_of, lineage, refusal
+from app.store.tables import Sensor, StoredModel
+from app.store.tables.models import Promotion
+from ml.errors import InputError
+
+LISTED = 20
+
+
+def sensors_using(model: StoredModel) -> Sequence[Sensor]:
+    return db.session.scalars(sa.select(Sensor).filter_by(model_id=model.id).order_by(Sensor.id)).all()
+
+
+def is_in_use(model: StoredModel) -> bool:
+    return model == site.active_model() or bool(sensors_using(model))
+
+
+def replaced_by(model: StoredModel) -> StoredModel | None:
+    """The model that promoting this one would replace: its nearest ancestor in use, or else the active model."""
+    made = derivation_of(model)
+    # A candidate has been compared with its parent alone.
+    rivals = [made.parent] if made and made.step == "candidate" else [*lineage(model)[1:], site.active_model()]
+    return next((rival for rival in rivals if rival and rival != model and is_in_use(rival)), None)
+
+
+def promote(model: StoredModel, user: str) -> Promotion:
+    promotion = add_promotion(model, user)
+    db.session.commit()
+    return promotion
+
+
+def add_promotion(model: StoredModel, user: str) -> Promotion:
+    """Promote within the current transaction."""
+    take_turns("promotions")
+    previous = replaced_by(model)
+    if previous is None:
+        raise InputError(
+            f"The model that {model.name} would replace is no longer in use; make it active from its own page instead."
+        )
+    metering = [sensor for sensor in sensors_using(previous) if sensor.interface]
+    if metering and not refusal(previous, None) and (reason := refusal(model, None)):
+        raise InputError(f"The sensor {metering[0].name} could not use this model. {reason}")
+    promotion = Promotion(
+        user=user, model_id=model.id, model_name=model.name, previous_id=previous.id, previous_name=previous.name
+    )
+    db.session.add(promotion)
+    _switch(previous, model, "promoted a model", user)
+    return promotion
+
+
+def roll_back(promotion: Promotion, user: str) -> None:
+    take_turns("promotions")
+    db.session.refresh(promotion)
+    if reason := why_final(promotion):
+        raise InputError(reason)
+    promotion.rolled_back_by = user
+    model, previous = (db.session.get_one(StoredModel, each) for each in (promotion.model_id, promotion.previous_id))
+    _switch(model, previous, "rolled back a model", user)
+    db.session.commit()
+
+
+def why_final(promotion: Promotion) -> str | None:
+    """Why a promotion cannot be rolled back, or None if it can."""
+    if promotion.rolled_back_by:
+        return f"{promotion.rolled_back_by} has rolled this back already."
+    if not (promotion.model_id and promotion.previous_id):
+        return "One of the two models has been deleted; make another model active instead."
+    if not is_in_use(db.session.get_one(StoredModel, promotion.model_id)):
+        return f"{promotion.model_name} is no longer in use; roll back what replaced it first."
+    return None
+
+
+def promotions() -> Sequence[Promotion]:
+    return db.session.scalars(sa.select(Promotion).order_by(Promotion.id.desc()).limit(LISTED)).all()
+
+
+def _switch(outgoing: StoredModel, incoming: StoredModel, action: str, user: str) -> None:
+    places = []
+    if outgoing == site.active_model():
+        site.prefer("active model", incoming.id)
+        places.append("as the active model")
+    for sensor in sensors_using(outgoing):
+        sensor.model = incoming
+        places.append(f"on the sensor {sensor.name}")
+    site.audit(user, action, f"{incoming.name} in place of {outgoing.name}, {' and '.join(places)}")

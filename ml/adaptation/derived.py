@@ -1,0 +1,68 @@
+"""What every step of adaptation ends with: thresholds, a line in the model's history, and the flows it knows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ml.detectors.neighbours import Neighbours
+from ml.evaluation.calibration import Calibration
+from ml.familiarity import KNOWN_FLOWS, Familiarity
+from ml.manifest import Report
+from ml.model import Model
+from ml.preparation.encoding import hash_values, to_inputs
+
+LOCAL = "local"
+"""The one detector of a model that has learnt from a site's labels."""
+BENIGN_SAMPLE = 2_000
+EVENS = 0.5
+"""The oddest of a site's ordinary flows may be attacks, so no margin is taken that would let them set a threshold."""
+
+
+@dataclass
+class Adapted:
+    model: Model
+    report: Report
+
+
+def amended(model: Model, **changes: Any) -> Model:
+    """A model with some of its manifest changed."""
+    return replace(model, manifest=model.manifest.model_copy(update=changes))
+
+
+def noted(model: Model, step: str) -> Model:
+    return amended(model, adapted=[*model.manifest.adapted, step])
+
+
+def calibrated(model: Model, benign: np.ndarray, false_alarms: float, risk: float = EVENS) -> Model:
+    """A model whose thresholds let that share of the raw scores `benign` alert."""
+    manifest = model.manifest
+    calibration = Calibration.within(benign, list(manifest.detectors.values()), false_alarms, risk)
+    return amended(
+        replace(model, calibration=calibration),
+        false_alarms=false_alarms,
+        risk=risk,
+        options=manifest.options | {"false_alarms": false_alarms},
+        thresholds=dict(zip(model.pathways, calibration.thresholds.tolist(), strict=True)),
+    )
+
+
+def at_home(model: Model, benign: np.ndarray, learnt: np.ndarray, seen: np.ndarray, seed: int) -> Model:
+    """A model that explains against a site's `benign` values, and is familiar with all that it has `seen` there."""
+    from ml.explain.summaries import representatives
+
+    random, features = np.random.default_rng(seed), model.manifest.features
+    benign = random.permutation(benign)[:BENIGN_SAMPLE]
+    known, others = np.array_split(to_inputs(features, random.permutation(seen)[: 2 * KNOWN_FLOWS]), 2)
+    familiarity, before = Familiarity.of(known, others, seed), model.familiarity
+    if before and before.known.points.shape[1] == known.shape[1]:
+        # Attacks that it learnt elsewhere must not come to look foreign.
+        both = np.concatenate([known, random.permutation(before.known.points)[:KNOWN_FLOWS]])
+        familiarity = Familiarity(Neighbours.among(both, seed), max(familiarity.reach, before.reach))
+    return replace(
+        amended(model, reach=familiarity.reach),
+        benign=benign,
+        background=benign[representatives(to_inputs(features, benign), seed)],
+        trained_on=np.union1d(model.trained_on, hash_values(learnt)),
+        familiarity=familiarity,
+    )

@@ -1,0 +1,78 @@
+"""Labels that people give to proposed flows, and the CSV files that carry them."""
+
+import csv
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from ml.adaptation.sampling import ROW, labelled_as, numbered
+from ml.errors import InputError
+from ml.flows.labels import group_of, tidy
+from ml.flows.table import CONNECTION, CORE, IDENTITY
+
+LONGEST_LABEL = 100
+_SHOWN = (ROW, *IDENTITY, *CORE, *CONNECTION)
+
+
+def checked_label(text: str) -> str | None:
+    """A label as it is kept, or None for a flow that was passed over."""
+    label = tidy(text)
+    if label and (len(label) > LONGEST_LABEL or group_of(label) is None):
+        raise InputError(
+            f"The label {label[:LONGEST_LABEL]!r} does not say whether a flow is an attack; write benign, attack, or a "
+            "short class name such as port scan or printer attack."
+        )
+    return label or None
+
+
+def with_labels(flows: pa.Table, labels: Sequence[str | None]) -> pa.Table:
+    groups = {label: group_of(label) for label in set(labels) if label}
+    return labelled_as(flows, labels, [groups[label] if label else None for label in labels])
+
+
+def relabelled(batches: Iterable[pa.Table], labels: Mapping[int, str | None]) -> Iterator[pa.Table]:
+    """Numbered batches that have only these labels, given by row."""
+    flows = 0
+    for batch in numbered(batches):
+        yield with_labels(batch, [labels.get(row) for row in range(flows, flows + batch.num_rows)])
+        flows += batch.num_rows
+    if labels and max(labels) >= flows:
+        raise InputError(
+            f"A label is for row {max(labels):,}, but there are {flows:,} flows; give the same files as before."
+        )
+
+
+def to_label(flows: pa.Table) -> pa.Table:
+    """What a person needs of proposed flows, and an empty `label` for them to fill in."""
+    shown = flows.select([name for name in _SHOWN if name in flows.column_names])
+    return shown.add_column(1, "label", pa.nulls(flows.num_rows, pa.string()))
+
+
+def read_labels(paths: Iterable[Path]) -> dict[int, str | None]:
+    """Each proposed row's label, or None where it was left empty. A later file's label replaces an earlier one's."""
+    labels: dict[int, str | None] = {}
+    for path in paths:
+        try:
+            for row, label in _lines(path):
+                labels[row] = label or labels.get(row)
+        except (csv.Error, InputError) as error:
+            raise InputError(f"{path.name}: {error}") from error
+    return labels
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str | None]]:
+    with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
+        # Spreadsheets in many countries save with semicolons.
+        delimiter = max(",;\t", key=file.readline(10_000).count)
+        file.seek(0)
+        lines = csv.DictReader(file, delimiter=delimiter, restval="")
+        lines.fieldnames = [name.strip().lower() for name in lines.fieldnames or ()]
+        if not {ROW, "label"} <= set(lines.fieldnames):
+            raise InputError("Labels need the columns row and label, as `flowglass adapt propose` writes them.")
+        for line in lines:
+            row, label = line[ROW].strip(), checked_label(line["label"])
+            if row.isdecimal() and len(row) < 19:
+                yield int(row), label
+            elif row or label:
+                raise InputError(f"Line {lines.line_num:,} needs a flow's number under row, and has {row[:20]!r}.")

@@ -1,0 +1,111 @@
+"""Trees that learnt from a site's labels, added to an older model's opinion wherever the labels do not excuse it."""
+
+import io
+import json
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from ml.adaptation.excuses import Excuses
+from ml.detectors import detector_class
+from ml.detectors.contract import Detection
+from ml.detectors.network import GRAPH, Network
+from ml.evaluation.calibration import THRESHOLD, Calibration
+from ml.manifest import Manifest
+from ml.model import Model, detect_all
+from ml.progress import Progress
+
+if TYPE_CHECKING:
+    from ml.adaptation.boosting import Committee
+    from ml.preparation.task import Task
+
+FAMILY, TERMS, EXCUSES = "family.onnx", "terms.json", "excuses.npy"
+OLDER = "older/"
+MANIFEST, CALIBRATION = f"{OLDER}manifest.json", f"{OLDER}calibration.npy"
+# Where both name a flow, the site's own word for it wins.
+OLDER_SAY = 0.5
+ALERTING = 1.0
+
+
+def prior_of(scores: np.ndarray) -> np.ndarray:
+    """Log-odds from a model's scores by pathway: just enough to rank quiet flows, and 1 to 4 for an alert."""
+    strongest = scores.max(axis=1).astype(np.float64)
+    return np.where(strongest >= THRESHOLD, ALERTING + 6 * (strongest - THRESHOLD), strongest / 5)
+
+
+def softmax(margins: np.ndarray) -> np.ndarray:
+    odds = np.exp(margins - margins.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
+
+
+class Local(Network):
+    """Its inputs begin with those of the older model, whose detectors it holds."""
+
+    pathway = "local"
+    scale = "log-odds of attack"
+    effort = 1.0
+
+    def __init__(self, files: dict[str, bytes]) -> None:
+        super().__init__({name: content for name, content in files.items() if not name.startswith(OLDER)})
+        self.files, self._terms = files, json.loads(files[TERMS])
+        self._excuses = Excuses.from_bytes(files[EXCUSES])
+        manifest = Manifest.model_validate_json(files[MANIFEST])
+        self._width, self._namers = sum(feature.width for feature in manifest.features), manifest.namers
+        self._older = [detector_class(name)(_within(files, f"{OLDER}{name}/")) for name in manifest.detectors]
+        benign = np.load(io.BytesIO(files[CALIBRATION]), allow_pickle=False)
+        self._calibration = Calibration(benign, np.array(list(manifest.thresholds.values())))
+
+    @classmethod
+    def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:
+        raise TypeError("It is made from an older model, by `ml.adaptation.learning.learn`.")
+
+    @classmethod
+    def upon(
+        cls,
+        older: Model,
+        trust: float,
+        excuses: Excuses,
+        attacks: "Committee",
+        families: "Committee | None",
+        named: list[int],
+        classes: int,
+    ) -> Self:
+        """`trust` weighs the older model's prior. `families` tells apart those of the `classes` that are `named`."""
+        terms = {"trust": trust, "boosters": len(attacks.boosters), "named": named, "classes": classes}
+        calibration = io.BytesIO()
+        np.save(calibration, older.calibration.benign, allow_pickle=False)
+        files = {
+            GRAPH: attacks.graph(),
+            **({FAMILY: families.graph()} if families else {}),
+            EXCUSES: excuses.as_bytes(),
+            TERMS: json.dumps(terms).encode(),
+            MANIFEST: older.manifest.model_dump_json().encode(),
+            CALIBRATION: calibration.getvalue(),
+        }
+        for name, detector in zip(older.manifest.detectors, older.detectors, strict=True):
+            files |= {f"{OLDER}{name}/{file}": content for file, content in detector.files.items()}
+        return cls(files)
+
+    def detect(self, inputs: np.ndarray) -> Detection:
+        terms, shared = self._terms, np.ascontiguousarray(inputs[:, : self._width])
+        found = detect_all(self._older, shared, None)
+        priors = prior_of(self._calibration.scores(np.column_stack([each.scores for each in found])))
+        alerts = np.flatnonzero(priors >= ALERTING)
+        priors[alerts[self._excuses.cover(shared[alerts])]] = 0
+        upheld = (priors >= ALERTING) & bool(terms["trust"])
+        namers = [each.families for each in found if each.families]
+
+        def named(rows: np.ndarray) -> np.ndarray:
+            chances = np.zeros((len(rows), terms["classes"]))
+            chances[:, terms["named"]] = 1.0
+            if FAMILY in self.files:
+                chances[:, terms["named"]] = softmax(self.run(inputs[rows], FAMILY)[0] / terms["boosters"])
+            if older := [families(rows) for families in namers[: self._namers]]:
+                chances[:, : older[0].shape[1]] += OLDER_SAY * upheld[rows, None] * np.mean(older, axis=0)
+            return chances / chances.sum(axis=1, keepdims=True)
+
+        return Detection(terms["trust"] * priors + self.run(inputs)[0][:, 0] / terms["boosters"], named)
+
+
+def _within(files: dict[str, bytes], folder: str) -> dict[str, bytes]:
+    return {name.removeprefix(folder): content for name, content in files.items() if name.startswith(folder)}

@@ -1,0 +1,79 @@
+import pytest
+import sqlalchemy as sa
+from playwright.sync_api import expect
+
+from app.store.database import db
+from app.store.tables import Incident, Sensor
+from tests.learning.office import incident_from, judge, lab_model, record
+from tests.learning.site import flows
+from tests.serving import admin_page, make_app, new_browser, serving
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A sensor's day, scored by the lab's model, with two verdicts."""
+    folder = tmp_path_factory.mktemp("situations") / "data"
+    app = make_app(folder)
+    with app.app_context():
+        db.session.add(sensor := Sensor(name="edge", model=lab_model()))
+        db.session.flush()
+        run = record(sensor, flows(1, web=3000, backup=100, theft=60, faint=60))
+        judge(incident_from(run, "10.0.1.1"), "false positive")
+        judge(incident_from(run, "10.0.1.3"), "true positive")
+    with serving(folder) as server, new_browser() as browser, admin_page(browser, server) as page:
+        page.on("dialog", lambda dialog: dialog.accept())
+        yield page, app
+
+
+def stored(app, *columns):
+    with app.app_context():
+        return db.session.execute(sa.select(*columns).order_by(columns[0])).all()
+
+
+def test_situation_10_friday_retrain(site):
+    page, app = site
+    model, scores = stored(app, Sensor.model_id), stored(app, Incident.id, Incident.score, Incident.run_id)
+    page.goto("/learning")
+    page.get_by_role("link", name="Review the verdicts").click()
+    expect(page.locator("[name=use]:checked")).to_have_count(2)
+    page.get_by_role("button", name="Train a candidate").click()
+    page.get_by_role("link", name="Compare it").click()
+
+    frozen = page.locator(".holdout", has_text="Frozen holdout")
+    for text in ("Incumbent", "Candidate", "Trees", "data theft"):
+        expect(frozen).to_contain_text(text)
+    expect(page.locator(".replay .lost")).to_contain_text("false positive")
+    expect(page.locator(".replay .lost")).not_to_contain_text("true positive")
+    page.get_by_role("button", name="Promote").click()
+    expect(page.locator("#promotions")).to_contain_text("taught verdicts")
+    assert stored(app, Sensor.model_id) != model
+    assert stored(app, Incident.id, Incident.score, Incident.run_id) == scores
+
+    page.get_by_role("button", name="Roll back").click()
+    expect(page.locator("#promotions")).to_contain_text("Rolled back by ada")
+    assert stored(app, Sensor.model_id) == model
+
+
+def test_situation_8_we_can_work_only_so_many_alerts_a_day(site):
+    page, app = site
+    page.goto("/learning/budget")
+    page.get_by_label("Incidents a day").fill("8")
+    page.get_by_label("Base rate").fill("0.002")
+    page.get_by_role("button", name="Preview").click()
+    expect(page.locator("#threshold")).to_contain_text("The base rate is 0.2%, as you gave it")
+    expect(page.locator("#families")).to_contain_text("faint attack")
+    daily, now = page.locator(".tile", has_text="Incidents a day").locator("strong, small").all_inner_texts()
+    assert float(daily) < float(now.removeprefix("now "))
+    assert ("held",) not in stored(app, Incident.state)
+
+    preview, model = page.url, stored(app, Sensor.model_id)
+    held = sum(map(int, page.locator("#queue tbody td:nth-child(3)").all_inner_texts()))
+    page.get_by_role("button", name="Admit 8 a day").click()
+    expect(page.get_by_text("The queue now admits 8 incidents a day")).to_be_visible()
+    assert stored(app, Incident.state).count(("held",)) == held > 0
+
+    page.goto(preview)
+    page.get_by_role("button", name="Use 0.").click()
+    page.get_by_role("link", name="Open the model").click()
+    expect(page.locator("#adapted")).to_contain_text("Its false-alarm budget went from 1% to 0.")
+    assert stored(app, Sensor.model_id) != model

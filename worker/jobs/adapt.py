@@ -1,0 +1,178 @@
+"""One step of fitting a model to the site. A step that changes a model keeps the result as a new one."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from app.learning.adapting import add_derived
+from app.learning.labelling import labelled_flows
+from app.learning.ordinary import Ordinary
+from app.learning.promotion import add_promotion, is_in_use
+from app.learning.traffic import Traffic
+from app.store import files, site
+from app.store.database import db, upsert
+from app.store.models import add_model, held_out, loaded
+from app.store.runs import add_segment
+from app.store.tables import Run, StoredModel
+from app.store.tables.models import Labelling, Proposal
+from ml.adaptation import budget, lessons
+from ml.adaptation.derived import Adapted, amended
+from ml.adaptation.options import LearnOptions, ProposeOptions, RecalibrateOptions
+from ml.adaptation.sampling import BATCH, ROW, sample_of, unlabelled
+from ml.errors import InputError
+from ml.flows.storage import write_table
+from ml.manifest import Report
+from ml.model_file import SUFFIX, save_model
+from ml.options import TrainOptions
+from worker.attempt import Attempt
+
+MOST_STORED_FLOWS = 200_000
+
+
+def run(attempt: Attempt) -> None:
+    _STEPS[attempt.job.request["step"]](attempt, attempt.job.request["options"])
+
+
+def saved(attempt: Attempt, adapted: Adapted, synthetic: bool) -> Path:
+    adapted.model, file = amended(adapted.model, synthetic=synthetic), attempt.scratch / f"model{SUFFIX}"
+    save_model(adapted.model, adapted.report, file)
+    return file
+
+
+def _recalibrate(attempt: Attempt, options: dict[str, Any]) -> None:
+    from ml.adaptation.recalibration import recalibrate
+
+    before, traffic = _whole(attempt.model), _traffic(attempt)
+    stream, _ = traffic.flows(before.model.dialect, MOST_STORED_FLOWS)
+    after = recalibrate(before, stream, traffic.name, RecalibrateOptions(**options), attempt)
+    _keep(attempt, after, "recalibrate", f"recalibrated on {traffic.name}", traffic.synthetic)
+
+
+def _baseline(attempt: Attempt, options: dict[str, Any]) -> None:
+    from ml.training import train
+
+    traffic, given = _traffic(attempt), {name: value for name, value in options.items() if value is not None}
+    stream, _ = traffic.flows(None, MOST_STORED_FLOWS)
+    trained = train(stream, traffic.name, TrainOptions(recipe="site-baseline", **given), attempt)
+    baseline = Adapted(trained.model, trained.report)
+    file = saved(attempt, baseline, traffic.synthetic)
+    with attempt.finishing() as result:
+        name = f"site-baseline on {traffic.name}"
+        result["model"] = add_model(name, file, baseline.model.manifest, baseline.report).id
+
+
+def _sample(attempt: Attempt, options: dict[str, Any]) -> None:
+    from ml.adaptation.proposing import propose
+
+    model, traffic, choices = loaded(attempt.model), _traffic(attempt), ProposeOptions(**options)
+    attempt.stage("Reading flows", 0.6)
+    stream, origin = traffic.flows(model.dialect, lessons.MOST_FLOWS)
+    flows = sample_of(map(unlabelled, attempt.through(stream)), lessons.MOST_FLOWS, choices.seed)
+    attempt.stage("Choosing flows", 1.0)
+    positions = propose(model, flows, np.zeros(flows.num_rows, bool), choices)
+    write_table([flows], file := attempt.scratch / "flows.parquet")
+    with attempt.finishing() as result:
+        labelling = Labelling(name=traffic.name, model_id=attempt.model.id, run_id=origin and origin.id)
+        labelling.file, labelling.synthetic = files.keep(file, "flows"), traffic.synthetic
+        db.session.add(labelling)
+        db.session.flush()
+        result.update(_add_round(labelling, positions))
+
+
+def _propose(attempt: Attempt, options: dict[str, Any]) -> None:
+    from ml.adaptation.proposing import propose
+
+    labelling = _labelling(attempt)
+    attempt.stage("Choosing flows", 1.0)
+    flows = labelled_flows(labelling)
+    asked = np.isin(np.arange(flows.num_rows), [proposal.position for proposal in labelling.proposals])
+    positions = propose(loaded(attempt.model), flows, asked, ProposeOptions(**options))
+    with attempt.finishing() as result:
+        result.update(_add_round(labelling, positions))
+
+
+def _teach(attempt: Attempt, options: dict[str, Any]) -> None:
+    labelling = _labelling(attempt)
+    _learn_from(attempt, labelled_flows(labelling), labelling.name, LearnOptions(**options), labelling.synthetic)
+
+
+def _learn(attempt: Attempt, options: dict[str, Any]) -> None:
+    traffic, choices = _traffic(attempt), LearnOptions(**options)
+    attempt.stage("Reading flows", 0.2)
+    stream, _ = traffic.flows(loaded(attempt.model).dialect, lessons.MOST_FLOWS, suspect=True)
+    flows = sample_of(attempt.through(stream), lessons.MOST_FLOWS, choices.seed)
+    _learn_from(attempt, flows, traffic.name, choices, traffic.synthetic)
+
+
+def _learn_from(attempt: Attempt, flows: pa.Table, name: str, options: LearnOptions, synthetic: bool) -> None:
+    from ml.adaptation.learning import learn
+
+    after = learn(loaded(attempt.model), flows, name, options, attempt.span(1.0))
+    _keep(attempt, after, "learn", f"taught labels of {name}", synthetic)
+
+
+def _budget(attempt: Attempt, options: dict[str, Any]) -> None:
+    from ml.evaluation.metrics import Evaluator
+
+    parent, rate = attempt.model, options["false_alarms"]
+    before, tested, table = _whole(parent), held_out(parent), attempt.scratch / "test.parquet"
+    attempt.stage("Setting thresholds", 1.0)
+    model, evaluation, flows = budget.with_budget(before.model, rate), None, 0
+    if tested and tested.flows:
+        evaluator, stored = Evaluator(model), Ordinary.of(tested)
+        batches = (stored.flows(BATCH, at, min(at + BATCH, stored.count)) for at in range(0, stored.count, BATCH))
+        flows = write_table((evaluator.add(batch.drop_columns(ROW)) for batch in batches), table)
+        evaluation = evaluator.evaluation(before.report.evaluation.rows)
+    after = budget.reported(before, model, evaluation)
+    file, user = saved(attempt, after, parent.synthetic), attempt.job.user
+    with attempt.finishing() as result:
+        copy = add_derived(parent, file, after, "budget", f"set to {rate * 100:g}% false alarms", user)
+        if tested and flows:
+            same = {name: getattr(tested, name) for name in ("kind", "name", "dataset_id", "spellings", "synthetic")}
+            add_segment(Run(**same, model_id=copy.id, model_name=copy.name), table, flows)
+        else:
+            copy.metrics = dict.fromkeys(copy.metrics)
+        site.audit(user, "set a false-alarm budget", f"{rate * 100:g}% for {parent.name}")
+        if is_in_use(parent):
+            add_promotion(copy, user)
+        result["model"] = copy.id
+
+
+def _keep(attempt: Attempt, after: Adapted, step: str, words: str, synthetic: bool) -> None:
+    file = saved(attempt, after, synthetic or attempt.model.synthetic)
+    with attempt.finishing() as result:
+        result["model"] = add_derived(attempt.model, file, after, step, words, attempt.job.user).id
+
+
+def _add_round(labelling: Labelling, positions: np.ndarray) -> dict[str, Any]:
+    number = max((proposal.round for proposal in labelling.proposals), default=0) + 1
+    for position in positions.tolist():
+        upsert(Proposal, labelling_id=labelling.id, position=position, round=number)
+    return {"labelling": labelling.id, "next": f"/learning/labels/{labelling.id}", "next_label": "Label the flows"}
+
+
+def _whole(stored: StoredModel) -> Adapted:
+    return Adapted(loaded(stored), Report.model_validate(stored.report))
+
+
+def _traffic(attempt: Attempt) -> Traffic:
+    return Traffic(**attempt.job.request["traffic"])
+
+
+def _labelling(attempt: Attempt) -> Labelling:
+    if labelling := db.session.get(Labelling, attempt.job.request["labelling"]):
+        return labelling
+    raise InputError("The job's labels have been deleted; have flows proposed again.")
+
+
+_STEPS = {
+    "recalibrate": _recalibrate,
+    "baseline": _baseline,
+    "sample": _sample,
+    "propose": _propose,
+    "teach": _teach,
+    "learn": _learn,
+    "budget": _budget,
+}
