@@ -1,93 +1,135 @@
-"""One sensor's process: it captures while its row in SQL says that it should."""
+"""One sensor's process: it scores an interface's packets, or pushed flows, while its row in SQL says that it should."""
 
 import logging
 import signal
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ipaddress import ip_address
 
 import sqlalchemy as sa
 from flask import Flask
 
 from app.lifeline import end_with_parent
+from app.logs import start_logging
+from app.sensors.pushes import forget_old_pushes, waiting_pushes
+from app.sensors.settings import SensorSettings
+from app.sensors.wire import POLL_SECONDS, Wire, leaving_out
 from app.settings import Settings
 from app.store import site
 from app.store.database import changed, db, now, store_app
-from app.store.models import loaded
 from app.store.sensors import release_sensor
 from app.store.tables import Sensor
-from ml.flows.capture.live import LiveCapture, list_interfaces
-from ml.flows.table import needs_pieces
-from ml.live import LiveScoring, warm_up
+from ml.flows.capture.buffer import PacketBuffer
+from ml.flows.capture.interfaces import list_interfaces
+from ml.live import warm_up
 from worker.attempt import Superseded, sentence_for
 from worker.recording import Recording
 
-POLL_SECONDS = 0.5
 RETRY_SECONDS = 5.0
+LAST_TRIES = 15
+IDLE_SECONDS = 3600
+"""How long the process of a sensor that pushes stays for its next push."""
+DATABASE_AWAY = (sa.exc.OperationalError, sa.exc.InterfaceError)
+
+log = logging.getLogger(__name__)
 
 
 class Watcher:
     def __init__(self, sensor_id: int, attempt: int, stopping: threading.Event) -> None:
         self._own = (Sensor.id == sensor_id) & (Sensor.attempt == attempt)
         self._stopping = stopping
+        self._complained = -float("inf")
 
     def run(self, *, stay: bool) -> None:
-        """Capture while wanted, trying again after a failure. With `stay`, wait to be started again once stopped."""
+        """Work while wanted, trying again after a failure. With `stay`, wait to be started again once stopped."""
         warm_up()
         while not self._stopping.is_set():
-            sensor = self._sensor()
-            if not sensor.wanted:
-                if not stay:
-                    return
-                self._stopping.wait(POLL_SECONDS)
-                continue
-            try:
-                self._capture(sensor)
-            except Superseded:
-                raise
-            except Exception as error:
-                db.session.rollback()
-                self._report(error=sentence_for(error), health={})
-                self._stopping.wait(RETRY_SECONDS)
+            with self._riding_out():
+                sensor = self._sensor()
+                try:
+                    if sensor.interface is None:
+                        return self._score_pushes(sensor)
+                    if sensor.wanted:
+                        self._capture(sensor, sensor.interface)
+                    elif not stay:
+                        return None
+                    else:
+                        db.session.rollback()
+                        self._stopping.wait(POLL_SECONDS)
+                except (Superseded, *DATABASE_AWAY):
+                    raise
+                except Exception as error:
+                    db.session.rollback()
+                    self._report(error=sentence_for(error))
+                    self._stopping.wait(RETRY_SECONDS)
+        return None
 
     def beat(self, app: Flask) -> None:
         """Runs in its own thread, since compiling or loading a model can outlast a heartbeat."""
         while not self._stopping.wait(1):
-            with app.app_context():
-                changed(sa.update(Sensor).where(self._own).values(heartbeat=now()))
-                db.session.commit()
+            with app.app_context(), self._riding_out():
+                self._report(heartbeat=now())
 
-    def _capture(self, sensor: Sensor) -> None:
-        """Capture until the sensor is stopped or its filter or model changes."""
-        begun = (True, *self._orders()[1:])
-        expression = without_own_traffic(sensor.filter, site.preference("listening"))
-        scorer = loaded(sensor.model).scorer() if sensor.model else None
-        recording = Recording(sensor, self._claim_transaction)
-        scoring = LiveScoring(model=scorer, first_row=recording.run.flows)
-        pieces = scorer is not None and needs_pieces(scorer.dialect)
-        with LiveCapture(sensor.interface, expression, pieces=pieces) as capture:
-            packets, counted = 0, time.monotonic()
-            while not self._stopping.is_set() and self._orders() == begun:
-                batch = capture.poll(POLL_SECONDS)
-                polled = time.monotonic()
-                scoring.behaviours = site.behaviour_settings()
-                recording.add(*scoring.feed(batch, now()))
-                counters = capture.counters()
-                health = {
-                    "packets": counters.packets,
-                    "rate": (counters.packets - packets) / (time.monotonic() - counted),
-                    "kernel_drops": counters.kernel_drops,
-                    "queue_drops": counters.queue_drops,
-                    "open_flows": counters.open_flows,
-                    "closed_early": counters.closed_early,
-                    "last_packet": counters.last_packet_time and counters.last_packet_time.isoformat(),
-                    "warning": scorer and scorer.warning,
-                    "lag": max(time.monotonic() - polled, counters.waited_s),
-                }
-                packets, counted = counters.packets, time.monotonic()
-                self._report(health=health, error=None)
-            recording.add(*scoring.feed(capture.finish(), now()), last=True)
+    def _capture(self, sensor: Sensor, interface: str) -> None:
+        """Capture until the sensor is stopped or its filter changes."""
+        begun = orders = (True, sensor.filter, site.preference("listening"))
+        buffer = PacketBuffer(size) if (size := SensorSettings().packet_buffer_bytes) >= 1 << 20 else None
+        with Wire(interface, without_own_traffic(*begun[1:]), buffer) as wire:
+            recording = Recording(sensor, self._own, buffer)
+            while not self._stopping.is_set() and orders == begun:
+                # While nothing can be stored, packets wait in the capture's queue, which counts those that it drops.
+                if not recording.is_full:
+                    recording.add(wire.take())
+                with self._riding_out():
+                    recording.store_if_due()
+                    sensor = self._sensor()
+                    orders = (sensor.wanted, sensor.filter, site.preference("listening"))
+                    recording.obey(sensor)
+                    figures = wire.figures().model_dump(mode="json")
+                    self._report(health=figures, heard=now(), warning=recording.warning, error=None)
+            recording.add(wire.finish())
+        for _ in range(LAST_TRIES):
+            with self._riding_out():
+                return recording.store()
+        return log.error("The last flows could not be stored.")
+
+    def _score_pushes(self, sensor: Sensor) -> None:
+        """What is not stored when this ends is still in its push, for the next process to score."""
+        recording, busy, tidied = Recording(sensor, self._own), time.monotonic(), -float("inf")
+        while not self._stopping.is_set() and time.monotonic() - busy < IDLE_SECONDS:
+            with self._riding_out():
+                recording.store_if_due()
+                sensor = self._sensor()
+                recording.obey(sensor)
+                if (sensor.warning, sensor.error) != (recording.warning, None) and recording.has_stored:
+                    self._report(warning=recording.warning, error=None)
+                for batch, file in waiting_pushes(sensor.id, recording.pushes):
+                    recording.add(batch, file)
+                    busy = time.monotonic()
+                    if recording.is_full:
+                        break
+                if time.monotonic() - tidied > IDLE_SECONDS:
+                    forget_old_pushes(sensor.id)
+                    tidied = time.monotonic()
+                db.session.commit()
+                self._stopping.wait(POLL_SECONDS if time.monotonic() - busy > POLL_SECONDS else 0)
+
+    @contextmanager
+    def _riding_out(self) -> Iterator[None]:
+        """Let the caller carry on, with all that it holds, when the database is away or the disk is full."""
+        try:
+            yield
+        except (OSError, *DATABASE_AWAY) as error:
+            db.session.rollback()
+            if time.monotonic() - self._complained > 60:
+                self._complained = time.monotonic()
+                log.warning(
+                    "Nothing can be stored for now, and it will be tried again: %s", getattr(error, "orig", error)
+                )
+            time.sleep(POLL_SECONDS)
 
     def _sensor(self) -> Sensor:
         db.session.expire_all()
@@ -96,34 +138,24 @@ class Watcher:
             raise Superseded
         return sensor
 
-    def _orders(self) -> tuple[object, ...]:
-        sensor = self._sensor()
-        return sensor.wanted, sensor.filter, sensor.model_id, site.preference("listening")
-
-    def _claim_transaction(self) -> None:
-        if not changed(sa.update(Sensor).where(self._own).values(heartbeat=now())):
-            raise Superseded
-
     def _report(self, **values: object) -> None:
         changed(sa.update(Sensor).where(self._own).values(**values))
         db.session.commit()
 
 
 def without_own_traffic(expression: str, listening: tuple[str, int] | None) -> str:
-    """Narrow a filter to leave out Flowglass's own pages, and no other traffic that happens to use their port."""
+    """Narrow a filter to leave out Flowglass's own pages."""
     if listening is None:
         return expression
     host, port = listening
     everywhere = ip_address(host).is_unspecified
-    hosts = sorted({each for found in list_interfaces() for each in found.addresses}) if everywhere else [host]
-    own = " or ".join(f"({way} host {host} and tcp {way} port {port})" for host in hosts for way in ("src", "dst"))
-    # First, because "vlan" in the user's filter shifts the offsets of all that follows it.
-    return " and ".join(part for part in (own and f"not ({own})", expression and f"({expression})") if part)
+    hosts = {each for found in list_interfaces() for each in found.addresses} if everywhere else [host]
+    return leaving_out(expression, hosts, port)
 
 
 def main(sensor_id: int, attempt: int, *, stay: bool) -> None:
     end_with_parent()
-    logging.basicConfig(format="%(asctime)s sensor: %(message)s")
+    start_logging("sensor")
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
@@ -134,11 +166,11 @@ def main(sensor_id: int, attempt: int, *, stay: bool) -> None:
         try:
             watcher.run(stay=stay)
         except Superseded:
-            db.session.rollback()
             sys.exit("Another process has taken over this sensor.")
         finally:
             stopping.set()
             heart.join()
+            db.session.rollback()
             release_sensor(sensor_id, attempt)
 
 

@@ -1,30 +1,81 @@
 """The sensor command."""
 
 import os
+import re
+import signal
+import threading
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from app.cli.services import become, data_dir, settings_from
 from ml.errors import InputError
 
+if TYPE_CHECKING:
+    from app.sensors.delivery import Server
+    from app.settings import Settings
+
 
 @click.command()
-@click.argument("interface")
+@click.argument("interface", required=False)
 @click.option("--filter", "expression", help="A BPF filter. Without one, the sensor keeps what its page says.")
+@click.option(
+    "--follow",
+    type=click.Path(path_type=Path),
+    help="Follow a Zeek, Suricata or nfdump log, or a folder of nfcapd files, in place of an interface.",
+)
+@click.option("--time-zone", help="Of a log whose times name none.  [default: UTC]")
+@click.option("--url", help="Push flows to this server. No data directory is needed.")
+@click.option("--token", envvar="FLOWGLASS_TOKEN", show_envvar=True, help="For --url. Other users can see a flag.")
+@click.option("--token-file", type=click.Path(dir_okay=False, exists=True, path_type=Path), help="Holds the token.")
+@click.option("--name", help="Of a sensor that pushes.  [default: the host's name with the interface's or the log's]")
+@click.option(
+    "--spool",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where flows wait for the server.  [default: your user state folder, or the data directory]",
+)
 @data_dir
-def sensor(interface: str, expression: str | None, data_dir: Path | None) -> None:
-    """Watch an interface. This is the only part that needs capture rights."""
+def sensor(interface: str | None, expression: str | None, data_dir: Path | None, **given: Any) -> None:
+    """Watch an interface, or follow another sensor's log. Only an interface needs capture rights."""
+    follow, url = given["follow"], given["url"]
+    if (interface is None) == (follow is None):
+        raise click.UsageError("Give an interface, or --follow with a log.")
+    if follow and expression:
+        raise click.UsageError("--filter applies to an interface, not to a log.")
+    if url:
+        from platformdirs import user_state_path
+
+        from app.sensors.delivery import Remote
+
+        token = given["token_file"].read_text(errors="replace") if given["token_file"] else given["token"]
+        if not (token or "").strip():
+            raise click.UsageError("--url needs a token: set FLOWGLASS_TOKEN, or give --token-file or --token.")
+        _push(Remote(url, token.strip()), user_state_path("flowglass"), interface, expression, given)
+    elif interface:
+        if given["name"] or given["spool"]:
+            raise click.UsageError("--name and --spool go with --url or --follow.")
+        _watch(interface, expression, settings_from(data_dir))
+    else:
+        from app.sensors.delivery import Local
+        from app.store.database import migrate, store_app
+
+        settings = settings_from(data_dir)
+        if _is_foreign(settings):
+            raise InputError(f"Run this as the owner of {settings.data_dir}, or push to the server with --url.")
+        with (app := store_app(settings)).app_context():
+            migrate()
+        _push(Local(app), settings.data_dir, None, None, given)
+
+
+def _watch(interface: str, expression: str | None, settings: "Settings") -> None:
     from app.sensors.rights import grant_command
     from app.store.database import db, migrate, store_app
     from app.store.sensors import claim_sensor, want_sensor
     from app.store.tables import Sensor
     from ml.flows.capture import interfaces
 
-    settings = settings_from(data_dir)
-    # Files made by another user, even root, would lock the server out of its own data directory.
-    foreign = settings.data_dir.exists() and settings.data_dir.stat().st_uid != os.geteuid()
-    if foreign or not interfaces.can_capture():
+    if _is_foreign(settings) or not interfaces.can_capture():
         raise InputError(
             "The sensor needs capture rights, as the owner of the data directory; run: "
             + grant_command(interface, settings.data_dir)
@@ -36,3 +87,50 @@ def sensor(interface: str, expression: str | None, data_dir: Path | None) -> Non
         attempt = claim_sensor(Sensor.id == wanted.id)
     click.echo(f"Watching {interface}. Incidents and health are on the pages; Ctrl-C stops.", err=True)
     become("worker.sensor", settings, str(wanted.id), str(attempt), "stay")
+
+
+def _is_foreign(settings: "Settings") -> bool:
+    """Files made by another user, even root, would lock the server out of its own data directory."""
+    return settings.data_dir.exists() and settings.data_dir.stat().st_uid != os.geteuid()
+
+
+def _push(server: "Server", home: Path, interface: str | None, expression: str | None, given: dict[str, Any]) -> None:
+    import hashlib
+    import socket
+
+    from pydantic import ValidationError
+
+    from app.fields import first_problem
+    from app.logs import start_logging
+    from app.sensors.batches import check_name
+    from app.sensors.courier import Courier
+    from app.sensors.settings import SensorSettings
+    from app.sensors.spool import Spool
+    from ml.flows.readers.options import ReadOptions
+
+    try:
+        own, options = SensorSettings(), ReadOptions(time_zone=given["time_zone"])
+    except ValidationError as error:
+        raise InputError(first_problem(error)) from error
+    path = given["follow"] and given["follow"].absolute()
+    if path and not path.parent.is_dir():
+        raise InputError(f"There is no folder {path.parent}: check the log's name.")
+    short = re.sub(r"[^A-Za-z0-9_.]+", "-", interface or path.stem)[:24]
+    digest = hashlib.sha256(os.fsencode(interface or os.path.normpath(path))).hexdigest()[:12]
+    spool = Spool((given["spool"] or home / "spools") / f"{short}-{digest}.sqlite", own.spool_bytes)
+    # The name is remembered, since a container's host name changes.
+    name = given["name"] or spool.note("name") or f"{(own.machine or socket.gethostname())[:39]}-{short}"
+    check_name(name)
+    spool.put(0, b"", {"name": name})
+
+    start_logging("sensor")
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopping.set())
+    courier = Courier(name, spool, server, stopping)
+    waiting = ", which does not exist yet" if path and not path.exists() else ""
+    click.echo(f"The sensor {name} reads {interface or path}{waiting}. Ctrl-C stops.", err=True)
+    if interface:
+        courier.capture(interface, expression or "")
+    else:
+        courier.follow(path, options)

@@ -5,9 +5,11 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
+from app.jobs.workers import worker_is_alive
+from app.learning.drift import drift_of
 from app.sensors.figures import Figures
-from app.store import site
 from app.store.database import db, now, settings
+from app.store.sensors import latest_run
 from app.store.tables import Sensor
 from app.store.tables.sensors import Push
 from app.wording import count, share, span
@@ -65,7 +67,7 @@ def _of_process(sensor: Sensor, figures: Figures) -> Diagnosis | None:
     if sensor.heartbeat is None or _age(sensor.heartbeat) > stale:
         place = f" on {sensor.machine}" if sensor.machine else ""
         if not (last := sensor.heard or sensor.heartbeat):
-            if _worker_is_alive() and not sensor.health:
+            if worker_is_alive() and not sensor.health:
                 return Diagnosis("starting", f"It is waiting for a worker{place} to start it.")
             return Diagnosis("dead", f"Nothing is watching {sensor.interface}: run flowglass worker{place}.")
         return Diagnosis(
@@ -88,7 +90,7 @@ def _of_pushes(sensor: Sensor) -> Diagnosis | None:
     backlog = backlog_of(sensor)
     if backlog.seconds <= BEHIND_SECONDS:
         return None
-    cause = "the worker is stuck or overloaded" if _worker_is_alive() else "no worker is running"
+    cause = "the worker is stuck or overloaded" if worker_is_alive() else "no worker is running"
     return Diagnosis(
         "stuck",
         f"The sensor is alive, but {cause}: {count(backlog.flows, 'flow')} stored and not yet scored, "
@@ -120,11 +122,10 @@ def _of_traffic(figures: Figures) -> Diagnosis | None:
 def _of_model(sensor: Sensor) -> Diagnosis | None:
     if sensor.warning:
         return Diagnosis("drifting", sensor.warning)
+    run = latest_run(sensor)
+    if (drift := run and drift_of(run)) and drift.drifted:
+        return Diagnosis("drifting", f"The sensor is sound, but its traffic has drifted. {drift.summary}")
     return None
-
-
-def _worker_is_alive() -> bool:
-    return now().timestamp() - site.preference("worker heartbeat", 0) < settings().stale_seconds
 
 
 def _age(moment: datetime) -> float:

@@ -41,7 +41,7 @@ class Placed(NamedTuple):
     file: str
 
 
-def add_segment(run: Run, file: Path, flows: int) -> None:
+def add_segment(run: Run, file: Path, flows: int) -> Segment:
     """Append a finished Parquet file to a run."""
     first, last = time_span(file)
     segment = Segment(flows=flows, size=file.stat().st_size, first_time=first, last_time=last)
@@ -50,6 +50,7 @@ def add_segment(run: Run, file: Path, flows: int) -> None:
     segment.run_id, segment.first_row, segment.file = run.id, run.flows, files.keep(file, "flows")
     db.session.add(segment)
     run.flows += flows
+    return segment
 
 
 def flows_at(run: Run, rows: Sequence[int] | np.ndarray, columns: Sequence[str] | None = None) -> pa.Table:

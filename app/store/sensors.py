@@ -6,7 +6,7 @@ from datetime import timedelta
 import sqlalchemy as sa
 
 from app.sensors.settings import SensorSettings
-from app.store.database import changed, db, now, settings
+from app.store.database import changed, db, is_embedded, now, settings
 from app.store.tables import Run, Sensor
 from ml.errors import InputError
 from ml.flows.capture.interfaces import check_filter, list_interfaces
@@ -16,11 +16,11 @@ NO_RIGHTS = "No process with the right to capture packets is running for this in
 
 def this_machine() -> str | None:
     """None where the database is a file, since every process is then on one machine, whatever it is called today."""
-    return SensorSettings().machine or (None if db.engine.dialect.name == "sqlite" else socket.gethostname())
+    return SensorSettings().machine or (None if is_embedded() else socket.gethostname())
 
 
 def on_this_machine() -> sa.ColumnElement[bool]:
-    """Holds for the sensors whose interface is here. One that names no machine belongs to any that has its interface."""
+    """Holds for a sensor whose interface is here. One that names no machine belongs to any that has its interface."""
     here = [name for _, name in socket.if_nameindex()]
     machine = this_machine()
     if machine is None:
@@ -43,6 +43,8 @@ def want_sensor(interface: str, expression: str | None) -> Sensor:
         sensor = Sensor(name=name, interface=interface, filter="")
     sensor.filter = sensor.filter if expression is None else expression
     sensor.machine, sensor.wanted, sensor.error = machine, True, None
+    if not sensor.heartbeat:
+        sensor.heard, sensor.health = None, {}
     db.session.add(sensor)
     return sensor
 
@@ -79,9 +81,3 @@ def claim_sensor(*conditions: sa.ColumnElement[bool]) -> int | None:
 def release_sensor(sensor_id: int, attempt: int) -> None:
     changed(sa.update(Sensor).where(Sensor.id == sensor_id, Sensor.attempt == attempt).values(heartbeat=None))
     db.session.commit()
-
-
-def sensor_state(sensor: Sensor) -> str:
-    from app.sensors.health import diagnose
-
-    return diagnose(sensor).state

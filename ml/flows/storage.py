@@ -88,8 +88,14 @@ class _About(NamedTuple):
 def _about(path: Path) -> _About:
     """A large file's footer takes longer to parse than one of its row groups."""
     with pq.ParquetFile(path) as file:
+        check_format("A stored flow file", file.metadata)
         sizes = np.array([file.metadata.row_group(index).num_rows for index in range(file.num_row_groups)], np.int64)
         return _About(file.metadata, file.schema_arrow.names, np.cumsum(sizes) - sizes)
+
+
+def check_format(name: str, about: pq.FileMetaData) -> None:
+    if (about.metadata or {}).get(FORMAT_KEY, b"1") not in (str(n + 1).encode() for n in range(FORMAT_VERSION)):
+        raise InputError(f"{name} was written by a newer Flowglass: upgrade to read it.")
 
 
 def read_rows(path: Path, rows: Sequence[int] | np.ndarray) -> pa.Table:

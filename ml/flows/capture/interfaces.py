@@ -10,8 +10,8 @@ from typing import Any
 
 from ml.errors import InputError
 
-SNAP_LENGTH = 512
-"""Enough for the headers of nested tunnels. Payloads are never needed."""
+SNAP_LENGTH = 2048
+"""Metering needs only headers. This much keeps an ordinary packet whole, as evidence."""
 _INSTRUCTION = struct.Struct("HBBI")
 _RETURN_CONSTANT = 0x06
 REJECT_ALL = _INSTRUCTION.pack(_RETURN_CONSTANT, 0, 0, 0)

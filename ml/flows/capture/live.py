@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ml.flows.capture import ring
+from ml.flows.capture.buffer import PacketBuffer
 from ml.flows.capture.interfaces import Interface, can_capture, check_filter, list_interfaces
 from ml.flows.capture.meter import MAX_FLOWS, Meter
 from ml.flows.capture.records import FRAME, SECOND
@@ -55,7 +56,9 @@ class LiveCapture:
         max_flows: int = MAX_FLOWS,
         queue_packets: int = QUEUE_PACKETS,
         ring_blocks: int = ring.BLOCKS,
+        buffer: PacketBuffer | None = None,
     ) -> None:
+        self._buffer = buffer
         self._source = (interface, bpf_filter, ring_blocks)
         self._meter = Meter(pieces=pieces, checkpoints=True, max_flows=max_flows)
         self._queue: deque[np.ndarray] = deque()
@@ -145,6 +148,8 @@ class LiveCapture:
             if len(frames):
                 self._latest_ns = int(frames["time_ns"][-1])
                 packets = self._meter.decoder.packets(data, frames)
+                if self._buffer:
+                    self._buffer.add(data, frames, packets, self._meter.decoder.frames - len(frames))
                 if self._enqueued - self._dequeued + len(packets) > self._queue_packets:
                     self._queue_drops += len(packets)
                 else:

@@ -1,23 +1,23 @@
-"""The packets of one standard flow, which is given as a row of the flow table."""
+"""Packets from capture files: those of one standard flow, given as a row of the flow table, or of a selection."""
 
 import ipaddress
 import itertools
-import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
 from ml.errors import InputError
-from ml.flows.capture import framing
 from ml.flows.capture.containers import CaptureFile
 from ml.flows.capture.decoding import SCTP
-from ml.flows.capture.meter import Meter
+from ml.flows.capture.frames import Frame, dissected, write_frames
+from ml.flows.capture.meter import Decoder, Meter
 from ml.flows.capture.records import SECOND
+from ml.flows.capture.selection import Selection, halves, time_terms
 from ml.flows.table import ARP, ICMP, ICMPV6, IDENTITY, TCP, UDP
 
 Flow = Mapping[str, Any]
@@ -40,14 +40,6 @@ class DecodedPacket:
     length: int
     summary: str
     layers: list[Layer]
-
-
-class _Frame(NamedTuple):
-    number: int
-    time_ns: int
-    length: int
-    link: int
-    data: bytes
 
 
 def wireshark_filter(flow: Flow) -> str:
@@ -74,9 +66,7 @@ def wireshark_filter(flow: Flow) -> str:
     elif protocol is not None and protocol != ARP:
         parts.append(f"{'ip.proto' if family == 'ip' else 'ipv6.nxt'} == {protocol}")
     if flow.get("time") is not None and (start := _microseconds(flow["time"])):
-        end = start + round((flow.get("duration") or 0) * SECOND) + 1
-        for relation, moment in ((">=", start), ("<", end)):
-            parts.append(f"frame.time_epoch {relation} {moment // SECOND}.{moment % SECOND:06d}")
+        parts += time_terms(start, start + round((flow.get("duration") or 0) * SECOND))
     return " && ".join(parts)
 
 
@@ -86,23 +76,22 @@ def flow_packets(paths: Sequence[Path], flow: Flow, limit: int) -> list[DecodedP
 
 
 def write_flow_packets(paths: Sequence[Path], flow: Flow, out: BinaryIO) -> int:
-    """Write the flow's packets as pcapng, which can mix link types, and return how many there are."""
+    """Write the flow's packets as pcapng, and return how many there are."""
     numbers = _numbers(paths, flow, None)
-    out.write(_block(framing.SECTION_BLOCK, struct.pack("<IHHq", 0x1A2B3C4D, 1, 0, -1)))
-    links: dict[int, int] = {}
-    for frame in _frames(paths, numbers):
-        if frame.link not in links:
-            links[frame.link] = len(links)
-            nanoseconds = struct.pack("<HHB3xI", 9, 1, 9, 0)
-            out.write(_block(framing.INTERFACE_BLOCK, struct.pack("<HHI", frame.link, 0, 0) + nanoseconds))
-        header = struct.pack("<5I", links[frame.link], *divmod(frame.time_ns, 1 << 32), len(frame.data), frame.length)
-        out.write(_block(framing.PACKET_BLOCK, header + frame.data))
+    write_frames(_frames(paths, numbers), out)
     return len(numbers)
 
 
-def _block(kind: int, body: bytes) -> bytes:
-    body += bytes(-len(body) % 4)
-    return struct.pack("<II", kind, len(body) + 12) + body + struct.pack("<I", len(body) + 12)
+def selected_frames(paths: Sequence[Path], selection: Selection) -> Iterator[Frame]:
+    decoder = Decoder()
+    for data, frames in _chunks(paths):
+        passed, times = decoder.frames, frames["time_ns"] // 1000
+        if times.max() < selection.first or times.min() > selection.last:
+            decoder.frames += len(frames)
+            continue
+        packets = decoder.packets(data, frames)
+        numbers = np.sort(packets["number"][selection.among(packets)])
+        yield from _copied(data, frames, passed, numbers[numbers >= passed])
 
 
 def _microseconds(time: Any) -> int:
@@ -132,7 +121,7 @@ def _numbers(paths: Sequence[Path], flow: Flow, limit: int | None) -> np.ndarray
 def _has_key(keys: np.ndarray, flow: Flow) -> np.ndarray:
     def at(end: str, side: str) -> np.ndarray:
         address, port = ipaddress.ip_address(flow[f"{side}_ip"]), flow.get(f"{side}_port")
-        high, low = struct.unpack(">qq", int(address).to_bytes(16, "big"))
+        high, low = halves(address)
         same = (keys[f"{end}_high"] == high) & (keys[f"{end}_low"] == low) & (keys["version"] == address.version)
         return same if port is None or np.isnan(port) else same & (keys[f"{end}_port"] == port)
 
@@ -144,24 +133,23 @@ def _chunks(paths: Sequence[Path]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     return itertools.chain.from_iterable(CaptureFile(Path(path)) for path in paths)
 
 
-def _frames(paths: Sequence[Path], numbers: np.ndarray) -> Iterator[_Frame]:
+def _frames(paths: Sequence[Path], numbers: np.ndarray) -> Iterator[Frame]:
     passed = 0
     for data, frames in _chunks(paths):
         low, high = np.searchsorted(numbers, [passed, passed + len(frames)])
-        for number in numbers[low:high].tolist():
-            time_ns, start, captured, length, link = frames[number - passed].tolist()
-            yield _Frame(number + 1, time_ns, max(length, captured), link, data[start : start + captured].tobytes())
+        yield from _copied(data, frames, passed, numbers[low:high])
         if high == len(numbers):
             return
         passed += len(frames)
 
 
-def _dissect(frame: _Frame) -> DecodedPacket:
-    import scapy.contrib.erspan
-    import scapy.contrib.geneve
-    import scapy.contrib.mpls
-    import scapy.layers.all  # noqa: F401  (each module registers its layers)
-    from scapy.config import conf
+def _copied(data: np.ndarray, frames: np.ndarray, passed: int, numbers: np.ndarray) -> Iterator[Frame]:
+    for number in numbers.tolist():
+        time_ns, start, captured, length, link = frames[number - passed].tolist()
+        yield Frame(number + 1, time_ns, max(length, captured), link, data[start : start + captured].tobytes())
+
+
+def _dissect(frame: Frame) -> DecodedPacket:
     from scapy.packet import Raw
 
     def describe(packet: Any) -> tuple[str, list[Layer]]:
@@ -178,7 +166,7 @@ def _dissect(frame: _Frame) -> DecodedPacket:
         return value if len(value) <= _LONGEST_FIELD else value[:_LONGEST_FIELD] + "…"
 
     try:
-        summary, layers = describe(conf.l2types.num2layer.get(frame.link, Raw)(frame.data))
+        summary, layers = describe(dissected(frame))
     except Exception:  # Scapy's dissectors raise errors of many kinds on malformed packets.
         summary, layers = describe(Raw(frame.data))
     time = pa.scalar(frame.time_ns // 1000, IDENTITY["time"].type).as_py()

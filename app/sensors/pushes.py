@@ -1,0 +1,125 @@
+"""Flows that other sensors push. Each batch is stored before it is acknowledged, and a worker then scores it."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import IO, Annotated
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import sqlalchemy as sa
+from pydantic import BaseModel, Field
+from werkzeug.exceptions import RequestEntityTooLarge, ServiceUnavailable
+
+from app.sensors.batches import MOST_BYTES, MOST_FLOWS, NAME, check_name, read_batch
+from app.sensors.figures import Figures
+from app.sensors.health import backlog_of
+from app.store import files, site
+from app.store.database import db, now, take_turns
+from app.store.tables import Sensor
+from app.store.tables.sensors import Push
+from ml.errors import InputError
+from ml.flows.storage import write_table
+
+MOST_SENSORS = 100
+MOST_BACKLOG = 20 * MOST_FLOWS
+REMEMBERED = 100_000
+"""How many of a sensor's latest pushes a repeat is recognised among."""
+SensorName = Annotated[str, Field(pattern=f"^{NAME}$")]
+
+
+class Accepted(BaseModel):
+    sensor: str
+    flows: int = Field(description="How many were added.")
+    skipped: dict[str, int] = Field(description="Records that were not flows, by reason.")
+    repeated: bool = Field(description="Whether the sensor had pushed these very bytes before.")
+
+
+def accept_push(name: str, body: IO[bytes], user: str) -> Accepted:
+    """Store a batch of flows, in any format that the readers know. The sensor is added when it is first heard of."""
+    check_name(name)
+    content = bytearray()
+    while part := body.read(1 << 20):
+        content += part
+        if len(content) > MOST_BYTES:
+            raise RequestEntityTooLarge(
+                f"A push may have {MOST_BYTES:,} bytes: send smaller batches, or compress them."
+            )
+    digest, sensor = hashlib.sha256(content).hexdigest()[:32], _known(name)
+    if sensor and db.session.get(Push, (sensor.id, digest)):
+        _hear(name, user)
+        db.session.commit()
+        return Accepted(sensor=name, flows=0, skipped={}, repeated=True)
+    if sensor and backlog_of(sensor).flows > MOST_BACKLOG:
+        raise ServiceUnavailable(f"Over {MOST_BACKLOG:,} of this sensor's flows wait to be scored.", retry_after=30)
+    try:
+        with files.scratch_folder() as folder:
+            given, table = folder / "The push", folder / "flows.parquet"
+            given.write_bytes(content)
+            batch, skipped = read_batch(given)
+            file = files.keep(table, "pushes") if batch.num_rows and write_table([batch], table) else None
+    except OSError as error:
+        raise ServiceUnavailable(f"The server could not store the push: {error.strerror}.", retry_after=30) from error
+    try:
+        sensor = _hear(name, user)
+        repeated = db.session.get(Push, (sensor.id, digest)) is not None
+    except Exception:
+        files.remove(file)
+        raise
+    if not repeated:
+        db.session.add(Push(sensor_id=sensor.id, digest=digest, flows=batch.num_rows, file=file))
+    db.session.commit()
+    files.remove(file if repeated else None)
+    return Accepted(sensor=name, flows=0 if repeated else batch.num_rows, skipped=skipped, repeated=repeated)
+
+
+def accept_figures(name: str, figures: Figures, user: str) -> None:
+    check_name(name)
+    _hear(name, user).health = figures.model_dump(mode="json")
+    db.session.commit()
+
+
+def waiting_pushes(sensor_id: int, besides: list[str]) -> Iterator[tuple[pa.Table, str]]:
+    """The oldest that have not been scored, each with the name of its file."""
+    query = sa.select(Push.file).where(Push.sensor_id == sensor_id, Push.file > "", Push.file.not_in(besides))
+    for file in db.session.scalars(query.order_by(Push.created).limit(100)).all():
+        with pq.ParquetFile(files.path_of(file)) as stored:
+            yield stored.read(), file
+
+
+def has_waiting_pushes() -> sa.ColumnElement[bool]:
+    return sa.exists().where(Push.sensor_id == Sensor.id, Push.file > "")
+
+
+def forget_old_pushes(sensor_id: int) -> None:
+    own = Push.sensor_id == sensor_id
+    if oldest := db.session.scalar(
+        sa.select(Push.created).where(own).order_by(Push.created.desc()).offset(REMEMBERED).limit(1)
+    ):
+        db.session.execute(sa.delete(Push).where(own, Push.created <= oldest, Push.file.is_(None)))
+        db.session.commit()
+
+
+def _known(name: str) -> Sensor | None:
+    sensor = db.session.scalar(sa.select(Sensor).filter_by(name=name))
+    if sensor and sensor.interface:
+        raise InputError(f"The sensor {name} watches an interface of the server; push under another name.")
+    return sensor
+
+
+def _hear(name: str, user: str) -> Sensor:
+    """Note that a sensor is in touch, and hold off its other pushes until this transaction ends."""
+    take_turns(f"sensor {name}")
+    sensor = _known(name)
+    if sensor is None:
+        if (
+            db.session.scalar(sa.select(sa.func.count()).where(Sensor.interface.is_(None), Sensor.wanted))
+            >= MOST_SENSORS
+        ):
+            raise ServiceUnavailable(f"{MOST_SENSORS} sensors push already, which is the limit: stop one of them.")
+        model = site.active_model()
+        sensor = Sensor(name=name, model_id=model.id if model and not model.synthetic else None)
+        db.session.add(sensor)
+        site.audit(user, "added a sensor", name)
+    sensor.heard, sensor.wanted = now(), True
+    db.session.flush()
+    return sensor

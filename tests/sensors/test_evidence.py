@@ -1,0 +1,139 @@
+"""Which packets belong to an incident, how many are kept, and the names in them."""
+
+import shutil
+import subprocess
+from ipaddress import ip_address
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scapy.layers.dns import DNS, DNSQR
+from scapy.layers.inet import ICMP, IP, TCP, UDP
+from scapy.layers.inet6 import IPv6
+from scapy.layers.l2 import ARP
+
+from app.evidence import packets as evidence
+from app.store.database import db
+from app.store.tables import Incident
+from app.store.tables.sensors import Pin
+from ml.flows.capture.buffer import PacketBuffer
+from ml.flows.capture.containers import CaptureFile
+from ml.flows.capture.frames import Frame, write_frames
+from ml.flows.capture.meter import Decoder
+from ml.flows.capture.names import names_in
+from ml.flows.capture.packets import selected_frames
+from ml.flows.capture.records import FRAME
+from ml.flows.capture.selection import Selection
+from ml.flows.readers import read_flows
+from tests.capture.traffic import CLIENT, ETHER, SERVER, START, datagram, down, pcap, timed, up
+from tests.sensors.site import hello, push, started, stored
+
+OTHER, CLIENT6, SERVER6 = "192.0.2.9", "2001:db8::1", "2001:db8:f::2"
+MIXED = [
+    up("S"),
+    down("SA"),
+    up("S", service=22),
+    datagram(service=80),
+    ETHER / IP(src=CLIENT, dst=SERVER) / ICMP(),
+    ETHER / IP(src=OTHER, dst=SERVER) / TCP(sport=5000, dport=80),
+    ETHER / IP(src=CLIENT, dst=OTHER) / TCP(sport=5000, dport=80),
+    ETHER / IPv6(src=SERVER6, dst=CLIENT6) / TCP(sport=80, dport=5000),
+    ETHER / ARP(psrc=CLIENT, pdst=SERVER, hwsrc=ETHER.src),
+    up("A"),
+]
+
+
+def selection(sources, targets, ports=(), seconds=(0, 100)):
+    sides = (tuple(map(ip_address, side)) for side in (sources, targets))
+    return Selection(*sides, ports, *(round((START + second) * 1e6) for second in seconds))
+
+
+def names(*packets):
+    return {(name.protocol, name.text) for name in names_in(Frame(1, 0, 0, 1, bytes(each)) for each in packets)}
+
+
+@pytest.mark.parametrize(
+    ("chosen", "numbers"),
+    [
+        (selection([CLIENT], [SERVER], (80,), (1, 8)), [2, 4, 5]),
+        (selection([CLIENT, CLIENT6], [SERVER, SERVER6]), [1, 2, 3, 4, 5, 8, 9, 10]),
+        (selection([], [SERVER], (22, 80)), [1, 2, 3, 4, 5, 6, 10]),
+    ],
+)
+def test_the_download_holds_the_packets_that_its_wireshark_filter_shows(tmp_path, chosen, numbers):
+    (path := tmp_path / "mixed.pcap").write_bytes(pcap(timed(MIXED, gap=1)))
+    frames = list(selected_frames([path], chosen))
+    assert [frame.number for frame in frames] == numbers
+    with (tmp_path / "out.pcapng").open("wb") as out:
+        write_frames(frames, out)
+    assert [frame.data for frame in selected_frames([tmp_path / "out.pcapng"], chosen)] == [
+        bytes(MIXED[number - 1]) for number in numbers
+    ]
+    if shutil.which("tshark"):
+        command = ["tshark", "-nr", path, "-Y", chosen.wireshark_filter(), "-Tfields", "-e", "frame.number"]
+        assert list(map(int, subprocess.run(command, capture_output=True, check=True).stdout.split())) == numbers
+
+
+def test_names_are_found_on_any_port_and_in_a_hello_that_takes_two_packets():
+    long = hello(b"split.example", padding=1600)
+    assert names(
+        ETHER / IP(src=CLIENT, dst=SERVER) / UDP(sport=5000, dport=53) / DNS(qd=[DNSQR(qname="asked.example")]),
+        up("PA", service=8443) / hello(b"whole.example"),
+        up("A", seq=1) / long[:1400],
+        up("PA", seq=1401) / long[1400:],
+        up("PA", service=81) / b"GET /a?b=c HTTP/1.1\r\nhost: web.example\r\n\r\n",
+        down("PA") / b"HTTP/1.1 200 OK\r\nHost: not.asked\r\n\r\n",
+    ) == {("DNS", "asked.example"), ("TLS", "whole.example"), ("TLS", "split.example"), ("HTTP", "web.example/a?b=c")}
+
+
+@given(st.binary(min_size=1, max_size=600), st.integers(0, 700))
+def test_any_bytes_in_a_name_come_out_as_short_printable_text(name, cut):
+    found = names(up("PA") / hello(name))
+    assert len(found) == 1
+    for packet in (up("PA") / hello(name)[:cut], datagram(0, service=53) / name, up("PA") / b"GET /" / name):
+        found |= names(packet)
+    assert all(text.isprintable() and text.removesuffix("…").isascii() and len(text) < 1300 for _, text in found)
+
+
+@given(st.lists(st.lists(st.integers(0, 900), min_size=1, max_size=6), min_size=1, max_size=30))
+def test_the_buffer_holds_the_latest_packets_whole_and_in_order(blocks):
+    buffer, decoder, sent, bare = PacketBuffer(16_000), Decoder(), [], bytes(up("A"))
+    for sizes in blocks:
+        block = [bare + bytes([(len(sent) + at) % 256]) * size for at, size in enumerate(sizes)]
+        frames = np.zeros(len(block), FRAME)
+        frames["captured"] = frames["length"] = list(map(len, block))
+        frames["start"], frames["link"] = np.cumsum(frames["captured"]) - frames["captured"], 1
+        frames["time_ns"] = START * 10**9
+        data = np.frombuffer(bytearray(b"".join(block)), np.uint8)
+        buffer.add(data, frames, decoder.packets(data, frames), len(sent))
+        sent += block
+    kept = [frame.data for frame in buffer.select(selection([CLIENT], [SERVER]))]
+    assert len(kept) >= len(blocks[-1]) and kept == sent[-len(kept) :]
+
+
+def test_pinned_packets_are_bounded_for_one_incident_and_for_all(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(evidence, "MOST_PACKETS", 250)
+    monkeypatch.setenv("FLOWGLASS_PINNED_BYTES", "50000")
+    push(b'{"event_type": "stats", "flow_id": 1}\n')
+    buffer, decoder = PacketBuffer(1 << 20), Decoder()
+    recording, probe = started(buffer=buffer), bytes(up("S"))
+
+    def scan(host, ports):
+        frames = [probe[:29] + bytes([host]) + probe[30:36] + port.to_bytes(2) + probe[38:] for port in ports]
+        (path := tmp_path / "scan.pcap").write_bytes(pcap(timed(frames, start=100 * host + ports[0] / 100)))
+        for data, found in CaptureFile(path):
+            buffer.add(data, found, decoder.packets(data, found), decoder.frames - len(found))
+        recording.add(pa.concat_tables(read_flows([path])))
+        recording.store()
+        return [len(evidence.packets_of(incident)) for incident in stored(Incident)]
+
+    assert scan(1, range(1, 201)) == [200]
+    assert scan(1, range(201, 401)) == [250]
+    assert len(set(evidence.packets_of(stored(Incident)[0]))) == 250
+    stored(Incident)[0].verdict = "true positive"
+    db.session.commit()
+    assert scan(2, range(1, 201)) == [250, 200]
+    assert scan(3, range(1, 201)) == [250, 0, 200]
+    assert sum(pin.size for pin in stored(Pin)) <= 50_000
