@@ -16,9 +16,9 @@ from app.store.tables.explanations import IncidentSummary
 from ml.errors import InputError
 from ml.explain.subject import subject_of
 
-SAMPLE = 30
-# Finding a flow's window reads all of its host's flows.
-WINDOWED_SAMPLE = 8
+SAMPLE = 20
+# A window costs ten times what a flow does, and finding it reads all of its host's flows.
+WINDOWED_SAMPLE = 5
 MOST_CANDIDATES = 50
 
 

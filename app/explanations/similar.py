@@ -18,6 +18,7 @@ JUDGED, RECENT = 60, 30
 """How many incidents are searched: those judged last, and the newest of the flow's family and of any."""
 FLOWS_EACH = 3
 SHOWN = 5
+LEAST_ALIKE = 0.5
 
 
 @dataclass
@@ -30,7 +31,7 @@ class Similar:
 
 
 def similar_flows(flow: StoredFlow, own: Incident | None) -> list[Similar]:
-    """The nearest of each incident's strongest flows, nearest first. Flows that the model cannot read are left out."""
+    """The nearest of each incident's strongest flows, the most alike first. Flows that the model cannot read are left out."""
     values, owners = flow.subject.values, defaultdict[Run, dict[int, Incident]](dict)
     for incident in _candidates(flow.fields["family"]) - {own}:
         owners[incident.run] |= {row: incident for row, _ in incident.alerts[:FLOWS_EACH]}
@@ -49,9 +50,9 @@ def similar_flows(flow: StoredFlow, own: Incident | None) -> list[Similar]:
             for row, each in zip(rows, apart, strict=True)
         ]
     nearest: dict[Incident, Similar] = {}
-    for each in sorted(found, key=lambda each: (each.distance, each.incident.id)):
+    for each in sorted(found, key=lambda each: (-each.alike, each.distance, each.incident.id)):
         nearest.setdefault(each.incident, each)
-    return list(nearest.values())[:SHOWN]
+    return [each for each in nearest.values() if each.alike >= LEAST_ALIKE][:SHOWN]
 
 
 def _candidates(family: str) -> set[Incident]:

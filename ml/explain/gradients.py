@@ -13,7 +13,7 @@ import shap
 
 from ml.detectors.classifier import Classifier
 from ml.detectors.network import WEIGHTS
-from ml.detectors.sequence import _marked as marked
+from ml.detectors.sequence import marked
 from ml.explain.shapley import seeded
 from ml.model import Model
 from ml.preparation.encoding import per_feature, to_inputs

@@ -22,7 +22,7 @@ DONORS = 50
 FRESH_SAMPLES = 1_000
 PERCENTILES = (1, 10, 25, 50, 75, 90, 99)
 # Below 1, so that even twin columns sometimes part, and the fit can tell which of them the model reads.
-TOGETHERNESS = 0.9
+TOGETHERNESS = 0.8
 KERNEL_WIDTH = 0.75
 
 
@@ -42,16 +42,17 @@ class LocalModel:
 def fit_local_model(
     model: Model, values: np.ndarray, pathway: int, windows: Windows | None = None, seed: int = 0
 ) -> LocalModel:
-    usual, random, count = usual_of(model), np.random.default_rng(seed), SAMPLES + FRESH_SAMPLES
+    usual, random, pairs = usual_of(model), np.random.default_rng(seed), (SAMPLES + FRESH_SAMPLES) // 2
     flow, (cuts, coupling) = usual.filled(values[0]), _layout(model)
     low = np.where(usual.naming, flow - 0.5, np.where(cuts < flow, cuts, -np.inf).max(axis=0))
     high = np.where(usual.naming, flow, np.where(cuts >= flow, cuts, np.inf).min(axis=0))
 
     # Each neighbour keeps its own share of the flow, from none to all, so the neighbourhood crosses the threshold.
-    kept = random.standard_normal((count, len(flow))) @ coupling < random.standard_normal((count, 1))
+    kept = random.standard_normal((pairs, len(flow))) @ coupling < random.standard_normal((pairs, 1))
     kept[0] = True
-    donors = usual.central[np.argsort(model.raw_scores(usual.central, pathway), kind="stable")[:DONORS]]
-    neighbours = np.where(kept, flow, donors[random.integers(len(donors), size=count)])
+    donors = random.choice(_donors(model, pathway), pairs)
+    # Each comes with its opposite, which cancels much of the noise that interactions put in the weights.
+    neighbours = np.stack([np.where(kept, flow, donors), np.where(kept, donors, flow)], axis=1).reshape(-1, len(flow))
     on = ((neighbours > low) & (neighbours <= high)).astype(np.float64)
     scores = model.raw_scores(neighbours, pathway, windows)
     distances = np.sqrt(1 - on.mean(axis=1))
@@ -69,6 +70,12 @@ def fit_local_model(
         float(r2_score(fresh, predicted, sample_weight=_closeness(distances[SAMPLES:]))) if np.ptp(fresh) else 0.0,
         float((fresh > model.calibration.thresholds[pathway]).mean()),
     )
+
+
+def _donors(model: Model, pathway: int) -> np.ndarray:
+    """The lowest-scoring quarter of the benign flows that are nearest to the benign medians."""
+    central = usual_of(model).outward[: 4 * DONORS]
+    return central[np.argsort(model.raw_scores(central, pathway), kind="stable")[:DONORS]]
 
 
 def _closeness(distances: np.ndarray) -> np.ndarray:

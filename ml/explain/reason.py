@@ -12,9 +12,9 @@ from ml.flows.table import BENIGN, UNKNOWN
 from ml.model import Model
 
 FEWEST, MOST = 3, 5
-STARTS = 3
+STARTS = 4
 # Past this correlation among benign flows, a second feature only repeats the first.
-SAME_STORY = 0.97
+SAME_STORY = 0.9
 # A fourth or fifth feature is shown if it has this share of the first one's merit.
 WORTH_SHOWING = 0.02
 
@@ -55,13 +55,8 @@ class Reason(BaseModel):
 
 def reason_for(model: Model, subject: Subject, spellings: dict[str, str]) -> Reason:
     """A flow's reason, still to be `worded` for the flow or for the incident that it speaks for."""
-    return Reason(features=_cues(model, subject, spellings), nearest_family=nearest_family(model, subject))
-
-
-def nearest_family(model: Model, subject: Subject) -> str | None:
-    """The attack class that a flow is most like. None for a model that knows none."""
-    chances = subject.assessment.probabilities[0, 1:]
-    return model.manifest.classes[1 + int(chances.argmax())] if chances.any() else None
+    nearest = subject.assessment.nearest_families()[0].as_py()
+    return Reason(features=_cues(model, subject, spellings), nearest_family=nearest)
 
 
 def _cues(model: Model, subject: Subject, spellings: dict[str, str]) -> list[Cue]:
@@ -88,10 +83,10 @@ def _cues(model: Model, subject: Subject, spellings: dict[str, str]) -> list[Cue
 
 
 def _pushes(model: Model, flow: np.ndarray, pathway: int) -> np.ndarray:
-    """What each feature adds as an ordinary benign flow is turned into this one, in a random order and its reverse."""
-    central, random = usual_of(model).central, np.random.default_rng(0)
+    """What each feature adds as a few benign flows are turned into this one, in random orders and their reverses."""
+    random = np.random.default_rng(0)
     orders, walks = [], []
-    for start in central[:: -(-len(central) // STARTS)]:
+    for start in usual_of(model).varied(STARTS):
         shuffled = random.permutation(np.flatnonzero(flow != start))
         for order in (shuffled, shuffled[::-1]):
             steps = np.zeros(len(flow), dtype=int)

@@ -23,7 +23,7 @@ from ml.preparation.encoding import per_feature, to_inputs
 from ml.preparation.windows import Windows
 
 COALITIONS_PER_FEATURE, EXTRA_COALITIONS = 4, 64
-TURNS = 4
+SUMMARY_THINNING = 4
 
 _global_generator = threading.Lock()
 _pools = ThreadpoolController()
@@ -39,18 +39,18 @@ def shap_values(
     pathway: int,
     windows: Windows | None = None,
     seed: int = 0,
-    turns: int = 1,
+    thinning: int = 1,
 ) -> tuple[float, np.ndarray]:
     """The mean score of the benign background, and a weight for each feature of one flow. They sum to its score.
 
-    With more `turns`, KernelSHAP takes one in so many of the background's flows, which the seed chooses.
+    With `thinning`, KernelSHAP takes only one in so many of the background's flows.
     """
     usual = usual_of(model)
     flow, background = usual.filled(values[0]), usual.filled(model.background)
     if explainer := _tree_explainers(model).get(pathway):
         weights = explainer.shap_values(to_inputs(usual.features, values), check_additivity=False)[0]
         return float(explainer.expected_value), per_feature(usual.features, weights)
-    background = background[seed % min(turns, len(background)) :: turns]
+    background = background[::thinning]
     output, *bases = model.raw_scores(np.vstack([flow, background]), pathway, windows)
 
     def against(benign: np.ndarray, base: float) -> np.ndarray:
@@ -78,9 +78,11 @@ def shap_values(
 def shap_of_many(
     model: Model, values: np.ndarray, pathway: int, windows: Windows | None = None
 ) -> Iterator[np.ndarray]:
-    """Each flow's weights, for a summary. Any one is rougher than `shap_values` gives, but their mean is not biased."""
+    """Each flow's weights, for a summary, against a part of the background that is the same for all."""
     for row in range(len(values)):
-        yield shap_values(model, values[[row]], pathway, windows and windows.take(np.array([row])), row, TURNS)[1]
+        yield shap_values(
+            model, values[[row]], pathway, windows and windows.take(np.array([row])), row, SUMMARY_THINNING
+        )[1]
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
-from ml.explain.shapley import TURNS, explainer_name, shap_of_many, shap_values
+from ml.explain.shapley import explainer_name, shap_of_many, shap_values
 from ml.explain.subject import Subject
 from ml.explain.usual import usual_of
 from ml.manifest import AttentionSummary, ShapSummary
@@ -70,7 +70,7 @@ def shap_summaries(model: Model, part: Part, progress: Progress) -> list[ShapSum
 def sample_summary(model: Model, subjects: list[Subject], family: str) -> dict[str, Any]:
     """The same for some flows of one family, and for the pathway that scores most of them highest."""
     pathway = mode(subject.pathway for subject in subjects)
-    weights = [shap_values(model, each.values, pathway, each.windows, at, TURNS)[1] for at, each in enumerate(subjects)]
+    weights = [shap_values(model, each.values, pathway, each.windows)[1] for each in subjects]
     values = np.concatenate([subject.values for subject in subjects])
     return _summary(model, pathway, values, np.array(weights), [family] * len(subjects)).model_dump()
 

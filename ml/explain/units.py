@@ -26,3 +26,10 @@ def measure(value: Any, unit: str) -> str:
     if value == 1 and unit in ("bytes", "packets", "flows"):
         unit = unit.removesuffix("s")
     return f"{readable(value)} {unit}".rstrip()
+
+
+def span(low: float, high: float, unit: str) -> str:
+    """A range, with its unit once unless its ends take different ones."""
+    if low == high:
+        return measure(low, unit)
+    return f"{measure(low, unit) if unit in _SECONDS and low else readable(low)} to {measure(high, unit)}"

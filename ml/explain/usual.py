@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from ml.explain.units import measure, readable
+from ml.explain.units import measure, span
 from ml.flows.dialects import describe
 from ml.flows.inputs import source_column
 from ml.flows.table import plain_name
@@ -21,7 +21,6 @@ Made = TypeVar("Made")
 # Numbers that name something, so that neither their order nor a range of them means anything.
 NAMING = {"dst_port", "Destination Port", "Dst Port", "L4_DST_PORT", "dest_port", "id.resp_p", "protocol", "Protocol"}
 COMMONEST = 3
-CENTRAL_SHARE = 0.1
 
 
 def per_model(make: Callable[["Model"], Made]) -> Callable[["Model"], Made]:
@@ -62,10 +61,14 @@ class Usual:
         return to_inputs(self.features, self.flows)
 
     @cached_property
-    def central(self) -> np.ndarray:
-        """The tenth of the flows that are nearest to `typical`, nearest first. Unlike it, they can occur."""
+    def outward(self) -> np.ndarray:
+        """The flows, from the nearest to `typical` to the furthest. Unlike it, they can occur."""
         distances = np.abs(self.inputs - to_inputs(self.features, self.typical[None])).sum(axis=1)
-        return self.flows[np.argsort(distances, kind="stable")[: int(CENTRAL_SHARE * len(distances)) + 1]]
+        return self.flows[np.argsort(distances, kind="stable")]
+
+    def varied(self, count: int) -> np.ndarray:
+        """A few flows that stand for equal shares of them all."""
+        return self.outward[((np.arange(count) + 0.5) * len(self.flows) / count).astype(int)]
 
     @cached_property
     def correlations(self) -> np.ndarray:
@@ -103,8 +106,7 @@ class Usual:
             common = self._commonest(index)[: 1 if self.features[index].categories else COMMONEST]
             usual = benign = ", ".join(f"{self.name_of(index, code)} ({share:.0%})" for code, share in common)
         else:
-            ends = dict.fromkeys((low, high))
-            usual, benign = " to ".join(measure(end, column.unit) for end in ends), " to ".join(map(readable, ends))
+            usual, benign = span(low, high, column.unit), span(low, high, "")
         return {
             "name": self.names[index],
             "column": source_column(self.features[index].column, spellings),

@@ -14,8 +14,8 @@ def earlier_weights(model: Model, subject: Subject) -> list[float]:
     """For each earlier flow, oldest first, how far the raw score falls when ordinary benign flows stand in for it."""
     if subject.windows is None:
         return []
-    windows, central = subject.windows, usual_of(model).central
-    stand_ins, depth = central[:: -(-len(central) // STAND_INS)], int(windows.depths[0])
+    windows = subject.windows
+    stand_ins, depth = usual_of(model).varied(STAND_INS), int(windows.depths[0])
     earlier = np.tile(windows.earlier, (depth, len(stand_ins), 1))
     for place in range(depth):
         earlier[place, :, place - depth] = len(windows.pool) + np.arange(len(stand_ins))

@@ -1,0 +1,238 @@
+"""Measures how faithful, steady and quick explanations are, printing one JSON line for each model.
+
+python -m benchmarks.explanations alerts FLOWS MODEL...   # on 100 of each model's alerts
+python -m benchmarks.explanations stock FLOWS MODEL...    # beside the stock explainers over Keras
+python -m benchmarks.explanations generated RECIPE...     # where two known features decide the label
+
+Times are processor seconds, so other work on the machine does not count.
+"""
+
+import argparse
+import json
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy.stats import spearmanr
+
+from ml.detectors.classifier import Classifier
+from ml.detectors.network import GRAPH
+from ml.explain.flow import POOR_FIT, attention_weights, explain, seen_subject
+from ml.explain.local import FEATURES, fit_local_model
+from ml.explain.reason import reason_for
+from ml.explain.shapley import shap_values
+from ml.explain.subject import Subject, earlier_flows
+from ml.explain.usual import usual_of
+from ml.flows.readers import read_flows
+from ml.model import Model
+from ml.model_file import load_model
+from ml.options import TrainOptions
+from ml.preparation.encoding import to_inputs
+from ml.training import train
+
+TOP, DRAWS, REFERENCE_SEEDS = 5, 40, 8
+DECIDING = {"f3", "f12"}
+
+
+def alerts_of(model: Model, flows: pa.Table, count: int) -> Iterator[tuple[pa.Table, pa.Table | None, float]]:
+    """A seeded sample of a model's alerts: each flow, the flows before it, and the score that scoring gave it."""
+    decisions = model.scorer(lambda: [flows]).score(flows)
+    for row in np.random.default_rng(0).permutation(np.flatnonzero(decisions["alert"].to_numpy()))[:count]:
+        flow = flows.slice(row, 1)
+        yield flow, earlier_flows(model, flow, row, lambda: [flows]), decisions["score"][row].as_py()
+
+
+def timed(work: Callable[..., Any], *arguments: Any, **settings: Any) -> tuple[Any, float]:
+    began = time.process_time()
+    return work(*arguments, **settings), time.process_time() - began
+
+
+def weights_of(model: Model, explanation: dict[str, Any]) -> np.ndarray:
+    found = {feature["name"]: feature["weight"] for feature in explanation["features"]}
+    return np.array([found.get(name, 0.0) for name in usual_of(model).names])
+
+
+def with_medians(model: Model, subject: Subject, choices: list[np.ndarray]) -> np.ndarray:
+    """The flow once for each choice of columns, with those at their benign medians."""
+    values = np.repeat(subject.values, len(choices), axis=0)
+    for row, columns in zip(values, choices, strict=True):
+        row[columns] = usual_of(model).typical[columns]
+    return values
+
+
+def on_alerts(model: Model, flows: pa.Table, count: int) -> dict[str, Any]:
+    random, found = np.random.default_rng(0), []
+    for flow, earlier, score in alerts_of(model, flows, count):
+        subject = seen_subject(model, flow, earlier)
+        _, reason_seconds = timed(reason_for, model, subject, {})
+        shap, shap_seconds = timed(explain, model, flow, "shap", {}, earlier)
+        lime, lime_seconds = timed(explain, model, flow, "lime", {}, earlier)
+        again = explain(model, flow, "lime", {}, earlier, seed=1)
+        choices = [np.argsort(-weights_of(model, each))[:TOP] for each in (shap, lime)]
+        choices += [random.permutation(len(model.columns))[:TOP] for _ in range(DRAWS)]
+        by_shap, by_lime, *by_chance = subject.variations(model, with_medians(model, subject, choices)).scores.max(1)
+        tops = [{feature["name"] for feature in each["features"][:TOP]} for each in (lime, again)]
+        distance = shap["output"] - shap["base"]
+        found.append(
+            {
+                "pathway": shap["explains"],
+                "output": shap["output"],
+                "score": score,
+                "gap": abs(weights_of(model, shap).sum() / distance - 1),
+                "shap_beats_random": np.mean(by_shap < by_chance),
+                "lime_beats_random": np.mean(by_lime < by_chance),
+                "lime_poor": lime["fit"] < POOR_FIT,
+                "lime_crosses_threshold": 0 < lime["alerting"] < 1,
+                "lime_fit": lime["fit"],
+                "lime_shared": len(tops[0] & tops[1]),
+                "reason_seconds": reason_seconds,
+                "shap_seconds": shap_seconds,
+                "lime_seconds": lime_seconds,
+            }
+        )
+    table = pd.DataFrame(found)
+    ranked = [each for _, each in table.groupby("pathway") if each["score"].nunique() > 1]
+    return {
+        "alerts": table["pathway"].value_counts().to_dict(),
+        "largest_gap": table["gap"].max(),
+        "least_spearman": min(spearmanr(each["output"], each["score"]).statistic for each in ranked),
+        **table[["shap_beats_random", "lime_beats_random", "lime_poor", "lime_crosses_threshold"]].mean().round(3),
+        **table[["lime_fit", "lime_shared", "reason_seconds", "shap_seconds", "lime_seconds"]].median().round(3),
+    }
+
+
+def keras_scores(model: Model, pathway: int) -> Callable[[np.ndarray], np.ndarray]:
+    """A pathway's raw score by Keras's `predict`, checked against the ONNX graph."""
+    from ml.explain.gradients import keras_network  # isort: skip
+    import keras
+    import onnx
+
+    network = keras_network(model, pathway)
+    for layer in (layer for layer in network.layers if isinstance(layer, keras.layers.Rescaling)):
+        # Its two vectors came from the training flows and are not weights, so only the graph has them.
+        graph = onnx.load_from_string(model.detectors[pathway].files[GRAPH]).graph
+        arrays = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+        layer.scale, layer.offset, *_ = (
+            arrays[name].ravel().tolist() for node in graph.node for name in node.input if name in arrays
+        )
+    head = keras.Model(network.input, network.outputs[0])
+
+    def scores(values: np.ndarray) -> np.ndarray:
+        return head.predict(to_inputs(model.manifest.features, values), verbose=0)[:, 0]
+
+    np.testing.assert_allclose(scores(model.benign[:100]), model.raw_scores(model.benign[:100], pathway), atol=0.02)
+    return scores
+
+
+def beside_stock(model: Model, flows: pa.Table, count: int) -> dict[str, Any]:
+    """On the model's first network. `error` is the distance to the mean of eight other seeds, over that mean's size."""
+    import shap
+    from lime.lime_tabular import LimeTabularExplainer
+
+    pathway = next(at for at, detector in enumerate(model.detectors) if isinstance(detector, Classifier))
+    usual, predict = usual_of(model), keras_scores(model, pathway)
+    kernel = shap.KernelExplainer(predict, usual.filled(model.background))
+    tabular = LimeTabularExplainer(usual.flows, mode="regression", random_state=0)
+    found: dict[str, list[dict[str, float]]] = defaultdict(list)
+    for flow, *_ in alerts_of(model, flows, count):
+        subject = seen_subject(model, flow)
+        values = usual.filled(subject.values)
+        reference = np.mean([shap_values(model, values, pathway, seed=1 + at)[1] for at in range(REFERENCE_SEEDS)], 0)
+        (_, ours), our_seconds = timed(shap_values, model, values, pathway)
+        stock, stock_seconds = timed(kernel.shap_values, values[0])
+        local, local_seconds = timed(fit_local_model, model, values, pathway)
+        plain, plain_seconds = timed(tabular.explain_instance, values[0], predict, num_features=FEATURES)
+        local_weights, plain_weights = (
+            np.array([each.get(at, 0.0) for at in range(len(ours))])
+            for each in (local.weights, dict(plain.local_exp[1]))
+        )
+        errors = [np.linalg.norm(each - reference) / np.linalg.norm(reference) for each in (ours, stock)]
+        for name, weights, seconds, figure in (
+            ("shap", ours, our_seconds, {"error": errors[0]}),
+            ("stock_shap", stock, stock_seconds, {"error": errors[1]}),
+            ("lime", local_weights, local_seconds, {"fit": local.fit}),
+            ("stock_lime", plain_weights, plain_seconds, {"fit": plain.score}),
+        ):
+            (lowered,) = model.raw_scores(with_medians(model, subject, [np.argsort(-weights)[:TOP]]), pathway)
+            found[name].append({"seconds": seconds, "drop": subject.assessment.raw[0, pathway] - lowered, **figure})
+    medians = {name: pd.DataFrame(each).astype(float).median().round(3).to_dict() for name, each in found.items()}
+    speeds = {
+        f"{name}_times": medians[f"stock_{name}"]["seconds"] / medians[name]["seconds"] for name in ("shap", "lime")
+    }
+    return {"pathway": model.pathways[pathway], **speeds, **medians}
+
+
+def generated_file(path: Path, seed: int, count: int = 4_000) -> Path:
+    """Twenty heavy-tailed features in correlated pairs. A flow is an attack when both deciding ones are high."""
+    random = np.random.default_rng(seed)
+    logs = 0.7**0.5 * np.repeat(random.standard_normal((count, 10)), 2, 1) + 0.3**0.5 * random.standard_normal(
+        (count, 20)
+    )
+    flows = pd.DataFrame(np.exp(4 + 1.5 * logs), columns=[f"f{at}" for at in range(20)])
+    flows["Label"] = np.where((flows[sorted(DECIDING)] > np.exp(4.3)).all(axis=1), "attack", "benign")
+    flows.to_csv(path, index=False)
+    return path
+
+
+def on_generated(recipe: str, count: int) -> dict[str, Any]:
+    """For each method, whether the two rank first over all the alerts, and the share of alerts on which they do."""
+    with TemporaryDirectory() as folder:
+        learnt, new = (read_flows([generated_file(Path(folder, f"{seed}.csv"), seed)]) for seed in (0, 1))
+        options = TrainOptions(recipe=recipe, epochs=12, selector="none", balancer="none", capture_order=True)
+        model, flows = train(learnt, "generated", options).model, pa.concat_tables(new)
+    names, sizes = usual_of(model).names, defaultdict(list)
+    alerting = np.flatnonzero(model.scorer(capture_order=True).score(flows)["alert"].to_numpy())
+    gradients = None
+    if model.windowed:
+        from ml.explain.gradients import WindowGradients
+
+        gradients = WindowGradients(model, 0)
+    for row in alerting[:count]:
+        flow = flows.slice(row, 1)
+        earlier = earlier_flows(model, flow, row, lambda: [flows], capture_order=True)
+        subject = seen_subject(model, flow, earlier)
+        for method in ("shap", "lime"):
+            sizes[method].append(np.abs(weights_of(model, explain(model, flow, method, {}, earlier))))
+        cues = [cue.name for cue in reason_for(model, subject, {}).features]
+        sizes["reason"].append(np.array([1 / (1 + cues.index(name)) if name in cues else 0 for name in names]))
+        if gradients:
+            sizes["gradient"].append(np.abs(gradients.weights(subject.values, subject.windows).sum(axis=0)))
+        sizes["attention"] += [each["weights"] for each in attention_weights(model, flow) if each["labels"] == names]
+
+    def first(weights: Any) -> bool:
+        return {names[at] for at in np.argsort(weights)[-2:]} == DECIDING
+
+    return {
+        method: {"overall": first(np.mean(each, axis=0)), "alerts": np.mean(list(map(first, each)))}
+        for method, each in sizes.items()
+        if each
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=("alerts", "stock", "generated"))
+    parser.add_argument("names", nargs="+", help="A file of flows and then model files, or else recipes.")
+    parser.add_argument("--count", type=int, help="How many alerts: by default 100, 3 and 20 for the three parts.")
+    arguments = parser.parse_args()
+    if arguments.part == "generated":
+        for recipe in arguments.names:
+            print(json.dumps({"recipe": recipe, **on_generated(recipe, arguments.count or 20)}), flush=True)
+        return
+    measure, count = {"alerts": (on_alerts, 100), "stock": (beside_stock, 3)}[arguments.part]
+    file, *models = map(Path, arguments.names)
+    flows = pa.concat_tables(read_flows([file]))
+    for path in models:
+        print(
+            json.dumps({"model": path.stem, **measure(load_model(path), flows, arguments.count or count)}), flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()
