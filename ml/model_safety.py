@@ -3,7 +3,6 @@
 Everything here runs before any library is given the content to act on.
 """
 
-import copy
 import io
 import math
 import re
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ml import zips
 from ml.errors import InputError
 from ml.onnx_outline import outline_of
 
@@ -53,7 +53,7 @@ def _unpacked(archive: zipfile.ZipFile, room: int) -> Iterator[tuple[str, bytes]
     """Every member, and every member of the weights inside, within one budget of bytes."""
     room -= _checked_size(archive, room)
     for member in archive.infolist():
-        content = _content(archive, member)
+        content = zips.read_whole(archive, member)
         if not member.filename.endswith(".npz"):
             yield member.filename, content
             continue
@@ -65,7 +65,7 @@ def _unpacked(archive: zipfile.ZipFile, room: int) -> Iterator[tuple[str, bytes]
             for array in weights.infolist():
                 if not array.filename.endswith(".npy"):
                     raise _Unsafe("holds weights that are not plain arrays")
-                yield array.filename, _content(weights, array)
+                yield array.filename, zips.read_whole(weights, array)
 
 
 def _checked_size(archive: zipfile.ZipFile, room: int) -> int:
@@ -77,25 +77,13 @@ def _checked_size(archive: zipfile.ZipFile, room: int) -> int:
     for member in members:
         if not _NAME.fullmatch(member.filename):
             raise _Unsafe(f"holds a file named {member.filename[:80]!r}")
-        # zipfile unpacks bzip2 and LZMA without a bound.
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        if member.compress_type not in zips.PLAIN:
             raise _Unsafe("uses a compression other than deflate")
         if member.filename.endswith(".json") and member.file_size > MOST_JSON_BYTES:
             raise _Unsafe(f"holds a JSON file of more than {MOST_JSON_BYTES >> 20} MiB")
     if (size := sum(member.file_size for member in members)) > room:
         raise _Unsafe(f"unpacks to more than {MOST_BYTES >> 30} GiB")
     return size
-
-
-def _content(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
-    # A plain read would inflate all that a member holds before cutting it to the size that it states.
-    longer = copy.copy(member)
-    longer.file_size += 1
-    with archive.open(longer) as file:
-        content = file.read(longer.file_size)
-    if len(content) != member.file_size:
-        raise zipfile.BadZipFile(f"{member.filename} is not of its stated size")
-    return content
 
 
 def _check_arrays(content: bytes) -> None:

@@ -62,7 +62,9 @@ def open_captures(paths: Sequence[Path], *, pieces: bool, checkpoints: bool) -> 
 
 def _unpack(member: Member, folder: Path) -> Path:
     folder.mkdir()
-    path = folder / member.name.replace("/", "_").replace("\\", "_")[-100:]
+    # A file system limits a name's bytes, not its letters.
+    name = member.name.encode(errors="replace")[-100:].decode(errors="ignore")
+    path = folder / name.replace("/", "_").replace("\\", "_")
     with path.open("wb") as file:
         shutil.copyfileobj(member.stream, file)
     return path

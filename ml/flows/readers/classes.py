@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 from ml.errors import InputError
 from ml.flows.labels import GROUPS, OTHER, UNLABELLED, class_key, group_of
 from ml.flows.readers import limits
+from ml.flows.readers.ledger import printable
 from ml.flows.readers.options import ReadOptions
 from ml.flows.receipt import Receipt
 from ml.flows.table import BENIGN
@@ -51,15 +52,15 @@ class Classes:
         if unknown:
             listed = ", ".join(unknown[:3]) + (f" and {len(unknown) - 3} more" if len(unknown) > 3 else "")
             self._receipt.notes.append(
-                f"Flows labelled {listed} count as unlabelled, neither benign nor attack; "
+                f"Flows labelled {printable(listed)} count as unlabelled, neither benign nor attack; "
                 "state their label groups (--groups) to use them."
             )
 
     def _add(self, name: str, verdict: str | None) -> None:
         if len(self._names) > limits.CLASSES:
             raise InputError(
-                f"The label column has more than the limit of {limits.CLASSES:,} different values, such as {name}: "
-                "check that it holds classes."
+                f"The label column has more than the limit of {limits.CLASSES:,} different values, such as "
+                f"{printable(name)}: check that it holds classes."
             )
         self._receipt.groups[name] = self._group(name, verdict)
 

@@ -31,7 +31,7 @@ class Ledger:
         """Count records that should have been flows. The example is a clause about the first of them."""
         self.skip(reason, count)
         self._damaged += count
-        self._example = self._example or example
+        self._example = self._example or printable(example)
 
     def is_ruined(self, pending: int = 0) -> bool:
         """Whether too much of the file is damaged, even if `pending` more records become flows."""
@@ -49,6 +49,11 @@ class Ledger:
         self.check()
         if self._damaged:
             self.note(f"Unreadable records skipped in {self.name}: {self._damaged:,} ({self._example}).")
+
+
+def printable(text: str) -> str:
+    """Text from a file, with escapes for what a terminal would obey or a database refuse."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def quoted(text: object) -> str:

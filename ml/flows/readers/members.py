@@ -19,8 +19,10 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from ml import zips
 from ml.errors import InputError
 from ml.flows.readers import limits
+from ml.flows.readers.ledger import printable
 
 HEAD = limits.MIB
 _COMPRESSION: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -29,6 +31,10 @@ _COMPRESSION: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"\xfd7zXZ\x00": lzma.open,
 }
 _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, NotImplementedError)
+# What zipfile and tarfile let through from a name that is empty or not UTF-8, a header that should be a number, or a
+# long chain of headers.
+_BAD_HEADER = (IndexError, ValueError, RecursionError)
+_LONGEST_NAME = 200
 
 
 @dataclass
@@ -101,14 +107,16 @@ class Walk:
         if opener:
             yield from self._open(name, opener(stream), named, depth + 1)
         elif member.head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-            yield from self._zip(member, depth)
+            with _blaming(name, *_BAD_HEADER):
+                yield from self._zip(member, depth)
         elif member.head[257:263] in (b"ustar\0", b"ustar "):
-            yield from self._tar(member, depth)
+            with _blaming(name, *_BAD_HEADER):
+                yield from self._tar(member, depth)
         else:
             yield member
 
     def _zip(self, member: Member, depth: int) -> Iterator[Member]:
-        with _blaming(member.name), member.seekable() as file:
+        with member.seekable() as file:
             limits.check_members(member.name, _zip_entries(file))
             archive = zipfile.ZipFile(file)
             entries = sorted(archive.infolist(), key=lambda entry: _natural(entry.filename))
@@ -123,16 +131,16 @@ class Walk:
                 if entry.flag_bits & 1:
                     raise InputError(f"{member.name} is protected by a password: unpack it first.")
                 if not entry.is_dir() and _visible(entry.filename):
-                    with archive.open(entry) as inner:
-                        yield from self._open(f"{entry.filename} in {member.name}", inner, False, depth + 1)
+                    with zips.open_member(archive, entry) as inner:
+                        yield from self._open(_inside(entry.filename, member), inner, False, depth + 1)
 
     def _tar(self, member: Member, depth: int) -> Iterator[Member]:
-        with _blaming(member.name), tarfile.open(fileobj=member.stream, mode="r|", bufsize=2**16) as archive:
+        with tarfile.open(fileobj=member.stream, mode="r|", bufsize=2**16) as archive:
             for entry in archive:
                 self._count(member.name, 1)
                 limits.check_unpacked(member.name, entry.size, self._size)
                 if entry.isfile() and _visible(entry.name) and (inner := archive.extractfile(entry)):
-                    yield from self._open(f"{entry.name} in {member.name}", inner, False, depth + 1)
+                    yield from self._open(_inside(entry.name, member), inner, False, depth + 1)
 
     def _advance(self, fraction: float) -> None:
         self._position = int(fraction * self._size)
@@ -163,7 +171,7 @@ class _Metered(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with _blaming(self._name):
+        with _blaming(self._name, *_BAD_HEADER):
             data = self._source.read(min(len(buffer), HEAD))
         buffer[: len(data)] = data
         self._position += len(data)
@@ -172,13 +180,20 @@ class _Metered(io.RawIOBase):
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _blaming(name: str, *also: type[Exception]) -> Iterator[None]:
     try:
         yield
     except PermissionError:
         raise InputError(f"{name} cannot be opened: give this user permission to read it.") from None
-    except _DAMAGE as error:
-        raise InputError(f"{name} is cut off or damaged and cannot be unpacked ({error}): copy it again.") from None
+    except InputError:
+        raise
+    except (*_DAMAGE, *also) as error:
+        reason = printable(str(error)[:_LONGEST_NAME])
+        raise InputError(f"{name} is cut off or damaged and cannot be unpacked ({reason}): copy it again.") from None
+
+
+def _inside(name: str, archive: Member) -> str:
+    return f"{printable(name[-_LONGEST_NAME:])} in {archive.name}"
 
 
 def _files_in(path: Path) -> list[Path]:

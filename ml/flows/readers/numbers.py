@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.errors import InputError
+from ml.flows.readers.ledger import printable
 
 Decimal = Literal[".", ","] | None
 """A file's decimal mark; None where the file does not settle it."""
@@ -77,8 +78,8 @@ def _number(cell: str, decimal: Decimal, where: str) -> float | None:
         text = "".join(negative.groups(""))
     if decimal is None and re.match(_EITHER_WAY, text):
         raise InputError(
-            f"{where} holds {cell}, and the file does not show whether that mark is a decimal one or separates "
-            "thousands: state the decimal mark (--decimal point or comma)."
+            f"{printable(f'{where} holds {cell}')}, and the file does not show whether that mark is a decimal one or "
+            "separates thousands: state the decimal mark (--decimal point or comma)."
         )
     marks = [mark for mark, grouped in _GROUPED.items() if re.fullmatch(grouped, text)]
     if marks and (marks[0] == decimal or not re.match(_EITHER_WAY, text)):

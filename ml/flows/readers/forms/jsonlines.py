@@ -101,7 +101,9 @@ class JsonLines:
 
 
 def _leaves(record: dict[str, Any], path: _Path) -> Iterator[tuple[_Path, Any]]:
-    for name, value in record.items():
+    for given, value in record.items():
+        # JSON can spell half of a surrogate pair, which Arrow refuses.
+        name = given if given.isascii() else given.encode(errors="replace").decode()
         if isinstance(value, dict):
             yield from _leaves(value, (*path, name))
         else:
@@ -113,9 +115,7 @@ def _as_text(rows: list[dict[_Path, Any]], paths: list[_Path]) -> pa.Table:
         return None if value is None else str(value).encode(errors="replace")
 
     columns = {".".join(path): [cell(row.get(path)) for row in rows] for path in paths}
-    return pa.table(
-        {name.encode(errors="replace").decode(): pa.array(cells, pa.string()) for name, cells in columns.items()}
-    )
+    return pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
 
 
 def _nested(fields: dict[_Path, pa.DataType]) -> list[tuple[str, pa.DataType]]:

@@ -16,7 +16,7 @@ from ml.flows.readers.ledger import Ledger, quoted
 from ml.flows.readers.members import Member
 from ml.flows.readers.numbers import Decimal
 from ml.flows.readers.records import Request, key
-from ml.flows.storage import FORMAT_KEY, FORMAT_VERSION
+from ml.flows.storage import check_format
 
 _CELLS_PER_BATCH = 2**21
 _SAMPLE_ROWS = 1_000
@@ -53,8 +53,7 @@ class Parquet:
     def _check(self, size: int) -> None:
         about = self._file.metadata
         limits.check_columns(self.name, about.num_columns)
-        if (about.metadata or {}).get(FORMAT_KEY, b"1") not in (str(n + 1).encode() for n in range(FORMAT_VERSION)):
-            raise InputError(f"{self.name} was written by a newer Flowglass: upgrade to read it.")
+        check_format(self.name, about)
         groups = [about.row_group(index).total_byte_size for index in range(about.num_row_groups)]
         # Runs of one value take no room even when unpacked, so every cell counts as at least a byte.
         limits.check_unpacked(self.name, max(sum(groups), about.num_rows * about.num_columns), size)
@@ -78,6 +77,9 @@ def _plain(batch: pa.RecordBatch | pa.Table) -> pa.Table:
     for name, column in zip(batch.column_names, batch.columns, strict=True):
         if pa.types.is_duration(column.type):
             column = pc.multiply(column.cast(pa.int64()).cast(pa.float64(), safe=False), SECONDS[column.type.unit])
+        elif pa.types.is_timestamp(column.type) and column.type.tz:
+            # The moments are the same in any zone, and the file may name one that does not exist.
+            column = column.cast(pa.timestamp(column.type.unit, "UTC"))
         elif not any(is_kind(column.type) for is_kind in kept):
             column = column.cast(pa.string())
         columns[name.strip()] = column

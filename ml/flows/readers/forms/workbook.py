@@ -10,12 +10,13 @@ from typing import Any
 
 import openpyxl
 
+from ml import zips
 from ml.errors import InputError
 from ml.flows.readers import limits
 from ml.flows.readers.errors import NotFlows
 from ml.flows.readers.forms.delimited import Delimited
 from ml.flows.readers.forms.text import BLOCK, FIRST_BLOCK
-from ml.flows.readers.ledger import quoted
+from ml.flows.readers.ledger import printable, quoted
 from ml.flows.readers.members import Member
 from ml.flows.readers.options import ReadOptions
 
@@ -23,17 +24,22 @@ _SHEET_ROWS = 2**20
 
 
 def sheets_in(member: Member, options: ReadOptions) -> Iterator[Delimited | NotFlows]:
-    parts = zipfile.ZipFile(member.stream).infolist()
-    if sum(part.file_size for part in parts if "worksheets/" not in part.filename) > limits.WORKBOOK_TEXT_BYTES:
+    archive = zipfile.ZipFile(member.stream)
+    read_whole = [part for part in archive.infolist() if "worksheets/" not in part.filename]
+    if sum(part.file_size for part in read_whole) > limits.WORKBOOK_TEXT_BYTES:
         raise InputError(
             f"{member.name} holds more text than the limit of {limits.WORKBOOK_TEXT_BYTES // limits.MIB} MiB for a "
             "workbook: save the sheet as CSV."
         )
     with _blaming(member.name):
+        if any(part.compress_type not in zips.PLAIN for part in archive.infolist()):
+            raise ValueError("it is compressed as no spreadsheet would")
+        for part in read_whole:
+            zips.read_whole(archive, part)
         book = openpyxl.load_workbook(member.stream, read_only=True, data_only=True, keep_links=False)
     alone = len(book.worksheets) == 1
     for sheet in book.worksheets:
-        name = member.name if alone else f"Sheet {sheet.title} of {member.name}"
+        name = member.name if alone else f"Sheet {printable(sheet.title)} of {member.name}"
         blocks = _csv_blocks(name, sheet, member)
         try:
             head = next(blocks)

@@ -1,6 +1,7 @@
 """One reader for each source of flows."""
 
 from ml.flows.readers.errors import NeedsMapping
+from ml.flows.readers.ledger import printable
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.reader import Reader
 from ml.flows.readers.records import Records, by_key
@@ -40,6 +41,6 @@ def reader_for(sample: Records, options: ReadOptions) -> Reader:
             return reader(sample, options)
     listed = ", ".join(sample.names[:4]) + (", ..." if len(sample.names) > 4 else "")
     raise NeedsMapping(
-        f"{sample.ledger.name} is a table, but its columns ({listed}) match no known format: "
+        f"{sample.ledger.name} is a table, but its columns ({printable(listed)}) match no known format: "
         "say what they hold with a column mapping (--mapping)."
     )

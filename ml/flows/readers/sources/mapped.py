@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from ml.flows.labels import tidy
 from ml.flows.readers.clock import SECONDS
 from ml.flows.readers.errors import NotFlows
+from ml.flows.readers.ledger import printable
 from ml.flows.readers.options import ColumnRole, ReadOptions
 from ml.flows.readers.protocols import ETHERNET
 from ml.flows.readers.reader import Columns, Reader
@@ -30,7 +31,7 @@ class Mapped(Reader):
             name for name, column in self._roles.items() if column.role != "label" and not sample.find(name)
         ]:
             raise NotFlows(
-                f"{sample.ledger.name} lacks columns that the mapping names ({', '.join(missing[:4])}): "
+                f"{sample.ledger.name} lacks columns that the mapping names ({printable(', '.join(missing[:4]))}): "
                 "map this file afresh."
             )
 

@@ -7,10 +7,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.dialects.suricata import DIALECT
+from ml.flows.readers.ledger import printable
 from ml.flows.readers.protocols import ETHERNET, only_for
 from ml.flows.readers.reader import Columns, Keys, Reader
 from ml.flows.readers.records import Records
 from ml.flows.table import TCP
+
+# More than Suricata has. Each costs a pass over the batch.
+_NAMED_EVENTS = 64
 
 
 class Suricata(Reader):
@@ -25,9 +29,10 @@ class Suricata(Reader):
     def convert(self, records: Records) -> Columns:
         take = partial(self.take, records)
         events = records.keyword("event_type").fill_null("unnamed")
-        for event in pc.unique(events).to_pylist():
+        for event in pc.unique(events)[:_NAMED_EVENTS].to_pylist():
             if event != "flow":
-                records.skip(pc.equal(events, event), f"{event} event")
+                records.skip(pc.equal(events, event), f"{printable(event)} event")
+        records.skip(pc.not_equal(events, "flow"), "other event")
         columns = self.natives(records) | self.labels(records)
         # The event's own timestamp is when the flow was logged, which may be long after it ended.
         columns |= take("time", records.time, "flow.start")
