@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from ml.errors import InputError
-from ml.model_file import MANIFEST, check_foreign, load_model, save_model
+from ml.model_file import MANIFEST, load_model, save_model
 
 GRAPH = "cnn-gru/network.onnx"
 
@@ -89,7 +89,7 @@ def test_a_graph_that_points_at_another_file_is_refused(path):
         graph.graph.initializer[0].data_location = onnx.TensorProto.EXTERNAL
         return graph.SerializeToString()
 
-    check_foreign(path)
+    load_model(path)
     rewrite(path, GRAPH, pointing)
     with pytest.raises(InputError, match="files outside itself"):
-        check_foreign(path)
+        load_model(path)
