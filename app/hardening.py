@@ -86,8 +86,11 @@ def install(app: Flask, settings: Settings) -> None:
                     f"Flowglass does not answer to {host[:260]}. If that is its address, add the name, without a "
                     "port, to FLOWGLASS_HOSTS and restart it.",
                 )
+        # HEAD needs no CSRF token, so a view must never take it for its form being sent. The body is still left out.
+        if request.method == "HEAD":
+            request.method = "GET"
         # A page on another port or a sibling domain can read or set the cookie that holds the CSRF token.
-        if request.method not in ("GET", "HEAD") and request.headers.get("Sec-Fetch-Site", "").endswith("-site"):
+        if request.method != "GET" and request.headers.get("Sec-Fetch-Site", "").endswith("-site"):
             abort(403, "Another site sent this request, so it was not carried out.")
         # PostgreSQL cannot compare text that holds a NUL.
         if "\0" in request.path or b"%00" in request.query_string:

@@ -6,6 +6,7 @@ import pytest
 from flask import Flask, request
 
 from app import hardening
+from app.accounts.access import ANYONE, allow
 from app.settings import Settings
 from ml.errors import InputError
 from tests.serving import signed_in
@@ -67,6 +68,12 @@ def test_a_rebound_page_cannot_talk_its_way_in_through_a_trusted_proxys_address(
 def test_forwarded_headers_count_only_from_listed_proxies(ask, variables, peer, chain, seen):
     answer = ask(variables, peer, X_Forwarded_For=chain, X_Forwarded_Host="soc.example", X_Forwarded_Proto="https")
     assert answer.text == seen
+
+
+def test_a_view_sees_head_as_get_and_so_never_as_its_form(app):
+    seen = []
+    app.route("/form", methods=["GET", "POST"])(allow(ANYONE)(lambda: seen.append(request.method) or "page"))
+    assert (app.test_client().head("/form", headers={}).data, seen) == (b"", ["GET"])
 
 
 def test_behind_https_cookies_and_browsers_are_held_to_it(ask):
