@@ -23,6 +23,7 @@ FIELDS = {
         "i": (3, "int64"),
         "t": (5, "TensorProto[]"),
         "g": (6, "bytes[]"),
+        "floats": (7, "float[]"),
         "ints": (8, "int64[]"),
         "tensors": (10, "TensorProto[]"),
         "graphs": (11, "bytes[]"),

@@ -35,7 +35,7 @@ def add(name: str, role: str, data_dir: Path | None) -> None:
     from app.forms import validated
 
     options = validated(users.NewUser, {"name": name, "role": role, "password": _password()})
-    with _store(data_dir):
+    with open_store(data_dir):
         click.echo(f"{users.create_user(options, ACTOR).name} can now sign in.")
 
 
@@ -47,7 +47,7 @@ def list_users(as_json: bool, data_dir: Path | None) -> None:
     from app.accounts import users
     from app.store.database import db
 
-    with _store(data_dir):
+    with open_store(data_dir):
         listed = db.session.scalars(users.everyone()).all()
     if as_json:
         facts = [{"name": each.name, "role": each.role, "enabled": each.enabled} for each in listed]
@@ -94,8 +94,8 @@ def reset(name: str, link: bool, data_dir: Path | None) -> None:
     if not link:
         _change(name, data_dir, "has a new password, and is signed out everywhere", password=_password())
         return
-    with _store(data_dir):
-        path = resets.issue_reset(_existing(name), ACTOR)
+    with open_store(data_dir):
+        path = resets.issue_reset(existing_user(name), ACTOR)
     click.echo(f"Within {resets.HOURS} hours, open this server's address followed by {path}")
 
 
@@ -103,13 +103,13 @@ def _change(name: str, data_dir: Path | None, outcome: str, **asked: Any) -> Non
     from app.accounts import users
     from app.forms import validated
 
-    with _store(data_dir):
-        changing = _existing(name)
+    with open_store(data_dir):
+        changing = existing_user(name)
         users.change_user(changing, validated(users.UserChange, asked), ACTOR)
         click.echo(f"{changing.name} {outcome}.")
 
 
-def _existing(name: str) -> "User":
+def existing_user(name: str) -> "User":
     from app.accounts.users import named
 
     if found := named(name):
@@ -125,7 +125,7 @@ def _password() -> str:
 
 
 @contextmanager
-def _store(data_dir: Path | None) -> Iterator[None]:
+def open_store(data_dir: Path | None) -> Iterator[None]:
     from app.store.database import migrate, store_app
 
     with store_app(settings_from(data_dir)).app_context():
