@@ -1,5 +1,7 @@
 """All the routes as one blueprint, and the OpenAPI document that describes them."""
 
+import json
+import re
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -12,7 +14,8 @@ from app.api.shapes import Error
 from app.exports.findings import PRODUCT, VERSION
 
 SUBJECTS = (
-    *("incidents", "suppressions", "hosts", "overview", "datasets", "jobs", "studies", "destinations", "accounts"),
+    *("incidents", "suppressions", "flows", "explanations", "hosts", "overview", "sensors", "datasets", "jobs"),
+    *("models", "adaptation", "learning", "studies", "destinations", "accounts"),
 )
 """The modules of this package that have `routes`, in the order of the docs."""
 FAILURES = {
@@ -37,7 +40,7 @@ def blueprint(*, documented: bool = False) -> APIBlueprint:
                 tags=[Tag(name=routes.tag)],
                 operation_id=route.view.__name__,
                 responses=_responses(route),
-                openapi_extensions={"x-role": route.role},
+                openapi_extensions={"x-role": route.role, "x-sensors": route.for_sensors},
             )(route.view)
     return api
 
@@ -53,7 +56,18 @@ def document() -> dict[str, Any]:
         doc_ui=False,
     )
     described.register_api(blueprint(documented=True))
-    return described.api_doc
+    found = described.api_doc
+    operations = [operation for path in found["paths"].values() for operation in path.values()]
+    _close(found["components"]["schemas"], [each.get("requestBody") for each in operations if not each["x-sensors"]])
+    return found
+
+
+def _close(schemas: dict[str, Any], part: Any) -> None:
+    """Say of every model that `part` refers to that it takes no other fields."""
+    for name in re.findall(r'"#/components/schemas/([^"]+)"', json.dumps(part)):
+        if "properties" in schemas[name]:
+            schemas[name]["additionalProperties"] = False
+        _close(schemas, schemas[name])
 
 
 def _responses(route: Route) -> dict[str, Any]:

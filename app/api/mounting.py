@@ -1,7 +1,7 @@
 """Adding the API and its pages to the app. Failures are answered by the app's own handlers, as JSON."""
 
 from flask import Flask, Response, current_app, request
-from werkzeug.exceptions import MethodNotAllowed
+from werkzeug.exceptions import MethodNotAllowed, ServiceUnavailable
 
 from app.accounts.access import bearer, in_api
 from app.api import reference, tokens
@@ -17,6 +17,7 @@ def install(app: Flask) -> None:
     app.extensions["csrf"].exempt(api)
     api.before_request(_check_csrf)
     api.register_error_handler(Conflict, _conflict)
+    api.register_error_handler(ServiceUnavailable, _unavailable)
     api.register_error_handler(RecursionError, lambda _: ({"error": "The body is nested too deeply."}, 400))
     api.after_app_request(_complete)
     for each in (api, reference.pages, tokens.pages):
@@ -32,6 +33,10 @@ def _check_csrf() -> None:
 def _conflict(error: Conflict) -> tuple[dict[str, str], int]:
     db.session.rollback()
     return {"error": str(error)}, 409
+
+
+def _unavailable(error: ServiceUnavailable) -> tuple[dict[str, str | None], int, dict[str, str]]:
+    return {"error": error.description}, 503, {"Retry-After": str(error.retry_after or 30)}
 
 
 def _complete(response: Response) -> Response:

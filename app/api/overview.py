@@ -1,17 +1,18 @@
-from typing import Any
+from typing import Any, Literal
 
 from flask import abort
 from pydantic import Field
 
-from app.accounts.access import ANALYST, VIEWER, who
+from app.accounts.access import ADMIN, ANALYST, VIEWER, who
 from app.api.jobs import Job
 from app.api.routing import Routes
-from app.api.shapes import Answer
+from app.api.shapes import Answer, Page, Paging
 from app.dashboard.demo import request_demo
 from app.dashboard.summary import Scope, Summary, summarise
 from app.jobs.workers import worker_is_alive
+from app.operations.doctor import examine
 
-routes = Routes("Dashboard")
+routes = Routes("Overview")
 
 
 class Dashboard(Answer):
@@ -19,10 +20,22 @@ class Dashboard(Answer):
     worker_is_alive: bool = Field(description="Without a worker, no job runs and nothing is delivered.")
 
 
+class Check(Answer):
+    check: str
+    state: Literal["ok", "warning", "failed"]
+    sentence: str
+
+
 @routes.get("/dashboard", VIEWER, Dashboard)
 def get_dashboard(query: Scope) -> Any:
     """The queue by severity and age, the trend, top hosts, families, verdicts and the handover."""
     return {"summary": summarise(query.search()), "worker_is_alive": worker_is_alive()}
+
+
+@routes.get("/system", ADMIN, Page[Check])
+def check_system(query: Paging) -> Any:
+    """The quick checks of `flowglass doctor`."""
+    return query.of(examine(thorough=False))
 
 
 @routes.post("/demo", ANALYST, Job, 202)

@@ -28,6 +28,7 @@ class Route:
     method: str
     rule: str
     role: str
+    for_sensors: bool
     answer: Answered
     status: int
     view: Callable[..., Response]
@@ -60,7 +61,7 @@ class Routes:
                     request.max_content_length = (request.content_length or 0) + 1
                 return _response(view(**arguments), answer, status)
 
-            self.all.append(Route(method, rule, role, answer, status if answer else 204, answering))
+            self.all.append(Route(method, rule, role, for_sensors, answer, status if answer else 204, answering))
             return view
 
         return add
@@ -73,8 +74,8 @@ class Routes:
 
 
 def refuse(error: ValidationError) -> None:
-    if request.data and not request.is_json:
-        raise InputError("Send the body as JSON, with the header Content-Type: application/json.")
+    if error.errors()[0]["input"] is None and not error.errors()[0]["loc"]:
+        raise InputError("The body must be a JSON object, sent with Content-Type: application/json.")
     raise InputError(first_problem(error))
 
 

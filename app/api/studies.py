@@ -29,7 +29,7 @@ class StudyRequest(BaseModel):
     )
 
 
-class Findings(Answer):
+class StudyResult(Answer):
     result: dict[str, Any] = Field(description="Its tables and charts, as in result.json.")
     files: list[str]
 
@@ -43,7 +43,7 @@ class Compared(BaseModel):
     dataset: Id | None = Field(None, description="One that all were evaluated on. Their own test parts if unset.")
 
 
-class Comparison(Answer):
+class ModelComparison(Answer):
     result: dict[str, Any]
     datasets: list[int] = Field(description="Those that all the models were evaluated on.")
 
@@ -65,7 +65,7 @@ def run_study(body: StudyRequest) -> Any:
     return start_study(body.study, options, body.dataset, body.sources, who())
 
 
-@routes.get("/studies/<int:id>", VIEWER, Findings)
+@routes.get("/studies/<int:id>", VIEWER, StudyResult)
 def get_study(path: ById) -> Any:
     """A finished study's result."""
     result = results.result_of(results.study_or_404(path.id))
@@ -78,7 +78,7 @@ def download_study(path: ByFile) -> Response:
     return results.download(results.result_of(results.study_or_404(path.id)), path.name, f"study-{path.id}")
 
 
-@routes.get("/comparison", VIEWER, Comparison)
+@routes.get("/comparison", VIEWER, ModelComparison)
 def compare_models(query: Compared) -> Any:
     """Models side by side."""
     models = results.models_to_compare(query.model)

@@ -8,6 +8,7 @@ import click
 
 from app.cli.paths import Output
 from app.cli.services import data_dir, settings_from
+from app.cli.users import open_store
 from ml.errors import InputError
 from ml.files import replacing
 
@@ -21,7 +22,6 @@ def export(form: str, search: str, out: Path | None, data_dir: Path | None) -> N
     """Write the incidents that match a search."""
     from app.exports.formats import Export
     from app.forms import validated
-    from app.store.database import migrate, store_app
 
     given = dict(parse_qsl(search.removeprefix("?")))
     if unknown := given.keys() - Export.model_fields.keys() - {"page"}:
@@ -29,8 +29,7 @@ def export(form: str, search: str, out: Path | None, data_dir: Path | None) -> N
     wanted, settings = validated(Export, given | {"format": form}), settings_from(data_dir)
     if not settings.data_dir.is_dir():
         raise InputError(f"There is no data directory at {settings.data_dir}; name one with --data-dir.")
-    with store_app(settings).app_context():
-        migrate()
+    with open_store(data_dir):
         if out is None:
             sys.stdout.buffer.writelines(wanted.chunks())
             return

@@ -1,0 +1,150 @@
+from typing import Any, Literal
+
+import sqlalchemy as sa
+from flask import Response
+from pydantic import AwareDatetime, BaseModel, Field
+
+from app import forms
+from app.accounts.access import ANALYST, VIEWER
+from app.api.routing import Routes
+from app.api.shapes import MOST_IN_A_PAGE, Answer, ById, Page, Paging, Record, link
+from app.evidence import pages as evidence
+from app.evidence.packets import is_full, packets_of
+from app.search import pages as search
+from app.search.flows import LISTED, FlowSearch, find_flows
+from app.store import tables
+from app.store.incidents import member_rows
+from app.store.runs import flow_or_404, flows_at
+from app.triage.search import Id
+from ml.flows.capture.names import Name, names_in
+
+routes = Routes("Flows")
+CAPTURE = ("application/x-pcapng",)
+
+
+class Flow(Answer):
+    """What its source does not record is null."""
+
+    run_id: int
+    row: int
+    time: AwareDatetime | None = None
+    src_ip: str | None = None
+    src_port: int | None = None
+    dst_ip: str | None = None
+    dst_port: int | None = None
+    protocol: int | None = None
+    community_id: str | None = None
+    duration: float | None = None
+    src_packets: int | None = None
+    dst_packets: int | None = None
+    src_bytes: int | None = None
+    dst_bytes: int | None = None
+    alert: bool | None = None
+    score: float | None = None
+    family: str | None = None
+    pathway: str | None = None
+
+
+class FlowDetail(Flow):
+    columns: dict[str, Any] = Field(description="Every stored column, the source's own among them.")
+
+
+class Run(Record):
+    kind: str = Field(description="scoring, sensor, evaluation, or test for the part that training held out.")
+    name: str
+    dataset_id: int | None
+    sensor_id: int | None
+    model_id: int | None
+    model_name: str | None
+    flows: int
+    synthetic: bool
+
+
+class RunDetail(Run):
+    evaluation: dict[str, Any] = Field(description="An evaluation's metrics and curves.")
+
+
+class Evidence(Answer):
+    wireshark_filter: str | None
+    packets: int = Field(description="How many are kept.")
+    full: bool = Field(description="Whether it had more than are kept.")
+    names: list[Name] = Field(description="The DNS, TLS and HTTP names in them.")
+
+
+class PagedFlowSearch(FlowSearch):
+    per_page: int = Field(forms.PAGE_SIZE, ge=1, le=MOST_IN_A_PAGE)
+
+
+class RunFilter(Paging):
+    kind: Literal["scoring", "sensor", "evaluation", "test"] | None = None
+    dataset_id: Id | None = None
+    sensor_id: Id | None = None
+    model_id: Id | None = None
+
+
+class ByRow(BaseModel):
+    run: Id
+    row: int = Field(ge=0, lt=2**53)
+
+
+@routes.get("/flows", VIEWER, Page[Flow])
+def search_flows(query: PagedFlowSearch) -> Any:
+    """Search the stored flows, alerting or not, the latest first. A page may be short: follow `next` to the end."""
+    found = find_flows(query, query.per_page)
+    return {"items": found.flows.to_pylist(), "total": None, "next": found.next and link(after=found.next)}
+
+
+@routes.get("/flows/export", VIEWER, ("text/csv",))
+def export_flows(query: FlowSearch) -> Response:
+    """Every match of a search, as CSV."""
+    return search.download()
+
+
+@routes.get("/incidents/<int:id>/flows", VIEWER, Page[Flow])
+def list_incident_flows(path: ById, query: Paging) -> Any:
+    """An incident's flows that are still stored."""
+    incident = path.find(tables.Incident)
+    rows = member_rows(incident)
+    flows = flows_at(incident.run, rows[query.span], LISTED).to_pylist()
+    return query.holding([flow | {"run_id": incident.run_id} for flow in flows], len(rows))
+
+
+@routes.get("/incidents/<int:id>/evidence", ANALYST, Evidence)
+def get_evidence(path: ById) -> Any:
+    """What an incident's packets hold, and a Wireshark filter for them."""
+    frames = packets_of(incident := path.find(tables.Incident))
+    wireshark = evidence.wireshark_filter_of(incident)
+    return {"wireshark_filter": wireshark, "packets": len(frames), "full": is_full(frames), "names": names_in(frames)}
+
+
+@routes.get("/incidents/<int:id>/packets", ANALYST, CAPTURE)
+def download_incident_packets(path: ById) -> Response:
+    """An incident's packets, as pcapng."""
+    return evidence.download_incident(path.id)
+
+
+@routes.get("/runs", VIEWER, Page[Run])
+def list_runs(query: RunFilter) -> Any:
+    """The sets of scored flows, the newest first. Search one with /flows?source=run-ID."""
+    wanted = query.model_dump(exclude=set(Paging.model_fields), exclude_none=True)
+    return query.of(sa.select(tables.Run).filter_by(**wanted).order_by(tables.Run.id.desc()))
+
+
+@routes.get("/runs/<int:id>", VIEWER, RunDetail)
+def get_run(path: ById) -> Any:
+    """A run and, for an evaluation, its figures."""
+    return path.find(tables.Run)
+
+
+@routes.get("/runs/<int:run>/flows/<int:row>", VIEWER, FlowDetail)
+def get_flow(path: ByRow) -> Any:
+    """One flow with all its columns."""
+    run, table = flow_or_404(path.run, path.row)
+    (flow,) = table.to_pylist()
+    return flow | {"run_id": run.id, "columns": flow}
+
+
+@routes.get("/runs/<int:run>/flows/<int:row>/packets", ANALYST, CAPTURE)
+def download_flow_packets(path: ByRow) -> Response:
+    """The packets of one flow of an uploaded capture, as pcapng."""
+    return evidence.download_packets(path.run, path.row)

@@ -1,0 +1,132 @@
+from typing import Any
+
+import sqlalchemy as sa
+from flask import Response, abort
+from pydantic import BaseModel, Field
+
+from app import forms
+from app.accounts.access import ANALYST, VIEWER, who
+from app.api.jobs import Job
+from app.api.routing import Bytes, Routes
+from app.api.shapes import ById, FileName, Named, Page, Paging, Record, fields
+from app.models import actions, pages
+from app.store import site, tables
+from app.store.database import db
+from app.store.models import derivation_of
+from app.triage.search import Id
+from ml.model_safety import MOST_BYTES
+from ml.options import SelectOptions, TrainOptions
+
+routes = Routes("Models")
+
+
+class Model(Record):
+    name: str
+    synthetic: bool
+    metrics: dict[str, float | None] = Field(description="Headline figures, on its own test part.")
+
+
+class ModelDetail(Model):
+    active: bool
+    parent_id: int | None = Field(description="The model that it was made from.")
+    manifest: dict[str, Any]
+    report: dict[str, Any]
+
+
+class OnDataset(BaseModel):
+    dataset: Id
+
+    @property
+    def record(self) -> tables.Dataset | None:
+        return db.session.get(tables.Dataset, self.dataset)
+
+
+class Training(OnDataset):
+    options: TrainOptions = TrainOptions()
+    selection: Id | None = Field(None, description="A finished selection job, whose features and split are used.")
+
+
+class Selection(OnDataset):
+    options: SelectOptions = SelectOptions()
+
+
+class Scoring(OnDataset):
+    model: Id | None = Field(description="Null for the behaviours alone.")
+
+
+@routes.get("/models", VIEWER, Page[Model])
+def list_models(query: Paging) -> Any:
+    """The models, the newest first."""
+    return query.of(sa.select(tables.StoredModel).order_by(tables.StoredModel.id.desc()))
+
+
+@routes.post("/models/train", ANALYST, Job, 202)
+def train(body: Training) -> Any:
+    """Train a model. The job's result names it."""
+    selected = actions.selected_options(body.selection) if body.selection else {}
+    options = forms.validated(TrainOptions, body.options.model_dump() | selected)
+    return actions.start_training(body.record, options, who())
+
+
+@routes.post("/models/select", ANALYST, Job, 202)
+def select_features(body: Selection) -> Any:
+    """Rank a dataset's features."""
+    return actions.start_selection(body.record, body.options, who())
+
+
+@routes.post("/models/score", ANALYST, Job, 202)
+def score(body: Scoring) -> Any:
+    """Score a dataset, and put its incidents in the queue."""
+    model = db.get_or_404(tables.StoredModel, body.model) if body.model else None
+    return actions.start_scoring(body.record, model, who())
+
+
+@routes.put("/models/upload", ANALYST, Job, 202)
+def upload_model(query: FileName, raw: Bytes) -> Any:
+    """Upload a model file. The job checks it."""
+    return actions.start_import(query.name, lambda path: forms.receive(path, MOST_BYTES), who())
+
+
+@routes.get("/models/active", VIEWER, Model)
+def get_active_model() -> Any:
+    """The model that scores new captures and logs."""
+    return site.active_model() or abort(404)
+
+
+@routes.get("/models/<int:id>", VIEWER, ModelDetail)
+def get_model(path: ById) -> Any:
+    """A model with its manifest and report."""
+    model = path.find(tables.StoredModel)
+    made = derivation_of(model)
+    return fields(model, ModelDetail, active=model == site.active_model(), parent_id=made and made.parent_id)
+
+
+@routes.get("/models/<int:id>/file", VIEWER, ("application/octet-stream",))
+def download_model(path: ById) -> Response:
+    """A model's file."""
+    return pages.download(path.id)
+
+
+@routes.post("/models/<int:id>/evaluate", ANALYST, Job, 202)
+def evaluate(path: ById, body: OnDataset) -> Any:
+    """Measure a model on a labelled dataset. The job's result names the run that holds the figures."""
+    return actions.start_evaluation(body.record, path.find(tables.StoredModel), who())
+
+
+@routes.post("/models/<int:id>/activate", ANALYST)
+def activate_model(path: ById) -> None:
+    """Make it the model for new captures and logs. Sensors keep theirs."""
+    actions.activate(path.find(tables.StoredModel), who())
+
+
+@routes.patch("/models/<int:id>", ANALYST, Model)
+def rename_model(path: ById, body: Named) -> Any:
+    """Rename a model."""
+    actions.rename(model := path.find(tables.StoredModel), body.name, who())
+    return model
+
+
+@routes.delete("/models/<int:id>", ANALYST)
+def delete_model(path: ById) -> None:
+    """Delete a model and its evaluations. The incidents that it raised stay."""
+    actions.delete(path.find(tables.StoredModel), who())

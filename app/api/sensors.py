@@ -1,0 +1,107 @@
+from typing import Any
+
+from flask import request
+from pydantic import AwareDatetime, BaseModel, Field
+
+from app.accounts.access import ADMIN, ANALYST, VIEWER, who
+from app.api.routing import Bytes, Routes
+from app.api.shapes import Answer, Page, Paging, Record, fields
+from app.sensors import orders, pushes
+from app.sensors.figures import Figures
+from app.sensors.health import Backlog, Diagnosis, backlog_of, diagnose
+from app.store import site, tables
+from app.store.database import db
+from app.store.sensors import all_sensors
+from ml.behaviours.settings import BehaviourSettings
+from ml.flows.capture.interfaces import list_interfaces
+
+routes = Routes("Sensors")
+
+
+class Sensor(Record):
+    name: str
+    interface: str | None = Field(description="Null for one that pushes its flows.")
+    machine: str | None
+    filter: str
+    model_id: int | None
+    wanted: bool
+    heard: AwareDatetime | None
+    diagnosis: Diagnosis
+    figures: Figures
+    backlog: Backlog
+
+
+class Interface(Answer):
+    name: str
+
+
+class ByName(BaseModel):
+    name: str = Field(max_length=500)
+
+    def find(self) -> tables.Sensor:
+        return db.first_or_404(db.select(tables.Sensor).filter_by(name=self.name))
+
+
+class Pusher(BaseModel):
+    name: pushes.SensorName
+
+
+@routes.get("/sensors", VIEWER, Page[Sensor])
+def list_sensors(query: Paging) -> Any:
+    """The sensors, with their health."""
+    return query.of([_shown(sensor) for sensor in all_sensors()])
+
+
+@routes.post("/sensors", ADMIN, Sensor, 201)
+def watch_interface(body: orders.Watching) -> Any:
+    """Start a sensor on one of the server's interfaces, or change the one that it has."""
+    return _shown(orders.watch_interface(body, who()))
+
+
+@routes.get("/sensors/<name>", VIEWER, Sensor)
+def get_sensor(path: ByName) -> Any:
+    """A sensor, with its health."""
+    return _shown(path.find())
+
+
+@routes.patch("/sensors/<name>", ADMIN, Sensor)
+def order_sensor(path: ByName, body: orders.Orders) -> Any:
+    """Start or stop a sensor, or give it another model."""
+    orders.order_sensor(sensor := path.find(), body, who())
+    return _shown(sensor)
+
+
+@routes.post("/sensors/<name>/flows", ANALYST, pushes.Accepted, 202, for_sensors=True)
+def push_flows(path: Pusher, raw: Bytes) -> Any:
+    """Push flows in any format that Flowglass reads. A repeat adds nothing, and a new name adds a sensor."""
+    request.max_content_length = pushes.MOST_BYTES + 1
+    return pushes.accept_push(path.name, request.stream, who())
+
+
+@routes.put("/sensors/<name>/health", ANALYST, for_sensors=True)
+def report_health(path: Pusher, body: Figures) -> None:
+    """Say that a pushing sensor is alive, and how it is doing."""
+    pushes.accept_figures(path.name, body, who())
+
+
+@routes.get("/interfaces", VIEWER, Page[Interface])
+def list_server_interfaces(query: Paging) -> Any:
+    """The server's network interfaces."""
+    return query.of(list_interfaces())
+
+
+@routes.get("/behaviours", ADMIN, BehaviourSettings)
+def get_behaviours() -> Any:
+    """The behaviours' settings."""
+    return site.behaviour_settings()
+
+
+@routes.put("/behaviours", ADMIN, BehaviourSettings)
+def tune_behaviours(body: BehaviourSettings) -> Any:
+    """Replace the behaviours' settings. What is left out takes its default, the home networks too."""
+    orders.tune_behaviours(body, who())
+    return site.behaviour_settings()
+
+
+def _shown(sensor: tables.Sensor) -> dict[str, Any]:
+    return fields(sensor, Sensor, diagnosis=diagnose(sensor), figures=sensor.health, backlog=backlog_of(sensor))

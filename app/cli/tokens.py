@@ -1,0 +1,24 @@
+"""The command that makes a token, for a site that is set up by script."""
+
+from pathlib import Path
+
+import click
+
+from app.cli.services import data_dir
+from app.cli.users import existing_user, open_store
+
+
+@click.command()
+@click.argument("user")
+@click.option("--name", required=True, help="What will use it.")
+@click.option("--role", default="viewer", show_default=True, help="viewer, sensor, analyst or admin.")
+@click.option("--days", type=int, help="How long it works.  [default: until it is revoked]")
+@data_dir
+def token(user: str, name: str, role: str, days: int | None, data_dir: Path | None) -> None:
+    """Print a new API token that acts for a user."""
+    from app.accounts.tokens import TokenOptions, issue
+    from app.forms import validated
+
+    options = validated(TokenOptions, {"name": name, "role": role, "days": days})
+    with open_store(data_dir):
+        click.echo(issue(options, existing_user(user))[1])
