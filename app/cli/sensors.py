@@ -61,7 +61,7 @@ def sensor(interface: str | None, expression: str | None, data_dir: Path | None,
         from app.store.database import migrate, store_app
 
         settings = settings_from(data_dir)
-        if _is_foreign(settings):
+        if settings.is_foreign:
             raise InputError(f"Run this as the owner of {settings.data_dir}, or push to the server with --url.")
         with (app := store_app(settings)).app_context():
             migrate()
@@ -75,7 +75,7 @@ def _watch(interface: str, expression: str | None, settings: "Settings") -> None
     from app.store.tables import Sensor
     from ml.flows.capture import interfaces
 
-    if _is_foreign(settings) or not interfaces.can_capture():
+    if settings.is_foreign or not interfaces.can_capture():
         raise InputError(
             "The sensor needs capture rights, as the owner of the data directory; run: "
             + grant_command(interface, settings.data_dir)
@@ -87,11 +87,6 @@ def _watch(interface: str, expression: str | None, settings: "Settings") -> None
         attempt = claim_sensor(Sensor.id == wanted.id)
     click.echo(f"Watching {interface}. Incidents and health are on the pages; Ctrl-C stops.", err=True)
     become("worker.sensor", settings, str(wanted.id), str(attempt), "stay")
-
-
-def _is_foreign(settings: "Settings") -> bool:
-    """Files made by another user, even root, would lock the server out of its own data directory."""
-    return settings.data_dir.exists() and settings.data_dir.stat().st_uid != os.geteuid()
 
 
 def _push(server: "Server", home: Path, interface: str | None, expression: str | None, given: dict[str, Any]) -> None:

@@ -9,11 +9,13 @@ import pyarrow.parquet as pq
 from ml.errors import InputError
 from ml.flows.dialects import columns_of
 from ml.flows.readers.limits import MIB
+from ml.flows.readers.members import Walk
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.stream import TableStream
 from ml.flows.table import PIECES
 
 MOST_BYTES = 32 * MIB
+MOST_UNPACKED = 256 * MIB
 MOST_FLOWS = 250_000
 MOST_CELLS = 30_000_000
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}"
@@ -29,6 +31,7 @@ def check_name(name: str) -> None:
 
 def read_batch(path: Path, options: ReadOptions | None = None) -> tuple[pa.Table, dict[str, int]]:
     """A file's flows, which may be none, and how many other records it has, by reason."""
+    _check_unpacked(path)
     stream, parts = TableStream([path], options or ReadOptions()), []
     try:
         for part in stream:
@@ -39,10 +42,19 @@ def read_batch(path: Path, options: ReadOptions | None = None) -> tuple[pa.Table
             parts.append(part)
     except InputError as error:
         # A slice of a log may well hold nothing but other events.
-        if "holds no flows" not in str(error):
+        if parts or not str(error).startswith(f"{path.name} is in a known format but holds no flows"):
             raise
     batch = pa.concat_tables(parts) if parts else pa.table({})
     return _with_pieces(batch, path), dict(stream.receipt.skipped)
+
+
+def _check_unpacked(path: Path) -> None:
+    """Records that are not flows cost time too, and the limit on flows would never stop them."""
+    size = 0
+    for member in Walk([path]):
+        while part := member.stream.read(MIB):
+            if (size := size + len(part)) > MOST_UNPACKED:
+                raise InputError(f"A push may unpack to {MOST_UNPACKED // MIB} MiB: send smaller batches.")
 
 
 def _with_pieces(batch: pa.Table, path: Path) -> pa.Table:

@@ -1,6 +1,7 @@
 """Pushed flows, from acceptance to incidents, through restarts, outages and changes of model."""
 
 import gzip
+from datetime import timedelta
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,11 +9,11 @@ import pytest
 import sqlalchemy as sa
 from werkzeug.exceptions import RequestEntityTooLarge, ServiceUnavailable
 
-from app.sensors import batches, pushes
+from app.sensors import batches, compaction, pushes
 from app.sensors.health import diagnose
 from app.sensors.orders import Orders, order_sensor
 from app.store import files
-from app.store.database import db
+from app.store.database import db, now
 from app.store.incidents import member_rows
 from app.store.runs import flow_or_404, flows_at
 from app.store.tables import Incident, Run, Segment, Sensor
@@ -151,10 +152,14 @@ def test_a_model_scores_a_remote_sensor_by_its_pieces_and_stands_aside_for_a_log
         ("edge", b"PAR1 cut off", "damaged Parquet"),
         ("edge", b"alert,score,family,pathway,src_ip\nfalse,0,benign,,10.0.0.1\n", "lack time"),
         ("edge", probes(range(1, 52)), "may hold 50"),
+        ("edge", gzip.compress(eve(1, "dns").encode() * 500), "may unpack to"),
+        ("edge", (eve(1) + "holds no flows\n" * 5).encode(), "unreadable records"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_push_is_refused_and_leaves_nothing(monkeypatch, name, content, reason):
     monkeypatch.setattr(batches, "MOST_FLOWS", 50)
+    monkeypatch.setattr(batches, "MOST_UNPACKED", 100_000)
     before = files.listed("pushes")
     with pytest.raises(InputError, match=reason):
         push(content, name)
@@ -180,3 +185,23 @@ def test_pushes_are_held_off_past_their_limits(monkeypatch):
     monkeypatch.setattr(pushes, "MOST_BYTES", 100)
     with pytest.raises(RequestEntityTooLarge):
         push(visits(range(2)))
+
+
+def test_a_past_hours_small_files_are_joined_and_every_row_keeps_its_number(monkeypatch):
+    monkeypatch.setattr(compaction, "READERS_SECONDS", 0)
+    push(eve(1).encode())
+    recording = score(started())
+    for first in range(1, 501, 100):
+        push(probes(range(first, first + 100)))
+        score(recording)
+    segments = stored(Segment)
+    for segment in segments[:-1]:
+        segment.created = now().replace(minute=30) - timedelta(hours=1)
+    db.session.delete(segments[3])
+    db.session.commit()
+    before = flows_at(stored(Run)[0], range(501))
+
+    compaction.compact_segments()
+    assert [(each.first_row, each.flows) for each in stored(Segment)] == [(0, 201), (301, 100), (401, 100)]
+    assert flows_at(stored(Run)[0], range(501)).to_pylist() == before.to_pylist()
+    assert not files.listed(segments[1].file)
