@@ -97,7 +97,7 @@ def main() -> None:
 
         def draw() -> None:
             page.goto("/", wait_until="commit")
-            page.wait_for_function("document.querySelector('#figures .point path')", polling=10)
+            page.wait_for_function("() => document.querySelector('#figures .point path')", polling=10)
 
         for name, address in addresses.items():
             report(name, lambda address=address: fetch(address()), arguments.requests)

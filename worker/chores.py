@@ -11,6 +11,7 @@ CHORES = {
     "app.explanations.ahead:explain_ahead": 2,
     "app.learning.watch:watch_drift": 60,
     "app.operations.health:report_trouble": 10,
+    "app.sensors.compaction:compact_segments": 600,
     "app.store.incidents:index_older": 15,
     "app.operations.retention:apply_retention": 300,
 }

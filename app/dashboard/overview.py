@@ -139,7 +139,7 @@ def _families(summary: Summary, triage: Any) -> Any:
         hint, judged = family.hint, family.true_positives + family.false_positives
         name = [
             html.A(family.name, href=triage(family=family.name)),
-            html.Span(f" {hint.technique} {hint.name}", className="hint") if hint else None,
+            html.Div(f"{hint.technique} {hint.name}", className="hint mb-0") if hint else None,
         ]
         false = f"{family.false_positives:,} of {judged:,}" if judged else wording.NOTHING
         rows.append([name, wording.count(family.queued), wording.count(family.flows), false])

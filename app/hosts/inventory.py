@@ -67,10 +67,12 @@ def spelled(address: str) -> str:
 
 
 def incidents_of(address: str, most: int) -> tuple[Sequence[Incident], int]:
-    """A host's latest incidents, and how many it has."""
+    """A host's most severe and latest incidents, and how many it has."""
     own = terms.touches(address) if packed(address) else _listing(address)
     query = sa.select(Incident).where(own, Incident.state != "superseded")
-    latest = db.session.scalars(query.order_by(Incident.last_seen.desc().nulls_last(), Incident.id.desc()).limit(most))
+    latest = db.session.scalars(
+        query.order_by(Incident.severity.desc(), Incident.last_seen.desc().nulls_last()).limit(most)
+    )
     return latest.all(), db.session.scalar(query.with_only_columns(sa.func.count())) or 0
 
 

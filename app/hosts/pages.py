@@ -8,7 +8,7 @@ from app.accounts.access import ADMIN, ANALYST, VIEWER, allow, who
 from app.charts import activity
 from app.dashboard.summary import busiest_hosts
 from app.hosts import home, inventory
-from app.hosts.profile import profile_of
+from app.hosts.profile import TOP, profile_of
 from app.store.database import db
 from app.store.tables import Host
 from app.triage.search import Search
@@ -24,7 +24,7 @@ def index() -> Any:
     if sought := request.args.get("find", "").strip():
         named = db.session.scalar(sa.select(Host.address).where(Host.name.icontains(sought, autoescape=True)).limit(1))
         return redirect(url_for(".show", address=inventory.spelled(named or sought)))
-    busiest = {side: busiest_hosts(Search(), side, SHOWN_INCIDENTS) for side in ("source", "target")}
+    busiest = {side: busiest_hosts(Search(), side, TOP) for side in ("source", "target")}
     return render_template(
         "hosts/index.html",
         busiest=busiest,

@@ -21,7 +21,7 @@ _ONE_SIDED = 0.9
 _NEEDED = ("src_ip", "dst_ip", "alert")
 _SCHEMA = pa.schema(
     {"time": pa.timestamp("us", "UTC"), "src_ip": pa.string(), "dst_ip": pa.string(), "alert": pa.bool_()}
-    | dict.fromkeys(("protocol", "dst_port", "dst_packets", "src_bytes", "dst_bytes"), pa.int64())
+    | dict.fromkeys(("protocol", "dst_port", "src_bytes", "dst_bytes"), pa.int64())
 )
 
 
@@ -66,8 +66,8 @@ def profile_of(address: str) -> Profile:
     sides = {"peer": ("dst_ip", "src_ip"), "sent": ("src_bytes", "dst_bytes"), "received": ("dst_bytes", "src_bytes")}
     for name, (as_client, as_server) in sides.items():
         flows = flows.append_column(name, pc.if_else(client, flows[as_client], flows[as_server]))
-    # Where a source does not count the server's packets, it may have answered.
-    answered = pc.and_not(pc.greater(flows["dst_packets"], 0).fill_null(True), client)
+    # A refusal carries no payload. Where a source does not count the server's, it may have answered.
+    answered = pc.and_not(pc.greater(flows["dst_bytes"], 0).fill_null(True), client)
     used, offered = flows.filter(client), flows.filter(answered)
     peers = _busiest(
         flows.filter(flows["peer"].is_valid()), ["peer"], *[(n, "sum") for n in ("alert", "sent", "received")]

@@ -46,7 +46,8 @@ def save_incidents(run: Run, found: Sequence[incidents.Incident], *, growing: bo
         if rows := [row | {"incident_id": ids[each.key]} for each in found for row in rows_of(each)]:
             db.session.execute(_insert(table), rows)
     crowds = {ids[each.key] for each in found if growing or _is_crowd(each)}
-    terms.add_terms(run, {ids[each.key]: each.rows for each in found}, crowds)
+    indexed = [each for each in found if not growing or each.flows <= terms.MOST_LIVE_FLOWS]
+    terms.add_terms(run, {ids[each.key]: each.rows for each in indexed}, crowds)
     weigh(concerned)
     apply_rules(concerned, grown=grown)
     if notable:

@@ -1,14 +1,14 @@
 """Addresses as sixteen bytes that sort, so that a network is a range."""
 
-import socket
-from collections.abc import Iterable
 from ipaddress import ip_network
 from typing import Annotated
 
 import numpy as np
 from pydantic import AfterValidator
 
-_IPV4_PREFIX = bytes(10) + b"\xff\xff"
+from ml.flows.packing import IPV4_PREFIX, pack_all, packed
+
+__all__ = ["Network", "bounds", "inside", "pack_all", "packed"]
 
 
 def _as_network(text: str) -> str:
@@ -23,25 +23,10 @@ Network = Annotated[str, AfterValidator(_as_network)]
 """An options model's field for one address or a CIDR network."""
 
 
-def packed(address: str) -> bytes | None:
-    """None for what is no IP address, such as the hardware address that some sensors log."""
-    try:
-        if ":" in address:
-            return socket.inet_pton(socket.AF_INET6, address)
-        return _IPV4_PREFIX + socket.inet_pton(socket.AF_INET, address)
-    except (OSError, ValueError):
-        return None
-
-
-def pack_all(addresses: Iterable[str]) -> bytes:
-    """Addresses end to end. What is no IP address is packed as zeros."""
-    return b"".join(packed(address) or bytes(16) for address in addresses)
-
-
 def bounds(network: str) -> tuple[bytes, bytes]:
     """A network's first and last address."""
     parsed = ip_network(network, strict=False)
-    prefix = _IPV4_PREFIX * (parsed.version == 4)
+    prefix = IPV4_PREFIX * (parsed.version == 4)
     return prefix + parsed[0].packed, prefix + parsed[-1].packed
 
 

@@ -15,6 +15,8 @@ from app.store.tables import Incident, IncidentHost, IncidentTerms, Run
 from ml.incidents import MOST_HOSTS
 
 FLOWS_AT_ONCE = 500_000
+MOST_LIVE_FLOWS = 500_000
+"""A live incident's later flows add no terms, so that an endless flood cannot fill the database."""
 # Twelve characters of the digest tell a flow from any number that can be stored.
 _DIGEST = slice(2, 14)
 _SIDES = {

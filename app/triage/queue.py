@@ -10,8 +10,8 @@ from app.store.database import db
 from app.store.tables import Incident, IncidentHost
 from app.triage.search import Search
 
-MOST_RELATED = 10
-_RELATING_HOSTS = 3
+MOST_RELATED = 8
+_RELATING_HOSTS, _LATEST = 3, 200
 
 
 class Count(NamedTuple):
@@ -48,14 +48,16 @@ class QueuePage(Pagination):
 
 
 def related(incident: Incident) -> Sequence[Incident]:
-    """The latest other incidents of each of its busiest hosts."""
+    """The most severe among the latest other incidents of its busiest hosts."""
     ids: set[int] = set()
     for side in ("source", "target"):
         for address in [host.address for host in incident.hosts if host.side == side][:_RELATING_HOSTS]:
-            theirs = _incidents_of(address, incident).where(Incident.state != "superseded")
-            ids.update(db.session.scalars(theirs.with_only_columns(Incident.id).limit(MOST_RELATED)))
-    query = sa.select(Incident).where(Incident.id.in_(ids)).order_by(Incident.last_seen.desc().nulls_last())
-    return db.session.scalars(query.limit(MOST_RELATED)).all()
+            ids.update(
+                db.session.scalars(_incidents_of(address, incident).with_only_columns(Incident.id).limit(_LATEST))
+            )
+    query = sa.select(Incident).where(Incident.id.in_(ids), Incident.state != "superseded")
+    worst = query.order_by(Incident.severity.desc(), Incident.last_seen.desc().nulls_last())
+    return db.session.scalars(worst.limit(MOST_RELATED)).all()
 
 
 def earlier_verdicts(incident: Incident) -> Sequence[Incident]:

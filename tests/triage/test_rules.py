@@ -32,7 +32,11 @@ def test_the_queue_admits_fifty_a_day_and_the_rest_are_counted_and_searchable(ap
     sources = hosts("203.0.113", np.arange(60))
     stock(
         app,
-        *(attack("Guess", 5 + n, source, f"10.0.0.{n}", at=day * DAY) for n, source in enumerate(sources) for day in (0, 1)),
+        *(
+            attack("Guess", 5 + n, source, f"10.0.0.{n}", at=day * DAY)
+            for n, source in enumerate(sources)
+            for day in (0, 1)
+        ),
     )
     assert "100 incidents from" in ada.get("/triage").text
     assert sorted(listed(ada, state="held")) == sorted([*sources[:10]] * 2)

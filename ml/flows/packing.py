@@ -1,0 +1,21 @@
+"""An address as sixteen bytes, in which IPv4 has the place that IPv6 keeps for it."""
+
+import socket
+from collections.abc import Iterable
+
+IPV4_PREFIX = bytes(10) + b"\xff\xff"
+
+
+def packed(address: str) -> bytes | None:
+    """None for what is no IP address, such as the hardware address that some sensors log."""
+    try:
+        if ":" in address:
+            return socket.inet_pton(socket.AF_INET6, address)
+        return IPV4_PREFIX + socket.inet_pton(socket.AF_INET, address)
+    except (OSError, ValueError):
+        return None
+
+
+def pack_all(addresses: Iterable[str]) -> bytes:
+    """Addresses end to end. What is no IP address is packed as zeros."""
+    return b"".join(packed(address) or bytes(16) for address in addresses)
