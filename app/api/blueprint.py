@@ -9,7 +9,7 @@ from typing import Any
 from flask_openapi3 import APIBlueprint, Info, OpenAPI, Tag
 
 from app.accounts.access import API
-from app.api.routing import Route, Routes
+from app.api.routing import Bytes, Route, Routes
 from app.api.shapes import Error
 from app.exports.findings import PRODUCT, VERSION
 
@@ -59,6 +59,9 @@ def document() -> dict[str, Any]:
     found = described.api_doc
     operations = [operation for path in found["paths"].values() for operation in path.values()]
     _close(found["components"]["schemas"], [each.get("requestBody") for each in operations if not each["x-sensors"]])
+    for operation in operations:
+        if file := operation.get("requestBody", {}).get("content", {}).get(Bytes.mimetypes[0]):
+            file["schema"]["format"] = "binary"
     return found
 
 

@@ -19,7 +19,7 @@ class Host(Answer):
     criticality: str
 
 
-class Traffic(Answer):
+class HostTraffic(Answer):
     traffic: Profile
 
 
@@ -45,7 +45,7 @@ def describe_host(path: ByAddress, body: inventory.HostOptions) -> Any:
     return inventory.describe_host(path.address, body, who())
 
 
-@routes.get("/hosts/<address>/traffic", VIEWER, Traffic)
+@routes.get("/hosts/<address>/traffic", VIEWER, HostTraffic)
 def get_traffic(path: ByAddress) -> Any:
     """A host's role, peers, services and timeline, from its stored flows."""
     return {"traffic": profile_of(path.address)}
