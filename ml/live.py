@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from ml.behaviours.settings import BehaviourSettings
 from ml.behaviours.watch import Watch
 from ml.flows.addresses import AddressBook
+from ml.flows.community import with_community_ids
 from ml.flows.context import LATENESS, HostContext, with_context
 from ml.flows.keys import key_of
 from ml.flows.records import Trait, numbers, placed, to_records
@@ -81,7 +82,7 @@ class LiveScoring:
         if (in_use := self._ledger.tidy(clock)) is not None:
             self._folder.close(min(clock, self._latest) - LATENESS, in_use)
         incidents = worst_first([replace(report, key=f"{self._run}-{report.key}") for report in reports])
-        return outcomes.append_to(with_context(ended, first_row, context)), incidents
+        return outcomes.append_to(with_context(with_community_ids(ended), first_row, context)), incidents
 
     def _observe(self, batch: pa.Table, snapshot: np.ndarray, first_row: int) -> tuple[np.ndarray, np.ndarray]:
         """Records and tickets: of the ended flows in order, then of the last snapshot of each open flow."""

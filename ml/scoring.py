@@ -16,6 +16,7 @@ from ml.behaviours.settings import BehaviourSettings
 from ml.behaviours.watch import CLAIM, Watch, strongest
 from ml.errors import InputError
 from ml.flows.addresses import AddressBook
+from ml.flows.community import with_community_ids
 from ml.flows.context import COUNTS, HostContext, with_context
 from ml.flows.ordering import EndOrder, RowOrder
 from ml.flows.receipt import FlowStream, Receipt
@@ -96,6 +97,8 @@ class Scoring:
         verdicts = self._model.score(batch) if self._model and batch.num_rows else None
         if self._slim:
             batch = batch.select([name for name in batch.schema.names if name != PIECES and not dialect_of(name)])
+        else:
+            batch = with_community_ids(batch)
         if verdicts is not None:
             for name in COLUMNS:
                 batch = batch.append_column(name, verdicts[name])
