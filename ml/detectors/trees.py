@@ -6,7 +6,8 @@ import numpy as np
 
 from ml.detectors.contract import CrossValidated, Detection
 from ml.detectors.folds import out_of_fold
-from ml.detectors.network import BATCH, GRAPH, Network
+from ml.detectors.forest import Forest
+from ml.detectors.network import BATCH, GRAPH
 from ml.progress import Progress
 
 if TYPE_CHECKING:
@@ -24,17 +25,21 @@ FEATURES_PER_TREE = 0.5
 SETTINGS = {"verbosity": -1, "deterministic": True, "force_col_wise": True, "lambda_l2": 1.0, "min_data_in_leaf": 5}
 
 
-class Trees(Network, CrossValidated):
+class Trees(CrossValidated):
     pathway = "trees"
     scale = "log-odds of attack"
     effort = 1.0
+
+    def __init__(self, files: dict[str, bytes]) -> None:
+        super().__init__(files)
+        self._attack, self._family = Forest(files[GRAPH]), Forest(files[FAMILY])
 
     @classmethod
     def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:
         def exported(booster: "Booster") -> bytes:
             graph, sample = as_onnx(booster.dump_model()), task.validation.inputs[:BATCH]
             expected = np.asarray(booster.predict(sample, raw_score=True)).reshape(len(sample), -1)
-            (found,) = cls({GRAPH: graph}).run(sample)
+            found = Forest(graph).margins(sample)
             np.testing.assert_allclose(found, expected, atol=1e-3, err_msg="The ONNX export differs from LightGBM")
             return graph
 
@@ -48,11 +53,11 @@ class Trees(Network, CrossValidated):
 
     def detect(self, inputs: np.ndarray) -> Detection:
         def families(rows: np.ndarray) -> np.ndarray:
-            (margins,) = self.run(inputs[rows], FAMILY)
+            margins = self._family.margins(inputs[rows])
             odds = np.exp(margins - margins.max(axis=1, keepdims=True))
             return odds / odds.sum(axis=1, keepdims=True)
 
-        return Detection(self.run(inputs)[0][:, 0].astype(np.float64), families)
+        return Detection(self._attack.margins(inputs)[:, 0].astype(np.float64), families)
 
 
 def _boost(task: "Task", progress: Progress, *, families: bool) -> "Booster":
@@ -80,7 +85,7 @@ def _boost(task: "Task", progress: Progress, *, families: bool) -> "Booster":
 
 
 def as_onnx(booster: dict[str, Any]) -> bytes:
-    """A dumped booster as a graph of its raw margins. ONNX Runtime loads a second sooner than LightGBM."""
+    """A dumped booster as a graph of its raw margins. Scoring it needs no LightGBM, which is slow to load."""
     from onnx import TensorProto, helper
 
     outputs = booster["num_tree_per_iteration"]
