@@ -1,8 +1,7 @@
 """Trains recipes on the public samples and measures them on the test files, printing one JSON line for each.
 
 python -m benchmarks.recipes DATA --out FOLDER hybrid:cic sequence:unsw sequence:ordered
-python -m benchmarks.recipes DATA --out FOLDER --seed 0 --seed 1 fused:cic-strict trees:each site-baseline:iot23
-python -m benchmarks.recipes DATA --out FOLDER --without novelty fused:unsw
+python -m benchmarks.recipes DATA --out FOLDER --seed 0 --seed 1 fused:cic-strict site-baseline:iot23
 """
 
 import argparse
@@ -24,10 +23,7 @@ from ml.flows.storage import write_table
 from ml.flows.table import BENIGN
 from ml.model_file import SUFFIX, save_model
 from ml.options import TrainOptions
-from ml.preparation.examples import gather
-from ml.preparation.splits import split_examples
-from ml.progress import Progress
-from ml.training import fit_model, test_model, train
+from ml.training import train
 
 CIC = "cicids2017/train.csv.gz"
 IOT23 = "logs/zeek-iot23-34-1.conn.log.labeled"
@@ -73,22 +69,6 @@ def measure(data: Path, stem: Path, case: str, chosen: dict[str, Any]) -> dict[s
     return {**costs, "peak_megabytes_so_far": peak, **figures(evaluation), "own_test_part": alerted(own)}
 
 
-def each_withheld(data: Path, chosen: dict[str, Any]) -> dict[str, Any]:
-    """What `flowglass study unseen` finds with each class withheld in turn, without its baselines and charts."""
-    examples = gather(read_flows([data / CIC]), "native", Progress())
-    found, flagged = {}, []
-    for name in examples.classes[1:]:
-        options = TrainOptions(**chosen, withhold=[name])
-        split = split_examples(examples, options)
-        shares = alerted(test_model(fit_model(examples, split, CIC, options, Progress()), examples, split.test))
-        found[name] = shares[name][0]
-        flagged.append(shares[BENIGN][0])
-    shares = list(found.values())
-    # Every other class, in the order of their names, served to design `fused`.
-    means = {"mean": fmean(shares), "design_classes": fmean(shares[::2]), "other_classes": fmean(shares[1::2])}
-    return {**means, "false_positive_rate": fmean(flagged), "alerted": found}
-
-
 def own_site(data: Path, stem: Path, chosen: dict[str, Any]) -> dict[str, Any]:
     """Learn the earlier half of a capture's benign flows, without labels, and score the rest of it."""
     flows = pa.concat_tables(read_flows([data / IOT23])).sort_by("time")
@@ -108,19 +88,16 @@ def own_site(data: Path, stem: Path, chosen: dict[str, Any]) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="The folder that holds cicids2017/, unsw-nb15/ and logs/.")
-    parser.add_argument("runs", nargs="+", metavar="RECIPE:CASE", help=f"A case is each, iot23, {', '.join(CASES)}.")
+    parser.add_argument("runs", nargs="+", metavar="RECIPE:CASE", help=f"A case is iot23, {', '.join(CASES)}.")
     parser.add_argument("--out", type=Path, required=True, help="The folder for the models.")
     parser.add_argument("--seed", type=int, action="append", help="Repeat it for several. 0 if unset.")
-    parser.add_argument("--without", action="append", default=[], help="A part to leave out of every recipe.")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     for run, seed in product(arguments.runs, arguments.seed or [0]):
         recipe, case = run.split(":")
-        chosen = {"recipe": recipe, "seed": seed, "without": arguments.without}
+        chosen = {"recipe": recipe, "seed": seed}
         stem = arguments.out / f"{recipe}-{case}-{seed}"
-        if case == "each":
-            found = each_withheld(arguments.data, chosen)
-        elif case == "iot23":
+        if case == "iot23":
             found = own_site(arguments.data, stem, chosen)
         else:
             found = measure(arguments.data, stem, case, chosen)
