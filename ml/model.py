@@ -10,6 +10,7 @@ import pyarrow as pa
 from ml.detectors.contract import Attention, Combiner, Detection, Detector, Pathway
 from ml.evaluation.calibration import THRESHOLD, Calibration
 from ml.familiarity import Familiarity
+from ml.flows.context import CONTEXT
 from ml.flows.inputs import model_inputs
 from ml.flows.table import BENIGN, UNKNOWN, dialect_of, plain_name
 from ml.manifest import Manifest
@@ -100,6 +101,11 @@ class Model:
         """Whether a flow's score depends on the flows before it."""
         return self.manifest.window > 1
 
+    @property
+    def contextual(self) -> bool:
+        """Whether it reads what a flow's hosts did in the minute before."""
+        return not CONTEXT.keys().isdisjoint(self.columns)
+
     def inputs_of(self, batch: pa.Table) -> pa.Table:
         """The columns that the model reads. Input that lacks them is refused."""
         if self.habits and not HABITS.keys() <= set(batch.column_names):
@@ -130,7 +136,7 @@ class Model:
         return Assessment(self.pathways, self.manifest.classes, raw, scores, probabilities)
 
     def scorer(self, whole: Source | None = None, *, capture_order: bool = False) -> Scorer:
-        """What scores one file or one sensor, batch after batch. Only a windowed model calls `whole`."""
+        """What scores one file or one sensor, batch after batch. Only a windowed or contextual model calls `whole`."""
         return Scorer(self, whole, capture_order)
 
     def score(self, batch: pa.Table) -> pa.Table:

@@ -24,10 +24,11 @@ def _among(names: Iterable[str], default: Any, title: str, description: str) -> 
 class SelectOptions(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    features: Literal["native", "core"] = Field(
+    features: Literal["native", "core", "native+context", "core+context"] = Field(
         default="native",
         title="Features",
-        description="The source's own columns, or the core features that every source shares.",
+        description="The source's own columns, or the core features that every source shares. Context adds what each "
+        "flow's hosts did in the last minute, and suits whole recordings, not samples.",
     )
     selector: str | None = _among(
         SELECTORS, default=None, title="Selector", description="How to choose features. The forest if unset."

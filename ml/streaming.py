@@ -14,6 +14,7 @@ from ml.flows.readers import ReadOptions, read_flows
 from ml.flows.table import BENIGN, needs_pieces
 from ml.preparation.encoding import to_inputs
 from ml.preparation.pieces import scored_rows, worst_pieces
+from ml.preparation.surroundings import Surroundings
 from ml.preparation.windows import LENGTH, PLACE, Timeline, Windows, places_of
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class Scorer:
         self._pool = np.empty((0, len(model.columns)), np.float32)
         self._timeline: Timeline | None = None
         self._flows = self._rows = 0
+        self._surroundings = Surroundings(whole) if model.contextual else None
         # To a baseline of normal traffic, being unfamiliar is the very thing to report.
         self.depth = Depth(model.familiarity) if model.familiarity and len(model.manifest.classes) > 1 else None
 
@@ -67,16 +69,22 @@ class Scorer:
         """Why the model's verdicts on the flows so far are not to be trusted, if it is out of its depth."""
         return self.depth.warning if self.depth else None
 
+    def in_context(self, batch: pa.Table) -> pa.Table:
+        """The next batch with its host context, if the model reads that. It can be scored later, whole or in part."""
+        return self._surroundings.added_to(batch) if self._surroundings else batch
+
     def read(self, batch: pa.Table) -> tuple[np.ndarray, Windows | None, np.ndarray | None]:
         """The next batch's values and windows, and the flow that each row is a piece of, if it has pieces."""
-        rows, parents = scored_rows(batch)
+        rows, parents = scored_rows(self.in_context(batch))
         values = self._model.values(rows)
         if not (self._model.windowed and self._ordered(batch)):
             return values, None, parents
         if self._whole is None:
             windows = self._remember(values, self._placed(batch, parents))
         else:
-            self._timeline = self._timeline or self._read_whole(self._whole())
+            self._timeline = self._timeline or self._read_whole(
+                map(Scorer(self._model, self._whole).in_context, self._whole())
+            )
             earlier = self._timeline.earlier(self._rows + np.arange(len(values)))
             windows = Windows(self._model.manifest.features, self._pool, earlier)
             self._rows += len(values)
@@ -120,6 +128,6 @@ class Scorer:
 def file_scorer(
     model: "Model", paths: Sequence[Path], read: ReadOptions | None = None, *, capture_order: bool = False
 ) -> Scorer:
-    """A scorer for some files, which it reads beforehand if the model needs windows."""
+    """A scorer for some files, which it reads beforehand if the model needs windows or host context."""
     pieces = needs_pieces(model.dialect)
     return Scorer(model, lambda: read_flows(paths, read, pieces=pieces), capture_order)

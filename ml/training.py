@@ -251,6 +251,8 @@ def _cautions(model: Model, examples: Examples, split: Split, options: TrainOpti
         notes.append(f"These classes had very few training flows, so expect them to be misnamed: {', '.join(rare)}.")
     if _wants_windows(options) and not model.windowed:
         notes.append("These flows have no times, so the model reads each flow alone, here and whenever it scores.")
+    if model.contextual:
+        notes.append("It reads host context, so if these flows are a sample, expect false alarms on whole traffic.")
     if model.windowed and options.split_by == "class":
         notes.append("A split by class thins each window to the flows of its own part; split by time for whole ones.")
     return notes

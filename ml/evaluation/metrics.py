@@ -37,6 +37,7 @@ class Evaluator:
         if "group" not in batch.column_names:
             return batch.slice(0, 0)
         # Unlabelled flows are read too, since they may be in the windows of labelled ones.
+        batch = self._scorer.in_context(batch)
         values, windows, _ = self._scorer.read(batch)
         batch, values, windows = batch.filter(labelled), values[labelled], windows and windows.take(labelled)
         if batch.num_rows:

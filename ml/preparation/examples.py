@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -10,10 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.errors import InputError
+from ml.flows.context import CONTEXT
 from ml.flows.inputs import input_columns, model_inputs
 from ml.flows.receipt import FlowStream, Receipt
-from ml.flows.table import BENIGN
+from ml.flows.table import BENIGN, COMMON
 from ml.preparation.habits import NEEDED, Habits, sightings
+from ml.preparation.surroundings import Surroundings, require_hosts
 from ml.preparation.windows import places_of
 from ml.progress import Progress
 
@@ -60,7 +61,7 @@ def narrowed(inputs: pa.Table) -> pa.Table:
 
 def gather(
     stream: FlowStream,
-    features: Literal["native", "core"],
+    features: str,
     progress: Progress,
     *,
     capture_order: bool = False,
@@ -69,12 +70,16 @@ def gather(
     """Read a stream's labelled flows, which must include benign ones and, unless it is all `normal`, attacks."""
     inputs, families, fingerprints, places, seen = [], [], [], [], []
     labelled: list[np.ndarray] = []
+    traffic: list[pa.Table] = []
     for batch in progress.through(stream):
+        if features.endswith("+context"):
+            require_hosts(batch.column_names)
+            traffic.append(batch.select([name for name in batch.column_names if name in COMMON]))
         truth = true_families(batch)
         first_row = sum(map(len, labelled)) if capture_order else None
         labelled.append(truth.is_valid().to_numpy())
         if labelled[-1].any():
-            part = model_inputs(batch, input_columns(batch.schema, features))
+            part = model_inputs(batch, input_columns(batch.schema, "core" if features.startswith("core") else "native"))
             inputs.append(narrowed(part).filter(labelled[-1]))
             fingerprints.append(fingerprint(inputs[-1]))
             places.append(places_of(batch, first_row)[labelled[-1]])
@@ -96,8 +101,14 @@ def gather(
     if targets.all():
         raise InputError("No flow is labelled benign; add benign flows, since thresholds are set on them.")
     rows = np.flatnonzero(np.concatenate(labelled))
+    table = pa.concat_tables(inputs)
+    if traffic:
+        # Unlabelled flows count too. Flows that differ only in context stay twins, and so share a part.
+        counted = pa.concat_tables(map(Surroundings(lambda: traffic).added_to, traffic))
+        for name in CONTEXT:
+            table = table.append_column(name, counted[name].take(rows).cast(pa.float32()))
     return Examples(
-        pa.concat_tables(inputs),
+        table,
         classes,
         targets,
         rows,

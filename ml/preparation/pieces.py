@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ml.flows.context import CONTEXT
 from ml.flows.table import PIECES
 
 
@@ -12,7 +13,11 @@ def scored_rows(batch: pa.Table) -> tuple[pa.Table, np.ndarray | None]:
     if PIECES not in batch.column_names:
         return batch, None
     lists = batch[PIECES].combine_chunks()
-    return pa.Table.from_struct_array(lists.flatten()), pc.list_parent_indices(lists).to_numpy()
+    pieces, parents = pa.Table.from_struct_array(lists.flatten()), pc.list_parent_indices(lists).to_numpy()
+    for name in CONTEXT:
+        if name in batch.column_names:
+            pieces = pieces.append_column(name, batch[name].take(parents))
+    return pieces, parents
 
 
 def worst_pieces(scores: np.ndarray, parents: np.ndarray, flows: int) -> np.ndarray:

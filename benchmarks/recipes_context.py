@@ -1,0 +1,74 @@
+"""What host context adds to `fused`, on labelled flows with hosts, split by time. Prints a JSON line a case.
+
+python -m benchmarks.recipes_context DATA
+
+Figures are means over three seeds, on the latest quarter of the flows, and count the behaviours' alerts too.
+"""
+
+import argparse
+import json
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+
+from benchmarks.recipes import ORDERED
+from ml.flows.readers import read_flows
+from ml.flows.storage import write_table
+from ml.options import TrainOptions
+from ml.preparation.examples import Examples, gather
+from ml.preparation.splits import Split, split_examples
+from ml.progress import Progress
+from ml.scoring import Scoring
+from ml.training import assess_examples, fit_model
+
+SOURCES = {"cicids2017": ["cicids2017/corrected-with-hosts.csv.gz"], "unsw-nb15": ORDERED}
+SEEDS = 3
+SAMPLED = 4
+"""Labelled sets are often a sample of the traffic. Two cases learn from one flow in this many."""
+
+
+def sampled(paths: list[Path], features: str, kept: np.ndarray) -> pa.Table:
+    """Each flow's inputs as if only the `kept` flows had been recorded. The others take a neighbour's, unused."""
+    with TemporaryDirectory() as folder:
+        write_table([pa.concat_tables(read_flows(paths)).filter(kept)], path := Path(folder, "sample.parquet"))
+        return gather(read_flows([path]), features, Progress()).inputs.take(np.maximum(kept.cumsum() - 1, 0))
+
+
+def rates(learnt: Examples, tested: Examples, split: Split, options: TrainOptions, claimed: np.ndarray) -> list[float]:
+    attacks, found = tested.targets[split.test] > 0, []
+    for seed in range(SEEDS):
+        model = fit_model(learnt, split, "flows", options.model_copy(update={"seed": seed}), Progress())
+        alerts = assess_examples(model, tested, split.test).decisions()["alert"].to_numpy() | claimed[split.test]
+        found.append([alerts[attacks].mean(), alerts[~attacks].mean()])
+    return np.mean(found, axis=0).round(4).tolist()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="The folder that holds cicids2017/ and unsw-nb15/.")
+    data = parser.parse_args().data
+    for (source, files), features in product(SOURCES.items(), ("native", "core")):
+        paths = [data / file for file in files]
+        options = TrainOptions(split_by="time", split="60/15/25", without=["dense"])
+        plain, whole = (gather(read_flows(paths), features + more, Progress()) for more in ("", "+context"))
+        claimed = pa.concat_tables(Scoring(paths))["alert"].to_numpy()[plain.rows]
+        split = split_examples(plain, options)
+        kept = np.random.default_rng(0).integers(SAMPLED, size=len(plain.rows)) == 0
+        thin = replace(whole, inputs=sampled(paths, f"{features}+context", kept))
+        few = Split(*(rows[kept[rows]] for rows in (split.train, split.validation)), split.test)
+        cases = {
+            "plain": (plain, plain, split),
+            "context": (whole, whole, split),
+            "sampled_plain": (plain, plain, few),
+            "sampled_context": (thin, whole, few),
+        }
+        found = {name: rates(*case, options, claimed) for name, case in cases.items()}
+        print(json.dumps({"source": source, "features": features, "attacks_and_benign_flagged": found}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""Host context as features: counted before a model scores a flow, and alike in training, in files and live."""
+
+from collections.abc import Callable, Collection, Iterable
+from tempfile import TemporaryFile
+
+import numpy as np
+import pyarrow as pa
+
+from ml.errors import InputError
+from ml.flows.addresses import AddressBook
+from ml.flows.context import CONTEXT, LATENESS, HostContext, with_context, with_counts
+from ml.flows.ordering import EndOrder
+from ml.flows.records import placed, to_records
+
+NEEDED = ("time", "src_ip", "dst_ip")
+
+
+def require_hosts(columns: Collection[str]) -> None:
+    if missing := [name for name in NEEDED if name not in columns]:
+        raise InputError(
+            f"Host context needs times and addresses, and these flows have no {missing[0]}; "
+            "use flows that have it, or features without context."
+        )
+
+
+class Surroundings:
+    """Adds context to the batches of one file or one sensor, in order.
+
+    Given `whole`, to read beforehand, it is exact in any order of flows. Otherwise it is counted as on a sensor.
+    """
+
+    def __init__(self, whole: Callable[[], Iterable[pa.Table]] | None = None) -> None:
+        self._whole, self._book, self._recent = whole, AddressBook(()), HostContext(LATENESS)
+        self._counts: np.ndarray | None = None
+        self._rows = 0
+
+    def added_to(self, batch: pa.Table) -> pa.Table:
+        """Stored flows keep the context that they were scored with, so that any sample of them can be read again."""
+        if CONTEXT.keys() <= set(batch.column_names):
+            return batch
+        require_hosts(batch.column_names)
+        first, self._rows = self._rows, self._rows + batch.num_rows
+        if self._whole is None:
+            records = to_records(batch, first, self._book)
+            return with_context(batch, first, self._recent.add(records.compress(placed(records))))
+        if self._counts is None:
+            self._counts = self._count(self._whole())
+        return with_counts(batch, self._counts[first : self._rows].T.copy())
+
+    def _count(self, batches: Iterable[pa.Table]) -> np.ndarray:
+        with TemporaryFile() as runs, TemporaryFile() as file:
+            ordered, hosts, total = EndOrder(runs), HostContext(), 0
+            for batch in batches:
+                records = to_records(batch, total, self._book)
+                ordered.add(records.compress(placed(records)))
+                total += batch.num_rows
+            counts = np.memmap(file, np.int32, "w+", shape=(max(total, 1), len(CONTEXT)))
+            for found in map(hosts.add, ordered):
+                counts[found["row"]] = found["counts"]
+        return counts
