@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ml.evaluation.calibration import THRESHOLD, Calibration
+from ml.evaluation.calibration import OVERSPEND, THRESHOLD, Calibration, tolerable_risk
 
 
 def test_pathways_share_one_budget_in_proportion():
@@ -19,6 +19,15 @@ def test_the_budget_holds_on_new_flows_for_almost_every_validation_part():
     ]
     assert np.mean(np.array(rates) > 0.01) < 0.025
     assert np.mean(rates) > 0.006
+
+
+@pytest.mark.parametrize(("flows", "least_spent"), [(1000, 0.004), (20_000, 0.0095)])
+def test_a_tolerable_risk_spends_the_budget_where_there_are_flows_enough_not_to_overspend(flows, least_spent):
+    random, risk = np.random.default_rng(0), tolerable_risk(flows, 0.01)
+    limits = [Calibration.within(random.random((flows, 1)) * 100, [1.0], 0.01, risk).thresholds[0] for _ in range(200)]
+    rates = 1 - np.array(limits) / 100
+    assert np.mean(rates > 0.01 * OVERSPEND) < 0.03
+    assert least_spent < rates.mean() < 0.0101
 
 
 def test_tied_benign_scores_do_not_break_the_budget():

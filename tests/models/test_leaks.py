@@ -7,7 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from ml.budgeting import cross_validates
+from ml.detectors.folds import out_of_fold
 from ml.detectors.network import WEIGHTS
+from ml.detectors.novelty import Novelty
 from ml.preparation.encoding import hash_values, to_values
 from ml.preparation.splits import split_examples
 from ml.preparation.task import make_task
@@ -79,6 +82,27 @@ def test_a_withheld_class_changes_no_fitted_value():
     assert set(scans) <= set(split.test)
     assert "scan" not in model.manifest.classes
     assert fitted(fit(altered(flows, scans), options)[0]) == fitted(model)
+
+
+def test_a_flow_is_cross_validated_by_a_detector_that_saw_neither_it_nor_its_twin():
+    examples = examples_of(pa.concat_tables([plain_flows(300)] * 2))
+    task = make_task(examples, split_examples(examples, quick("fused")), 0)
+
+    def seen(rest, inputs):
+        return np.isin(hash_values(inputs), hash_values(rest.train.inputs))
+
+    assert not out_of_fold(task, 5, Progress(), seen).any()
+    novelty = Novelty.fit(task, 1, Progress())
+    left_out, learnt = novelty.cross_scores(task, 1, Progress()), novelty.detect(task.train.inputs).scores
+    assert (left_out > learnt + 0.1)[task.train.targets == 0].all()
+
+
+@pytest.mark.parametrize("choices", [{"split_by": "time"}, {"balancer": "smote"}, {"without": ["cross-validation"]}])
+def test_drift_and_generated_rows_are_never_cross_validated(choices):
+    examples = examples_of(plain_flows(300))
+    task = make_task(examples, split_examples(examples, quick("fused")), 0)
+    assert cross_validates(task, quick("fused"))
+    assert not cross_validates(task, quick("fused", **choices))
 
 
 def test_generated_rows_stay_in_training():

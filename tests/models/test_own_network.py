@@ -7,9 +7,11 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from ml.detectors.neighbours import Neighbours
+from ml.detectors.ranks import Ranks
 from ml.errors import InputError
 from ml.evaluation.calibration import known_attacks_first
 from ml.explain.flow import explain
+from ml.model import Assessment
 from ml.model_file import load_model, save_model
 from ml.options import TrainOptions
 from ml.training import train
@@ -71,6 +73,36 @@ def test_fused_calls_a_flow_unlike_any_class_unknown(trained):
     decisions = trained("fused").model.score(odd).to_pandas()
     assert decisions["pathway"].str.contains("novelty").all()
     assert (decisions["family"] == "unknown").mean() > 0.8
+
+
+def test_an_unknown_flow_has_the_family_that_it_is_most_like():
+    chances = np.array([[0.9, 0.03, 0.07], [0, 0, 0]])
+    found = Assessment(["novelty"], ["benign", "flood", "scan"], np.zeros((2, 1)), np.array([[0.9], [0.1]]), chances)
+    assert found.decisions()["family"].to_pylist() == ["unknown", "benign"]
+    assert found.nearest_families().to_pylist() == ["scan", None]
+
+
+def test_fused_sets_thresholds_on_every_benign_flow_but_the_tested_and_keeps_its_budget(trained):
+    fused, later = trained("fused"), plain_flows(8000, seed=5)
+    benign = plain_flows()["label"].to_numpy() == "benign"
+    assert len(fused.model.calibration.benign) == benign.sum() - benign[fused.test_rows].sum()
+    assert 0.001 < alerting(fused.model, later.filter(pc.equal(later["label"], "benign"))) < 0.013
+
+
+def test_fused_is_reported_beside_the_same_trees_as_the_trees_recipe_trains(trained):
+    assert trained("fused").report.baseline == trained("trees").report.evaluation
+
+
+def test_the_network_has_no_say_in_the_agreement(trained):
+    model = trained("fused").model
+    assert [model.pathways[at] for at in model.detectors[-1].members] == ["trees", "novelty"]
+
+
+def test_in_ranks_a_step_off_a_common_value_is_longer_than_one_through_a_thin_tail():
+    benign = np.float32([*np.zeros(900), *np.linspace(1, 5, 100)])[:, None]
+    common, beside, near, far, beyond = Ranks.among(benign).of(np.float32([[0], [0.05], [2], [5], [9]]))[:, 0]
+    assert beside - common > 4 * (far - near)
+    assert beyond - far == pytest.approx(4, abs=0.05)
 
 
 @pytest.mark.parametrize(("margin", "grows"), [(9, False), (2.9, True)])
