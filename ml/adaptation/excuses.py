@@ -23,7 +23,7 @@ class Excuses:
     @classmethod
     def of(cls, excused: np.ndarray, quiet: np.ndarray, attacks: np.ndarray, seed: int) -> Self:
         """No excuse reaches past the nearest quiet flow, or more than halfway to an attack."""
-        points = np.random.default_rng(seed).permutation(np.unique(excused, axis=0))[:MOST_FLOWS]
+        points = np.random.default_rng(seed).permutation(excused)[:MOST_FLOWS]
         limits = (WIDENING * _nearest(points, points, NEAREST), _nearest(points, quiet), _nearest(points, attacks) / 2)
         return cls(points, np.nan_to_num(np.min(limits, axis=0), posinf=0) + ROUNDING)
 

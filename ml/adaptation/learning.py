@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-from sklearn.isotonic import IsotonicRegression
+from sklearn.metrics import pairwise_distances_argmin
 
 from ml.adaptation.boosting import Committee
 from ml.adaptation.derived import LOCAL, Adapted, amended, at_home, calibrated, noted
@@ -68,12 +68,12 @@ def learn(
     progress.stage("Setting the threshold", 0.8)
     raw, values = unseen[~attacks], taught.values[~attacks]
     if len(rest.values):
-        # Proposed flows are the hard ones. Their scores say how likely each other flow is to be benign, and so give
-        # a fair sample of the site's benign traffic.
-        scores = local.detect(rest.inputs).scores
-        chances = IsotonicRegression(out_of_bounds="clip").fit(unseen[:, 0], attacks).predict(scores)
-        drawn = np.random.default_rng(seed).random(len(scores)) >= chances
-        raw, values = np.concatenate([raw, scores[drawn, None]]), np.concatenate([values, rest.values[drawn]])
+        # Labelled flows are few, and proposed ones are the hardest. A fair sample of benign traffic also needs the
+        # many flows that resemble a benign one more than any attack.
+        alike = rest.take(np.flatnonzero(~attacks[pairwise_distances_argmin(rest.inputs, taught.inputs)]))
+        if len(alike.values):
+            raw = np.concatenate([raw, local.detect(alike.inputs).scores[:, None]])
+            values = np.concatenate([values, alike.values])
     after = calibrated(after, raw, options.false_alarms or model.manifest.false_alarms)
     evaluation = _cross_validated(after, taught, unseen, families, name)
     after = at_home(after, values, taught.values, lessons.part.values, seed)
@@ -103,10 +103,8 @@ def _excused(model: Model, taught: Part, priors: np.ndarray, seed: int) -> tuple
     """The model's false alarms among the labels, and each labelled flow's prior had its own label not been given."""
     inputs = taught.inputs[:, : sum(feature.width for feature in model.manifest.features)]
     alerts, benign = priors >= ALERTING, taught.targets == 0
-    excuses, priors = (
-        Excuses.of(inputs[alerts & benign], inputs[~alerts & benign], inputs[~benign], seed),
-        priors.copy(),
-    )
+    excuses = Excuses.of(inputs[alerts & benign], inputs[~alerts & benign], inputs[~benign], seed)
+    priors = priors.copy()
     for rows, own in ((np.flatnonzero(alerts & benign), True), (np.flatnonzero(alerts & ~benign), False)):
         priors[rows[excuses.cover(inputs[rows], own=own)]] = 0
     return excuses, priors

@@ -39,7 +39,7 @@ def recalibrate(
         # A baseline is nothing but its idea of normal.
         choices = model.manifest.options | {"false_alarms": false_alarms, "seed": seed}
         trained = train(stream, name, TrainOptions(**choices), progress)
-        return Adapted(trained.model, trained.report)
+        return Adapted(noted(trained.model, f"Learnt afresh from {name}."), trained.report)
 
     progress.stage("Reading flows", 0.5)
     ordinary = (batch.filter(is_labelled(batch)) for batch in progress.through(Normal(stream, progress)))

@@ -17,7 +17,7 @@ KINDS = {
     "faint": ("faint attack", 2, 1_500, 5_000),
     "shell": ("backdoor", 900, 60, 60),
 }
-LAB = {"web": 2400, "theft": 300, "faint": 300}
+LAB = {"web": 9000, "theft": 300, "faint": 300}
 DAY = 86_400
 
 

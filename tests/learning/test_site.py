@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
+from app.jobs import queue
 from app.learning import adapting, budget, candidates, labelling, promotion, verdicts
 from app.learning.drift import drift_of, findings_of, start_drift
 from app.learning.ordinary import Ordinary
@@ -16,7 +17,7 @@ from app.store.database import db, now
 from app.store.datasets import delete_dataset
 from app.store.incidents import member_rows
 from app.store.models import held_out, loaded
-from app.store.tables import AuditEntry, Incident, Run, Segment, Sensor
+from app.store.tables import AuditEntry, Incident, Job, Run, Segment, Sensor
 from app.store.tables.models import Labelling
 from ml.adaptation.options import LearnOptions, ProposeOptions, RecalibrateOptions
 from ml.errors import InputError
@@ -87,23 +88,20 @@ def test_the_holdout_stays_frozen_across_retraining(model):
     assert set(frozen["benign"].flagged) == {"active", "candidate", "trees"}
 
 
-def test_a_wrong_verdict_shows_as_a_regression(model):
-    run = record(new_sensor(model), *(flows(seed, web=50, faint=300) for seed in range(4)))
-    for incident in db.session.scalars(sa.select(Incident).filter_by(run_id=run.id, top_source="10.0.1.4")).all():
-        judge(incident, "false positive")
-    assert "faint attack" in candidates.comparison_of(made(candidates.start_candidate(None, USER))).regressions
-
-
-def test_a_model_whose_dataset_is_gone_is_corrected_and_keeps_its_attacks(model):
+def test_a_model_whose_dataset_is_gone_is_corrected_and_a_wrong_verdict_shows_as_a_regression(model):
     orphan = lab_model()
     delete_dataset(held_out(orphan).dataset)
-    run = record(new_sensor(orphan), flows(1, web=2000, backup=100))
+    run = record(new_sensor(orphan), flows(1, web=2000, backup=100, theft=100))
     judge(incident_from(run, BACKUP), "false positive")
     candidate = made(candidates.start_candidate(orphan, USER))
     comparison = candidates.comparison_of(candidate)
     assert classes(comparison, "from the verdicts")["benign"].flagged == {"active": 1, "candidate": 0}
     assert classes(comparison, "Frozen")["data theft"].flagged["candidate"] > 0.95
+    assert "data theft" not in comparison.regressions
+
+    judge(incident_from(run, THEFT), "false positive")
     again = made(candidates.start_candidate(candidate, USER))
+    assert "data theft" in candidates.comparison_of(again).regressions
     assert len(again.manifest["adapted"]) == 1
 
 
@@ -206,7 +204,8 @@ def test_proposed_flows_are_labelled_on_the_page_and_teach_a_new_model(office, m
     proposed = labelling.proposed_flows(sample, 1)
     assert {flow["label"] for flow in proposed} == {None}
     with pytest.raises(InputError, match="flows labelled benign"):
-        done(labelling.start_teaching(sample, LearnOptions(), USER))
+        done(early := labelling.start_teaching(sample, LearnOptions(), USER))
+    queue.cancel(Job.id == early.id)
 
     form = {"shown": [flow["position"] for flow in proposed]}
     for flow in proposed:

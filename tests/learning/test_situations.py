@@ -2,9 +2,15 @@ import pytest
 import sqlalchemy as sa
 from playwright.sync_api import expect
 
+from app.learning.adapting import start_labelling
+from app.learning.traffic import Traffic
+from app.learning.watch import watch_drift
 from app.store.database import db
 from app.store.tables import Incident, Sensor
-from tests.learning.office import incident_from, judge, lab_model, record
+from app.store.tables.models import Proposal
+from ml.adaptation.options import ProposeOptions
+from tests.accessibility import serious_faults
+from tests.learning.office import USER, done, incident_from, judge, lab_model, record
 from tests.learning.site import flows
 from tests.serving import admin_page, make_app, new_browser, serving
 
@@ -20,6 +26,8 @@ def site(tmp_path_factory):
         run = record(sensor, flows(1, web=3000, backup=100, theft=60, faint=60))
         judge(incident_from(run, "10.0.1.1"), "false positive")
         judge(incident_from(run, "10.0.1.3"), "true positive")
+        watch_drift()
+        done(start_labelling(sensor.model, Traffic(source=f"sensor-{sensor.id}"), ProposeOptions(count=4), USER))
     with serving(folder) as server, new_browser() as browser, admin_page(browser, server) as page:
         page.on("dialog", lambda dialog: dialog.accept())
         yield page, app
@@ -36,6 +44,7 @@ def test_situation_10_friday_retrain(site):
     page.goto("/learning")
     page.get_by_role("link", name="Review the verdicts").click()
     expect(page.locator("[name=use]:checked")).to_have_count(2)
+    assert serious_faults(page) == []
     page.get_by_role("button", name="Train a candidate").click()
     page.get_by_role("link", name="Compare it").click()
 
@@ -44,6 +53,7 @@ def test_situation_10_friday_retrain(site):
         expect(frozen).to_contain_text(text)
     expect(page.locator(".replay .lost")).to_contain_text("false positive")
     expect(page.locator(".replay .lost")).not_to_contain_text("true positive")
+    assert serious_faults(page) == []
     page.get_by_role("button", name="Promote").click()
     expect(page.locator("#promotions")).to_contain_text("taught verdicts")
     assert stored(app, Sensor.model_id) != model
@@ -64,6 +74,7 @@ def test_situation_8_we_can_work_only_so_many_alerts_a_day(site):
     expect(page.locator("#families")).to_contain_text("faint attack")
     daily, now = page.locator(".tile", has_text="Incidents a day").locator("strong, small").all_inner_texts()
     assert float(daily) < float(now.removeprefix("now "))
+    assert serious_faults(page) == []
     assert ("held",) not in stored(app, Incident.state)
 
     preview, model = page.url, stored(app, Sensor.model_id)
@@ -77,3 +88,31 @@ def test_situation_8_we_can_work_only_so_many_alerts_a_day(site):
     page.get_by_role("link", name="Open the model").click()
     expect(page.locator("#adapted")).to_contain_text("Its false-alarm budget went from 1% to 0.")
     assert stored(app, Sensor.model_id) != model
+
+
+def test_proposed_flows_are_labelled_by_key(site):
+    page, app = site
+    page.goto("/learning/labels/1")
+    expect(page.locator("tbody :checked").first).to_be_focused()
+    page.keyboard.type("baub")
+    assert serious_faults(page) == []
+    page.get_by_role("button", name="Save", exact=True).click()
+    expect(page.get_by_text("3 labels saved, 1 of them attacks")).to_be_visible()
+    assert [label for _, label in stored(app, Proposal.position, Proposal.label)] == [
+        "benign",
+        "attack",
+        None,
+        "benign",
+    ]
+
+
+def test_recalibration_is_one_click_from_drift(site):
+    page, _ = site
+    page.goto("/learning")
+    page.locator("#drift").get_by_role("link", name="sensor edge").click()
+    expect(page.locator("#shifts")).to_contain_text("dst_bytes")
+    assert serious_faults(page) == []
+    page.get_by_role("button", name="Recalibrate").click()
+    page.get_by_role("link", name="Open the model").click()
+    expect(page.locator("#adapted")).to_contain_text("Recalibrated on 3,160 ordinary flows")
+    expect(page.get_by_role("button", name="Promote")).to_be_visible()

@@ -31,8 +31,6 @@ from ml.flows.storage import write_table
 from ml.flows.table import BENIGN
 from ml.model import Model
 from ml.options import TrainOptions
-from ml.preparation.examples import gather
-from ml.preparation.splits import split_examples
 from ml.recipes import BASELINE_RECIPE
 from worker.attempt import Attempt
 from worker.jobs.adapt import saved
@@ -83,10 +81,9 @@ def run(attempt: Attempt) -> None:
 
 def _retrained(attempt: Attempt, model: Model, dataset: Dataset) -> Made:
     options, progress = TrainOptions(**model.manifest.options), attempt.span(0.8)
-    progress.stage("Reading flows", 0.02)
-    examples = gather(open_flows(dataset), options.features, progress, capture_order=options.capture_order)
+    examples, split = training.read_examples(open_flows(dataset), options, progress)
     judged, counted = _verdicts(attempt, model, partial(model_inputs, columns=examples.inputs.column_names))
-    examples, split = with_verdicts(examples, split_examples(examples, options), pa.concat_tables(judged.taught))
+    examples, split = with_verdicts(examples, split, pa.concat_tables(judged.taught))
     trained = training.train_on(examples, split, dataset.name, options, progress)
     attempt.stage("Training trees to compare with", 0.9)
     simple = TrainOptions(recipe=BASELINE_RECIPE, seed=options.seed, false_alarms=options.false_alarms)
