@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnxruntime
+import psutil
 
 from ml.detectors.contract import Detector
 
@@ -16,6 +17,8 @@ class Network(Detector):
         super().__init__(files)
         settings = onnxruntime.SessionOptions()
         settings.log_severity_level = 4
+        # Left to itself, it counts every core of the machine and pins its threads, whatever the process is allowed.
+        settings.intra_op_num_threads = len(psutil.Process().cpu_affinity())
         # Spinning threads would take the processor from the reader and from the model's other networks.
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._sessions = {
