@@ -2,35 +2,47 @@
 
 import subprocess
 import time
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from app import lifeline
 from app.sensors.pushes import has_waiting_pushes
-from app.store.database import changed, db, settings
+from app.store.database import changed, db, now, settings
 from app.store.sensors import NO_RIGHTS, claim_sensor, on_this_machine, release_sensor, unattended
 from app.store.tables import Sensor
 from ml.flows.capture.interfaces import can_capture
 
-GRACE_SECONDS = 5
+STARTING_SECONDS = 300
+"""For this long the worker beats for a process, which cannot do so until its imports are done."""
+
+
+class _Child(NamedTuple):
+    process: subprocess.Popen[bytes]
+    attempt: int
+    started: float
 
 
 class Sensors:
     def __init__(self) -> None:
-        self._processes: dict[tuple[int, int], subprocess.Popen[bytes]] = {}
+        self._children: dict[int, _Child] = {}
         self._tended = time.monotonic()
         self._patient_until = 0.0
 
     def tend(self) -> None:
-        for claim, process in list(self._processes.items()):
-            if process.poll() is not None:
-                release_sensor(*claim)
-                lifeline.stop(self._processes.pop(claim), grace=0)
+        for sensor_id, child in list(self._children.items()):
+            if child.process.poll() is not None:
+                release_sensor(sensor_id, child.attempt)
+                self._end(sensor_id)
+            elif time.monotonic() - child.started < STARTING_SECONDS:
+                own = sa.update(Sensor).filter_by(id=sensor_id, attempt=child.attempt)
+                changed(own.where(Sensor.heartbeat.is_not(None)).values(heartbeat=now()))
+                db.session.commit()
         here = Sensor.wanted & on_this_machine()
         needy = db.session.scalars(sa.select(Sensor).where(here | has_waiting_pushes(), unattended())).all()
         # After the database has been away every heartbeat is stale, and a living sensor holds flows that it must store.
-        if time.monotonic() - self._tended > GRACE_SECONDS:
-            self._patient_until = time.monotonic() + GRACE_SECONDS
+        if time.monotonic() - self._tended > 1 + settings().stale_seconds / 2:
+            self._patient_until = time.monotonic() + settings().stale_seconds / 4
         self._tended = time.monotonic()
         for sensor in needy:
             if sensor.heartbeat and time.monotonic() < self._patient_until:
@@ -40,11 +52,16 @@ class Sensors:
                 changed(sa.update(Sensor).where(*still, here).values(error=NO_RIGHTS))
                 db.session.commit()
             elif attempt := claim_sensor(*still):
+                self._end(sensor.id)
                 process = lifeline.spawn("worker.sensor", sensor.id, attempt, settings=settings())
-                self._processes[sensor.id, attempt] = process
+                self._children[sensor.id] = _Child(process, attempt, time.monotonic())
 
     def stop(self) -> None:
-        for process in self._processes.values():
-            process.terminate()
-        for process in self._processes.values():
-            lifeline.stop(process, grace=10)
+        for child in self._children.values():
+            child.process.terminate()
+        for child in self._children.values():
+            lifeline.stop(child.process, grace=10)
+
+    def _end(self, sensor_id: int) -> None:
+        if child := self._children.pop(sensor_id, None):
+            lifeline.stop(child.process, grace=0)

@@ -13,6 +13,7 @@ def shared_app(tmp_path_factory):
 @pytest.fixture
 def store(shared_app):
     """The app's context, with no sensors and no flows."""
+    from app.store import files
     from app.store.database import db
     from app.store.tables import Preference, Run, Sensor
 
@@ -22,10 +23,11 @@ def store(shared_app):
         for table in (Run, Sensor, Preference):
             db.session.execute(db.delete(table))
         db.session.commit()
+        files.remove(*files.listed("pushes"))
 
 
 @pytest.fixture(scope="package")
-def add_trees(shared_app, tmp_path_factory):
+def add_trees(tmp_path_factory):
     """Stores a model that needs the pieces of flows, under a name."""
     from app.store.database import db
     from app.store.models import add_model
