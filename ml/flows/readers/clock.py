@@ -63,7 +63,8 @@ class Clock:
 
     def from_numbers(self, values: pa.Array, unit: str, spreadsheet: bool, note: Callable[[str], None]) -> pa.Array:
         """Counts from 1970 in a stated unit, or the one that their size shows; or a spreadsheet's count of days."""
-        counts = values.to_numpy(zero_copy_only=False)
+        # Far beyond any time in any unit, and small enough to be multiplied.
+        counts = values.to_numpy(zero_copy_only=False).clip(-1e30, 1e30)
         if unit := unit or self._options.time_unit or "":
             return _timestamps(counts * (SECONDS[unit] * 1e6))
         if spreadsheet and np.all(np.isnan(counts) | ((counts >= _SPREADSHEET_EPOCH) & (counts < 80_000))):
