@@ -34,8 +34,8 @@ class Scorer(Protocol):
         """Why its classes are not to be trusted on the flows so far, if it is out of its depth."""
         ...
 
-    def score(self, batch: pa.Table) -> pa.Table:
-        """The four `COLUMNS`."""
+    def score(self, batch: pa.Table) -> pa.Table | None:
+        """The four `COLUMNS`, unless they come later."""
         ...
 
 

@@ -39,7 +39,8 @@ class Scoring:
 
     Iterate it for batches of the flow table, in input order, with the context columns and `alert`, `score`, `family`
     and `pathway`. Then `receipt` and `incidents`, worst first, are ready. `slim` leaves out native, pieces and context
-    columns. With `optional`, flows that neither a model nor the behaviours can judge pass as benign.
+    columns. With `optional`, flows that neither a model nor the behaviours can judge pass as benign. A model whose
+    `score` returns None only takes note of the flows, and `late` adds its `COLUMNS` just before they are written.
 
     A behaviour is only sure some way into an attack, and files come in any order, so flows with hosts and times wait
     in temporary files until the whole input has been seen.
@@ -55,11 +56,13 @@ class Scoring:
         on_progress: Callable[[float], None] | None = None,
         slim: bool = False,
         optional: bool = False,
+        late: Callable[[Iterator[pa.Table]], Iterator[pa.Table]] = iter,
     ) -> None:
         self._source, self._model, self._read, self._slim = paths, model, read, slim
         self._settings = behaviours or BehaviourSettings()
         self._progress = on_progress or (lambda fraction: None)
         self._needs_behaviours = model is None and not optional
+        self._late = late
         self.receipt = Receipt()
         self.incidents: list[Incident] = []
 
@@ -76,7 +79,7 @@ class Scoring:
         self._book = AddressBook(self._settings.home_networks)
         self._folder = Folder(self._book)
         judged = (self._judge(batch) for batch in chain([first], filter(len, batches)))
-        yield from self._by_model(stream, judged) if missing else self._with_behaviours(stream, judged)
+        yield from self._by_model(stream, self._late(judged)) if missing else self._with_behaviours(stream, judged)
         self.receipt = stream.receipt
         if self._model and self._model.warning:
             self.receipt.notes.append(self._model.warning)
@@ -129,8 +132,7 @@ class Scoring:
 
             spool.seek(0)
             row = 0
-            for _ in range(batches):
-                batch = pa.ipc.open_stream(spool).read_all()
+            for batch in self._late(pa.ipc.open_stream(spool).read_all() for _ in range(batches)):
                 end = row + batch.num_rows
                 if batch.num_rows or not total:
                     yield self._conclude(batch, row, claims.until(end), None if self._slim else context.until(end))
