@@ -76,7 +76,13 @@ def on_alerts(model: Model, flows: pa.Table, count: int) -> dict[str, Any]:
         again = explain(model, flow, "lime", {}, earlier, seed=1)
         choices = [np.argsort(-weights_of(model, each))[:TOP] for each in (shap, lime)]
         choices += [random.permutation(len(model.columns))[:TOP] for _ in range(DRAWS)]
-        by_shap, by_lime, *by_chance = subject.variations(model, with_medians(model, subject, choices)).scores.max(1)
+        scores = subject.variations(model, with_medians(model, subject, choices)).scores
+        # The flow's score is its highest pathway's, and the changes may raise another pathway.
+        wins = {
+            f"{method}_beats_random_on_{name}": np.mean(each[at] < each[2:])
+            for name, each in (("pathway", scores[:, subject.pathway]), ("flow", scores.max(axis=1)))
+            for at, method in enumerate(("shap", "lime"))
+        }
         tops = [{feature["name"] for feature in each["features"][:TOP]} for each in (lime, again)]
         distance = shap["output"] - shap["base"]
         found.append(
@@ -85,8 +91,7 @@ def on_alerts(model: Model, flows: pa.Table, count: int) -> dict[str, Any]:
                 "output": shap["output"],
                 "score": score,
                 "gap": abs(weights_of(model, shap).sum() / distance - 1),
-                "shap_beats_random": np.mean(by_shap < by_chance),
-                "lime_beats_random": np.mean(by_lime < by_chance),
+                **wins,
                 "lime_poor": lime["fit"] < POOR_FIT,
                 "lime_crosses_threshold": 0 < lime["alerting"] < 1,
                 "lime_fit": lime["fit"],
@@ -102,7 +107,7 @@ def on_alerts(model: Model, flows: pa.Table, count: int) -> dict[str, Any]:
         "alerts": table["pathway"].value_counts().to_dict(),
         "largest_gap": table["gap"].max(),
         "least_spearman": min(spearmanr(each["output"], each["score"]).statistic for each in ranked),
-        **table[["shap_beats_random", "lime_beats_random", "lime_poor", "lime_crosses_threshold"]].mean().round(3),
+        **table[[*wins, "lime_poor", "lime_crosses_threshold"]].mean().round(3),
         **table[["lime_fit", "lime_shared", "reason_seconds", "shap_seconds", "lime_seconds"]].median().round(3),
     }
 
@@ -184,7 +189,7 @@ def on_generated(recipe: str, count: int) -> dict[str, Any]:
     """For each method, whether the two rank first over all the alerts, and the share of alerts on which they do."""
     with TemporaryDirectory() as folder:
         learnt, new = (read_flows([generated_file(Path(folder, f"{seed}.csv"), seed)]) for seed in (0, 1))
-        options = TrainOptions(recipe=recipe, epochs=12, selector="none", balancer="none", capture_order=True)
+        options = TrainOptions(recipe=recipe, epochs=8, selector="none", balancer="none", capture_order=True)
         model, flows = train(learnt, "generated", options).model, pa.concat_tables(new)
     names, sizes = usual_of(model).names, defaultdict(list)
     alerting = np.flatnonzero(model.scorer(capture_order=True).score(flows)["alert"].to_numpy())
@@ -219,11 +224,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=("alerts", "stock", "generated"))
     parser.add_argument("names", nargs="+", help="A file of flows and then model files, or else recipes.")
-    parser.add_argument("--count", type=int, help="How many alerts: by default 100, 3 and 20 for the three parts.")
+    parser.add_argument("--count", type=int, help="How many alerts: by default 100, 3 and 10 for the three parts.")
     arguments = parser.parse_args()
     if arguments.part == "generated":
         for recipe in arguments.names:
-            print(json.dumps({"recipe": recipe, **on_generated(recipe, arguments.count or 20)}), flush=True)
+            print(json.dumps({"recipe": recipe, **on_generated(recipe, arguments.count or 10)}), flush=True)
         return
     measure, count = {"alerts": (on_alerts, 100), "stock": (beside_stock, 3)}[arguments.part]
     file, *models = map(Path, arguments.names)

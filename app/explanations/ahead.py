@@ -1,57 +1,54 @@
-"""The worker's chore that explains the top of the queue before anyone opens it.
-
-It runs in the chore's own thread, so it waits behind no job. It takes one incident at a time, and each only once: what
-fails here is worked out when someone asks for it.
-"""
+"""Explaining the top of the queue before anyone opens it. A chore asks for one job, which does all that waits."""
 
 from datetime import timedelta
 
 import sqlalchemy as sa
 
-from app.store.database import db, now
-from app.store.tables import Incident, Run
-from app.store.tables.explanations import IncidentSummary
+from app.jobs.queue import ACTIVE, submit
+from app.store.database import db, now, take_turns
+from app.store.tables import Incident, IncidentSummary, Job, Run
 from app.store.tables.incidents import QUEUED
+from ml.outcomes import PATHWAY
 
-TOP = 25
+TOP = 15
 # A live incident's strongest flow changes most in its first seconds.
 SETTLING = timedelta(seconds=10)
+# A job's start costs more than an explanation does, so a busy queue is taken in batches.
+PAUSE = timedelta(seconds=30)
+TITLE = "Explain the top of the queue"
 
 
 def explain_ahead() -> None:
-    if incident := _claim():
-        # Imported here, so that a worker with nothing to explain never loads a model's libraries.
-        from app.explanations.flows import stored_flow
-        from app.explanations.incidents import shap_summary
-        from app.explanations.reasons import strongest_row
+    own = sa.and_(Job.kind == "explain", Job.title == TITLE)
+    lately = sa.select(Job.id).where(own, ACTIVE | (Job.finished > now() - PAUSE))
+    if not _first_waiting() or db.session.scalar(lately):
+        return
+    take_turns(TITLE)
+    if db.session.scalar(lately):
+        db.session.rollback()
+        return
+    # Each takes the last one's place in the list of jobs.
+    db.session.execute(sa.delete(Job).where(own))
+    submit("explain", TITLE, "Flowglass")
 
-        if (row := strongest_row(incident)) is not None:
-            flow = stored_flow(incident.run_id, row)
-            flow.keep("reason", flow.reason.model_dump())
-            flow.explanation("shap")
-            flow.explanation("lime")
-            shap_summary(incident)
+
+def claim_next() -> Incident | None:
+    """The worst incident that waits. Each is claimed only once: what fails is worked out when someone asks for it."""
+    take_turns(TITLE)
+    if incident := _first_waiting():
+        db.session.add(IncidentSummary(incident_id=incident.id, content={}))
+    db.session.commit()
+    return incident
 
 
-def _claim() -> Incident | None:
+def _first_waiting() -> Incident | None:
     worst_first = (Incident.severity.desc(), Incident.flows.desc(), Incident.id.desc())
     top = sa.select(Incident.id).where(Incident.state.in_(QUEUED)).order_by(*worst_first).limit(TOP)
-    waiting = (
-        sa.select(Incident)
-        .join(Run)
-        .where(
-            Incident.id.in_(top),
-            Incident.created < now() - SETTLING,
-            Run.model_id.is_not(None),
-            ~sa.exists().where(IncidentSummary.incident_id == Incident.id),
-        )
+    waiting = sa.and_(
+        Incident.id.in_(top),
+        Incident.created < now() - SETTLING,
+        Incident.pathway != PATHWAY,
+        Run.model_id.is_not(None),
+        ~sa.exists().where(IncidentSummary.incident_id == Incident.id),
     )
-    if incident := db.session.scalar(waiting.order_by(*worst_first).limit(1)):
-        db.session.add(IncidentSummary(incident_id=incident.id, content={}))
-        try:
-            db.session.commit()
-        except sa.exc.IntegrityError:
-            # Another worker has taken it.
-            db.session.rollback()
-            return None
-    return incident
+    return db.session.scalar(sa.select(Incident).join(Run).where(waiting).order_by(*worst_first).limit(1))

@@ -11,8 +11,7 @@ from app.explanations.stored import current, store
 from app.store.database import db
 from app.store.incidents import member_rows
 from app.store.runs import flows_at, runs_from
-from app.store.tables import Incident
-from app.store.tables.explanations import IncidentSummary
+from app.store.tables import Incident, IncidentSummary
 from ml.errors import InputError
 from ml.explain.subject import subject_of
 

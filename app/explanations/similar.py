@@ -18,7 +18,6 @@ JUDGED, RECENT = 60, 30
 """How many incidents are searched: those judged last, and the newest of the flow's family and of any."""
 FLOWS_EACH = 3
 SHOWN = 5
-LEAST_ALIKE = 0.5
 
 
 @dataclass
@@ -31,7 +30,7 @@ class Similar:
 
 
 def similar_flows(flow: StoredFlow, own: Incident | None) -> list[Similar]:
-    """The nearest of each incident's strongest flows, the most alike first. Flows that the model cannot read are left out."""
+    """One flow of each incident, the most alike first. Flows that the model cannot read are left out."""
     values, owners = flow.subject.values, defaultdict[Run, dict[int, Incident]](dict)
     for incident in _candidates(flow.fields["family"]) - {own}:
         owners[incident.run] |= {row: incident for row, _ in incident.alerts[:FLOWS_EACH]}
@@ -52,7 +51,7 @@ def similar_flows(flow: StoredFlow, own: Incident | None) -> list[Similar]:
     nearest: dict[Incident, Similar] = {}
     for each in sorted(found, key=lambda each: (-each.alike, each.distance, each.incident.id)):
         nearest.setdefault(each.incident, each)
-    return [each for each in nearest.values() if each.alike >= LEAST_ALIKE][:SHOWN]
+    return list(nearest.values())[:SHOWN]
 
 
 def _candidates(family: str) -> set[Incident]:

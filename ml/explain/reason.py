@@ -15,7 +15,7 @@ FEWEST, MOST = 3, 5
 STARTS = 4
 # Past this correlation among benign flows, a second feature only repeats the first.
 SAME_STORY = 0.9
-# A fourth or fifth feature is shown if it has this share of the first one's merit.
+# A fourth or fifth feature is shown if it lies outside the benign range, and has this share of the first one's merit.
 WORTH_SHOWING = 0.02
 
 
@@ -64,14 +64,15 @@ def _cues(model: Model, subject: Subject, spellings: dict[str, str]) -> list[Cue
     usual = usual_of(model)
     flow = usual.filled(subject.values[0])
     pushes, shares = np.maximum(_pushes(model, flow, subject.pathway), 0), usual.shares_as_far(flow)
+    outside = np.where(usual.naming, shares < 0.05, (flow < usual.low) | (flow > usual.high))
+    rarities = -np.log(np.clip(2 * shares, 0.01, 0.95)) * (1 + outside)
     # The small term ranks by rarity alone the features that push nothing.
-    merits = (pushes + 1e-3 * pushes.max() + 1e-12) * -np.log(np.clip(2 * shares, 0.01, 0.95))
+    merits = (pushes + 1e-3 * pushes.max() + 1e-12) * rarities
     order = np.argsort(-merits, kind="stable").tolist()
     chosen: list[int] = []
     for index in order:
-        if len(chosen) == MOST or (len(chosen) >= FEWEST and merits[index] < WORTH_SHOWING * merits.max()):
-            break
-        if not (np.abs(usual.correlations[index, chosen]) > SAME_STORY).any():
+        wanted = len(chosen) < (MOST if outside[index] and merits[index] > WORTH_SHOWING * merits.max() else FEWEST)
+        if wanted and not (np.abs(usual.correlations[index, chosen]) > SAME_STORY).any():
             chosen.append(index)
     chosen += [index for index in order if index not in chosen][: max(FEWEST - len(chosen), 0)]
     cues = []
