@@ -2,7 +2,7 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 PIN := $(BIN)/uv pip compile pyproject.toml --group dev --universal --python-version 3.11 --no-header --quiet
 
-.PHONY: run test lint pins browser
+.PHONY: run test lint pins browser faults
 
 ## Set up, and start Flowglass. Options go in ARGS: make run ARGS=--demo
 run: .venv/.installed
@@ -11,6 +11,10 @@ run: .venv/.installed
 ## Set up, and run the tests. Options go in ARGS: make test ARGS=tests/web
 test: browser
 	$(BIN)/pytest --numprocesses=2 $(ARGS)
+
+## Kill, restart and starve a running site, on both set-ups. It needs root. A short one: make faults ARGS="--kills 10"
+faults: .venv/.installed
+	@unshare --mount $(BIN)/python -m tests.faults $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check

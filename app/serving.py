@@ -81,6 +81,8 @@ def _run_gunicorn(descriptor: str) -> None:
         "worker_class": "gthread",
         "threads": THREADS,
         "graceful_timeout": GRACE_SECONDS,
+        # On a busy machine, the imports alone can outlast the default.
+        "timeout": 120,
         "loglevel": "warning",
         "control_socket_disable": True,
         "on_starting": lambda _: _adopt_log("gunicorn.error"),

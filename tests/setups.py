@@ -19,6 +19,9 @@ _IN_URL = PASSWORD.replace(" ", "%20").replace("/", "%2F").replace("@", "%40")
 S3_KEYS = {"access_key": "flowglass", "secret_key": "s3-" + secrets.token_hex(8)}
 # The AWS library must ask nothing of any address but the store's.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Nor may a developer's own settings lead a test to a real site.
+for variable in ("FLOWGLASS_DATABASE_URL", "FLOWGLASS_BROKER_URL", "FLOWGLASS_FILES"):
+    os.environ.pop(variable, None)
 
 
 class Absent(Exception):

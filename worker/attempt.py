@@ -142,7 +142,7 @@ def main(job_id: int, number: int, helper: str | None) -> None:
     start_logging(f"job {job_id}")
     with store_app(Settings()).app_context():
         job = patiently(lambda: db.session.get_one(Job, job_id))
-        if KINDS[job.kind] == "training":
+        if KINDS[job.kind] != "quick":
             # Scoring, sensors and pages share the machine, and they are the ones that someone is waiting for.
             os.nice(10)
         attempt = (Help if helper else Attempt)(job, number, helper)

@@ -2,18 +2,22 @@
 
 Every process reads all the flows in the same batches, and the model judges a batch alike wherever it runs. Behaviours
 and incidents need all flows in order, so they stay with the job's own process, and the result is that of one worker.
+That process asks for verdicts only in its last pass, so that helpers work through its earlier ones.
 """
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 
-from ml.flows.receipt import FlowStream, Receipt
-from ml.outcomes import unscored
-from ml.streaming import Scorer
+from ml.flows.readers import read_flows
+from ml.flows.table import needs_pieces
+from ml.model import Model
+from ml.outcomes import COLUMNS, unscored
+from ml.streaming import file_scorer
 from worker.pieces import Pieces
 
 MOST_AHEAD = 12
@@ -26,74 +30,70 @@ class _Waiting:
     name: str
     batch: pa.Table
     judge: Callable[[], pa.Table]
-    warning: str | None
     verdicts: pa.Table | None = None
 
 
 class Fanned:
-    """Both the stream and the model of a `Scoring`. It yields a batch once someone has judged it."""
+    """A model as `Scoring` needs it, whose verdicts come through `judged`."""
 
-    def __init__(self, stream: FlowStream, scorer: Scorer, pieces: Pieces) -> None:
-        self.dialect, self.groups, self.warning = scorer.dialect, scorer.groups, scorer.warning
-        self._stream, self._scorer, self._pieces = stream, scorer, pieces
-        self._waiting: deque[_Waiting] = deque()
-        self._judged: deque[_Waiting] = deque()
-
-    @property
-    def receipt(self) -> Receipt:
-        return self._stream.receipt
+    def __init__(self, model: Model, paths: Sequence[Path], pieces: Pieces) -> None:
+        self.dialect, self.groups = model.dialect, model.groups
+        self._model, self._paths, self._pieces = model, paths, pieces
+        self._observer, self._scorer = file_scorer(model, paths), file_scorer(model, paths)
+        self._scorer.depth = None
 
     @property
-    def fraction_read(self) -> float:
-        return self._stream.fraction_read
+    def warning(self) -> str | None:
+        return self._observer.warning
 
-    def __iter__(self) -> Iterator[pa.Table]:
-        for name, batch in _named(self._stream):
-            self._waiting.append(_Waiting(name, batch, self._scorer.take_in(batch), self._scorer.warning))
+    def score(self, batch: pa.Table) -> None:
+        """Only find out whether the model is out of its depth."""
+        if self._observer.depth:
+            self._observer.take_in(batch)
+
+    def judged(self, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        """Each batch with its verdicts. While a helper is at one, later ones are judged here."""
+        waiting: deque[_Waiting] = deque()
+        for name, batch in _named(batches):
+            waiting.append(_Waiting(name, batch, self._scorer.take_in(batch)))
             if self._pieces.claim(name):
-                self._waiting[-1].verdicts = self._waiting[-1].judge()
-            yield from self._release(MOST_AHEAD)
+                waiting[-1].verdicts = waiting[-1].judge()
+            yield from self._release(waiting, MOST_AHEAD)
         self._pieces.invite(False)
-        yield from self._release(0)
+        yield from self._release(waiting, 0)
 
-    def score(self, batch: pa.Table) -> pa.Table:
-        judged = self._judged.popleft()
-        self.warning = judged.warning
-        return judged.verdicts
+    def assist(self) -> None:
+        for name, batch in _named(map(unscored, read_flows(self._paths, pieces=needs_pieces(self.dialect)))):
+            if self._pieces.claim(name):
+                self._pieces.deliver(name, _packed(self._scorer.score(batch)))
+            elif self._model.windowed or self._model.contextual:
+                self._scorer.take_in(batch)
+        self._pieces.invite(False)
 
-    def _release(self, most_left: int) -> Iterator[pa.Table]:
+    def _release(self, waiting: deque[_Waiting], most_left: int) -> Iterator[pa.Table]:
         """The batches that are ready, in order, and those that must be waited for to leave at most `most_left`."""
-        while self._waiting:
-            first = self._waiting[0]
+        while waiting:
+            first = waiting[0]
             if first.verdicts is not None:
-                self._judged.append(self._waiting.popleft())
-                yield first.batch
+                batch = waiting.popleft().batch
+                for name in COLUMNS:
+                    batch = batch.append_column(name, first.verdicts[name])
+                yield batch
             elif outcome := self._pieces.collect(first.name):
                 first.verdicts = pa.ipc.open_stream(outcome).read_all()
             elif self._pieces.claim(first.name):
                 first.verdicts = first.judge()
-            elif len(self._waiting) > most_left:
+            elif len(waiting) > most_left:
                 time.sleep(POLL_SECONDS)
             else:
                 return
 
 
-def help_score(stream: FlowStream, scorer: Scorer, pieces: Pieces, *, windowed: bool) -> None:
-    # Only the job's own process says whether the model is out of its depth.
-    scorer.depth = None
-    for name, batch in _named(stream):
-        if pieces.claim(name):
-            pieces.deliver(name, _packed(scorer.score(batch)))
-        elif windowed:
-            scorer.take_in(batch)
-    pieces.invite(False)
-
-
-def _named(stream: FlowStream) -> Iterator[tuple[str, pa.Table]]:
+def _named(batches: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Table]]:
     """Batches are named by their rows, so a process that cut them otherwise could not be taken for a helper."""
     row = 0
-    for batch in filter(len, stream):
-        yield f"{row}+{batch.num_rows}", unscored(batch)
+    for batch in filter(len, batches):
+        yield f"{row}+{batch.num_rows}", batch
         row += batch.num_rows
 
 

@@ -16,7 +16,7 @@ from app.jobs.workers import all_workers, stale_before
 from app.store import files
 from app.store.database import db, now, settings, upsert
 from app.store.datasets import delete_dataset
-from app.store.folder import entries_under
+from app.store.folder import Folder, discard, entries_under
 from app.store.tables import Dataset
 from app.store.tables.jobs import Job, Piece, Worker
 from worker.attempt import scratch_name
@@ -58,12 +58,13 @@ class Sweeper:
             db.session.commit()
 
     def _sweep(self) -> None:
+        # First, because it frees room and needs none.
+        _clear_job_folders()
         upsert(Worker, **self._worker, started=self._started, heartbeat=now())
         db.session.commit()
         if self._is_steady():
             drop_claims(Piece.heartbeat < stale_before())
             requeue((Job.state == "running") & (Job.heartbeat < stale_before()))
-        _clear_job_folders()
         self._supervisor.fill()
         self._sensors.tend()
         if time.monotonic() > self._tidy_at:
@@ -112,11 +113,13 @@ def _tidy() -> None:
     for dataset in db.session.scalars(abandoned).all():
         delete_dataset(dataset)
 
-    for path in files.path_of("scratch").glob("*"):
-        with suppress(FileNotFoundError):
-            written = max([path.stat().st_mtime, *(entry.written for entry in entries_under(path.parent, path.name))])
-            if written < (now() - FORGOTTEN).timestamp() and not path.name.startswith("job-"):
-                files.remove(f"scratch/{path.name}")
+    store = files.store()
+    for root in {settings().data_dir, store.root if isinstance(store, Folder) else settings().data_dir}:
+        for path in (root / files.SCRATCH).glob("*"):
+            with suppress(FileNotFoundError):
+                written = max([path.stat().st_mtime, *(each.written for each in entries_under(path.parent, path.name))])
+                if written < (now() - FORGOTTEN).timestamp() and not path.name.startswith("job-"):
+                    discard(path)
     files.remove_postponed()
     if not settings().broker_url:
         _prune_broker()

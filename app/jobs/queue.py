@@ -37,7 +37,7 @@ def celery_app() -> Celery:
                 celery.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
         else:
             # The transport option of the same name is passed on to create_engine, which rejects it.
-            Transport.polling_interval = 0.1
+            Transport.polling_interval = 0.25
         current_app.extensions["celery"] = celery
     return current_app.extensions["celery"]
 

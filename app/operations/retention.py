@@ -19,7 +19,7 @@ from app.store.tables.destinations import WAITING, Delivery
 
 USUAL_BYTES = 20 << 30
 DISK_SHARE = 0.25
-AUTOMATIC_JOBS = ("drift", "explain", "ingest")
+AUTOMATIC_JOBS = ("drift", "explain")
 AT_ONCE = 500
 _BEGUN = "retention began"
 
@@ -105,7 +105,9 @@ def _clear_flows(runs: list[Run], old: datetime, most_bytes: int) -> None:
         for segment in some:
             rows = Explanation.row.between(segment.first_row, segment.first_row + segment.flows - 1)
             db.session.execute(sa.delete(Explanation).where(Explanation.run_id == segment.run_id, rows))
-            db.session.execute(sa.delete(Segment).filter_by(run_id=segment.run_id, first_row=segment.first_row))
+            # By its file too, since it may have been joined with its neighbours meanwhile.
+            same = {"run_id": segment.run_id, "first_row": segment.first_row, "file": segment.file}
+            db.session.execute(sa.delete(Segment).filter_by(**same))
         db.session.commit()
         files.remove(*(segment.file for segment in some))
     if due:

@@ -26,7 +26,7 @@ FLOWS = 900
 
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory):
-    """Dataset 1 has hosts and times, and dataset 2 is unlike it. Model 1 was trained on the first."""
+    """Dataset 1 has hosts and times, and dataset 2 is unlike it. Model 1, of the first, reads host context."""
     folder = tmp_path_factory.mktemp("fanning")
     app = make_app(folder / "data", "folder")
     desk = Desk(app, signed_in(app, "analyst"), folder)
@@ -38,7 +38,7 @@ def desk(tmp_path_factory):
         flows.to_csv(folder / "flows.csv", index=False)
         desk.send(folder / "flows.csv")
         work(app, "read")
-    desk.start("/models/train", dataset=1, recipe="trees")
+    desk.start("/models/train", dataset=1, recipe="trees", features="native+context")
     work(app, "train")
     with app.app_context():
         db.session.execute(sa.text("UPDATE jobs SET state = 'cancelled' WHERE state = 'queued'"))

@@ -1,0 +1,118 @@
+"""Compares what the site accepted with what it holds. Each check yields a sentence for each thing that is wrong."""
+
+import time
+from collections import Counter, defaultdict
+
+import psutil
+import sqlalchemy as sa
+
+from app.jobs.queue import ACTIVE
+from app.operations.doctor import examine
+from app.store import files
+from app.store.datasets import uploads
+from app.store.incidents import member_rows
+from app.store.runs import flows_at
+from app.store.tables import Change, Dataset, Event, Incident, Job, Run, StoredModel
+from app.store.tables.destinations import WAITING, Delivery
+from app.store.tables.sensors import Push
+from tests.faults.users import SCANNED_PORTS
+
+_SENSED = sa.select(sa.func.coalesce(sa.func.sum(Run.flows), 0)).where(Run.kind == "sensor")
+
+
+def unfinished(site, accepted):
+    """What the site has still to do."""
+    waiting = {
+        "jobs": len(site.all(sa.select(Job.id).where(ACTIVE))),
+        "deliveries": len(site.all(sa.select(Delivery.id).filter_by(state=WAITING))),
+        "pushes": len(site.all(sa.select(Push.digest).where(Push.file.is_not(None)))),
+        "starts": sum(time.time() - psutil.Process(each.pid).create_time() < 15 for each in site.processes.values()),
+        "flows": max(accepted.lines - site.all(_SENSED)[0][0], 0),
+    }
+    return {name: number for name, number in waiting.items() if number}
+
+
+def problems(site, accepted):
+    with site.looking() as session:
+        checks = (_of_uploads, _of_jobs, _of_verdicts, _of_sensor, _of_deliveries, _of_store)
+        return [problem for check in checks for problem in check(session, accepted)] + [*_of_logs(site)]
+
+
+def _of_uploads(session, accepted):
+    for number, content in accepted.uploads.items():
+        dataset = session.get(Dataset, number)
+        if not dataset or dataset.state != "ready" or [path.read_bytes() for path in uploads(dataset)] != [content]:
+            yield f"dataset {number} is lost or was not read"
+        elif not dataset.is_labelled:
+            runs = session.scalars(sa.select(Run).filter_by(dataset_id=number, kind="scoring")).all()
+            if [run.flows for run in runs] != [SCANNED_PORTS]:
+                yield f"dataset {number} was scored as {[run.flows for run in runs]} flows"
+            yield from _of_scan(session, dataset.name.removesuffix(".log"))
+
+
+def _of_scan(session, source):
+    found = session.scalars(sa.select(Incident).filter_by(top_source=source, family="port scan")).all()
+    counted = [(each.flows, flows_at(each.run, member_rows(each), ["src_ip"])["src_ip"].to_pylist()) for each in found]
+    if counted != [(SCANNED_PORTS, [source] * SCANNED_PORTS)]:
+        yield f"the scan from {source} is counted as {[(flows, len(rows)) for flows, rows in counted]} flows and rows"
+
+
+def _of_jobs(session, accepted):
+    jobs = {job.id: job for job in session.scalars(sa.select(Job))}
+    yield from (f"job {number} is lost" for number in accepted.jobs if number not in jobs)
+    yield from (
+        f"job {job.id} ({job.kind}) is {job.state}: {job.error}" for job in jobs.values() if job.state != "done"
+    )
+    trained = sorted(job.result["model"] for job in jobs.values() if job.kind == "train" and job.state == "done")
+    if trained != session.scalars(sa.select(StoredModel.id).order_by(StoredModel.id)).all():
+        yield "the models are not one for each training job"
+
+
+def _of_verdicts(session, accepted):
+    history = session.execute(
+        sa.select(Change.note, Change.verdict, Event.incident_id, Event.revision).join(Event).order_by(Event.id)
+    ).all()
+    recorded, lines = Counter((line.note, line.incident_id, line.revision) for line in history), defaultdict(list)
+    for note, seen in accepted.changes.items():
+        if recorded[note, *seen] != 1:
+            yield f"a verdict on incident {seen[0]} is recorded {recorded[note, *seen]} times"
+    for line in history:
+        lines[line.incident_id].append(line)
+    for number, own in lines.items():
+        incident = session.get(Incident, number)
+        if [line.revision for line in own] != list(range(incident.revision)) or incident.verdict != own[-1].verdict:
+            yield f"an update of incident {number} is lost"
+
+
+def _of_sensor(session, accepted):
+    if (stored := session.scalar(_SENSED)) != accepted.lines:
+        yield f"the sensor stored {stored} flows of {accepted.lines}"
+    for source in accepted.scanners:
+        yield from _of_scan(session, source)
+
+
+def _of_deliveries(session, accepted):
+    """A message may come twice, under one id."""
+    created, latest = defaultdict(set), {}
+    for message, body in accepted.received:
+        if body["activity"] != "notice":
+            created[int(body["id"])] |= {message} if body["activity"] == "create" else set()
+            latest[int(body["id"])] = (body["state"], body.get("verdict"))
+    for incident in session.scalars(sa.select(Incident)):
+        if len(created[incident.id]) != 1:
+            yield f"incident {incident.id} was announced under {len(created[incident.id])} ids"
+        elif latest[incident.id] != (incident.state, incident.verdict):
+            yield f"the last word on incident {incident.id} was {latest[incident.id]}, though it is {incident.state}"
+
+
+def _of_store(session, accepted):
+    checks = ("database", "integrity", "files", "named files")
+    yield from (found.sentence for found in examine() if found.check in checks and found.state == "failed")
+    yield from (f"{name} is empty" for name, size in files.listed().items() if not size)
+
+
+def _of_logs(site):
+    secrets = {site.token, *site.app.extensions["flowglass"].credentials}
+    for log in site.folder.glob("*.txt"):
+        if any(secret in log.read_text() for secret in secrets):
+            yield f"{log.name} holds a secret"

@@ -1,0 +1,190 @@
+"""What people and programs do to the site meanwhile, and the record of all that it accepted."""
+
+import json
+import random
+import threading
+import time
+from collections import Counter
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+
+import requests
+import sqlalchemy as sa
+
+from app.jobs.queue import ACTIVE, wake
+from app.store.tables import Job
+from app.triage.changes import VERDICTS
+from tests.faults.site import loopback_session
+
+SCANNED_PORTS = 60
+MOST_ACTIVE_JOBS = 5
+
+
+@dataclass
+class Accepted:
+    uploads: dict = field(default_factory=dict)
+    """The content of each dataset."""
+    jobs: list = field(default_factory=list)
+    changes: dict = field(default_factory=dict)
+    """For each note, its incident and the revision that its author had seen."""
+    lines: int = 0
+    scanners: list = field(default_factory=list)
+    received: list = field(default_factory=list)
+    """The id and body of each message that the webhook got."""
+    repeats: int = 0
+    answers: Counter = field(default_factory=Counter)
+    """Statuses, with 0 for a request that got none."""
+
+
+class Refused(Exception):
+    pass
+
+
+class Caller:
+    def __init__(self, site, accepted, token=None):
+        self._url, self._accepted, self._session = f"{site.url}/api/v1", accepted, loopback_session()
+        self._session.headers.update({"Authorization": f"Bearer {token or site.token}", "Connection": "close"})
+
+    def __call__(self, method, path, **options):
+        if "data" in options:
+            options["headers"] = {"Content-Type": "application/octet-stream"}
+        try:
+            answer = self._session.request(method, self._url + path, timeout=120, **options)
+        except requests.RequestException as error:
+            self._accepted.answers.update([0])
+            raise Refused from error
+        self._accepted.answers.update([answer.status_code])
+        if not answer.ok:
+            raise Refused(answer.text)
+        return answer.json() if answer.content else None
+
+    def upload(self, name, content):
+        dataset = self("POST", "/datasets", json={"name": name})["id"]
+        self("PUT", f"/datasets/{dataset}/files", params={"name": name}, data=content)
+        self._accepted.jobs.append(self("POST", f"/datasets/{dataset}/finish")["id"])
+        self._accepted.uploads[dataset] = content
+        return dataset
+
+    def train(self, dataset):
+        options = {"dataset": dataset, "options": {"recipe": "trees", "features": "core"}}
+        self._accepted.jobs.append(self("POST", "/models/train", json=options)["id"])
+        return self._accepted.jobs[-1]
+
+    def triage(self, chance, among=None):
+        """Read an incident and change it, with a note that no other change has."""
+        found = among or [each["id"] for each in self("GET", "/incidents?state=any&per_page=200")["items"]]
+        if found:
+            incident = self("GET", f"/incidents/{chance.choice(found)}")
+            change = {"verdict": chance.choice(VERDICTS), "note": f"{chance.getrandbits(64):x}"}
+            self("POST", f"/incidents/{incident['id']}/changes", json=change | {"revision": incident["revision"]})
+            self._accepted.changes[change["note"]] = (incident["id"], incident["revision"])
+
+
+def scanner(number):
+    return f"10.{100 + number // 250}.{number % 250}.9"
+
+
+def scan(source, start):
+    """Zeek's lines for a port scan. Each scanner has a target of its own."""
+    line = {"id.orig_h": source, "id.orig_p": 40_000, "id.resp_h": source.replace("10.", "11.", 1), "proto": "tcp"}
+    line |= {"duration": 0.001, "orig_bytes": 0, "resp_bytes": 0, "conn_state": "REJ", "history": "Sr"}
+    line |= {"orig_pkts": 1, "orig_ip_bytes": 40, "resp_pkts": 1, "resp_ip_bytes": 40}
+    own = (
+        {"ts": start + port / 100, "uid": f"C{source}-{port}", "id.resp_p": 1000 + port}
+        for port in range(SCANNED_PORTS)
+    )
+    return [json.dumps(each | line).encode() + b"\n" for each in own]
+
+
+class Users:
+    """Each method is one user's step, which `busy` repeats."""
+
+    def __init__(self, site, accepted, seed):
+        self._site, self._accepted, self._chance = site, accepted, random.Random(seed)
+        self._numbers, self._unwritten = count(), []
+        accepted.scanners.append(scanner(next(self._numbers)))
+        accepted.lines, self._push = SCANNED_PORTS, b"".join(scan(accepted.scanners[0], time.time()))
+        self.labelled = None
+
+    def write_log(self, call):
+        """A scan takes a few steps, so that its sensor is killed in the middle of some."""
+        if not self._unwritten:
+            self._accepted.scanners.append(scanner(next(self._numbers)))
+            self._unwritten = scan(self._accepted.scanners[-1], time.time())
+        self.finish_log(SCANNED_PORTS // 3)
+
+    def finish_log(self, most=SCANNED_PORTS):
+        lines, self._unwritten = self._unwritten[:most], self._unwritten[most:]
+        with self._site.log.open("ab") as log:
+            log.writelines(lines)
+        self._accepted.lines += len(lines)
+
+    def upload(self, call):
+        if len(self._site.peek(sa.select(Job.id).where(ACTIVE))) < MOST_ACTIVE_JOBS:
+            source = scanner(next(self._numbers))
+            call.upload(f"{source}.log", b"".join(scan(source, time.time())))
+
+    def train(self, call):
+        if not self._site.peek(sa.select(Job.id).where(ACTIVE, Job.kind == "train")):
+            call.train(self.labelled)
+
+    def triage(self, call):
+        call.triage(self._chance)
+
+    def repeat(self, call):
+        """Send the broker's messages for any job again, and a sensor's push."""
+        for (job_id,) in self._site.peek(sa.select(Job.id).order_by(Job.id.desc()).limit(3)):
+            with self._site.app.app_context():
+                wake(job_id)
+            self._accepted.repeats += 1
+        self.push(call)
+        self._accepted.repeats += 1
+
+    def push(self, call):
+        """The same flows every time."""
+        call("POST", "/sensors/drill/flows", data=self._push)
+
+    @contextmanager
+    def busy(self, **pauses):
+        """Repeat the named steps, each with its pause, until the block ends."""
+        done = threading.Event()
+
+        def repeat(step, pause):
+            call = Caller(self._site, self._accepted)
+            while not done.wait(pause):
+                with suppress(Refused):
+                    step(call)
+
+        threads = [threading.Thread(target=repeat, args=(getattr(self, step), pauses[step])) for step in pauses]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            for thread in threads:
+                thread.join()
+            self.finish_log()
+
+
+@contextmanager
+def webhook(accepted):
+    """Yield the address of a receiver that notes every message."""
+
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            with suppress(ValueError, ConnectionError):
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+                accepted.received.append((self.headers["webhook-id"], body["flowglass"]))
+                self.send_response(204)
+                self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
