@@ -1,17 +1,13 @@
-"""All the routes as one blueprint, and the OpenAPI document that describes them."""
+"""All the routes as one blueprint."""
 
-import json
-import re
-from functools import cache
 from importlib import import_module
 from typing import Any
 
-from flask_openapi3 import APIBlueprint, Info, OpenAPI, Tag
+from flask_openapi3 import APIBlueprint, Tag
 
 from app.accounts.access import API
-from app.api.routing import Bytes, Route, Routes
+from app.api.routing import Route, Routes
 from app.api.shapes import Error
-from app.exports.findings import PRODUCT, VERSION
 
 SUBJECTS = (
     *("incidents", "suppressions", "flows", "explanations", "hosts", "overview", "sensors", "datasets", "jobs"),
@@ -43,34 +39,6 @@ def blueprint(*, documented: bool = False) -> APIBlueprint:
                 openapi_extensions={"x-role": route.role, "x-sensors": route.for_sensors},
             )(route.view)
     return api
-
-
-@cache
-def document() -> dict[str, Any]:
-    described = OpenAPI(
-        __name__,
-        info=Info(title=f"{PRODUCT} API", version=VERSION),
-        security_schemes={"token": {"type": "http", "scheme": "bearer"}},
-        validation_error_status=400,
-        validation_error_model=Error,
-        doc_ui=False,
-    )
-    described.register_api(blueprint(documented=True))
-    found = described.api_doc
-    operations = [operation for path in found["paths"].values() for operation in path.values()]
-    _close(found["components"]["schemas"], [each.get("requestBody") for each in operations if not each["x-sensors"]])
-    for operation in operations:
-        if file := operation.get("requestBody", {}).get("content", {}).get(Bytes.mimetypes[0]):
-            file["schema"]["format"] = "binary"
-    return found
-
-
-def _close(schemas: dict[str, Any], part: Any) -> None:
-    """Say of every model that `part` refers to that it takes no other fields."""
-    for name in re.findall(r'"#/components/schemas/([^"]+)"', json.dumps(part)):
-        if "properties" in schemas[name]:
-            schemas[name]["additionalProperties"] = False
-        _close(schemas, schemas[name])
 
 
 def _responses(route: Route) -> dict[str, Any]:

@@ -1,3 +1,4 @@
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from flask import Response, abort
@@ -110,7 +111,11 @@ class ChosenChange(changes.Action):
 
 
 class MatchingChange(changes.Action):
-    as_of: AwareDatetime = Field(description="The list's. What has arrived or changed since is left alone.")
+    as_of: AwareDatetime = Field(
+        gt=datetime(1970, 1, 1, tzinfo=UTC),
+        lt=datetime(9000, 1, 1, tzinfo=UTC),
+        description="The list's. What has arrived or changed since is left alone.",
+    )
 
 
 @routes.get("/incidents", VIEWER, Queue)

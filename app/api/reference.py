@@ -6,7 +6,8 @@ from typing import Any
 from flask import Blueprint, Response, current_app, render_template
 
 from app.accounts.access import API, VIEWER, allow
-from app.api.blueprint import FAILURES, document
+from app.api.blueprint import FAILURES
+from app.api.document import document
 
 pages = Blueprint("reference", __name__)
 

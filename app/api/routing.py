@@ -1,9 +1,11 @@
 """Declaring the API's routes. flask-openapi3 validates a view's `path`, `query` and `body` by their annotations."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import date
 from functools import partialmethod, wraps
-from typing import Any
+from typing import Any, Literal
 
 from flask import Response, request
 from flask_openapi3.models import RawModel
@@ -55,8 +57,10 @@ class Routes:
             @allow(role, for_sensors=for_sensors)
             @wraps(view)
             def answering(**arguments: Any) -> Response:
-                # A sensor may be newer than its server, and say more than that knows of.
-                _refuse_slips(arguments.get("query"), None if for_sensors else arguments.get("body"))
+                _refuse_slips(arguments.get("query"))
+                if "body" in arguments:
+                    # A sensor may be newer than its server, and say more than that knows of.
+                    _check_strictly(arguments["body"], "ignore" if for_sensors else "forbid")
                 if "raw" in arguments:
                     request.max_content_length = (request.content_length or 0) + 1
                 return _response(view(**arguments), answer, status)
@@ -79,7 +83,7 @@ def refuse(error: ValidationError) -> None:
     raise InputError(first_problem(error))
 
 
-def _refuse_slips(query: BaseModel | None, body: BaseModel | None) -> None:
+def _refuse_slips(query: BaseModel | None) -> None:
     """A misspelt filter that was passed over would widen a search, or a change to all that match."""
     fields = type(query).model_fields if query else {}
     for name, values in request.args.lists():
@@ -87,9 +91,15 @@ def _refuse_slips(query: BaseModel | None, body: BaseModel | None) -> None:
             raise InputError(f"There is no parameter {name[:60]}; this takes {', '.join(fields) or 'none'}.")
         if len(values) > 1 and not isinstance(getattr(query, name), list):
             raise InputError(f"Give {name} once.")
+        # pydantic would read 2027 as that many seconds after 1970.
+        if isinstance(getattr(query, name), date) and not re.match(r"\d{4}-\d\d-", values[0]):
+            raise InputError(f"Give {name} in ISO 8601, such as 2027-01-31T08:00:00Z.")
+
+
+def _check_strictly(body: BaseModel, extra: Literal["ignore", "forbid"]) -> None:
+    """The library reads JSON as leniently as a form, so that `true` would pass for the id 1."""
     try:
-        if body is not None:
-            body.model_validate_json(request.data, strict=True, extra="forbid")
+        body.model_validate_json(request.data, strict=True, extra=extra)
     except ValidationError as error:
         refuse(error)
 

@@ -13,6 +13,7 @@ from app.store import site, tables
 from app.store.database import db
 from app.store.sensors import all_sensors
 from ml.behaviours.settings import BehaviourSettings
+from ml.errors import InputError
 from ml.flows.capture.interfaces import list_interfaces
 
 routes = Routes("Sensors")
@@ -99,6 +100,9 @@ def get_behaviours() -> Any:
 @routes.put("/behaviours", ADMIN, BehaviourSettings)
 def tune_behaviours(body: BehaviourSettings) -> Any:
     """Replace the behaviours' settings. What is left out takes its default, the home networks too."""
+    # pydantic would read a number as an address.
+    if not all(isinstance(network, str) for network in request.get_json().get("home_networks", ())):
+        raise InputError("Give each home network as text, such as 10.0.0.0/8.")
     orders.tune_behaviours(body, who())
     return site.behaviour_settings()
 
