@@ -127,9 +127,12 @@ def change(user_id: int) -> Any:
     return redirect(url_for(".index"))
 
 
-@pages.post("/users/<int:user_id>/reset")
+@pages.route("/users/<int:user_id>/reset", methods=["GET", "POST"])
 @allow(ADMIN)
 def make_reset(user_id: int) -> Any:
+    # The page that shows the link has this address, and a form that is refused there returns to it.
+    if request.method != "POST":
+        return redirect(url_for(".index"))
     user = db.get_or_404(User, user_id)
     return _users_page(resetting=user, link=request.host_url[:-1] + resets.issue_reset(user, who()), hours=resets.HOURS)
 

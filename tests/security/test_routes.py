@@ -17,7 +17,7 @@ VIEWERS_POST = {
     *("accounts.sign_out", "accounts.account", "accounts.display", "api.set_display"),
     *("tokens.index", "tokens.revoke", "api.revoke_token"),
     *("triage.save_view", "triage.delete_view", "api.save_view", "api.delete_view"),
-    *(DASH, "explanations.rescore"),
+    *(DASH, "explanations.rescore", "api.rescore"),
 }
 """Each changes only what is the viewer's own, or nothing."""
 SENSORS_REACH = r"/api/v1/(sensors?|push)"
