@@ -38,6 +38,8 @@ CASES: dict[str, tuple[list[str], str | None, dict[str, Any]]] = {
     "ordered": (ORDERED, None, {"split_by": "time"}),
     "ordered-alone": (ORDERED, None, {"split_by": "time", "without": ["window"]}),
 }
+# How many attack flows hide among those that a site baseline learns from.
+SITES = {"iot23": 0, "iot23-mixed": 5}
 
 
 def figures(evaluation: Evaluation) -> dict[str, Any]:
@@ -69,12 +71,13 @@ def measure(data: Path, stem: Path, case: str, chosen: dict[str, Any]) -> dict[s
     return {**costs, "peak_megabytes_so_far": peak, **figures(evaluation), "own_test_part": alerted(own)}
 
 
-def own_site(data: Path, stem: Path, chosen: dict[str, Any]) -> dict[str, Any]:
-    """Learn the earlier half of a capture's benign flows, without labels, and score the rest of it."""
+def own_site(data: Path, stem: Path, mixed_in: int, chosen: dict[str, Any]) -> dict[str, Any]:
+    """Learn the earlier half of a capture's benign flows, and a few attack flows, without labels. Score the rest."""
     flows = pa.concat_tables(read_flows([data / IOT23])).sort_by("time")
     benign = flows["group"].to_numpy() == BENIGN
     earlier, later = np.array_split(np.flatnonzero(benign), [benign.sum() // 2])
-    write_table([flows.take(earlier).drop_columns(["label", "group"])], path := stem.with_suffix(".parquet"))
+    learnt = np.union1d(earlier, np.random.default_rng(chosen["seed"]).choice(np.flatnonzero(~benign), mixed_in))
+    write_table([flows.take(learnt).drop_columns(["label", "group"])], path := stem.with_suffix(".parquet"))
     trained = train(read_flows([path]), path.name, TrainOptions(**chosen))
     save_model(trained.model, trained.report, stem.with_suffix(SUFFIX))
     alerts = trained.model.score(flows)["alert"].to_numpy()
@@ -88,7 +91,7 @@ def own_site(data: Path, stem: Path, chosen: dict[str, Any]) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="The folder that holds cicids2017/, unsw-nb15/ and logs/.")
-    parser.add_argument("runs", nargs="+", metavar="RECIPE:CASE", help=f"A case is iot23, {', '.join(CASES)}.")
+    parser.add_argument("runs", nargs="+", metavar="RECIPE:CASE", help=f"A case is {', '.join(CASES | SITES)}.")
     parser.add_argument("--out", type=Path, required=True, help="The folder for the models.")
     parser.add_argument("--seed", type=int, action="append", help="Repeat it for several. 0 if unset.")
     arguments = parser.parse_args()
@@ -97,8 +100,8 @@ def main() -> None:
         recipe, case = run.split(":")
         chosen = {"recipe": recipe, "seed": seed}
         stem = arguments.out / f"{recipe}-{case}-{seed}"
-        if case == "iot23":
-            found = own_site(arguments.data, stem, chosen)
+        if case in SITES:
+            found = own_site(arguments.data, stem, SITES[case], chosen)
         else:
             found = measure(arguments.data, stem, case, chosen)
         print(json.dumps({**chosen, "case": case, **found}), flush=True)

@@ -70,8 +70,10 @@ def share_budget(detectors: list[Pathway], task: Task, options: TrainOptions, pr
         divided = known_attacks_first(raw, known, list(shares.values()), budget, risk, given_up)
         shares = dict(zip(shares, divided, strict=True))
     if len(task.classes) == 1:
-        # The oddest of unlabelled flows may be attacks, so no margin is taken that would let them set the threshold.
-        raw, risk = np.concatenate([raw, np.column_stack([each.left_out() for each in detectors])]), 0.5
+        raw = np.concatenate([raw, np.column_stack([each.left_out() for each in detectors])])
+        # Strays may be benign, so they take up to half of the budget. They may be attacks, so they set no threshold.
+        strays = min(task.strays, round(len(raw) * budget / 2))
+        raw, risk = np.concatenate([raw, np.repeat(raw.max(axis=0, keepdims=True), strays, axis=0)]), 0.5
     calibration = Calibration.within(raw, list(shares.values()), budget, risk)
     return Budgeted([*detectors, *combiners], shares, risk, calibration)
 

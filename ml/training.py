@@ -28,6 +28,7 @@ from ml.preparation.examples import Examples, gather, with_habits
 from ml.preparation.flattening import balanced_windows
 from ml.preparation.normal import Normal
 from ml.preparation.splits import Split, split_examples, stratified_sample
+from ml.preparation.strays import without_strays
 from ml.preparation.task import Part, Task, make_task
 from ml.preparation.windows import LENGTH, windows_within
 from ml.progress import Progress
@@ -215,6 +216,10 @@ def read_examples(
     progress.stage("Reading flows", 0.02)
     examples = gather(stream, options.features, progress, capture_order=options.capture_order, normal=normal)
     split = split_examples(examples, options)
+    if normal and isinstance(options, TrainOptions):
+        examples, split = without_strays(examples, split, options.false_alarms, options.seed)
+    if examples.strays:
+        progress.log(f"Left out {examples.strays:,} flows that lie far from all the rest.")
     examples = with_habits(examples, split.train)
     progress.log(
         f"{len(split.train):,} flows train, {len(split.validation):,} validate and {len(split.test):,} test. "

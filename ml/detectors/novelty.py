@@ -22,6 +22,7 @@ MOST_SERVICES = 24
 # As numbers, ports 443 and 444 are neighbours. This puts two services four deviations apart.
 SERVICE_WEIGHT = 8**0.5
 SMALLEST_DISTANCE = 0.05
+CROWD = 10
 
 
 class Novelty(CrossValidated):
@@ -58,6 +59,10 @@ class Novelty(CrossValidated):
 
     def left_out(self) -> np.ndarray:
         return self._scores(self._benign.points, known=True)
+
+    def isolation(self, inputs: np.ndarray, *, known: bool) -> np.ndarray:
+        """The mean distance to more flows than a score takes, so that a few of a kind cannot vouch for each other."""
+        return self._benign.distances(_points(inputs, self._services, self._ranks), known=known, nearest=CROWD)
 
     def cross_scores(self, task: "Task", epochs: int, progress: Progress) -> np.ndarray:
         points = _points(task.train.inputs, self._services, self._ranks)

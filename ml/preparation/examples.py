@@ -35,6 +35,8 @@ class Examples:
     sightings: np.ndarray | None = None
     """For learning normal traffic from flows that have hosts."""
     habits: Habits | None = None
+    strays: int = 0
+    """How many flows were too odd to be learnt as normal, and so are in no part."""
 
     @property
     def digest(self) -> str:

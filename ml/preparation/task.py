@@ -48,6 +48,7 @@ class Task:
     seed: int
     without: frozenset[str] = frozenset()
     """The parts that detectors are to be built without."""
+    strays: int = 0
 
     @property
     def features(self) -> list[Feature]:
@@ -70,4 +71,5 @@ def make_task(examples: Examples, split: Split, seed: int, *, windowed: bool = F
         windows = windows_within(features, values, examples.places[rows]) if windowed else None
         return Part(features, values, np.searchsorted(learnt, examples.targets[rows]), windows)
 
-    return Task([examples.classes[target] for target in learnt], part(split.train), part(split.validation), seed)
+    classes = [examples.classes[target] for target in learnt]
+    return Task(classes, part(split.train), part(split.validation), seed, strays=examples.strays)

@@ -148,8 +148,19 @@ def test_a_scan_in_what_a_baseline_learns_from_stays_abnormal():
         **quiet,
     )
     model = train(Stream(pa.concat_tables([site(), scan])), "site", TrainOptions(recipe="site-baseline")).model
-    assert sum(model.manifest.split.values()) == 1500
+    assert 1480 < sum(model.manifest.split.values()) <= 1500
     assert alerting(model, scan) == 1
+
+
+def test_a_few_attack_flows_that_no_behaviour_claims_are_not_learnt_as_normal():
+    def leak(count):
+        changes = {"src_ip": ["10.0.1.3"] * count, "dst_ip": ["203.0.113.9"] * count, "dst_port": [8081] * count}
+        return site(count, seed=count, src_bytes=[5_000_000] * count, **changes)
+
+    flows = pa.concat_tables([site(), leak(7)]).sort_by("time")
+    model = train(Stream(flows), "site", TrainOptions(recipe="site-baseline")).model
+    assert alerting(model, leak(50)) == 1
+    assert alerting(model, site(2000, seed=1)) < 0.025
 
 
 def test_a_baseline_with_habits_refuses_flows_without_hosts(baseline):
