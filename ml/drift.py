@@ -103,7 +103,7 @@ def in_periods(flows: pa.Table) -> list[pa.Table]:
 def measure_drift(model: Model | None, periods: Sequence[pa.Table], *, live: bool) -> Findings:
     """Compare scored flows with a model's benign training flows or, with no model, with the first period.
 
-    Live traffic is judged by its latest periods, and a file as a whole.
+    Live traffic is judged by its latest periods, and a file as a whole and by its last quarter.
     """
     flows = sum(map(len, periods))
     if flows < FEWEST_FLOWS or (model is None and len(periods) < 2):
@@ -119,13 +119,20 @@ def measure_drift(model: Model | None, periods: Sequence[pa.Table], *, live: boo
         measured = [_Period(_start(each), values, np.empty(0)) for each, values in zip(periods[1:], later, strict=True)]
     if not (measured := [period for period in measured if len(period.values)]):
         raise InputError("The model reads none of these flows, so their drift cannot be measured.")
-    starts, judged = [period.start for period in measured], slice(-RECENT if live else 0, None)
+    starts = [period.start for period in measured]
+    latest = RECENT if live else max(RECENT, len(measured) // 4)
+
+    def judged(flags: np.ndarray) -> slice:
+        """The periods that speak for the traffic now, given which of all have moved."""
+        return slice(-latest if live or (flags[-latest:].all() and not flags.all()) else 0, None)
 
     def shift(name: str, usual: np.ndarray, seen: list[np.ndarray], feature: Feature | None = None) -> Shift:
-        categories, now = feature.categories if feature else None, np.concatenate(seen[judged])
+        categories = feature.categories if feature else None
         distances = [_distance(usual, each, categories) for each in seen]
-        distance, flags = _distance(usual, now, categories), np.array(distances) >= MOVED
-        moved = distance >= MOVED and (not live or flags[judged].all())
+        flags = np.array(distances) >= MOVED
+        now = np.concatenate(seen[judged(flags)])
+        distance = _distance(usual, now, categories)
+        moved = bool(distance >= MOVED and (not live or flags[-latest:].all()))
         return Shift(
             name=name,
             unit=(HABITS.get(feature.column) or describe(feature.column)).unit if feature else "",
@@ -133,7 +140,7 @@ def measure_drift(model: Model | None, periods: Sequence[pa.Table], *, live: boo
             now=_typical(now, categories),
             distance=distance,
             distances=distances,
-            moved=bool(moved),
+            moved=moved,
             since=_since(starts, flags) if moved else None,
         )
 
@@ -144,15 +151,15 @@ def measure_drift(model: Model | None, periods: Sequence[pa.Table], *, live: boo
     shifts.sort(key=lambda each: (not each.moved, -each.distance))
     score = alerts = None
     if model:
-        benign, scores = model.calibration.scores(model.calibration.benign).max(axis=1), [p.scores for p in measured]
-        score = shift("score", benign, scores)
-        budget, shares = model.manifest.false_alarms, np.array([(each >= THRESHOLD).mean() for each in scores])
-        now, limit = (np.concatenate(scores[judged]) >= THRESHOLD).mean(), _most_alerts(budget)
-        risen = bool(now > limit and (not live or (shares[judged] > limit).all()))
+        scores, budget = [period.scores for period in measured], model.manifest.false_alarms
+        score = shift("score", model.calibration.scores(model.calibration.benign).max(axis=1), scores)
+        shares, limit = np.array([(each >= THRESHOLD).mean() for each in scores]), _most_alerts(budget)
+        now = float((np.concatenate(scores[judged(shares > limit)]) >= THRESHOLD).mean())
+        risen = bool(now > limit and (not live or (shares[-latest:] > limit).all()))
         alerts = Shift(
             name="alerts",
             usual=budget,
-            now=float(now),
+            now=now,
             distance=abs(now - budget),
             distances=shares.tolist(),
             moved=risen,

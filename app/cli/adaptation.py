@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ml.flows.receipt import FlowStream
     from ml.model import Model
     from ml.progress import Progress
+    from ml.streaming import Scorer
 
 new_model = click.option("--out", required=True, type=paths.Output(), help="The model file to write.")
 label_files = click.option(
@@ -71,7 +72,7 @@ def propose(
         raise click.UsageError(f"--out must be a new .csv file, so that no labels are lost, and {out} is not.")
     model, given = load_model(model_path), read_labels(labels)
     with progress_bar("Reading flows") as progress:
-        flows = _sample(_open(model, files, read), given, options.seed, progress)
+        flows = _sample(model, files, read, given, options.seed, progress)
     chosen = proposing.propose(model, flows, np.isin(flows["row"], list(given)), options)
     write_table([to_label(flows.take(chosen))], out)
     say(f"Proposed {len(chosen):,} flows. Under label, write benign, attack or a class name, or leave it empty.")
@@ -96,7 +97,7 @@ def learn(
     model, given = load_model(model_path), read_labels(labels) if labels else None
     with progress_bar() as progress:
         progress.stage("Reading flows", 0.2)
-        flows = _sample(_open(model, files, read), given, options.seed, progress)
+        flows = _sample(model, files, read, given, options.seed, progress)
         after = learning.learn(model, flows, _names(files), options, progress.span(1.0))
     _save(after, out)
 
@@ -142,7 +143,8 @@ def budget(
     figures, evaluation = {}, None
     for name, model in models.items() if files else ():
         with progress_bar("Evaluating") as progress:
-            evaluation = evaluate(model, progress.through(_open(model, files, read)), _names(files))
+            batches = progress.through(_open(model, files, read))
+            evaluation = evaluate(model, batches, _names(files), _scorer(model, files, read))
         recall, expected = evaluation.binary.metrics["recall"], budget.false_alarms_of(model.calibration)
         figures[name] = {
             "false_alarms": model.manifest.false_alarms,
@@ -180,7 +182,7 @@ def drift(model_path: Path, files: list[Path], as_json: bool, read: ReadOptions)
 
     model = load_model(model_path)
     with progress_bar("Scoring") as progress:
-        scoring = Scoring(_open(model, files, read), model=model.scorer(), on_progress=progress.advance)
+        scoring = Scoring(_open(model, files, read), model=_scorer(model, files, read), on_progress=progress.advance)
         findings = measure_drift(model, in_periods(sample_of(map(unclaimed, scoring), MOST_FLOWS, 0)), live=False)
     if as_json:
         print_json({"drifted": bool(findings.moved), "summary": findings.summary, **findings.model_dump(mode="json")})
@@ -206,12 +208,25 @@ def _open(model: "Model", files: list[Path], read: ReadOptions) -> "FlowStream":
     return read_flows(files, read, pieces=needs_pieces(model.dialect))
 
 
-def _sample(stream: "FlowStream", labels: dict[int, str | None] | None, seed: int, progress: "Progress") -> "pa.Table":
+def _scorer(model: "Model", files: list[Path], read: ReadOptions) -> "Scorer":
+    from ml.streaming import file_scorer
+
+    return file_scorer(model, files, read)
+
+
+def _sample(
+    model: "Model",
+    files: list[Path],
+    read: ReadOptions,
+    labels: dict[int, str | None] | None,
+    seed: int,
+    progress: "Progress",
+) -> "pa.Table":
     from ml.adaptation.labels import relabelled
     from ml.adaptation.lessons import MOST_FLOWS
     from ml.adaptation.sampling import sample_of
 
-    batches = progress.through(stream)
+    batches = map(_scorer(model, files, read).in_context, progress.through(_open(model, files, read)))
     return sample_of(batches if labels is None else relabelled(batches, labels), MOST_FLOWS, seed)
 
 

@@ -73,12 +73,18 @@ def loaded(stored: StoredModel) -> "Model":
 
 def refusal(stored: StoredModel, schema: pa.Schema | None) -> str | None:
     """Why a model cannot score flows of this schema, or None if it can. No schema means flows metered from packets."""
+    # These load Numba, which most jobs never need.
+    from ml.flows.context import CONTEXT
+    from ml.preparation.surroundings import require_hosts
+
     if schema is None:
         metered = IDENTITY | CORE | columns_of("flowglass") | columns_of("cicids2017")
         schema = pa.schema([(column.name, column.type) for column in metered.values()])
     columns = [feature["column"] for feature in stored.manifest["features"]]
     try:
-        model_inputs(schema.empty_table(), [column for column in columns if column not in HABITS])
+        model_inputs(schema.empty_table(), [column for column in columns if column not in HABITS | CONTEXT])
+        if CONTEXT.keys() & set(columns):
+            require_hosts(schema.names)
         if HABITS.keys() & set(columns):
             sightings(schema.empty_table())
     except InputError as error:

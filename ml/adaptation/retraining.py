@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from ml.adaptation.sampling import labelled_as
 from ml.evaluation.calibration import THRESHOLD
+from ml.flows.context import CONTEXT
 from ml.flows.labels import class_key
 from ml.model import Model
 from ml.preparation.examples import Examples, fingerprint, narrowed, true_families
@@ -19,7 +20,7 @@ UNJUDGED_SHARE = 0.9
 def with_verdicts(examples: Examples, split: Split, judged: pa.Table) -> tuple[Examples, Split]:
     """Add labelled flows to the training part alone, so that validation and test stay the same in every retraining."""
     inputs = narrowed(judged.select(examples.inputs.column_names))
-    fingerprints = fingerprint(inputs)
+    fingerprints = fingerprint(inputs.select([name for name in inputs.column_names if name not in CONTEXT]))
     held = examples.fingerprints[np.concatenate([split.validation, split.test])]
     fresh = np.flatnonzero(~np.isin(fingerprints, held))
     names, groups = (column.take(fresh).to_pylist() for column in (true_families(judged), judged["group"]))

@@ -1,5 +1,6 @@
 import csv
 import json
+from datetime import timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +17,12 @@ from ml.adaptation.options import LearnOptions, ProposeOptions, RecalibrateOptio
 from ml.adaptation.proposing import propose
 from ml.adaptation.recalibration import recalibrate
 from ml.adaptation.sampling import Held, sample_of, unlabelled
+from ml.drift import in_periods, measure_drift
 from ml.errors import InputError
 from ml.flows.storage import write_table
 from ml.model_file import load_model, save_model
 from ml.progress import Progress
+from ml.scoring import Scoring
 from tests.behaviours import traffic
 from tests.learning.site import flagged, flows
 
@@ -84,6 +87,15 @@ def test_a_budget_moves_thresholds_alone_and_its_own_rate_changes_nothing(lab):
     assert strict.detectors is lab.model.detectors
     assert flagged(strict, flows(5, web=5000)) < 0.005 < flagged(lab.model, flows(5, web=5000))
     assert precision(recall=0.9, false_alarms=0.01, base_rate=0.001) == pytest.approx(0.0826, abs=1e-4)
+
+
+def test_a_file_has_drifted_when_only_its_last_quarter_has(lab):
+    late = flows(2, video=1000, days=0.25)
+    table = pa.concat_tables([flows(1, web=3000, days=0.75, ago=0.25), late])
+    table = pa.concat_tables(Scoring(Held(table), model=lab.model.scorer()))
+    findings = measure_drift(lab.model, in_periods(table), live=False)
+    assert {"dst_bytes", "duration", "alerts"} <= {shift.name for shift in findings.moved}
+    assert abs(findings.since - late["time"][0].as_py()) < timedelta(hours=2)
 
 
 def test_a_sample_is_bounded_keeps_order_and_keeps_every_label():

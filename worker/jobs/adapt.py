@@ -69,7 +69,8 @@ def _sample(attempt: Attempt, options: dict[str, Any]) -> None:
     model, traffic, choices = loaded(attempt.model), _traffic(attempt), ProposeOptions(**options)
     attempt.stage("Reading flows", 0.6)
     stream, origin = traffic.flows(model.dialect, lessons.MOST_FLOWS)
-    flows = sample_of(map(unlabelled, attempt.through(stream)), lessons.MOST_FLOWS, choices.seed)
+    batches = map(model.scorer().in_context, attempt.through(stream))
+    flows = sample_of(map(unlabelled, batches), lessons.MOST_FLOWS, choices.seed)
     attempt.stage("Choosing flows", 1.0)
     positions = propose(model, flows, np.zeros(flows.num_rows, bool), choices)
     write_table([flows], file := attempt.scratch / "flows.parquet")
@@ -99,10 +100,10 @@ def _teach(attempt: Attempt, options: dict[str, Any]) -> None:
 
 
 def _learn(attempt: Attempt, options: dict[str, Any]) -> None:
-    traffic, choices = _traffic(attempt), LearnOptions(**options)
+    model, traffic, choices = loaded(attempt.model), _traffic(attempt), LearnOptions(**options)
     attempt.stage("Reading flows", 0.2)
-    stream, _ = traffic.flows(loaded(attempt.model).dialect, lessons.MOST_FLOWS, suspect=True)
-    flows = sample_of(attempt.through(stream), lessons.MOST_FLOWS, choices.seed)
+    stream, _ = traffic.flows(model.dialect, lessons.MOST_FLOWS, suspect=True)
+    flows = sample_of(map(model.scorer().in_context, attempt.through(stream)), lessons.MOST_FLOWS, choices.seed)
     _learn_from(attempt, flows, traffic.name, choices, traffic.synthetic)
 
 
