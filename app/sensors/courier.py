@@ -44,6 +44,7 @@ class Courier:
         self._figures = Figures()
         self._lost = self._unreadable = 0
         self._lost_at = -float("inf")
+        self._held_since: float | None = None
         self._filled = threading.Event()
         self._deadline = float("inf")
 
@@ -68,13 +69,15 @@ class Courier:
         grown = time.monotonic()
         with closing(Log(path, self._spool.note)) as followed, self._sending(Figures(source=str(path)[-500:])):
             while not self._stopping.is_set():
+                began = time.monotonic()
                 for chunk in followed.news():
                     flows, grown = self._read(path, chunk.header, chunk.lines, options), time.monotonic()
                     self._figures.quiet = 0
                     if not self._spool_patiently(flows, chunk.notes | {"readable": True} if flows else chunk.notes):
                         return
                 self._figures.quiet = time.monotonic() - grown
-                self._stopping.wait(BATCH_SECONDS)
+                # Looking through a large archive for nothing must not take a core.
+                self._stopping.wait(max(BATCH_SECONDS, min(20 * (time.monotonic() - began), 30) * (grown < began)))
 
     def _read(self, path: Path, header: bytes, lines: list[bytes], options: ReadOptions) -> pa.Table:
         """The readers refuse a file with many bad records, so such a chunk is halved until the bad ones are alone."""
@@ -176,6 +179,7 @@ class Courier:
                 self._stopping.wait(wait)
 
     def _deliver(self, batch: Spooled) -> None:
+        self._held_since = self._held_since or time.monotonic()
         try:
             self._server.push(self._name, batch.body)
         except InputError as error:
@@ -185,11 +189,16 @@ class Courier:
             self._give_up(batch)
         else:
             self._spool.drop(batch)
+        self._held_since = None
 
     def _report(self) -> None:
         own = {"spooled": self._spool.flows, "lost": self._lost, "unreadable": self._unreadable}
         losing = time.monotonic() - self._lost_at < RECENT_SECONDS
-        self._server.report(self._name, self._figures.model_copy(update=own | {"losing": losing}))
+        # An outage that keeps the figures out as well does not count.
+        since, self._held_since = self._held_since, None
+        held = time.monotonic() - since if since else 0
+        self._server.report(self._name, self._figures.model_copy(update=own | {"losing": losing, "held": held}))
+        self._held_since = since
 
 
 def _is_record(line: bytes) -> bool:

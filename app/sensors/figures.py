@@ -24,6 +24,9 @@ class Figures(BaseModel):
     quiet: Amount = Field(0, description="Seconds since it last saw a packet, or a new line in its log.")
     lag: Amount = Field(0, description="Seconds that packets wait to be metered and scored.")
     spooled: Count = Field(0, description="Flows on its disk, waiting to be sent.")
+    held: Amount = Field(
+        0, description="Seconds for which its flows have been turned away, though its figures get through."
+    )
     lost: Count = Field(0, description="Flows that it gave up because its spool was full or the server refused them.")
     losing: bool = Field(False, description="Whether it gave up any flows in the last five minutes.")
     unreadable: Count = Field(0, description="Lines of its log that could not be read.")

@@ -48,7 +48,7 @@ def diagnose(sensor: Sensor) -> Diagnosis:
     if sensor.error:
         return Diagnosis("failed", sensor.error)
     figures = Figures.model_validate(sensor.health)
-    trouble = _of_process(sensor, figures) if sensor.interface else _of_pushes(sensor)
+    trouble = _of_process(sensor, figures) if sensor.interface else _of_pushes(sensor, figures)
     if trouble := trouble or _of_traffic(figures) or _of_model(sensor):
         return trouble
     if sensor.interface:
@@ -83,13 +83,19 @@ def _of_process(sensor: Sensor, figures: Figures) -> Diagnosis | None:
     return None
 
 
-def _of_pushes(sensor: Sensor) -> Diagnosis | None:
+def _of_pushes(sensor: Sensor, figures: Figures) -> Diagnosis | None:
     patience = 3 * settings().stale_seconds if sensor.health else UNREPORTED_SECONDS
     if (away := _age(sensor.heard or sensor.created)) > patience:
         return Diagnosis("dead", f"The sensor is dead or cut off: nothing has come from it for {span(away)}.")
     backlog = backlog_of(sensor)
     if backlog.seconds <= BEHIND_SECONDS:
-        return None
+        if figures.held <= BEHIND_SECONDS:
+            return None
+        return Diagnosis(
+            "stuck",
+            f"The sensor is alive, but its flows have been turned away for {span(figures.held)} and wait in its spool. "
+            "Its output says why: check the server's disk, and any proxy's limit on uploads.",
+        )
     cause = "the worker is stuck or overloaded" if worker_is_alive() else "no worker is running"
     return Diagnosis(
         "stuck",

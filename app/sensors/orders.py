@@ -5,7 +5,7 @@ from pydantic import BaseModel, Field
 from app.store import site
 from app.store.database import db
 from app.store.models import refusal
-from app.store.sensors import want_sensor
+from app.store.sensors import set_wanted, want_sensor
 from app.store.tables import Sensor, StoredModel
 from ml.behaviours.settings import BehaviourSettings
 from ml.errors import InputError
@@ -38,9 +38,7 @@ def order_sensor(sensor: Sensor, orders: Orders, user: str) -> None:
         _set_model(sensor, orders.model)
         site.audit(user, "changed a sensor's model", f"{sensor.name}: {sensor.model.name if sensor.model else 'none'}")
     if orders.wanted is not None:
-        sensor.wanted, sensor.error = orders.wanted, None
-        if orders.wanted and sensor.interface and not sensor.heartbeat:
-            sensor.heard, sensor.health = None, {}
+        set_wanted(sensor, orders.wanted)
         site.audit(user, f"{'started' if orders.wanted else 'stopped'} a sensor", sensor.name)
     db.session.commit()
 

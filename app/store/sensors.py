@@ -42,11 +42,16 @@ def want_sensor(interface: str, expression: str | None) -> Sensor:
             raise InputError(f"A sensor that pushes its flows is already named {name}.")
         sensor = Sensor(name=name, interface=interface, filter="")
     sensor.filter = sensor.filter if expression is None else expression
-    sensor.machine, sensor.wanted, sensor.error = machine, True, None
-    if not sensor.heartbeat:
-        sensor.heard, sensor.health = None, {}
+    sensor.machine = machine
+    set_wanted(sensor, True)
     db.session.add(sensor)
     return sensor
+
+
+def set_wanted(sensor: Sensor, wanted: bool) -> None:
+    if wanted and sensor.interface and not sensor.wanted:
+        sensor.heard, sensor.health = None, {}
+    sensor.wanted, sensor.error = wanted, None
 
 
 def all_sensors() -> list[Sensor]:

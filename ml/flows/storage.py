@@ -19,6 +19,8 @@ FORMAT_KEY = b"flowglass.format"
 FORMAT_VERSION = 1
 # Small enough that opening one flow reads little, large enough to compress well.
 ROW_GROUP = 32_768
+# Scattered flows are read sooner from smaller groups, but a very large file's list of them must fit in memory.
+_FIRST_ROWS, _FIRST_GROUP = 2_000_000, 8_192
 
 
 def write_table(batches: Iterable[pa.Table], path: Path) -> int:
@@ -36,7 +38,7 @@ def write_table(batches: Iterable[pa.Table], path: Path) -> int:
                 writer.write_table(batch)
             else:
                 writer = writer or stack.enter_context(_parquet_writer(scratch, batch.schema))
-                writer.write_table(batch, row_group_size=ROW_GROUP)
+                writer.write_table(batch, row_group_size=_FIRST_GROUP if rows < _FIRST_ROWS else ROW_GROUP)
             rows += batch.num_rows
         if writer is None:
             raise InputError("The input holds no flows, so there is nothing to write.")

@@ -118,7 +118,6 @@ def test_situation_9_a_dead_sensor_packet_loss_a_stuck_worker_and_drift_are_told
         for each in words:
             expect(page.get_by_role("region", name=name, exact=True)).to_contain_text(each)
     assert serious_faults(page) == []
-    page.screenshot(path="/tmp/s2/sensors/s9.png", full_page=True)
     page.get_by_role("link", name="See what moved").click()
     expect(page.locator("main")).to_contain_text("Flows last far longer.")
     page.goto("/triage")

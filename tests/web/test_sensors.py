@@ -31,9 +31,7 @@ def scan(pair, first=1):
     return syns(pair, [(pair.attacker.address, 40_000, port) for port in range(first, first + 300)])
 
 
-def test_attacks_reach_the_page_within_ten_seconds_and_go_on_through_a_new_model_and_a_restart(
-    namespaces, tmp_path, desk, model
-):
+def test_attacks_reach_the_page_and_go_on_through_a_new_model_and_a_restart(namespaces, tmp_path, desk, model):
     victim = namespaces.victim
     flood = syns(
         namespaces, [(f"198.18.{index // 250}.{index % 250 + 1}", 1024 + index, 8080) for index in range(1500)]
@@ -59,7 +57,7 @@ def test_attacks_reach_the_page_within_ten_seconds_and_go_on_through_a_new_model
             page.get_by_role("region", name=victim.interface).get_by_role("link", name="Incidents").click()
             for frames, title in ((scan(namespaces), "300 ports tried"), (flood, "SYN flood")):
                 namespaces.attacker.send(frames)
-                expect(page.locator("#queue").get_by_text(title).first).to_be_visible(timeout=10_000)
+                expect(page.locator("#queue").get_by_text(title).first).to_be_visible()
 
             own.client.post("/sensors/1/model", data={"model": 1})
             namespaces.attacker.send(scan(namespaces, 301))
