@@ -97,7 +97,7 @@ class Postgres(Service):
                 shutil.chown(path, "nobody")
         flags = "-D data -U flowglass --pwfile password -A scram-sha-256 -E UTF8 --locale C.UTF-8 --no-sync"
         subprocess.run([initdb, *flags.split()], check=True, capture_output=True, cwd=folder, **self.options)
-        flags = f"-D data -h 127.0.0.1 -p {self.port} -c unix_socket_directories= -c fsync=off"
+        flags = f"-D data -h 127.0.0.1 -p {self.port} -c unix_socket_directories= -c fsync=off -c max_connections=300"
         self.command = [initdb.with_name("postgres"), *flags.split()]
 
     def url(self, database):

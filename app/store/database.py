@@ -1,10 +1,10 @@
 """The database, and the smallest Flask app that reaches it. Workers use that app as it is."""
 
-import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
@@ -88,24 +88,17 @@ def store_app(config: Settings) -> Flask:
     app = Flask("flowglass", root_path=str(RESOURCES))
     config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     app.extensions["flowglass"] = config
-    options: dict[str, Any]
-    configure: Any
     if config.database_url:
-        from app.store import postgres
-
         url = sa.make_url(config.database_url.get_secret_value()).set(drivername="postgresql+psycopg")
-        options, configure = postgres.ENGINE_OPTIONS, postgres.configure_connection
     else:
         url = sa.URL.create("sqlite", database=str(config.embedded_database))
-        # Reads take no lock, and a transaction takes the write lock with its first write. A deferred transaction that
-        # upgraded its lock could fail at once, whatever the timeout.
-        options, configure = {"connect_args": {"isolation_level": "IMMEDIATE", "timeout": 60}}, _configure_connection
+    kind = import_module(f"{__package__}.{'postgres' if config.database_url else 'sqlite'}")
     app.config["SQLALCHEMY_DATABASE_URI"] = url
     # An error would quote its statement's parameters, which may be secrets or users' text.
-    app.config["SQLALCHEMY_ENGINE_OPTIONS"] = {**options, "max_overflow": -1, "hide_parameters": True}
+    app.config["SQLALCHEMY_ENGINE_OPTIONS"] = {**kind.ENGINE_OPTIONS, "max_overflow": -1, "hide_parameters": True}
     db.init_app(app)
     with app.app_context():
-        sa.event.listen(db.engine, "connect", configure)
+        kind.configure(db.engine)
     return app
 
 
@@ -180,9 +173,3 @@ def _migrations(connection: sa.Connection | None) -> "Config":
 
 def _advisory_lock(name: str) -> sa.Executable:
     return sa.select(sa.func.pg_advisory_xact_lock(sa.literal(zlib.crc32(name.encode()), sa.BigInteger)))
-
-
-def _configure_connection(connection: sqlite3.Connection, _record: Any) -> None:
-    connection.execute("PRAGMA foreign_keys=ON")
-    # The log of a large transaction would otherwise keep its size for good.
-    connection.execute(f"PRAGMA journal_size_limit={64 << 20}")

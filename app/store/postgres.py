@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 import psycopg
+import sqlalchemy as sa
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.types.string import StrDumperUnknown
@@ -22,9 +23,13 @@ class _Number(Loader):
         return int(text) if text.lstrip(b"-").isdigit() else float(text)
 
 
-def configure_connection(connection: psycopg.Connection, _record: Any) -> None:
+def _configure_connection(connection: psycopg.Connection, _record: Any) -> None:
     connection.adapters.register_dumper(str, _Text)
     connection.adapters.register_loader("numeric", _Number)
+
+
+def configure(engine: sa.Engine) -> None:
+    sa.event.listen(engine, "connect", _configure_connection)
 
 
 def strict_json(value: Any) -> str:

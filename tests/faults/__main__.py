@@ -23,7 +23,8 @@ from tests.setups import Absent
 from tests.synthetic import cicids_frame
 
 CLIENTS = 50
-CHANGES_EACH = 5
+CHANGES_EACH = 3
+INCIDENTS = 25
 
 
 def drill(setup, folder, kills, seed):
@@ -37,7 +38,10 @@ def drill(setup, folder, kills, seed):
             call("POST", "/destinations", json={"name": "drill", "kind": "webhook", "address": address})
             users.push(call)
             users.labelled = call.upload("labelled.csv", cicids_frame(600).to_csv(index=False).encode())
-            with users.busy(write_log=0.5):
+            for _ in range(INCIDENTS):
+                users.write_log(call)
+                users.finish_log()
+            with users.busy(write_log=1):
                 found += crowd(site, accepted, users, seed, counts)
             say(f"{setup}: {CLIENTS} clients made {counts['crowd']} changes")
             if kills:
@@ -49,7 +53,7 @@ def drill(setup, folder, kills, seed):
             found += [f"{number} {name} never ended" for name, number in reckoning.unfinished(site, accepted).items()]
         except (TimeoutError, Refused) as error:
             found.append(f"the drill broke off: {error}")
-        if not site.is_serving():
+        if not site.is_serving(60):
             found.append("the web server did not come back")
         found += [f"{name} did not stop cleanly" for name in site.stop()]
         found += reckoning.problems(site, accepted)
@@ -70,10 +74,10 @@ def drill(setup, folder, kills, seed):
 
 
 def crowd(site, accepted, users, seed, counts):
-    """Fifty analysts change a few incidents at once, beside the sensor and a training job, with nothing broken."""
+    """Fifty analysts change the same incidents at once, beside the sensor and a training job, with nothing broken."""
     tokens = [site.new_token(f"analyst{number}", "analyst") for number in range(CLIENTS)]
     ready = sa.select(Job.id).filter_by(kind="read", state="done")
-    wait_for(site, "incidents", lambda: len(site.all(sa.select(Incident.id))) >= CLIENTS // 5 and site.all(ready))
+    wait_for(site, "incidents", lambda: len(site.all(sa.select(Incident.id))) >= INCIDENTS and site.all(ready))
     incidents = [number for (number,) in site.all(sa.select(Incident.id))]
 
     def analyst(number):

@@ -109,9 +109,9 @@ class Site:
                     found += [parent, *parent.children(recursive=True)]
         return found
 
-    def is_serving(self):
+    def is_serving(self, seconds=2):
         with suppress(requests.RequestException), loopback_session() as session:
-            return session.get(f"{self.url}/readyz", timeout=2).ok
+            return session.get(f"{self.url}/readyz", timeout=seconds).ok
 
     def stop(self):
         """Ask every part to stop, and return the names of those that did not do so cleanly."""

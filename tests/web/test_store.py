@@ -1,4 +1,5 @@
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -6,7 +7,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from app.store.database import db
+from app.store.database import db, take_turns
 from app.store.site import audit, prefer, preference
 from app.store.tables import AuditEntry, Run, Table
 from ml.errors import InputError
@@ -42,6 +43,19 @@ def test_either_database_takes_awkward_values_and_ids(stored):
         assert repr(db.session.scalar(sa.select(sa.func.sum(Run.flows)))) == str(2**41)
     client = signed_in(stored, "viewer")
     assert [client.get(f"/jobs/{2**bits}").status_code for bits in (20, 40, 70)] == [404] * 3
+
+
+def test_fifty_writers_who_take_turns_lose_no_update(stored):
+    def add_one(_):
+        with stored.app_context():
+            take_turns("count")
+            prefer("count", preference("count", 0) + 1)
+            db.session.commit()
+
+    with ThreadPoolExecutor(50) as pool:
+        list(pool.map(add_one, range(100)))
+    with stored.app_context():
+        assert preference("count") == 100
 
 
 def test_processes_that_start_together_agree_on_one_schema_and_one_key(tmp_path):
