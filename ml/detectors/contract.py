@@ -84,7 +84,7 @@ class Combiner(Pathway, ABC):
     @classmethod
     @abstractmethod
     def fit_to(cls, benign: Sequence[Detection]) -> Self:
-        """Fit to those detectors' scores of benign validation flows."""
+        """Fit to those detectors' scores of the benign flows that set the thresholds."""
 
     @abstractmethod
     def combine(self, found: Sequence[Detection]) -> Detection: ...

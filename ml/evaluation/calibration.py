@@ -1,4 +1,4 @@
-"""One false-alarm budget, shared by all of a model's pathways and set on benign validation flows."""
+"""One false-alarm budget, shared by all of a model's pathways and set on benign flows that they never learnt."""
 
 from typing import Self
 

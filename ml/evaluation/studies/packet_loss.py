@@ -73,7 +73,7 @@ def run(bench: Bench) -> Findings:
         protocol=[
             *fold_protocol(bench, examples, [split])[:2],
             f"{options.recipe} is trained once on those flows, with thresholds for a false-alarm budget of "
-            f"{options.false_alarms * 100:g}% on its benign validation flows. The captures play no part in that.",
+            f"{options.false_alarms * 100:g}% on its held-out benign flows. The captures play no part in that.",
             f"Each {'UDP ' * (options.lose == 'udp')}packet is lost at random before the meter, in {DRAWS} draws at "
             "each rate. Only the model scores the flows: the behaviour detectors are left out.",
             "Captures have no labels, so every flow of a benign capture counts as benign and every flow of an attack "

@@ -199,7 +199,7 @@ def _pathways(outcomes: Sequence[Withholding]) -> Chart:
 
 def _sweep(outcomes: Sequence[Withholding]) -> Items:
     groups = {f"p{level}": [outcome.sweep[at] for outcome in outcomes] for at, level in enumerate(PERCENTILES)}
-    note = "Every pathway's threshold at one percentile of benign validation scores. No threshold is chosen from this."
+    note = "Every pathway's threshold at one percentile of the benign scores that set it. None is chosen from this."
     swept = _rates_table("Threshold sweep", "Percentile", groups, note)
     series = [
         Series.model_validate({"name": name, "x": list(PERCENTILES), "y": [row[at] for row in swept.rows]})

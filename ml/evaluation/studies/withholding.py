@@ -133,7 +133,9 @@ def _measured(model: Model, tested: _Tested) -> Withholding:
         model=tested.caught_by(assessment),
         pathways={name: Counter(fired[tested.targets == target]) for name, target in tested.withheld.items()},
         sweep=list(map(above, np.percentile(benign, PERCENTILES, axis=0))),
-        budgets=[above(Calibration.within(benign, shares, budget).thresholds) for budget in BUDGETS],
+        budgets=[
+            above(Calibration.within(benign, shares, budget, model.manifest.risk).thresholds) for budget in BUDGETS
+        ],
         rankings={name: ranking for name, ranking in rankings.items() if ranking},
     )
 
