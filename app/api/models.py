@@ -109,7 +109,7 @@ def download_model(path: ById) -> Response:
 
 @routes.post("/models/<int:id>/evaluate", ANALYST, Job, 202)
 def evaluate(path: ById, body: OnDataset) -> Any:
-    """Measure a model on a labelled dataset. The job's result names the run that holds the figures."""
+    """Measure a model on a labelled dataset. The figures are in the run that the job names as `evaluation`."""
     return actions.start_evaluation(body.record, path.find(tables.StoredModel), who())
 
 
