@@ -67,7 +67,7 @@ def remember_browser(user: User) -> None:
 
 def _seconds_to_wait(digest: str, origin: str) -> int:
     this_name, here = SignInFailure.name_digest == digest, SignInFailure.origin == origin
-    limits = [(this_name & here, MOST_FOR_NAME_AT_ORIGIN)]
+    limits: list[tuple[sa.ColumnElement[bool], int]] = [(this_name & here, MOST_FOR_NAME_AT_ORIGIN)]
     if not origin.startswith(_BROWSER):
         limits += [(this_name, MOST_FOR_NAME), (here, MOST_AT_ORIGIN)]
     newest_first = sa.select(SignInFailure.created).order_by(SignInFailure.created.desc()).limit(1)

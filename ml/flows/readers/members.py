@@ -181,13 +181,12 @@ class _Metered(io.RawIOBase):
 
 @contextmanager
 def _blaming(name: str, *also: type[Exception]) -> Iterator[None]:
+    damage: tuple[type[Exception], ...] = _DAMAGE + also
     try:
         yield
     except PermissionError:
         raise InputError(f"{name} cannot be opened: give this user permission to read it.") from None
-    except InputError:
-        raise
-    except (*_DAMAGE, *also) as error:
+    except damage as error:
         reason = printable(str(error)[:_LONGEST_NAME])
         raise InputError(f"{name} is cut off or damaged and cannot be unpacked ({reason}): copy it again.") from None
 
