@@ -21,6 +21,8 @@ class Link:
         """Whether this is the page shown or, where that has no link, the first link into its blueprint."""
         endpoints = [link.endpoint for links in PARTS.values() for link in links]
         kin = [each for each in endpoints if each.partition(".")[0] == request.blueprint]
+        if request.endpoint == "accounts.account":
+            return False
         return self.endpoint == (request.endpoint if request.endpoint in endpoints else next(iter(kin), None))
 
 

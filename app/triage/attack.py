@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from app.hosts.home import is_home
 from app.store.tables import Incident
@@ -47,6 +48,7 @@ _BY_GROUP = {
 }
 
 
+@lru_cache(maxsize=1024)
 def family_hint(family: str, group: str | None = None) -> Hint | None:
     words = next((words for words in _BY_WORDS if re.search(words, class_key(family))), None)
     return _BY_WORDS[words] if words else _BY_GROUP.get(group or group_of(family) or "")
