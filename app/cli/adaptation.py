@@ -1,7 +1,7 @@
 """Commands that fit a model to one network. Each writes a new file, and leaves the model that it was given."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -140,7 +140,8 @@ def budget(
         raise click.UsageError("Give rates that are numbers, and labelled flows to see the cost or --out to save.")
     before = _whole(model_path)
     models = {"before": before.model, "after": budget.with_budget(before.model, false_alarms)}
-    figures, evaluation = {}, None
+    figures: dict[str, dict[str, Any]] = {}
+    evaluation = None
     for name, model in models.items() if files else ():
         with progress_bar("Evaluating") as progress:
             batches = progress.through(_open(model, files, read))

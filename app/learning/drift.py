@@ -59,7 +59,7 @@ def measured(run: Run) -> dict[str, Any]:
 
     try:
         model = loaded(run.model) if run.model else None
-        findings = measure_drift(model, _periods(run, model and model.dialect), live=run.kind == "sensor")
+        findings = measure_drift(model, _periods(run, model.dialect if model else None), live=run.kind == "sensor")
     except InputError as error:
         return {"summary": str(error), "drifted": False, "since": None, "findings": {}}
     return {

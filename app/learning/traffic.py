@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +24,7 @@ from ml.flows.table import needs_pieces
 
 MOST_HOURS = 24 * 31
 LISTED_RUNS = 30
-_TABLES: dict[str, type[Dataset | Run | Sensor]] = {"dataset": Dataset, "run": Run, "sensor": Sensor}
+_TABLES: dict[str, Any] = {"dataset": Dataset, "run": Run, "sensor": Sensor}
 
 
 class Traffic(BaseModel):

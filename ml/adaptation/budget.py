@@ -54,12 +54,12 @@ class Examined:
 
     def flagged(self, calibration: Calibration) -> dict[str, float]:
         """The share of each family's flows that alert."""
-        alerts = (self.raw > calibration.thresholds).any(axis=1)
+        alerts = _alerts(self.raw, calibration)
         return {family: float(alerts[self.families == family].mean()) for family in np.unique(self.families)}
 
     def recall(self, calibration: Calibration) -> float | None:
         attacks = self.raw[self.families != BENIGN]
-        return float((attacks > calibration.thresholds).any(axis=1).mean()) if len(attacks) else None
+        return float(_alerts(attacks, calibration).mean()) if len(attacks) else None
 
     @property
     def counts(self) -> dict[str, int]:
@@ -68,7 +68,7 @@ class Examined:
 
 def false_alarms_of(calibration: Calibration) -> float:
     """The share of benign flows expected to alert. No finite sample can show it to be zero."""
-    alerts = (calibration.benign > calibration.thresholds).any(axis=1)
+    alerts = _alerts(calibration.benign, calibration)
     return float((alerts.sum() + 1) / (len(alerts) + 1))
 
 
@@ -83,3 +83,7 @@ def precision(recall: float, false_alarms: float, base_rate: float) -> float:
     """The share of alerts that are attacks, where `base_rate` of all flows are."""
     true = recall * base_rate
     return true / (true + false_alarms * (1 - base_rate))
+
+
+def _alerts(raw: np.ndarray, calibration: Calibration) -> np.ndarray:
+    return np.asarray((raw > calibration.thresholds).any(axis=1))

@@ -15,8 +15,6 @@ from ml.preparation.encoding import hash_values, to_inputs
 LOCAL = "local"
 """The one detector of a model that has learnt from a site's labels."""
 BENIGN_SAMPLE = 2_000
-EVENS = 0.5
-"""The oddest of a site's ordinary flows may be attacks, so no margin is taken that would let them set a threshold."""
 
 
 @dataclass
@@ -34,7 +32,7 @@ def noted(model: Model, step: str) -> Model:
     return amended(model, adapted=[*model.manifest.adapted, step])
 
 
-def calibrated(model: Model, benign: np.ndarray, false_alarms: float, risk: float = EVENS) -> Model:
+def calibrated(model: Model, benign: np.ndarray, false_alarms: float, risk: float) -> Model:
     """A model whose thresholds let that share of the raw scores `benign` alert."""
     manifest = model.manifest
     calibration = Calibration.within(benign, list(manifest.detectors.values()), false_alarms, risk)

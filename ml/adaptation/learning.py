@@ -28,6 +28,8 @@ FEWEST_BENIGN = 10
 TRUSTS = (3.0, 1.0, 0.0)
 """The weights that the older model's opinion may have. It keeps the highest that the labels do not speak against."""
 TOLERATED_LOSS = 0.01
+EVENS = 0.5
+"""The risk taken of passing the budget. A margin would let the few attacks that resemble benign flows set it."""
 
 
 def learn(
@@ -74,7 +76,7 @@ def learn(
         if len(alike.values):
             raw = np.concatenate([raw, local.detect(alike.inputs).scores[:, None]])
             values = np.concatenate([values, alike.values])
-    after = calibrated(after, raw, options.false_alarms or model.manifest.false_alarms)
+    after = calibrated(after, raw, options.false_alarms or model.manifest.false_alarms, EVENS)
     evaluation = _cross_validated(after, taught, unseen, families, name)
     after = at_home(after, values, taught.values, lessons.part.values, seed)
     labelled, malicious = (len(np.unique(lessons.flows[lessons.part.targets >= least])) for least in (0, 1))

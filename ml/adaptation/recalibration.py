@@ -11,7 +11,7 @@ from ml.adaptation.sampling import is_labelled, sample_of
 from ml.detectors.contract import Combiner, Detection, Pathway
 from ml.detectors.novelty import Novelty
 from ml.errors import InputError
-from ml.evaluation.calibration import too_few
+from ml.evaluation.calibration import tolerable_risk, too_few
 from ml.evaluation.metrics import Evaluator
 from ml.flows.receipt import FlowStream
 from ml.flows.table import BENIGN
@@ -38,7 +38,7 @@ def recalibrate(
     if len(model.manifest.classes) == 1 and LOCAL not in model.manifest.detectors:
         # A baseline is nothing but its idea of normal.
         choices = model.manifest.options | {"false_alarms": false_alarms, "seed": seed}
-        trained = train(stream, name, TrainOptions(**choices), progress)
+        trained = train(stream, name, TrainOptions.model_validate(choices), progress)
         return Adapted(noted(trained.model, f"Learnt afresh from {name}."), trained.report)
 
     progress.stage("Reading flows", 0.5)
@@ -62,9 +62,8 @@ def recalibrate(
                 detector = detector.fit(Task([BENIGN], learnt, held, seed), 0, progress.aside())
             found += detect_all([detector], held.inputs, held.windows)
         detectors.append(detector)
-    after = calibrated(
-        replace(model, detectors=detectors), np.column_stack([each.scores for each in found]), false_alarms
-    )
+    raw = np.column_stack([each.scores for each in found])
+    after = calibrated(replace(model, detectors=detectors), raw, false_alarms, tolerable_risk(len(raw), false_alarms))
     after = at_home(after, learnt.values, learnt.values, np.concatenate([learnt.values, held.values]), seed)
     after = noted(after, f"Recalibrated on {len(values):,} ordinary flows of {name}.")
 

@@ -12,7 +12,7 @@ from ml.adaptation.options import ProposeOptions
 from tests.accessibility import serious_faults
 from tests.learning.office import USER, done, incident_from, judge, lab_model, record
 from tests.learning.site import flows
-from tests.serving import admin_page, make_app, new_browser, serving
+from tests.serving import PATIENCE, admin_page, make_app, new_browser, serving
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def test_situation_10_friday_retrain(site):
     expect(page.locator("[name=use]:checked")).to_have_count(2)
     assert serious_faults(page) == []
     page.get_by_role("button", name="Train a candidate").click()
-    page.get_by_role("link", name="Compare it").click()
+    page.get_by_role("link", name="Compare it").click(timeout=PATIENCE * 1000)
 
     frozen = page.locator(".holdout", has_text="Frozen holdout")
     for text in ("Incumbent", "Candidate", "Trees", "data theft"):

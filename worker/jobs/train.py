@@ -40,7 +40,7 @@ def run(attempt: Attempt) -> None:
 def tested_flows(dataset: Dataset, trained: Trained) -> Iterator[pa.Table]:
     def tested() -> Iterator[pa.Table]:
         rows, first = trained.test_rows, 0
-        for batch in open_flows(dataset):
+        for batch in map(trained.model.scorer(lambda: open_flows(dataset)).in_context, open_flows(dataset)):
             own = rows[(rows >= first) & (rows < first + batch.num_rows)]
             if len(own):
                 yield batch.take(own - first)
