@@ -34,9 +34,10 @@ from ml.model import Model
 from ml.model_file import load_model
 from ml.options import TrainOptions
 from ml.preparation.encoding import to_inputs
-from ml.training import train
+from ml.progress import Progress
+from ml.training import fit_model, read_examples
 
-TOP, DRAWS, REFERENCE_SEEDS = 5, 40, 8
+TOP, DRAWS, REFERENCE_SEEDS = 5, 40, 4
 DECIDING = {"f3", "f12"}
 
 
@@ -136,7 +137,7 @@ def keras_scores(model: Model, pathway: int) -> Callable[[np.ndarray], np.ndarra
 
 
 def beside_stock(model: Model, flows: pa.Table, count: int) -> dict[str, Any]:
-    """On the model's first network. `error` is the distance to the mean of eight other seeds, over that mean's size."""
+    """On the model's first network. `error` is the distance to the mean of four other seeds, over that mean's size."""
     import shap
     from lime.lime_tabular import LimeTabularExplainer
 
@@ -190,7 +191,8 @@ def on_generated(recipe: str, count: int) -> dict[str, Any]:
     with TemporaryDirectory() as folder:
         learnt, new = (read_flows([generated_file(Path(folder, f"{seed}.csv"), seed)]) for seed in (0, 1))
         options = TrainOptions(recipe=recipe, epochs=8, selector="none", balancer="none", capture_order=True)
-        model, flows = train(learnt, "generated", options).model, pa.concat_tables(new)
+        (examples, split), flows = read_examples(learnt, options, Progress()), pa.concat_tables(new)
+    model = fit_model(examples, split, "generated", options, Progress())
     names, sizes = usual_of(model).names, defaultdict(list)
     alerting = np.flatnonzero(model.scorer(capture_order=True).score(flows)["alert"].to_numpy())
     gradients = None

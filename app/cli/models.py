@@ -117,14 +117,16 @@ def explain(
     model = load_model(model_path)
     opened = partial(read_flows, [file], read, pieces=needs_pieces(model.dialect))
     stream, passed = opened(), 0
-    for batch in stream:
+    for batch in map(model.scorer(opened).in_context, stream):
         if row < passed + batch.num_rows:
             break
         passed += batch.num_rows
     else:
         raise InputError(f"There is no row {row}: {file.name} has {passed:,} flows, and the first is row 0.")
     chosen = batch.slice(row - passed, 1)
-    earlier = earlier_flows(model, chosen, row, opened, capture_order=capture_order)
+    earlier = earlier_flows(
+        model, chosen, row, lambda: map(model.scorer(opened).in_context, opened()), capture_order=capture_order
+    )
     spellings = stream.receipt.spellings
     explanation = flow.explain(model, chosen, method, spellings, earlier, pathway=pathway, seed=seed)
     reason = reason_for(model, flow.seen_subject(model, chosen, earlier), spellings).worded(explanation["family"])

@@ -9,7 +9,6 @@ import pyarrow as pa
 from ml.detectors.ensemble import Ensemble
 from ml.errors import InputError
 from ml.explain.subject import Subject, subject_of
-from ml.explain.units import readable as readable
 from ml.explain.usual import Usual, usual_of
 from ml.model import Model
 from ml.preparation.encoding import per_feature, to_inputs

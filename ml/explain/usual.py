@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from ml.detectors.novelty import PORT_COLUMNS
 from ml.explain.units import measure, span
 from ml.flows.dialects import describe
 from ml.flows.inputs import source_column
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 Made = TypeVar("Made")
 # Numbers that name something, so that neither their order nor a range of them means anything.
-NAMING = {"dst_port", "Destination Port", "Dst Port", "L4_DST_PORT", "dest_port", "id.resp_p", "protocol", "Protocol"}
+NAMING = PORT_COLUMNS | {"Dst Port", "protocol", "Protocol"}
 COMMONEST = 3
 
 
