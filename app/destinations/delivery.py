@@ -17,7 +17,7 @@ from flask import Flask, current_app
 from app.destinations import kinds
 from app.destinations.messages import Message, Undelivered
 from app.destinations.outbox import waiting_for
-from app.exports.findings import MOST_EXPLAINED, Notice, findings_of
+from app.exports.findings import LONGEST_NAME, LONGEST_TEXT, MOST_EXPLAINED, Notice, findings_of
 from app.exports.formats import FORMATS
 from app.store.database import changed, db, now
 from app.store.tables.destinations import SENT, WAITING, Delivery, Destination
@@ -66,16 +66,28 @@ def _take_turn(destination: Destination) -> None:
     most = 1 if destination.failures else MOST_IN_A_TURN
     deliveries = db.session.scalars(waiting_for(destination).limit(most)).all()
     by_id = {f"{destination.uid}-{delivery.id}": delivery for delivery in deliveries}
-    messages = list(_worded(destination, by_id))
-    db.session.commit()
     sent, error = [], None
     try:
+        messages = _prepared(destination, by_id)
         for message in kinds.send(destination, _while_held(destination, messages)):
             sent.append(by_id[message.id])
+        if messages and not sent:
+            raise Undelivered("Reaching the receiver took too long.")
     except Undelivered as failure:
         error = str(failure)
         log.warning("Destination %d (%r) took no more messages: %r", destination.id, destination.name, error)
     _record(destination, sent, error)
+
+
+def _prepared(destination: Destination, deliveries: dict[str, Delivery]) -> list[Message]:
+    """A fault here counts as a failed try, so that it is shown, and an admin can skip the message that causes it."""
+    try:
+        return list(_worded(destination, deliveries))
+    except Exception as error:
+        log.exception("The messages for destination %d could not be worded.", destination.id)
+        raise Undelivered("Flowglass could not word the next message; its log says why.") from error
+    finally:
+        db.session.commit()
 
 
 def _worded(destination: Destination, deliveries: dict[str, Delivery]) -> Iterator[Message]:
@@ -84,7 +96,9 @@ def _worded(destination: Destination, deliveries: dict[str, Delivery]) -> Iterat
     findings = findings_of(ids, explained=len(ids) <= MOST_EXPLAINED)
     for message_id, each in deliveries.items():
         if each.incident_id is None:
-            notice = Notice(each.key or "", each.title or "", each.text or "", each.created)
+            notice = Notice(
+                each.key or "", (each.title or "")[:LONGEST_NAME], (each.text or "")[:LONGEST_TEXT], each.created
+            )
             yield Message(message_id, "medium", writer.notice(notice))
         elif found := findings.get(each.incident_id):
             told = replace(found, activity=each.activity, is_first=each.activity == "create")

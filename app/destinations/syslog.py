@@ -1,8 +1,10 @@
 """Syslog in the form of RFC 5424, over UDP, TCP or TLS."""
 
+import os
 import re
 import socket
 import ssl
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -73,3 +75,7 @@ def _hang_up(connection: socket.socket) -> None:
     else:
         connection.shutdown(socket.SHUT_WR)
         connection.recv(1 << 16)
+    # One that had closed before the messages came resets a moment later.
+    time.sleep(REFUSAL_SECONDS)
+    if code := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+        raise OSError(code, os.strerror(code))

@@ -2,6 +2,7 @@ import json
 import logging
 import re
 import socket
+import ssl
 import threading
 from ipaddress import ip_address
 
@@ -9,7 +10,9 @@ import pytest
 import trustme
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from app.destinations import addresses, file, syslog, webhook
+from app.destinations import addresses, file, kinds, syslog, webhook
+from app.destinations.messages import Message, Undelivered
+from app.store.tables.destinations import Destination
 from ml.errors import InputError
 from tests.integrations import rules
 from tests.integrations.receivers import Hook, Rsyslog
@@ -158,23 +161,30 @@ def test_a_real_rsyslog_that_was_down_gets_all_its_cef_over_udp_tcp_and_tls(app,
         assert {(priority.split(".")[0], program) for priority, program, _ in received} == {("local0", "flowglass")}
 
 
-def test_syslog_counts_nothing_as_sent_that_a_dying_receiver_left_unread(app, api):
+@pytest.mark.parametrize("transport", ["tcp", "tls"])
+@pytest.mark.parametrize("reads", [0, 1])
+def test_syslog_counts_nothing_as_sent_that_a_dying_receiver_left_unread(authority, transport, reads):
+    authority.issue_cert("127.0.0.1").configure_cert(context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
     with socket.create_server(("127.0.0.1", 0)) as server:
 
         def die():
-            with server.accept()[0] as connection:
-                connection.recv(1)
+            plain = server.accept()[0]
+            with context.wrap_socket(plain, server_side=True) if transport == "tls" else plain as connection:
+                for _ in range(reads):
+                    connection.recv(1)
 
-        destination = api.destination("syslog", f"tcp://127.0.0.1:{server.getsockname()[1]}", format="csv")
-        fill(app)
         threading.Thread(target=die).start()
-        drain(app)
-        set_destinations(app, paused=True)
-    assert api("GET", f"/destinations/{destination['id']}")["waiting"] == 4
+        address, trusted = f"{transport}://127.0.0.1:{server.getsockname()[1]}", authority.cert_pem.bytes().decode()
+        with pytest.raises(Undelivered):
+            next(
+                kinds.send(
+                    Destination(kind="syslog", address=address, authority=trusted), [Message("1", "low", "x")] * 2
+                )
+            )
 
 
 def test_a_line_break_in_a_csv_cell_cannot_forge_a_syslog_record():
-    assert syslog._record(syslog.Message("1", "low", HOSTILE)).count(b"\n") == 1
+    assert syslog._record(Message("1", "low", HOSTILE)).count(b"\n") == 1
 
 
 def test_a_file_grows_survives_rotation_and_mends_a_torn_record(app, api, tmp_path):

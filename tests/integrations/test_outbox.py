@@ -140,6 +140,17 @@ def test_a_message_that_is_never_taken_can_be_skipped(app, api, hook, destinatio
     assert len(hook.taken) == 3
 
 
+def test_a_fault_in_wording_is_shown_and_loses_nothing(app, api, hook, destination, monkeypatch):
+    fill(app)
+    with monkeypatch.context() as broken:
+        broken.setattr(delivery, "findings_of", None)
+        assert turn(app)
+    assert (state(api)["waiting"], "could not word" in state(api)["error"]) == (4, True)
+    set_destinations(app, retry_at=None)
+    drain(app)
+    assert len(hook.taken) == 4
+
+
 def test_a_receiver_that_hangs_delays_no_other(app, api, hook, destination):
     api.destination("webhook", hook.url + "/quick")
     released = threading.Event()
