@@ -107,7 +107,7 @@ class Courier:
 
     def _spool_patiently(self, flows: pa.Table, notes: dict[str, Any]) -> bool:
         """False if the sensor was stopped first."""
-        body = _as_parquet(flows) if flows else b""
+        body = as_parquet(flows) if flows else b""
         while not self._stopping.is_set():
             with suppress(sqlite3.OperationalError):  # The disk is full.
                 if self._spool.has_room(body):
@@ -120,7 +120,7 @@ class Courier:
     def _spool_now(self, flows: pa.Table) -> None:
         for at in range(0, flows.num_rows, BATCH_ROWS):
             part = flows.slice(at, BATCH_ROWS)
-            body = _as_parquet(part)
+            body = as_parquet(part)
             try:
                 while not self._spool.has_room(body) and (oldest := self._spool.oldest()):
                     self._give_up(oldest)
@@ -206,7 +206,7 @@ def _is_record(line: bytes) -> bool:
     return bool(line.strip()) and not (line.startswith(b"#") or _OTHER_EVENT.search(line) or _SUMMARY.match(line))
 
 
-def _as_parquet(flows: pa.Table) -> bytes:
+def as_parquet(flows: pa.Table) -> bytes:
     out = pa.BufferOutputStream()
     pq.write_table(flows, out, compression="zstd", write_statistics=False, store_schema=False)
     return out.getvalue().to_pybytes()

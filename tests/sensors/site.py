@@ -6,7 +6,10 @@ from ipaddress import ip_address
 
 import pyarrow as pa
 import sqlalchemy as sa
+from scapy.layers.inet import IP, TCP
+from scapy.layers.l2 import Ether
 
+from app.sensors.courier import as_parquet
 from app.sensors.pushes import accept_push, waiting_pushes
 from app.store.database import db
 from app.store.sensors import claim_sensor
@@ -51,9 +54,7 @@ def push(content, name="edge"):
     if isinstance(content, list):
         content = (ZEEK_HEADER + "".join(content)).encode()
     elif isinstance(content, pa.Table):
-        from app.sensors.courier import _as_parquet
-
-        content = _as_parquet(content)
+        content = as_parquet(content)
     return accept_push(name, io.BytesIO(content), "ada")
 
 
@@ -96,3 +97,15 @@ def hello(name, padding=0):
     extensions = b"\x00\x15" + sized(bytes(padding)) + b"\x00\x00" + sized(sized(b"\x00" + sized(name)))
     body = b"\x03\x03" + bytes(33) + sized(b"\x13\x01") + b"\x01\x00" + sized(extensions)
     return b"\x16\x03\x01" + sized(b"\x01" + sized(body, 3))
+
+
+def syns(pair, probes):
+    """Nothing answers them, since no host has their hardware address, so their flows stay open."""
+    link = Ether(src=pair.attacker.mac, dst="02:00:00:00:00:99")
+    return [
+        bytes(link / IP(src=host, dst=pair.victim.address) / TCP(sport=own, dport=port)) for host, own, port in probes
+    ]
+
+
+def scan(pair, first=1):
+    return syns(pair, [(pair.attacker.address, 40_000, port) for port in range(first, first + 300)])

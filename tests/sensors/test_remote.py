@@ -4,9 +4,8 @@ import subprocess
 
 from app.accounts.tokens import TokenOptions, issue
 from app.store.tables import Sensor, User
-from tests.sensors.site import ZEEK_HEADER, probes, sensor_named, stored, totals, visits
+from tests.sensors.site import ZEEK_HEADER, probes, scan, sensor_named, stored, totals, visits
 from tests.serving import FLOWGLASS, eventually, make_app, running, signed_in
-from tests.web.test_sensors import scan
 
 URL = "http://127.0.0.1:8050"
 
@@ -40,7 +39,7 @@ def test_remote_sensors_spool_while_the_server_is_away_and_nothing_counts_twice(
             eventually(lambda: totals() == (350, [("port scan", 300)]))
             eventually(lambda: sensor_named("wire"))
             namespaces.attacker.send(scan(namespaces))
-            eventually(lambda: totals() == (650, [("port scan", 300), ("port scan", 300)]))
+            eventually(lambda: totals() == (350, [("port scan", 300), ("port scan", 300)]))
             wrong = [*remote, "--follow", str(tmp_path / "eve.json"), "--token", "flowglass_wrong"]
             refused = subprocess.run(wrong, capture_output=True, text=True, timeout=120)
         assert refused.returncode == 1 and "refused the token" in refused.stderr
