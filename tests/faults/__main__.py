@@ -1,6 +1,7 @@
 """The fault drill: `make faults`. It needs root, to mount the small disk that it fills."""
 
 import argparse
+import logging
 import os
 import random
 import shutil
@@ -112,6 +113,8 @@ def main():
     given = parser.parse_args()
     if os.geteuid():
         parser.error("it needs root")
+    # It is the drill itself that keeps the broker away.
+    logging.getLogger("app.jobs.queue").setLevel(logging.ERROR)
     began, folder, total, failures = time.monotonic(), Path(tempfile.mkdtemp(prefix="flowglass-drill-")), Counter(), []
     say(f"Seed {given.seed}. Logs are in {folder}, and stay there if the drill fails.")
     for setup in given.setups:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from app.jobs.queue import ACTIVE
 from app.operations.doctor import examine
+from app.operations.retention import AUTOMATIC_JOBS
 from app.store import files
 from app.store.datasets import uploads
 from app.store.incidents import member_rows
@@ -15,7 +16,7 @@ from app.store.runs import flows_at
 from app.store.tables import Change, Dataset, Event, Incident, Job, Run, StoredModel
 from app.store.tables.destinations import WAITING, Delivery
 from app.store.tables.sensors import Push
-from tests.faults.users import SCANNED_PORTS
+from tests.faults.users import PORTS
 
 _SENSED = sa.select(sa.func.coalesce(sa.func.sum(Run.flows), 0)).where(Run.kind == "sensor")
 
@@ -45,24 +46,29 @@ def _of_uploads(session, accepted):
             yield f"dataset {number} is lost or was not read"
         elif not dataset.is_labelled:
             runs = session.scalars(sa.select(Run).filter_by(dataset_id=number, kind="scoring")).all()
-            if [run.flows for run in runs] != [SCANNED_PORTS]:
+            if [run.flows for run in runs] != [len(PORTS)]:
                 yield f"dataset {number} was scored as {[run.flows for run in runs]} flows"
             yield from _of_scan(session, dataset.name.removesuffix(".log"))
 
 
 def _of_scan(session, source):
-    found = session.scalars(sa.select(Incident).filter_by(top_source=source, family="port scan")).all()
-    counted = [(each.flows, flows_at(each.run, member_rows(each), ["src_ip"])["src_ip"].to_pylist()) for each in found]
-    if counted != [(SCANNED_PORTS, [source] * SCANNED_PORTS)]:
-        yield f"the scan from {source} is counted as {[(flows, len(rows)) for flows, rows in counted]} flows and rows"
+    """A model may give some flows another family, but each flow is in one incident, and no family comes twice."""
+    found = session.scalars(sa.select(Incident).filter_by(top_source=source)).all()
+    rows = [flows_at(each.run, member_rows(each)).to_pylist() for each in found]
+    ports = sorted(flow["dst_port"] for own in rows for flow in own if flow["src_ip"] == source)
+    counted = [(each.family, each.flows) for each in found]
+    is_whole = ports == list(PORTS) and sum(flows for _, flows in counted) == len(PORTS)
+    if not is_whole or len(dict(counted)) != len(found):
+        yield f"the scan from {source} is counted as {counted}, with {len(ports)} flows stored"
 
 
 def _of_jobs(session, accepted):
     jobs = {job.id: job for job in session.scalars(sa.select(Job))}
     yield from (f"job {number} is lost" for number in accepted.jobs if number not in jobs)
-    yield from (
-        f"job {job.id} ({job.kind}) is {job.state}: {job.error}" for job in jobs.values() if job.state != "done"
-    )
+    for job in jobs.values():
+        # The site may have asked for one of its own just as it was stopped.
+        if job.state != "done" and not (job.state == "queued" and job.kind in AUTOMATIC_JOBS):
+            yield f"job {job.id} ({job.kind}) is {job.state}: {job.error}"
     trained = sorted(job.result["model"] for job in jobs.values() if job.kind == "train" and job.state == "done")
     if trained != session.scalars(sa.select(StoredModel.id).order_by(StoredModel.id)).all():
         yield "the models are not one for each training job"

@@ -20,7 +20,7 @@ from tests.setups import Postgres, Redis, Seaweed, free_ports, settings_of
 DISK = "400m"
 WORKERS = ("worker 1", "worker 2")
 SETTINGS = {
-    "FLOWGLASS_STALE_SECONDS": "8",
+    "FLOWGLASS_STALE_SECONDS": "10",
     # By default the third death fails a job, with advice. Here every job must come through.
     "FLOWGLASS_MOST_INTERRUPTIONS": "1000",
     "FLOWGLASS_WEB_PROCESSES": "2",

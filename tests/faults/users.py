@@ -18,7 +18,7 @@ from app.store.tables import Job
 from app.triage.changes import VERDICTS
 from tests.faults.site import loopback_session
 
-SCANNED_PORTS = 60
+PORTS = range(1000, 1060)
 MOST_ACTIVE_JOBS = 5
 
 
@@ -91,10 +91,7 @@ def scan(source, start):
     line = {"id.orig_h": source, "id.orig_p": 40_000, "id.resp_h": source.replace("10.", "11.", 1), "proto": "tcp"}
     line |= {"duration": 0.001, "orig_bytes": 0, "resp_bytes": 0, "conn_state": "REJ", "history": "Sr"}
     line |= {"orig_pkts": 1, "orig_ip_bytes": 40, "resp_pkts": 1, "resp_ip_bytes": 40}
-    own = (
-        {"ts": start + port / 100, "uid": f"C{source}-{port}", "id.resp_p": 1000 + port}
-        for port in range(SCANNED_PORTS)
-    )
+    own = ({"ts": start + (port - PORTS[0]) / 100, "uid": f"C{source}-{port}", "id.resp_p": port} for port in PORTS)
     return [json.dumps(each | line).encode() + b"\n" for each in own]
 
 
@@ -105,7 +102,7 @@ class Users:
         self._site, self._accepted, self._chance = site, accepted, random.Random(seed)
         self._numbers, self._unwritten = count(), []
         accepted.scanners.append(scanner(next(self._numbers)))
-        accepted.lines, self._push = SCANNED_PORTS, b"".join(scan(accepted.scanners[0], time.time()))
+        accepted.lines, self._push = len(PORTS), b"".join(scan(accepted.scanners[0], time.time()))
         self.labelled = None
 
     def write_log(self, call):
@@ -113,10 +110,10 @@ class Users:
         if not self._unwritten:
             self._accepted.scanners.append(scanner(next(self._numbers)))
             self._unwritten = scan(self._accepted.scanners[-1], time.time())
-        self.finish_log(SCANNED_PORTS // 3)
+        self.finish_log(len(PORTS) // 3)
 
-    def finish_log(self, most=SCANNED_PORTS):
-        lines, self._unwritten = self._unwritten[:most], self._unwritten[most:]
+    def finish_log(self, most=None):
+        lines, self._unwritten = self._unwritten[:most], self._unwritten[most:] if most else []
         with self._site.log.open("ab") as log:
             log.writelines(lines)
         self._accepted.lines += len(lines)

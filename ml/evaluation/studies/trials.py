@@ -146,7 +146,8 @@ def fold_protocol(bench: Bench, examples: Examples, splits: Sequence[Split]) -> 
         f"{len(first.train):,} flows train, {len(first.validation):,} validate and {len(first.test):,} test"
         f"{' in the first fold' * (len(splits) > 1)}. Flows with equal inputs are never in different parts.",
         "Scaling, selection, balancing and models are fitted on training flows. Thresholds come from benign validation "
-        f"flows, for a false-alarm budget of {options.false_alarms * 100:g}%. Results are from test flows.",
+        "flows, and from cross-validated training flows too in a recipe that has them, for a false-alarm budget of "
+        f"{options.false_alarms * 100:g}%. Results are from test flows.",
         *too_few(int((examples.targets[first.validation] == 0).sum()), options.false_alarms),
         *withheld,
     ]
