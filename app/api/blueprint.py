@@ -44,5 +44,5 @@ def blueprint(*, documented: bool = False) -> APIBlueprint:
 def _responses(route: Route) -> dict[str, Any]:
     error = {"application/json": {"schema": {"$ref": f"#/components/schemas/{Error.__name__}"}}}
     failures = {status: {"description": meaning, "content": error} for status, meaning in FAILURES.items()}
-    files = isinstance(route.answer, tuple) and {"content": {media_type: {} for media_type in route.answer}}
+    files: Any = isinstance(route.answer, tuple) and {"content": {media_type: {} for media_type in route.answer}}
     return {str(route.status): files or route.answer, **failures}

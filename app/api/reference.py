@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from flask import Blueprint, Response, current_app, render_template
+from flask import Blueprint, Response, jsonify, render_template
 
 from app.accounts.access import API, VIEWER, allow
 from app.api.blueprint import FAILURES
@@ -15,7 +15,7 @@ pages = Blueprint("reference", __name__)
 @pages.get(f"{API}/openapi.json")
 @allow(VIEWER)
 def openapi() -> Response:
-    return current_app.json.response(document())
+    return jsonify(document())
 
 
 @pages.get("/api/docs")

@@ -35,7 +35,7 @@ class Page(Answer, Generic[Item]):
     next: str | None = Field(description="The path and query of the next page, if there is one.")
 
     @classmethod
-    def model_parametrized_name(cls, params: tuple[type[Any], ...]) -> str:
+    def model_parametrized_name(cls, params: tuple[Any, ...]) -> str:
         return f"{params[0].__name__}Page"
 
 

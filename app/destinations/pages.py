@@ -45,7 +45,9 @@ def show(destination_id: int) -> Any:
     if request.method == "GET":
         page = db.paginate(outbox.waiting_for(destination), per_page=10, error_out=False)
         return render_template("destinations/show.html", destination=destination, page=page)
-    given = {"authority": request.form.get("authority")} | ({"authorization": ""} if "forget" in request.form else {})
+    given: dict[str, Any] = {"authority": request.form.get("authority")}
+    if "forget" in request.form:
+        given["authorization"] = ""
     setup.change_destination(destination, forms.options_from_form(setup.DestinationChange, **given), who())
     flash(f"Saved {destination.name}.", "success")
     return _back(destination)

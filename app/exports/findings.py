@@ -179,7 +179,7 @@ def _strongest_flows(incidents: Sequence[Incident]) -> dict[int, dict[str, Any]]
     for each in incidents:
         if each.alerts:
             rows[each.run][each.id] = each.alerts[0][0]
-    found = {}
+    found: dict[int, dict[str, Any]] = {}
     for run, wanted in rows.items():
         # A lost file must not hold up every delivery behind it: the incident alone says most of what matters.
         with suppress(FileNotFoundError):
@@ -190,7 +190,8 @@ def _strongest_flows(incidents: Sequence[Incident]) -> dict[int, dict[str, Any]]
 
 
 def _flow(values: dict[str, Any]) -> Flow:
-    return Flow(**values | {side: _address(values.get(side)) for side in ("src_ip", "dst_ip")})
+    addresses: dict[str, Any] = {side: _address(values.get(side)) for side in ("src_ip", "dst_ip")}
+    return Flow(**values | addresses)
 
 
 @lru_cache(maxsize=4096)

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from schemathesis.specs.openapi.checks import ignored_auth, positive_data_acceptance
 
 from tests.integrations.site import Api, fill
-from tests.serving import FLOWGLASS, eventually, make_app, running
+from tests.serving import FLOWGLASS, PATIENCE, eventually, make_app, running
 from tests.synthetic import write_cicids
 
 EXAMPLES = int(os.environ.get("FLOWGLASS_API_EXAMPLES", "3"))
@@ -24,7 +24,7 @@ def worked(tmp_path_factory):
     api = Api(app, "admin", "root")
 
     def finished(job):
-        ended = eventually(lambda: (now := api("GET", f"/jobs/{job['id']}"))["finished"] and now)
+        ended = eventually(lambda: (now := api("GET", f"/jobs/{job['id']}"))["finished"] and now, PATIENCE)
         assert ended["state"] == "done", ended["error"]
         return ended["result"]
 
