@@ -51,7 +51,11 @@ def test_situation_10_friday_retrain(site):
     frozen = page.locator(".holdout", has_text="Frozen holdout")
     for text in ("Incumbent", "Candidate", "Trees", "data theft"):
         expect(frozen).to_contain_text(text)
-    expect(page.locator(".replay .lost")).to_contain_text("false positive")
+    refuted = page.locator(".holdout", has_text="from the verdicts").locator("tbody tr", has_text="benign")
+    before, after = (float(cell.strip("% ")) for cell in refuted.locator("td").all_inner_texts()[2:4])
+    assert before == 100
+    assert after < 25
+    expect(page.locator(".replay .gained")).to_contain_text("Gained:")
     expect(page.locator(".replay .lost")).not_to_contain_text("true positive")
     assert serious_faults(page) == []
     page.get_by_role("button", name="Promote").click()
