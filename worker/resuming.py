@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -160,7 +161,7 @@ def _joined(earlier: Incident, news: Incident, flows: int, known: int) -> Incide
 
     Where those are not all of them, its counts of hosts and ports are the least that they can be.
     """
-    hosts = {}
+    hosts: dict[str, Any] = {}
     for side in ("source", "target"):
         first, second = (
             Counter(dict(zip(getattr(part, f"{side}s"), getattr(part, f"{side}_flows"), strict=True)))
@@ -174,7 +175,7 @@ def _joined(earlier: Incident, news: Incident, flows: int, known: int) -> Incide
     fuller = news if known >= earlier.flows else earlier
     return replace(
         news,
-        **hosts,  # type: ignore[arg-type]
+        **hosts,
         key=earlier.key,
         flows=flows,
         title=fuller.title,

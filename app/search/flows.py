@@ -58,19 +58,23 @@ def _protocol_number(given: Any) -> Any:
 
 
 class FlowSearch(BaseModel):
-    address: networks.Network | None = Field(None, description="An address or a CIDR network, at either end.")
-    port: int | None = Field(None, ge=0, le=65535, description="At either end.")
+    address: networks.Network | None = Field(default=None, description="An address or a CIDR network, at either end.")
+    port: int | None = Field(default=None, ge=0, le=65535, description="At either end.")
     community_id: Words | None = None
     protocol: Annotated[int, Field(ge=0, le=65535), BeforeValidator(_protocol_number)] | None = None
     family: Words | None = None
     alert: bool | None = None
-    source: str | None = Field(None, pattern=r"^(sensor|run)-[0-9]{1,9}$", description="Such as sensor-1 or run-7.")
-    since: datetime | None = Field(None, description="By when the flow began, as is `until`.")
+    source: str | None = Field(
+        default=None, pattern=r"^(sensor|run)-[0-9]{1,9}$", description="Such as sensor-1 or run-7."
+    )
+    since: datetime | None = Field(default=None, description="By when the flow began, as is `until`.")
     until: datetime | None = None
-    zone: str | None = Field(None, max_length=64, description="For times without one. UTC if unset.")
-    truth: Words | None = Field(None, description="The true class, which the flows of an evaluation have.")
-    attack: bool | None = Field(None, description="Whether the true class is an attack.")
-    after: str | None = Field(None, pattern=r"^[0-9]{1,9}(-[0-9]{1,18}){2}$", description="The last answer's `next`.")
+    zone: str | None = Field(default=None, max_length=64, description="For times without one. UTC if unset.")
+    truth: Words | None = Field(default=None, description="The true class, which the flows of an evaluation have.")
+    attack: bool | None = Field(default=None, description="Whether the true class is an attack.")
+    after: str | None = Field(
+        default=None, pattern=r"^[0-9]{1,9}(-[0-9]{1,18}){2}$", description="The last answer's `next`."
+    )
 
     @model_validator(mode="after")
     def _as_in_the_queue(self) -> Self:

@@ -55,7 +55,9 @@ def run(run_id: int) -> Any:
     found = db.get_or_404(Run, run_id)
     if found.kind == "sensor":
         # Counting every match would take too long in a run that never ends.
-        filters = {name: value for name, value in request.args.items() if name in FlowSearch.model_fields}
+        filters: dict[str, Any] = {
+            name: value for name, value in request.args.items() if name in FlowSearch.model_fields
+        }
         return redirect(url_for(".index", **filters | {"source": f"run-{run_id}"}))
     page = forms.RowPages(_asked().rows(found))
     flows = flows_at(found, page.items, LISTED).to_pylist()

@@ -12,21 +12,23 @@ RECENT_SECONDS = 300
 class Figures(BaseModel):
     """Counts run from the sensor's last start. A sensor that follows a log has no figures about packets."""
 
-    source: str = Field("", max_length=500, description="The interface or log that it reads.")
+    source: str = Field(default="", max_length=500, description="The interface or log that it reads.")
     packets: Count | None = None
-    rate: Amount | None = Field(None, description="Packets a second.")
+    rate: Amount | None = Field(default=None, description="Packets a second.")
     kernel_drops: Count = 0
     queue_drops: Count = 0
-    loss: Amount = Field(0, description="The share of packets dropped in the last five minutes.")
+    loss: Amount = Field(default=0, description="The share of packets dropped in the last five minutes.")
     open_flows: Count = 0
     closed_early: Count = 0
     last_packet: AwareDatetime | None = None
-    quiet: Amount = Field(0, description="Seconds since it last saw a packet, or a new line in its log.")
-    lag: Amount = Field(0, description="Seconds that packets wait to be metered and scored.")
-    spooled: Count = Field(0, description="Flows on its disk, waiting to be sent.")
+    quiet: Amount = Field(default=0, description="Seconds since it last saw a packet, or a new line in its log.")
+    lag: Amount = Field(default=0, description="Seconds that packets wait to be metered and scored.")
+    spooled: Count = Field(default=0, description="Flows on its disk, waiting to be sent.")
     held: Amount = Field(
         0, description="Seconds for which its flows have been turned away, though its figures get through."
     )
-    lost: Count = Field(0, description="Flows that it gave up because its spool was full or the server refused them.")
-    losing: bool = Field(False, description="Whether it gave up any flows in the last five minutes.")
-    unreadable: Count = Field(0, description="Lines of its log that could not be read.")
+    lost: Count = Field(
+        default=0, description="Flows that it gave up because its spool was full or the server refused them."
+    )
+    losing: bool = Field(default=False, description="Whether it gave up any flows in the last five minutes.")
+    unreadable: Count = Field(default=0, description="Lines of its log that could not be read.")

@@ -87,8 +87,8 @@ class Log:
             self._caught_up = began
 
     def close(self) -> None:
-        for file in self._held.values():
-            file.close()
+        for key in list(self._held):
+            self._release(key)
 
     def _hold_current(self) -> None:
         with suppress(FileNotFoundError):
@@ -96,8 +96,8 @@ class Log:
                 file = self._path.open("rb")
                 self._release(key := _inode(os.fstat(file.fileno())))
                 self._held[key] = file
-        for key, file in list(self._held.items())[:-1]:
-            status = os.fstat(file.fileno())
+        for key, earlier in list(self._held.items())[:-1]:
+            status = os.fstat(earlier.fileno())
             if self._read.get(key) == (status.st_size, status.st_mtime_ns) and time.time() - status.st_ctime > 60:
                 self._release(key)
 

@@ -13,15 +13,15 @@ from ml.errors import InputError
 
 class Watching(BaseModel):
     interface: str = Field(description="One of the server's.")
-    filter: str = Field("", max_length=10_000, description="BPF. Empty means every packet.")
-    model: int | None = Field(None, description="A model's id. Without one, the behaviours work alone.")
+    filter: str = Field(default="", max_length=10_000, description="BPF. Empty means every packet.")
+    model: int | None = Field(default=None, description="A model's id. Without one, the behaviours work alone.")
 
 
 class Orders(BaseModel):
     """What is left out stays as it is."""
 
-    wanted: bool | None = Field(None, description="Whether it should be capturing, or is expected to push.")
-    model: int | None = Field(None, description="A model's id, or null for the behaviours alone.")
+    wanted: bool | None = Field(default=None, description="Whether it should be capturing, or is expected to push.")
+    model: int | None = Field(default=None, description="A model's id, or null for the behaviours alone.")
 
 
 def watch_interface(watching: Watching, user: str) -> Sensor:

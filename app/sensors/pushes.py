@@ -81,7 +81,7 @@ def accept_figures(name: str, figures: Figures, user: str) -> None:
 def waiting_pushes(sensor_id: int, besides: list[str]) -> Iterator[tuple[pa.Table, str]]:
     """The oldest that have not been scored, each with the name of its file."""
     query = sa.select(Push.file).where(Push.sensor_id == sensor_id, Push.file > "", Push.file.not_in(besides))
-    for file in db.session.scalars(query.order_by(Push.created).limit(100)).all():
+    for file in filter(None, db.session.scalars(query.order_by(Push.created).limit(100)).all()):
         with pq.ParquetFile(files.path_of(file)) as stored:
             yield stored.read(), file
 
@@ -92,9 +92,8 @@ def has_waiting_pushes() -> sa.ColumnElement[bool]:
 
 def forget_old_pushes(sensor_id: int) -> None:
     own = Push.sensor_id == sensor_id
-    if oldest := db.session.scalar(
-        sa.select(Push.created).where(own).order_by(Push.created.desc()).offset(REMEMBERED).limit(1)
-    ):
+    latest_first = sa.select(Push.created).where(own).order_by(Push.created.desc())
+    if oldest := db.session.scalar(latest_first.offset(REMEMBERED).limit(1)):
         db.session.execute(sa.delete(Push).where(own, Push.created <= oldest, Push.file.is_(None)))
         db.session.commit()
 
@@ -111,10 +110,8 @@ def _hear(name: str, user: str) -> Sensor:
     take_turns(f"sensor {name}")
     sensor = _known(name)
     if sensor is None:
-        if (
-            db.session.scalar(sa.select(sa.func.count()).where(Sensor.interface.is_(None), Sensor.wanted))
-            >= MOST_SENSORS
-        ):
+        pushing = sa.select(sa.func.count()).where(Sensor.interface.is_(None), Sensor.wanted)
+        if db.session.execute(pushing).scalar_one() >= MOST_SENSORS:
             raise ServiceUnavailable(f"{MOST_SENSORS} sensors push already, which is the limit: stop one of them.")
         model = site.active_model()
         sensor = Sensor(name=name, model_id=model.id if model and not model.synthetic else None)

@@ -6,7 +6,7 @@ import pytest
 
 from app.sensors.rights import grant_command
 from app.store.sensors import NO_RIGHTS
-from app.store.tables import Incident, Sensor
+from app.store.tables import Incident, Job, Sensor
 from tests.desk import Desk
 from tests.sensors.site import scan, syns
 from tests.serving import FLOWGLASS, eventually, make_app, running, signed_in
@@ -41,3 +41,11 @@ def test_only_the_pages_own_connections_are_left_out(namespaces):
         attacker.send(syns(namespaces, [(attacker.address, 40_000, 8050), (attacker.address, 8050, 22)]))
         flows = capture.finish()
     assert flows.select(["src_port", "dst_port"]).to_pylist() == [{"src_port": 8050, "dst_port": 22}]
+
+
+@pytest.mark.parametrize("server", ["", ",dst_ip"])
+def test_a_table_without_servers_is_not_sent_to_be_scored(desk, tmp_path, server):
+    header, row = "time,src_ip,alert,score,family,pathway", "2024-01-01T00:00:00Z,10.0.0.1,false,0,benign,"
+    (tmp_path / "clients.csv").write_text(f"{header}{server}\n{row}{server[:1]}\n")
+    jobs = desk.rows(Job, dataset_id=desk.upload(tmp_path / "clients.csv"))
+    assert {job.kind for job in jobs} == {"read", "profile"}
