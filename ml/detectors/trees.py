@@ -22,7 +22,13 @@ THREADED_ROWS = 100_000
 ROUNDS = 150
 FOLDS = 5
 FEATURES_PER_TREE = 0.5
-SETTINGS = {"verbosity": -1, "deterministic": True, "force_col_wise": True, "lambda_l2": 1.0, "min_data_in_leaf": 5}
+SETTINGS: dict[str, Any] = {
+    "verbosity": -1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "lambda_l2": 1.0,
+    "min_data_in_leaf": 5,
+}
 
 
 class Trees(CrossValidated):
