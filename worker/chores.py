@@ -13,7 +13,7 @@ CHORES = {
     "app.operations.health:report_trouble": 10,
     "app.sensors.compaction:compact_segments": 600,
     "app.store.incidents:index_older": 15,
-    "app.operations.retention:apply_retention": 300,
+    "app.operations.retention:apply_retention": 60,
 }
 """Each chore, and the seconds between its runs."""
 
@@ -29,10 +29,14 @@ def start_chores(app: Flask, stopping: threading.Event) -> list[threading.Thread
 
 
 def _repeat(app: Flask, stopping: threading.Event, name: str, seconds: float) -> None:
-    chore = resolve_name(name)
+    chore, failure = resolve_name(name), None
     while not stopping.wait(seconds):
         with app.app_context():
             try:
                 chore()
-            except Exception:
-                log.exception("%s failed, and will be tried again.", chore.__name__)
+                failure = None
+            except Exception as error:
+                # While the database is away, every run fails alike.
+                if type(error) is not failure:
+                    log.exception("%s failed, and will be tried again.", chore.__name__)
+                failure = type(error)

@@ -11,7 +11,6 @@ KINDS = {
     "demo": "quick",
     "adapt": "quick",
     "drift": "quick",
-    "ingest": "quick",
     "explain": "explaining",
     "candidate": "training",
     "select": "training",
