@@ -39,7 +39,7 @@ def lines(handover: Handover, run: int | None) -> list[Any]:
 
 def _note(change: Change) -> Any:
     incident = db.session.get(Incident, only_incident(change) or 0)
-    about = incident and html.A(incident.title, href=url_for("triage.show", incident_id=incident.id))
+    about = html.A(incident.title, href=url_for("triage.show", incident_id=incident.id)) if incident else None
     note = change.note[:LONGEST_NOTE] + "…" * (len(change.note) > LONGEST_NOTE)
     said = f"{change.user} {summary(change, counted=not incident)}: {note}"
     return html.Li([about, html.Div(said, className="hint note mb-0")], className="d-block")

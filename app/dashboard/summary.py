@@ -27,11 +27,11 @@ TOP = 8
 
 class Scope(BaseModel):
     last: Literal["1h", "8h", "24h", "7d", "30d"] | None = Field(
-        None, description="Unless `since` or `until` is given."
+        default=None, description="Unless `since` or `until` is given."
     )
     since: datetime | None = None
     until: datetime | None = None
-    zone: str | None = Field(None, description="For times without one. UTC if unset.")
+    zone: str | None = Field(default=None, description="For times without one. UTC if unset.")
     run: Id | None = None
 
     def search(self) -> Search:

@@ -12,18 +12,20 @@ from app.store import site, terms
 from app.store.admission import admit
 from app.store.criticality import weigh
 from app.store.database import db, take_turns
-from app.store.networks import packed
 from app.store.tables import Host, Incident, IncidentHost
 from app.store.tables.incidents import QUEUED
 from ml.errors import InputError
+from ml.flows.packing import packed
 
 LONGEST_ADDRESS = 200
 
 
 class HostOptions(BaseModel):
-    name: str = Field("", max_length=100, pattern=r"^[^\x00]*$", title="Name", description="Shown beside its address.")
+    name: str = Field(
+        default="", max_length=100, pattern=r"^[^\x00]*$", title="Name", description="Shown beside its address."
+    )
     criticality: Literal["minor", "normal", "critical"] = Field(
-        "normal",
+        default="normal",
         title="Criticality",
         description="A critical host raises its incidents by one step of severity. A minor one lowers those that it is "
         "the only target of.",

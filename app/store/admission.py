@@ -39,7 +39,7 @@ def admit(concerned: sa.ColumnElement[bool]) -> None:
     first, last = db.session.execute(span).one()
     over: sa.ColumnElement[bool] = sa.false()
     budget, scope = daily_budget(), concerned
-    if first and budget:
+    if first and last and budget:
         days = Incident.first_seen.between(
             datetime.combine(first, time.min, UTC), datetime.combine(last, time.max, UTC)
         )

@@ -9,7 +9,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from app.destinations.outbox import announce
-from app.store import networks, terms
+from app.store import terms
 from app.store.admission import admit
 from app.store.criticality import weigh
 from app.store.database import changed, db, take_turns
@@ -17,6 +17,7 @@ from app.store.suppressing import apply_rules
 from app.store.tables import Activity, Incident, IncidentHost, IncidentTerms, Run, Table
 from app.store.tables.incidents import QUEUED
 from ml import incidents
+from ml.flows.packing import packed
 
 _COPIED = (
     *("family", "group", "pathway", "title", "evidence", "score", "flows", "source_count", "target_count"),
@@ -137,7 +138,7 @@ def _hosts(incident: incidents.Incident) -> Iterator[dict[str, Any]]:
     sides = {"source": (incident.sources, incident.source_flows), "target": (incident.targets, incident.target_flows)}
     for side, listed in sides.items():
         for address, flows in dict(zip(*listed, strict=True)).items():
-            yield {"side": side, "address": address, "packed": networks.packed(address), "flows": flows}
+            yield {"side": side, "address": address, "packed": packed(address), "flows": flows}
 
 
 def _activity(incident: incidents.Incident) -> Iterator[dict[str, Any]]:

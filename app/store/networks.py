@@ -6,9 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import AfterValidator
 
-from ml.flows.packing import IPV4_PREFIX, pack_all, packed
-
-__all__ = ["Network", "bounds", "inside", "pack_all", "packed"]
+from ml.flows.packing import IPV4_PREFIX, pack_all  # noqa: F401
 
 
 def _as_network(text: str) -> str:

@@ -12,6 +12,7 @@ from app.store import networks
 from app.store.database import db
 from app.store.runs import flows_at
 from app.store.tables import Incident, IncidentHost, IncidentTerms, Run
+from ml.flows.packing import pack_all
 from ml.incidents import MOST_HOSTS
 
 FLOWS_AT_ONCE = 500_000
@@ -101,6 +102,6 @@ def _terms(flows: pa.Table, owners: np.ndarray, crowds: Set[int]) -> Iterator[di
             "incident_id": owner,
             "ports": f",{ports},",
             "community_ids": ids,
-            "sources": networks.pack_all(sources),
-            "targets": networks.pack_all(targets),
+            "sources": pack_all(sources),
+            "targets": pack_all(targets),
         }

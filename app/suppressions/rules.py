@@ -23,10 +23,10 @@ SHOWN = 10
 
 
 class Pattern(BaseModel):
-    source: Network | None = Field(None, title="Source", description="An address or a network. Empty is any.")
-    target: Network | None = Field(None, title="Target", description="An address or a network. Empty is any.")
-    port: int | None = Field(None, ge=0, le=65535, title="Port", description="The server's port. Empty is any.")
-    family: Words | None = Field(None, title="Family", description="Such as port scan.")
+    source: Network | None = Field(default=None, title="Source", description="An address or a network. Empty is any.")
+    target: Network | None = Field(default=None, title="Target", description="An address or a network. Empty is any.")
+    port: int | None = Field(default=None, ge=0, le=65535, title="Port", description="The server's port. Empty is any.")
+    family: Words | None = Field(default=None, title="Family", description="Such as port scan.")
 
     @model_validator(mode="after")
     def _narrow(self) -> Self:
@@ -37,8 +37,8 @@ class Pattern(BaseModel):
 
 class Rule(Pattern):
     reason: Words = Field(min_length=1, title="Reason", description="For whoever wonders why it is quiet.")
-    owner: Words | None = Field(None, title="Owner", description="Who answers for it. Its maker if unset.")
-    days: int = Field(30, ge=1, le=365, title="Expires after", description="Days, up to a year.")
+    owner: Words | None = Field(default=None, title="Owner", description="Who answers for it. Its maker if unset.")
+    days: int = Field(default=30, ge=1, le=365, title="Expires after", description="Days, up to a year.")
 
 
 @dataclass

@@ -27,9 +27,11 @@ class Conflict(InputError):
 
 class Action(BaseModel):
     action: Literal["verdict", "escalate", "archive", "reopen", "assign", "note"] = "verdict"
-    verdict: Verdict | None = Field(None, description="Any verdict but undecided closes an incident.")
-    owner: Words | None = Field(None, description="Who gets it, on assign and escalate. Assigning to none frees it.")
-    note: str = Field("", max_length=LONGEST_NOTE, pattern=r"^[^\x00]*$")
+    verdict: Verdict | None = Field(default=None, description="Any verdict but undecided closes an incident.")
+    owner: Words | None = Field(
+        default=None, description="Who gets it, on assign and escalate. Assigning to none frees it."
+    )
+    note: str = Field(default="", max_length=LONGEST_NOTE, pattern=r"^[^\x00]*$")
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -10,9 +10,10 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from app.store import terms
 from app.store.database import db
-from app.store.networks import Network, packed
+from app.store.networks import Network
 from app.store.tables import Incident, Run
 from app.store.tables.incidents import QUEUED
+from ml.flows.packing import packed
 from ml.incidents import SEVERITIES
 
 SORTS = {
@@ -38,27 +39,33 @@ def _as_community_id(text: str) -> str:
 
 
 class Search(BaseModel):
-    q: Words | None = Field(None, description="An address, a network, a port, a Community ID, or words of the title.")
+    q: Words | None = Field(
+        default=None, description="An address, a network, a port, a Community ID, or words of the title."
+    )
     state: Literal["queued", "open", "escalated", "closed", "suppressed", "held", "superseded", "any"] = Field(
-        "queued", description="The queue holds the open and the escalated incidents."
+        default="queued", description="The queue holds the open and the escalated incidents."
     )
     id: Id | None = None
     family: Words | None = None
     severity: Literal["low", "medium", "high"] | None = None
     verdict: Words | None = None
-    owner: Words | None = Field(None, description=f"A user's name, or {NOBODY} for nobody.")
-    address: Network | None = Field(None, description="An address or a CIDR network.")
+    owner: Words | None = Field(default=None, description=f"A user's name, or {NOBODY} for nobody.")
+    address: Network | None = Field(default=None, description="An address or a CIDR network.")
     side: Literal["source", "target"] | None = None
-    port: int | None = Field(None, ge=0, le=65535, description="A server's port.")
+    port: int | None = Field(default=None, ge=0, le=65535, description="A server's port.")
     community_id: Annotated[str, AfterValidator(_as_community_id)] | None = None
     run: Id | None = None
     sensor: Id | None = None
     suppression: Id | None = None
-    since: datetime | None = Field(None, description="In the traffic's own time, as is `until`.")
+    since: datetime | None = Field(default=None, description="In the traffic's own time, as is `until`.")
     until: datetime | None = None
-    arrived_since: datetime | None = Field(None, description="By when Flowglass raised it, as is `arrived_until`.")
+    arrived_since: datetime | None = Field(
+        default=None, description="By when Flowglass raised it, as is `arrived_until`."
+    )
     arrived_until: datetime | None = None
-    zone: Annotated[str, Field(max_length=64)] | None = Field(None, description="For times without one. UTC if unset.")
+    zone: Annotated[str, Field(max_length=64)] | None = Field(
+        default=None, description="For times without one. UTC if unset."
+    )
     sort: Literal["severity", "title", "flows", "score", "last_seen"] = "severity"
     order: Literal["down", "up"] = "down"
 

@@ -16,7 +16,7 @@ MOST_VIEWS = 100
 
 class ViewOptions(BaseModel):
     name: str = Field(min_length=1, max_length=60, pattern=r"^[^\x00]*$")
-    shared: bool = Field(False, description="Whether colleagues see it too.")
+    shared: bool = Field(default=False, description="Whether colleagues see it too.")
 
 
 def views_of(user: str) -> Sequence[SavedView]:

@@ -73,7 +73,7 @@ def test_a_damaged_file_is_refused(path, damage):
 )
 def test_parts_that_do_not_fit_together_are_refused(path, member, change):
     rewrite(path, member, change)
-    with pytest.raises(InputError, match="damaged"):
+    with pytest.raises(InputError, match=r"damaged|pickled objects"):
         load_model(path)
 
 

@@ -10,6 +10,7 @@ from app.store import networks
 from app.store.database import db
 from app.store.incidents import index_older
 from app.store.tables import IncidentTerms
+from ml.flows.packing import pack_all
 from tests.behaviours.traffic import hosts
 from tests.serving import make_app, signed_in
 from tests.triage.stock import act, attack, community_id, listed, stock, stored
@@ -117,5 +118,5 @@ def test_a_packed_address_lies_in_a_network_exactly_when_the_standard_library_sa
     network = ip_network((base, prefix % (base.max_prefixlen + 1)), strict=False)
     edges = [int(edge) + step for step in steps for edge in (network[0], network[-1])]
     addresses = [type(base)(each) for each in edges if 0 <= each < 2**base.max_prefixlen]
-    found = networks.inside(networks.pack_all(map(str, addresses)), str(network))
+    found = networks.inside(pack_all(map(str, addresses)), str(network))
     assert found.tolist() == [ip_address(each) in network for each in addresses]
