@@ -58,7 +58,8 @@ def run(run_id: int) -> Any:
         filters: dict[str, Any] = {
             name: value for name, value in request.args.items() if name in FlowSearch.model_fields
         }
-        return redirect(url_for(".index", **filters | {"source": f"run-{run_id}"}))
+        filters["source"] = f"run-{run_id}"
+        return redirect(url_for(".index", **filters))
     page = forms.RowPages(_asked().rows(found))
     flows = flows_at(found, page.items, LISTED).to_pylist()
     return render_template("search/run.html", run=found, page=page, flows=flows, columns=run_columns(found))

@@ -25,7 +25,7 @@ class Figures(BaseModel):
     lag: Amount = Field(default=0, description="Seconds that packets wait to be metered and scored.")
     spooled: Count = Field(default=0, description="Flows on its disk, waiting to be sent.")
     held: Amount = Field(
-        0, description="Seconds for which its flows have been turned away, though its figures get through."
+        default=0, description="Seconds for which its flows have been turned away, though its figures get through."
     )
     lost: Count = Field(
         default=0, description="Flows that it gave up because its spool was full or the server refused them."
