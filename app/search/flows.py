@@ -23,6 +23,7 @@ from app.triage.search import Search, Words
 from app.wording import PROTOCOLS
 from ml.errors import InputError
 from ml.flows import table
+from ml.flows.packing import pack_all
 from ml.flows.storage import Stored, write_table
 
 LISTED = (*table.IDENTITY, *table.CORE, "label", "truth", "alert", "score", "family", "pathway")
@@ -195,7 +196,7 @@ def _segments(search: FlowSearch) -> Iterator[tuple[sa.Row, int | None]]:
 def _holds(name: str, column: pa.ChunkedArray, value: Any) -> np.ndarray:
     if name == "address" and "/" in value:
         distinct = pc.unique(column).drop_null()
-        inside = networks.inside(networks.pack_all(distinct.to_pylist()), value)
+        inside = networks.inside(pack_all(distinct.to_pylist()), value)
         held = pc.is_in(column, distinct.filter(inside))
     elif name in ("family", "truth"):
         held = pc.equal(pc.utf8_lower(column), value.lower())

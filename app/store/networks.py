@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import AfterValidator
 
-from ml.flows.packing import IPV4_PREFIX, pack_all  # noqa: F401
+from ml.flows.packing import IPV4_PREFIX
 
 
 def _as_network(text: str) -> str:
