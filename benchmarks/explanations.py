@@ -13,7 +13,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -36,6 +35,7 @@ from ml.options import TrainOptions
 from ml.preparation.encoding import to_inputs
 from ml.progress import Progress
 from ml.training import fit_model, read_examples
+from tests.models.generated import Stream, labelled
 
 TOP, DRAWS, REFERENCE_SEEDS = 5, 40, 4
 DECIDING = {"f3", "f12"}
@@ -174,24 +174,21 @@ def beside_stock(model: Model, flows: pa.Table, count: int) -> dict[str, Any]:
     return {"pathway": model.pathways[pathway], **speeds, **medians}
 
 
-def generated_file(path: Path, seed: int, count: int = 4_000) -> Path:
+def generated_flows(seed: int, count: int = 4_000) -> pa.Table:
     """Twenty heavy-tailed features in correlated pairs. A flow is an attack when both deciding ones are high."""
     random = np.random.default_rng(seed)
     logs = 0.7**0.5 * np.repeat(random.standard_normal((count, 10)), 2, 1) + 0.3**0.5 * random.standard_normal(
         (count, 20)
     )
-    flows = pd.DataFrame(np.exp(4 + 1.5 * logs), columns=[f"f{at}" for at in range(20)])
-    flows["Label"] = np.where((flows[sorted(DECIDING)] > np.exp(4.3)).all(axis=1), "attack", "benign")
-    flows.to_csv(path, index=False)
-    return path
+    columns = {f"f{at}": np.exp(4 + 1.5 * column) for at, column in enumerate(logs.T)}
+    labels = np.where(np.all([columns[name] > np.exp(4.3) for name in DECIDING], axis=0), "attack", "benign")
+    return labelled({f"table:{name}": column for name, column in columns.items()}, labels)
 
 
 def on_generated(recipe: str, count: int) -> dict[str, Any]:
     """For each method, whether the two rank first over all the alerts, and the share of alerts on which they do."""
-    with TemporaryDirectory() as folder:
-        learnt, new = (read_flows([generated_file(Path(folder, f"{seed}.csv"), seed)]) for seed in (0, 1))
-        options = TrainOptions(recipe=recipe, epochs=8, selector="none", balancer="none", capture_order=True)
-        (examples, split), flows = read_examples(learnt, options, Progress()), pa.concat_tables(new)
+    options = TrainOptions(recipe=recipe, epochs=8, selector="none", balancer="none", capture_order=True)
+    (examples, split), flows = read_examples(Stream(generated_flows(0)), options, Progress()), generated_flows(1)
     model = fit_model(examples, split, "generated", options, Progress())
     names, sizes = usual_of(model).names, defaultdict(list)
     alerting = np.flatnonzero(model.scorer(capture_order=True).score(flows)["alert"].to_numpy())
