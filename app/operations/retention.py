@@ -91,7 +91,7 @@ def _clear_flows(runs: list[Run], old: datetime, most_bytes: int) -> None:
     size, oldest = db.session.execute(
         sa.select(sa.func.sum(Segment.size), sa.func.min(Segment.created)).where(own)
     ).one()
-    if oldest is None or (size <= most_bytes and oldest >= old):
+    if oldest is None or ((size or 0) <= most_bytes and oldest >= old):
         return
     columns = (Segment.run_id, Segment.first_row, Segment.flows, Segment.size, Segment.created, Segment.file)
     segments = db.session.execute(sa.select(*columns).where(own).order_by(Segment.run_id, Segment.first_row)).all()

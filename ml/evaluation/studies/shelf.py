@@ -13,6 +13,7 @@ class Shelf(Protocol):
 
     def share(self, shared: bool) -> None:
         """Say whether there are steps that other processes could take."""
+        return
 
     def claim(self, key: str) -> bool:
         """Take on a step, unless another process has."""
