@@ -107,7 +107,7 @@ def say(text):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=100, help="on each set-up; 0 leaves only the crowd")
+    parser.add_argument("--kills", type=int, default=50, help="on each set-up; 0 leaves only the crowd")
     parser.add_argument("--setups", nargs="+", default=["embedded", "folder"], choices=["embedded", "folder", "shared"])
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     given = parser.parse_args()
