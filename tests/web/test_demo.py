@@ -49,7 +49,10 @@ def test_axe_finds_no_serious_fault_on_any_linked_page_in_either_theme(demo):
     routes, faults = app.url_map.bind("localhost"), []
     waiting, found = ["/", "/sign-in", "/welcome/used"], {"dashboard.index"}
     for address in waiting:
-        if page.request.head(address).headers["content-type"].startswith("text/html"):
+        headers = page.request.head(address).headers
+        if headers["content-type"].startswith("text/html") and "attachment" not in headers.get(
+            "content-disposition", ""
+        ):
             page.goto(address)
             faults += serious_faults(page)
             for link in page.locator("a[href^='/']:not([download])").evaluate_all("all => all.map(a => a.href)"):
