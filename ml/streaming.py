@@ -49,12 +49,13 @@ class Scorer:
 
     def take_in(self, batch: pa.Table) -> Callable[[], pa.Table]:
         """Note the next batch, and return what scores it. That may be called later, or left to another process."""
-        values, windows, parents = self.read(batch)
+        batch = self.in_context(batch)
         if self.depth:
-            sampled = self.depth.sample(batch)
-            sampled = sampled if parents is None else np.flatnonzero(np.isin(parents, sampled))
-            self.depth.observe(to_inputs(self._model.manifest.features, values[sampled]))
-        return partial(self._decide, values, windows, parents, batch.num_rows)
+            sample, _ = scored_rows(batch.take(self.depth.sample(batch)))
+            self.depth.observe(to_inputs(self._model.manifest.features, self._model.values(sample)))
+        if self._model.windowed:
+            return partial(self._decide, *self.read(batch), batch.num_rows)
+        return lambda: self._decide(*self.read(batch), batch.num_rows)
 
     def _decide(self, values: np.ndarray, windows: Windows | None, parents: np.ndarray | None, flows: int) -> pa.Table:
         decisions = self._model.assess(values, windows).decisions()
