@@ -10,7 +10,7 @@ run: .venv/.installed
 
 ## Set up, and run the tests. Options go in ARGS: make test ARGS=tests/web
 test: browser
-	$(BIN)/pytest --numprocesses=2 $(ARGS)
+	$(BIN)/pytest --numprocesses=3 $(ARGS)
 
 ## Kill, restart and starve a running site, on both set-ups. It needs root. A short one: make faults ARGS="--kills 10"
 faults: .venv/.installed

@@ -6,7 +6,11 @@ from hypothesis import settings
 
 pytest_plugins = ["tests.serving", "tests.namespaces", "tests.desk"]
 REFERENCE = Path(os.environ.get("FLOWGLASS_REFERENCE_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
+SLOWEST = ("web", "pages", "models", "studies", "sensors", "operations", "triage", "integrations", "learning")
+"""Folders that start first, so that no process is left working alone at the end."""
 
+# Training jobs lower their own priority. With every test at the lowest, one process's tests cannot starve another's.
+os.nice(19)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -22,5 +26,6 @@ def reference():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A folder's tests stay in one process, where they share their trained models and their worker."""
+    items.sort(key=lambda item: (*SLOWEST, item.path.parent.name).index(item.path.parent.name))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(item.path.parent.name))

@@ -18,6 +18,7 @@ from app.dashboard.summary import AGES, TOP, Scope, Summary, summarise
 from app.hosts.inventory import names_of
 from app.store.database import db, now
 from app.store.tables import Change, Incident, Suppression
+from app.triage.attack import DISCOVERY, SCANNING
 from app.triage.search import NOBODY, Search
 from ml.errors import InputError
 
@@ -137,9 +138,10 @@ def _families(summary: Summary, triage: Any) -> Any:
     rows = []
     for family in summary.families[:TOP]:
         hint, judged = family.hint, family.true_positives + family.false_positives
+        inside = f", or {DISCOVERY.technique} from inside" * (hint is SCANNING)
         name = [
             html.A(family.name, href=triage(family=family.name)),
-            html.Div(f"{hint.technique} {hint.name}", className="hint mb-0") if hint else None,
+            html.Div(f"{hint.technique} {hint.name}{inside}", className="hint mb-0") if hint else None,
         ]
         false = f"{family.false_positives:,} of {judged:,}" if judged else wording.NOTHING
         rows.append([name, wording.count(family.queued), wording.count(family.flows), false])

@@ -54,22 +54,8 @@ def layout(model_id: int, query: str) -> list[Any]:
     controls = [
         html.Label("Figures on", htmlFor="rows"),
         dcc.Dropdown(rows, chosen, id="rows", clearable=False, className="chooser", **remembered(f"{model.id}{query}")),
-        dcc.RadioItems(
-            {"binary": "Binary", "multiclass": "Multiclass"},
-            "binary",
-            id="view",
-            inline=True,
-            className="switch",
-            **remembered(),
-        ),
-        dcc.RadioItems(
-            {"counts": "Counts", "shares": "Shares"},
-            "counts",
-            id="cells",
-            inline=True,
-            className="switch",
-            **remembered(),
-        ),
+        *_switch("View", "view", {"binary": "Binary", "multiclass": "Multiclass"}),
+        *_switch("Cells", "cells", {"counts": "Counts", "shares": "Shares"}),
     ]
     return [
         dcc.Store("model", data=model.id),
@@ -77,6 +63,12 @@ def layout(model_id: int, query: str) -> list[Any]:
         html.Div(id="evaluation"),
         html.Div(_workings(model), className="row g-3 mt-0"),
     ]
+
+
+def _switch(label: str, name: str, choices: dict[str, str]) -> list[Any]:
+    """A dropdown, since Dash's radio buttons nest one control in another and so confuse screen readers."""
+    first, fixed = next(iter(choices)), {"clearable": False, "searchable": False, **remembered()}
+    return [html.Label(label, htmlFor=name), dcc.Dropdown(choices, first, id=name, className="switch", **fixed)]
 
 
 def add_callbacks(app: dash.Dash) -> None:

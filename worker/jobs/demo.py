@@ -14,7 +14,8 @@ from ml.flows.storage import write_table
 from ml.options import TrainOptions
 from worker.attempt import Attempt
 
-TRAINING = TrainOptions(false_alarms=0.002)
+# One unanswered SYN looks like any other, so only its hosts' context tells a sweep from a flood or a lost packet.
+TRAINING = TrainOptions(false_alarms=0.002, features="native+context", epochs=12)
 STUDY = StudyOptions.model_validate({"recipes": ["trees"], "baselines": ["random-forest"], "folds": 2})
 
 

@@ -22,7 +22,7 @@ def demo(tmp_path_factory):
         page.goto("/jobs")
         # The second scoring is the last job to be asked for.
         expect(page.get_by_role("link", name=re.compile("^Score"))).to_have_count(2, timeout=400_000)
-        expect(page.locator(".tag:not(.done)")).to_have_count(0)
+        expect(page.locator("tr", has_not_text="Explain").locator(".tag:not(.done)")).to_have_count(0)
         yield page, make_app(folder)
 
 
@@ -60,5 +60,5 @@ def test_axe_finds_no_serious_fault_on_any_linked_page_in_either_theme(demo):
                 if endpoint not in found:
                     found.add(endpoint)
                     waiting.append(link)
-    assert faults == []
+    assert not faults, "\n".join(faults)
     assert {"triage.show", "hosts.show", "flows.show", "models.show", "studies.show", "destinations.show"} <= found
