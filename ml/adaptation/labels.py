@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TextIO
 
 import pyarrow as pa
 
@@ -12,6 +13,7 @@ from ml.flows.labels import group_of, tidy
 from ml.flows.table import CONNECTION, CORE, IDENTITY
 
 LONGEST_LABEL = 100
+_LOWEST_HEADER = 60
 _SHOWN = (ROW, *IDENTITY, *CORE, *CONNECTION)
 
 
@@ -63,16 +65,23 @@ def read_labels(paths: Iterable[Path]) -> dict[int, str | None]:
 
 def _lines(path: Path) -> Iterator[tuple[int, str | None]]:
     with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
-        # Spreadsheets in many countries save with semicolons.
-        delimiter = max(",;\t", key=file.readline(10_000).count)
-        file.seek(0)
-        lines = csv.DictReader(file, delimiter=delimiter, restval="")
-        lines.fieldnames = [name.strip().lower() for name in lines.fieldnames or ()]
-        if not {ROW, "label"} <= set(lines.fieldnames):
-            raise InputError("Labels need the columns row and label, as `flowglass adapt propose` writes them.")
+        above, delimiter, names = _header(file)
+        lines = csv.DictReader(file, names, delimiter=delimiter, restval="")
         for line in lines:
-            row, label = line[ROW].strip(), checked_label(line["label"])
+            row, label = line[ROW].strip().removesuffix(".0"), checked_label(line["label"])
             if row.isdecimal() and len(row) < 19:
                 yield int(row), label
             elif row or label:
-                raise InputError(f"Line {lines.line_num:,} needs a flow's number under row, and has {row[:20]!r}.")
+                number = above + lines.line_num
+                raise InputError(f"Line {number:,} needs a flow's number under row, and has {row[:20]!r}.")
+
+
+def _header(file: TextIO) -> tuple[int, str, list[str]]:
+    """Read through the header, which a title may stand above, and return its line number, separator and names."""
+    for number in range(1, _LOWEST_HEADER + 1):
+        line = file.readline(10_000).lower()
+        for delimiter in ",;\t|":
+            names = [name.strip() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+            if {ROW, "label"} <= set(names):
+                return number, delimiter, names
+    raise InputError("Labels need the columns row and label, as `flowglass adapt propose` writes them.")

@@ -108,7 +108,7 @@ def test_a_sample_is_bounded_keeps_order_and_keeps_every_label():
 
 def test_labels_are_read_as_a_spreadsheet_saves_them(tmp_path):
     (tmp_path / "a.csv").write_text("\ufeffRow;Label;note\n4;Port Scan\n7;;x\n9;benign\n;;\n")
-    (tmp_path / "b.csv").write_text("row,label\n4,\n9,attack\n")
+    (tmp_path / "b.csv").write_text("Labels for Friday\n\nrow,label\n4,\n9.0,attack\n")
     assert read_labels([tmp_path / "a.csv", tmp_path / "b.csv"]) == {4: "Port Scan", 7: None, 9: "attack"}
     (tmp_path / "c.csv").write_text("row,label\n4,maybe\n")
     with pytest.raises(InputError, match=r"c\.csv: The label 'maybe'"):
