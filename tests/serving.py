@@ -10,9 +10,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from flask.testing import FlaskClient
+from jinja2 import FileSystemBytecodeCache
+from werkzeug.security import generate_password_hash
 
 from tests.setups import Absent, Postgres, Redis, Seaweed, settings_of
 
@@ -75,12 +78,18 @@ class Client(FlaskClient):
         return super().open(*arguments, **options)
 
 
+@cache
+def _compiled_templates():
+    return FileSystemBytecodeCache(_services.enter_context(TemporaryDirectory()))
+
+
 def make_app(data_dir, setup=SETUP):
     from app.factory import create_app
 
     app = create_app(settings_of(site_environment(data_dir, setup), data_dir=data_dir))
     app.test_client_class = Client
     app.testing = True
+    app.jinja_env.bytecode_cache = _compiled_templates()
     return app
 
 
@@ -90,7 +99,8 @@ def signed_in(app, role, name=None):
     from app.store.database import db
 
     with app.app_context():
-        add_user(name or role, PASSWORD, role)
+        # The product's own hash is slow on purpose, and hundreds of tests sign in.
+        add_user(name or role, None, role).password_hash = generate_password_hash(PASSWORD, "pbkdf2:sha256:1")
         db.session.commit()
     client = app.test_client()
     assert client.post("/sign-in", data={"name": name or role, "password": PASSWORD}).status_code == 302
