@@ -56,13 +56,6 @@ PARTS = {
 def navigation() -> list[tuple[str, list[Link]]]:
     """Each part's heading, and the links that the user may follow."""
     return [
-        (
-            heading,
-            [
-                link
-                for link in links
-                if link.endpoint in current_app.view_functions and may(role_for(current_app, link.endpoint) or "")
-            ],
-        )
+        (heading, [link for link in links if may(role_for(current_app, link.endpoint) or "")])
         for heading, links in PARTS.items()
     ]

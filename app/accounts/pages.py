@@ -9,7 +9,7 @@ from werkzeug.exceptions import TooManyRequests
 from app.accounts import audit_log, guessing, oidc, resets, sessions, users
 from app.accounts.access import ADMIN, ANYONE, VIEWER, allow, who
 from app.accounts.settings import SignInSettings, from_environment, sign_in_settings
-from app.forms import PAGE_SIZE, local_url, options_from_form, validated
+from app.forms import PAGE_SIZE, local_url, options_from_form, options_from_query, validated
 from app.store.database import db
 from app.store.tables import ROLES, User
 from app.wording import zone
@@ -140,7 +140,7 @@ def make_reset(user_id: int) -> Any:
 @pages.get("/audit")
 @allow(ADMIN)
 def audit() -> Any:
-    wanted = validated(audit_log.AuditFilter, {name: value for name, value in request.args.items() if value})
+    wanted = options_from_query(audit_log.AuditFilter)
     page = db.paginate(audit_log.entries(wanted, zone()), per_page=PAGE_SIZE, error_out=False)
     return render_template("accounts/audit.html", page=page, wanted=wanted, actors=audit_log.actors())
 

@@ -15,7 +15,7 @@ def with_community_ids(batch: pa.Table) -> pa.Table:
     """Add the column to a batch that lacks it, for TCP and UDP. Sensors do not agree on how to log ICMP's types."""
     if "community_id" in batch.column_names or not set(batch.column_names) >= _NEEDED:
         return batch
-    from ml.flows.capture.identity import _community_ids as community_ids
+    from ml.flows.capture.identity import community_ids
     from ml.flows.capture.records import KEY
 
     keys, protocols = np.zeros(batch.num_rows, KEY), numbers(batch, "protocol", 0, "i8")

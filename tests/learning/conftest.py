@@ -2,18 +2,10 @@ import pytest
 
 from ml.adaptation.derived import Adapted
 from ml.adaptation.sampling import Held
-from ml.explain import summaries
 from ml.options import TrainOptions
 from ml.training import train
 from tests.learning.site import LAB, flows
-
-
-@pytest.fixture(scope="package", autouse=True)
-def short_summaries():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(summaries, "EXPLAINED_FLOWS", 3)
-        patch.setattr(summaries, "CENTROIDS", 5)
-        yield
+from tests.models.conftest import short_summaries  # noqa: F401
 
 
 @pytest.fixture(scope="package")

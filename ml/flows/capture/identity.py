@@ -29,7 +29,7 @@ def identity_columns(flows: np.ndarray) -> dict[str, pa.Array]:
         "dst_ip": _addresses(keys, server=True),
         "dst_port": numbers(keys["dst_port"], np.int32, has_ports),
         "protocol": numbers(keys["protocol"], np.int32),
-        "community_id": _community_ids(keys),
+        "community_id": community_ids(keys),
     }
 
 
@@ -39,7 +39,7 @@ def _addresses(keys: np.ndarray, server: bool) -> pa.Array:
     return strings(text[: offsets[-1]].copy(), offsets)
 
 
-def _community_ids(keys: np.ndarray) -> pa.Array:
+def community_ids(keys: np.ndarray) -> pa.Array:
     # A spare zero byte after each digest lets one call encode them all; padding then replaces its character.
     digests = np.zeros((len(keys), 21), np.uint8)
     _hash_keys(keys, np.empty(64, np.uint8), np.empty(80, np.int64), digests)
