@@ -53,7 +53,7 @@ class LiveScoring:
         if "end_reason" in batch.schema.names:
             snapshot = pc.equal(batch["end_reason"].cast(pa.string()), "checkpoint").fill_null(False).to_numpy()
         ended = batch.filter(~snapshot) if snapshot.any() else batch
-        verdicts = self.model.score(ended) if self.model and ended.num_rows else None
+        verdicts = self.model.take_in(ended)() if self.model and ended.num_rows else None
         outcomes = Outcomes(ended.num_rows, verdicts, lost=bool(self.model and self.model.warning))
 
         first_row, self.next_row = self.next_row, self.next_row + ended.num_rows

@@ -1,6 +1,6 @@
 """What a model and the behaviours together make of a batch of flows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Protocol
 
@@ -34,8 +34,8 @@ class Scorer(Protocol):
         """Why its classes are not to be trusted on the flows so far, if it is out of its depth."""
         ...
 
-    def score(self, batch: pa.Table) -> pa.Table | None:
-        """The four `COLUMNS`, unless they come later."""
+    def take_in(self, batch: pa.Table) -> Callable[[], pa.Table | None]:
+        """Note the next batch, and return what any thread may call for the four `COLUMNS`, unless they come later."""
         ...
 
 

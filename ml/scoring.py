@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -14,6 +15,7 @@ import pyarrow as pa
 
 from ml.behaviours.settings import BehaviourSettings
 from ml.behaviours.watch import CLAIM, Watch, strongest
+from ml.cores import side_by_side
 from ml.errors import InputError
 from ml.flows.addresses import AddressBook
 from ml.flows.community import with_community_ids
@@ -40,7 +42,7 @@ class Scoring:
     Iterate it for batches of the flow table, in input order, with the context columns and `alert`, `score`, `family`
     and `pathway`. Then `receipt` and `incidents`, worst first, are ready. `slim` leaves out native, pieces and context
     columns. With `optional`, flows that neither a model nor the behaviours can judge pass as benign. A model whose
-    `score` returns None only takes note of the flows, and `late` adds its `COLUMNS` just before they are written.
+    verdicts are None only takes note of the flows, and `late` adds its `COLUMNS` just before they are written.
 
     A behaviour is only sure some way into an attack, and files come in any order, so flows with hosts and times wait
     in temporary files until the whole input has been seen.
@@ -78,7 +80,7 @@ class Scoring:
 
         self._book = AddressBook(self._settings.home_networks)
         self._folder = Folder(self._book)
-        judged = (self._judge(batch) for batch in chain([first], filter(len, batches)))
+        judged = side_by_side(map(self._take_in, chain([first], filter(len, batches))))
         yield from self._by_model(stream, self._late(judged)) if missing else self._with_behaviours(stream, judged)
         self.receipt = stream.receipt
         if self._model and self._model.warning:
@@ -94,10 +96,13 @@ class Scoring:
         pieces = self._model is not None and needs_pieces(self._model.dialect)
         return read_flows(self._source, self._read, pieces=pieces)
 
-    def _judge(self, batch: pa.Table) -> pa.Table:
-        """A batch cut down to the columns that are wanted, with the model's verdicts beside them."""
+    def _take_in(self, batch: pa.Table) -> Callable[[], pa.Table]:
         batch = unscored(batch)
-        verdicts = self._model.score(batch) if self._model and batch.num_rows else None
+        return partial(self._judge, batch, self._model.take_in(batch) if self._model and batch.num_rows else None)
+
+    def _judge(self, batch: pa.Table, judge: Callable[[], pa.Table | None] | None) -> pa.Table:
+        """A batch cut down to the columns that are wanted, with the model's verdicts beside them."""
+        verdicts = judge() if judge else None
         if self._slim:
             batch = batch.select([name for name in batch.schema.names if name != PIECES and not dialect_of(name)])
         else:

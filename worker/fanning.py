@@ -9,10 +9,12 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 
 import pyarrow as pa
 
+from ml.cores import side_by_side
 from ml.flows.readers import read_flows
 from ml.flows.table import needs_pieces
 from ml.model import Model
@@ -30,7 +32,7 @@ class _Waiting:
     name: str
     batch: pa.Table
     judge: Callable[[], pa.Table]
-    verdicts: pa.Table | None = None
+    verdicts: pa.Table | None
 
 
 class Fanned:
@@ -46,21 +48,24 @@ class Fanned:
     def warning(self) -> str | None:
         return self._observer.warning
 
-    def score(self, batch: pa.Table) -> None:
+    def take_in(self, batch: pa.Table) -> Callable[[], None]:
         """Only find out whether the model is out of its depth."""
         if self._observer.depth:
             self._observer.take_in(batch)
+        return lambda: None
 
     def judged(self, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
         """Each batch with its verdicts. While a helper is at one, later ones are judged here."""
         waiting: deque[_Waiting] = deque()
-        for name, batch in _named(batches):
-            waiting.append(_Waiting(name, batch, self._scorer.take_in(batch)))
-            if self._pieces.claim(name):
-                waiting[-1].verdicts = waiting[-1].judge()
+        for piece in side_by_side(starmap(self._take_on, _named(batches))):
+            waiting.append(piece)
             yield from self._release(waiting, MOST_AHEAD)
         self._pieces.invite(False)
         yield from self._release(waiting, 0)
+
+    def _take_on(self, name: str, batch: pa.Table) -> Callable[[], _Waiting]:
+        judge, claimed = self._scorer.take_in(batch), self._pieces.claim(name)
+        return lambda: _Waiting(name, batch, judge, judge() if claimed else None)
 
     def assist(self) -> None:
         for name, batch in _named(map(unscored, read_flows(self._paths, pieces=needs_pieces(self.dialect)))):

@@ -5,7 +5,7 @@ What scoring reports from then on is joined to the stored incidents, and no flow
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -45,10 +45,10 @@ class _Recorded:
     flows: pa.Table
     dialect: str | None = None
 
-    def score(self, batch: pa.Table) -> pa.Table:
+    def take_in(self, batch: pa.Table) -> Callable[[], pa.Table]:
         pathways = pc.replace_substring(self.flows["pathway"], f"+{PATHWAY}", "")
         alerts = pc.not_equal(pathways, PATHWAY).fill_null(False)
-        return pa.table([alerts, self.flows["score"], self.flows["family"], pathways], COLUMNS)
+        return lambda: pa.table([alerts, self.flows["score"], self.flows["family"], pathways], COLUMNS)
 
 
 class Resumed:

@@ -5,10 +5,10 @@ cut into batches, until more than `CAPACITY` records are worth keeping.
 """
 
 import numpy as np
-from numba import njit
 
 from ml.behaviours.rule import Rule, Sign
 from ml.behaviours.windows import Windows
+from ml.compiled import kernel
 from ml.flows.keys import number
 from ml.flows.records import RECORD
 
@@ -125,7 +125,7 @@ def _showing(signs: tuple[Sign, ...], windows: Windows) -> Windows:
     return windows
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _group(numbers: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Positions sorted by number and then by arrival, and where each number's begin. Negative numbers are left out."""
     bounds = np.zeros(count + 2, np.int64)
@@ -142,7 +142,7 @@ def _group(numbers: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return order, bounds[:-1]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _carry(
     order: np.ndarray, bounds: np.ndarray, first: int, ends: np.ndarray, states: np.ndarray, memory: float
 ) -> np.ndarray:
@@ -161,7 +161,7 @@ def _carry(
     return depths
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _due(
     ordinals: np.ndarray, depths: np.ndarray, ends: np.ndarray, size: int, shortest: float, longest: float
 ) -> np.ndarray:
@@ -178,7 +178,7 @@ def _due(
     return due[:count]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _blame(
     order: np.ndarray,
     depths: np.ndarray,
@@ -222,7 +222,7 @@ def _blame(
     return hits
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _useful(
     order: np.ndarray, bounds: np.ndarray, ends: np.ndarray, ages: np.ndarray, now: float, memory: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -30,7 +30,10 @@ class Dense(Classifier, CrossValidated):
         attention = []
         if "attention" not in task.without:
             attention.append(softmax_weights(flow, len(widths), layers.Dense))
-            signal = flow * ops.take(attention[0], np.repeat(np.arange(len(widths)), widths), axis=1) * len(widths)
+            # A product spreads the weights over one-hot columns far faster than ONNX Runtime gathers them.
+            spreading = np.repeat(np.eye(len(widths), dtype=np.float32), widths, axis=1)
+            gates = attention[0] if max(widths) == 1 else ops.matmul(attention[0], spreading)
+            signal = flow * gates * len(widths)
         signal = layers.Dense(64, "relu")(layers.Dense(128, "relu")(signal))
         heads = [layers.Dense(1)(signal), layers.Dense(len(task.classes), "softmax")(signal)]
         network = Model(flow, [*heads, *attention])

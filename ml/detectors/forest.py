@@ -5,13 +5,16 @@ failed test strikes out the leaves to its left. The first leaf that remains is t
 QuickScorer, 2015).
 """
 
-import numpy as np
-from numba import njit
+from functools import partial
 
+import numpy as np
+
+from ml.compiled import kernel
+from ml.lanes import LANES, load, masked_above, spread, store
 from ml.onnx_outline import outline_of
 
 MOST_LEAVES = 32
-BLOCK = 256
+BLOCK = 2 * LANES
 # Times this de Bruijn number, each of the 32 single bits gives its own five top bits.
 _SPREAD = 0x077CB531
 
@@ -35,7 +38,7 @@ class Forest:
         self._kept = (~(((1 << count[lefts]) - 1) << first[lefts])).astype(np.uint32)
         self._features = whole("nodes_featureids")[inner].astype(np.uint32)
         self._limits = np.array(stated["nodes_values"].floats, dtype=np.float32)[inner]
-        self._starts = np.append(0, np.bincount(trees[inner], minlength=len(roots)).cumsum())
+        self._starts = np.append(0, np.bincount(trees[inner], minlength=len(roots)).cumsum()).astype(np.uint32)
 
         owners = whole("target_treeids")
         slots = (_SPREAD << first[roots[owners] + whole("target_nodeids")] & 0xFFFFFFFF) >> 27
@@ -55,7 +58,7 @@ class Forest:
         return _sum(np.ascontiguousarray(inputs, np.float32), *nodes, self._leaves, self._targets, self._outputs)
 
 
-@njit(cache=True, boundscheck=True)
+@partial(kernel, boundscheck=True)
 def _leaves_under(inner: np.ndarray, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each node, the place in its tree of the leftmost leaf under it, and the number of leaves under it."""
     first, count = np.zeros(len(inner), np.int64), np.ones(len(inner), np.int64)
@@ -68,7 +71,7 @@ def _leaves_under(inner: np.ndarray, left: np.ndarray, right: np.ndarray) -> tup
     return first, count
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _sum(
     inputs: np.ndarray,
     starts: np.ndarray,
@@ -79,22 +82,30 @@ def _sum(
     targets: np.ndarray,
     outputs: int,
 ) -> np.ndarray:
-    margins = np.zeros((outputs, len(inputs)), np.float32)
-    columns, alive = np.empty((inputs.shape[1], BLOCK), np.float32), np.empty(BLOCK, np.uint32)
+    width = inputs.shape[1]
+    margins, sums = np.empty((len(inputs), outputs), np.float32), np.empty((outputs, BLOCK), np.float32)
+    columns, alive = np.zeros((width, BLOCK), np.float32), np.empty(BLOCK, np.uint32)
     for start in range(0, len(inputs), BLOCK):
-        size = min(BLOCK, len(inputs) - start)
-        for row in range(size):
-            for feature in range(inputs.shape[1]):
-                columns[feature, row] = inputs[start + row, feature]
+        block = inputs[start : start + BLOCK]
+        for row in range(len(block)):
+            for feature in range(width):
+                columns[feature, row] = block[row, feature]
+        sums[:] = 0
         for tree in range(len(targets)):
-            for row in range(size):
-                alive[row] = 0xFFFFFFFF
+            first = second = spread(np.uint32(0xFFFFFFFF))
             for node in range(starts[tree], starts[tree + 1]):
-                column, limit, mask = columns[features[node]], limits[node], kept[node]
-                for row in range(size):
-                    alive[row] &= np.uint32(0xFFFFFFFF) if column[row] <= limit else mask
-            sums, values = margins[targets[tree], start:], leaves[tree]
-            for row in range(size):
+                at, limit, mask = features[node] * BLOCK, spread(limits[node]), spread(kept[node])
+                first = masked_above(first, mask, load(columns, at), limit)
+                second = masked_above(second, mask, load(columns, at + LANES), limit)
+            store(alive, 0, first)
+            store(alive, LANES, second)
+            for row in range(BLOCK):
                 lowest = alive[row] & np.uint32(-np.int32(alive[row]))
-                sums[row] += values[np.uint32(lowest * np.uint32(_SPREAD)) >> np.uint32(27)]
-    return margins.T
+                alive[row] = np.uint32(lowest * np.uint32(_SPREAD)) >> np.uint32(27)
+            target = targets[tree]
+            for row in range(BLOCK):
+                sums[target, row] += leaves[tree, alive[row]]
+        for row in range(len(block)):
+            for output in range(outputs):
+                margins[start + row, output] = sums[output, row]
+    return margins

@@ -3,14 +3,19 @@
 import io
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+
+from ml.compiled import kernel
+from ml.lanes import LANES, load, plus_squared_gap, spread, store
 
 NEAREST = 3
 MOST_POINTS = 32_000
 CELL = 320
 """How many known flows a search looks at. About half are the cell's own, and the rest lie just over its borders."""
+_TAKEN = np.int32(2**31 - 1)
 
 
 @dataclass
@@ -42,21 +47,23 @@ class Neighbours:
 
     def distances(self, flows: np.ndarray, *, known: bool = False, nearest: int = NEAREST) -> np.ndarray:
         """Each flow's mean distance to its `nearest` known flows, itself aside if it is one of the `known`."""
-        # In single precision, rounding would make a small distance depend on the batch.
-        flows = flows.astype(np.float64)
-        homes = _relative_squares(flows, self.centres).argmin(axis=1)
-        order = np.argsort(homes, kind="stable")
+        flows = np.ascontiguousarray(flows, np.float32)
+        centres, cells = self._by_column
+        if flows.shape[1] != self.points.shape[1]:
+            raise ValueError("the flows are not as wide as the known ones")
+        _, homes = _search(flows, np.arange(len(flows)), np.array([0, len(flows)]), centres, 1)
+        homes = homes[:, 0].astype(np.uint16)
+        starts = np.append(0, np.bincount(homes, minlength=len(cells)).cumsum())
         nearest = min(nearest + known, self.cells.shape[1])
-        squares = np.empty((len(flows), nearest))
-        for rows in np.split(order, np.flatnonzero(np.diff(homes[order])) + 1) if len(flows) else ():
-            found = _relative_squares(flows[rows], self.points[self.cells[homes[rows[0]]]])
-            if nearest == 1:
-                squares[rows, 0] = found.min(axis=1)
-            else:
-                found.partition(nearest - 1, axis=1)
-                squares[rows] = found[:, :nearest]
-        squares = np.sort(squares, axis=1)[:, int(known) :]
-        return np.sqrt(np.maximum(squares + np.einsum("ij,ij->i", flows, flows)[:, None], 0)).mean(axis=1)
+        squares, _ = _search(flows, np.argsort(homes, kind="stable"), starts, cells, nearest)
+        return np.sqrt(squares[:, int(known) :], dtype=np.float64).mean(axis=1)
+
+    @cached_property
+    def _by_column(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centres as one group of points, and the cells as a group each."""
+        if (len(self.cells), self.points.shape[1]) != self.centres.shape or self.cells.size > 2 * len(self.points):
+            raise ValueError("the points, centres and cells do not fit together")
+        return _tiled(self.centres[None]), _tiled(self.points[self.cells])
 
     def as_bytes(self) -> bytes:
         file = io.BytesIO()
@@ -70,9 +77,51 @@ class Neighbours:
         return cls(*(np.load(file, allow_pickle=False) for _ in range(3)))
 
 
-def _relative_squares(flows: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Squared distances, each less the flow's own squared length."""
-    points = points.astype(np.float64)
-    squares = flows @ (-2 * points.T)
-    squares += np.einsum("ij,ij->i", points, points)
-    return squares
+def _tiled(groups: np.ndarray) -> np.ndarray:
+    """Points of shape (groups, points, width) as (groups, tiles, width, `LANES`), filled up with far-off ones."""
+    count, points, width = groups.shape
+    filled = np.full((count, points + -points % LANES, width), np.inf, np.float32)
+    filled[:, :points] = groups
+    return np.ascontiguousarray(filled.reshape(count, -1, LANES, width).swapaxes(2, 3))
+
+
+@kernel
+def _search(
+    flows: np.ndarray, order: np.ndarray, starts: np.ndarray, groups: np.ndarray, nearest: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each flow's least squared distances to its group's points, and those points' places in the group.
+
+    The flows of a group are `order[starts[group] : starts[group + 1]]`. Four go at once, to share each load of points.
+    """
+    _, tiles, width, _ = groups.shape
+    least, places = np.empty((len(flows), nearest), np.int32), np.empty((len(flows), nearest), np.int32)
+    squares, rows = np.empty((4, tiles * LANES), np.float32), np.empty(4, np.int64)
+    # Numbers that are not negative sort as their bits do.
+    bits = squares.view(np.int32)
+    for group in range(len(groups)):
+        for first in range(starts[group], starts[group + 1], 4):
+            count = min(4, starts[group + 1] - first)
+            for at in range(4):
+                rows[at] = order[first + min(at, count - 1)]
+            a, b, c, d = rows[0], rows[1], rows[2], rows[3]
+            for tile in range(tiles):
+                to_a = to_b = to_c = to_d = spread(np.float32(0))
+                for column in range(width):
+                    points = load(groups, ((group * tiles + tile) * width + column) * LANES)
+                    to_a = plus_squared_gap(to_a, points, spread(flows[a, np.uint64(column)]))
+                    to_b = plus_squared_gap(to_b, points, spread(flows[b, np.uint64(column)]))
+                    to_c = plus_squared_gap(to_c, points, spread(flows[c, np.uint64(column)]))
+                    to_d = plus_squared_gap(to_d, points, spread(flows[d, np.uint64(column)]))
+                store(squares, tile * LANES, to_a)
+                store(squares, (tiles + tile) * LANES, to_b)
+                store(squares, (2 * tiles + tile) * LANES, to_c)
+                store(squares, (3 * tiles + tile) * LANES, to_d)
+            for at in range(count):
+                for rank in range(nearest):
+                    lowest, place = _TAKEN, np.int32(tiles * LANES - 1)
+                    for point in range(tiles * LANES):
+                        lowest = min(lowest, bits[at, point])
+                    for point in range(tiles * LANES):
+                        place = min(place, np.int32(point) if bits[at, point] == lowest else _TAKEN)
+                    least[rows[at], rank], places[rows[at], rank], bits[at, place] = lowest, place, _TAKEN
+    return least.view(np.float32), places

@@ -1,9 +1,11 @@
 """Detectors that ONNX Runtime runs, once TensorFlow or LightGBM has trained them."""
 
+from functools import partial
+
 import numpy as np
 import onnxruntime
-import psutil
 
+from ml.cores import side_by_side
 from ml.detectors.contract import Detector
 
 GRAPH = "network.onnx"
@@ -17,10 +19,8 @@ class Network(Detector):
         super().__init__(files)
         settings = onnxruntime.SessionOptions()
         settings.log_severity_level = 4
-        # Left to itself, it counts every core of the machine and pins its threads, whatever the process is allowed.
-        settings.intra_op_num_threads = len(psutil.Process().cpu_affinity())
-        # Spinning threads would take the processor from the reader and from the model's other networks.
-        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # These layers are too small to split: a core does better with a batch of its own.
+        settings.intra_op_num_threads = 1
         self._sessions = {
             name: onnxruntime.InferenceSession(graph, settings, providers=["CPUExecutionProvider"])
             for name, graph in files.items()
@@ -31,5 +31,6 @@ class Network(Detector):
         """The network's outputs, in the order that Keras gave them."""
         session = self._sessions[graph]
         name = session.get_inputs()[0].name
-        batches = [session.run(None, {name: inputs[start : start + BATCH]}) for start in range(0, len(inputs), BATCH)]
+        starts = range(0, len(inputs), BATCH)
+        batches = side_by_side(partial(session.run, None, {name: inputs[at : at + BATCH]}) for at in starts)
         return [np.concatenate(output) for output in zip(*batches, strict=True)]

@@ -11,7 +11,8 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 
 import numpy as np
 import pyarrow as pa
-from numba import njit
+
+from ml.compiled import kernel
 
 IPV4 = 1 << 32
 HASHED = 1 << 63
@@ -83,7 +84,7 @@ def network_of(numbers: np.ndarray, prefix: int) -> np.ndarray:
     return np.where(numbers >= HASHED, numbers >> _HOST_BITS | HASHED, numbers >> (32 - prefix))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _parse_ipv4(bounds: np.ndarray, characters: np.ndarray) -> np.ndarray:
     numbers = np.zeros(len(bounds) - 1, np.uint64)
     for index in range(len(numbers)):

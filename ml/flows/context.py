@@ -7,8 +7,8 @@ reported more than `LATENESS` seconds behind the newest has no context.
 
 import numpy as np
 import pyarrow as pa
-from numba import njit
 
+from ml.compiled import kernel
 from ml.flows.keys import key_of, number
 from ml.flows.records import RECORD, Trait, has, join
 from ml.flows.table import Column
@@ -78,7 +78,7 @@ def with_counts(batch: pa.Table, counts: np.ndarray) -> pa.Table:
     return batch
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _count(
     ends: np.ndarray,
     failed: np.ndarray,

@@ -1,7 +1,8 @@
 """Flows grouped by several columns at once, through one 64-bit key."""
 
 import numpy as np
-from numba import njit
+
+from ml.compiled import kernel
 
 
 def key_of(*columns: np.ndarray) -> np.ndarray:
@@ -20,7 +21,7 @@ def among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
     return found[numbers[len(others) :]]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _stir(keys: np.ndarray, values: np.ndarray) -> None:
     for index in range(len(keys)):
         key = (keys[index] ^ values[index]) + np.uint64(0x9E3779B97F4A7C15)
@@ -29,7 +30,7 @@ def _stir(keys: np.ndarray, values: np.ndarray) -> None:
         keys[index] = key ^ (key >> np.uint64(31))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def number(keys: np.ndarray, first: int) -> tuple[np.ndarray, int]:
     """Number the distinct keys of `keys[first:]` from 0, and say how many there are.
 

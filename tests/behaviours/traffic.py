@@ -114,9 +114,9 @@ class Oracle:
     def __init__(self, groups):
         self.groups = groups
 
-    def score(self, batch):
+    def take_in(self, batch):
         alert = pc.is_in(batch["label"], pa.array([*self.groups, "unknown"]))
-        return pa.table(
+        return lambda: pa.table(
             {
                 "alert": alert,
                 "score": pc.if_else(alert, 0.6, 0.1).cast(pa.float32()),

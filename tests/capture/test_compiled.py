@@ -1,28 +1,38 @@
 import pytest
 
-from ml.flows.capture import compiled
+from ml import compiled
+from ml.flows.capture.compiled import _sources
 
 
 @pytest.fixture
-def package(tmp_path, monkeypatch):
-    """A stand-in for the meter's folder, with its own user cache."""
+def steps(tmp_path, monkeypatch):
+    """A source in a stand-in for the package, with its own user cache."""
     folder = tmp_path / "package"
     folder.mkdir()
-    (folder / "steps.py").write_text("@step\ndef first(): ...")
+    (folder / "steps.py").write_text("def first(): ...")
     monkeypatch.setattr(compiled, "__file__", str(folder / "compiled.py"))
     monkeypatch.setattr(compiled.platformdirs, "user_cache_dir", lambda _: tmp_path / "user")
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
-    return folder
+    return folder / "steps.py"
 
 
-def test_a_package_that_cannot_be_written_caches_in_the_users_folder(package):
-    assert compiled._cache_folder.__wrapped__().parent == package / "__pycache__"
-    (package / "__pycache__").rename(package / "moved")
-    (package / "__pycache__").touch()  # Stops root too, which permissions would not.
-    assert compiled._cache_folder.__wrapped__().parent == package.parent / "user"
+def folder_for(source):
+    return compiled.cache_folder.__wrapped__((source,))
 
 
-def test_changing_any_compiled_source_changes_the_cache(package):
-    before = compiled._cache_folder.__wrapped__()
-    (package / "steps.py").write_text("@step\ndef second(): ...")
-    assert compiled._cache_folder.__wrapped__() != before
+def test_a_package_that_cannot_be_written_caches_in_the_users_folder(steps):
+    cache = steps.with_name("__pycache__")
+    assert folder_for(steps).parent == cache
+    cache.rename(steps.with_name("moved"))
+    cache.touch()  # Stops root too, which permissions would not.
+    assert folder_for(steps).parent == steps.parent.with_name("user")
+
+
+def test_changing_any_compiled_source_changes_the_cache(steps):
+    before = folder_for(steps)
+    steps.write_text("def second(): ...")
+    assert folder_for(steps) != before
+
+
+def test_the_meters_cache_depends_on_its_records_steps_and_kernels():
+    assert {"records.py", "tally.py", "tracking.py"} <= {path.name for path in _sources()}

@@ -1,0 +1,72 @@
+"""How kernels are compiled by Numba, and where the result is kept for later runs."""
+
+import hashlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import platformdirs
+from numba.core import event
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_SETTINGS: Any = numba.config
+_SHARED_SOURCES = ("lanes.py", "flows/keys.py", "flows/records.py")
+
+
+def kernel(function: F, *, uses: tuple[Path, ...] = (), **options: Any) -> F:
+    """Compile a function on first use. It runs without the interpreter lock.
+
+    `uses` names the other files that go into it, if not those that kernels commonly share.
+    """
+    folder = cache_folder(uses)
+    previous, _SETTINGS.CACHE_DIR = _SETTINGS.CACHE_DIR, str(folder)
+    try:
+        return numba.njit(cache=folder is not None, nogil=True, **options)(function)
+    finally:
+        _SETTINGS.CACHE_DIR = previous
+
+
+@cache
+def cache_folder(uses: tuple[Path, ...]) -> Path | None:
+    """The first writable place for compiled code, named after the sources that go into it.
+
+    Numba checks only the file of the kernel itself, so an upgrade that changed a step elsewhere would run stale code.
+    """
+    package = Path(__file__).parent
+    digest = hashlib.sha256(repr(_SETTINGS.BOUNDSCHECK).encode())
+    for path in uses or map(package.joinpath, _SHARED_SOURCES):
+        digest.update(path.read_bytes())
+    for home in (os.environ.get("NUMBA_CACHE_DIR"), package / "__pycache__", platformdirs.user_cache_dir("flowglass")):
+        if home:
+            folder = Path(home) / f"kernels-{digest.hexdigest()[:16]}"
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                tempfile.TemporaryFile(dir=folder).close()
+            except OSError:
+                continue
+            return folder
+    return None
+
+
+class _Notice(event.Listener):
+    """Tells someone at a terminal why the first run after an install stands still."""
+
+    given = False
+
+    def on_start(self, started: event.Event) -> None:
+        ours = started.data["dispatcher"].py_func.__module__.startswith("ml.")
+        if ours and not self.given and sys.stderr.isatty():
+            self.given = True
+            print("\rCompiling for this machine, which happens once after an install.", file=sys.stderr)
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
