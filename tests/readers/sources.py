@@ -11,9 +11,9 @@ from functools import partial
 
 import pyarrow as pa
 
-from ml.flows.dialects import cicids2017, ciciot2023, netflow, unsw
+from ml.flows.dialects import cicids2017
 from ml.flows.readers import ReadOptions, read_flows
-from ml.flows.readers.sources.unsw import RAW_HEADER
+from ml.flows.readers.sources import ciciot2023, netflow, unsw
 from ml.flows.table import CORE, plain_name
 
 ENDPOINTS = ("src_ip", "src_port", "dst_ip", "dst_port")
@@ -129,7 +129,7 @@ def unsw_official(flow):
 
 def unsw_raw(flow):
     return (
-        dict.fromkeys(RAW_HEADER.split(), 1)
+        dict.fromkeys(unsw.RAW_HEADER.split(), 1)
         | _unsw_counts(flow)
         | {"srcip": flow.src_ip, "sport": flow.src_port, "dstip": flow.dst_ip, "dsport": flow.dst_port}
         | {"Spkts": flow.src_packets, "Dpkts": flow.dst_packets, "Stime": int(flow.time.timestamp())}

@@ -1,48 +1,65 @@
-"""What each source's own columns mean. One name means different things in different tools, so each is a dialect."""
+"""What each source's own columns mean. One name means different things in different tools, so each is a dialect.
+
+A dialect's `COLUMNS` stand in its reader's module, under `ml.flows.readers.sources`. Those that the flow meter or
+other dialects share stand in this package.
+"""
 
 from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from ml.flows.table import COMMON, Column, dialect_of, native, plain_name
 
-# Dialect: its name for people, and the module whose COLUMNS holds it.
-_DIALECTS = {
-    "flowglass": ("the Flowglass meter", "flowglass"),
-    "cicids2017": ("CICIDS2017 as published", "cicids2017"),
-    "cicids2018": ("CSE-CIC-IDS2018 as published", "cicflowmeter"),
-    "cic-corrected": ("the corrected CICFlowMeter", "cicflowmeter"),
-    "cic-java": ("CICFlowMeter 4", "cicflowmeter"),
-    "cic-python": ("Python cicflowmeter in seconds", "cicflowmeter"),
-    "cic-python-us": ("Python cicflowmeter in microseconds", "cicflowmeter"),
-    "unsw-nb15": ("UNSW-NB15", "unsw"),
-    "netflow": ("the NetFlow datasets (NF-*)", "netflow"),
-    "nfdump": ("nfdump", "nfdump"),
-    "zeek": ("Zeek", "zeek"),
-    "suricata": ("Suricata", "suricata"),
-    "argus": ("Argus", "argus"),
-    "ciciot2023": ("CICIoT2023", "ciciot2023"),
-    "ciciot2023-first": ("the first release of CICIoT2023", "ciciot2023"),
-    "h23q": ("H23Q", "h23q"),
-    "table": ("a mapped table", None),
+
+class Dialect(NamedTuple):
+    title: str
+    """Its name for people."""
+    reader: str | None
+    """The module and class, under `ml.flows.readers.sources`, that recognises its files."""
+    shared: str | None = None
+    """The module of this package that has its columns, if the reader's does not."""
+
+
+DIALECTS = {
+    "cicids2017": Dialect("CICIDS2017 as published", "cicflowmeter:CicFlowMeter", "cicids2017"),
+    "cicids2018": Dialect("CSE-CIC-IDS2018 as published", "cicflowmeter:CicFlowMeter", "cicflowmeter"),
+    "cic-corrected": Dialect("the corrected CICFlowMeter", "cicflowmeter:CicFlowMeter", "cicflowmeter"),
+    "cic-java": Dialect("CICFlowMeter 4", "cicflowmeter:CicFlowMeter", "cicflowmeter"),
+    "cic-python": Dialect("Python cicflowmeter in seconds", "cicflowmeter:CicFlowMeter", "cicflowmeter"),
+    "cic-python-us": Dialect("Python cicflowmeter in microseconds", "cicflowmeter:CicFlowMeter", "cicflowmeter"),
+    "unsw-nb15": Dialect("UNSW-NB15", "unsw:Unsw"),
+    "netflow": Dialect("the NetFlow datasets (NF-*)", "netflow:NetFlow"),
+    "nfdump": Dialect("nfdump", "nfdump:Nfdump"),
+    "zeek": Dialect("Zeek", "zeek:Zeek"),
+    "suricata": Dialect("Suricata", "suricata:Suricata"),
+    "argus": Dialect("Argus", "argus:Argus"),
+    "ciciot2023": Dialect("CICIoT2023", "ciciot2023:CicIot2023"),
+    "ciciot2023-first": Dialect("the first release of CICIoT2023", "ciciot2023:CicIot2023"),
+    "h23q": Dialect("H23Q", "h23q:H23q"),
+    "flowglass": Dialect("the Flowglass meter", "flowglass:Flowglass", "flowglass"),
+    "table": Dialect("a mapped table", None),
 }
-DIALECTS = tuple(_DIALECTS)
+"""The registry of sources. Their readers are tried in this order."""
+SOURCES = "ml.flows.readers.sources"
 CATEGORY = "category"
 
 
 def title(dialect: str) -> str:
     """A dialect's name for people."""
-    return _DIALECTS[dialect][0] if dialect in _DIALECTS else dialect
+    return DIALECTS[dialect].title if dialect in DIALECTS else dialect
 
 
 @cache
 def columns_of(dialect: str) -> dict[str, Column]:
     """The columns that a dialect defines, by full name."""
-    module = _DIALECTS[dialect][1] if dialect in _DIALECTS else None
-    defined = import_module(f"{__name__}.{module}").COLUMNS if module else {}
-    return {name: column for name, column in defined.items() if dialect_of(name) == dialect}
+    listed = DIALECTS.get(dialect)
+    if not (listed and listed.reader):
+        return {}
+    module = f"{__name__}.{listed.shared}" if listed.shared else f"{SOURCES}.{listed.reader.partition(':')[0]}"
+    return {name: column for name, column in import_module(module).COLUMNS.items() if dialect_of(name) == dialect}
 
 
 def describe(column: str) -> Column:

@@ -1,33 +1,17 @@
-"""One reader for each source of flows."""
+"""One reader for each source of flows. `ml.flows.dialects.DIALECTS` lists them."""
 
+from pkgutil import resolve_name
+
+from ml.flows.dialects import DIALECTS
 from ml.flows.readers.errors import NeedsMapping
 from ml.flows.readers.ledger import printable
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.reader import Reader
 from ml.flows.readers.records import Records, by_key
-from ml.flows.readers.sources.argus import Argus
-from ml.flows.readers.sources.cicflowmeter import CicFlowMeter
-from ml.flows.readers.sources.ciciot2023 import CicIot2023
-from ml.flows.readers.sources.flowglass import Flowglass
-from ml.flows.readers.sources.h23q import H23q
 from ml.flows.readers.sources.mapped import Mapped
-from ml.flows.readers.sources.netflow import NetFlow
-from ml.flows.readers.sources.nfdump import Nfdump
-from ml.flows.readers.sources.suricata import Suricata
-from ml.flows.readers.sources.unsw import Unsw
-from ml.flows.readers.sources.zeek import Zeek
 
-READERS: tuple[type[Reader], ...] = (
-    CicFlowMeter,
-    Unsw,
-    NetFlow,
-    Nfdump,
-    Zeek,
-    Suricata,
-    Argus,
-    CicIot2023,
-    H23q,
-    Flowglass,
+READERS: tuple[type[Reader], ...] = tuple(
+    dict.fromkeys(resolve_name(f"{__name__}.{each.reader}") for each in DIALECTS.values() if each.reader)
 )
 
 

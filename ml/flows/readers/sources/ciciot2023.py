@@ -1,9 +1,68 @@
-"""CICIoT2023, in its first release and the later one with fewer columns."""
+"""CICIoT2023, in its first release and the later one with fewer columns.
 
-from ml.flows.dialects.ciciot2023 import DIALECT, FIRST_RELEASE
+A row sums up a window of 10 or 100 packets, not one flow, so it has no core columns.
+"""
+
+from ml.flows.dialects import define
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.reader import Columns, Reader
 from ml.flows.readers.records import Records
+
+DIALECT = "ciciot2023"
+FIRST_RELEASE = "ciciot2023-first"
+"""The release with 46 features. The later one was extracted afresh, so the two are not mixed."""
+
+_ROWS = [
+    ("flow_duration", "s", "Length of the packets' flows"),
+    ("Header_Length", "bytes", "Header length"),
+    ("Protocol Type", "", "IP protocol number"),
+    ("Time_To_Live", "", "Mean time to live; the first release calls it Duration"),
+    ("Rate", "packets/s", "Packets per second"),
+    ("Srate", "packets/s", "Outbound packets per second"),
+    ("Drate", "packets/s", "Inbound packets per second"),
+    ("fin_flag_number", "", "Share of packets with FIN"),
+    ("syn_flag_number", "", "Share of packets with SYN"),
+    ("rst_flag_number", "", "Share of packets with RST"),
+    ("psh_flag_number", "", "Share of packets with PSH"),
+    ("ack_flag_number", "", "Share of packets with ACK"),
+    ("ece_flag_number", "", "Share of packets with ECE"),
+    ("cwr_flag_number", "", "Share of packets with CWR"),
+    ("ack_count", "packets", "Packets with ACK"),
+    ("syn_count", "packets", "Packets with SYN"),
+    ("fin_count", "packets", "Packets with FIN"),
+    ("urg_count", "packets", "Packets with URG"),
+    ("rst_count", "packets", "Packets with RST"),
+    ("HTTP", "", "Share of packets that are HTTP"),
+    ("HTTPS", "", "Share of packets that are HTTPS"),
+    ("DNS", "", "Share of packets that are DNS"),
+    ("Telnet", "", "Share of packets that are Telnet"),
+    ("SMTP", "", "Share of packets that are SMTP"),
+    ("SSH", "", "Share of packets that are SSH"),
+    ("IRC", "", "Share of packets that are IRC"),
+    ("TCP", "", "Share of packets that are TCP"),
+    ("UDP", "", "Share of packets that are UDP"),
+    ("DHCP", "", "Share of packets that are DHCP"),
+    ("ARP", "", "Share of packets that are ARP"),
+    ("ICMP", "", "Share of packets that are ICMP"),
+    ("IGMP", "", "Share of packets that are IGMP"),
+    ("IPv", "", "Share of packets that are IP"),
+    ("LLC", "", "Share of packets that are LLC"),
+    ("Tot sum", "bytes", "Sum of the packet lengths"),
+    ("Min", "bytes", "Smallest packet"),
+    ("Max", "bytes", "Largest packet"),
+    ("AVG", "bytes", "Mean packet length"),
+    ("Std", "bytes", "Standard deviation of the packet length"),
+    ("Tot size", "bytes", "Packet length, averaged over the window"),
+    ("IAT", "s", "Gap between packets"),
+    ("Number", "packets", "Packets in the window"),
+    ("Magnitue", "", "Root of the sum of the mean packet lengths each way"),
+    ("Radius", "", "Root of the sum of the variances of packet length each way"),
+    ("Covariance", "", "Covariance of the packet lengths each way"),
+    ("Variance", "", "Variance of the packet length"),
+    ("Weight", "", "Inbound packets times outbound packets"),
+]
+
+COLUMNS = define(DIALECT, _ROWS) | define(FIRST_RELEASE, _ROWS)
 
 
 class CicIot2023(Reader):

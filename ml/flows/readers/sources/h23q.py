@@ -1,4 +1,7 @@
-"""H23Q and other tables of tshark fields. Each row is one packet, and is read as a flow of that one packet."""
+"""H23Q and other tables of tshark fields. Each row is one packet, and is read as a flow of that one packet.
+
+Fields beyond those listed here are read too, as numbers.
+"""
 
 import re
 from functools import partial
@@ -6,8 +9,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.flows.dialects import describe
-from ml.flows.dialects.h23q import COLUMNS, DIALECT
+from ml.flows.dialects import CATEGORY, define, describe
 from ml.flows.labels import is_label_like
 from ml.flows.readers.numbers import finite, parse_numbers
 from ml.flows.readers.options import ReadOptions
@@ -15,6 +17,24 @@ from ml.flows.readers.reader import Columns, Keys, Reader
 from ml.flows.readers.records import Records, key
 from ml.flows.table import TCP, UDP, native, plain_name
 
+DIALECT = "h23q"
+
+COLUMNS = define(
+    DIALECT,
+    [
+        ("frame.len", "bytes", "Size of the frame"),
+        ("frame.protocols", CATEGORY, "Protocols in the frame"),
+        ("ip.len", "bytes", "Size of the IP packet"),
+        ("ip.ttl", "", "Time to live"),
+        ("tcp.len", "bytes", "TCP payload"),
+        ("tcp.flags.syn", "", "Whether the packet has SYN"),
+        ("udp.length", "bytes", "Size of the UDP datagram, with its header"),
+        ("quic.packet_length", "bytes", "Size of the QUIC packets in the datagram"),
+        ("http.request.method", CATEGORY, "HTTP method"),
+        ("http.content_type", CATEGORY, "Type of the HTTP body"),
+        ("http2.headers.method", CATEGORY, "HTTP/2 method"),
+    ],
+)
 # Fields that tell when, where or which, and would let a model learn the lab instead of the attack.
 _IDENTIFYING = re.compile(
     r"^eth\.|^frame\.(number|time(_epoch|_relative|_utc)?)$|[._](src|dst|addr|host|srcport|port|stream|id|[sd]cid)$"

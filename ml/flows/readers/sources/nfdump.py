@@ -1,4 +1,7 @@
-"""nfdump's CSV, under the short names that it wrote up to 1.7.4 and the longer ones since."""
+"""nfdump's CSV, under the short names that it wrote up to 1.7.4 and the longer ones since.
+
+Unless nfdump joined them, each record holds one direction of a conversation.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,12 +10,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.flows.dialects.nfdump import DIALECT
+from ml.flows.dialects import CATEGORY, define
 from ml.flows.readers.protocols import flag_bits, only_for
 from ml.flows.readers.reader import Columns, Keys, Reader
 from ml.flows.readers.records import Records
 from ml.flows.table import ACK, ICMP, ICMPV6, SYN, TCP, UDP
 
+DIALECT = "nfdump"
+
+COLUMNS = define(
+    DIALECT,
+    [
+        ("td", "s", "Length of the record"),
+        ("pr", CATEGORY, "Protocol"),
+        ("flg", CATEGORY, "Every TCP flag seen"),
+        ("stos", "", "Type of service"),
+        ("ipkt", "packets", "Packets from the record's sender"),
+        ("ibyt", "bytes", "Bytes from the record's sender, with IP and transport headers"),
+        ("opkt", "packets", "Packets in reply"),
+        ("obyt", "bytes", "Bytes in reply, with IP and transport headers"),
+    ],
+)
 _LONG_NAMES: dict[str, Sequence[str]] = {
     "sa": ["srcAddr"],
     "sp": ["srcPort"],

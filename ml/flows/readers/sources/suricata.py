@@ -1,4 +1,4 @@
-"""The flow events in Suricata's EVE log."""
+"""The flow events in Suricata's EVE log. Whether a signature fired is a verdict, so it is not among the columns."""
 
 import re
 from functools import partial
@@ -6,13 +6,32 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.flows.dialects.suricata import DIALECT
+from ml.flows.dialects import CATEGORY, define
 from ml.flows.readers.ledger import printable
 from ml.flows.readers.protocols import ETHERNET, only_for
 from ml.flows.readers.reader import Columns, Keys, Reader
 from ml.flows.readers.records import Records
 from ml.flows.table import TCP
 
+DIALECT = "suricata"
+
+COLUMNS = define(
+    DIALECT,
+    [
+        ("dest_port", "", "Port of the server"),
+        ("proto", CATEGORY, "Protocol"),
+        ("app_proto", CATEGORY, "Application protocol that Suricata recognised"),
+        ("flow.pkts_toserver", "packets", "Packets from the client"),
+        ("flow.pkts_toclient", "packets", "Packets from the server"),
+        ("flow.bytes_toserver", "bytes", "Bytes from the client, in whole frames"),
+        ("flow.bytes_toclient", "bytes", "Bytes from the server, in whole frames"),
+        ("flow.age", "s", "Length of the flow in whole seconds"),
+        ("flow.state", CATEGORY, "State that the flow reached"),
+        ("tcp.tcp_flags_ts", CATEGORY, "Every TCP flag from the client, in hexadecimal"),
+        ("tcp.tcp_flags_tc", CATEGORY, "Every TCP flag from the server, in hexadecimal"),
+        ("tcp.state", CATEGORY, "State that the TCP connection reached"),
+    ],
+)
 # More than Suricata has. Each costs a pass over the batch.
 _NAMED_EVENTS = 64
 

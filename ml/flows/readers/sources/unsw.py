@@ -1,4 +1,7 @@
-"""UNSW-NB15: the official training and test parts, and the raw files that they were drawn from."""
+"""UNSW-NB15: the official training and test parts, and the raw files that they were drawn from.
+
+Columns have the names that the official parts give them.
+"""
 
 import re
 from collections.abc import Sequence
@@ -8,12 +11,61 @@ from typing import ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.flows.dialects.unsw import COLUMNS, DIALECT
+from ml.flows.dialects import CATEGORY, define
 from ml.flows.readers.protocols import only_for, state_flags
 from ml.flows.readers.reader import Columns, Keys, Reader
 from ml.flows.readers.records import Records, key
 from ml.flows.table import SYN, TCP, native, plain_name
 
+DIALECT = "unsw-nb15"
+
+COLUMNS = define(
+    DIALECT,
+    [
+        ("dur", "s", "Length of the flow"),
+        ("proto", CATEGORY, "Protocol"),
+        ("service", CATEGORY, "Application protocol"),
+        ("state", CATEGORY, "State that the flow reached"),
+        ("spkts", "packets", "Packets from the source"),
+        ("dpkts", "packets", "Packets from the destination"),
+        ("sbytes", "bytes", "Bytes from the source, with IP and transport headers"),
+        ("dbytes", "bytes", "Bytes from the destination, with IP and transport headers"),
+        ("rate", "packets/s", "Packets per second, after the first"),
+        ("sttl", "", "Time to live of the source's packets"),
+        ("dttl", "", "Time to live of the destination's packets"),
+        ("sload", "bits/s", "Bits per second from the source"),
+        ("dload", "bits/s", "Bits per second from the destination"),
+        ("sloss", "packets", "Source packets sent again or dropped"),
+        ("dloss", "packets", "Destination packets sent again or dropped"),
+        ("sinpkt", "ms", "Mean gap between the source's packets"),
+        ("dinpkt", "ms", "Mean gap between the destination's packets"),
+        ("sjit", "ms", "Jitter of the source's packets"),
+        ("djit", "ms", "Jitter of the destination's packets"),
+        ("swin", "", "TCP window that the source advertised"),
+        ("stcpb", "", "The source's first TCP sequence number"),
+        ("dtcpb", "", "The destination's first TCP sequence number"),
+        ("dwin", "", "TCP window that the destination advertised"),
+        ("tcprtt", "s", "Length of the TCP handshake"),
+        ("synack", "s", "Time from SYN to SYN-ACK"),
+        ("ackdat", "s", "Time from SYN-ACK to ACK"),
+        ("smean", "bytes", "Mean size of the source's packets"),
+        ("dmean", "bytes", "Mean size of the destination's packets"),
+        ("trans_depth", "", "Depth of the HTTP request in its connection"),
+        ("response_body_len", "bytes", "Size of the HTTP response body"),
+        ("ct_srv_src", "flows", "Of the last 100 flows, those with this service and source"),
+        ("ct_state_ttl", "", "Code for the state and the two times to live"),
+        ("ct_dst_ltm", "flows", "Of the last 100 flows, those to this destination"),
+        ("ct_src_dport_ltm", "flows", "Of the last 100 flows, those with this source and destination port"),
+        ("ct_dst_sport_ltm", "flows", "Of the last 100 flows, those with this destination and source port"),
+        ("ct_dst_src_ltm", "flows", "Of the last 100 flows, those between these two hosts"),
+        ("is_ftp_login", "", "Whether an FTP user logged in"),
+        ("ct_ftp_cmd", "flows", "Flows with a command in the FTP session"),
+        ("ct_flw_http_mthd", "flows", "Flows with an HTTP method such as GET or POST"),
+        ("ct_src_ltm", "flows", "Of the last 100 flows, those from this source"),
+        ("ct_srv_dst", "flows", "Of the last 100 flows, those with this service and destination"),
+        ("is_sm_ips_ports", "", "Whether both ends have the same address and port"),
+    ],
+)
 RAW_HEADER = """
     srcip sport dstip dsport proto state dur sbytes dbytes sttl dttl sloss dloss service Sload Dload Spkts Dpkts swin
     dwin stcpb dtcpb smeansz dmeansz trans_depth res_bdy_len Sjit Djit Stime Ltime Sintpkt Dintpkt tcprtt synack ackdat
