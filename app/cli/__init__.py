@@ -12,6 +12,7 @@ COMMANDS = {
     "serve": "services",
     "worker": "services",
     "sensor": "sensors",
+    "demo": "samples",
     "inspect": "files",
     "flows": "captures",
     "score": "files",
