@@ -6,5 +6,5 @@ import gc
 
 def collect_less() -> None:
     """Most objects come from imports and never become garbage, so scanning them only delays the start and the end."""
-    gc.set_threshold(50_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)

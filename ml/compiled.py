@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 import numba
 import platformdirs
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,7 +29,10 @@ def kernel(function: F, *, uses: tuple[Path, ...] = (), **options: Any) -> F:
     folder = cache_folder(uses)
     previous, _SETTINGS.CACHE_DIR = _SETTINGS.CACHE_DIR, str(folder)
     try:
-        return numba.njit(cache=folder is not None, nogil=True, **options)(function)
+        compiled: Any = numba.njit(nogil=True, **options)(function)
+        if folder:
+            compiled._cache = _Cache(function)
+        return compiled
     finally:
         _SETTINGS.CACHE_DIR = previous
 
@@ -52,6 +57,14 @@ def cache_folder(uses: tuple[Path, ...]) -> Path | None:
                 continue
             return folder
     return None
+
+
+class _Cache(FunctionCache):
+    """Numba's own loads the whole compiler first, which takes a third of a second. Compiled code needs no compiler."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
 
 class _Notice(event.Listener):

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from ml.detectors.contract import Combiner, Detection
-from ml.evaluation.calibration import Rarity
+from ml.evaluation.rarity import Rarity
 
 BENIGN, MEMBERS = "benign-scores.npy", "members.json"
 

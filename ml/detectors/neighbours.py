@@ -53,7 +53,7 @@ class Neighbours:
             raise ValueError("the flows are not as wide as the known ones")
         _, homes = _search(flows, np.arange(len(flows)), np.array([0, len(flows)]), centres, 1)
         homes = homes[:, 0].astype(np.uint16)
-        starts = np.append(0, np.bincount(homes, minlength=len(cells)).cumsum())
+        starts = np.append(0, np.bincount(homes, minlength=len(self.cells)).cumsum())
         nearest = min(nearest + known, self.cells.shape[1])
         squares, _ = _search(flows, np.argsort(homes, kind="stable"), starts, cells, nearest)
         return np.sqrt(squares[:, int(known) :], dtype=np.float64).mean(axis=1)
@@ -63,7 +63,7 @@ class Neighbours:
         """The centres as one group of points, and the cells as a group each."""
         if (len(self.cells), self.points.shape[1]) != self.centres.shape or self.cells.size > 2 * len(self.points):
             raise ValueError("the points, centres and cells do not fit together")
-        return _tiled(self.centres[None]), _tiled(self.points[self.cells])
+        return _grouped(self.centres, np.arange(len(self.cells))[None]), _grouped(self.points, self.cells)
 
     def as_bytes(self) -> bytes:
         file = io.BytesIO()
@@ -77,12 +77,11 @@ class Neighbours:
         return cls(*(np.load(file, allow_pickle=False) for _ in range(3)))
 
 
-def _tiled(groups: np.ndarray) -> np.ndarray:
-    """Points of shape (groups, points, width) as (groups, tiles, width, `LANES`), filled up with far-off ones."""
-    count, points, width = groups.shape
-    filled = np.full((count, points + -points % LANES, width), np.inf, np.float32)
-    filled[:, :points] = groups
-    return np.ascontiguousarray(filled.reshape(count, -1, LANES, width).swapaxes(2, 3))
+def _grouped(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The points at each group's positions, of shape (width, groups, size). Far-off ones fill up the last `LANES`."""
+    columns = np.full((points.shape[1], len(points) + 1), np.inf, np.float32)
+    columns[:, :-1] = points.T
+    return columns.take(np.pad(groups, [(0, 0), (0, -groups.shape[1] % LANES)], constant_values=len(points)), axis=1)
 
 
 @kernel
@@ -93,35 +92,35 @@ def _search(
 
     The flows of a group are `order[starts[group] : starts[group + 1]]`. Four go at once, to share each load of points.
     """
-    _, tiles, width, _ = groups.shape
+    width, count, size = groups.shape
     least, places = np.empty((len(flows), nearest), np.int32), np.empty((len(flows), nearest), np.int32)
-    squares, rows = np.empty((4, tiles * LANES), np.float32), np.empty(4, np.int64)
+    squares, rows = np.empty((4, size), np.float32), np.empty(4, np.int64)
     # Numbers that are not negative sort as their bits do.
     bits = squares.view(np.int32)
-    for group in range(len(groups)):
+    for group in range(count):
         for first in range(starts[group], starts[group + 1], 4):
-            count = min(4, starts[group + 1] - first)
+            taken = min(4, starts[group + 1] - first)
             for at in range(4):
-                rows[at] = order[first + min(at, count - 1)]
+                rows[at] = order[first + min(at, taken - 1)]
             a, b, c, d = rows[0], rows[1], rows[2], rows[3]
-            for tile in range(tiles):
+            for tile in range(0, size, LANES):
                 to_a = to_b = to_c = to_d = spread(np.float32(0))
                 for column in range(width):
-                    points = load(groups, ((group * tiles + tile) * width + column) * LANES)
+                    points = load(groups, (column * count + group) * size + tile)
                     to_a = plus_squared_gap(to_a, points, spread(flows[a, np.uint64(column)]))
                     to_b = plus_squared_gap(to_b, points, spread(flows[b, np.uint64(column)]))
                     to_c = plus_squared_gap(to_c, points, spread(flows[c, np.uint64(column)]))
                     to_d = plus_squared_gap(to_d, points, spread(flows[d, np.uint64(column)]))
-                store(squares, tile * LANES, to_a)
-                store(squares, (tiles + tile) * LANES, to_b)
-                store(squares, (2 * tiles + tile) * LANES, to_c)
-                store(squares, (3 * tiles + tile) * LANES, to_d)
-            for at in range(count):
+                store(squares, tile, to_a)
+                store(squares, size + tile, to_b)
+                store(squares, 2 * size + tile, to_c)
+                store(squares, 3 * size + tile, to_d)
+            for at in range(taken):
                 for rank in range(nearest):
-                    lowest, place = _TAKEN, np.int32(tiles * LANES - 1)
-                    for point in range(tiles * LANES):
+                    lowest, place = _TAKEN, np.int32(size - 1)
+                    for point in range(size):
                         lowest = min(lowest, bits[at, point])
-                    for point in range(tiles * LANES):
+                    for point in range(size):
                         place = min(place, np.int32(point) if bits[at, point] == lowest else _TAKEN)
                     least[rows[at], rank], places[rows[at], rank], bits[at, place] = lowest, place, _TAKEN
     return least.view(np.float32), places

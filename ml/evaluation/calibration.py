@@ -4,6 +4,8 @@ from typing import Self
 
 import numpy as np
 
+from ml.evaluation.rarity import Rarity
+
 THRESHOLD = 0.5
 """Every model's scores run from 0 to 1, and a flow alerts from this score up."""
 RISK = 0.01
@@ -13,24 +15,6 @@ OVERSPEND = 1.3
 ORDINARY_BUDGET = 0.01
 RECALL_GIVEN_UP = 0.001
 """The share of known attacks that may be missed to leave more of the budget for unseen ones."""
-
-
-class Rarity:
-    """Minus the log of the share of benign flows that score as high, for each column of raw scores."""
-
-    def __init__(self, benign: np.ndarray) -> None:
-        self._knots = []
-        for scores in benign.T:
-            levels, counts = np.unique(scores, return_counts=True)
-            self._knots.append((levels, -np.log(np.cumsum(counts[::-1])[::-1] / (len(scores) + 1))))
-
-    def of(self, raw: np.ndarray) -> np.ndarray:
-        # Past the highest benign score, rarity keeps growing, so that strong alerts still rank.
-        columns = [
-            np.interp(scores, levels, rarities) + 2 * np.maximum(scores - levels[-1], 0)
-            for scores, (levels, rarities) in zip(raw.T, self._knots, strict=True)
-        ]
-        return np.stack(columns, axis=1)
 
 
 class Calibration:
