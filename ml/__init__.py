@@ -1,7 +1,29 @@
-"""The detection library: flows in, scored flows and incidents out."""
+"""The detection library: flows in, scored flows and incidents out.
+
+For a notebook, start with `read`, `score`, `train` and `load`. They are imported on first use.
+"""
 
 import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ml.errors import InputError
+
+if TYPE_CHECKING:
+    from ml.notebook import Evaluation, Explanation, Model, Scored, load, read, score, train
+
+__all__ = ["Evaluation", "Explanation", "InputError", "Model", "Scored", "load", "read", "score", "train"]
 
 # OpenMP threads spin while they wait, which makes LightGBM and t-SNE many times slower whenever another job, a sensor
 # or a page needs a core.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("ml.notebook"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -10,6 +10,7 @@ from app.cli.models import model_file
 from app.cli.terminal import print_json, progress_bar, say
 from ml.adaptation.options import MOST_FALSE_ALARMS, LearnOptions, ProposeOptions, RecalibrateOptions
 from ml.flows.readers.options import ReadOptions
+from ml.questioning import evaluate_files, names_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -28,7 +29,7 @@ label_files = click.option(
 
 @click.group()
 def adapt() -> None:
-    """Fit a model to your own network, change its budget, or measure drift."""
+    """Fit a model to your own network. Also change its budget, or measure its drift."""
 
 
 @adapt.command()
@@ -44,7 +45,7 @@ def recalibrate(model_path: Path, files: list[Path], out: Path, options: Recalib
     paths.refuse_overwriting([model_path, *files], [out])
     before = _whole(model_path)
     with progress_bar() as progress:
-        after = recalibration.recalibrate(before, _open(before.model, files, read), _names(files), options, progress)
+        after = recalibration.recalibrate(before, _open(before.model, files, read), names_of(files), options, progress)
     _save(after, out)
     say(f"Of those held out, it flags {after.report.evaluation.binary.metrics['false_positive_rate']:.2%}.")
 
@@ -88,7 +89,7 @@ def propose(
 def learn(
     model_path: Path, files: list[Path], out: Path, labels: list[Path], options: LearnOptions, read: ReadOptions
 ) -> None:
-    """Learn from a few labels: those of --labels, or else those in FILE."""
+    """Learn from a few labels. They are those of --labels, or else those in FILE."""
     from ml.adaptation import learning
     from ml.adaptation.labels import read_labels
     from ml.model_file import load_model
@@ -98,7 +99,7 @@ def learn(
     with progress_bar() as progress:
         progress.stage("Reading flows", 0.2)
         flows = _sample(model, files, read, given, options.seed, progress)
-        after = learning.learn(model, flows, _names(files), options, progress.span(1.0))
+        after = learning.learn(model, flows, names_of(files), options, progress.span(1.0))
     _save(after, out)
 
 
@@ -132,7 +133,6 @@ def budget(
 ) -> None:
     """Change the false-alarm budget without retraining. Labelled FILEs show its cost, and never set a threshold."""
     from ml.adaptation import budget
-    from ml.evaluation.metrics import evaluate
     from ml.model_file import save_model
 
     paths.refuse_overwriting([model_path, *files], [out])
@@ -144,8 +144,7 @@ def budget(
     evaluation = None
     for name, model in models.items() if files else ():
         with progress_bar("Evaluating") as progress:
-            batches = progress.through(_open(model, files, read))
-            evaluation = evaluate(model, batches, _names(files), _scorer(model, files, read))
+            evaluation = evaluate_files(model, files, read, progress)
         recall, expected = evaluation.binary.metrics["recall"], budget.false_alarms_of(model.calibration)
         figures[name] = {
             "false_alarms": model.manifest.false_alarms,
@@ -174,7 +173,7 @@ def budget(
 @flags.as_json
 @flags.flags_for(ReadOptions, "read")
 def drift(model_path: Path, files: list[Path], as_json: bool, read: ReadOptions) -> None:
-    """Say which features and scores have moved from a model's training flows, and since when."""
+    """Say how traffic has moved from a model's training flows. It names the features and scores, and since when."""
     from ml.adaptation.sampling import sample_of
     from ml.drift import MOST_FLOWS, in_periods, measure_drift, unclaimed
     from ml.explain.units import readable
@@ -239,7 +238,3 @@ def _save(adapted: "Adapted", out: Path) -> None:
         say(note, err=True)
     for step in adapted.model.manifest.adapted[-1:]:
         say(step)
-
-
-def _names(files: list[Path]) -> str:
-    return ", ".join(file.name for file in files)

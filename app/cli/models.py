@@ -1,6 +1,5 @@
 """Commands that make, test and question models."""
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,9 +7,10 @@ import click
 
 from app.cli import flags, paths
 from app.cli.terminal import print_json, progress_bar, say
-from ml.errors import InputError
 from ml.flows.readers.options import ReadOptions
 from ml.options import SelectOptions, TrainOptions
+from ml.questioning import evaluate_files, explain_row, names_of
+from ml.recipes import RECIPES
 
 if TYPE_CHECKING:
     from ml.evaluation.figures import Evaluation
@@ -41,21 +41,24 @@ def select(files: list[Path], as_json: bool, options: SelectOptions, read: ReadO
             say(f"{importances[name]:.4f}  {name}")
 
 
-@click.command()
+@click.command(epilog="\n\n".join(f"{name}: {recipe.summary}" for name, recipe in RECIPES.items()))
 @paths.flow_files
 @click.option("--out", required=True, type=paths.Output(), help="The model file to write.")
 @flags.as_json
 @flags.flags_for(TrainOptions, "options")
 @flags.flags_for(ReadOptions, "read")
 def train(files: list[Path], out: Path, as_json: bool, options: TrainOptions, read: ReadOptions) -> None:
-    """Train a model on labelled flows."""
+    """Train a model on labelled flows.
+
+    Part of them is held out, and the figures that it prints come from that part. The recipes are described below.
+    """
     from ml import training
     from ml.flows.readers import read_flows
     from ml.model_file import save_model
 
     paths.refuse_overwriting([*files], [out])
     with progress_bar() as progress:
-        trained = training.train(read_flows(files, read), _names(files), options, progress)
+        trained = training.train(read_flows(files, read), names_of(files), options, progress)
     save_model(trained.model, trained.report, out)
     _report(trained.report.evaluation, as_json)
 
@@ -67,15 +70,15 @@ def train(files: list[Path], out: Path, as_json: bool, options: TrainOptions, re
 @flags.capture_order
 @flags.flags_for(ReadOptions, "read")
 def evaluate(model_path: Path, files: list[Path], as_json: bool, capture_order: bool, read: ReadOptions) -> None:
-    """Measure a model on labelled flows."""
-    from ml.evaluation import metrics
-    from ml.flows.readers import read_flows
+    """Measure a model on labelled flows.
+
+    The figures are the model's alone, without the behaviours.
+    """
     from ml.model_file import load_model
 
     model = load_model(model_path)
     with progress_bar("Evaluating") as progress:
-        scorer = model.scorer(lambda: read_flows(files, read), capture_order=capture_order)
-        evaluation = metrics.evaluate(model, progress.through(read_flows(files, read)), _names(files), scorer)
+        evaluation = evaluate_files(model, files, read, progress, capture_order=capture_order)
     _report(evaluation, as_json)
 
 
@@ -107,65 +110,25 @@ def explain(
     read: ReadOptions,
 ) -> None:
     """Say why a model gives one flow its score."""
-    from ml.explain import flow
-    from ml.explain.reason import reason_for
-    from ml.explain.subject import earlier_flows
-    from ml.flows.readers import read_flows
-    from ml.flows.table import needs_pieces
+    from ml.explain.text import lines_of
     from ml.model_file import load_model
 
-    model = load_model(model_path)
-    opened = partial(read_flows, [file], read, pieces=needs_pieces(model.dialect))
-    stream, passed = opened(), 0
-    for batch in map(model.scorer(opened).in_context, stream):
-        if row < passed + batch.num_rows:
-            break
-        passed += batch.num_rows
-    else:
-        raise InputError(f"There is no row {row}: {file.name} has {passed:,} flows, and the first is row 0.")
-    chosen = batch.slice(row - passed, 1)
-    earlier = earlier_flows(
-        model, chosen, row, lambda: map(model.scorer(opened).in_context, opened()), capture_order=capture_order
+    explanation = explain_row(
+        load_model(model_path), [file], read, row, method, pathway=pathway, seed=seed, capture_order=capture_order
     )
-    spellings = stream.receipt.spellings
-    explanation = flow.explain(model, chosen, method, spellings, earlier, pathway=pathway, seed=seed)
-    reason = reason_for(model, flow.seen_subject(model, chosen, earlier), spellings).worded(explanation["family"])
     if as_json:
-        print_json(explanation | {"reason": reason.sentence})
+        print_json(explanation)
         return
-    say(reason.sentence)
-    say("{family}, score {score:.2f}. The {explains} pathway gives {output:.2f} ({scale}).".format(**explanation))
-    if method == "lime":
-        say(f"The local model's fit (R squared) is {explanation['fit']:.2f}.")
-        if explanation["fit"] < flow.POOR_FIT:
-            say("That is too poor to rank features by; use --method shap.")
-            return
-    for feature in explanation["features"][:15]:
-        value = feature.get("condition") or f"{feature['name']} = {feature['shown']}"
-        say(f"{feature['weight']:+8.3f}  {value} (benign: {feature['usual']})")
-
-
-def _names(files: list[Path]) -> str:
-    return ", ".join(file.name for file in files)
+    for line in lines_of(explanation):
+        say(line)
 
 
 def _report(evaluation: "Evaluation", as_json: bool) -> None:
+    from ml.evaluation.summary import summary
+
     if as_json:
         curves = {"rankings": True, "classes": {"__all__": {"ranking": {"roc", "precision_recall"}}}}
         print_json(evaluation.model_dump(exclude={"binary": curves, "multiclass": curves}))  # type: ignore[arg-type]
         return
-
-    def share(value: float | None) -> str:
-        return "n/a" if value is None else f"{value:.2%}"
-
-    binary, multiclass = evaluation.binary.metrics, evaluation.multiclass.metrics
-    say(f"On {evaluation.flows:,} flows: {evaluation.rows}.")
-    if evaluation.seen:
-        say(f"Flows with the same inputs as a training flow: {evaluation.seen:,}.")
-    say(f"Attacks flagged {share(binary['recall'])}, benign flows flagged {share(binary['false_positive_rate'])}.")
-    say(f"Class named correctly {share(multiclass['accuracy'])}, macro F1 {multiclass['macro_f1']:.3f}.")
-    say(f"{'flows':>9} {'alerted':>8} {'recall':>8} {'precision':>9}  class")
-    for row in evaluation.multiclass.classes:
-        if row.support:
-            shares = f"{share(row.alerted):>8} {share(row.recall):>8} {share(row.precision):>9}"
-            say(f"{row.support:>9,} {shares}  {row.name}")
+    for line in summary(evaluation):
+        say(line)

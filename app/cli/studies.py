@@ -11,6 +11,7 @@ from ml.evaluation.studies import STUDIES
 from ml.evaluation.studies.options import StudyOptions, options_for
 from ml.files import replacing
 from ml.flows.readers.options import ReadOptions
+from ml.questioning import names_of
 
 if TYPE_CHECKING:
     from ml.evaluation.studies.result import Result, Table
@@ -37,7 +38,7 @@ def _command(name: str) -> click.Command:
         from ml.evaluation.studies.bench import Source, run_study
 
         def source(paths: list[Path], stated: ReadOptions | None = None) -> Source:
-            return Source(", ".join(path.name for path in paths), list(paths), stated)
+            return Source(names_of(paths), list(paths), stated)
 
         out.mkdir(parents=True, exist_ok=True)
         others = {role: [source(paths)] for role, paths in roles.items() if paths}

@@ -1,55 +1,13 @@
-"""Progress and results on a terminal."""
+"""What commands print."""
 
 import json
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
 
-from ml.progress import Progress
+from ml.terminal import progress_bar, say
 
-
-class _Bar(Progress):
-    def __init__(self, bar: Any) -> None:
-        super().__init__()
-        self._bar = bar
-
-    def show(self, done: float) -> None:
-        self._bar.set_description_str(self.name, refresh=False)
-        self._bar.update(done - self._bar.n)
-
-    def log(self, text: str) -> None:
-        self._bar.clear()
-        say(text, err=True)
-
-
-@contextmanager
-def progress_bar(stage: str = "") -> Iterator[Progress]:
-    """A bar on stderr if that is a terminal. Naming a stage makes it the whole job."""
-    with ExitStack() as stack:
-        progress: Progress = _Lines()
-        if sys.stderr.isatty():
-            from tqdm import tqdm
-
-            layout = "{desc} {percentage:3.0f}% |{bar}| {remaining} left"
-            progress = _Bar(
-                stack.enter_context(tqdm(total=1.0, leave=False, miniters=0, smoothing=0, bar_format=layout))
-            )
-        if stage:
-            progress.stage(stage, 1.0)
-        yield progress
-
-
-class _Lines(Progress):
-    def log(self, text: str) -> None:
-        say(text, err=True)
-
-
-def say(text: str, *, err: bool = False) -> None:
-    """Print a line. Names from a file may hold control characters, which a terminal would obey."""
-    click.echo("".join(letter if letter.isprintable() else "?" for letter in text), err=err)
+__all__ = ["print_json", "progress_bar", "say"]
 
 
 def print_json(document: Any) -> None:

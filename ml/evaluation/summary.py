@@ -1,0 +1,27 @@
+"""An evaluation as a few lines of text."""
+
+from collections.abc import Iterator
+
+from ml.evaluation.figures import Evaluation
+
+
+def headline(evaluation: Evaluation) -> Iterator[str]:
+    binary, multiclass = evaluation.binary.metrics, evaluation.multiclass.metrics
+    yield f"On {evaluation.flows:,} flows: {evaluation.rows}."
+    if evaluation.seen:
+        yield f"Flows with the same inputs as a training flow: {evaluation.seen:,}."
+    yield f"Attacks flagged {_share(binary['recall'])}, benign flows flagged {_share(binary['false_positive_rate'])}."
+    yield f"Class named correctly {_share(multiclass['accuracy'])}, macro F1 {multiclass['macro_f1']:.3f}."
+
+
+def summary(evaluation: Evaluation) -> Iterator[str]:
+    yield from headline(evaluation)
+    yield f"{'flows':>9} {'alerted':>8} {'recall':>8} {'precision':>9}  class"
+    for row in evaluation.multiclass.classes:
+        if row.support:
+            shares = f"{_share(row.alerted):>8} {_share(row.recall):>8} {_share(row.precision):>9}"
+            yield f"{row.support:>9,} {shares}  {row.name}"
+
+
+def _share(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.2%}"

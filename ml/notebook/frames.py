@@ -1,0 +1,112 @@
+"""Files and DataFrames as input. A DataFrame goes through a temporary Parquet file, and so through the same readers."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ml.errors import InputError
+from ml.flows.readers import ReadOptions, read_flows
+from ml.flows.receipt import Receipt
+from ml.terminal import progress_bar, say
+
+File = str | PathLike[str]
+Data = pd.DataFrame | File | Iterable[File]
+
+_NAME = "the DataFrame"
+
+
+@dataclass
+class Source:
+    paths: list[Path]
+    index: pd.Index | None = None
+    """A DataFrame's labels for the rows in `paths`."""
+
+    def labels(self, receipt: Receipt) -> pd.Index:
+        """One for each flow that was read. They must never slip, since results are joined to the input by them."""
+        if self.index is None:
+            return pd.RangeIndex(receipt.flows)
+        if receipt.flows != len(self.index):
+            raise InputError(
+                f"Some rows of the DataFrame are not flows ({_skipped(receipt)}), so results would not line up with "
+                "its index: drop those rows, or use what ml.read makes of it."
+            )
+        return self.index
+
+    def position(self, row: Hashable, read: ReadOptions) -> int:
+        """Where among the flows the one with this label is."""
+        if self.index is None:
+            found: Any = row
+        else:
+            stream = read_flows(self.paths, read)
+            for _ in stream:
+                pass
+            labels = self.labels(stream.receipt)
+            found = labels.get_loc(row) if row in labels else None
+        if not pd.api.types.is_integer(found):
+            raise InputError(f"Expected the index label of exactly one flow, and {row!r} is not one.")
+        return int(found)
+
+
+@contextmanager
+def opened(data: Data) -> Iterator[Source]:
+    if not isinstance(data, pd.DataFrame):
+        yield Source([Path(path).expanduser() for path in ([data] if isinstance(data, str | PathLike) else data)])
+        return
+    frame = data.dropna(how="all")
+    with TemporaryDirectory(prefix="flowglass-") as folder:
+        path = Path(folder, _NAME)
+        # Packed, a large and regular table could pass the readers' limit on how far a file may expand.
+        pq.write_table(_as_table(frame), path, compression="none", use_dictionary=False, write_statistics=False)
+        yield Source([path], frame.index)
+
+
+def read(data: Data, **options: Any) -> pd.DataFrame:
+    """The flow table of captures, logs, tables or a DataFrame in a known layout. `attrs["receipt"]` accounts for it.
+
+    The options are those of `flowglass inspect`, such as `time_zone`, `groups` and `mapping`.
+    """
+    with opened(data) as source, progress_bar("Reading") as progress:
+        stream = read_flows(source.paths, ReadOptions(**options))
+        frame = as_frame(progress.through(stream))
+    if source.index is not None and len(source.index) == len(frame):
+        frame.index = source.index
+    frame.attrs["receipt"] = stream.receipt.as_json()
+    tell_of(stream.receipt)
+    return frame
+
+
+def as_frame(batches: Iterable[pa.Table]) -> pd.DataFrame:
+    """Whole numbers stay whole where some are missing, as ports are for ARP."""
+    tables = list(batches)
+    whole = {pa.int32(): pd.Int32Dtype(), pa.int64(): pd.Int64Dtype()}
+    return pa.concat_tables(tables).to_pandas(types_mapper=whole.get) if tables else pd.DataFrame()
+
+
+def tell_of(receipt: Receipt) -> None:
+    for note in [*receipt.notes, *([f"Skipped: {_skipped(receipt)}."] if receipt.skipped else [])]:
+        say(note, err=True)
+
+
+def _skipped(receipt: Receipt) -> str:
+    return ", ".join(f"{count:,} × {reason}" for reason, count in receipt.skipped.most_common())
+
+
+def _as_table(frame: pd.DataFrame) -> pa.Table:
+    """Its columns, and the named levels of its index. A column of mixed types becomes text, as it was in its CSV."""
+    columns = {str(name): frame.index.get_level_values(name) for name in frame.index.names if name is not None}
+    # Of two columns with one name the first counts, as in a file.
+    columns |= {str(name): column for name, column in frame.loc[:, ~frame.columns.duplicated()].items()}
+    return pa.table(
+        {
+            name: pa.array(column.astype("str") if column.dtype == object else column, from_pandas=True)
+            for name, column in columns.items()
+        }
+    )

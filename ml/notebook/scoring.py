@@ -1,0 +1,75 @@
+"""Scored flows and their incidents, as DataFrames."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ml.behaviours.settings import BehaviourSettings
+from ml.flows.readers import ReadOptions
+from ml.incidents import SEVERITIES, Incident
+from ml.notebook.frames import Data, as_frame, opened, tell_of
+from ml.terminal import progress_bar
+
+if TYPE_CHECKING:
+    from ml.notebook.models import Model
+
+_COLUMNS = [
+    *("severity", "family", "title", "flows", "score", "first_seen", "last_seen", "pathway", "evidence"),
+    *("sources", "targets", "ports", "source_count", "target_count", "port_count"),
+]
+_SHOWN = ["severity", "flows", "score", "title"]
+
+
+@dataclass(eq=False)
+class Scored:
+    flows: pd.DataFrame
+    """What `flowglass score` writes, and `incident`, which is a label of `incidents`."""
+    incidents: pd.DataFrame
+    """Worst first."""
+    receipt: dict[str, Any]
+
+    def __repr__(self) -> str:
+        counts = f"Flows: {len(self.flows):,}. Alerts: {self.flows['alert'].sum():,}."
+        lines = [*self.receipt["notes"], f"{counts} Incidents: {len(self.incidents):,}."]
+        if len(self.incidents):
+            lines.append(self.incidents[_SHOWN].to_string(max_rows=20, float_format="{:.2f}".format))
+        return "\n".join(lines)
+
+
+def score(
+    data: Data,
+    model: "Model | None" = None,
+    *,
+    behaviours: dict[str, Any] | None = None,
+    capture_order: bool = False,
+    **options: Any,
+) -> Scored:
+    """Score every flow, by the behaviours and any model, and group the alerts into incidents.
+
+    `behaviours` tunes them, as in `{"port_scan": {"ports": 50}}`. Other options are those of `read`.
+    """
+    from ml.scoring import Scoring
+    from ml.streaming import file_scorer
+
+    read, settings = ReadOptions(**options), BehaviourSettings.model_validate(behaviours or {})
+    with opened(data) as source, progress_bar("Scoring") as progress:
+        scorer = file_scorer(model.fitted, source.paths, read, capture_order=capture_order) if model else None
+        scoring = Scoring(
+            source.paths, model=scorer, read=read, behaviours=settings, on_progress=progress.advance, slim=True
+        )
+        flows = as_frame(scoring)
+    flows.index = source.labels(scoring.receipt)
+    owners = np.full(len(flows), -1)
+    for number, incident in enumerate(scoring.incidents):
+        owners[incident.rows] = number
+    flows["incident"] = pd.arrays.IntegerArray(owners, owners < 0)
+    tell_of(scoring.receipt)
+    return Scored(flows, _table_of(scoring.incidents), scoring.receipt.as_json())
+
+
+def _table_of(incidents: list[Incident]) -> pd.DataFrame:
+    table = pd.DataFrame(map(vars, incidents), columns=_COLUMNS).rename_axis("incident")
+    times = {name: pd.to_datetime(table[name], utc=True) for name in ("first_seen", "last_seen")}
+    return table.assign(**times).astype({"severity": pd.CategoricalDtype(SEVERITIES, ordered=True)})
