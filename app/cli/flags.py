@@ -1,6 +1,7 @@
 """Flags that commands share, and flags made from options models."""
 
 import functools
+import inspect
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -14,15 +15,22 @@ from ml.options import SelectOptions
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
+_YES_OR_NO = "[true|false]"
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON and nothing else on stdout.")
 capture_order = click.option(
-    "--capture-order", type=click.BOOL, default=False, help=SelectOptions.model_fields["capture_order"].description
+    "--capture-order",
+    type=click.BOOL,
+    default=False,
+    metavar=_YES_OR_NO,
+    help=SelectOptions.model_fields["capture_order"].description,
 )
 
 
 def flags_for(model: type[BaseModel], parameter: str) -> Decorator:
     """Add one flag per field of `model`, and pass the validated options as `parameter`."""
-    fields = fields_of(model)
+    # A command's own options matter more than those that it inherits, so its help lists them first.
+    fields = sorted(fields_of(model), key=lambda field: field.name not in inspect.get_annotations(model))
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(command)
@@ -42,13 +50,16 @@ def flags_for(model: type[BaseModel], parameter: str) -> Decorator:
 
 
 def _option(field: Field) -> Decorator:
-    default = f"  [default: {field.default}]" if field.default not in (None, [], {}) else ""
+    several = field.kind == "array"
+    usual = ", ".join(field.default) if several else field.default
+    default = "" if usual is False or usual in (None, "", {}) else f"  [default: {usual}]"
     kinds = {"integer": click.INT, "number": click.FLOAT, "boolean": click.BOOL, "object": JsonOptions()}
     return click.option(
         f"--{field.name.replace('_', '-')}",
         type=click.Choice(field.choices) if field.choices else kinds.get(field.kind, click.STRING),
-        multiple=field.kind == "array",
-        help=field.description + default,
+        multiple=several,
+        metavar=_YES_OR_NO if field.kind == "boolean" else None,
+        help=field.description + " Repeat it for several." * several + default,
     )
 
 

@@ -29,7 +29,7 @@ def backup(file: Path, data_dir: Path | None) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @data_dir
 def restore(file: Path, data_dir: Path | None) -> None:
-    """Fill an empty install from a backup, on the same set-up or another."""
+    """Fill an empty install from a backup. That may come from another kind of database or store."""
     from app.operations.restore import restore
 
     with _site(data_dir, new=True):

@@ -25,11 +25,21 @@ if TYPE_CHECKING:
     type=click.Path(path_type=Path),
     help="Follow a Zeek, Suricata or nfdump log, or a folder of nfcapd files, in place of an interface.",
 )
-@click.option("--time-zone", help="Of a log whose times name none.  [default: UTC]")
+@click.option("--time-zone", help="The zone of a log's times, if they name none.  [default: UTC]")
 @click.option("--url", help="Push flows to this server. No data directory is needed.")
-@click.option("--token", envvar="FLOWGLASS_TOKEN", show_envvar=True, help="For --url. Other users can see a flag.")
-@click.option("--token-file", type=click.Path(dir_okay=False, exists=True, path_type=Path), help="Holds the token.")
-@click.option("--name", help="Of a sensor that pushes.  [default: the host's name with the interface's or the log's]")
+@click.option(
+    "--token",
+    envvar="FLOWGLASS_TOKEN",
+    show_envvar=True,
+    help="The API token for --url. Prefer the variable or a file, since other users can see a flag.",
+)
+@click.option(
+    "--token-file", type=click.Path(dir_okay=False, exists=True, path_type=Path), help="A file that holds the token."
+)
+@click.option(
+    "--name",
+    help="The name that a sensor with --url or --follow shows.  [default: the host's name with the interface's or the log's]",
+)
 @click.option(
     "--spool",
     type=click.Path(file_okay=False, path_type=Path),

@@ -21,12 +21,21 @@ data_dir = click.option(
 
 @click.command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", default=8050, type=click.IntRange(0, 65535), show_default=True, help="0 picks a free one.")
+@click.option(
+    "--port",
+    default=8050,
+    type=click.IntRange(0, 65535),
+    show_default=True,
+    help="The port to listen on; 0 picks a free one.",
+)
 @data_dir
 @click.option("--demo", is_flag=True, help="Fill every page from a synthetic capture.")
 @click.option("--no-worker", is_flag=True, help="Serve the pages alone, with workers elsewhere.")
 def serve(host: str, port: int, data_dir: Path | None, demo: bool, no_worker: bool) -> None:
-    """Start the web server and a worker."""
+    """Start the web server and a worker.
+
+    It prints where to sign in or, the first time, a link that makes the first admin. Ctrl-C stops it.
+    """
     from app.serving import serve
 
     serve(settings_from(data_dir), host, port, demo=demo, worker=not no_worker, announce=click.echo)

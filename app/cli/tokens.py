@@ -10,9 +10,9 @@ from app.cli.users import existing_user, open_store
 
 @click.command()
 @click.argument("user")
-@click.option("--name", required=True, help="What will use it.")
+@click.option("--name", required=True, help="What will use it, as the list of tokens will show.")
 @click.option("--role", default="viewer", show_default=True, help="viewer, sensor, analyst or admin.")
-@click.option("--days", type=int, help="How long it works.  [default: until it is revoked]")
+@click.option("--days", type=int, help="How many days it works.  [default: until it is revoked]")
 @data_dir
 def token(user: str, name: str, role: str, days: int | None, data_dir: Path | None) -> None:
     """Print a new API token that acts for a user."""

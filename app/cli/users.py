@@ -27,7 +27,7 @@ def user() -> None:
 
 @user.command()
 @user_name
-@click.option("--role", type=ROLE, default="analyst", show_default=True)
+@click.option("--role", type=ROLE, default="analyst", show_default=True, help="The first user must be an admin.")
 @data_dir
 def add(name: str, role: str, data_dir: Path | None) -> None:
     """Add a user. The password is asked for, or read from standard input."""
