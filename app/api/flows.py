@@ -2,7 +2,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 from flask import Response
-from pydantic import AwareDatetime, BaseModel, Field
+from pydantic import BaseModel, Field
 
 from app import forms
 from app.accounts.access import ANALYST, VIEWER
@@ -10,6 +10,7 @@ from app.api.routing import Routes
 from app.api.shapes import MOST_IN_A_PAGE, Answer, ById, Page, Paging, Record, link
 from app.evidence import pages as evidence
 from app.evidence.packets import is_full, packets_of
+from app.flows.fields import FlowFields
 from app.search import pages as search
 from app.search.flows import LISTED, FlowSearch, find_flows
 from app.store import tables
@@ -22,23 +23,11 @@ routes = Routes("Flows")
 CAPTURE = ("application/x-pcapng",)
 
 
-class Flow(Answer):
+class Flow(Answer, FlowFields):
     """What its source does not record is null."""
 
     run_id: int
     row: int
-    time: AwareDatetime | None = None
-    src_ip: str | None = None
-    src_port: int | None = None
-    dst_ip: str | None = None
-    dst_port: int | None = None
-    protocol: int | None = None
-    community_id: str | None = None
-    duration: float | None = None
-    src_packets: int | None = None
-    dst_packets: int | None = None
-    src_bytes: int | None = None
-    dst_bytes: int | None = None
     alert: bool | None = None
     score: float | None = None
     family: str | None = None

@@ -127,7 +127,7 @@ def list_incidents(query: PagedSearch) -> Any:
 
 @routes.get("/incidents/export", VIEWER, tuple(dict.fromkeys(form.file_type for form in FORMATS.values())))
 def export_incidents(query: Export) -> Response:
-    """Every match of a search, as CSV, EVE, ECS, OCSF or CEF."""
+    """Every match of a search, in another tool's format."""
     return exported(query)
 
 

@@ -16,12 +16,12 @@ import sqlalchemy as sa
 
 from app import wording
 from app.explanations.reasons import reasons_of
+from app.flows.fields import FlowFields
 from app.store.database import db
 from app.store.runs import flows_at
 from app.store.tables import Change, Event, Incident, IncidentHost, Run
 from app.triage.attack import Hint, hint_for
 from ml.explain.reason import Reason
-from ml.flows.table import CORE, IDENTITY
 from ml.incidents import SEVERITIES
 
 PRODUCT, VERSION = "Flowglass", version("flowglass")
@@ -31,24 +31,14 @@ MOST_EXPLAINED = 100
 MOST_LISTED = 10
 LONGEST_NAME, LONGEST_TEXT = 200, 1_000
 """With these, a message fits in one datagram whatever its text holds."""
+_READ = (
+    *(column for column in Incident.__table__.c if column.name not in ("alerts", "members", "spark")),
+    Incident.alerts[0].label("strongest"),
+)
 
 
-@dataclass(frozen=True, slots=True)
-class Flow:
-    """An incident's strongest flow. What its source does not record is None."""
-
-    time: datetime | None = None
-    src_ip: str | None = None
-    src_port: int | None = None
-    dst_ip: str | None = None
-    dst_port: int | None = None
-    protocol: int | None = None
-    community_id: str | None = None
-    duration: float | None = None
-    src_packets: int | None = None
-    dst_packets: int | None = None
-    src_bytes: int | None = None
-    dst_bytes: int | None = None
+class Flow(FlowFields):
+    """An incident's strongest flow."""
 
     @property
     def ip_protocol(self) -> int | None:
@@ -133,20 +123,19 @@ def findings_matching(query: sa.Select[Incident]) -> Iterator[list[Finding]]:
 
 def findings_of(ids: Sequence[int], *, explained: bool) -> dict[int, Finding]:
     """Incidents as they stand now, by id. One that has been deleted is left out."""
-    loading = sa.orm.undefer(Incident.alerts), sa.orm.defer(Incident.spark), sa.orm.selectinload(Incident.run)
-    incidents = db.session.scalars(sa.select(Incident).where(Incident.id.in_(ids)).options(*loading)).all()
-    reasons = (
-        reasons_of(incidents)
-        if explained
-        else [Reason().worded(each.family, each.flows, each.evidence) for each in incidents]
-    )
-    flows, hosts, notes = _strongest_flows(incidents), _busiest_hosts(ids), _latest_notes(ids)
-    return {
-        each.id: Finding(
+    # Plain rows, since making objects of them would take longer than all the rest.
+    incidents: Sequence[Any] = db.session.execute(sa.select(*_READ).where(Incident.id.in_(ids))).all()
+    runs = db.session.scalars(sa.select(Run).where(Run.id.in_({each.run_id for each in incidents}))).all()
+    origins = {run.id: (wording.source(run), run.model_name, run.synthetic) for run in runs}
+    flows, hosts, notes = _strongest_flows(incidents, runs), _busiest_hosts(ids), _latest_notes(ids)
+    reasons, found = _reasons(ids) if explained else {}, {}
+    for each in incidents:
+        origin, model, synthetic = origins[each.run_id]
+        found[each.id] = Finding(
             id=each.id,
             activity="close" if each.state == "closed" else "update" if each.revision else "create",
             title=each.title[: 2 * LONGEST_NAME],
-            reason=reason.sentence[:LONGEST_TEXT],
+            reason=(reasons.get(each.id) or each.evidence or _plain_reason(each.family, each.flows))[:LONGEST_TEXT],
             family=each.family[:LONGEST_NAME],
             severity=SEVERITIES[each.severity],
             score=round(each.score, 4),
@@ -164,37 +153,46 @@ def findings_of(ids: Sequence[int], *, explained: bool) -> dict[int, Finding]:
             raised=each.created,
             first_seen=each.first_seen,
             last_seen=each.last_seen,
-            origin=wording.source(each.run),
-            model=each.run.model_name,
-            synthetic=each.run.synthetic,
+            origin=origin,
+            model=model,
+            synthetic=synthetic,
             hint=hint_for(each),
             flow=_flow(flows.get(each.id) or {"src_ip": each.top_source, "dst_ip": each.top_target}),
         )
-        for each, reason in zip(incidents, reasons, strict=True)
-    }
+    return found
 
 
-def _strongest_flows(incidents: Sequence[Incident]) -> dict[int, dict[str, Any]]:
-    rows: dict[Run, dict[int, int]] = defaultdict(dict)
+def _reasons(ids: Sequence[int]) -> dict[int, str]:
+    query = sa.select(Incident).where(Incident.id.in_(ids)).options(sa.orm.undefer(Incident.alerts))
+    incidents = db.session.scalars(query).all()
+    return {each.id: reason.sentence for each, reason in zip(incidents, reasons_of(incidents), strict=True)}
+
+
+@lru_cache(maxsize=4096)
+def _plain_reason(family: str, flows: int) -> str:
+    return Reason().worded(family, flows).sentence
+
+
+def _strongest_flows(incidents: Sequence[sa.Row], runs: Sequence[Run]) -> dict[int, dict[str, Any]]:
+    rows: dict[int, dict[int, int]] = defaultdict(dict)
     for each in incidents:
-        if each.alerts:
-            rows[each.run][each.id] = each.alerts[0][0]
+        if each.strongest:
+            rows[each.run_id][each.id] = each.strongest[0]
     found: dict[int, dict[str, Any]] = {}
-    for run, wanted in rows.items():
+    for run in runs:
         # A lost file must not hold up every delivery behind it: the incident alone says most of what matters.
         with suppress(FileNotFoundError):
-            table = flows_at(run, list(wanted.values()), [*IDENTITY, *CORE])
+            table = flows_at(run, list(rows[run.id].values()), list(Flow.model_fields))
             flows = {flow.pop("row"): flow for flow in table.to_pylist()}
-            found |= {incident: flows[row] for incident, row in wanted.items() if row in flows}
+            found |= {incident: flows[row] for incident, row in rows[run.id].items() if row in flows}
     return found
 
 
 def _flow(values: dict[str, Any]) -> Flow:
-    addresses: dict[str, Any] = {side: _address(values.get(side)) for side in ("src_ip", "dst_ip")}
-    return Flow(**values | addresses)
+    return Flow.model_validate(values | {side: _address(values.get(side)) for side in ("src_ip", "dst_ip")})
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16_384)
 def _address(text: str | None) -> str | None:
     """A mapped table may name its hosts any way, and a SIEM drops an event whose address is none."""
     try:
@@ -208,8 +206,9 @@ def _busiest_hosts(ids: Sequence[int]) -> dict[tuple[int, str], list[str]]:
     place = sa.func.row_number().over(partition_by=side, order_by=(IncidentHost.flows.desc(), IncidentHost.address))
     ranked = sa.select(*side, IncidentHost.address, place.label("place")).where(side[0].in_(ids)).subquery()
     hosts = defaultdict(list)
-    for host in db.session.execute(sa.select(ranked).where(ranked.c.place <= MOST_LISTED).order_by(ranked.c.place)):
-        hosts[host.incident_id, host.side].append(host.address[:LONGEST_NAME])
+    listed = sa.select(ranked).where(ranked.c.place <= MOST_LISTED).order_by(ranked.c.place)
+    for incident_id, which, address, _ in db.session.execute(listed).all():
+        hosts[incident_id, which].append(address[:LONGEST_NAME])
     return hosts
 
 

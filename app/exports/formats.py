@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Literal
 
-from app.exports import cef, ecs, eve, ocsf, spreadsheet
 from app.exports.findings import findings_matching
 from app.triage.search import Search
 
@@ -16,9 +17,17 @@ class Format:
     suffix: str
     media_type: str
     """Of one record."""
-    writer: ModuleType
-    """Has `finding` and `notice`, which each give one record without its line break."""
-    heading: str = ""
+    module: str
+    """In this package. Its `finding` and `notice` each give one record without its line break."""
+
+    @cached_property
+    def writer(self) -> ModuleType:
+        return import_module(f"{__package__}.{self.module}")
+
+    @property
+    def heading(self) -> str:
+        """What a file begins with, if the module has a `HEADING`."""
+        return getattr(self.writer, "HEADING", "")
 
     @property
     def file_type(self) -> str:
@@ -26,11 +35,11 @@ class Format:
 
 
 FORMATS = {
-    "csv": Format("CSV", ".csv", "text/csv", spreadsheet, ",".join(spreadsheet.COLUMNS) + "\n"),
-    "eve": Format("Suricata EVE", ".eve.jsonl", "application/json", eve),
-    "ecs": Format("Elastic ECS", ".ecs.jsonl", "application/json", ecs),
-    "ocsf": Format("OCSF", ".ocsf.jsonl", "application/json", ocsf),
-    "cef": Format("CEF", ".cef", "text/plain", cef),
+    "csv": Format("CSV", ".csv", "text/csv", "spreadsheet"),
+    "eve": Format("Suricata EVE", ".eve.jsonl", "application/json", "eve"),
+    "ecs": Format("Elastic ECS", ".ecs.jsonl", "application/json", "ecs"),
+    "ocsf": Format("OCSF", ".ocsf.jsonl", "application/json", "ocsf"),
+    "cef": Format("CEF", ".cef", "text/plain", "cef"),
 }
 if TYPE_CHECKING:
     FormatName = str

@@ -4,7 +4,9 @@ import json
 from datetime import datetime
 from typing import Any
 
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=datetime.isoformat).encode
+_encode = json.JSONEncoder(
+    separators=(",", ":"), allow_nan=False, check_circular=False, default=datetime.isoformat
+).encode
 
 
 def line(document: dict[str, Any]) -> str:
@@ -19,11 +21,12 @@ def milliseconds(time: datetime | None) -> int | None:
 def _known(document: dict[str, Any]) -> dict[str, Any]:
     known = {}
     for name, value in document.items():
-        if isinstance(value, dict):
+        kind = type(value)
+        if kind is dict:
             value = _known(value) or None
-        elif isinstance(value, list):
-            items = (_known(item) if isinstance(item, dict) else item for item in value)
-            value = [item for item in items if item not in (None, {})] or None
+        elif kind is list:
+            items = [_known(item) or None if type(item) is dict else item for item in value]
+            value = [item for item in items if item is not None] or None
         if value is not None:
             known[name] = value
     return known

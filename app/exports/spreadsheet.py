@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from app.exports.findings import Finding, Notice
@@ -16,6 +17,8 @@ _OWN = (
 )
 _OF_FLOW = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "community_id")
 COLUMNS = (*_OWN, "technique", *_OF_FLOW)
+HEADING = ",".join(COLUMNS) + "\n"
+_own, _of_flow = attrgetter(*_OWN), attrgetter(*_OF_FLOW)
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 
 
@@ -25,8 +28,7 @@ def inert(text: str) -> str:
 
 
 def finding(found: Finding) -> str:
-    own, flow = (getattr(found, name) for name in _OWN), (getattr(found.flow, name) for name in _OF_FLOW)
-    return _row([*own, found.hint and found.hint.technique, *flow])
+    return _row([*_own(found), found.hint and found.hint.technique, *_of_flow(found.flow)])
 
 
 def notice(told: Notice) -> str:
@@ -40,6 +42,7 @@ def _row(cells: Iterable[Any]) -> str:
 
 
 def _cell(value: Any) -> Any:
-    if isinstance(value, list):
-        value = " ".join(map(str, value))
-    return value.isoformat() if isinstance(value, datetime) else inert(value) if isinstance(value, str) else value
+    kind = type(value)
+    if kind is str:
+        return inert(value)
+    return inert(" ".join(map(str, value))) if kind is list else value.isoformat() if kind is datetime else value

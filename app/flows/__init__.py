@@ -1,1 +1,1 @@
-"""The page of one scored flow."""
+"""One scored flow: its fields and its page."""

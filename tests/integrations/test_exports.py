@@ -45,7 +45,7 @@ def exported(site, form, **search):
     assert answer.status_code == 200 and answer.is_streamed
     if form == "csv":
         return list(csv.DictReader(io.StringIO(answer.text, newline="")))
-    return [rules.RULES[form](line) for line in answer.text.splitlines()]
+    return list(map(rules.RULES.get(form, str), answer.text.removeprefix(FORMATS[form].heading).splitlines()))
 
 
 @pytest.mark.parametrize("form", FORMATS)
@@ -108,8 +108,8 @@ def test_hostile_labels_names_and_notes_stay_text(site):
 @given(st.text(st.sampled_from("\\|=\r\nn ab\"',@-\0\x85é"), min_size=1, max_size=20))
 def test_no_text_can_add_a_field_or_a_record(guess, text):
     found = replace(guess, title=text, family=text, note=text, reason=text)
-    for form, check in rules.RULES.items():
-        writer = FORMATS[form].writer
+    for form in FORMATS.keys() - {"csv"}:
+        writer, check = FORMATS[form].writer, rules.RULES.get(form, str)
         for line in (writer.finding(found), writer.notice(Notice(text, text, text, guess.raised))):
             assert len(line.splitlines()) == 1 and check(line)
     assert rules.cef(FORMATS["cef"].writer.finding(found))["cs6"] == text.replace("\0", " ").replace("\x85", " ")
@@ -123,8 +123,8 @@ def test_what_a_source_does_not_record_is_left_out(guess, flow):
     bare = replace(
         guess, flow=flow, first_seen=None, last_seen=None, hint=None, raised=datetime(2030, 1, 1, tzinfo=UTC)
     )
-    for form, check in rules.RULES.items():
-        line = FORMATS[form].writer.finding(bare)
+    for form in FORMATS.keys() - {"csv"}:
+        line, check = FORMATS[form].writer.finding(bare), rules.RULES.get(form, str)
         assert check(line) and "null" not in line and "None" not in line and "2054" not in line
 
 
