@@ -8,7 +8,7 @@ from typing import Any
 
 from flask import abort, current_app, url_for
 
-from app.accounts import users
+from app.accounts import tokens, users
 from app.accounts.sessions import whence
 from app.accounts.settings import sign_in_settings
 from app.store.database import db, take_turns
@@ -61,6 +61,7 @@ def _user_for(claims: Mapping[str, Any]) -> User:
         users.change_user(user, users.UserChange.model_validate({"role": role}), PROVIDER)
     elif by_groups:
         users.end_sessions(user)
+        tokens.revoke_all(user, PROVIDER)
         raise _refusal(user.name, "Your groups give you no role in Flowglass; ask an admin.")
     if not user.enabled:
         raise _refusal(user.name, f"Your account, {user.name}, is not enabled. Ask an admin to enable it.")

@@ -1,12 +1,11 @@
 """One-time links with which a user chooses a new password, so that no admin need know it."""
 
-import hashlib
 import secrets
 from datetime import timedelta
 
 import sqlalchemy as sa
 
-from app.accounts import users
+from app.accounts import tokens, users
 from app.store.database import changed, db, now
 from app.store.site import audit
 from app.store.tables import User
@@ -22,7 +21,7 @@ def issue_reset(user: User, actor: str) -> str:
     if not user.enabled:
         raise InputError(f"{user.name} is disabled; enable them first.")
     token = secrets.token_urlsafe(32)
-    user.reset_digest, user.reset_until = _digest(token), now() + timedelta(hours=HOURS)
+    user.reset_digest, user.reset_until = tokens.digest_of(token), now() + timedelta(hours=HOURS)
     audit(actor, "made a link to reset a password", user.name)
     db.session.commit()
     return f"/reset/{token}"
@@ -36,12 +35,9 @@ def redeem(user: User, token: str, password: str) -> None:
     if not changed(sa.update(User).where(User.id == user.id, _held_by(token)).values(reset_digest=None)):
         raise InputError(SPENT)
     users.set_password(user, password)
+    tokens.revoke_all(user, user.name)
     db.session.commit()
 
 
 def _held_by(token: str) -> sa.ColumnElement[bool]:
-    return sa.and_(User.reset_digest == _digest(token), User.reset_until > now(), User.enabled)
-
-
-def _digest(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()
+    return sa.and_(User.reset_digest == tokens.digest_of(token), User.reset_until > now(), User.enabled)

@@ -35,7 +35,7 @@ def issue(options: TokenOptions, owner: User) -> tuple[Token, str]:
         raise InputError(f"A user with the {owner.role} role cannot have a token with the {options.role} role.")
     secret = PREFIX + secrets.token_urlsafe(32)
     expires = now() + timedelta(days=options.days) if options.days else None
-    token = Token(user=owner, name=options.name, role=options.role, digest=_digest(secret), expires=expires)
+    token = Token(user=owner, name=options.name, role=options.role, digest=digest_of(secret), expires=expires)
     db.session.add(token)
     audit(owner.name, f"made a token with the {token.role} role", token.name)
     db.session.commit()
@@ -44,7 +44,7 @@ def issue(options: TokenOptions, owner: User) -> tuple[Token, str]:
 
 def find(secret: str) -> Token | None:
     """The working token with this secret."""
-    token = db.session.scalar(sa.select(Token).filter_by(digest=_digest(secret)))
+    token = db.session.scalar(sa.select(Token).filter_by(digest=digest_of(secret)))
     if token is None or token.state != "active":
         return None
     if not token.last_used or now() - token.last_used > USE_IS_NOTED_EVERY:
@@ -60,12 +60,25 @@ def tokens_of(owner: str | None) -> sa.Select[Token]:
 
 
 def revoke(token: Token, user: str) -> None:
+    _revoke(token, user)
+    db.session.commit()
+
+
+def revoke_all(owner: User, actor: str) -> None:
+    """In the current transaction, end the tokens that someone who had the account may have made.
+
+    A sensor's token stays: it can read nothing, and ending it would leave a network unwatched.
+    """
+    for token in db.session.scalars(tokens_of(owner.name).where(Token.role != SENSOR)).all():
+        _revoke(token, actor)
+
+
+def _revoke(token: Token, actor: str) -> None:
     if not token.revoked:
         token.revoked = now()
-        audit(user, f"revoked a token of {token.user.name}", token.name)
-        db.session.commit()
+        audit(actor, f"revoked a token of {token.user.name}", token.name)
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     # A secret has 256 random bits, so it needs no slow or salted hash.
     return hashlib.sha256(secret.encode()).hexdigest()

@@ -12,16 +12,16 @@ from flask_login import UserMixin
 from pydantic import BaseModel, Field, SecretStr, field_validator
 from werkzeug.security import check_password_hash, generate_password_hash
 
+from app.accounts import tokens
 from app.store.database import db, now, take_turns
 from app.store.files import secret_key
 from app.store.site import audit
 from app.store.tables import ROLES, User
-from app.store.tables.accounts import SignInFailure, UserSession
+from app.store.tables.accounts import Role, SignInFailure, UserSession
 from ml.errors import InputError
 
 SHORTEST_PASSWORD = 10
 LONGEST_NAME = 64
-Role = Literal["viewer", "analyst", "admin"]
 
 
 class NewUser(BaseModel):
@@ -128,6 +128,7 @@ def change_user(user: User, change: UserChange, actor: str) -> None:
     if change.password:
         set_password(user, change.password.get_secret_value())
         audit(actor, "set a password", user.name)
+        tokens.revoke_all(user, actor)
     if change.role not in (None, user.role):
         user.role = str(change.role)
         audit(actor, f"changed a role to {user.role}", user.name)

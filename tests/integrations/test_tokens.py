@@ -11,7 +11,7 @@ from app.store.database import Table, changed, db, now
 from app.store.tables import User
 from app.store.tables.tokens import Token
 from tests.integrations.site import Api
-from tests.serving import signed_in, site_environment
+from tests.serving import PASSWORD, signed_in, site_environment
 
 RANKS = ("viewer", "analyst", "admin")
 
@@ -82,6 +82,20 @@ def test_a_token_cannot_take_over_its_owners_account(api):
     assert api.answer("PATCH", own, json={"password": "a new password"}).status_code == 403
     assert api.answer("POST", f"{own}/reset").status_code == 403
     assert api.answer("POST", "/tokens", json={"name": "child"}).status_code == 405
+
+
+def test_a_password_reset_ends_its_users_tokens_but_for_a_sensors(app, api):
+    bob = signed_in(app, "analyst", "bob")
+    (path,) = (f"/users/{each['id']}" for each in api("GET", "/users")["items"] if each["name"] == "bob")
+    sensor, script = Api(app, "sensor", "bob"), Api(app, "analyst", "bob")
+    assert bob.post("/account", data={"current": PASSWORD, "password": "his own choice"}).status_code == 302
+    assert script.answer("GET", "/me").status_code == 200
+    api("PATCH", path, {"password": "an admin's choice"})
+    assert script.answer("GET", "/me").status_code == 401
+    script = Api(app, "viewer", "bob")
+    app.test_client().post(api("POST", f"{path}/reset")["path"], data={"password": "chosen through a link"})
+    assert script.answer("GET", "/me").status_code == 401
+    assert sensor.answer("PUT", "/sensors/edge/health", json={}).status_code == 204
 
 
 def test_the_command_prints_a_working_token(app, ada, tmp_path):

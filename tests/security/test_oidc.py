@@ -6,6 +6,7 @@ from app.accounts import users
 from app.accounts.settings import SignInSettings, from_environment
 from app.store.database import db
 from ml.errors import InputError
+from tests.integrations.site import Api
 from tests.security.provider import CLIENT, SECRET, Provider
 from tests.serving import make_app, signed_in
 
@@ -76,7 +77,9 @@ def test_roles_follow_groups_and_no_group_means_no_entry(app, provider, arrive, 
     assert inside(first, "/users")
     monkeypatch.setattr(provider, "profile", {"groups": ["soc"]})
     assert (inside(arrive("4")[0]), inside(first, "/users")) == (True, False)
+    script = Api(app, "viewer", "4")
     assert (inside(arrive("4", groups=[])[0]), inside(first)) == (False, False)
+    assert script.answer("GET", "/me").status_code == 401
     with app.app_context():
         users.named("4").enabled = False
         db.session.commit()

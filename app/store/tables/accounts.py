@@ -1,13 +1,15 @@
 """Users, their sessions and single sign-on identities, and recent failures to sign in."""
 
 from datetime import datetime
+from typing import Literal, get_args
 
 from sqlalchemy.orm import Mapped, mapped_column
 
 from app.store.database import Table, now
 from app.store.tables.base import Record, link
 
-ROLES = ("viewer", "analyst", "admin")
+Role = Literal["viewer", "analyst", "admin"]
+ROLES: tuple[str, ...] = get_args(Role)
 
 
 class User(Record):
