@@ -1,5 +1,7 @@
 """What a host does, from its stored flows, alerting or not."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +11,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from app.charts.activity import step_for
+from app.search.flows import searched_runs
 from app.store import files
 from app.store.database import db
 from app.store.tables import Run, Segment
@@ -91,22 +94,25 @@ def profile_of(address: str) -> Profile:
 
 def _flows_of(address: str) -> tuple[pa.Table, bool]:
     """From the sensors and each dataset's latest scoring, the newest first."""
-    latest = (
-        sa.select(sa.func.max(Run.id)).where(Run.kind == "scoring").group_by(sa.func.coalesce(Run.dataset_id, -Run.id))
-    )
-    query = sa.select(Segment.file).join(Run).where((Run.kind == "sensor") | Run.id.in_(latest.correlate(None)))
+    query = sa.select(Segment.file).join(Run).where(searched_runs())
+    # By arrival, where a search goes by the traffic's time: an old capture must not lie behind all of a sensor's flows.
     newest = query.order_by(Segment.created.desc().nulls_last(), Run.id.desc(), Segment.first_row.desc())
     names = db.session.scalars(newest.limit(MOST_FILES + 1)).all()
     own, read, parts = (pc.field("src_ip") == address) | (pc.field("dst_ip") == address), 0, [_SCHEMA.empty_table()]
-    for name in names[:MOST_FILES]:
-        stored = Stored(files.path_of(name))
-        if set(_NEEDED) <= set(stored.columns):
-            for _, batch in stored.groups([column for column in _SCHEMA.names if column in stored.columns]):
-                parts.append(batch.filter(own))
-                read += batch.num_rows
-                if read > MOST_READ:
-                    return pa.concat_tables(parts, promote_options="permissive"), True
-    return pa.concat_tables(parts, promote_options="permissive"), len(names) > MOST_FILES
+    for batch in _batches(names[:MOST_FILES]):
+        parts.append(batch.filter(own))
+        if (read := read + batch.num_rows) > MOST_READ:
+            break
+    return pa.concat_tables(parts, promote_options="permissive"), read > MOST_READ or len(names) > MOST_FILES
+
+
+def _batches(names: Sequence[str]) -> Iterator[pa.Table]:
+    for name in names:
+        # Retention may delete a segment at any moment.
+        with suppress(FileNotFoundError):
+            stored = Stored(files.path_of(name))
+            if set(_NEEDED) <= set(stored.columns):
+                yield from (batch for _, batch in stored.groups(_SCHEMA.names))
 
 
 def _role(asked: int, answered: int) -> str:

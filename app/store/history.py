@@ -1,4 +1,4 @@
-"""The one way that people and suppressions change an incident, which always leaves a line in its history."""
+"""The one way that people and rules change an incident, which always leaves a line in its history."""
 
 from typing import Any
 
@@ -7,6 +7,8 @@ import sqlalchemy as sa
 from app.store.database import changed, db, now, take_turns
 from app.store.tables import Change, Event, Incident
 
+SYSTEM = "Flowglass"
+"""Who the history names for what a rule did by itself. Users' names are in lower case."""
 REMEMBERED = ("revision", "state", "verdict", "owner")
 
 
@@ -29,6 +31,7 @@ def record(change: Change, condition: sa.ColumnElement[bool], **values: Any) -> 
     return reached
 
 
-def by_hand() -> dict[str, Any]:
-    """What every change by an analyst also sets."""
-    return {"revision": Incident.revision + 1, "changed": now()}
+def revised() -> dict[str, Any]:
+    """What is also set by every change that a colleague must see before making their own."""
+    seen = {"reviewed_flows": Incident.flows, "reviewed_severity": Incident.plain_severity}
+    return {"revision": Incident.revision + 1, "changed": now(), **seen}

@@ -5,12 +5,11 @@ from typing import Protocol
 
 import sqlalchemy as sa
 
-from app.store import history, terms
+from app.store import history, reopening, terms
 from app.store.database import changed, db, now
 from app.store.tables import Change, Incident, Suppression
 
-SYSTEM = "Flowglass"
-"""Who the history names for what a rule did by itself. Users' names are in lower case."""
+HIDEABLE = Incident.state.in_(("open", "held"))
 
 
 class Pattern(Protocol):
@@ -41,10 +40,10 @@ def active_rules() -> Sequence[Suppression]:
     return db.session.scalars(active.order_by(Suppression.id)).all()
 
 
-def hide(rule: Suppression, among: sa.ColumnElement[bool], user: str = SYSTEM) -> sa.ColumnElement[bool]:
+def hide(rule: Suppression, among: sa.ColumnElement[bool], user: str = history.SYSTEM) -> sa.ColumnElement[bool]:
     """Suppress the open and held incidents that match, and return a condition that holds for them."""
-    matched = matching(rule, among & Incident.state.in_(("open", "held")))
-    if not db.session.scalar(sa.select(Incident.id).where(matched).limit(1)):
+    matched = matching(rule, among & HIDEABLE)
+    if not _any(matched):
         return sa.false()
     change = Change(user=user, action="suppressed", note=rule.reason)
     hidden = history.record(change, matched, state="suppressed", suppression_id=rule.id)
@@ -54,13 +53,35 @@ def hide(rule: Suppression, among: sa.ColumnElement[bool], user: str = SYSTEM) -
 
 
 def apply_rules(concerned: sa.ColumnElement[bool], *, grown: bool) -> None:
-    """Suppress new incidents. One that has `grown` past its rule, or after the rule ended, is hidden no longer."""
+    """Suppress new incidents. Those that have `grown` may outgrow their suppression, or their closing."""
     rules = active_rules()
     if grown:
-        hidden = concerned & (Incident.state == "suppressed")
-        still = sa.or_(sa.false(), *(matching(rule, hidden & (Incident.suppression_id == rule.id)) for rule in rules))
-        if db.session.scalar(sa.select(Incident.id).where(hidden, ~still).limit(1)):
-            change = Change(user=SYSTEM, action="ended its suppression", note="Its new flows fit no active rule.")
-            history.record(change, hidden & ~still, state="held", suppression_id=None)
-    for rule in rules:
-        hide(rule, concerned & (Incident.revision == 0))
+        _release(concerned & (Incident.state == "suppressed"), rules)
+        if returning := _fitting_none(concerned & reopening.outgrown(), rules):
+            reopening.reopen(Incident.id.in_(returning))
+    untouched = concerned & (Incident.revision == 0)
+    if rules and _any(untouched & HIDEABLE):
+        for rule in rules:
+            hide(rule, untouched)
+
+
+def _release(hidden: sa.ColumnElement[bool], rules: Sequence[Suppression]) -> None:
+    """Hold back, instead of hiding, the incidents that no longer fit the rule that hid them, or whose rule ended."""
+    released = []
+    for rule_id in db.session.scalars(sa.select(Incident.suppression_id).where(hidden).distinct()).all():
+        own = [rule for rule in rules if rule.id == rule_id]
+        released += _fitting_none(hidden & (Incident.suppression_id == rule_id), own)
+    if released:
+        change = Change(user=history.SYSTEM, action="ended its suppression", note="Its new flows fit no active rule.")
+        history.record(change, Incident.id.in_(released), state="held", suppression_id=None)
+
+
+def _fitting_none(among: sa.ColumnElement[bool], rules: Sequence[Suppression]) -> list[int]:
+    ids = set(db.session.scalars(sa.select(Incident.id).where(among)))
+    for rule in rules if ids else ():
+        ids -= set(db.session.scalars(sa.select(Incident.id).where(matching(rule, among))))
+    return sorted(ids)
+
+
+def _any(condition: sa.ColumnElement[bool]) -> bool:
+    return bool(db.session.scalar(sa.select(Incident.id).where(condition).limit(1)))

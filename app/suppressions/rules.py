@@ -13,11 +13,10 @@ from app.store import history, site
 from app.store.admission import admit
 from app.store.database import db, now, take_turns
 from app.store.networks import Network
-from app.store.suppressing import apply_rules, hide, matching
+from app.store.suppressing import HIDEABLE, apply_rules, hide, matching
 from app.store.tables import Change, Incident, Suppression
-from app.triage.changes import owners
+from app.triage.changes import check_owner
 from app.triage.search import Words
-from ml.errors import InputError
 
 SHOWN = 10
 
@@ -66,7 +65,7 @@ def pattern_of(incident: Incident) -> dict[str, object]:
 
 def preview(pattern: Pattern) -> Preview:
     matched = matching(pattern, Incident.state != "superseded")
-    hidden, confirmed = Incident.state.in_(("open", "held")), Incident.verdict == "true positive"
+    hidden, confirmed = HIDEABLE, Incident.verdict == "true positive"
     totals = sa.select(
         sa.func.count().filter(hidden),
         sa.func.coalesce(sa.func.sum(Incident.flows).filter(hidden), 0),
@@ -81,8 +80,7 @@ def preview(pattern: Pattern) -> Preview:
 
 def suppress(rule: Rule, user: str) -> Suppression:
     """Make a rule, and hide what it matches at once."""
-    if rule.owner and rule.owner not in owners():
-        raise InputError(f"There is no analyst named {rule.owner}.")
+    check_owner(rule.owner)
     take_turns("incidents")
     fields = rule.model_dump(exclude={"days", "owner"})
     made = Suppression(**fields, owner=rule.owner or user, expires=now() + timedelta(days=rule.days))

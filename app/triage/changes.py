@@ -64,6 +64,11 @@ def owners() -> list[str]:
     return list(db.session.scalars(able.order_by(User.name)))
 
 
+def check_owner(name: str | None) -> None:
+    if name and name not in owners():
+        raise InputError(f"There is no analyst named {name}.")
+
+
 def change_incidents(revisions: Mapping[int, int], action: Action, user: str) -> Change:
     """Change incidents, given by id with the revision that was shown. If any has moved on, none is changed."""
     if not 1 <= len(revisions) <= MOST_CHOSEN:
@@ -100,7 +105,7 @@ def undo(change: Change, user: str) -> Change:
     reached = Incident.id.in_(sa.select(Event.incident_id).filter_by(change_id=change.id))
     unmoved = reached & (Incident.revision == before.pop("revision") + 1)
     undoing = Change(user=user, action=f"undid “{summary(change, counted=False)}”")
-    restored = history.record(undoing, unmoved, **before, **history.by_hand())
+    restored = history.record(undoing, unmoved, **before, **history.revised())
     if not undoing.incidents:
         db.session.rollback()
         raise Conflict("Someone has changed that since, so it was not undone.")
@@ -122,12 +127,12 @@ def summary(change: Change, *, counted: bool = True) -> str:
 
 
 def _apply(condition: sa.ColumnElement[bool], action: Action, user: str) -> Change:
-    if action.action in ("assign", "escalate") and action.owner and action.owner not in owners():
-        raise InputError(f"There is no analyst named {action.owner}.")
+    if action.action in ("assign", "escalate"):
+        check_owner(action.owner)
     words, values = action.effect()
     verdict = action.verdict if action.action == "verdict" else None
     change = Change(user=user, action=words, verdict=verdict, note=action.note, undoable=bool(values))
-    reached = history.record(change, condition, **values, **history.by_hand())
+    reached = history.record(change, condition, **values, **history.revised())
     if values:
         _tell(change, reached)
     return change

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
+from app.store import files, reopening
 from app.store.admission import set_daily_budget
 from app.store.database import db, now
-from app.store.tables import Suppression
+from app.store.tables import Segment, Suppression
 from app.suppressions.rules import Pattern, Rule, preview, suppress
 from app.triage.attack import family_hint, hint_for
 from tests.behaviours.traffic import hosts
@@ -107,6 +108,31 @@ def test_a_rule_hides_later_incidents_until_they_outgrow_it_or_it_expires(app):
     assert stored(app)[B].verdict is None
 
 
+def test_a_closed_live_incident_returns_once_it_is_worse_or_an_attack_that_has_doubled(app, ada, monkeypatch):
+    live, ruled, worse = Live(app), *hosts("203.0.113", [4, 5])
+    closings = {A: "verdict:true positive", B: "archive", C: "verdict:expected", ruled: "archive"}
+
+    def grow(flows, at):
+        for source in closings:
+            live.feed(attack("Guess", flows, source, at=at))
+        return {source for source, state in states(app).items() if state == "open"}
+
+    grow(6, 0)
+    live.feed(attack("Guess", 2, worse))
+    for source, closing in (closings | {worse: "verdict:false positive"}).items():
+        act(ada, closing, stored(app)[source])
+    hide(app, source=ruled)
+    assert grow(6, 10) == set()
+    live.feed(attack("Guess", 4, worse, at=10))
+    monkeypatch.setattr(reopening, "TIME_TO_CONTAIN", timedelta(0))
+    assert grow(1, 20) == {A, B, worse}
+    back = stored(app)[A]
+    assert (back.verdict, back.history[0].change.action) == ("true positive", "reopened")
+    act(ada, "archive", back)
+    assert A not in grow(12, 30)
+    assert A in grow(1, 50)
+
+
 def test_what_a_rule_hides_frees_the_budget_and_can_be_given_back(app, ada):
     budget(app, 1)
     stock(app, attack("Guess", 9, A), attack("Guess", 6, B))
@@ -185,3 +211,6 @@ def test_a_hosts_page_gives_its_role_peers_and_services_from_all_its_flows(app, 
     assert sum(profile.timeline["alert"].values()) == 9
     assert f"Guess from {A}" in ada.get(f"/hosts/{server}").text
     assert "No stored flow" in ada.get("/hosts/traffic/10.9.9.9").text
+    with app.app_context():
+        files.remove(*db.session.scalars(sa.select(Segment.file)))
+        assert profile_of(server).flows == 0

@@ -21,3 +21,8 @@ class Record(Table):
 
 def link(table: str, on_delete: str, **settings: Any) -> Any:
     return mapped_column(sa.ForeignKey(f"{table}.id", ondelete=on_delete), index=True, **settings)
+
+
+def part_of(table: str) -> Any:
+    """A key that names another row, and goes when that row does."""
+    return mapped_column(sa.ForeignKey(f"{table}.id", ondelete="CASCADE"), primary_key=True)

@@ -6,12 +6,13 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
 from app.store.database import Table
+from app.store.tables.base import part_of
 
 
 class Explanation(Table):
     __tablename__ = "explanations"
 
-    run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)
+    run_id: Mapped[int] = part_of("runs")
     row: Mapped[int] = mapped_column(sa.BigInteger, primary_key=True)
     method: Mapped[str] = mapped_column(primary_key=True)
     content: Mapped[dict[str, Any]]
@@ -22,5 +23,5 @@ class IncidentSummary(Table):
 
     __tablename__ = "incident_summaries"
 
-    incident_id: Mapped[int] = mapped_column(sa.ForeignKey("incidents.id", ondelete="CASCADE"), primary_key=True)
+    incident_id: Mapped[int] = part_of("incidents")
     content: Mapped[dict[str, Any]]

@@ -7,16 +7,12 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from app.store.database import Table, now
-from app.store.tables.base import Record, link
+from app.store.tables.base import Record, link, part_of
 from app.store.tables.runs import Run
 
 STATES = ("open", "escalated", "closed", "suppressed", "held", "superseded")
 """An incident is held when the day's budget is spent, and superseded by a later scoring of its dataset."""
 QUEUED = STATES[:2]
-
-
-def _of_incident() -> Any:
-    return mapped_column(sa.ForeignKey("incidents.id", ondelete="CASCADE"), primary_key=True)
 
 
 class Suppression(Record):
@@ -57,7 +53,10 @@ class Incident(Record):
     revision: Mapped[int] = mapped_column(default=0)
     """Counts analysts' changes, so that one cannot overwrite another's unseen."""
     changed: Mapped[datetime | None] = mapped_column(index=True)
-    """When an analyst last changed it."""
+    """When an analyst last changed it, or it was reopened."""
+    reviewed_flows: Mapped[int | None] = mapped_column(sa.BigInteger)
+    reviewed_severity: Mapped[int | None]
+    """Its `flows` and `plain_severity` at that time."""
     suppression_id: Mapped[int | None] = link("suppressions", "SET NULL")
     suppression: Mapped[Suppression | None] = relationship()
     family: Mapped[str] = mapped_column(index=True)
@@ -104,7 +103,7 @@ class IncidentHost(Table):
         sa.Index("ix_incident_hosts_packed", "packed", "side", "incident_id"),
     )
 
-    incident_id: Mapped[int] = _of_incident()
+    incident_id: Mapped[int] = part_of("incidents")
     side: Mapped[str] = mapped_column(primary_key=True)
     """source or target."""
     address: Mapped[str] = mapped_column(primary_key=True)
@@ -131,7 +130,7 @@ class Activity(Table):
 
     __tablename__ = "activity"
 
-    incident_id: Mapped[int] = _of_incident()
+    incident_id: Mapped[int] = part_of("incidents")
     second: Mapped[int] = mapped_column(sa.BigInteger, primary_key=True)
     """The span's start, in seconds since 1970."""
     flows: Mapped[int] = mapped_column(sa.BigInteger)

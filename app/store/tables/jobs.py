@@ -1,13 +1,15 @@
 """Background jobs, and the workers that run them."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
 from app.store.database import Table, now
-from app.store.tables.base import Record, link
+from app.store.tables.base import Record, link, part_of
+
+JobState = Literal["queued", "running", "done", "failed", "cancelled"]
 
 
 class Job(Record):
@@ -20,7 +22,7 @@ class Job(Record):
     model_id: Mapped[int | None] = link("models", "SET NULL")
     user: Mapped[str]
     state: Mapped[str] = mapped_column(default="queued", index=True)
-    """queued, running, done, failed or cancelled."""
+    """A `JobState`."""
     attempt: Mapped[int] = mapped_column(default=0)
     interruptions: Mapped[int] = mapped_column(default=0)
     stage: Mapped[str] = mapped_column(default="")
@@ -51,7 +53,7 @@ class Piece(Table):
 
     __tablename__ = "job_pieces"
 
-    job_id: Mapped[int] = mapped_column(sa.ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    job_id: Mapped[int] = part_of("jobs")
     attempt: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(primary_key=True)
     helper: Mapped[str | None]

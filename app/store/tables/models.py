@@ -7,11 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from app.store.database import Table, now
-from app.store.tables.base import Record, link
-
-
-def _part_of(table: str) -> Any:
-    return mapped_column(sa.ForeignKey(f"{table}.id", ondelete="CASCADE"), primary_key=True)
+from app.store.tables.base import Record, link, part_of
 
 
 class StoredModel(Record):
@@ -31,7 +27,7 @@ class Derivation(Table):
 
     __tablename__ = "derivations"
 
-    model_id: Mapped[int] = _part_of("models")
+    model_id: Mapped[int] = part_of("models")
     model: Mapped[StoredModel] = relationship(foreign_keys="Derivation.model_id")
     parent_id: Mapped[int | None] = link("models", "SET NULL")
     parent: Mapped[StoredModel | None] = relationship(foreign_keys="Derivation.parent_id")
@@ -60,7 +56,7 @@ class UntickedVerdict(Table):
 
     __tablename__ = "unticked_verdicts"
 
-    incident_id: Mapped[int] = _part_of("incidents")
+    incident_id: Mapped[int] = part_of("incidents")
 
 
 class Labelling(Record):
@@ -81,7 +77,7 @@ class Labelling(Record):
 class Proposal(Table):
     __tablename__ = "proposals"
 
-    labelling_id: Mapped[int] = _part_of("labellings")
+    labelling_id: Mapped[int] = part_of("labellings")
     position: Mapped[int] = mapped_column(primary_key=True)
     """In the labelling's file."""
     round: Mapped[int]
@@ -93,7 +89,7 @@ class Drift(Table):
 
     __tablename__ = "drift"
 
-    run_id: Mapped[int] = _part_of("runs")
+    run_id: Mapped[int] = part_of("runs")
     checked: Mapped[datetime] = mapped_column(default=now)
     flows: Mapped[int] = mapped_column(sa.BigInteger)
     """How many the run had then."""

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from app.store.database import Table, now
-from app.store.tables.base import Record, link
+from app.store.tables.base import Record, link, part_of
 from app.store.tables.datasets import Dataset
 from app.store.tables.models import StoredModel
 
@@ -38,7 +38,7 @@ class Segment(Table):
 
     __tablename__ = "segments"
 
-    run_id: Mapped[int] = mapped_column(sa.ForeignKey("runs.id", ondelete="CASCADE"), primary_key=True)
+    run_id: Mapped[int] = part_of("runs")
     first_row: Mapped[int] = mapped_column(sa.BigInteger, primary_key=True)
     file: Mapped[str]
     created: Mapped[datetime | None] = mapped_column(default=now)

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from app.store.database import Table, now
-from app.store.tables.base import Record, link
+from app.store.tables.base import Record, link, part_of
 from app.store.tables.models import StoredModel
 
 
@@ -43,7 +43,7 @@ class Push(Table):
     __tablename__ = "pushes"
     __table_args__ = (sa.Index("ix_pushes_waiting", "sensor_id", "file"),)
 
-    sensor_id: Mapped[int] = mapped_column(sa.ForeignKey("sensors.id", ondelete="CASCADE"), primary_key=True)
+    sensor_id: Mapped[int] = part_of("sensors")
     digest: Mapped[str] = mapped_column(primary_key=True)
     created: Mapped[datetime] = mapped_column(default=now)
     flows: Mapped[int]
@@ -56,7 +56,7 @@ class Pin(Table):
 
     __tablename__ = "pins"
 
-    incident_id: Mapped[int] = mapped_column(sa.ForeignKey("incidents.id", ondelete="CASCADE"), primary_key=True)
+    incident_id: Mapped[int] = part_of("incidents")
     size: Mapped[int] = mapped_column(index=True)
     full: Mapped[bool]
     frames: Mapped[bytes] = mapped_column(deferred=True)
