@@ -44,7 +44,8 @@ class Backlog:
 def diagnose(sensor: Sensor) -> Diagnosis:
     """The first thing that is wrong, from the wire to the model."""
     if not sensor.wanted:
-        return Diagnosis("stopped", "It has been stopped, so nothing is expected of it.")
+        until = "" if sensor.interface else " until it is heard from again. To shut it out, revoke its token"
+        return Diagnosis("stopped", f"It has been stopped, so nothing is expected of it{until}.")
     if sensor.error:
         return Diagnosis("failed", sensor.error)
     figures = Figures.model_validate(sensor.health)

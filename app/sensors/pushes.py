@@ -109,14 +109,18 @@ def _hear(name: str, user: str) -> Sensor:
     """Note that a sensor is in touch, and hold off its other pushes until this transaction ends."""
     take_turns(f"sensor {name}")
     sensor = _known(name)
-    if sensor is None:
+    if sensor is None or not sensor.wanted:
         pushing = sa.select(sa.func.count()).where(Sensor.interface.is_(None), Sensor.wanted)
         if db.session.execute(pushing).scalar_one() >= MOST_SENSORS:
             raise ServiceUnavailable(f"{MOST_SENSORS} sensors push already, which is the limit: stop one of them.")
+    if sensor is None:
         model = site.active_model()
         sensor = Sensor(name=name, model_id=model.id if model and not model.synthetic else None)
         db.session.add(sensor)
         site.audit(user, "added a sensor", name)
+    elif not sensor.wanted:
+        # Its flows are still scored, and a sensor that is scored must be watched for silence.
+        site.audit(user, "pushed from a stopped sensor, which is expected again", name)
     sensor.heard, sensor.wanted = now(), True
     db.session.flush()
     return sensor

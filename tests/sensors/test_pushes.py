@@ -16,7 +16,7 @@ from app.store import files
 from app.store.database import db, now
 from app.store.incidents import member_rows
 from app.store.runs import flow_or_404, flows_at
-from app.store.tables import Incident, Run, Segment, Sensor
+from app.store.tables import AuditEntry, Incident, Run, Segment, Sensor
 from ml.errors import InputError
 from ml.flows.readers import read_flows
 from ml.flows.table import PIECES
@@ -185,6 +185,18 @@ def test_pushes_are_held_off_past_their_limits(monkeypatch):
     monkeypatch.setattr(pushes, "MOST_BYTES", 100)
     with pytest.raises(RequestEntityTooLarge):
         push(visits(range(2)))
+
+
+def test_a_sensor_that_was_given_up_is_expected_again_on_record_and_within_the_limit(monkeypatch):
+    monkeypatch.setattr(pushes, "MOST_SENSORS", 1)
+    for name in ("edge", "another"):
+        push(visits([1]), name)
+        order_sensor(sensor_named(name), Orders(wanted=False), "ada")
+    assert "revoke its token" in diagnose(sensor_named()).sentence
+    push(visits([2]))
+    assert sensor_named().wanted and "expected again" in stored(AuditEntry)[-1].action
+    with pytest.raises(ServiceUnavailable):
+        push(visits([2]), "another")
 
 
 def test_a_past_hours_small_files_are_joined_and_every_row_keeps_its_number(monkeypatch):
