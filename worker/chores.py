@@ -1,10 +1,11 @@
 """Work that every worker repeats. Several workers may do the same chore at once."""
 
-import logging
 import threading
 from pkgutil import resolve_name
 
 from flask import Flask
+
+from app.repeating import repeat
 
 CHORES = {
     "app.destinations.delivery:deliver": 0.5,
@@ -17,8 +18,6 @@ CHORES = {
 }
 """Each chore, and the seconds between its runs."""
 
-log = logging.getLogger(__name__)
-
 
 def start_chores(app: Flask, stopping: threading.Event) -> list[threading.Thread]:
     """A thread for each, so that a slow receiver cannot delay the others."""
@@ -29,14 +28,4 @@ def start_chores(app: Flask, stopping: threading.Event) -> list[threading.Thread
 
 
 def _repeat(app: Flask, stopping: threading.Event, name: str, seconds: float) -> None:
-    chore, failure = resolve_name(name), None
-    while not stopping.wait(seconds):
-        with app.app_context():
-            try:
-                chore()
-                failure = None
-            except Exception as error:
-                # While the database is away, every run fails alike.
-                if type(error) is not failure:
-                    log.exception("%s failed, and will be tried again.", chore.__name__)
-                failure = type(error)
+    repeat(app, stopping, resolve_name(name), seconds)

@@ -1,6 +1,5 @@
 """A worker's pulse: it starts waiting jobs, repairs what crashes leave behind, and keeps wanted sensors running."""
 
-import logging
 import os
 import socket
 import threading
@@ -13,6 +12,7 @@ import sqlalchemy as sa
 from flask import Flask
 
 from app.jobs.workers import all_workers, stale_before
+from app.repeating import repeat
 from app.store import files
 from app.store.database import db, now, settings, upsert
 from app.store.datasets import delete_dataset
@@ -30,8 +30,6 @@ ABANDONED_UPLOAD = timedelta(days=2)
 FORGOTTEN = timedelta(days=1)
 """How long a silent worker is listed, and a loose file stays in scratch."""
 
-log = logging.getLogger(__name__)
-
 
 class Sweeper:
     def __init__(self, supervisor: Supervisor) -> None:
@@ -41,17 +39,7 @@ class Sweeper:
         self._tidy_at = 0.0
 
     def run(self, app: Flask, stopping: threading.Event) -> None:
-        failure = None
-        while not stopping.is_set():
-            with app.app_context():
-                try:
-                    self._sweep()
-                    failure = None
-                except Exception as error:
-                    if type(error) is not failure:
-                        log.exception("A sweep failed; the next one will try again.")
-                    failure = type(error)
-            stopping.wait(SWEEP_SECONDS)
+        repeat(app, stopping, self._sweep, SWEEP_SECONDS, at_once=True)
         self._sensors.stop()
         with app.app_context(), suppress(sa.exc.OperationalError):
             db.session.execute(sa.delete(Worker).filter_by(**self._worker))

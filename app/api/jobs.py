@@ -1,4 +1,4 @@
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import AwareDatetime, Field
 
@@ -7,16 +7,16 @@ from app.api.routing import Routes
 from app.api.shapes import ById, Page, Paging, Record
 from app.jobs import actions
 from app.store import tables
+from app.store.tables.jobs import JobState
 
 routes = Routes("Jobs")
-State = Literal["queued", "running", "done", "failed", "cancelled"]
 
 
 class Job(Record):
     kind: str
     title: str
     user: str
-    state: State
+    state: JobState
     stage: str
     progress: float = Field(description="From 0 to 1.")
     error: str | None
@@ -34,7 +34,7 @@ class JobDetail(Job):
 
 
 class JobFilter(Paging):
-    state: State | None = None
+    state: JobState | None = None
 
 
 @routes.get("/jobs", VIEWER, Page[Job])

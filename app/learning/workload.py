@@ -9,13 +9,12 @@ from pydantic import BaseModel
 
 from app.learning.ordinary import BY_BEHAVIOUR
 from app.learning.verdicts import CONFIRMED, REFUTED
-from app.store.admission import HIGH, over_budget
+from app.store.admission import COUNTED, HIGH, over_budget
 from app.store.database import db, now
 from app.store.tables import Incident, Run, Segment, StoredModel
 
 RECENT = timedelta(days=14)
 ASSUMED_BASE_RATE = 0.001
-_COUNTED = Incident.state.not_in(("suppressed", "superseded")) & (Incident.source_count + Incident.target_count > 0)
 
 
 class HeldFamily(BaseModel):
@@ -40,7 +39,7 @@ class Workload:
         if db.session.scalar(sa.select(Incident.id).where(incidents).limit(1)):
             stored = sa.select(sa.func.sum(Segment.flows)).where(Segment.run_id.in_(live), Segment.created >= since)
             return cls("the sensors' last 14 days", incidents, int(db.session.scalar(stored) or 0))
-        timed = sa.select(sa.func.max(Incident.run_id)).where(_COUNTED, Incident.first_seen.is_not(None))
+        timed = sa.select(sa.func.max(Incident.run_id)).where(COUNTED, Incident.first_seen.is_not(None))
         if run := db.session.get(Run, db.session.scalar(timed.where(Incident.run_id.not_in(live))) or 0):
             return cls(run.name, (Incident.run_id == run.id) & Incident.first_seen.is_not(None), run.flows)
         return cls(None, sa.false(), 0)
@@ -48,7 +47,7 @@ class Workload:
     def held_at(self, limit: int | None) -> list[HeldFamily]:
         """By family, what the queue would hold back at so many incidents a day."""
         held = Incident.id.in_(over_budget(limit, self.incidents)) & (Incident.severity < HIGH) if limit else sa.false()
-        marked = sa.select(Incident.family, Incident.verdict, held.label("held")).where(self.incidents, _COUNTED)
+        marked = sa.select(Incident.family, Incident.verdict, held.label("held")).where(self.incidents, COUNTED)
         rows = marked.subquery().c
         query = sa.select(
             rows.family, sa.func.count(), _count(rows.held), _count(rows.held & (rows.verdict == CONFIRMED))
@@ -73,7 +72,7 @@ class Workload:
         """An estimate of the share of flows that are attacks, and how it was made."""
         verdict = sa.case((Incident.verdict.in_((CONFIRMED, REFUTED, "expected")), Incident.verdict), else_="")
         rows = sa.select(verdict.label("verdict"), BY_BEHAVIOUR.label("behaviour"), Incident.flows)
-        of = rows.where(self.incidents, _COUNTED).subquery().c
+        of = rows.where(self.incidents, COUNTED).subquery().c
         totals = sa.select(of.verdict, of.behaviour, sa.func.count(), sa.func.sum(of.flows))
         groups = db.session.execute(totals.group_by(of.verdict, of.behaviour)).all()
         judged = sum(count for verdict, _, count, _ in groups if verdict)
@@ -89,7 +88,7 @@ class Workload:
         return attacks / self.flows, f"estimated on {self.name} from {how}"
 
     def _of(self, model: StoredModel) -> sa.ColumnElement[bool]:
-        return self.incidents & _COUNTED & Incident.run_id.in_(sa.select(Run.id).filter_by(model_id=model.id))
+        return self.incidents & COUNTED & Incident.run_id.in_(sa.select(Run.id).filter_by(model_id=model.id))
 
 
 def _count(condition: sa.ColumnElement[bool]) -> sa.ColumnElement[int]:

@@ -4,7 +4,6 @@ import logging
 import shutil
 import socket
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from flask import Flask
 
 from app.destinations.outbox import notify
 from app.jobs.workers import all_workers, stale_before, worker_is_alive
+from app.repeating import repeat
 from app.sensors.health import diagnose
 from app.store import files, site
 from app.store.database import db, now, settings, take_turns
@@ -80,17 +80,12 @@ def start_watching(app: Flask) -> None:
     from app.destinations.delivery import deliver
 
     def watch() -> None:
-        while True:
-            time.sleep(min(WATCH_SECONDS, app.extensions["flowglass"].stale_seconds / 2))
-            with app.app_context():
-                try:
-                    report_trouble()
-                    if not worker_is_alive():
-                        deliver()
-                except Exception:
-                    log.exception("The watch on the workers failed, and will be tried again.")
+        report_trouble()
+        if not worker_is_alive():
+            deliver()
 
-    threading.Thread(target=watch, daemon=True).start()
+    seconds = min(WATCH_SECONDS, app.extensions["flowglass"].stale_seconds / 2)
+    threading.Thread(target=repeat, args=(app, threading.Event(), watch, seconds), daemon=True).start()
 
 
 def disks() -> dict[Path, Any]:

@@ -1,7 +1,7 @@
 """Prometheus metrics. They come from SQL, so any one web process answers for the whole site."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import sqlalchemy as sa
 from prometheus_client import Metric, generate_latest
@@ -15,8 +15,7 @@ from app.store.database import db, now
 from app.store.tables import Incident, Job, Run, Segment, Sensor
 from app.store.tables.destinations import Destination
 from app.store.tables.incidents import STATES
-
-JOB_STATES = ("queued", "running", "done", "failed", "cancelled")
+from app.store.tables.jobs import JobState
 
 
 def exposition() -> bytes:
@@ -48,7 +47,7 @@ class _Site:
 def _of_work() -> Iterator[Metric]:
     alive = [worker.heartbeat >= stale_before() for worker in all_workers()]
     yield _gauge("workers", "Workers in each state.", "state", [("alive", sum(alive)), ("stalled", alive.count(False))])
-    yield _gauge("jobs", "Jobs in each state.", "state", _counts(Job.state, JOB_STATES))
+    yield _gauge("jobs", "Jobs in each state.", "state", _counts(Job.state, get_args(JobState)))
     oldest = db.session.scalar(sa.select(sa.func.min(Job.created)).where(Job.state == "queued"))
     waited = (now() - oldest).total_seconds() if oldest else 0
     yield GaugeMetricFamily("flowglass_job_wait_seconds", "The age of the oldest waiting job.", waited)

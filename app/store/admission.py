@@ -14,6 +14,8 @@ from ml.incidents import SEVERITIES
 DEFAULT_BUDGET = 50
 MOST_BUDGET = 1_000_000
 HIGH = len(SEVERITIES) - 1
+COUNTED = Incident.state.not_in(("suppressed", "superseded")) & (Incident.source_count + Incident.target_count > 0)
+"""Holds for an incident that takes a share of the budget."""
 _PREFERENCE = "incidents a day"
 
 
@@ -63,6 +65,5 @@ def over_budget(budget: int, peers: sa.ColumnElement[bool]) -> sa.Select[int]:
         partition_by=(_pool(), sa.func.date(Incident.first_seen)),
         order_by=(Incident.severity.desc(), Incident.flows.desc(), Incident.score.desc(), Incident.id),
     )
-    counted = Incident.state.not_in(("suppressed", "superseded")) & (Incident.source_count + Incident.target_count > 0)
-    ranked = sa.select(Incident.id, rank.label("rank")).join(Run).where(peers, counted).subquery()
+    ranked = sa.select(Incident.id, rank.label("rank")).join(Run).where(peers, COUNTED).subquery()
     return sa.select(ranked.c.id).where(ranked.c.rank > budget)

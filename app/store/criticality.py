@@ -6,8 +6,6 @@ from app.store.admission import HIGH
 from app.store.database import changed
 from app.store.tables import Host, Incident, IncidentHost
 
-CRITICALITIES = ("minor", "normal", "critical")
-
 
 def weigh(concerned: sa.ColumnElement[bool]) -> None:
     """One step up with a critical host on either side, and one down if the only target is minor."""

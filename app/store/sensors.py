@@ -1,12 +1,12 @@
 """Sensors: what each should be doing, and which process does it."""
 
 import socket
-from datetime import timedelta
 
 import sqlalchemy as sa
 
+from app.jobs.workers import stale_before
 from app.sensors.settings import SensorSettings
-from app.store.database import changed, db, is_embedded, now, settings
+from app.store.database import changed, db, is_embedded, now
 from app.store.tables import Run, Sensor
 from ml.errors import InputError
 from ml.flows.capture.interfaces import check_filter, list_interfaces
@@ -64,7 +64,7 @@ def latest_run(sensor: Sensor) -> Run | None:
 
 def unattended() -> sa.ColumnElement[bool]:
     """Holds for a sensor that has no living process."""
-    return Sensor.heartbeat.is_(None) | (Sensor.heartbeat < now() - timedelta(seconds=settings().stale_seconds))
+    return Sensor.heartbeat.is_(None) | (Sensor.heartbeat < stale_before())
 
 
 def claim_sensor(*conditions: sa.ColumnElement[bool]) -> int | None:

@@ -28,7 +28,6 @@ class NearestBenign:
     """The features that are not alike, the most different first."""
     enough: list[int]
     """A few features whose values, taken from it, end the alert. Empty if no few do."""
-    score_after: float
 
 
 def gaps(model: Model, values: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -54,7 +53,7 @@ def nearest_benign(model: Model, subject: Subject) -> NearestBenign:
         flow, score = tried[best], float(after[best])
         changed.append(int(left[best]))
     differing = [int(index) for index in np.argsort(-apart, kind="stable") if apart[index] > ALIKE]
-    return NearestBenign(benign, float(scores[place]), differing, changed if score < THRESHOLD else [], score)
+    return NearestBenign(benign, float(scores[place]), differing, changed if score < THRESHOLD else [])
 
 
 def rescore(model: Model, subject: Subject, edits: Mapping[str, str]) -> Assessment:
