@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 
 from ml.balancing import BALANCERS
 from ml.detectors import DETECTORS
-from ml.recipes import BALANCER, CROSS_VALIDATION, DEFAULT_RECIPE, RECIPES, SELECTOR, Recipe
+from ml.recipes import BALANCER, CROSS_VALIDATION, DEFAULT_RECIPE, PARTS, RECIPES, SELECTOR, Recipe
 from ml.selection import SELECTORS
 
 NONE = "none"
@@ -101,7 +101,7 @@ class TrainOptions(SelectOptions):
         description="A feature to train on, in place of those that the recipe would select.",
     )
     without: list[str] = _among(
-        (part for recipe in RECIPES.values() for part in recipe.parts),
+        PARTS,
         default=[],
         title="Without",
         description="A part of the recipe to leave out, to see what it adds.",
@@ -141,6 +141,6 @@ class TrainOptions(SelectOptions):
         plan = self.plan
         if not plan.needs_labels and (plan.selector or plan.balancer or self.detectors or self.withhold):
             raise ValueError(f"{self.recipe} uses no labels, so it takes no selector, balancer, detectors or withhold")
-        if all(DETECTORS[name].combines for name in self.plan.detectors):
-            raise ValueError("agreement combines other detectors, so name at least one more")
+        if all(DETECTORS[name].combines for name in plan.detectors):
+            raise ValueError(f"{plan.detectors[0]} combines other detectors, so name at least one more")
         return self

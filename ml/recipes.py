@@ -68,3 +68,12 @@ RECIPES = {
 }
 DEFAULT_RECIPE = "fused"
 BASELINE_RECIPE = "trees"
+PARTS = list(
+    dict.fromkeys(
+        [
+            *(part for recipe in RECIPES.values() for part in recipe.parts),
+            *(part for listing in DETECTORS.values() for part in listing.parts),
+        ]
+    )
+)
+"""What can be left out of any recipe, or of a detector that is named in place of a recipe's."""

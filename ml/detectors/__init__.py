@@ -1,4 +1,7 @@
-"""Detectors, by name. Modules load on first use, so scoring imports only what its model needs."""
+"""Detectors, by name. Modules load on first use, so scoring imports only what its model needs.
+
+One that no recipe names is trained with `flowglass train --detectors NAME`.
+"""
 
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple

@@ -17,8 +17,10 @@ def short_summaries():
 
 @pytest.fixture(scope="session")
 def trained():
-    """Gives a recipe trained on `plain_flows`, once for all tests."""
-    return functools.cache(lambda recipe: train(Stream(plain_flows()), "generated", quick(recipe)))
+    """Gives a recipe trained on `plain_flows`, perhaps with other detectors, once for all tests."""
+    return functools.cache(
+        lambda recipe, *detectors: train(Stream(plain_flows()), "generated", quick(recipe, detectors=detectors))
+    )
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""What every recipe, and so every detector, must do."""
+"""What every recipe must do, and every detector that is in none."""
 
 import numpy as np
 import pyarrow as pa
@@ -14,31 +14,36 @@ from tests.models.generated import DECISIVE, batches, plain_flows
 FLOWS = plain_flows(400, seed=1)
 FLOOD = FLOWS.slice(FLOWS["label"].to_pylist().index("flood"), 1)
 ATTENTION = {
-    "fused": ["Features"],
-    "hybrid": ["Features", "GRU steps"],
+    "dense": ["Features"],
+    "cnn-gru": ["Features", "GRU steps"],
     "sequence": ["Flows in the window"],
     "ensemble": ["Learners", "Features"],
 }
+IN_RECIPES = {name for recipe in RECIPES.values() for name in recipe.detectors}
+TRAININGS = {name: [name] for name, recipe in RECIPES.items() if recipe.needs_labels} | {
+    name: ["trees", *["trees"] * listing.combines, name]
+    for name, listing in DETECTORS.items()
+    if name not in IN_RECIPES
+}
+"""A recipe, then any detectors in place of its own."""
 
 
-@pytest.fixture(params=[name for name, recipe in RECIPES.items() if recipe.needs_labels])
+@pytest.fixture(params=TRAININGS.values(), ids=TRAININGS)
 def result(request, trained):
-    return trained(request.param)
+    return trained(*request.param)
 
 
 def with_column(flows, name, values):
     return flows.set_column(flows.column_names.index(name), name, pa.array(values))
 
 
-def test_the_recipes_use_every_detector():
-    assert {name for recipe in RECIPES.values() for name in recipe.detectors} == set(DETECTORS)
-
-
 def test_finds_and_names_attacks_on_new_flows(result):
     decisions, truth = result.model.score(FLOWS).to_pandas(), FLOWS["label"].to_numpy()
     assert decisions["alert"][truth != "benign"].mean() > 0.95
     assert decisions["alert"][truth == "benign"].mean() < 0.04
-    assert (decisions["family"] == truth).mean() > 0.9
+    names_families = result.report.evaluation.multiclass.rankings or set(result.model.manifest.detectors) <= IN_RECIPES
+    expected = truth if names_families else np.where(truth == "benign", "benign", "unknown")
+    assert (decisions["family"] == expected).mean() > 0.9
     assert (decisions["alert"] == (decisions["score"] >= 0.5)).all()
     assert decisions["score"].between(0, 1).all()
 
@@ -70,11 +75,12 @@ def test_fills_the_report(result):
     report, manifest = result.report, result.model.manifest
     assert report.evaluation.flows == manifest.split["test"] == len(result.test_rows)
     assert report.evaluation.seen == 0
-    assert (report.baseline is None) == (manifest.recipe == "trees")
-    assert report.history
+    assert (report.baseline is None) == (list(manifest.detectors) == ["trees"])
+    if set(manifest.detectors) <= IN_RECIPES:
+        titles = [title for name in manifest.detectors for title in ATTENTION.get(name, [])]
+        assert report.history and [summary.title for summary in report.attention] == titles
     assert all({"loss", "val_loss"} <= set(epoch) for epochs in report.history.values() for epoch in epochs)
     assert [summary.pathway for summary in report.shap] == result.model.pathways
-    assert [summary.title for summary in report.attention] == ATTENTION.get(manifest.recipe, [])
     for summary in report.attention:
         weights = np.array([summary.classes[name] for name in manifest.classes])
         assert weights.shape[1] == len(summary.labels)

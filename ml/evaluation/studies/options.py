@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, create_model
 from ml.balancing import BALANCERS
 from ml.evaluation.studies import STUDIES
 from ml.options import TrainOptions
-from ml.recipes import BASELINE_RECIPE, DEFAULT_RECIPE, RECIPES
+from ml.recipes import BASELINE_RECIPE, DEFAULT_RECIPE, PARTS, RECIPES
 from ml.selection import SELECTORS
 
 BASELINES = ("random-forest", "adaboost", "mlp", "cnn", "rnn", "lstm", "majority-vote")
@@ -42,12 +42,7 @@ class StudyOptions(TrainOptions):
     baselines: list[str] = _several(BASELINES, (), "Baselines", "A baseline from the papers to compare as well.")
     selectors: list[str] = _several(SELECTORS, SELECTORS, "Selectors", "A selector to compare with keeping all.")
     balancers: list[str] = _several(BALANCERS, BALANCERS, "Balancers", "A balancer to compare with having none.")
-    parts: list[str] = _several(
-        dict.fromkeys(part for recipe in RECIPES.values() for part in recipe.parts),
-        (),
-        "Parts",
-        "A part to study. All of the recipe's if none is named.",
-    )
+    parts: list[str] = _several(PARTS, (), "Parts", "A part to study. All of the recipe's if none is named.")
     steps: Literal["leave-one-out", "stepwise"] = Field(
         "leave-one-out", title="Steps", description="Leave each part out in turn, or add them one after another."
     )
