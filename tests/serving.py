@@ -151,6 +151,8 @@ def new_browser():
 
     with sync_playwright() as playwright:
         path = os.environ.get("FLOWGLASS_BROWSER") or shutil.which("chromium")
+        if not (path or Path(playwright.chromium.executable_path).exists()):
+            pytest.skip("no Chromium: install one, or set FLOWGLASS_BROWSER")
         yield playwright.chromium.launch(executable_path=path)
 
 
