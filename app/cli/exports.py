@@ -14,7 +14,7 @@ from ml.files import replacing
 
 
 @click.command()
-@click.option("--format", "form", default="csv", show_default=True, help="csv, eve, ecs, ocsf or cef.")
+@click.option("--format", "form", default="csv", show_default=True, help="Such as csv, eve, ecs, ocsf or cef.")
 @click.option("--search", default="", help="The queue's query string, such as 'state=any&severity=high'.")
 @click.option("--out", type=Output(), help="A file to write.  [default: stdout]")
 @data_dir

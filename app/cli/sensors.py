@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--name",
-    help="The name that a sensor with --url or --follow shows.  [default: the host's name with the interface's or the log's]",
+    help="Its name, with --url or --follow.  [default: the host's name with the interface's or the log's]",
 )
 @click.option(
     "--spool",
