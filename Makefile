@@ -1,11 +1,12 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
+TRIAL := .venv/trial
 PIN := $(BIN)/uv pip compile pyproject.toml --group dev --universal --python-version 3.11 --no-header --quiet
 
 .PHONY: run test lint pins browser faults
 
 ## Set up, and start Flowglass. Options go in ARGS: make run ARGS=--demo
-run: .venv/.installed
+run: .venv/.compiled
 	$(BIN)/flowglass serve $(ARGS)
 
 ## Set up, and run the tests. Options go in ARGS: make test ARGS=tests/web
@@ -33,11 +34,21 @@ browser: .venv/.installed
 	@if [ -n "$$FLOWGLASS_BROWSER" ] || command -v chromium >/dev/null; then :; \
 	elif [ "$$(id -u)" = 0 ] && grep -qs '^ID=debian' /etc/os-release; then \
 		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium; \
-	else $(BIN)/playwright install chromium; fi
+	else $(BIN)/playwright install chromium || echo "There is no Chromium, so the tests of pages will be skipped."; fi
 
 .venv/.installed: requirements.txt pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@echo "Installing Flowglass and its libraries into .venv. This happens once, and takes a few minutes."
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check "$$(grep '^uv==' requirements.txt)"
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirement requirements.txt --editable .
+	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --requirement requirements.txt --editable .
 	$(BIN)/python -m compileall -q app ml worker
 	touch $@
+
+# Numba compiles each kernel on its first use. Using them all here keeps that wait out of the first upload.
+.venv/.compiled: .venv/.installed
+	@echo "Compiling the meter and the detectors for this machine. This happens once, and takes under a minute."
+	@mkdir -p $(TRIAL) && cd $(TRIAL) && { \
+		../bin/flowglass demo . && \
+		../bin/flowglass train *.parquet --features native+context --sample 2000 --without dense --out model && \
+		../bin/flowglass score *.pcap --model model --out flows.csv; } >log 2>&1 || { cat log; exit 1; }
+	@rm -r $(TRIAL) && touch $@

@@ -9,7 +9,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 lib
     && useradd --system --uid 10001 --create-home flowglass \
     && install --directory --owner flowglass --mode 0700 /data /files
 COPY --from=build /opt/flowglass /opt/flowglass
-ENV PATH=/opt/flowglass/bin:$PATH FLOWGLASS_DATA_DIR=/data PYTHONUNBUFFERED=1
+ENV PATH=/opt/flowglass/bin:$PATH FLOWGLASS_DATA_DIR=/data NUMBA_CACHE_DIR=/data/kernels PYTHONUNBUFFERED=1
 USER flowglass
 VOLUME /data
 EXPOSE 8050
