@@ -23,6 +23,7 @@ from ml.evaluation.calibration import THRESHOLD
 from ml.evaluation.studies.result import Axis, Chart, Format, Result, Series, Table, bars, table
 from ml.explain.flow import POOR_FIT
 from ml.explain.reason import Reason
+from ml.explain.usual import NAMING
 from ml.flows.table import BENIGN, plain_name
 from ml.incidents import SEVERITIES
 
@@ -143,8 +144,13 @@ def _explanations(flow: StoredFlow, incident: Incident | None) -> Items:
         ]
         yield _texts("Similar past flows", ["Incident", "Features alike", "Verdict"], rows)
     columns: list[tuple[str, Format]] = [("Column", "text"), ("Value", "number"), ("Unit", "text")]
-    rows = [[each["column"], each["value"], each["unit"], each["usual"], each["weight"]] for each in shap["features"]]
+    rows = [[each["column"], _value(each), each["unit"], each["usual"], each["weight"]] for each in shap["features"]]
     yield table("SHAP values", [*columns, ("Nine in ten benign flows", "text"), ("Weight", "number")], rows)
+
+
+def _value(feature: dict[str, Any]) -> Any:
+    """A number that names something, such as a port, takes no separator of thousands."""
+    return feature["shown"] if feature["name"] in NAMING and feature["value"] is not None else feature["value"]
 
 
 def _inside(flow: StoredFlow) -> Items:

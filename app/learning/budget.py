@@ -41,7 +41,11 @@ class BudgetOptions(BaseModel):
         description="0.01 is one benign flow in a hundred. If empty, the rate that fits the incidents a day.",
     )
     base_rate: float | None = Field(
-        default=None, gt=0, lt=1, title="Base rate", description="The share of your flows that are attacks."
+        default=None,
+        gt=0,
+        lt=1,
+        title="Base rate",
+        description="The share of your flows that are attacks: 0.01 is one in a hundred.",
     )
 
 

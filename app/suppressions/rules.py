@@ -37,7 +37,7 @@ class Pattern(BaseModel):
 class Rule(Pattern):
     reason: Words = Field(min_length=1, title="Reason", description="For whoever wonders why it is quiet.")
     owner: Words | None = Field(default=None, title="Owner", description="Who answers for it. Its maker if unset.")
-    days: int = Field(default=30, ge=1, le=365, title="Expires after", description="Days, up to a year.")
+    days: int = Field(default=30, ge=1, le=365, title="Expires after (days)", description="Up to 365.")
 
 
 @dataclass

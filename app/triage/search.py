@@ -45,29 +45,35 @@ class Search(BaseModel):
     state: Literal["queued", "open", "escalated", "closed", "suppressed", "held", "superseded", "any"] = Field(
         default="queued", description="The queue holds the open and the escalated incidents."
     )
-    id: Id | None = None
-    family: Words | None = None
-    severity: Literal["low", "medium", "high"] | None = None
-    verdict: Words | None = None
+    id: Id | None = Field(default=None, description="One incident's number.")
+    family: Words | None = Field(default=None, description="Such as port scan, spelled as the incident has it.")
+    severity: Literal["low", "medium", "high"] | None = Field(default=None, description="Exactly this severity.")
+    verdict: Words | None = Field(default=None, description="Such as true positive.")
     owner: Words | None = Field(default=None, description=f"A user's name, or {NOBODY} for nobody.")
     address: Network | None = Field(default=None, description="An address or a CIDR network.")
-    side: Literal["source", "target"] | None = None
+    side: Literal["source", "target"] | None = Field(
+        default=None, description="Where `address` must be. Either if unset."
+    )
     port: int | None = Field(default=None, ge=0, le=65535, description="A server's port.")
-    community_id: Annotated[str, AfterValidator(_as_community_id)] | None = None
-    run: Id | None = None
-    sensor: Id | None = None
-    suppression: Id | None = None
+    community_id: Annotated[str, AfterValidator(_as_community_id)] | None = Field(
+        default=None, description="Of any of its flows."
+    )
+    run: Id | None = Field(default=None, description="The number of the run that scored its flows.")
+    sensor: Id | None = Field(default=None, description="The number of the sensor that saw it.")
+    suppression: Id | None = Field(default=None, description="The number of the suppression that hid it.")
     since: datetime | None = Field(default=None, description="In the traffic's own time, as is `until`.")
-    until: datetime | None = None
+    until: datetime | None = Field(default=None, description="Its traffic began before this.")
     arrived_since: datetime | None = Field(
         default=None, description="By when Flowglass raised it, as is `arrived_until`."
     )
-    arrived_until: datetime | None = None
+    arrived_until: datetime | None = Field(default=None, description="It was raised before this.")
     zone: Annotated[str, Field(max_length=64)] | None = Field(
         default=None, description="For times without one. UTC if unset."
     )
-    sort: Literal["severity", "title", "flows", "score", "last_seen"] = "severity"
-    order: Literal["down", "up"] = "down"
+    sort: Literal["severity", "title", "flows", "score", "last_seen"] = Field(
+        default="severity", description="Among equals, the one with more flows comes first."
+    )
+    order: Literal["down", "up"] = Field(default="down", description="With down, the highest or latest comes first.")
 
     @model_validator(mode="before")
     @classmethod
