@@ -8,6 +8,7 @@ import pytest
 import sqlalchemy as sa
 from flask import Flask
 
+from app.jobs.queue import cancel
 from app.store.database import db
 from app.store.tables import Job
 from tests.serving import FLOWGLASS, Client, eventually, make_app, running, signed_in
@@ -43,11 +44,19 @@ class Desk:
             assert self.put(steps["files"], path.name, path.read_bytes()).status_code == 200
         return int(self.client.post(steps["finish"]).json["next"].rsplit("/", 1)[1])
 
-    def upload(self, *paths, name=None):
+    def upload(self, *paths, name=None, profiled=False):
         """Upload files and wait until they have been read."""
         dataset = self.send(*paths, name=name)
-        self.last_job("read", dataset)
+        self.read(dataset, profiled=profiled)
         return dataset
+
+    def read(self, dataset, *, profiled=False):
+        """The dataset's latest read job, once it has ended. The profile that follows takes longer, and is cancelled."""
+        job = self.last_job("read", dataset)
+        if not profiled:
+            with self.app.app_context():
+                cancel((Job.kind == "profile") & (Job.dataset_id == dataset))
+        return job
 
     def start(self, address, **form):
         answer = self.client.post(address, data=form)

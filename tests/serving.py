@@ -1,5 +1,6 @@
 """Fixtures for the real parts: the app with its database, `flowglass serve` with its worker, and a browser."""
 
+import gc
 import os
 import re
 import shutil
@@ -27,6 +28,11 @@ SETUP = os.environ.get("FLOWGLASS_TEST_SETUP", "embedded")
 
 _services = ExitStack()
 _sites = {}
+
+
+def pytest_sessionstart():
+    """A test process holds every library at once, and would spend much of its time looking through them."""
+    gc.set_threshold(50_000)
 
 
 def pytest_sessionfinish():
@@ -153,7 +159,9 @@ def new_browser():
         path = os.environ.get("FLOWGLASS_BROWSER") or shutil.which("chromium")
         if not (path or Path(playwright.chromium.executable_path).exists()):
             pytest.skip("no Chromium: install one, or set FLOWGLASS_BROWSER")
-        yield playwright.chromium.launch(executable_path=path)
+        # Refusing other hosts by a route would turn the browser's cache off.
+        loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
+        yield playwright.chromium.launch(executable_path=path, args=[loopback_only])
 
 
 @pytest.fixture
@@ -168,15 +176,10 @@ def admin_page(browser, server):
     from playwright.sync_api import expect
 
     expect.set_options(timeout=120_000)
-    faults = []
-
-    def refuse(route):
-        faults.append(f"request to {route.request.url}")
-        route.abort()
-
+    faults, own = [], (f"{server.url}/", "data:", "blob:")
     with browser.new_context(base_url=server.url, viewport={"width": 1440, "height": 900}) as context:
         context.set_default_timeout(120_000)
-        context.route(re.compile(f"^(?!{re.escape(server.url)}/)"), refuse)
+        context.on("request", lambda asked: asked.url.startswith(own) or faults.append(f"request to {asked.url}"))
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))

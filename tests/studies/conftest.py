@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from ml.detectors import trees
@@ -10,6 +12,14 @@ def few_rounds(monkeypatch):
     monkeypatch.setattr(trees, "ROUNDS", 15)
     monkeypatch.setattr(importance, "SHAP_FLOWS", 4)
     monkeypatch.setattr(importance, "LIME_FLOWS", 2)
+
+
+@pytest.fixture(autouse=True)
+def short_collections():
+    """Every trial collects garbage before it measures memory, which takes long among all that tests have loaded."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from ml.evaluation.studies.embedding import separation
 from ml.evaluation.studies.options import StudyOptions
 from ml.evaluation.studies.packet_loss import thinned
 from ml.evaluation.studies.statistics import bootstrap_share, exact_share, paired
+from ml.selection import collinearity
 from tests.capture import traffic
 from tests.models.generated import examples_of, timed_flows
 from tests.studies.small import Log, item, rows, study
@@ -79,7 +80,9 @@ def test_balancing_counts_only_real_test_flows_and_pictures_both_kinds(flows, tm
     assert 0 < len(real.x) < 15 and made.x and made.crosses
 
 
-def test_unseen_tests_every_withheld_flow_and_shows_all_of_hybrid(flows, tmp_path):
+def test_unseen_tests_every_withheld_flow_and_shows_all_of_hybrid(flows, tmp_path, monkeypatch):
+    # Collinear features would have both networks trained again, which a later test checks with trees.
+    monkeypatch.setattr(collinearity, "HIGH", np.inf)
     choices = {"recipe": "hybrid", "selector": "imoa", "keep": 4, "epochs": 2}
     result = study("unseen", flows, tmp_path, withhold=["ftp-patator"], **choices)
     detected = rows(result, "Detection of withheld classes")["FTP-Patator"]

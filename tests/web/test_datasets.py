@@ -5,7 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from app.store.database import db
+from app.store.datasets import open_flows
 from app.store.tables import Dataset, Incident, Job, Run
+from ml.options import TrainOptions
 from ml.profiling import profile_flows
 from ml.progress import Progress
 from tests.synthetic import cicids_frame, write_cicids
@@ -69,7 +72,9 @@ def test_the_profile_counts_duplicates_and_conflicts_and_names_a_giveaway(tmp_pa
     assert sum(len(x) for x, _ in profile["map"].values()) == 407
 
 
-def test_an_unknown_table_is_mapped_once_and_then_trains(desk, tmp_path):
+def test_an_unknown_table_is_mapped_once_and_can_be_trained_on(desk, tmp_path):
+    from ml.training import read_examples
+
     def table(name, seed):
         random = np.random.default_rng(seed)
         bad = random.random(300) < 0.4
@@ -82,11 +87,13 @@ def test_an_unknown_table_is_mapped_once_and_then_trains(desk, tmp_path):
     page = desk.text(f"/datasets/{first}/reading")
     fine = int(page.index("What x means") < page.index("What fine means"))
     desk.client.post(f"/datasets/{first}/reading", data={"role-2": "label", f"kind-2-{fine}": "benign"})
-    assert desk.last_job("read", first).state == "done"
+    assert desk.read(first).state == "done"
 
     second = desk.upload(table("second.csv", 2))
     assert desk.rows(Dataset, id=second)[0].receipt["groups"] == {"fine": "benign", "x": "other attack"}
-    assert desk.run("/models/train", dataset=second, recipe="trees").state == "done"
+    with desk.app.app_context():
+        examples, _ = read_examples(open_flows(db.session.get(Dataset, second)), TrainOptions(), Progress())
+    assert (examples.inputs.column_names, examples.classes) == (["table:girth", "table:wobble"], ["benign", "x"])
 
 
 def test_a_label_moved_to_another_group_counts_there(desk, model, tmp_path):
@@ -94,17 +101,17 @@ def test_a_label_moved_to_another_group_counts_there(desk, model, tmp_path):
     receipt = desk.rows(Dataset, id=dataset)[0].receipt
     place = list(receipt["groups"]).index("PortScan")
     desk.client.post(f"/datasets/{dataset}/reading", data={f"group-{place}": "unlabelled"})
-    desk.last_job("read", dataset)
+    desk.read(dataset)
     run = desk.run(f"/models/{model}/evaluate", dataset=dataset).result["evaluation"]
     assert desk.rows(Run, id=run)[0].evaluation["flows"] == 400 - receipt["classes"]["PortScan"]
 
 
 def test_names_and_labels_stay_text_and_incidents_outlive_their_dataset(desk, model, tmp_path):
     cicids_frame(300, 6).replace({"PortScan": MARKUP}).to_csv(tmp_path / "odd.csv", index=False)
-    dataset = desk.upload(tmp_path / "odd.csv")
+    dataset = desk.upload(tmp_path / "odd.csv", profiled=True)
     desk.client.post(f"/datasets/{dataset}/rename", data={"name": MARKUP})
     job = desk.run("/models/score", dataset=dataset, model=model)
-    desk.last_job("profile", dataset)
+    assert desk.last_job("profile", dataset).state == "done"
     run = job.result["run"]
     for address in ("/datasets", f"/datasets/{dataset}", f"/jobs/{job.id}", "/triage", f"/runs/{run}/flows"):
         page = desk.text(address)

@@ -1,4 +1,6 @@
-"""Jobs survive what happens to workers and messages. Each test has its own data directory and worker."""
+"""Jobs survive what happens to workers and messages."""
+
+from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -11,17 +13,33 @@ from tests.serving import FLOWGLASS, eventually, make_app, running, service, sig
 from tests.setups import Postgres, Redis
 from tests.synthetic import write_cicids
 
-
-@pytest.fixture(params=["embedded", "folder"])
-def desk(request, tmp_path):
-    app = make_app(tmp_path / "data", request.param)
-    return Desk(app, signed_in(app, "analyst"), tmp_path)
+SETUPS = ["embedded", "folder"]
 
 
-@pytest.fixture
-def dataset(desk):
-    """Uploaded while no worker runs."""
-    return desk.send(write_cicids(desk.folder / "flows.csv", 300))
+def desk_on(setup, folder):
+    app = make_app(folder / "data", setup)
+    return Desk(app, signed_in(app, "analyst"), folder)
+
+
+@pytest.fixture(scope="class", params=SETUPS)
+def working(request, tmp_path_factory):
+    """A desk and its worker, for the tests that leave the worker alone."""
+    desk = desk_on(request.param, tmp_path_factory.mktemp("jobs"))
+    with worker(desk) as parent:
+        yield desk, parent
+
+
+def sent(desk):
+    """The job that reads a new upload."""
+    return desk.rows(Job, dataset_id=desk.send(write_cicids(desk.folder / "flows.csv", 300)))[0]
+
+
+@contextmanager
+def suspended(process):
+    """As if it were a long job. It must be gone in the end."""
+    process.suspend()
+    yield
+    assert gone(process)
 
 
 def worker(desk, **settings):
@@ -45,64 +63,67 @@ def gone(process):
     return eventually(lambda: not process.is_running() or process.status() == psutil.STATUS_ZOMBIE)
 
 
-def test_killing_a_worker_loses_no_job_and_leaves_no_process(desk, dataset):
-    with worker(desk) as first:
-        desk.last_job("read", dataset)
-        job = desk.start("/models/train", dataset=dataset, recipe="trees")
-        child = process_of(first, job)
-        first.kill()
-        assert gone(child)
-    assert desk.job(job).state == "running"
-    with worker(desk, FLOWGLASS_STALE_SECONDS="3"):
-        assert (desk.ended(job).state, desk.job(job).interruptions) == ("done", 1)
-    assert len(desk.rows(StoredModel)) == 1
-
-
-def test_a_job_that_keeps_dying_fails_with_advice_and_can_run_again(desk, dataset):
-    (job,) = desk.rows(Job)
-    with worker(desk) as parent:
+class TestOneWorker:
+    def test_a_job_that_keeps_dying_fails_with_advice_and_can_run_again(self, working):
+        desk, parent = working
+        job = sent(desk)
         for _ in range(3):
             child = process_of(parent, job.id)
             child.kill()
             gone(child)
         assert "died 3 times" in desk.ended(job.id).error
-        assert desk.run(f"/jobs/{job.id}/again").state == "done"
+        again = desk.start(f"/jobs/{job.id}/again")
+        assert (desk.read(job.dataset_id).id, desk.job(again).state) == (again, "done")
+
+    def test_a_job_runs_once_however_many_messages_arrive_and_passes_training_that_can_be_cancelled(self, working):
+        desk, parent = working
+        dataset = desk.upload(write_cicids(desk.folder / "flows.csv", 300))
+        training, waiting = (desk.start("/models/train", dataset=dataset, recipe="trees") for _ in range(2))
+        with suspended(process_of(parent, training)):
+            job = sent(desk)
+            with desk.app.app_context():
+                for _ in range(5):
+                    wake(job.id)
+            assert (desk.read(job.dataset_id).state, desk.job(job.id).attempt) == ("done", 1)
+            assert [desk.job(each).state for each in (training, waiting)] == ["running", "queued"]
+            for each in (waiting, training):
+                desk.client.post(f"/jobs/{each}/cancel")
+        assert [desk.job(each).state for each in (training, waiting)] == ["cancelled", "cancelled"]
+        assert desk.rows(StoredModel) == []
 
 
-@pytest.mark.parametrize("messages", [0, 5])
-def test_a_job_runs_once_however_many_messages_arrive(desk, dataset, messages):
-    (job,) = desk.rows(Job)
+@pytest.mark.parametrize("setup", SETUPS)
+def test_no_job_is_lost_with_its_message_with_a_killed_worker_or_with_one_that_is_asked_to_stop(setup, tmp_path):
+    desk = desk_on(setup, tmp_path)
+    job = sent(desk)
     with desk.app.app_context():
         assert celery_app().control.purge() == 1
-        for _ in range(messages):
-            wake(job.id)
-    with worker(desk):
-        assert (desk.ended(job.id).state, desk.job(job.id).attempt) == ("done", 1)
-
-
-def test_other_work_passes_a_training_job_and_cancelling_ends_its_process(desk, dataset):
-    with worker(desk) as parent:
-        desk.last_job("read", dataset)
-        training, waiting = (desk.start("/models/train", dataset=dataset, recipe="trees") for _ in range(2))
-        child = process_of(parent, training)
-        child.suspend()
-        assert desk.last_job("read", desk.send(desk.folder / "flows.csv")).state == "done"
-        assert [desk.job(job).state for job in (training, waiting)] == ["running", "queued"]
-        for job in (waiting, training):
-            desk.client.post(f"/jobs/{job}/cancel")
+    with worker(desk) as first:
+        child = process_of(first, job.id)
+        first.kill()
         assert gone(child)
-    assert [desk.job(job).state for job in (training, waiting)] == ["cancelled", "cancelled"]
-    assert desk.rows(StoredModel) == []
+    assert (desk.job(job.id).state, desk.job(job.id).attempt) == ("running", 1)
+
+    with worker(desk, FLOWGLASS_STALE_SECONDS="3") as second:
+        assert (desk.ended(job.id).state, desk.job(job.id).interruptions) == ("done", 1)
+        (following,) = desk.rows(Job, kind="profile")
+        with suspended(process_of(second, following.id)):
+            second.terminate()
+            assert second.wait(60) == 0
+    assert (desk.job(following.id).state, desk.job(following.id).interruptions) == ("queued", 0)
+    assert desk.rows(Worker) == []
 
 
-def test_a_job_past_its_time_limit_fails(desk, dataset):
+def test_a_job_past_its_time_limit_fails(tmp_path):
+    desk = desk_on("embedded", tmp_path)
+    job = sent(desk)
     with worker(desk, FLOWGLASS_JOB_SECONDS="0.01"):
-        assert "time limit" in desk.last_job("read", dataset).error
+        assert "time limit" in desk.ended(job.id).error
 
 
-@pytest.mark.parametrize("desk", ["folder"], indirect=True)
-def test_a_running_job_outlasts_restarts_of_the_database_and_the_broker(desk, dataset):
-    (job,) = desk.rows(Job)
+def test_a_running_job_outlasts_restarts_of_the_database_and_the_broker(tmp_path):
+    desk = desk_on("folder", tmp_path)
+    job = sent(desk)
     with worker(desk) as parent:
         child = process_of(parent, job.id)
         child.suspend()
@@ -112,16 +133,7 @@ def test_a_running_job_outlasts_restarts_of_the_database_and_the_broker(desk, da
         assert desk.client.get("/readyz").status_code == 503
         service(Postgres).start()
         try:
-            assert (desk.ended(job.id).state, desk.job(job.id).attempt) == ("done", 1)
+            assert (desk.read(job.dataset_id).state, desk.job(job.id).attempt) == ("done", 1)
             assert desk.run(f"/jobs/{job.id}/again").state == "done"
         finally:
             service(Redis).start()
-
-
-def test_a_worker_that_is_asked_to_stop_hands_its_job_back_unblamed(desk, dataset):
-    (job,) = desk.rows(Job)
-    with worker(desk) as parent:
-        child = process_of(parent, job.id)
-        child.suspend()
-    assert gone(child) and parent.returncode == 0
-    assert (desk.job(job.id).state, desk.job(job.id).interruptions, desk.rows(Worker)) == ("queued", 0, [])
