@@ -1,5 +1,6 @@
 """An options model's fields, in the terms that forms and flags need."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,9 +40,13 @@ def fields_of(model: type[BaseModel]) -> list[Field]:
     return fields
 
 
-def first_problem(error: ValidationError) -> str:
-    """A validation error as one sentence."""
+def first_problem(error: ValidationError, titles: Mapping[str, str] | None = None) -> str:
+    """A validation error as one sentence. A form gives the `titles` by which it shows its fields."""
     problem = error.errors()[0]
-    place = " ".join(str(part).replace("_", " ") for part in problem["loc"]) or "the options"
-    message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    parts = [
+        f"(item {part + 1})" if isinstance(part, int) else (titles or {}).get(part, part.replace("_", " "))
+        for part in problem["loc"]
+    ]
+    place = " ".join(parts) or "the options"
+    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
     return f"Check {place}: {message[0].lower()}{message[1:]}."

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import numpy as np
-from flask import request
+from flask import g, request
 from flask_sqlalchemy.pagination import Pagination
+from jinja2.filters import do_filesizeformat
 from pydantic import BaseModel, ValidationError
 
 from app.fields import fields_of, first_problem
@@ -25,7 +26,7 @@ LONGEST_NAME = 200
 
 def options_from_form(model: type[Options], prefix: str = "", **given: Any) -> Options:
     """Validate the posted form against an options model. An empty field takes its default."""
-    for field in fields_of(model):
+    for field in (fields := fields_of(model)):
         values = [value.strip() for value in request.form.getlist(prefix + field.name)]
         if not values or field.name in given:
             continue
@@ -33,7 +34,15 @@ def options_from_form(model: type[Options], prefix: str = "", **given: Any) -> O
             given[field.name] = [line.strip() for value in values for line in value.splitlines() if line.strip()]
         elif values[-1]:
             given[field.name] = values[-1]
-    return validated(model, given)
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        # The page marks this field if it shows the form again.
+        g.wrong_field = prefix + "".join(map(str, error.errors()[0]["loc"][:1]))
+        titles = {
+            field.name: re.sub("^[A-Z](?=[a-z])", lambda first: first[0].lower(), field.title) for field in fields
+        }
+        raise InputError(first_problem(error, titles)) from error
 
 
 def options_from_query(model: type[Options]) -> Options:
@@ -49,7 +58,11 @@ def validated(model: type[Options], values: dict[str, Any]) -> Options:
 
 
 def name_from_form() -> str:
-    name = " ".join(request.form["name"].split())
+    return checked_name(request.form["name"])
+
+
+def checked_name(given: str) -> str:
+    name = " ".join(given.split())
     if not name or len(name) > LONGEST_NAME:
         raise InputError(f"A name must have from 1 to {LONGEST_NAME} characters.")
     return name
@@ -83,7 +96,8 @@ def receive(path: Path, most_bytes: int) -> None:
     if "Transfer-Encoding" in request.headers:
         raise InputError("An upload must state its length.")
     if length > most_bytes:
-        raise InputError(f"{path.name} has {length:,} bytes, and there is room under the limit for {most_bytes:,}.")
+        sizes = f"has {do_filesizeformat(length)}, and the upload limit leaves room for {do_filesizeformat(most_bytes)}"
+        raise InputError(f"{path.name} {sizes}.")
     try:
         if length > shutil.disk_usage(path.parent).free:
             raise OSError(errno.ENOSPC, "No space left on device")

@@ -1,6 +1,7 @@
 """The links down the side of every page."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 from flask import current_app, request
 
@@ -15,22 +16,22 @@ class Link:
     """The name of a Bootstrap icon."""
     key: str = ""
     """What to press after g."""
+    also: tuple[str, ...] = ()
+    """Other blueprints whose pages belong under it."""
 
     @property
     def here(self) -> bool:
-        """Whether this is the page shown or, where that has no link, the first link into its blueprint."""
-        endpoints = [link.endpoint for links in PARTS.values() for link in links]
-        kin = [each for each in endpoints if each.partition(".")[0] == request.blueprint]
-        if request.endpoint == "accounts.account":
-            return False
-        return self.endpoint == (request.endpoint if request.endpoint in endpoints else next(iter(kin), None))
+        """Whether this is the page shown or, where that has no link, the first link that leads toward it."""
+        own = (link for link in _LINKS if link.endpoint == request.endpoint)
+        kin = (link for link in _LINKS if request.blueprint in (link.endpoint.partition(".")[0], *link.also))
+        return self is next(chain(own, kin), None)
 
 
 PARTS = {
     "": [
         Link("dashboard.index", "Dashboard", "speedometer2", "d"),
-        Link("triage.index", "Triage", "inbox", "t"),
-        Link("search.index", "Flows", "search", "f"),
+        Link("triage.index", "Triage", "inbox", "t", also=("explanations",)),
+        Link("search.index", "Flows", "search", "f", also=("flows",)),
         Link("hosts.index", "Hosts", "pc-display", "h"),
         Link("suppressions.index", "Suppressions", "bell-slash", "p"),
     ],
@@ -43,7 +44,7 @@ PARTS = {
         Link("jobs.index", "Jobs", "list-task", "j"),
     ],
     "Set-up": [
-        Link("tokens.index", "API", "key"),
+        Link("tokens.index", "API", "key", also=("reference",)),
         Link("sensors.behaviours", "Behaviours", "sliders"),
         Link("destinations.index", "Destinations", "send"),
         Link("accounts.index", "Users", "people"),
@@ -51,11 +52,14 @@ PARTS = {
         Link("operations.index", "System", "hdd-stack"),
     ],
 }
+ACCOUNT = Link("accounts.account", "Your account", "person-circle")
+_LINKS = [*chain(*PARTS.values()), ACCOUNT]
 
 
-def navigation() -> list[tuple[str, list[Link]]]:
-    """Each part's heading, and the links that the user may follow."""
-    return [
+def navigation() -> tuple[list[tuple[str, list[Link]]], Link]:
+    """Each part's heading with the links that the user may follow, and the link to their account."""
+    parts = [
         (heading, [link for link in links if may(role_for(current_app, link.endpoint) or "")])
         for heading, links in PARTS.items()
     ]
+    return parts, ACCOUNT

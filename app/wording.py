@@ -1,5 +1,6 @@
 """How numbers, times and names read on a page."""
 
+import math
 import re
 from datetime import datetime
 from typing import Any
@@ -8,11 +9,12 @@ from zoneinfo import ZoneInfo
 
 from flask import Flask, has_request_context, request, url_for
 from flask_login import current_user
+from markupsafe import Markup, escape
 
 from app.charts.style import for_page
 from app.fields import fields_of
 from app.store.database import now
-from app.store.tables import Dataset, Run, StoredModel
+from app.store.tables import Dataset, Job, Run, StoredModel
 from ml.explain.units import readable
 from ml.flows import table
 from ml.flows.dialects import title
@@ -38,6 +40,11 @@ def share(fraction: float | None) -> str:
     if fraction in (0, 1):
         return f"{fraction:.0%}"
     return "<0.01%" if fraction < 1e-4 else f"{min(fraction, 0.9999):.2%}"
+
+
+def decimal(value: float | None) -> str:
+    """A figure whose best is 1, which shows as 1 only when it is exactly that."""
+    return NOTHING if value is None else f"{value if math.isclose(value, 1) else min(value, 0.9999):.4f}"
 
 
 def score(value: float | None) -> str:
@@ -79,8 +86,18 @@ def pathways(pathway: str) -> str:
 
 
 def without_flags(sentence: str | None) -> str:
-    """A reader's message, pointing to the form where it would name a command's flag."""
-    return re.sub(r"\(--[^)]*\)", "under “Labels and reading”", sentence or "")
+    """A message that points to a form where it would name a command's flag."""
+    sentence = (sentence or "").replace("with --features core", "on core features")
+    return re.sub(r"\(--[^)]*\)", "under “Labels and reading”", sentence)
+
+
+def with_code(sentence: str | None) -> Markup:
+    """A docstring's sentence, with what stands between backticks set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(sentence or ""))))
+
+
+def stage(job: Job) -> str:
+    return job.stage or "Waiting for a worker"
 
 
 def endpoint(address: str | None, port: int | None) -> str:
@@ -120,7 +137,7 @@ def url_with(**changes: Any) -> str:
 def install(app: Flask) -> None:
     filters = {
         function.__name__: function
-        for function in (count, share, score, moment, span, pathways, without_flags, source, readable)
+        for function in (count, share, score, moment, span, pathways, without_flags, with_code, stage, source, readable)
     }
     app.jinja_env.filters.update(
         filters,

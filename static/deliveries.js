@@ -2,8 +2,8 @@
 async function followDeliveries(milliseconds) {
   const panel = document.querySelector("#deliveries[data-waiting]");
   if (!panel) return;
-  const response = await fetch(panel.dataset.waiting, { headers: { "X-CSRFToken": csrfToken } }).catch(() => null);
-  const fresh = response?.ok && new DOMParser().parseFromString(await response.text(), "text/html").body.firstElementChild;
+  const html = await ask(panel.dataset.waiting).catch(() => "");
+  const fresh = new DOMParser().parseFromString(html, "text/html").body.firstElementChild;
   if (fresh && fresh.textContent !== panel.textContent && !panel.contains(document.activeElement)) panel.replaceWith(fresh);
   setTimeout(followDeliveries, milliseconds, Math.min(milliseconds * 1.5, 15_000));
 }

@@ -1,65 +1,100 @@
 // Behaviour for the Jinja pages, declared with data attributes:
 //   data-figure   a Plotly figure to draw
 //   data-load     an address whose HTML fills the element
-//   data-live     the element, by its id, follows the server's version of this page, every data-every ms
+//   data-live     the element, by its id, follows the server's version of this page
+//   data-every    the milliseconds between looks, on a page that is not waiting for a job
 //   data-confirm  a question to ask before a form is sent
 //   data-submit   a control that sends its form when it changes
 //   data-tidy     a form whose empty fields stay out of the address
 //   data-once     a form that a second press does not send again
 //   data-copy     text to copy on click
-const LIVE_MILLISECONDS = Number(document.querySelector("[data-every]")?.dataset.every ?? 1000);
 const csrfToken = document.querySelector("meta[name=csrf-token]").content;
+const SILENT = "The server is not answering.";
+
+// The text of an answer, or an error that is a sentence.
+async function ask(address, request = {}) {
+  const response = await fetch(address, { ...request, headers: { "X-CSRFToken": csrfToken } }).catch(() => null);
+  if (response?.ok) return response.text();
+  const sentence = (await response?.json().catch(() => null))?.error;
+  throw Object.assign(new Error(sentence ?? SILENT), { refused: response?.status < 500 });
+}
+
+// Plotly is many times the size of all else, so no page waits for it, and one without a chart never loads it.
+let plotly;
+async function draw(element) {
+  await (plotly ??= new Promise((onload) => {
+    const src = document.querySelector("meta[name=plotly]").content;
+    document.head.append(Object.assign(document.createElement("script"), { src, onload }));
+  }));
+  if (element.isConnected) Plotly.react(element, JSON.parse(element.dataset.figure));
+}
 
 function enliven(root) {
-  for (const element of root.querySelectorAll("[data-figure]")) {
-    Plotly.react(element, JSON.parse(element.dataset.figure));
-  }
+  root.querySelectorAll("[data-figure]").forEach(draw);
   root.querySelectorAll("[data-load]").forEach(load);
 }
 
 async function load(element) {
+  const waiting = [...element.childNodes];
   try {
-    const response = await fetch(element.dataset.load, { headers: { "X-CSRFToken": csrfToken } });
-    if (!response.ok) throw new Error((await response.json()).error);
-    element.innerHTML = await response.text();
+    element.innerHTML = await ask(element.dataset.load);
     enliven(element);
   } catch (error) {
     element.textContent = error.message;
+    if (error.refused) return;
+    const onclick = () => (element.replaceChildren(...waiting), load(element));
+    const again = { type: "button", className: "btn btn-light btn-sm ms-2", textContent: "Try again", onclick };
+    element.append(Object.assign(document.createElement("button"), again));
   }
 }
 
-// A reload must not take back a click that is already leading elsewhere, nor wipe what is being typed.
+// A reload must not take back a click that is already leading elsewhere, nor wipe what is being typed or uploaded.
 let leaving = false;
-addEventListener("beforeunload", () => {
+let uploading = false;
+addEventListener("beforeunload", (event) => {
+  if (uploading) event.preventDefault();
   leaving = true;
   setTimeout(() => (leaving = false), 5000); // A download leaves the page where it is.
 });
 
 function reload() {
-  if (!leaving && !document.activeElement.matches("input:not([type=file]), textarea")) location.reload();
+  const typing = document.activeElement.matches("input:not([type=file]), textarea");
+  if (!leaving && !uploading && !typing) location.reload();
+}
+
+// The server's version of this page, if it gives one. Stale figures must not pass for fresh ones, so silence is shown.
+async function freshPage() {
+  const answer = await ask(location.href).catch((error) => error);
+  document.getElementById("silent").hidden = leaving || answer.refused !== false;
+  if (answer.refused) reload();
+  return answer instanceof Error ? null : new DOMParser().parseFromString(answer, "text/html");
+}
+
+// The end of a short job is seen at once, and a long job or a slow page is asked about less often.
+function pause(lastLook) {
+  const every = document.querySelector("[data-every]")?.dataset.every;
+  const milliseconds = every ?? Math.min(Math.max(150, 2 * lastLook, performance.now() / 40), 1500);
+  return milliseconds * (document.hidden ? 10 : 1);
 }
 
 async function follow(shown) {
-  const response = await fetch(location.href, { headers: { "X-CSRFToken": csrfToken } }).catch(() => null);
-  if (response && !response.ok && response.status < 500) reload();
-  if (response?.ok) {
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    for (const element of document.querySelectorAll("[data-live]")) {
-      const fresh = page.getElementById(element.id);
-      // The value names a state of the whole page. When that changes, more than this element is out of date.
-      if (fresh?.dataset.live !== element.dataset.live) {
-        reload();
-        break;
-      }
-      const busy = element.querySelector("button:hover, a:hover") || element.contains(document.activeElement);
-      if (busy || shown.get(element.id) === fresh.innerHTML) continue;
-      shown.set(element.id, fresh.innerHTML);
-      element.querySelectorAll("[data-figure]").forEach((chart) => Plotly.purge(chart));
-      element.replaceChildren(...fresh.childNodes);
-      enliven(element);
+  const began = performance.now();
+  const page = await freshPage();
+  for (const element of page ? document.querySelectorAll("[data-live]") : []) {
+    const fresh = page.getElementById(element.id);
+    // The value names a state of the whole page. When that changes, more than this element is out of date.
+    if (fresh?.dataset.live !== element.dataset.live) {
+      reload();
+      break;
     }
+    const busy = element.querySelector("button:hover, a:hover") || element.contains(document.activeElement);
+    if (busy || shown.get(element.id) === fresh.innerHTML) continue;
+    shown.set(element.id, fresh.innerHTML);
+    element.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
+    element.replaceChildren(...fresh.childNodes);
+    enliven(element);
   }
-  setTimeout(follow, LIVE_MILLISECONDS * (document.hidden ? 10 : 1), shown);
+  setTimeout(follow, pause(performance.now() - began), shown);
 }
 
 document.addEventListener("submit", (event) => {
@@ -95,5 +130,18 @@ function tell(message, undo, failed) {
 }
 document.querySelector("#told .btn-close")?.addEventListener("click", () => (document.getElementById("told").className = "told"));
 
+// Plotly measures in pixels, so the stylesheet enlarges its charts by as much as the type has grown.
+function scaleCharts() {
+  const root = document.documentElement;
+  root.style.setProperty("--scale", parseFloat(getComputedStyle(root).fontSize) / 16);
+}
+addEventListener("resize", scaleCharts);
+scaleCharts();
+
+// On a phone the links are one row that scrolls.
+const here = document.querySelector(".side [aria-current]");
+if (here) here.parentElement.scrollLeft = here.offsetLeft - innerWidth / 2;
+
+const followed = new Map([...document.querySelectorAll("[data-live]")].map((each) => [each.id, each.innerHTML]));
+if (followed.size) setTimeout(follow, pause(0), followed);
 enliven(document);
-if (document.querySelector("[data-live]")) setTimeout(follow, LIVE_MILLISECONDS, new Map());

@@ -53,10 +53,8 @@ function chooseEverything() {
 // After an action, `settled` lets its rows go. Otherwise the rows at the cursor and under a tick stay, as they were
 // shown, so that acting on one that a colleague has changed is refused and never lands on another.
 async function refresh(settled = []) {
-  const response = await fetch(location.href, { headers: { "X-CSRFToken": csrfToken } }).catch(() => null);
-  if (response?.status === 401) reload();
-  if (!response?.ok) return;
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const page = await freshPage();
+  if (!page) return;
   const parts = [...page.querySelectorAll("[data-refreshed]")];
   const html = parts.map((part) => part.innerHTML).join();
   if (unanswered || everything || !page.getElementById("queue")) return;

@@ -25,8 +25,17 @@ function send(method, address, body, onProgress) {
   });
 }
 
+function timeLeft(began, share) {
+  const spent = (performance.now() - began) / 1000;
+  if (spent < 2 || !(share > 0 && share < 1)) return "";
+  const left = Math.ceil((spent * (1 - share)) / share);
+  return `, about ${left < 120 ? `${left} s` : `${Math.round(left / 60)} min`} left`;
+}
+
 async function upload(files) {
-  if (!files.length) return;
+  if (!files.length || uploading) return;
+  uploading = true;
+  const began = performance.now();
   const total = files.reduce((sum, file) => sum + file.size, 0);
   const megabytes = (bytes) => (bytes / 1e6).toLocaleString("en", { maximumFractionDigits: 1 });
   const name = files[0].name.slice(0, 150) + (files.length > 1 ? ` and ${files.length - 1} more` : "");
@@ -38,26 +47,31 @@ async function upload(files) {
     let answer;
     for (const file of files) {
       answer = await send("PUT", `${steps.files}?${new URLSearchParams({ name: file.name })}`, file, (event) => {
-        bar.style.width = `${(100 * (sent + event.loaded)) / total}%`;
-        label.textContent = `${file.name}: ${megabytes(sent + event.loaded)} of ${megabytes(total)} MB`;
+        const done = sent + event.loaded;
+        bar.style.width = `${(100 * done) / total}%`;
+        label.textContent = `${file.name}: ${megabytes(done)} of ${megabytes(total)} MB${timeLeft(began, done / total)}`;
       });
       sent += file.size;
     }
-    location.assign((steps.finish ? await send("POST", steps.finish) : answer).next);
+    if (steps.finish) answer = await send("POST", steps.finish);
+    uploading = false;
+    location.assign(answer.next);
   } catch (error) {
     if (steps.cancel) await send("POST", steps.cancel).catch(() => null);
     [zone.hidden, status.hidden, problem.hidden] = [false, true, false];
     problem.textContent = error.message;
     input.value = "";
+    uploading = false;
   }
 }
 
 const inOrder = (files) => [...files].sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
 input.addEventListener("change", () => upload(inOrder(input.files)));
 status.querySelector("button").addEventListener("click", () => current.abort());
-zone.addEventListener("dragover", (event) => (event.preventDefault(), zone.classList.add("over")));
-zone.addEventListener("dragleave", () => zone.classList.remove("over"));
-zone.addEventListener("drop", (event) => {
+// The whole page takes a drop: the browser would open a file that misses the box.
+document.addEventListener("dragover", (event) => (event.preventDefault(), zone.classList.add("over")));
+document.addEventListener("dragleave", () => zone.classList.remove("over"));
+document.addEventListener("drop", (event) => {
   event.preventDefault();
   zone.classList.remove("over");
   upload(inOrder(event.dataTransfer.files).slice(0, input.multiple ? undefined : 1));

@@ -10,10 +10,7 @@ document.addEventListener("submit", async (event) => {
   answer.textContent = "Rescoring";
   try {
     // A field's name may hide the form's own property of that name.
-    const request = { method: "POST", body: new FormData(form), headers: { "X-CSRFToken": csrfToken } };
-    const response = await fetch(form.getAttribute("action"), request);
-    if (!response.ok) throw new Error((await response.json()).error);
-    answer.innerHTML = await response.text();
+    answer.innerHTML = await ask(form.getAttribute("action"), { method: "POST", body: new FormData(form) });
   } catch (error) {
     answer.textContent = error.message;
   }

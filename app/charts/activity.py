@@ -10,6 +10,7 @@ from app.wording import local, span, zone
 
 STEPS = (1, 5, 15, 60, 300, 900, 3_600, 10_800, 21_600, 86_400, 604_800, 2_592_000, 31_536_000)
 MOST_BARS = 80
+_UNITS = {1: "second", 60: "minute", 3_600: "hour", 86_400: "day", 604_800: "week", 31_536_000: "year"}
 
 
 def step_for(first: int, last: int) -> int:
@@ -43,9 +44,10 @@ def timeline(
     seconds = [second for counts in flows.values() for second in counts]
     edges = [_clock(edge) for edge in (min(seconds), max(seconds) + step)]
     layout = {"barmode": "stack", "legend": style.BELOW | {"traceorder": "normal"}, "showlegend": len(flows) > 1}
-    return style.figure(traces, height, str(zone()), f"{counted} per {span(step)}", **layout).update_xaxes(
-        type="date", range=edges
-    )
+    chart = style.figure(traces, height, f"Time ({zone()})", f"{counted} per {_UNITS.get(step, span(step))}", **layout)
+    # Left to itself, a short axis counts in halves.
+    few = all(sum(counts.get(second, 0) for counts in flows.values()) < 5 for second in seconds)
+    return chart.update_xaxes(type="date", range=edges).update_yaxes(dtick=1 if few else None)
 
 
 def _clock(second: int) -> datetime:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import plotly.graph_objects as go
 
 from app.charts import style
@@ -31,10 +32,24 @@ def distribution(feature: dict[str, Any]) -> go.Figure:
         )
         for kind, counts in feature["counts"].items()
     ]
-    step = 6 if feature["ranged"] else 1 + len(labels) // 9
+    step = 1 + len(labels) // (4 if max(map(len, labels), default=0) > 4 else 9)
+    ticks = round_ticks(feature["bins"]) if feature["ranged"] else {}
+    if len(ticks) < 2:
+        ticks = {place: labels[place] for place in range(0, len(labels), step)}
     chart = style.figure(traces, 190, style.text(feature["unit"]), showlegend=False, bargap=0.1, margin_t=8)
-    chart.update_xaxes(tickvals=list(range(0, len(labels), step)), ticktext=labels[::step])
+    chart.update_xaxes(tickvals=list(ticks), ticktext=list(ticks.values()))
     return chart.update_yaxes(tickformat=".0%")
+
+
+def round_ticks(starts: list[float]) -> dict[float, str]:
+    """Zero and the powers of ten that have room, by their place among bars whose bins begin at `starts`."""
+    powers = [10.0**power for power in range(-6, 15)]
+    ticks: dict[float, str] = {}
+    for value in sorted([0, *powers, *(-power for power in powers)]):
+        place = float(np.interp(value, starts, range(len(starts)))) - 0.5
+        if starts[0] <= value <= starts[-1] and place - max(ticks, default=-np.inf) >= len(starts) / 8:
+            ticks[place] = style.short(value)
+    return ticks
 
 
 def class_map(points: dict[str, list[list[float]]]) -> go.Figure:

@@ -4,6 +4,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from app.charts import style
+from app.wording import decimal
 from ml.evaluation.figures import Curve, Evaluation, Ranking, View
 
 FEW_CLASSES = 5
@@ -16,8 +17,13 @@ def confusion_matrix(view: View, *, shares: bool, links: list[list[str]] | None)
     predicted = np.flatnonzero(counts.sum(axis=0) + counts.sum(axis=1))
     counts = counts[np.ix_(true, predicted)]
     fractions = counts / counts.sum(axis=1, keepdims=True)
+    few = len(predicted) <= FEW_CLASSES
+    zero = "0" if few else ""
     cells = [
-        [(_share(fraction) if shares else f"{count:,}") if count else "" for count, fraction in zip(*row, strict=True)]
+        [
+            (_share(fraction) if shares else f"{count:,}") if count else zero
+            for count, fraction in zip(*row, strict=True)
+        ]
         for row in zip(counts, fractions, strict=True)
     ]
     trace = go.Heatmap(
@@ -26,10 +32,10 @@ def confusion_matrix(view: View, *, shares: bool, links: list[list[str]] | None)
         y=[style.text(view.labels[index]) for index in true],
         text=cells,
         texttemplate="%{text}",
-        textfont_size=11 if len(predicted) > FEW_CLASSES else 15,
+        textfont_size=15 if few else 11,
         customdata=links and [[links[row][column] for column in predicted] for row in true],
         hovertemplate="%{y} called %{x}: %{text}<extra></extra>",
-        colorscale=["#f6f9fc", "#7fb7dc", "#004c7a"],
+        colorscale=[style.FAINT, "rgba(0, 119, 187, 0.5)", "#0a66a3"],
         zmin=0,
         zmax=1,
         xgap=2,
@@ -43,13 +49,13 @@ def confusion_matrix(view: View, *, shares: bool, links: list[list[str]] | None)
 
 def roc_curves(rankings: dict[str, Ranking]) -> go.Figure:
     chart = _curves(
-        {f"{name} ({r.roc_auc:.4f})": r.roc for name, r in rankings.items()}, "False-positive rate", "Recall"
+        {f"{name} ({decimal(r.roc_auc)})": r.roc for name, r in rankings.items()}, "False-positive rate", "Recall"
     )
     return chart.update_xaxes(type="log", range=[-4, 0], tickvals=[1e-4, 1e-3, 0.01, 0.1, 1], tickformat=".2~%")
 
 
 def precision_recall_curves(rankings: dict[str, Ranking]) -> go.Figure:
-    named = {f"{name} ({r.average_precision:.4f})": r.precision_recall for name, r in rankings.items()}
+    named = {f"{name} ({decimal(r.average_precision)})": r.precision_recall for name, r in rankings.items()}
     return _curves(named, "Recall", "Precision").update_xaxes(range=[0, 1.01], tickformat=".0%")
 
 
@@ -58,14 +64,14 @@ def pathways(evaluation: Evaluation) -> go.Figure:
     names = sorted(
         {name for counts in evaluation.pathways.values() for name in counts}, key=lambda n: (n == "no alert", n)
     )
-    shades = style.colours(names) | {"no alert": "#dde3e9"}
+    shades = style.colours(names) | {"no alert": "rgba(154, 165, 177, 0.35)"}
     traces = [
         go.Bar(
             x=[evaluation.pathways[row.name].get(name, 0) / row.support for row in classes],
             y=[style.text(row.name) for row in classes],
             hovertext=[f"{evaluation.pathways[row.name].get(name, 0):,} of {row.support:,}" for row in classes],
             hovertemplate="%{y}: %{hovertext}",
-            name=style.text(name),
+            name=style.text(name.replace("+", " + ")),
             orientation="h",
             marker_color=shades[name],
         )

@@ -72,8 +72,8 @@ def window(explanation: dict[str, Any]) -> go.Figure:
         x=[*map(str, range(explanation["earlier_flows"], 0, -1)), "this"],
         y=list(map(style.text, names)),
         zmid=0,
-        colorscale=_AWAY_TO_TOWARD,
-        colorbar_thickness=10,
+        colorscale=[style.BLUE, style.FAINT, style.RED],
+        colorbar={"thickness": 10, "title": {"text": "Effect", "side": "right"}},
         xgap=1,
         ygap=1,
         hovertemplate="%{y}, %{x}: %{z:+.3f}<extra></extra>",
@@ -95,6 +95,11 @@ class Summary:
         self.flows = len(self._rows)
         self.order: list[int] = np.argsort(-self._sizes, kind="stable").tolist()
         """The features' positions, strongest first."""
+
+    def varying(self) -> list[int]:
+        """The features whose value differs among the flows, strongest first. A constant has no dependence to show."""
+        ranks = np.array(self._summary["ranks"])[self._rows]
+        return [at for at in self.order if np.ptp(ranks[:, at])]
 
     def bars(self) -> go.Figure:
         sizes = {self.names[at]: self._sizes[at] for at in self.order[:SUMMARY_FEATURES]}
@@ -145,7 +150,7 @@ class Summary:
                         hovertemplate="%{text}: %{y:+.2f}",
                     )
                 )
-        return style.figure(traces, 380, y=self._axis).update_xaxes(axis)
+        return style.figure(traces, 380, y="SHAP value").update_xaxes(axis)
 
     def _values(self, index: int) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
         """Where a feature's values are drawn, how they read, and their axis."""
@@ -167,10 +172,11 @@ class Summary:
             return values, labels, axis
         # A log axis has no place for zero, which many flows have.
         ticks = np.array([0, *(sign * 10**power for sign in (1, -1) for power in range(13))])
-        texts = [
-            f"{tick / 1000 ** (group := (len(str(abs(tick))) - 1) // 3):g}{' kMGT'[group]}".strip() for tick in ticks
-        ]
-        return signed_log(values), labels, axis | {"tickvals": signed_log(ticks), "ticktext": texts}
+        return (
+            signed_log(values),
+            labels,
+            axis | {"tickvals": signed_log(ticks), "ticktext": [*map(style.short, ticks)]},
+        )
 
 
 def _pushes(weights: dict[str, float], x: str) -> go.Figure:

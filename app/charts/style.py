@@ -15,6 +15,8 @@ PALETTE = (
     *("#ee7733", "#009988", "#7766cc", "#ee3377", "#33bbee", "#999933", RED),
     *("#aa4499", "#228833", "#ddcc77", "#aa3377", "#88ccee", "#cc6677", "#44aa99"),
 )
+FAINT = "rgba(154, 165, 177, 0.12)"
+"""Next to nothing. The page shows through, so it is faint in either theme."""
 NEUTRAL = {BENIGN: BLUE, "attack": RED, "alert": RED, "no alert": GREY, "unlabelled": GREY}
 SEVERITIES = {"high": RED, "medium": "#ddaa33", "low": BLUE}
 CONFIG = {
@@ -24,7 +26,13 @@ CONFIG = {
     "modeBarButtons": [["toImage", "resetScale2d"]],
 }
 
-_AXIS = {"gridcolor": "#e9edf1", "zerolinecolor": "#ced4da", "automargin": True, "title": {"standoff": 8}}
+_AXIS = {
+    "gridcolor": "#e9edf1",
+    "zerolinecolor": "#ced4da",
+    "automargin": True,
+    "ticklabelstandoff": 4,
+    "title": {"standoff": 8},
+}
 _TEMPLATE = go.layout.Template(
     layout={
         "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#364152"},
@@ -49,6 +57,12 @@ def figure(traces: Iterable[Any], height: int = 320, x: str = "", y: str = "", *
 def text(name: object) -> str:
     """A name from a user's file, as plain text: Plotly would follow its tags and links."""
     return html.escape(str(name), quote=False)
+
+
+def short(number: float) -> str:
+    """A round number for an axis, such as 10k."""
+    group = min((len(f"{abs(number):.0f}") - 1) // 3, 4)
+    return f"{number / 1000**group:g}{' kMGT'[group]}".strip()
 
 
 def colours(names: Iterable[str]) -> dict[str, str]:

@@ -108,7 +108,7 @@ def _tiles(summary: Summary, triage: Any) -> list[Any]:
         tile(
             "False positives",
             f"{false / judged:.0%}" if judged else wording.NOTHING,
-            f"{count(false)} of {count(judged)} judged true or false",
+            f"{count(false)} of {count(judged, 'verdict')}" if judged else "no verdicts yet",
             triage(state="any", verdict="false positive"),
         ),
     ]
@@ -130,7 +130,7 @@ def _trend(summary: Summary, triage: Any) -> Any:
         return triage(severity=severity, since=since, until=until, state="any")
 
     if not summary.trend:
-        return nothing("No incident here has a time.")
+        return nothing("No incidents in this range, or none with a time.")
     return chart(activity.timeline(summary.trend, summary.step, 240, link, style.SEVERITIES, "Incidents"), "trend")
 
 
@@ -146,7 +146,7 @@ def _families(summary: Summary, triage: Any) -> Any:
         false = f"{family.false_positives:,} of {judged:,}" if judged else wording.NOTHING
         rows.append([name, wording.count(family.queued), wording.count(family.flows), false])
     headings = ["Family", "Open", "Flows", "False positives"]
-    return table(headings, rows) if rows else nothing("None.")
+    return table(headings, rows) if rows else nothing("No incidents in this range.")
 
 
 def _hosts(hosts: dict[str, int], side: str, triage: Any) -> Any:

@@ -1,17 +1,17 @@
 from typing import Any
 
 import sqlalchemy as sa
-from flask import Blueprint, flash, redirect, url_for
+from flask import Blueprint, flash, redirect, render_template, url_for
 
 from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.dashboard.dash_app import dash_page
 from app.dashboard.demo import request_demo
-from app.dashboard.summary import Scope
+from app.dashboard.summary import TOP, Scope
 from app.jobs.queue import ACTIVE
 from app.store.database import db
 from app.store.incidents import runs_with_incidents
-from app.store.tables import Dataset, Job, Run, StoredModel
+from app.store.tables import Dataset, Job, Run, Sensor, StoredModel
 
 pages = Blueprint("dashboard", __name__)
 
@@ -19,17 +19,19 @@ pages = Blueprint("dashboard", __name__)
 @pages.get("/")
 @allow(VIEWER)
 def index() -> str:
-    def exists(condition: Any) -> bool:
-        return bool(db.session.scalar(sa.select(sa.exists().where(condition))))
-
+    if not _exists(Run.kind.in_(("scoring", "sensor"))) and not _exists(Sensor.id > 0):
+        return render_template(
+            "first_steps.html",
+            uploaded=_exists(Dataset.state == "ready"),
+            trained=_exists(StoredModel.id > 0),
+            working=db.session.scalars(
+                sa.select(Job).where(ACTIVE, Job.kind.in_(("demo", "read", "score"))).order_by(Job.id).limit(TOP)
+            ).all(),
+        )
     scope = forms.options_from_query(Scope)
     return dash_page(
         "dashboard.html",
-        scored=exists(Run.kind.in_(("scoring", "sensor"))),
-        uploaded=exists(Dataset.state == "ready"),
-        trained=exists(StoredModel.id > 0),
-        working=exists(sa.and_(ACTIVE, Job.kind.in_(("demo", "read", "score")))),
-        synthetic=exists(Run.synthetic),
+        synthetic=_exists(Run.synthetic),
         scope=scope,
         search=scope.search(),
         runs=runs_with_incidents(),
@@ -42,3 +44,7 @@ def demo() -> Any:
     if request_demo(who()) is None:
         flash("The demo is already here. Delete its datasets to make it again.", "info")
     return redirect(url_for(".index"))
+
+
+def _exists(condition: Any) -> bool:
+    return bool(db.session.scalar(sa.select(sa.exists().where(condition))))

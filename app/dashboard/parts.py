@@ -14,10 +14,11 @@ def panel(title: str, *children: Any, hint: str = "", width: str = "col-12", **a
     return html.Div(html.Section([*heading, *children], className="panel h-100", **attributes), className=width)
 
 
-def chart(figure: go.Figure, leads: str = "") -> dcc.Graph:
+def chart(figure: go.Figure, leads: str = "") -> html.Div:
     """A chart. One that `leads`, under a name unique on its page, opens the address of the point that is clicked."""
     identity: dict[str, Any] = {"id": {"leads": leads}, "className": "leads"} if leads else {}
-    return dcc.Graph(figure=figure, config=CONFIG, style={"height": figure.layout.height}, **identity)  # type: ignore[arg-type]
+    graph = dcc.Graph(figure=figure, config=CONFIG, style={"height": figure.layout.height}, **identity)  # type: ignore[arg-type]
+    return html.Div(graph, className="chart", style={"--height": figure.layout.height})
 
 
 def tile(label: str, value: str, note: str = "", link: str = "") -> Any:

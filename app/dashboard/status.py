@@ -32,10 +32,14 @@ def work() -> list[Any]:
 
 def _jobs() -> Any:
     lines = [
-        html.Li([html.A(job.title, href=url_for("jobs.show", job_id=job.id)), html.Span(f"{job.progress:.0%}")])
+        html.Li([html.A(job.title, href=url_for("jobs.show", job_id=job.id)), html.Span(_progress(job))])
         for job in db.session.scalars(sa.select(Job).where(ACTIVE).order_by(Job.id).limit(TOP))
     ]
     return panel("Running jobs", html.Ul(lines, className="facts") if lines else nothing("None."), width="col-md-6")
+
+
+def _progress(job: Job) -> str:
+    return wording.stage(job) + f", {job.progress:.0%}" * (job.state == "running")
 
 
 def _model() -> Any:

@@ -10,10 +10,13 @@ from app.datasets import actions, reading
 from app.jobs import queue
 from app.store import datasets as store
 from app.store.database import db
-from app.store.tables import Dataset, Incident, Job
+from app.store.tables import Dataset, Incident, Job, Run
+from app.triage.queue import QueuePage
+from app.triage.search import Search
 from ml.errors import InputError
 
 pages = Blueprint("datasets", __name__, url_prefix="/datasets")
+SHOWN_INCIDENTS = 8
 
 
 @pages.get("")
@@ -21,7 +24,10 @@ pages = Blueprint("datasets", __name__, url_prefix="/datasets")
 def index() -> str:
     reading_now = set(db.session.scalars(sa.select(Job.dataset_id).where(Job.kind == "read", queue.ACTIVE)))
     page = db.paginate(actions.uploaded_datasets(), per_page=forms.PAGE_SIZE, error_out=False)
-    return render_template("datasets/index.html", page=page, reading=reading_now)
+    current = (Run.dataset_id.in_([dataset.id for dataset in page]), Incident.state != "superseded")
+    counts = sa.select(Run.dataset_id, sa.func.count()).join(Incident).where(*current).group_by(Run.dataset_id)
+    incidents = dict(db.session.execute(counts).all())
+    return render_template("datasets/index.html", page=page, reading=reading_now, incidents=incidents)
 
 
 @pages.post("")
@@ -58,7 +64,7 @@ def show(dataset_id: int) -> str:
         files=store.upload_sizes(dataset),
         jobs=actions.latest_jobs(dataset),
         run=run,
-        incidents=run and db.session.scalar(sa.select(sa.func.count()).where(Incident.run_id == run.id)),
+        found=QueuePage(Search(run=run.id, state="any"), 1, SHOWN_INCIDENTS) if run else None,
         charts=charts,
     )
 

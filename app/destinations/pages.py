@@ -26,7 +26,7 @@ def index() -> str:
     return render_template("destinations/index.html", destinations=destinations, backlogs=outbox.backlogs())
 
 
-@pages.route("/new/<any(webhook, syslog, file):kind>", methods=["GET", "POST"])
+@pages.route(f"/new/<any({', '.join(kinds.KINDS)}):kind>", methods=["GET", "POST"])
 @allow(ADMIN)
 def add(kind: str) -> Any:
     if request.method == "GET":

@@ -39,4 +39,9 @@ def cancel(job_id: int) -> Any:
 @pages.post("/<int:job_id>/again")
 @allow(ANALYST)
 def again(job_id: int) -> Any:
-    return redirect(url_for(".show", job_id=actions.run_again(db.get_or_404(Job, job_id), who()).id))
+    return to_job(actions.run_again(db.get_or_404(Job, job_id), who()))
+
+
+def to_job(job: Job) -> Any:
+    """The answer to a form that has started a job."""
+    return redirect(url_for("jobs.show", job_id=job.id))

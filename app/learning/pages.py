@@ -8,6 +8,7 @@ from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.charts import learning as charts
 from app.fields import fields_of
+from app.jobs.pages import to_job
 from app.jobs.queue import ACTIVE
 from app.learning import adapting, candidates, labelling, promotion, verdicts
 from app.learning import budget as budgets
@@ -48,7 +49,7 @@ def adapt() -> Any:
     problem = None
     if request.method == "POST":
         try:
-            return _started(_adaptation(request.form.get("step"), forms.options_from_form(Traffic)))
+            return to_job(_adaptation(request.form.get("step"), forms.options_from_form(Traffic)))
         except InputError as error:
             problem = str(error)
     page = render_template(
@@ -69,7 +70,7 @@ def labels(labelling_id: int) -> Any:
     if request.method == "POST":
         labelling.save_labels(record, _posted_labels(), who())
         if request.form.get("then") == "learn":
-            return _started(labelling.start_teaching(record, forms.options_from_form(LearnOptions), who()))
+            return to_job(labelling.start_teaching(record, forms.options_from_form(LearnOptions), who()))
         if request.form.get("then") == "more":
             labelling.start_next_round(record, forms.options_from_form(ProposeOptions), who())
             return redirect(url_for(".labels", labelling_id=record.id))
@@ -114,7 +115,7 @@ def review() -> str:
 def train_candidate() -> Any:
     use, shown = (set(request.form.getlist(name, type=int)) for name in ("use", "shown"))
     verdicts.choose_verdicts(use, shown - use, who())
-    return _started(candidates.start_candidate(_model(), who()))
+    return to_job(candidates.start_candidate(_model(), who()))
 
 
 @pages.get("/candidates/<int:model_id>")
@@ -181,7 +182,7 @@ def save_daily_budget() -> Any:
 @allow(ANALYST)
 def save_false_alarms() -> Any:
     rate = forms.options_from_form(budgets.BudgetOptions).false_alarms
-    return _started(budgets.start_budget_change(candidates.incumbent(_model()), rate, who()))
+    return to_job(budgets.start_budget_change(candidates.incumbent(_model()), rate, who()))
 
 
 @pages.get("/drift/<int:run_id>")
@@ -235,7 +236,3 @@ def _posted_labels() -> dict[int, str]:
         label, name = request.form.get(f"label-{position}", ""), request.form.get(f"class-{position}", "").strip()
         posted[position] = labelling.attack_label(name) if label == "attack" else label
     return posted
-
-
-def _started(job: Job) -> Any:
-    return redirect(url_for("jobs.show", job_id=job.id))

@@ -65,9 +65,7 @@ def activate(model: StoredModel, user: str) -> None:
 
 
 def rename(model: StoredModel, name: str, user: str) -> None:
-    name = " ".join(name.split())
-    if not name or len(name) > forms.LONGEST_NAME:
-        raise InputError(f"A name must have from 1 to {forms.LONGEST_NAME} characters.")
+    name = forms.checked_name(name)
     site.audit(user, "renamed a model", f"{model.name} to {name}")
     model.name = name
     db.session.commit()

@@ -6,6 +6,7 @@ from flask import Blueprint, flash, redirect, render_template, request, send_fil
 from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.dashboard.dash_app import dash_page
+from app.jobs.pages import to_job
 from app.learning.promotion import replaced_by
 from app.models import actions
 from app.store import files, site
@@ -59,8 +60,8 @@ def fit(kind: str) -> Any:
             selection = request.form.get("selection", type=int)
             options = forms.options_from_form(model, **(actions.selected_options(selection) if selection else {}))
             if isinstance(options, TrainOptions):
-                return _started(actions.start_training(dataset, options, who()))
-            return _started(actions.start_selection(dataset, options, who()))
+                return to_job(actions.start_training(dataset, options, who()))
+            return to_job(actions.start_selection(dataset, options, who()))
         except InputError as error:
             problem = str(error)
     selections = sa.select(Job).filter_by(kind="select", state="done", dataset_id=dataset and dataset.id)
@@ -86,7 +87,7 @@ def score() -> Any:
     dataset = _chosen(datasets)
     if request.method == "POST":
         model = db.get_or_404(StoredModel, request.form.get("model", type=int)) if request.form.get("model") else None
-        return _started(actions.start_scoring(dataset, model, who()))
+        return to_job(actions.start_scoring(dataset, model, who()))
     models = {model: actions.refusal(model, dataset) for model in store.all_models()} if dataset else {}
     wanted = request.args.get("model", type=int) or site.preference("active model")
     fitting = sorted((model for model in models if not models[model]), key=lambda model: model.id != wanted)
@@ -103,7 +104,7 @@ def score() -> Any:
 @pages.post("/<int:model_id>/evaluate")
 @allow(ANALYST)
 def evaluate(model_id: int) -> Any:
-    return _started(actions.start_evaluation(_chosen(ready_datasets()), db.get_or_404(StoredModel, model_id), who()))
+    return to_job(actions.start_evaluation(_chosen(ready_datasets()), db.get_or_404(StoredModel, model_id), who()))
 
 
 @pages.get("/<int:model_id>/download")
@@ -149,7 +150,3 @@ def _chosen(datasets: Any) -> Dataset | None:
     wanted = request.values.get("dataset", type=int)
     unnamed = wanted is None and request.method == "GET"
     return next((dataset for dataset in datasets if unnamed or dataset.id == wanted), None)
-
-
-def _started(job: Job) -> Any:
-    return redirect(url_for("jobs.show", job_id=job.id))

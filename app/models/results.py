@@ -165,31 +165,30 @@ def _evaluation(
     hint = "Rates and areas are means over the classes." if kind == "multiclass" else ""
     figures = table(["", "This model", *["Trees"] * bool(baseline)], metrics)
     panels.insert(1 if width == HALF else len(panels), panel("Metrics", figures, hint=hint, width=HALF))
-    panels.append(panel("Which pathway caught what", chart(charts.pathways(evaluation)), width="col-xl"))
+    hint = "A pathway is one of the model's detectors. A flow alerts when any of them passes its own threshold."
+    panels.append(panel("Which pathway caught what", chart(charts.pathways(evaluation)), hint=hint, width="col-xl"))
     return [html.P(origin, id="origin"), html.Div(tiles, className="tiles"), html.Div(panels, className="row g-3")]
 
 
 def _figure(view: View, name: str) -> str:
     value = view.metrics.get(name)
     is_share = not name.endswith(("f1", "mcc", "roc_auc", "average_precision"))
-    return wording.share(value) if is_share else _decimal(value)
-
-
-def _decimal(value: float | None) -> str:
-    return wording.NOTHING if value is None else f"{value:.4f}"
+    return wording.share(value) if is_share else wording.decimal(value)
 
 
 def _class_table(view: View, baseline: View | None) -> Any:
     theirs = {row.name: row.f1 for row in baseline.classes} if baseline else {}
-    headings = ["Class", "Support", "Alerted", "Precision", "Recall", "ROC-AUC", "Average precision", "F1"]
+    headings = ["Class", "Flows", "Alerted", "Precision", "Recall", "ROC-AUC", "Average precision", "F1"]
     rows = [
         [
             row.name,
             wording.count(row.support),
             *map(wording.share, (row.alerted, row.precision, row.recall)),
-            *map(_decimal, (row.ranking.roc_auc, row.ranking.average_precision) if row.ranking else (None, None)),
-            _decimal(row.f1),
-            *[_decimal(theirs.get(row.name))] * bool(baseline),
+            *map(
+                wording.decimal, (row.ranking.roc_auc, row.ranking.average_precision) if row.ranking else (None, None)
+            ),
+            wording.decimal(row.f1),
+            *[wording.decimal(theirs.get(row.name))] * bool(baseline),
         ]
         for row in view.classes
         if row.support

@@ -34,6 +34,7 @@ def index() -> Any:
         found=found,
         problem=problem,
         flows=flows,
+        full=len(flows) == forms.PAGE_SIZE,
         sources={run.id: source(run) for run in shown},
         choices=_sources(search),
         protocols=PROTOCOLS,

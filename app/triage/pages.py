@@ -10,7 +10,7 @@ from app.accounts.access import ANALYST, VIEWER, allow, from_script, who
 from app.charts import activity
 from app.hosts.home import direction
 from app.hosts.inventory import names_of
-from app.search.pages import LISTED
+from app.search.flows import LISTED
 from app.sensors.health import diagnose
 from app.store import incidents as store
 from app.store.admission import daily_budget
