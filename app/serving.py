@@ -1,10 +1,12 @@
 """`flowglass serve`: gunicorn and a worker as child processes, each restarted if it dies."""
 
+import errno
 import logging
 import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -28,10 +30,7 @@ def serve(
     from app.store.database import db, migrate, store_app
 
     start_logging("serve", settings)
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise InputError(f"Cannot listen on {host} port {port} ({error.strerror}); try --host or --port.") from error
+    listener = _listen(host, port)
     address, port = listener.getsockname()[:2]
     with store_app(settings).app_context():
         migrate()
@@ -68,6 +67,19 @@ def serve(
             child.terminate()
         for child in children.values():
             lifeline.stop(child, grace=20)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """The web server of a `serve` that was killed holds the port until its last requests have ended."""
+    deadline = time.monotonic() + GRACE_SECONDS + 1
+    while True:
+        try:
+            return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
+                problem = f"Cannot listen on {host} port {port} ({error.strerror})"
+                raise InputError(f"{problem}; try --host or --port.") from error
+        time.sleep(0.1)
 
 
 def _run_gunicorn(descriptor: str) -> None:

@@ -4,9 +4,11 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from urllib.request import urlopen
 
+from app.serving import _listen
 from tests.desk import Desk
 from tests.serving import make_app, serving, signed_in
 from tests.synthetic import write_cicids
@@ -52,7 +54,15 @@ def test_wsgi_runs_under_gunicorn(tmp_path):
                 server.terminate()
 
 
+def test_serve_waits_for_a_port_that_its_predecessor_is_giving_up():
+    held = socket.create_server(("127.0.0.1", 0))
+    port = held.getsockname()[1]
+    threading.Timer(0.2, held.close).start()
+    with _listen("127.0.0.1", port) as listener:
+        assert listener.getsockname()[1] == port
+
+
 def test_help_loads_no_heavy_library():
-    script = "import sys, app.cli; print(*sys.modules)"
+    script = "import sys, app.cli; app.cli.main(['--help'], standalone_mode=False); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {"numpy", "pandas", "pyarrow", "flask", "sqlalchemy", "tensorflow"}
