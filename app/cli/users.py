@@ -92,7 +92,9 @@ def reset(name: str, link: bool, data_dir: Path | None) -> None:
     from app.accounts import resets
 
     if not link:
-        _change(name, data_dir, "has a new password, and their sessions and API tokens have ended", password=_password())
+        _change(
+            name, data_dir, "has a new password, and their sessions and API tokens have ended", password=_password()
+        )
         return
     with open_store(data_dir):
         path = resets.issue_reset(existing_user(name), ACTOR)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -18,7 +18,7 @@ from ml.flows.receipt import Receipt
 from ml.terminal import progress_bar, say
 
 File = str | PathLike[str]
-Data = pd.DataFrame | File | Iterable[File]
+Data: TypeAlias = pd.DataFrame | File | Iterable[File]
 
 _NAME = "the DataFrame"
 

@@ -32,7 +32,7 @@ class Scored:
 
     def __repr__(self) -> str:
         counts = f"Flows: {len(self.flows):,}. Alerts: {self.flows['alert'].sum():,}."
-        lines = [*self.receipt["notes"], f"{counts} Incidents: {len(self.incidents):,}."]
+        lines = [f"{counts} Incidents: {len(self.incidents):,}."]
         if len(self.incidents):
             lines.append(self.incidents[_SHOWN].to_string(max_rows=20, float_format="{:.2f}".format))
         return "\n".join(lines)
