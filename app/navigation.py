@@ -56,10 +56,9 @@ ACCOUNT = Link("accounts.account", "Your account", "person-circle")
 _LINKS = [*chain(*PARTS.values()), ACCOUNT]
 
 
-def navigation() -> tuple[list[tuple[str, list[Link]]], Link]:
-    """Each part's heading with the links that the user may follow, and the link to their account."""
-    parts = [
+def navigation() -> list[tuple[str, list[Link]]]:
+    """Each part's heading, and the links that the user may follow."""
+    return [
         (heading, [link for link in links if may(role_for(current_app, link.endpoint) or "")])
         for heading, links in PARTS.items()
     ]
-    return parts, ACCOUNT

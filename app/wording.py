@@ -13,6 +13,7 @@ from markupsafe import Markup, escape
 
 from app.charts.style import for_page
 from app.fields import fields_of
+from app.navigation import ACCOUNT
 from app.store.database import now
 from app.store.tables import Dataset, Job, Run, StoredModel
 from ml.explain.units import readable
@@ -150,4 +151,5 @@ def install(app: Flask) -> None:
     app.jinja_env.globals.update(
         endpoint=endpoint, url_with=url_with, fields_of=fields_of, field_value=field_value, now=now, zone=zone
     )
+    app.add_template_global(ACCOUNT, "account_link")
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
