@@ -70,7 +70,7 @@ def test_following_next_gives_every_item_once(reader, path, key, total):
         ("POST", "/datasets", {"data": {"name": "x"}}, 400, "Content-Type"),
         ("POST", "/datasets", {"data": "{", "mimetype": "application/json"}, 400, "JSON object"),
         ("POST", "/datasets", {"data": "[" * 100_000, "mimetype": "application/json"}, 400, "nested"),
-        ("POST", "/datasets", {"json": {"name": "x" * (5 << 20)}}, 413, "exceeds"),
+        ("POST", "/datasets", {"json": {"name": "x" * (5 << 20)}}, 413, "more than Flowglass takes"),
         ("POST", "/datasets", {"json": {"name": "x", "nmae": "y"}}, 400, "Check nmae"),
         ("POST", "/users", {"json": {"name": "\ud800", "password": "s3cret" * 2}}, 400, "Check"),
         ("POST", "/users", {"json": {"name": "x", "password": "s3cret"}}, 400, "Check password"),
