@@ -17,6 +17,8 @@ __all__ = ["Evaluation", "Explanation", "InputError", "Model", "Scored", "load",
 # OpenMP threads spin while they wait, which makes LightGBM and t-SNE many times slower whenever another job, a sensor
 # or a page needs a core.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# ONNX Runtime would otherwise report its use to Microsoft, under an identifier that it keeps for this machine.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:
