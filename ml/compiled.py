@@ -15,6 +15,8 @@ from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
+from ml.terminal import watched
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _SETTINGS: Any = numba.config
@@ -74,7 +76,7 @@ class _Notice(event.Listener):
 
     def on_start(self, started: event.Event) -> None:
         ours = started.data["dispatcher"].py_func.__module__.startswith("ml.")
-        if ours and not self.given and sys.stderr.isatty():
+        if ours and not self.given and watched():
             self.given = True
             print("\rCompiling for this machine, which happens once after an install.", file=sys.stderr)
 

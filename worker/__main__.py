@@ -15,6 +15,7 @@ from app.settings import Settings
 from app.store.database import migrate, store_app
 from ml.errors import InputError
 from worker.chores import start_chores
+from worker.forking import begin_warming, finish_warming
 from worker.supervisor import Supervisor
 from worker.sweeper import Sweeper
 
@@ -22,12 +23,14 @@ from worker.sweeper import Sweeper
 def main() -> None:
     end_with_parent()
     start_logging("worker")
+    begin_warming()
     # Celery warns against root because of pickled messages. Ours are JSON, and hold only a job's id.
     warnings.filterwarnings("ignore", category=SecurityWarning)
     app = store_app(Settings())
     with app.app_context():
         migrate()
         celery = celery_app()
+    finish_warming()
     stopping = threading.Event()
     supervisor = Supervisor(app, stopping)
     threads = [threading.Thread(target=Sweeper(supervisor).run, args=(app, stopping))]

@@ -12,9 +12,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from app.garbage import collect_less
 from app.jobs.kinds import KINDS
-from app.lifeline import end_with_parent
 from app.logs import start_logging
 from app.settings import Settings
 from app.store import files
@@ -136,9 +134,7 @@ def _setback(error: BaseException | None) -> int | None:
     return None
 
 
-def main(job_id: int, number: int, helper: str | None) -> None:
-    end_with_parent()
-    collect_less()
+def make_attempt(job_id: int, number: int, helper: str | None) -> None:
     start_logging(f"job {job_id}")
     with store_app(Settings()).app_context():
         job = patiently(lambda: db.session.get_one(Job, job_id))
@@ -158,7 +154,3 @@ def main(job_id: int, number: int, helper: str | None) -> None:
             if (status := _setback(error)) or helper:
                 sys.exit(status or 1)
             patiently(lambda: fail(current(job_id, number), sentence, cause=cause))
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3] if len(sys.argv) > 3 else None)

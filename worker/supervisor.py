@@ -3,7 +3,6 @@
 import logging
 import secrets
 import shutil
-import subprocess
 import threading
 import time
 from collections.abc import Callable
@@ -11,13 +10,13 @@ from collections.abc import Callable
 import sqlalchemy as sa
 from flask import Flask
 
-from app import lifeline
 from app.jobs.kinds import LANES
 from app.store import files
 from app.store.database import changed, db, now, settings
 from app.store.folder import StoreAway
 from app.store.tables.jobs import Job, Piece
-from worker.attempt import SETBACKS, fail, scratch_name
+from worker.attempt import SETBACKS, fail, make_attempt, scratch_name
+from worker.forking import Forked
 from worker.pieces import beat_for, current, drop_claims, in_lane
 
 BEAT_SECONDS = 0.5
@@ -85,8 +84,8 @@ class Supervisor:
         own, name = current(job_id, attempt), scratch_name(job_id, attempt, helper)
         files.path_of(name).mkdir(parents=True, exist_ok=True)
         deadline = time.monotonic() + settings().job_seconds
-        arguments, environment = filter(None, (job_id, attempt, helper)), {"TMPDIR": str(files.path_of(name))}
-        process = lifeline.spawn("worker.attempt", *arguments, settings=settings(), env=environment)
+        title = f"job {job_id} attempt {attempt}" + " helping" * bool(helper)
+        process = Forked(title, files.path_of(name), make_attempt, job_id, attempt, helper)
 
         def beat() -> bool:
             if helper:
@@ -101,17 +100,17 @@ class Supervisor:
             db.session.commit()
             if done:
                 # It may still be removing the files that it has replaced.
-                _ended(process, TIDYING_SECONDS)
+                process.ended(TIDYING_SECONDS)
             return alive
 
         try:
-            while not _ended(process, BEAT_SECONDS) and not self._stopping.is_set():
+            while not process.ended(BEAT_SECONDS) and not self._stopping.is_set():
                 if _despite_outage(beat) is False:
                     break
         finally:
-            lifeline.stop(process, grace=2)
+            status = process.stop(grace=2)
             files.remove(name)
-        return process.returncode
+        return status
 
 
 def requeue(condition: sa.ColumnElement[bool], *, blame: bool = True, sentence: str | None = None) -> None:
@@ -156,11 +155,3 @@ def _despite_outage(step: Callable[[], bool | None]) -> bool | None:
     except sa.exc.OperationalError:
         db.session.rollback()
         return None
-
-
-def _ended(process: subprocess.Popen[bytes], seconds: float) -> bool:
-    try:
-        process.wait(seconds)
-    except subprocess.TimeoutExpired:
-        return False
-    return True

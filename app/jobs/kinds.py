@@ -1,10 +1,10 @@
 """The kinds of job, and which may run side by side."""
 
-LANES = {"training": 1, "quick": 2, "explaining": 1}
-"""How many jobs of each lane one worker runs at once. Scoring and explaining never wait behind training."""
+LANES = {"training": 1, "quick": 2, "profiling": 1, "explaining": 1}
+"""How many jobs of each lane one worker runs at once. Scoring waits behind none of the slow kinds."""
 KINDS = {
     "read": "quick",
-    "profile": "quick",
+    "profile": "profiling",
     "score": "quick",
     "evaluate": "quick",
     "import_model": "quick",

@@ -24,7 +24,7 @@ class LenetLstm(Classifier):
     def design(cls, task: "Task") -> Design:
         from keras import optimizers
 
-        # The paper names no optimizer. SGD with the settings of its table learns too slowly: see docs/models.md.
+        # The paper names no optimizer. SGD with the settings of its table learns too slowly: see docs/papers.md.
         optimizer = optimizers.Adam(2e-3, beta_1=0.9, weight_decay=1e-5)
         return Design(_build(task), optimizer, cross_entropies(), batch=256, most_epochs=40)
 

@@ -54,19 +54,19 @@ class Faults:
 
     def _jobs(self):
         begun = self._site.peek(sa.select(Job.id, Job.attempt).where(Job.state == "running", Job.stage != "Starting"))
-        return [process for job in begun for process in self._running("worker.attempt", *map(str, job))]
+        return [process for job in begun for process in self._running("flowglass job {} attempt {}".format(*job))]
 
     def _sensors(self):
-        found = [*self._site.family("sensor"), *self._running("worker.sensor")]
+        found = [*self._site.family("sensor"), *self._running("-m worker.sensor")]
         with suppress(psutil.NoSuchProcess):
             return [process for process in found if time.time() - process.create_time() > 5]
         return []
 
-    def _running(self, *words):
+    def _running(self, words):
         found = []
         for process in self._site.family(*WORKERS):
             with suppress(psutil.NoSuchProcess):
-                found += [process] * (tuple(process.cmdline()[3 : 3 + len(words)]) == words)
+                found += [process] * (f"{words} " in " ".join([*process.cmdline(), ""]))
         return found
 
     def _database(self):

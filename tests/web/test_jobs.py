@@ -1,12 +1,15 @@
 """Jobs survive what happens to workers and messages."""
 
+import fcntl
+import signal
 from contextlib import contextmanager
 
 import psutil
 import pytest
 
 from app.jobs.queue import celery_app, wake
-from app.store.tables import Job, StoredModel
+from app.store.datasets import uploads
+from app.store.tables import Dataset, Job, StoredModel
 from app.store.tables.jobs import Worker
 from tests.desk import Desk
 from tests.serving import FLOWGLASS, eventually, make_app, running, service, signed_in
@@ -35,6 +38,22 @@ def sent(desk):
 
 
 @contextmanager
+def held_up(desk):
+    """The job that reads a new upload, which stands still until the block ends."""
+    steps = desk.client.post("/datasets", data={"name": "flows"}).json
+    desk.put(steps["files"], "flows.csv", write_cicids(desk.folder / "flows.csv", 300).read_bytes())
+    dataset = max(desk.rows(Dataset), key=lambda each: each.id)
+    with desk.app.app_context():
+        (path,) = uploads(dataset)
+    with path.open("rb") as file:
+        # Whoever opens a leased file waits. The holder is told by a signal, and this one does nothing.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        desk.client.post(steps["finish"])
+        yield desk.rows(Job, dataset_id=dataset.id)[0]
+
+
+@contextmanager
 def suspended(process):
     """As if it were a long job. It must be gone in the end."""
     process.suspend()
@@ -48,9 +67,9 @@ def worker(desk, **settings):
 
 def process_of(parent, job_id):
     def find():
-        for child in psutil.Process(parent.pid).children():
+        for child in psutil.Process(parent.pid).children(recursive=True):
             try:
-                if child.cmdline()[-3:-1] == ["worker.attempt", str(job_id)]:
+                if " ".join(child.cmdline()).startswith(f"flowglass job {job_id} "):
                     return child
             except psutil.Error:
                 continue
@@ -66,14 +85,22 @@ def gone(process):
 class TestOneWorker:
     def test_a_job_that_keeps_dying_fails_with_advice_and_can_run_again(self, working):
         desk, parent = working
-        job = sent(desk)
-        for _ in range(3):
-            child = process_of(parent, job.id)
-            child.kill()
-            gone(child)
+        with held_up(desk) as job:
+            for _ in range(3):
+                child = process_of(parent, job.id)
+                child.kill()
+                gone(child)
         assert "died 3 times" in desk.ended(job.id).error
         again = desk.start(f"/jobs/{job.id}/again")
         assert (desk.read(job.dataset_id).id, desk.job(again).state) == (again, "done")
+
+    def test_a_job_starts_again_when_the_process_that_it_was_forked_from_is_killed(self, working):
+        desk, parent = working
+        with held_up(desk) as job:
+            child = process_of(parent, job.id)
+            child.parent().kill()
+            assert gone(child)
+        assert (desk.read(job.dataset_id).state, desk.job(job.id).attempt) == ("done", 2)
 
     def test_a_job_runs_once_however_many_messages_arrive_and_passes_training_that_can_be_cancelled(self, working):
         desk, parent = working
@@ -95,13 +122,14 @@ class TestOneWorker:
 @pytest.mark.parametrize("setup", SETUPS)
 def test_no_job_is_lost_with_its_message_with_a_killed_worker_or_with_one_that_is_asked_to_stop(setup, tmp_path):
     desk = desk_on(setup, tmp_path)
-    job = sent(desk)
-    with desk.app.app_context():
-        assert celery_app().control.purge() == 1
-    with worker(desk) as first:
-        child = process_of(first, job.id)
-        first.kill()
-        assert gone(child)
+    with held_up(desk) as job:
+        with desk.app.app_context():
+            assert celery_app().control.purge() == 1
+        with worker(desk) as first:
+            process_of(first, job.id)
+            family = psutil.Process(first.pid).children(recursive=True)
+            first.kill()
+            assert all(map(gone, family))
     assert (desk.job(job.id).state, desk.job(job.id).attempt) == ("running", 1)
 
     with worker(desk, FLOWGLASS_STALE_SECONDS="3") as second:
@@ -116,20 +144,17 @@ def test_no_job_is_lost_with_its_message_with_a_killed_worker_or_with_one_that_i
 
 def test_a_job_past_its_time_limit_fails(tmp_path):
     desk = desk_on("embedded", tmp_path)
-    job = sent(desk)
-    with worker(desk, FLOWGLASS_JOB_SECONDS="0.01"):
+    with held_up(desk) as job, worker(desk, FLOWGLASS_JOB_SECONDS="0.01"):
         assert "time limit" in desk.ended(job.id).error
 
 
 def test_a_running_job_outlasts_restarts_of_the_database_and_the_broker(tmp_path):
     desk = desk_on("folder", tmp_path)
-    job = sent(desk)
     with worker(desk) as parent:
-        child = process_of(parent, job.id)
-        child.suspend()
-        for server in (service(Postgres), service(Redis)):
-            server.kill()
-        child.resume()
+        with held_up(desk) as job:
+            process_of(parent, job.id)
+            for server in (service(Postgres), service(Redis)):
+                server.kill()
         assert desk.client.get("/readyz").status_code == 503
         service(Postgres).start()
         try:

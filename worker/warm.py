@@ -1,0 +1,28 @@
+"""What jobs are forked from: a process that has done the imports, and has opened no file or database."""
+
+import gc
+from importlib import import_module
+
+from sqlalchemy.orm import configure_mappers
+
+from app.garbage import collect_less
+from ml.detectors import DETECTORS, detector_class
+
+_BEFORE_THE_FIRST_INCIDENT = (
+    "worker.jobs.read",
+    "worker.jobs.score",
+    "ml.flows.readers.captures",
+    "ml.flows.readers.stream",
+    "ml.flows.readers.forms.parquet",
+    "ml.flows.capture.stream",
+    "ml.model_file",
+)
+
+collect_less()
+for module in _BEFORE_THE_FIRST_INCIDENT:
+    import_module(module)
+for name in DETECTORS:
+    detector_class(name)
+configure_mappers()
+# A collection would write to every object, and so copy into each job the memory that they all share.
+gc.freeze()
