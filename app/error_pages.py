@@ -17,7 +17,10 @@ SENTENCES = {
     413: "That is more than Flowglass takes in one request, so nothing was changed.",
     500: "Flowglass hit a fault of its own. The details are in the server's output.",
 }
-STALE_FORM = "That page was from an earlier session, or this browser refuses cookies. Open it afresh and try again."
+STALE_FORM = (
+    "That page was from an earlier session, or this browser refuses cookies, so its CSRF token did not match. "
+    "Open it afresh and try again."
+)
 
 
 def install(app: Flask) -> None:
@@ -37,7 +40,9 @@ def _refused(error: InputError) -> Any:
 
 
 def _failed(error: HTTPException) -> Any:
-    return _answer(SENTENCES.get(error.code or 500, error.description or ""), error.code or 500)
+    status, sentence = error.code or 500, error.description or ""
+    is_stock = sentence == type(error).description
+    return _answer(SENTENCES.get(status, sentence) if is_stock else sentence, status)
 
 
 def _answer(sentence: str, status: int) -> Any:

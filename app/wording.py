@@ -16,7 +16,7 @@ from app.fields import fields_of
 from app.navigation import ACCOUNT
 from app.store.database import now
 from app.store.tables import Dataset, Job, Run, StoredModel
-from ml.explain.units import readable
+from ml.explain.units import measure, readable
 from ml.flows import table
 from ml.flows.dialects import title
 from ml.incidents import SEVERITIES
@@ -117,7 +117,7 @@ def field_value(column: table.Column, value: Any) -> str:
         return " ".join(flag for flag in FLAGS if value & getattr(table, flag)) or "none"
     if isinstance(value, str) or not column.unit:
         return value if isinstance(value, str) else f"{value:.12g}"
-    return f"{value:,.12g} {column.unit}"
+    return measure(value, column.unit) if value == 1 else f"{value:,.12g} {column.unit}"
 
 
 def source(record: Dataset | Run | StoredModel) -> str:
@@ -151,5 +151,5 @@ def install(app: Flask) -> None:
     app.jinja_env.globals.update(
         endpoint=endpoint, url_with=url_with, fields_of=fields_of, field_value=field_value, now=now, zone=zone
     )
-    app.add_template_global(ACCOUNT, "account_link")
+    app.jinja_env.globals["account_link"] = ACCOUNT
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True

@@ -6,6 +6,11 @@ const draftFields = (form) => [...form.elements].filter((field) => field.name &&
 const stateOf = (field) => (field.matches("[type=checkbox], [type=radio]") ? "checked" : "value");
 const draftKey = (field) => [field.form.getAttribute("action"), field.name, stateOf(field) === "checked" && field.value].join();
 
+function served(field) {
+  if (field.options) return (field.querySelector("[selected]") ?? field.options[0])?.value;
+  return stateOf(field) === "checked" ? field.defaultChecked : field.defaultValue;
+}
+
 function restoreDraft() {
   const draft = JSON.parse(sessionStorage.getItem("draft"));
   if (!draft) return;
@@ -20,7 +25,9 @@ function restoreDraft() {
 
 document.addEventListener("submit", ({ target, defaultPrevented }) => {
   if (!author || defaultPrevented || target.getAttribute("method") !== "post") return;
-  const fields = Object.fromEntries(draftFields(target).map((field) => [draftKey(field), field[stateOf(field)]]));
+  // A field that was left alone shows what the server has now, which may be a colleague's change.
+  const changed = draftFields(target).filter((field) => field[stateOf(field)] !== served(field));
+  const fields = Object.fromEntries(changed.map((field) => [draftKey(field), field[stateOf(field)]]));
   sessionStorage.setItem("draft", JSON.stringify({ author, page: location.pathname, fields }));
 });
 restoreDraft();
