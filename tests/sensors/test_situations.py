@@ -55,7 +55,8 @@ def test_situation_6_incident_response_hands_over_a_pcap(site, add_trees, tmp_pa
     assert stored(Job) == []
 
     page.set_input_files("input[type=file]", tmp_path / "handed over.pcap")
-    expect(page.get_by_role("link", name="1 incident", exact=True)).to_be_visible()
+    expect(page.locator("#incidents")).to_contain_text("300 ports tried")
+    expect(page.get_by_role("link", name="Triage the incidents")).to_be_visible()
     for fact in ("304", "from 305 packets", "Skipped: not IP or ARP", "2023-11-14 22:13:20 to 2023-11-14 22:13:23"):
         expect(page.locator("main")).to_contain_text(fact)
     dataset = page.url
@@ -85,7 +86,8 @@ def test_situation_6_incident_response_hands_over_a_pcap(site, add_trees, tmp_pa
     page.goto(dataset)
     page.get_by_role("link", name="Score", exact=True).click()
     expect(page.get_by_role("radio", name=fitting.name)).to_be_enabled()
-    expect(page.get_by_role("radio", name=other.name)).to_be_disabled()
+    expect(page.get_by_role("radio", name=other.name)).to_have_count(0)
+    expect(page.locator("details", has_text="1 model cannot read these flows")).to_contain_text(other.name)
 
 
 def test_situation_9_a_dead_sensor_packet_loss_a_stuck_worker_and_drift_are_told_apart(site):
