@@ -1,6 +1,7 @@
 """`flowglass serve`: gunicorn and a worker as child processes, each restarted if it dies."""
 
 import errno
+import gc
 import logging
 import signal
 import socket
@@ -119,6 +120,8 @@ def web_app() -> Any:
     from app.operations.health import start_watching
 
     app = create_app()
+    # What the imports made never becomes garbage, and scanning it again and again took over a third of an export.
+    gc.freeze()
     start_watching(app)
     return app
 

@@ -6,6 +6,7 @@ FOLDER is a store that `benchmarks.triage` has made. A copy of it is used. Times
 """
 
 import argparse
+import gc
 import shutil
 import tempfile
 import time
@@ -40,6 +41,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         with timed("Start"):
             app = make_app(shutil.copytree(arguments.folder, Path(scratch, "data")))
+            gc.freeze()  # As the web process does.
         for form in arguments.format or FORMATS:
             with app.app_context(), timed(f"Export as {form}"):
                 print(f"{sum(chunk.count(10) for chunk in Export(format=form).chunks()):,} lines")

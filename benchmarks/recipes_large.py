@@ -24,7 +24,8 @@ PIECE = 100_000
 def write_large(sample: Path, path: Path, rows: int) -> None:
     flows, random = csv.read_csv(sample), np.random.default_rng(0)
     column = flows.column_names.index("Flow Duration")
-    with csv.CSVWriter(path, flows.schema) as writer:
+    plain = csv.WriteOptions(quoting_style="none", quoting_header="none")
+    with csv.CSVWriter(path, flows.schema, write_options=plain) as writer:
         for start in range(0, rows, PIECE):
             drawn = flows.take(random.integers(flows.num_rows, size=min(PIECE, rows - start)))
             durations = drawn[column].to_numpy() * random.uniform(0.9, 1, drawn.num_rows)

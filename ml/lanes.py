@@ -7,10 +7,11 @@ operations to whichever vector instructions the processor has. Nothing here chec
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba import extending, types
+from numba.extending import models, register_model
 
 LANES = 32
+intrinsic: Any = extending.intrinsic
 
 
 class Lanes(types.Type):

@@ -22,6 +22,7 @@ from ml.streaming import Scorer, Source
 # An alert takes the likeliest attack class as its family, unless even that class is this unlikely.
 LEAST_FAMILY_PROBABILITY = 0.1
 WINDOWS_AT_ONCE = 2_048
+BENIGN_SAMPLE = 2_000
 
 
 @dataclass

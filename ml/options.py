@@ -84,7 +84,7 @@ class TrainOptions(SelectOptions):
         ge=1,
         le=1000,
         title="Most epochs",
-        description="A network stops sooner when validation stops improving.",
+        description="Each network plans its own number, about ten. This can only lower it.",
     )
     selector: str | None = _among(
         [*SELECTORS, NONE], default=None, title="Selector", description="A selector in place of the recipe's."

@@ -23,7 +23,7 @@ from ml.flows.context import COUNTS, HostContext, with_context
 from ml.flows.ordering import EndOrder, RowOrder
 from ml.flows.receipt import FlowStream, Receipt
 from ml.flows.records import placed, to_records
-from ml.flows.table import COMMON, PIECES, dialect_of, needs_pieces
+from ml.flows.table import COMMON, PIECES, PLACING, dialect_of, needs_pieces
 from ml.folding.folder import Folder
 from ml.incidents import Incident
 from ml.outcomes import COLUMNS, Outcomes, Scorer, unscored
@@ -31,7 +31,6 @@ from ml.outcomes import COLUMNS, Outcomes, Scorer, unscored
 if TYPE_CHECKING:
     from ml.flows.readers import ReadOptions
 
-_NEEDED = ("time", "src_ip", "dst_ip")
 _READ, _WATCHED = 0.7, 0.85
 """The progress shown when the first two of the three passes end."""
 
@@ -74,7 +73,7 @@ class Scoring:
         first = next(batches, None)
         if first is None:
             first = pa.schema([(column.name, column.type) for column in COMMON.values()]).empty_table()
-        missing = [name for name in _NEEDED if name not in first.schema.names]
+        missing = [name for name in PLACING if name not in first.schema.names]
         if missing and self._needs_behaviours:
             raise _needs_model(f"the columns {', '.join(missing)}" if len(missing) > 1 else f"a {missing[0]} column")
 

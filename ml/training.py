@@ -21,7 +21,7 @@ from ml.familiarity import KNOWN_FLOWS, Familiarity
 from ml.flows.receipt import FlowStream
 from ml.flows.table import plain_name
 from ml.manifest import Manifest, Report
-from ml.model import Assessment, Model
+from ml.model import BENIGN_SAMPLE, Assessment, Model
 from ml.options import SelectOptions, TrainOptions
 from ml.preparation.encoding import hash_values, to_inputs, to_values
 from ml.preparation.examples import Examples, gather, with_habits
@@ -36,7 +36,6 @@ from ml.recipes import BASELINE_RECIPE, WINDOW
 from ml.selection import Selection, select
 
 BATCH = 65_536
-BENIGN_SAMPLE = 2_000
 
 
 @dataclass

@@ -15,7 +15,7 @@ from app.store.database import db
 from app.store.datasets import flow_schema, ready_datasets
 from app.store.tables import Dataset, Job, StoredModel
 from ml.errors import InputError
-from ml.flows.table import BENIGN
+from ml.flows.table import BENIGN, PLACING
 from ml.model_file import SUFFIX
 from ml.model_safety import MOST_BYTES
 from ml.options import SelectOptions, TrainOptions
@@ -97,7 +97,7 @@ def score() -> Any:
         dataset=dataset,
         models=models,
         chosen=next(iter(fitting), None),
-        has_hosts=dataset and {"time", "src_ip", "dst_ip"} <= set(flow_schema(dataset).names),
+        has_hosts=dataset and set(PLACING) <= set(flow_schema(dataset).names),
     )
 
 

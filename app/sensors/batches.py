@@ -12,14 +12,13 @@ from ml.flows.readers.limits import MIB
 from ml.flows.readers.members import Walk
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.stream import TableStream
-from ml.flows.table import PIECES
+from ml.flows.table import PIECES, PLACING
 
 MOST_BYTES = 32 * MIB
 MOST_UNPACKED = 256 * MIB
 MOST_FLOWS = 250_000
 MOST_CELLS = 30_000_000
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}"
-_NEEDED = ("time", "src_ip", "dst_ip")
 
 
 def check_name(name: str) -> None:
@@ -35,7 +34,7 @@ def read_batch(path: Path, options: ReadOptions | None = None) -> tuple[pa.Table
     stream, parts = TableStream([path], options or ReadOptions()), []
     try:
         for part in stream:
-            if missing := [name for name in _NEEDED if name not in part.column_names]:
+            if missing := [name for name in PLACING if name not in part.column_names]:
                 raise InputError(f"A sensor's flows need a time and both addresses, and these lack {missing[0]}.")
             if stream.receipt.flows > (most := min(MOST_FLOWS, MOST_CELLS // part.num_columns)):
                 raise InputError(f"A push may hold {most:,} of these flows: send smaller batches.")

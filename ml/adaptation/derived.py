@@ -9,12 +9,11 @@ from ml.detectors.neighbours import Neighbours
 from ml.evaluation.calibration import Calibration
 from ml.familiarity import KNOWN_FLOWS, Familiarity
 from ml.manifest import Report
-from ml.model import Model
+from ml.model import BENIGN_SAMPLE, Model
 from ml.preparation.encoding import hash_values, to_inputs
 
 LOCAL = "local"
 """The one detector of a model that has learnt from a site's labels."""
-BENIGN_SAMPLE = 2_000
 
 
 @dataclass

@@ -12,8 +12,9 @@ from ml.adaptation.boosting import Committee
 from ml.adaptation.derived import LOCAL, Adapted, amended, at_home, calibrated, noted
 from ml.adaptation.excuses import Excuses
 from ml.adaptation.lessons import Lessons
-from ml.adaptation.local import ALERTING, Local, softmax
+from ml.adaptation.local import ALERTING, Local
 from ml.adaptation.options import LearnOptions
+from ml.detectors.trees import softmax
 from ml.errors import InputError
 from ml.evaluation.calibration import too_few
 from ml.evaluation.figures import Evaluation

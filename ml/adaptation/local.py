@@ -10,6 +10,7 @@ from ml.adaptation.excuses import Excuses
 from ml.detectors import detector_class
 from ml.detectors.contract import Detection
 from ml.detectors.network import GRAPH, Network
+from ml.detectors.trees import softmax
 from ml.evaluation.calibration import THRESHOLD, Calibration
 from ml.manifest import Manifest
 from ml.model import Model, detect_all
@@ -31,11 +32,6 @@ def prior_of(scores: np.ndarray) -> np.ndarray:
     """Log-odds from a model's scores by pathway: just enough to rank quiet flows, and 1 to 4 for an alert."""
     strongest = scores.max(axis=1).astype(np.float64)
     return np.where(strongest >= THRESHOLD, ALERTING + 6 * (strongest - THRESHOLD), strongest / 5)
-
-
-def softmax(margins: np.ndarray) -> np.ndarray:
-    odds = np.exp(margins - margins.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
 
 
 class Local(Network):

@@ -6,15 +6,17 @@ import numpy as np
 
 from ml.detectors.contract import Detection
 from ml.detectors.network import GRAPH, Network
+from ml.detectors.pace import Pace
 from ml.progress import Progress
 
 if TYPE_CHECKING:
+    from ml.detectors.fitting import Lesson
     from ml.preparation.task import Task
 
 WIDTHS = (1024, 512, 256)
 CODE = 16
 # Its score is a ranking of flows, which settles long before the error stops falling.
-MOST_EPOCHS = 20
+PACE = Pace(2e-3, epochs=5, weight_decay=1e-4)
 
 
 class Autoencoder(Network):
@@ -27,17 +29,26 @@ class Autoencoder(Network):
         from ml.detectors import fitting
 
         fitting.begin(task.seed)
-        inputs = task.train.inputs
-        held = task.validation.sample(fitting.MOST_VALIDATION_ROWS, task.seed).inputs
-        network = _build(inputs.shape[1])
-        network.compile(fitting.optimizer(), "mse")
+        lesson, held = cls.lesson(task)
+        fitting.train(cls.pathway, lesson, epochs, task.seed, progress)
+        return fitting.export(cls, {GRAPH: lesson.network}, held)
+
+    @staticmethod
+    def lesson(task: "Task") -> tuple["Lesson", np.ndarray]:
+        """What a new network is to learn, and the inputs that it is validated on."""
+        from ml.detectors import fitting  # isort: skip
+        from keras import losses
+
+        inputs, held = task.train.inputs, task.validation.sample(fitting.MOST_VALIDATION_ROWS, task.seed).inputs
+        network, squared = _build(inputs.shape[1]), [(1.0, losses.MeanSquaredError())]
+
+        def batch_of(rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+            return inputs[rows], [inputs[rows]]
 
         def validate() -> dict[str, float]:
             return {"val_loss": float(np.square(fitting.predict(network, held)[0] - held).mean())}
 
-        schedule = fitting.Schedule(len(inputs), min(epochs, MOST_EPOCHS), task.seed)
-        fitting.train(cls.pathway, network, lambda rows: (inputs[rows],) * 2, validate, schedule, progress)
-        return fitting.export(cls, {GRAPH: network}, held)
+        return fitting.Lesson(network, squared, PACE, len(inputs), batch_of, validate), held
 
     def detect(self, inputs: np.ndarray) -> Detection:
         return Detection(np.log(self.errors(inputs).mean(axis=1, dtype=np.float64) + 1e-12))

@@ -9,9 +9,11 @@ import numpy as np
 
 from ml.detectors.contract import Detection
 from ml.detectors.network import GRAPH, Network
+from ml.detectors.pace import Pace
 from ml.progress import Progress
 
 if TYPE_CHECKING:
+    from ml.detectors.fitting import Lesson
     from ml.preparation.task import Part, Task
 
 
@@ -20,13 +22,9 @@ class Design:
     """A Keras network and how to train it. Its first two outputs are the heads."""
 
     network: Any
-    optimizer: Any
+    pace: Pace
     losses: list[tuple[float, Any]]
     """A weight and a loss for each leading output. The first learns whether a flow is an attack, the rest its class."""
-    batch: int = 512
-    most_rows: int = 65_536
-    """The most rows in an epoch."""
-    most_epochs: int = 1_000
     graphs: dict[str, Any] = field(default_factory=dict)
     """What to export by file name, if not just the network."""
 
@@ -53,41 +51,41 @@ class Classifier(Network):
     @classmethod
     def trained(cls, task: "Task", epochs: int, progress: Progress) -> tuple[Design, np.ndarray]:
         """The design with its network trained, and the inputs that it was validated on."""
+        from ml.detectors import fitting
+
+        fitting.begin(task.seed)
+        design = cls.design(task)
+        lesson, held_inputs = cls.lesson(task, design)
+        fitting.train(cls.pathway, lesson, epochs, task.seed, progress)
+        return design, held_inputs
+
+    @classmethod
+    def lesson(cls, task: "Task", design: Design) -> tuple["Lesson", np.ndarray]:
+        """What the design's heads are to learn, and the inputs that they are validated on."""
         from ml.detectors import fitting  # isort: skip
         from keras import Model
         from sklearn.metrics import f1_score
 
-        fitting.begin(task.seed)
-        design = cls.design(task)
-        weights, criteria = map(list, zip(*design.losses, strict=True))
-        heads = Model(design.network.input, design.network.outputs[: len(criteria)])
-        heads.compile(design.optimizer, criteria, loss_weights=weights)
-        held = task.validation.sample(min(fitting.MOST_VALIDATION_ROWS, design.most_rows // 3), task.seed)
+        heads = Model(design.network.input, design.network.outputs[: len(design.losses)])
+        held = task.validation.sample(min(fitting.MOST_VALIDATION_ROWS, design.pace.most_rows // 3), task.seed)
         held_inputs, inputs = cls.feed(task, held)(np.arange(len(held.targets))), cls.feed(task, task.train)
 
         def answers(targets: np.ndarray) -> list[np.ndarray]:
-            return [(targets > 0).astype(np.float32)[:, None], *[targets.astype(np.int32)] * (len(criteria) - 1)]
+            return [(targets > 0).astype(np.float32)[:, None], *[targets.astype(np.int32)] * (len(design.losses) - 1)]
+
+        def batch_of(rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+            return inputs(rows), answers(task.train.targets[rows])
 
         def validate() -> dict[str, float]:
             odds, families, *_ = outputs = fitting.predict(heads, held_inputs)
-            parts = zip(weights, criteria, answers(held.targets), outputs, strict=True)
-            loss = sum(weight * criterion(truth, output) for weight, criterion, truth, output in parts)
+            parts = zip(design.losses, answers(held.targets), outputs, strict=True)
+            loss = sum(weight * criterion(truth, output) for (weight, criterion), truth, output in parts)
             binary = f1_score(held.targets > 0, odds[:, 0] > 0, zero_division=0)
             named = f1_score(held.targets, families.argmax(axis=1), average="weighted", zero_division=0)
             return {"val_loss": float(loss + sum(heads.losses)), "val_f1": (binary + named) / 2}
 
-        schedule = fitting.Schedule(
-            len(task.train.targets), min(epochs, design.most_epochs), task.seed, design.batch, design.most_rows
-        )
-        fitting.train(
-            cls.pathway,
-            heads,
-            lambda rows: (inputs(rows), answers(task.train.targets[rows])),
-            validate,
-            schedule,
-            progress,
-        )
-        return design, held_inputs
+        rows = len(task.train.targets)
+        return fitting.Lesson(heads, design.losses, design.pace, rows, batch_of, validate), held_inputs
 
     def detect(self, inputs: np.ndarray) -> Detection:
         odds, families, *_ = self.run(inputs)

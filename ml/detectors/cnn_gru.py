@@ -9,6 +9,7 @@ import numpy as np
 from ml.detectors.blocks import as_square, one_per_feature, side_of, softmax_weights
 from ml.detectors.classifier import Classifier, Design
 from ml.detectors.contract import Attention
+from ml.detectors.pace import Pace
 
 if TYPE_CHECKING:
     from ml.preparation.task import Task
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 FILTERS = (16, 32, 64)
 GRU_UNITS = 64
 DENSE_UNITS = 128
+PACE = Pace(3e-3, epochs=9, batch=512, weight_decay=1e-4)
 
 
 class CnnGru(Classifier):
@@ -24,12 +26,11 @@ class CnnGru(Classifier):
 
     @classmethod
     def design(cls, task: "Task") -> Design:
-        from ml.detectors import fitting  # isort: skip
         from keras import losses
 
         focal = losses.BinaryFocalCrossentropy(apply_class_balancing=True, alpha=0.25, gamma=2.0, from_logits=True)
         # Focal loss is about a tenth the size of cross-entropy; its weight evens the two heads.
-        return Design(_build(task), fitting.optimizer(), [(10.0, focal), (1.0, losses.SparseCategoricalCrossentropy())])
+        return Design(_build(task), PACE, [(10.0, focal), (1.0, losses.SparseCategoricalCrossentropy())])
 
     def attention(self, inputs: np.ndarray, names: Sequence[str]) -> list[Attention]:
         _, _, *weights = self.run(inputs)

@@ -9,12 +9,14 @@ from ml.detectors.blocks import softmax_weights
 from ml.detectors.classifier import Classifier, Design, cross_entropies
 from ml.detectors.contract import Attention, CrossValidated
 from ml.detectors.folds import out_of_fold
+from ml.detectors.pace import Pace
 from ml.progress import Progress
 
 if TYPE_CHECKING:
     from ml.preparation.task import Task
 
 FOLDS = 2
+PACE = Pace(8e-3, epochs=12)
 
 
 class Dense(Classifier, CrossValidated):
@@ -23,7 +25,7 @@ class Dense(Classifier, CrossValidated):
 
     @classmethod
     def design(cls, task: "Task") -> Design:
-        from keras import Input, Model, layers, ops, optimizers
+        from keras import Input, Model, layers, ops
 
         widths = [feature.width for feature in task.features]
         flow = signal = Input((sum(widths),))
@@ -37,7 +39,7 @@ class Dense(Classifier, CrossValidated):
         signal = layers.Dense(64, "relu")(layers.Dense(128, "relu")(signal))
         heads = [layers.Dense(1)(signal), layers.Dense(len(task.classes), "softmax")(signal)]
         network = Model(flow, [*heads, *attention])
-        return Design(network, optimizers.Adam(2e-3), cross_entropies(), batch=256, most_epochs=30)
+        return Design(network, PACE, cross_entropies())
 
     def cross_scores(self, task: "Task", epochs: int, progress: Progress) -> np.ndarray:
         def rehearse(rest: "Task", inputs: np.ndarray) -> np.ndarray:

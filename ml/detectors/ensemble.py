@@ -10,6 +10,7 @@ import numpy as np
 from ml.detectors.blocks import one_per_feature, softmax_weights
 from ml.detectors.classifier import Classifier, Design, cross_entropies
 from ml.detectors.contract import Attention
+from ml.detectors.pace import Pace
 from ml.errors import InputError
 from ml.progress import Progress
 
@@ -20,6 +21,7 @@ LEARNERS = {"cnn": "CNN", "lstm": "LSTM", "feed-forward": "Feed-forward"}
 NAMES = "learners.json"
 # The LSTM takes several features a step: one a step costs four times as much, and features have no order to learn.
 LSTM_STEPS = 6
+PACE = Pace(1e-2, epochs=8)
 
 
 class Ensemble(Classifier):
@@ -28,12 +30,12 @@ class Ensemble(Classifier):
 
     @classmethod
     def design(cls, task: "Task") -> Design:
-        from keras import losses, optimizers
+        from keras import losses
 
         network = _build(task)
         # Each learner also answers for itself, or the gate would settle on the quickest and the others never learn.
         own = [(1 / len(_learners(task)), losses.SparseCategoricalCrossentropy()) for _ in _learners(task)]
-        return Design(network, optimizers.Adam(2e-3), [*cross_entropies(), *own], batch=256)
+        return Design(network, PACE, [*cross_entropies(), *own])
 
     @classmethod
     def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:

@@ -11,11 +11,12 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from ml.detectors.network import WEIGHTS, Network
+from ml.detectors.pace import CORRECTION, Pace, Schedule
 from ml.errors import InputError
 from ml.progress import Progress
 
@@ -46,36 +47,22 @@ with contextlib.suppress(RuntimeError):
 Kind = TypeVar("Kind", bound=Network)
 
 BATCH = 512
-FEWEST_STEPS = 16
-PATIENCE = 10
-# The learning rate halves after every so many epochs without a better one.
-PLATEAU = 3
 MOST_VALIDATION_ROWS = 20_000
 
 
 @dataclass
-class Schedule:
-    """How a network passes over its rows.
+class Lesson:
+    """A network, and what it is to learn."""
 
-    Small data is passed over several times an epoch, and large data in pieces, so that early stopping, progress and
-    the time to train depend little on the number of flows.
-    """
-
+    network: keras.Model
+    losses: list[tuple[float, keras.losses.Loss]]
+    """A weight and a loss for each output."""
+    pace: Pace
     rows: int
-    epochs: int
-    seed: int
-    batch: int = BATCH
-    most_rows: int = 65_536
-
-    @property
-    def steps(self) -> int:
-        return max(math.ceil(min(self.rows, self.most_rows) / self.batch), FEWEST_STEPS)
-
-    def batches(self) -> Iterator[np.ndarray]:
-        """Batches of one size, without end, from one shuffle of the rows after another."""
-        random, size = np.random.default_rng(self.seed), min(self.rows, self.batch)
-        while True:
-            yield from random.permutation(self.rows)[: self.rows - self.rows % size].reshape(-1, size)
+    batch_of: Callable[[np.ndarray], tuple[np.ndarray, list[np.ndarray]]]
+    """Gives the inputs of some training rows, and their answers for each output."""
+    validate: Callable[[], dict[str, float]]
+    """The best epoch has the highest `val_f1`, or the lowest `val_loss` where there is none."""
 
 
 def begin(seed: int) -> None:
@@ -88,54 +75,38 @@ def begin(seed: int) -> None:
     warnings.filterwarnings("ignore", "You are using a softmax over axis")
 
 
-def optimizer() -> keras.optimizers.Optimizer:
-    return keras.optimizers.AdamW(learning_rate=5e-4, weight_decay=1e-4)
-
-
-def train(
-    name: str,
-    network: keras.Model,
-    batch_of: Callable[[np.ndarray], tuple[np.ndarray, Any]],
-    validate: Callable[[], dict[str, float]],
-    schedule: Schedule,
-    progress: Progress,
-) -> None:
-    """Fit a compiled network and leave it with the weights of its best epoch.
-
-    `batch_of` gives the inputs and answers of some rows, and `validate` the validation figures. The best epoch has the
-    highest `val_f1`, or the lowest `val_loss` where there is none.
-    """
-    batches, steps = schedule.batches(), schedule.steps
+def train(name: str, lesson: Lesson, epochs: int, seed: int, progress: Progress) -> None:
+    """Fit a network for at most `epochs`, and leave it with the weights of its best epoch."""
+    network, schedule = lesson.network, Schedule(lesson.pace, lesson.rows, epochs, seed)
+    optimizer = keras.optimizers.Adam(beta_2=0.99, weight_decay=lesson.pace.weight_decay)
     # With its variables made beforehand, the step is traced once and not twice.
-    network.optimizer.build(network.trainable_variables)
+    optimizer.build(network.trainable_variables)
 
     @tf.function(autograph=False)
-    def learn(inputs: tf.Tensor, answers: Any) -> tf.Tensor:
+    def learn(inputs: tf.Tensor, answers: list[tf.Tensor], weights: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+        optimizer.learning_rate.assign(rate)
         with tf.GradientTape() as tape:
-            loss = network.compute_loss(inputs, answers, network(inputs, training=True))
-        network.optimizer.apply(tape.gradient(loss, network.trainable_variables), network.trainable_variables)
-        return loss
+            parts = zip(lesson.losses, answers, keras.tree.flatten(network(inputs, training=True)), strict=True)
+            each = sum(weight * loss.call(answer, output) for (weight, loss), answer, output in parts)
+            total = tf.reduce_mean(each * weights) + sum(network.losses)
+        optimizer.apply(tape.gradient(total, network.trainable_variables), network.trainable_variables)
+        return each
 
-    best, best_weights, waited = (-math.inf, -math.inf), None, 0
+    best, best_weights = (-math.inf, -math.inf), None
     for epoch in range(schedule.epochs):
-        losses = []
-        for step in range(steps):
-            losses.append(float(learn(*batch_of(next(batches)))))
-            progress.advance((epoch + step / steps) / schedule.epochs)
-        figures = {"loss": float(np.mean(losses)), **validate()}
+        drawn, weights = schedule.draw()
+        for step, batch in enumerate(zip(drawn, weights, strict=True), epoch * schedule.steps):
+            rate = np.array(schedule.rate(step), np.float32)
+            schedule.losses[batch[0]] = learn(*lesson.batch_of(batch[0]), batch[1], rate).numpy()
+            progress.advance(step / schedule.steps / schedule.epochs)
+        # Hard rows are drawn more often, so the mean over the draws would overstate the loss.
+        loss = np.average(schedule.losses[drawn], weights=weights ** (1 / CORRECTION))
+        figures = {"loss": float(loss + sum(network.losses)), **lesson.validate()}
         if not all(map(math.isfinite, figures.values())):
             raise InputError(f"The {name}'s loss stopped being a number; train again with another seed.")
         progress.epoch(name, figures)
-        merit = (figures.get("val_f1", 0.0), -figures["val_loss"])
-        if merit > best:
-            best, best_weights, waited = merit, network.get_weights(), 0
-        else:
-            waited += 1
-        if waited == PATIENCE:
-            progress.log(f"The {name} stopped after {epoch + 1} epochs; its best was epoch {epoch + 1 - PATIENCE}.")
-            break
-        if waited and waited % PLATEAU == 0:
-            network.optimizer.learning_rate = float(network.optimizer.learning_rate) / 2
+        if (merit := (figures.get("val_f1", 0.0), -figures["val_loss"])) > best:
+            best, best_weights = merit, network.get_weights()
     network.set_weights(best_weights)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ml.detectors.blocks import as_square
 from ml.detectors.classifier import Classifier, Design, cross_entropies
+from ml.detectors.pace import Pace
 from ml.errors import InputError
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 EXTRACTED = 100
 LSTM_UNITS = 128
 SLOPE = 0.1
+PACE = Pace(3e-3, epochs=11, weight_decay=1e-5)
 
 
 class LenetLstm(Classifier):
@@ -22,11 +24,7 @@ class LenetLstm(Classifier):
 
     @classmethod
     def design(cls, task: "Task") -> Design:
-        from keras import optimizers
-
-        # The paper names no optimizer. SGD with the settings of its table learns too slowly: see docs/papers.md.
-        optimizer = optimizers.Adam(2e-3, beta_1=0.9, weight_decay=1e-5)
-        return Design(_build(task), optimizer, cross_entropies(), batch=256, most_epochs=40)
+        return Design(_build(task), PACE, cross_entropies())
 
 
 def _build(task: "Task") -> Any:

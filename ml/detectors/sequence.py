@@ -12,6 +12,7 @@ import numpy as np
 from ml.detectors.classifier import Classifier, Design, cross_entropies
 from ml.detectors.contract import Attention
 from ml.detectors.network import GRAPH
+from ml.detectors.pace import Pace
 from ml.preparation.windows import LENGTH
 from ml.recipes import WINDOW
 
@@ -27,6 +28,8 @@ DENSE_UNITS = (256, 128)
 DROPOUT = 0.35
 # This share of training windows is cut short, as the first windows of any host or file are.
 SHORTENED = 0.2
+PACE = Pace(3e-3, epochs=12)
+WINDOW_PACE = Pace(2e-3, epochs=12, batch=128, most_rows=12_288)
 
 
 class Sequence(Classifier):
@@ -36,13 +39,11 @@ class Sequence(Classifier):
 
     @classmethod
     def design(cls, task: "Task") -> Design:
-        from keras import optimizers
-
-        network, optimizer = _networks(task), optimizers.Adam(1e-3)
+        network = _networks(task)
         if not _windowed(task):
-            return Design(network(1), optimizer, cross_entropies())
+            return Design(network(1), PACE, cross_entropies())
         graphs = {WINDOW_GRAPH: network(LENGTH), GRAPH: network(1)}
-        return Design(graphs[WINDOW_GRAPH], optimizer, cross_entropies(), 128, 12_288, 30, graphs)
+        return Design(graphs[WINDOW_GRAPH], WINDOW_PACE, cross_entropies(), graphs)
 
     @classmethod
     def feed(cls, task: "Task", part: "Part") -> abc.Callable[[np.ndarray], np.ndarray]:

@@ -59,11 +59,14 @@ class Trees(CrossValidated):
 
     def detect(self, inputs: np.ndarray) -> Detection:
         def families(rows: np.ndarray) -> np.ndarray:
-            margins = self._family.margins(inputs[rows])
-            odds = np.exp(margins - margins.max(axis=1, keepdims=True))
-            return odds / odds.sum(axis=1, keepdims=True)
+            return softmax(self._family.margins(inputs[rows]))
 
         return Detection(self._attack.margins(inputs)[:, 0].astype(np.float64), families)
+
+
+def softmax(margins: np.ndarray) -> np.ndarray:
+    odds = np.exp(margins - margins.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
 
 
 def _boost(task: "Task", progress: Progress, *, families: bool) -> "Booster":

@@ -34,7 +34,7 @@ def _rarities(scores: np.ndarray, levels: np.ndarray, rarities: np.ndarray) -> n
             half = np.uint32(left // 2)
             for at in range(len(some)):
                 below[at] += half * (levels[below[at] + half] <= some[at])
-            left -= half
+            left -= left // 2
         for at in range(len(some)):
             low = below[at]
             slope = 2.0  # Past the highest benign score, rarity keeps growing, so that strong alerts still rank.

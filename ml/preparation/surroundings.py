@@ -11,12 +11,11 @@ from ml.flows.addresses import AddressBook
 from ml.flows.context import CONTEXT, LATENESS, HostContext, with_context, with_counts
 from ml.flows.ordering import EndOrder
 from ml.flows.records import placed, to_records
-
-NEEDED = ("time", "src_ip", "dst_ip")
+from ml.flows.table import PLACING
 
 
 def require_hosts(columns: Collection[str]) -> None:
-    if missing := [name for name in NEEDED if name not in columns]:
+    if missing := [name for name in PLACING if name not in columns]:
         raise InputError(
             f"Host context needs times and addresses, and these flows have no {missing[0]}; "
             "use flows that have it, or features without context."

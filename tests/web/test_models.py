@@ -59,7 +59,9 @@ def test_training_on_a_selection_uses_its_features_and_its_split(desk, flows):
     assert manifest["options"]["seed"] == 7
 
 
-@pytest.mark.parametrize(("form", "cause"), [({"false_alarms": "2"}, "false-alarm budget"), ({"recipe": "x"}, "recipe")])
+@pytest.mark.parametrize(
+    ("form", "cause"), [({"false_alarms": "2"}, "false-alarm budget"), ({"recipe": "x"}, "recipe")]
+)
 def test_a_wrong_option_is_named_on_the_form(desk, flows, form, cause):
     answer = desk.client.post("/models/train", data={"dataset": flows, **form})
     assert answer.status_code == 400

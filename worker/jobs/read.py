@@ -15,6 +15,7 @@ from ml.flows.readers.mapping import NeedsMapping, preview
 from ml.flows.readers.options import Mapping, ReadOptions
 from ml.flows.receipt import Receipt
 from ml.flows.storage import Stored, write_table
+from ml.flows.table import PLACING
 from worker.attempt import Attempt
 
 
@@ -46,7 +47,7 @@ def run(attempt: Attempt) -> None:
             request = {"behaviours_only": model is None}
             add_job("score", f"Score {dataset.name}", attempt.job.user, dataset=dataset, model=model, request=request)
         if receipt.flows:
-            add_job("profile", f"Profile {dataset.name}", attempt.job.user, dataset=dataset)
+            add_job("profile", f"Chart the features of {dataset.name}", attempt.job.user, dataset=dataset)
     files.remove(earlier)
 
 
@@ -58,8 +59,8 @@ def _read(attempt: Attempt, options: ReadOptions, table: Path) -> Receipt:
 
 def _has_placed_flow(table: Path) -> bool:
     """Whether any flow has a time and both hosts, without which the behaviours refuse a file."""
-    stored, needed = Stored(table), ("time", "src_ip", "dst_ip")
-    return set(needed) <= set(stored.columns) and any(batch.drop_null().num_rows for _, batch in stored.groups(needed))
+    stored = Stored(table)
+    return set(PLACING) <= set(stored.columns) and any(len(batch.drop_null()) for _, batch in stored.groups(PLACING))
 
 
 def _fitting_model(attempt: Attempt, receipt: Receipt, table: Path) -> StoredModel | None:

@@ -29,7 +29,7 @@ def run(attempt: Attempt) -> None:
     save_model(trained.model, trained.report, model_file)
     flows = write_table(tested_flows(dataset, trained), table)
     with attempt.finishing() as result:
-        name = f"{options.recipe} on {dataset.name}"
+        name = f"{'+'.join(options.detectors) or options.recipe} on {dataset.name}"
         model = add_model(name, model_file, trained.model.manifest, trained.report)
         add_segment(run_on(dataset, "test", model), table, flows)
         result["model"] = model.id

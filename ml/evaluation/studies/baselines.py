@@ -17,21 +17,22 @@ from sklearn.tree import DecisionTreeClassifier
 
 from ml.budgeting import MOST_CALIBRATION_FLOWS
 from ml.detectors.contract import Detection, Detector
+from ml.detectors.pace import Pace
 from ml.evaluation.calibration import Calibration
 from ml.evaluation.studies.options import StudyOptions
 from ml.evaluation.studies.trials import Fitted, Variant, fit_recipe
 from ml.manifest import Manifest
-from ml.model import Model, detect_all
+from ml.model import BENIGN_SAMPLE, Model, detect_all
 from ml.options import NONE, TrainOptions
 from ml.preparation.examples import Examples
 from ml.preparation.splits import Split
 from ml.preparation.task import Task, make_task
 from ml.progress import Progress
-from ml.training import BENIGN_SAMPLE
 
 MOST_ROWS = 200_000
 # Each network baseline is one of the ensemble's learners on its own.
 LEARNERS = {"mlp": "feed-forward", "cnn": "cnn", "lstm": "lstm"}
+RNN_PACE = Pace(5e-3, epochs=12)
 RNN_UNITS, RNN_STEP = 64, 8
 Predictor = Callable[[np.ndarray], np.ndarray]
 
@@ -136,7 +137,7 @@ def _vote(learners: list[Model], inputs: np.ndarray) -> np.ndarray:
 def _fit_rnn(task: Task, epochs: int, progress: Progress) -> Predictor:
     """A plain recurrent layer, which reads a flow's inputs a few at a time."""
     from ml.detectors import fitting  # isort: skip
-    from keras import Input, Model, layers, losses, ops, optimizers
+    from keras import Input, Model, layers, losses, ops
 
     fitting.begin(task.seed)
     width = task.train.inputs.shape[1]
@@ -144,7 +145,6 @@ def _fit_rnn(task: Task, epochs: int, progress: Progress) -> Predictor:
     steps = layers.Reshape((-1, RNN_STEP))(ops.pad(flow, [(0, 0), (0, -width % RNN_STEP)]))
     network = Model(flow, layers.Dense(len(task.classes), "softmax")(layers.SimpleRNN(RNN_UNITS, unroll=True)(steps)))
     loss, held = losses.SparseCategoricalCrossentropy(), task.validation.sample(fitting.MOST_VALIDATION_ROWS, task.seed)
-    network.compile(optimizers.Adam(1e-3), loss)
 
     def predict(inputs: np.ndarray) -> np.ndarray:
         return fitting.predict(network, inputs)[0]
@@ -152,8 +152,11 @@ def _fit_rnn(task: Task, epochs: int, progress: Progress) -> Predictor:
     def validate() -> dict[str, float]:
         return {"val_loss": float(loss(held.targets, predict(held.inputs)))}
 
-    train, schedule = task.train, fitting.Schedule(len(task.train.targets), epochs, task.seed)
-    fitting.train("RNN", network, lambda rows: (train.inputs[rows], train.targets[rows]), validate, schedule, progress)
+    def batch_of(rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        return task.train.inputs[rows], [task.train.targets[rows]]
+
+    lesson = fitting.Lesson(network, [(1.0, loss)], RNN_PACE, len(task.train.targets), batch_of, validate)
+    fitting.train("RNN", lesson, epochs, task.seed, progress)
     return predict
 
 

@@ -128,7 +128,11 @@ def _preview(form: Form, options: ReadOptions) -> Preview:
         signature=hashlib.sha256(" ".join(keys).encode()).hexdigest()[:32],
         columns=columns,
         labels=dict(labels.most_common(limits.CLASSES)),
-        benign=[name for name in labels if group_of(name) == BENIGN or name.lower() in ("0", "false")],
+        benign=[
+            name
+            for name in labels
+            if group_of(name) == BENIGN or name.lower() in ("0", "false", "ok", "good", "clean", "no")
+        ],
         unlabelled=[name for name in labels if re.search(r"(?i)unknown|background|unlabel|no label|attempted", name)],
     )
 

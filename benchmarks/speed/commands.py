@@ -1,0 +1,98 @@
+"""The file commands as whole processes, beside their peers."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from benchmarks.recipes_large import write_large
+from benchmarks.speed.inputs import PACKETS, ROWS, Inputs
+from benchmarks.speed.timing import FLOWGLASS, heading, in_turn, peer, row, run, verdict
+
+Command = Sequence[object]
+TRAINING_ROWS = (4_800, 48_000)
+
+
+def scoring(inputs: Inputs, flows: object) -> Command:
+    out = inputs.folder / "scored"
+    return [
+        FLOWGLASS,
+        "score",
+        flows,
+        "--model",
+        inputs.model,
+        "--out",
+        f"{out}.parquet",
+        "--incidents",
+        f"{out}.jsonl",
+    ]
+
+
+def training_table(inputs: Inputs, rows: int) -> object:
+    if not (path := inputs.folder / f"train-{rows}.csv").exists():
+        write_large(inputs.sample("train"), path, rows)
+    return path
+
+
+def targets(inputs: Inputs) -> None:
+    small, large, capture = inputs.table(ROWS[0]), inputs.table(ROWS[-1]), inputs.capture(PACKETS[-1])
+    heading("Commands against their targets", "Work", "Flowglass", "Peer", "Peer's cost", "Ratio", "Target")
+
+    def at_most(work: str, command: Command, name: str, other: Command, times: float) -> None:
+        ours, theirs = in_turn(command, other)
+        ratio = ours.seconds / theirs.seconds
+        row(work, ours, name, theirs, f"{ratio:.1f} times as long", f"at most {times}: {verdict(ratio <= times)}")
+
+    def at_least(work: str, command: Command, name: str, other: Command, times: float) -> None:
+        ours, theirs = in_turn(command, other)
+        ratio = theirs.seconds / ours.seconds
+        row(work, ours, name, theirs, f"{ratio:.1f} times as fast", f"at least {times}: {verdict(ratio >= times)}")
+
+    million, script = "`score`, a million rows", peer("score", large, inputs.booster, inputs.folder / "peer.parquet")
+    at_most(million, scoring(inputs, large), "`pandas.read_csv`", peer("read", large), 3)
+    at_least(million, scoring(inputs, large), "pandas and LightGBM", script, 5)
+    meter = peer("nfstream", capture, python=inputs.nfstream)
+    at_least("`score`, two million packets", scoring(inputs, capture), "NFStream, flows alone", meter, 5)
+    at_most("`inspect`, 100 rows", [FLOWGLASS, "inspect", small], "`import pandas`", peer("imports"), 3)
+    at_most("`score`, 100 rows", scoring(inputs, small), "`import pandas`", peer("imports"), 3)
+
+
+def growth(inputs: Inputs) -> None:
+    columns = ("Start-up", "A tenth", "Full size", "Growth in time, memory", "A second", "Peer at a tenth")
+    heading("Every command, at three sizes", "Command", "Full size is", *columns)
+    model, booster, out = inputs.model, inputs.booster, inputs.folder / "out"
+
+    def feature(
+        name: str,
+        kind: tuple[str, Callable[[int], object], Sequence[int]],
+        words: Callable[[object], Command],
+        other: tuple[str, Callable[[object], Command]] | None = None,
+    ) -> None:
+        unit, make, (*least, tenth, full) = kind
+        start = in_turn([FLOWGLASS, *words(make(least[0]))])[0] if least else "-"
+        middle, *theirs = in_turn([FLOWGLASS, *words(make(tenth))], *([other[1](make(tenth))] if other else []))
+        large = run(FLOWGLASS, *words(make(full)))
+        grown = f"{large.seconds / middle.seconds:.1f}, {large.megabytes / middle.megabytes:.1f}"
+        beside = f"{other[0]}: {theirs[0]}" if other else "-"
+        row(f"`{name}`", f"{full:,} {unit}", start, middle, large, grown, f"{full / large.seconds:,.0f}", beside)
+
+    tables, captures = ("rows", inputs.table, ROWS), ("packets", inputs.capture, PACKETS)
+    long, lessons = ("rows", inputs.table, ROWS[1:]), ("rows", partial(training_table, inputs), TRAINING_ROWS)
+    meter = ("NFStream", partial(peer, "nfstream", python=inputs.nfstream))
+    trees = ("LightGBM", lambda flows: peer("train", flows, out))
+    feature("inspect", tables, lambda flows: ["inspect", flows], ("pandas", partial(peer, "read")))
+    feature("flows", captures, lambda flows: ["flows", flows, "--out", f"{out}.parquet"], meter)
+    feature("score", captures, lambda flows: ["score", flows, "--out", f"{out}.parquet"], meter)
+    feature("score --model", captures, lambda flows: scoring(inputs, flows)[1:], meter)
+    script = ("LightGBM", lambda flows: peer("score", flows, booster, out))
+    feature("score --model", tables, lambda flows: scoring(inputs, flows)[1:], script)
+    script = ("LightGBM", lambda flows: peer("evaluate", flows, booster))
+    feature("evaluate", tables, lambda flows: ["evaluate", model, flows], script)
+    for method in ("shap", "lime"):
+        words = partial(lambda method, flows: ["explain", model, flows, "--row", 0, "--method", method], method)
+        script = (method, partial(lambda method, flows: peer(method, flows, booster), method))
+        feature(f"explain --method {method}", tables, words, script)
+    feature("adapt recalibrate", long, lambda flows: ["adapt", "recalibrate", model, flows, "--out", out])
+    feature("adapt propose", long, lambda flows: ["adapt", "propose", model, flows, "--out", f"{out}.csv"])
+    feature("adapt drift", long, lambda flows: ["adapt", "drift", model, flows])
+    feature("select", lessons, lambda flows: ["select", flows], ("scikit-learn", partial(peer, "select")))
+    feature("train --recipe trees", lessons, lambda flows: ["train", flows, "--recipe", "trees", "--out", out], trees)
+    feature("train", lessons, lambda flows: ["train", flows, "--out", out], trees)
