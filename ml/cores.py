@@ -16,6 +16,16 @@ MOST_THREADS = 8
 _NAME = "side-by-side"
 
 
+def ahead(items: Iterable[T]) -> Iterator[T]:
+    """The same items, each made in another thread while the one before it is used."""
+    made = ((item,) for item in items)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, made, None)
+        while found := coming.result():
+            coming = pool.submit(next, made, None)
+            yield found[0]
+
+
 def side_by_side(calls: Iterable[Callable[[], T]]) -> Iterator[T]:
     """The results of some calls, in order. Calls are drawn in the caller's thread, a few ahead of the results."""
     threads, calls = min(pa.cpu_count(), MOST_THREADS), iter(calls)

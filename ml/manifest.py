@@ -10,7 +10,7 @@ from ml.evaluation.figures import Evaluation
 from ml.preparation.encoding import Feature
 from ml.selection import Selection
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Manifest(BaseModel):

@@ -24,10 +24,10 @@ _ARITHMETIC = """
     Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast Ceil Clip Concat Constant ConstantOfShape Conv Cos
     CumSum Div Dropout Einsum Elu Equal Erf Exp Expand Flatten Floor GRU Gather Gelu Gemm GlobalAveragePool
     GlobalMaxPool Greater GreaterOrEqual HardSigmoid Identity IsInf IsNaN LSTM LayerNormalization LeakyRelu Less
-    LessOrEqual Log LogSoftmax MatMul Max MaxPool Mean Min Mul Neg Not Or PRelu Pad Pow Range Reciprocal ReduceL2
-    ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Reshape ReverseSequence
-    Round Selu Shape Sigmoid Sign Sin Slice Softmax Softplus Softsign Split Sqrt Squeeze Sub Sum Tanh Tile TopK
-    Transpose Unsqueeze Where
+    LessOrEqual Log LogSoftmax MatMul MatMulInteger Max MaxPool Mean Min Mul Neg Not Or PRelu Pad Pow QuantizeLinear
+    Range Reciprocal ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu
+    Reshape ReverseSequence Round Selu Shape Sigmoid Sign Sin Slice Softmax Softplus Softsign Split Sqrt Squeeze Sub Sum
+    Tanh Tile TopK Transpose Unsqueeze Where
 """
 OPERATORS = {("", name) for name in _ARITHMETIC.split()} | {("ai.onnx.ml", "TreeEnsembleRegressor")}
 """By domain and name. None loops, holds a subgraph or handles text."""

@@ -33,6 +33,7 @@ class Inputs:
     def table(self, rows: int) -> Path:
         if not (path := self.folder / f"{rows}.csv").exists():
             write_large(self.sample("test"), path, rows)
+            os.sync()
         return path
 
     def capture(self, packets: int) -> Path:
@@ -40,6 +41,7 @@ class Inputs:
             write_capture(path, "site", packets)
             if packets < PACKETS[1]:
                 os.truncate(path, packets * _BYTES_PER_PACKET)
+            os.sync()
         return path
 
     @cached_property

@@ -23,15 +23,19 @@ class Autoencoder(Network):
     pathway = "autoencoder"
     scale = "log of the reconstruction error"
     effort = 4.0
+    batch = 256
 
     @classmethod
     def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:
         from ml.detectors import fitting
+        from ml.detectors.integers import in_integers
 
         fitting.begin(task.seed)
         lesson, held = cls.lesson(task)
         fitting.train(cls.pathway, lesson, epochs, task.seed, progress)
-        return fitting.export(cls, {GRAPH: lesson.network}, held)
+        files = fitting.export(cls, {GRAPH: lesson.network}, held).files
+        # Most of a flow passes by the outer skip connection, in full precision, so the error barely feels the rounding.
+        return cls(files | {GRAPH: in_integers(files[GRAPH])})
 
     @staticmethod
     def lesson(task: "Task") -> tuple["Lesson", np.ndarray]:

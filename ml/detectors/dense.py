@@ -22,6 +22,7 @@ PACE = Pace(8e-3, epochs=12)
 class Dense(Classifier, CrossValidated):
     pathway = "network"
     effort = 1.5
+    batch = 512
 
     @classmethod
     def design(cls, task: "Task") -> Design:

@@ -71,8 +71,9 @@ def _build(task: "Task") -> Any:
         signal *= attention[0] * len(widths)
 
     def cnn() -> Any:
-        maps = layers.Conv1D(64, 3, padding="same", activation="relu")(signal[:, :, None])
-        return layers.Dense(128, "relu")(layers.GlobalAveragePooling1D()(maps))
+        # As an image one row high, ONNX Runtime does the convolution, its activation and the mean in one layout.
+        maps = layers.Conv2D(64, (1, 3), padding="same", activation="relu")(signal[:, None, :, None])
+        return layers.Dense(128, "relu")(layers.GlobalAveragePooling2D()(maps))
 
     def lstm() -> Any:
         size = math.ceil(len(widths) / LSTM_STEPS)

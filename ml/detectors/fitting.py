@@ -15,7 +15,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ml.detectors.network import WEIGHTS, Network
+from ml.detectors.network import FLOWS, WEIGHTS, Network
 from ml.detectors.pace import CORRECTION, Pace, Schedule
 from ml.errors import InputError
 from ml.progress import Progress
@@ -37,6 +37,7 @@ os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 with _silenced():
     import keras
+    import onnx
     import tensorflow as tf
 
 # TensorFlow sums gradients into whichever input is free first, so with operations side by side the rounding can depend
@@ -47,6 +48,7 @@ with contextlib.suppress(RuntimeError):
 Kind = TypeVar("Kind", bound=Network)
 
 BATCH = 512
+OPSET = 15
 MOST_VALIDATION_ROWS = 20_000
 
 
@@ -137,5 +139,7 @@ def _onnx(network: keras.Model) -> bytes:
         warnings.simplefilter("ignore")
         path = Path(folder, "network.onnx")
         signature = [keras.InputSpec(shape=network.input.shape, dtype="float32")]
-        network.export(str(path), format="onnx", input_signature=signature, verbose=False)
-        return path.read_bytes()
+        network.export(str(path), format="onnx", input_signature=signature, verbose=False, opset_version=OPSET)
+        model = onnx.load(path)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = FLOWS
+    return model.SerializeToString()

@@ -1,6 +1,7 @@
 """Detectors that ONNX Runtime runs, once TensorFlow or LightGBM has trained them."""
 
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 import onnxruntime
@@ -10,27 +11,37 @@ from ml.detectors.contract import Detector
 
 GRAPH = "network.onnx"
 WEIGHTS = "keras-weights.npz"
-# Keeps a batch's activations in the processor's cache.
-BATCH = 512
+FLOWS = "flows"
+"""The name of a graph's first dimension."""
 
 
 class Network(Detector):
+    batch: ClassVar[int] = 128
+    """How many flows go through at once. Their activations should fit in the processor's cache."""
+
     def __init__(self, files: dict[str, bytes]) -> None:
         super().__init__(files)
-        settings = onnxruntime.SessionOptions()
-        settings.log_severity_level = 4
-        # These layers are too small to split: a core does better with a batch of its own.
-        settings.intra_op_num_threads = 1
-        self._sessions = {
-            name: onnxruntime.InferenceSession(graph, settings, providers=["CPUExecutionProvider"])
-            for name, graph in files.items()
-            if name.endswith(".onnx")
-        }
+        self._sessions = {name: self._session(graph) for name, graph in files.items() if name.endswith(".onnx")}
 
     def run(self, inputs: np.ndarray, graph: str = GRAPH) -> list[np.ndarray]:
         """The network's outputs, in the order that Keras gave them."""
         session = self._sessions[graph]
-        name = session.get_inputs()[0].name
-        starts = range(0, len(inputs), BATCH)
-        batches = side_by_side(partial(session.run, None, {name: inputs[at : at + BATCH]}) for at in starts)
-        return [np.concatenate(output) for output in zip(*batches, strict=True)]
+        given = session.get_inputs()[0]
+
+        def run_from(start: int) -> list[np.ndarray]:
+            flows = inputs[start : start + self.batch]
+            if len(flows) < self.batch == given.shape[0]:
+                flows = np.resize(flows, (self.batch, *flows.shape[1:]))
+            return session.run(None, {given.name: flows})
+
+        batches = side_by_side(partial(run_from, start) for start in range(0, len(inputs), self.batch))
+        return [np.concatenate(output)[: len(inputs)] for output in zip(*batches, strict=True)]
+
+    def _session(self, graph: bytes) -> onnxruntime.InferenceSession:
+        settings = onnxruntime.SessionOptions()
+        settings.log_severity_level = 4
+        # These layers are too small to split: a core does better with a batch of its own.
+        settings.intra_op_num_threads = 1
+        # Knowing every shape, it fuses more steps, and works out beforehand those on a recurrent layer's empty state.
+        settings.add_free_dimension_override_by_name(FLOWS, self.batch)
+        return onnxruntime.InferenceSession(graph, settings, providers=["CPUExecutionProvider"])

@@ -99,6 +99,9 @@ def _self_attention(width: int) -> abc.Callable[[Any, Any], tuple[Any, Any]]:
 
     def attend(signal: Any, present: Any) -> tuple[Any, Any]:
         steps, flat = signal.shape[1], ops.reshape(signal, (-1, width))
+        if steps == 1:
+            # A lone step has all the attention, whatever its query and key.
+            return merge(projections[-1](flat))[:, None], ops.ones_like(signal[:, :, None, :HEADS])
         queries, keys, values = (ops.reshape(project(flat), (-1, steps, HEADS, size)) for project in projections)
         likeness = ops.sum(queries[:, :, None] * keys[:, None], axis=4) / size**0.5
         weights = ops.softmax(likeness if present is None else likeness + (present[:, None] - 1) * 1e9, axis=2)

@@ -7,7 +7,7 @@ import numpy as np
 from ml.detectors.contract import CrossValidated, Detection
 from ml.detectors.folds import out_of_fold
 from ml.detectors.forest import Forest
-from ml.detectors.network import BATCH, GRAPH
+from ml.detectors.network import GRAPH
 from ml.progress import Progress
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ FAMILY = "family.onnx"
 MOST_ROWS = 500_000
 # Below this, threads spend longer waiting for each other than working.
 THREADED_ROWS = 100_000
+CHECKED_ROWS = 512
 ROUNDS = 150
 FOLDS = 5
 FEATURES_PER_TREE = 0.5
@@ -43,7 +44,7 @@ class Trees(CrossValidated):
     @classmethod
     def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:
         def exported(booster: "Booster") -> bytes:
-            graph, sample = as_onnx(booster.dump_model()), task.validation.inputs[:BATCH]
+            graph, sample = as_onnx(booster.dump_model()), task.validation.inputs[:CHECKED_ROWS]
             expected = np.asarray(booster.predict(sample, raw_score=True)).reshape(len(sample), -1)
             found = Forest(graph).margins(sample)
             np.testing.assert_allclose(found, expected, atol=1e-3, err_msg="The ONNX export differs from LightGBM")

@@ -1,6 +1,7 @@
 """Flow tables on disk."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import datetime
 from functools import lru_cache
@@ -29,19 +30,23 @@ def write_table(batches: Iterable[pa.Table], path: Path) -> int:
     if kind not in (".parquet", ".csv"):
         raise InputError(f"The output must end in .parquet or .csv, but it is named {path.name}.")
     rows = 0
-    with replacing(path) as scratch, ExitStack() as stack:
-        writer = None
+    with replacing(path) as scratch, ExitStack() as stack, ThreadPoolExecutor(1) as pool:
+        # Each batch is written while the next is made.
+        writer = writing = None
         for batch in batches:
+            if writing:
+                writing.result()
             if kind == ".csv":
                 batch = _inert(batch)
                 writer = writer or stack.enter_context(pyarrow.csv.CSVWriter(scratch, batch.schema))
-                writer.write_table(batch)
+                writing = pool.submit(writer.write_table, batch)
             else:
                 writer = writer or stack.enter_context(_parquet_writer(scratch, batch.schema))
-                writer.write_table(batch, row_group_size=_FIRST_GROUP if rows < _FIRST_ROWS else ROW_GROUP)
+                writing = pool.submit(writer.write_table, batch, _FIRST_GROUP if rows < _FIRST_ROWS else ROW_GROUP)
             rows += batch.num_rows
-        if writer is None:
+        if writing is None:
             raise InputError("The input holds no flows, so there is nothing to write.")
+        writing.result()
     return rows
 
 

@@ -5,8 +5,7 @@ import pyarrow as pa
 
 
 def numbers(values: np.ndarray, kind: np.typing.DTypeLike, valid: np.ndarray | None = None) -> pa.Array:
-    """A copy of the values, since the meter reuses its buffers."""
-    values = np.array(values, kind)
+    values = np.ascontiguousarray(values, kind)
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [_bits(valid), pa.py_buffer(values)])
 
 

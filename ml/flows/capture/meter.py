@@ -3,7 +3,7 @@
 import secrets
 from collections import Counter
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +16,18 @@ from ml.flows.capture.fragments import Fragments
 from ml.flows.capture.pieces import Pieces
 from ml.flows.capture.records import CAPTURE_END, CHECKPOINT, PACKET, SKIP_REASONS
 from ml.flows.capture.standard import standard_rows
+from ml.flows.records import join
 from ml.flows.table import PIECES
 
 Profile = Literal["standard", "cicids2017"]
 MAX_FLOWS = 1 << 18
 BATCH_ROWS = 1 << 14
 _NO_PACKETS = np.zeros(0, PACKET)
+
+
+class Finished(NamedTuple):
+    flows: np.ndarray
+    pieces: np.ndarray
 
 
 class Decoder:
@@ -74,9 +80,13 @@ class Meter:
 
     def feed(self, packets: np.ndarray = _NO_PACKETS, now: int = 0) -> Iterator[pa.Table]:
         """Count packets, move the clock up to `now` (in microseconds), and yield each batch that fills."""
+        return map(self.rows, self.count(packets, now))
+
+    def count(self, packets: np.ndarray = _NO_PACKETS, now: int = 0) -> Iterator[Finished]:
+        """The first half of `feed`. Another thread may do the second, `rows`."""
         index = 0
         while (index := tracking.track(self._table, packets, index, now)) >= 0:
-            yield self.take()
+            yield self._finished()
 
     def assign(self, packets: np.ndarray) -> None:
         """Only fill in each packet's `flow_start`, and discard the rows that finish."""
@@ -86,18 +96,31 @@ class Meter:
 
     def finish(self) -> Iterator[pa.Table]:
         """Close every open flow, longest silent first, and yield all that is left. The last batch may be empty."""
+        return map(self.rows, self.drain())
+
+    def drain(self) -> Iterator[Finished]:
+        """The first half of `finish`."""
         self.decoder.fragments.finish()
         self.state["draining"] = CAPTURE_END
-        yield from self.feed()
-        yield self.take()
+        yield from self.count()
+        yield self._finished()
 
     def take(self) -> pa.Table:
         """The rows finished since the last batch."""
-        flows, pieces = self._table.rows[: self.state["rows"]], self._table.piece_rows[: self.state["piece_rows"]]
-        self.state["rows"] = self.state["piece_rows"] = 0
+        return self.rows(self._finished())
+
+    def rows(self, finished: Finished) -> pa.Table:
+        """Finished records as a batch. They must come in order."""
+        flows, pieces = finished
         if not self._standard:
             self.flows += len(pieces)
             return cicids2017_rows(pieces)
         self.flows += int((flows["reason"] != CHECKPOINT).sum())
         batch = standard_rows(flows)
         return batch.append_column(PIECES, self._pieces.column(flows, pieces)) if self._pieces else batch
+
+    def _finished(self) -> Finished:
+        """A copy, since the table's own rows are about to be written over."""
+        flows, pieces = self._table.rows[: self.state["rows"]], self._table.piece_rows[: self.state["piece_rows"]]
+        self.state["rows"] = self.state["piece_rows"] = 0
+        return Finished(join([flows]), join([pieces]))

@@ -20,19 +20,24 @@ class Summary(NamedTuple):
 def summarize(spreads: np.ndarray, unit: float = 1) -> Summary:
     out = np.empty((4, len(spreads)))
     # One compiled version serves strided fields, whole arrays and single rows alike.
-    _summarize(np.ascontiguousarray(spreads), float(unit), out)
+    _summarize(_together(spreads), float(unit), out)
     return Summary(*out)
 
 
 def both_ways(flows: np.ndarray) -> np.ndarray:
     """The payload lengths of the two sides together."""
-    src, dst = np.ascontiguousarray(flows["src"]["length"]), np.ascontiguousarray(flows["dst"]["length"])
+    src, dst = _together(flows["src"]["length"]), _together(flows["dst"]["length"])
     both = np.empty(len(flows), SPREAD)
     for field in ("count", "total", "squares"):
         both[field] = src[field] + dst[field]
     both["max"] = np.maximum(src["max"], dst["max"])
     both["min"] = np.minimum(*(np.where(side["count"] > 0, side["min"], both["max"]) for side in (src, dst)))
     return both
+
+
+def _together(spreads: np.ndarray) -> np.ndarray:
+    """Contiguous, copied as plain bytes and not field by field."""
+    return np.ascontiguousarray(spreads.view(f"V{SPREAD.itemsize}")).view(SPREAD)
 
 
 @kernel

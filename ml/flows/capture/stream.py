@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from ml.cores import ahead
 from ml.errors import InputError
 from ml.flows.capture.containers import CHUNK_BYTES, CaptureFile
-from ml.flows.capture.meter import MAX_FLOWS, Meter, Profile
+from ml.flows.capture.meter import MAX_FLOWS, Finished, Meter, Profile
 from ml.flows.capture.records import BAD_LINK, CLOCK_JUMP, SECOND, SKIP_REASONS
 from ml.flows.receipt import Receipt
 from ml.flows.table import dialect_of, plain_name
@@ -49,7 +50,7 @@ class CaptureStream:
 
     def __iter__(self) -> Iterator[pa.Table]:
         empty = None
-        for batch in self._batches():
+        for batch in map(self._meter.rows, ahead(self._finished())):
             self.receipt.spellings = {name: plain_name(name) for name in batch.column_names if dialect_of(name)}
             self.receipt.flows = self._meter.flows
             if batch.num_rows:
@@ -60,7 +61,7 @@ class CaptureStream:
         if not self.receipt.flows:
             yield empty
 
-    def _batches(self) -> Iterator[pa.Table]:
+    def _finished(self) -> Iterator[Finished]:
         decoder = self._meter.decoder
         for index, path in enumerate(self._paths):
             file = CaptureFile(path, self._chunk_bytes)
@@ -73,11 +74,11 @@ class CaptureStream:
                     self._unknown_links.add(int(frames["link"][0]))
                 times = [*self._span, int(frames["time_ns"].min()), int(frames["time_ns"].max())]
                 self._span, self.receipt.packets = [min(times), max(times)], decoder.frames
-                yield from self._meter.feed(packets)
+                yield from self._meter.count(packets)
             self.receipt.format = self.receipt.format or file.format
             self.receipt.notes += file.notes
         self._bytes_read = sum(self._sizes)
-        yield from self._meter.finish()
+        yield from self._meter.drain()
 
     def _close_receipt(self) -> None:
         receipt, state = self.receipt, self._meter.state
