@@ -3,7 +3,7 @@ BIN := .venv/bin
 TRIAL := .venv/trial
 PIN := $(BIN)/uv pip compile pyproject.toml --group dev --universal --python-version 3.11 --no-header --quiet
 
-.PHONY: run test lint pins browser faults
+.PHONY: run test lint pins browser faults bench
 
 ## Set up, and start Flowglass. Options go in ARGS: make run ARGS=--demo
 run: .venv/.compiled
@@ -16,6 +16,10 @@ test: browser
 ## Kill, restart and starve a running site, on both set-ups. It needs root. A short one: make faults ARGS="--kills 10"
 faults: .venv/.installed
 	@unshare --mount $(BIN)/python -m tests.faults $(ARGS)
+
+## Time every feature beside its peer, in about half an hour. Some parts alone: make bench ARGS="targets uploads"
+bench: browser .venv/.compiled
+	@$(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check

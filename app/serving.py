@@ -97,6 +97,7 @@ def _run_gunicorn(descriptor: str) -> None:
         # On a busy machine, the imports alone can outlast the default.
         "timeout": 120,
         "loglevel": "warning",
+        "proc_name": "flowglass",
         "control_socket_disable": True,
         "on_starting": lambda _: _adopt_log("gunicorn.error"),
     }

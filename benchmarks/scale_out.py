@@ -68,7 +68,8 @@ def score(dataset: Dataset, model: StoredModel, cores: list[int]) -> tuple[float
         until(lambda: not job.is_active)
         assert job.state == "done" and job.finished, job.error
         time.sleep(0.5)
-        used = [sum(psutil.Process(worker.pid).cpu_times()[2:4]) for worker in workers]
+        # Jobs are the children of the process that a worker forks them from.
+        used = [sum(sum(each.cpu_times()[2:4]) for each in psutil.Process(w.pid).children()) for w in workers]
     seconds, run = (job.finished - job.created).total_seconds(), job.result["run"]
     digest = hashlib.sha256(files.read(db.session.scalars(sa.select(Segment.file).filter_by(run_id=run)).one()))
     incidents = sa.select(Incident.title, Incident.members).filter_by(run_id=run).order_by(Incident.id)

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Evaluation", "Explanation", "InputError", "Model", "Scored", "load", "read", "score", "train"]
 
-# OpenMP's and OpenBLAS's threads spin while they wait, which makes LightGBM and t-SNE many times slower whenever another
-# job, a sensor or a page needs a core.
+# OpenMP's and OpenBLAS's threads spin while they wait, which makes LightGBM and t-SNE many times slower whenever
+# another job, a sensor or a page needs a core.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
 # ONNX Runtime would otherwise report its use to Microsoft, under an identifier that it keeps for this machine.

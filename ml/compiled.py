@@ -20,7 +20,8 @@ from ml.terminal import watched
 F = TypeVar("F", bound=Callable[..., Any])
 
 _SETTINGS: Any = numba.config
-_SHARED_SOURCES = ("lanes.py", "flows/keys.py", "flows/records.py")
+_SHARED_SOURCES = ("lanes.py", "flows/keys.py", "flows/records.py", "preparation/encoding.py")
+_cached: list[Any] = []
 
 
 def kernel(function: F, *, uses: tuple[Path, ...] = (), **options: Any) -> F:
@@ -34,9 +35,18 @@ def kernel(function: F, *, uses: tuple[Path, ...] = (), **options: Any) -> F:
         compiled: Any = numba.njit(nogil=True, **options)(function)
         if folder:
             compiled._cache = _Cache(function)
+            _cached.append(compiled)
         return compiled
     finally:
         _SETTINGS.CACHE_DIR = previous
+
+
+def load_kernels() -> None:
+    """Load now whatever the cache holds for this machine of the kernels imported so far. It compiles nothing."""
+    for compiled in _cached:
+        for key in compiled._cache._cache_file._load_index():
+            if key == compiled._cache._index_key(key[0], compiled.targetctx.codegen()):
+                compiled.compile(key[0])
 
 
 @cache

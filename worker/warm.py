@@ -6,6 +6,7 @@ from importlib import import_module
 from sqlalchemy.orm import configure_mappers
 
 from app.garbage import collect_less
+from ml.compiled import load_kernels
 from ml.detectors import DETECTORS, detector_class
 
 _BEFORE_THE_FIRST_INCIDENT = (
@@ -24,5 +25,6 @@ for module in _BEFORE_THE_FIRST_INCIDENT:
 for name in DETECTORS:
     detector_class(name)
 configure_mappers()
+load_kernels()
 # A collection would write to every object, and so copy into each job the memory that they all share.
 gc.freeze()

@@ -14,8 +14,12 @@ def stale_before() -> datetime:
     return now() - timedelta(seconds=settings().stale_seconds)
 
 
+def living_workers() -> int:
+    return db.session.execute(sa.select(sa.func.count()).where(Worker.heartbeat >= stale_before())).scalar_one()
+
+
 def worker_is_alive() -> bool:
-    return bool(db.session.scalar(sa.select(sa.exists().where(Worker.heartbeat >= stale_before()))))
+    return living_workers() > 0
 
 
 def all_workers() -> Sequence[Worker]:

@@ -17,6 +17,7 @@ from benchmarks.speed.timing import FLOWGLASS, Cost, heading, in_turn, median, r
 from tests.serving import admin_page, new_browser, serving
 
 POLL_SECONDS = 0.05
+PATIENCE_SECONDS = 300
 UPLOADS = 3
 
 
@@ -64,11 +65,15 @@ class Site:
         if path.suffix == ".csv":
             self.shown("#uses a").get_by_text("Score", exact=True).click()
             self.page.get_by_role("button", name="Start scoring").click()
-        self.shown("#incidents")
+            self.shown("a:text('Triage the incidents')").click()
+        self.shown("#incidents, #queue")
 
     def shown(self, selector: str) -> Any:
         """Playwright's own waiting looks less and less often."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
         while not self.page.locator(selector).count():
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"{self.page.url} never showed {selector}.")
             self.page.wait_for_timeout(POLL_SECONDS * 1000)
         return self.page.locator(selector)
 

@@ -10,12 +10,14 @@ from typing import Self
 
 import numpy as np
 
+from ml.compiled import kernel
 from ml.preparation.encoding import MOST_DEVIATIONS
 
 LEVELS = 8_192
 """Inputs are rounded to this many levels, so that ranking one is a single look-up."""
 SPAN = 12**0.5
 """Gives evenly spread ranks the deviation of a standard score."""
+_PER_DEVIATION, _MIDDLE = np.float32((LEVELS - 1) / (2 * MOST_DEVIATIONS)), np.float32(LEVELS / 2 - 0.25)
 
 
 @dataclass
@@ -25,7 +27,7 @@ class Ranks:
 
     @classmethod
     def among(cls, benign: np.ndarray) -> Self:
-        levels = _levels(benign)
+        levels = _levels(np.ascontiguousarray(benign, np.float32))
         counts = np.array([np.bincount(column, minlength=LEVELS) for column in levels.T])
         ranks = (counts.cumsum(axis=1) - counts / 2) / len(benign) * SPAN
         # Ranks end where benign flows do, so beyond them a value goes on in deviations.
@@ -34,7 +36,9 @@ class Ranks:
         return cls((ranks + beyond * 2 * MOST_DEVIATIONS / LEVELS).astype(np.float32))
 
     def of(self, inputs: np.ndarray) -> np.ndarray:
-        return self.table.take(_levels(inputs) + np.arange(0, self.table.size, LEVELS, dtype=np.int32))
+        if self.table.shape != (inputs.shape[1], LEVELS):
+            raise ValueError("the ranks do not fit the inputs")
+        return _ranks(np.ascontiguousarray(inputs, np.float32), np.ascontiguousarray(self.table, np.float32))
 
     def as_bytes(self) -> bytes:
         file = io.BytesIO()
@@ -46,6 +50,20 @@ class Ranks:
         return cls(np.load(io.BytesIO(content), allow_pickle=False))
 
 
+@kernel
 def _levels(inputs: np.ndarray) -> np.ndarray:
-    scaled = inputs * np.float32((LEVELS - 1) / (2 * MOST_DEVIATIONS)) + np.float32(LEVELS / 2 - 0.25)
-    return np.clip(scaled, 0, LEVELS - 1, out=scaled).astype(np.int32)
+    levels = np.empty(inputs.shape, np.uint16)
+    for row in range(inputs.shape[0]):
+        for column in range(inputs.shape[1]):
+            scaled = inputs[row, column] * _PER_DEVIATION + _MIDDLE
+            levels[row, column] = min(scaled, np.float32(LEVELS - 1)) if scaled > 0 else np.float32(0)
+    return levels
+
+
+@kernel
+def _ranks(inputs: np.ndarray, table: np.ndarray) -> np.ndarray:
+    levels, ranks = _levels(inputs), np.empty_like(inputs)
+    for row in range(inputs.shape[0]):
+        for column in range(inputs.shape[1]):
+            ranks[row, column] = table[column, levels[row, column]]
+    return ranks

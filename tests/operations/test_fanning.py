@@ -79,6 +79,7 @@ def test_scoring_with_a_helper_that_dies_equals_scoring_alone(desk, monkeypatch,
         db.session.commit()
 
     monkeypatch.setattr(score, "LEAST_SHARED_FLOWS", 1)
+    monkeypatch.setattr(score, "living_workers", lambda: 2)
     monkeypatch.setattr(fanning, "MOST_AHEAD", 2)
     desk.start("/models/score", dataset=dataset, model=1)
     with desk.app.app_context():

@@ -1,5 +1,6 @@
 """Scores a dataset and puts its incidents in the queue."""
 
+from app.jobs.workers import living_workers
 from app.store import site
 from app.store.datasets import flow_files
 from app.store.incidents import save_incidents, supersede_earlier
@@ -22,7 +23,7 @@ def run(attempt: Attempt) -> None:
     attempt.stage("Scoring", 1.0)
     paths, behaviours = flow_files(dataset), site.behaviour_settings()
     scorer: Scorer | None
-    if model and dataset.receipt.get("flows", 0) >= LEAST_SHARED_FLOWS:
+    if model and dataset.receipt.get("flows", 0) >= LEAST_SHARED_FLOWS and living_workers() > 1:
         attempt.pieces.invite()
         scorer = fanned = Fanned(loaded(model), paths, attempt.pieces)
         scoring = Scoring(paths, model=scorer, behaviours=behaviours, on_progress=attempt.advance, late=fanned.judged)
