@@ -14,6 +14,7 @@ from benchmarks.speed.inputs import Inputs
 
 PARTS = {
     "targets": commands.targets,
+    "memory": commands.memory,
     "networks": networks.networks,
     "growth": commands.growth,
     "uploads": lambda inputs: site.site(inputs, site.uploads),

@@ -1,8 +1,10 @@
 """The file commands as whole processes, beside their peers."""
 
+import shutil
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from benchmarks.meter_traffic import write_capture
 from benchmarks.recipes_large import write_large
 from benchmarks.speed.inputs import PACKETS, ROWS, Inputs
 from benchmarks.speed.timing import FLOWGLASS, heading, in_turn, peer, row, run, verdict
@@ -37,12 +39,12 @@ def targets(inputs: Inputs) -> None:
     heading("Commands against their targets", "Work", "Flowglass", "Peer", "Peer's cost", "Ratio", "Target")
 
     def at_most(work: str, command: Command, name: str, other: Command, times: float) -> None:
-        ours, theirs = in_turn(command, other)
+        ours, theirs = in_turn(command, other, enough=30)
         ratio = ours.seconds / theirs.seconds
         row(work, ours, name, theirs, f"{ratio:.1f} times as long", f"at most {times}: {verdict(ratio <= times)}")
 
     def at_least(work: str, command: Command, name: str, other: Command, times: float) -> None:
-        ours, theirs = in_turn(command, other)
+        ours, theirs = in_turn(command, other, enough=30)
         ratio = theirs.seconds / ours.seconds
         row(work, ours, name, theirs, f"{ratio:.1f} times as fast", f"at least {times}: {verdict(ratio >= times)}")
 
@@ -53,6 +55,22 @@ def targets(inputs: Inputs) -> None:
     at_least("`score`, two million packets", scoring(inputs, capture), "NFStream, flows alone", meter, 5)
     at_most("`inspect`, 100 rows", [FLOWGLASS, "inspect", small], "`import pandas`", peer("imports"), 3)
     at_most("`score`, 100 rows", scoring(inputs, small), "`import pandas`", peer("imports"), 3)
+
+
+def memory(inputs: Inputs) -> None:
+    heading("Memory on long inputs", "`score` with the default model", "Cost", "Target")
+    table, capture = inputs.folder / "long.csv", inputs.folder / "long.pcap"
+    with table.open("wb") as long:
+        for _ in range(10):
+            with inputs.table(ROWS[-1]).open("rb") as part:
+                if long.tell():
+                    part.readline()
+                shutil.copyfileobj(part, long)
+    write_capture(capture, "site", 10 * PACKETS[-1], snap_length=54)
+    for name, path in ((f"{10 * ROWS[-1]:,} rows", table), (f"The headers of {10 * PACKETS[-1]:,} packets", capture)):
+        cost = run(*scoring(inputs, path))
+        row(name, cost, f"under 1.5 GB: {verdict(cost.megabytes < 1_500)}")
+        path.unlink()
 
 
 def growth(inputs: Inputs) -> None:

@@ -132,7 +132,7 @@ def uploads(site: Site, inputs: Inputs, model: int) -> None:
             for dataset in site.ask("GET", "/datasets")["items"]:
                 site.ask("DELETE", f"/datasets/{dataset['id']}")
         site.quieten()
-        (command,) = in_turn(scoring(inputs, path))
+        (command,) = in_turn(scoring(inputs, path), enough=10)
         allowed = 2 + 1.2 * command.seconds
         cells = (f"{cost}: {verdict(cost.seconds <= allowed)}" for cost in costs)
         row(f"{name}, {path.stat().st_size / 1e6:,.1f} MB", span(command.seconds), span(allowed), *cells)

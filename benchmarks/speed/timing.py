@@ -12,8 +12,6 @@ from typing import NamedTuple
 
 FLOWGLASS = Path(sys.executable).with_name("flowglass")
 REPEATS = 5
-ENOUGH_SECONDS = 12
-"""No further round begins once the rounds so far have taken this long."""
 # A process starts with its parent's peak memory, so a small one stands in between.
 _MEASURING = """
 import os, sys, time
@@ -50,10 +48,10 @@ def peer(name: str, *arguments: object, python: object = sys.executable) -> list
     return [python, "-P", Path(__file__).with_name("peers.py"), name, *arguments]
 
 
-def in_turn(*commands: Sequence[object]) -> list[Cost]:
-    """Each command's median cost, over rounds in which they take turns."""
+def in_turn(*commands: Sequence[object], enough: float = 4) -> list[Cost]:
+    """Each command's median cost, over rounds in which they take turns. None begins after `enough` seconds."""
     began, rounds = time.monotonic(), []
-    while len(rounds) < REPEATS and time.monotonic() < began + ENOUGH_SECONDS:
+    while len(rounds) < REPEATS and time.monotonic() < began + enough:
         rounds.append([run(*command) for command in commands])
     return [median(costs) for costs in zip(*rounds, strict=True)]
 

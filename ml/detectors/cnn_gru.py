@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 FILTERS = (16, 32, 64)
 GRU_UNITS = 64
 DENSE_UNITS = 128
-PACE = Pace(3e-3, epochs=9, batch=512, weight_decay=1e-4)
+PACE = Pace(1.5e-3, epochs=10, weight_decay=1e-4)
 
 
 class CnnGru(Classifier):

@@ -16,7 +16,7 @@ from typing import TypeVar
 import numpy as np
 
 from ml.detectors.network import FLOWS, WEIGHTS, Network
-from ml.detectors.pace import CORRECTION, Pace, Schedule
+from ml.detectors.pace import Pace, Schedule
 from ml.errors import InputError
 from ml.progress import Progress
 
@@ -35,6 +35,8 @@ def _silenced() -> Iterator[None]:
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# TensorFlow would otherwise take all of a GPU's memory, and leave none for a job beside this one.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 with _silenced():
     import keras
     import onnx
@@ -85,25 +87,23 @@ def train(name: str, lesson: Lesson, epochs: int, seed: int, progress: Progress)
     optimizer.build(network.trainable_variables)
 
     @tf.function(autograph=False)
-    def learn(inputs: tf.Tensor, answers: list[tf.Tensor], weights: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+    def learn(inputs: tf.Tensor, answers: list[tf.Tensor], rate: tf.Tensor) -> tf.Tensor:
         optimizer.learning_rate.assign(rate)
         with tf.GradientTape() as tape:
             parts = zip(lesson.losses, answers, keras.tree.flatten(network(inputs, training=True)), strict=True)
             each = sum(weight * loss.call(answer, output) for (weight, loss), answer, output in parts)
-            total = tf.reduce_mean(each * weights) + sum(network.losses)
+            total = tf.reduce_mean(each) + sum(network.losses)
         optimizer.apply(tape.gradient(total, network.trainable_variables), network.trainable_variables)
         return each
 
+    if gpus := tf.config.get_visible_devices("GPU"):
+        progress.log(f"The {name} trains on {gpus[0].name.removeprefix('/physical_device:')}.")
     best, best_weights = (-math.inf, -math.inf), None
     for epoch in range(schedule.epochs):
-        drawn, weights = schedule.draw()
-        for step, batch in enumerate(zip(drawn, weights, strict=True), epoch * schedule.steps):
-            rate = np.array(schedule.rate(step), np.float32)
-            schedule.losses[batch[0]] = learn(*lesson.batch_of(batch[0]), batch[1], rate).numpy()
+        for step, rows in enumerate(schedule.draw(), epoch * schedule.steps):
+            schedule.losses[rows] = learn(*lesson.batch_of(rows), np.array(schedule.rate(step), np.float32)).numpy()
             progress.advance(step / schedule.steps / schedule.epochs)
-        # Hard rows are drawn more often, so the mean over the draws would overstate the loss.
-        loss = np.average(schedule.losses[drawn], weights=weights ** (1 / CORRECTION))
-        figures = {"loss": float(loss + sum(network.losses)), **lesson.validate()}
+        figures = {"loss": float(np.nanmean(schedule.losses) + sum(network.losses)), **lesson.validate()}
         if not all(map(math.isfinite, figures.values())):
             raise InputError(f"The {name}'s loss stopped being a number; train again with another seed.")
         progress.epoch(name, figures)
