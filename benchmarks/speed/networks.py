@@ -33,13 +33,13 @@ Curve = list[tuple[float, float]]
 """The seconds at the end of each epoch, and its validation F1, or minus its validation error."""
 
 
-def networks(inputs: Inputs) -> None:
+def networks(inputs: Inputs, recipes: tuple[str, ...] = PUBLISHED) -> None:
     from ml.recipes import RECIPES
 
     heading("Training", "Recipe", "Network", "Best score", "Keras's best", "To the lower", "Keras", "Ratio", "Target")
     speeds = []
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        for recipe in PUBLISHED:
+        for recipe in recipes:
             task, seconds = pool.submit(_prepare, inputs.sample("train"), recipe).result(), np.zeros(2)
             for name in (names := RECIPES[recipe].detectors):
                 ours, files = pool.submit(_train, name, task).result()

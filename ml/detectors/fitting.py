@@ -87,12 +87,12 @@ def train(name: str, lesson: Lesson, epochs: int, seed: int, progress: Progress)
     optimizer.build(network.trainable_variables)
 
     @tf.function(autograph=False)
-    def learn(inputs: tf.Tensor, answers: list[tf.Tensor], rate: tf.Tensor) -> tf.Tensor:
+    def learn(inputs: tf.Tensor, answers: list[tf.Tensor], weights: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
         optimizer.learning_rate.assign(rate)
         with tf.GradientTape() as tape:
             parts = zip(lesson.losses, answers, keras.tree.flatten(network(inputs, training=True)), strict=True)
             each = sum(weight * loss.call(answer, output) for (weight, loss), answer, output in parts)
-            total = tf.reduce_mean(each) + sum(network.losses)
+            total = tf.reduce_mean(each * weights) + sum(network.losses)
         optimizer.apply(tape.gradient(total, network.trainable_variables), network.trainable_variables)
         return each
 
@@ -100,8 +100,9 @@ def train(name: str, lesson: Lesson, epochs: int, seed: int, progress: Progress)
         progress.log(f"The {name} trains on {gpus[0].name.removeprefix('/physical_device:')}.")
     best, best_weights = (-math.inf, -math.inf), None
     for epoch in range(schedule.epochs):
-        for step, rows in enumerate(schedule.draw(), epoch * schedule.steps):
-            schedule.losses[rows] = learn(*lesson.batch_of(rows), np.array(schedule.rate(step), np.float32)).numpy()
+        for step, (rows, weights) in enumerate(zip(*schedule.draw(), strict=True), epoch * schedule.steps):
+            rate = np.array(schedule.rate(step), np.float32)
+            schedule.losses[rows] = learn(*lesson.batch_of(rows), weights, rate).numpy()
             progress.advance(step / schedule.steps / schedule.epochs)
         figures = {"loss": float(np.nanmean(schedule.losses) + sum(network.losses)), **lesson.validate()}
         if not all(map(math.isfinite, figures.values())):

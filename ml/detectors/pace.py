@@ -14,10 +14,7 @@ MOST_STRETCH = 3
 """Data too large for one epoch gets up to this many times the epochs."""
 WARM_UP_STEPS = 30
 HARD_SHARE = 0.7
-"""The share of an epoch's draws that go by loss. The rest go evenly.
-
-Weighting rows to undo that bias left the rare classes less well learnt. Thresholds are set afterwards, on real odds.
-"""
+"""The share of an epoch's draws that go by loss. The rest go evenly."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +25,8 @@ class Pace:
     most_rows: int = 65_536
     """The most rows in an epoch."""
     weight_decay: float | None = None
+    correction: float = 0.0
+    """How far a row's weight undoes its being drawn more often. Undone wholly, at 1, rare classes are learnt worse."""
 
 
 class Schedule:
@@ -37,19 +36,20 @@ class Schedule:
         self.steps = max(math.ceil(min(rows, pace.most_rows) / pace.batch), FEWEST_STEPS)
         stretch = min(max(rows / pace.most_rows, 1) ** 0.5, MOST_STRETCH)
         self.epochs = min(most_epochs, math.ceil(max(pace.epochs * stretch, FEWEST_IN_ALL / self.steps)))
-        self._peak, self._batch, self._random = pace.rate, min(rows, pace.batch), np.random.default_rng(seed)
+        self._pace, self._batch, self._random = pace, min(rows, pace.batch), np.random.default_rng(seed)
         self.losses = np.full(rows, np.nan, np.float32)
         """Each row's, when it was last drawn. One that has not been counts as hard."""
 
     def rate(self, step: int) -> float:
         total = self.epochs * self.steps
-        return self._peak * min((step + 1) / min(WARM_UP_STEPS, total / 4), 1) * (1 - step / total)
+        return self._pace.rate * min((step + 1) / min(WARM_UP_STEPS, total / 4), 1) * (1 - step / total)
 
-    def draw(self) -> np.ndarray:
-        """An epoch's rows, of shape (steps, batch)."""
+    def draw(self) -> tuple[np.ndarray, np.ndarray]:
+        """An epoch's rows and their weights, both of shape (steps, batch)."""
         hardness = np.sqrt(np.fmin(self.losses, 1).clip(1e-12), dtype=np.float64)
         odds = 1 - HARD_SHARE + HARD_SHARE * hardness / hardness.mean()
         # Evenly spaced draws give each row its share almost exactly, and so pass over every row while all are alike.
         count, ends = self.steps * self._batch, odds.cumsum()
         rows = np.searchsorted(ends[:-1], (np.arange(count) + self._random.random()) * ends[-1] / count)
-        return self._random.permutation(rows).reshape(self.steps, self._batch)
+        rows = self._random.permutation(rows).reshape(self.steps, self._batch)
+        return rows, (odds[rows] ** -self._pace.correction).astype(np.float32)

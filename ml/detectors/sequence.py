@@ -28,8 +28,8 @@ DENSE_UNITS = (256, 128)
 DROPOUT = 0.35
 # This share of training windows is cut short, as the first windows of any host or file are.
 SHORTENED = 0.2
-PACE = Pace(3e-3, epochs=12)
-WINDOW_PACE = Pace(2e-3, epochs=12, batch=128, most_rows=12_288)
+PACE = Pace(3e-3, epochs=13, correction=0.3)
+WINDOW_PACE = Pace(2e-3, epochs=12, batch=128, most_rows=12_288, correction=0.3)
 
 
 class Sequence(Classifier):

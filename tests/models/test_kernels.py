@@ -69,12 +69,14 @@ def test_a_failure_side_by_side_reaches_the_caller():
 
 
 def test_an_epoch_passes_over_every_row_and_then_favours_the_hard_ones():
-    schedule = Schedule(Pace(0.01, epochs=10), rows=10_000, most_epochs=60, seed=0)
-    assert set(schedule.draw().flat) == set(range(10_000))
+    schedule = Schedule(Pace(0.01, epochs=10, correction=0.3), rows=10_000, most_epochs=60, seed=0)
+    assert set(schedule.draw()[0].flat) == set(range(10_000))
     schedule.losses[100:] = 1e-4
-    counts = np.bincount(schedule.draw().flat, minlength=10_000)
+    rows, weights = schedule.draw()
+    counts = np.bincount(rows.flat, minlength=10_000)
     assert counts[:100].min() > 30 > 1 >= counts[100:].max()
     assert counts[100:].mean() > 0.3
+    assert weights[rows < 100].max() < weights[rows >= 100].min()
 
 
 @pytest.mark.parametrize(("rows", "most", "epochs"), [(50_000, 60, 10), (50_000, 3, 3), (300, 60, 38), (10**7, 60, 30)])
