@@ -10,7 +10,7 @@ from benchmarks.speed.inputs import PACKETS, ROWS, Inputs
 from benchmarks.speed.timing import FLOWGLASS, heading, in_turn, peer, row, run, verdict
 
 Command = Sequence[object]
-TRAINING_ROWS = (4_800, 48_000)
+TRAINING_ROWS = (2_400, 24_000)
 
 
 def scoring(inputs: Inputs, flows: object) -> Command:

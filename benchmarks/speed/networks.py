@@ -91,7 +91,6 @@ def _train(name: str, task: bytes) -> tuple[Curve, dict[str, bytes]]:
 def _plain_keras() -> Any:
     from ml.detectors import fitting
 
-    fitting.tf.config.threading.set_inter_op_parallelism_threads(0)
     fitting.keras.utils.set_random_seed(0)
     return fitting.keras
 

@@ -37,19 +37,17 @@ def generate(classes: list[np.ndarray], counts: list[int], seed: int, progress: 
 
     @tf.function(autograph=False)
     def step(points: Any, conditions: Any) -> Any:
-        with tf.GradientTape(persistent=True) as tape:
-            made = generator([tf.random.normal((BATCH, NOISE)), conditions], training=True)
-            extracted = extractor(points)
-            real, fake = (
-                discriminator([features + tf.random.normal(features.shape, stddev=BLUR), conditions])
-                for features in (extracted, made)
-            )
-            mistaken = tf.reduce_mean(tf.nn.softplus(-real) + tf.nn.softplus(fake))
-            caught = tf.reduce_mean(tf.nn.softplus(-fake)) + SPREAD * _energy_distance(extracted, made, conditions)
-        teach_generator.apply(tape.gradient(caught, generator.trainable_weights), generator.trainable_weights)
-        teach_discriminator.apply(
-            tape.gradient(mistaken, discriminator.trainable_weights), discriminator.trainable_weights
+        made = generator([tf.random.normal((BATCH, NOISE)), conditions], training=True)
+        extracted = extractor(points)
+        real, fake = (
+            discriminator([features + tf.random.normal(features.shape, stddev=BLUR), conditions])
+            for features in (extracted, made)
         )
+        mistaken = tf.reduce_mean(tf.nn.softplus(-real) + tf.nn.softplus(fake))
+        caught = tf.reduce_mean(tf.nn.softplus(-fake)) + SPREAD * _energy_distance(extracted, made, conditions)
+        lessons = ((teach_generator, caught, generator), (teach_discriminator, mistaken, discriminator))
+        for teach, loss, network in lessons:
+            teach.apply(fitting.gradients(loss, network.trainable_weights), network.trainable_weights)
         return mistaken, tf.reduce_mean(tf.sigmoid(real)), tf.reduce_mean(tf.sigmoid(fake))
 
     for done in range(REPORT_EVERY, MOST_STEPS + 1, REPORT_EVERY):

@@ -32,22 +32,18 @@ def generate(classes: list[np.ndarray], counts: list[int], seed: int, progress: 
     def criticise(real: Any, conditions: Any, noise: Any, mixes: Any) -> Any:
         made = generator([noise, conditions], training=True)
         between = real + mixes * (made - real)
-        with tf.GradientTape() as tape:
-            with tf.GradientTape() as inner:
-                inner.watch(between)
-                judged = critic([between, conditions])
-            slopes = tf.sqrt(tf.reduce_sum(tf.square(inner.gradient(judged, between)), axis=1) + 1e-12)
-            on_real, on_made = tf.split(critic([tf.concat([real, made], 0), tf.tile(conditions, (2, 1))]), 2)
-            distance = tf.reduce_mean(on_real - on_made)
-            loss = PENALTY * tf.reduce_mean(tf.square(slopes - 1)) - distance
-        teach_critic.apply(tape.gradient(loss, critic.trainable_weights))
+        (slope,) = fitting.gradients(critic([between, conditions]), [between])
+        slopes = tf.sqrt(tf.reduce_sum(tf.square(slope), axis=1) + 1e-12)
+        on_real, on_made = tf.split(critic([tf.concat([real, made], 0), tf.tile(conditions, (2, 1))]), 2)
+        distance = tf.reduce_mean(on_real - on_made)
+        loss = PENALTY * tf.reduce_mean(tf.square(slopes - 1)) - distance
+        teach_critic.apply(fitting.gradients(loss, critic.trainable_weights))
         return distance
 
     @tf.function(autograph=False)
     def improve(conditions: Any, noise: Any) -> None:
-        with tf.GradientTape() as tape:
-            loss = -tf.reduce_mean(critic([generator([noise, conditions], training=True), conditions]))
-        teach_generator.apply(tape.gradient(loss, generator.trainable_weights))
+        loss = -tf.reduce_mean(critic([generator([noise, conditions], training=True), conditions]))
+        teach_generator.apply(fitting.gradients(loss, generator.trainable_weights))
 
     def step() -> float:
         real, conditions = rows.batches(CRITIC_STEPS)

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -42,11 +42,6 @@ with _silenced():
     import onnx
     import tensorflow as tf
 
-# TensorFlow sums gradients into whichever input is free first, so with operations side by side the rounding can depend
-# on timing. Each operation still uses every core. A notebook that has already run TensorFlow keeps its own setting.
-with contextlib.suppress(RuntimeError):
-    tf.config.threading.set_inter_op_parallelism_threads(1)
-
 Kind = TypeVar("Kind", bound=Network)
 
 BATCH = 512
@@ -74,9 +69,20 @@ def begin(seed: int) -> None:
     keras.backend.clear_session()
     keras.utils.set_random_seed(seed)
     tf.config.experimental.enable_op_determinism()
+    # It would join sums of two into sums of many: see `gradients`.
+    tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
     tf.get_logger().setLevel(logging.ERROR)
     # Attention may have just one thing to attend to.
     warnings.filterwarnings("ignore", "You are using a softmax over axis")
+
+
+def gradients(loss: tf.Tensor, variables: list[Any]) -> list[tf.Tensor]:
+    """Inside a `tf.function`, the same on every run.
+
+    A tape sums many terms at once, starting from whichever is free first, so its rounding depends on timing.
+    """
+    tensors = [each.value if isinstance(each, keras.Variable) else each for each in variables]
+    return tf.gradients(loss, tensors, aggregation_method=tf.AggregationMethod.EXPERIMENTAL_TREE)
 
 
 def train(name: str, lesson: Lesson, epochs: int, seed: int, progress: Progress) -> None:
@@ -89,11 +95,10 @@ def train(name: str, lesson: Lesson, epochs: int, seed: int, progress: Progress)
     @tf.function(autograph=False)
     def learn(inputs: tf.Tensor, answers: list[tf.Tensor], weights: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
         optimizer.learning_rate.assign(rate)
-        with tf.GradientTape() as tape:
-            parts = zip(lesson.losses, answers, keras.tree.flatten(network(inputs, training=True)), strict=True)
-            each = sum(weight * loss.call(answer, output) for (weight, loss), answer, output in parts)
-            total = tf.reduce_mean(each * weights) + sum(network.losses)
-        optimizer.apply(tape.gradient(total, network.trainable_variables), network.trainable_variables)
+        parts = zip(lesson.losses, answers, keras.tree.flatten(network(inputs, training=True)), strict=True)
+        each = sum(weight * loss.call(answer, output) for (weight, loss), answer, output in parts)
+        total = tf.reduce_mean(each * weights) + sum(network.losses)
+        optimizer.apply(gradients(total, network.trainable_variables), network.trainable_variables)
         return each
 
     if gpus := tf.config.get_visible_devices("GPU"):

@@ -1,12 +1,13 @@
 """Detectors that ONNX Runtime runs, once TensorFlow or LightGBM has trained them."""
 
 from functools import partial
+from itertools import chain
 from typing import ClassVar
 
 import numpy as np
 import onnxruntime
 
-from ml.cores import side_by_side
+from ml.cores import MOST_THREADS, side_by_side
 from ml.detectors.contract import Detector
 
 GRAPH = "network.onnx"
@@ -34,7 +35,10 @@ class Network(Detector):
                 flows = np.resize(flows, (self.batch, *flows.shape[1:]))
             return session.run(None, {given.name: flows})
 
-        batches = side_by_side(partial(run_from, start) for start in range(0, len(inputs), self.batch))
+        # A batch takes about a millisecond, too little to hand to a thread by itself.
+        starts = range(0, len(inputs), self.batch)
+        shares = np.array_split(starts, min(len(starts), 2 * MOST_THREADS) or 1)
+        batches = chain.from_iterable(side_by_side(partial(list, map(run_from, share)) for share in shares))
         return [np.concatenate(output)[: len(inputs)] for output in zip(*batches, strict=True)]
 
     def _session(self, graph: bytes) -> onnxruntime.InferenceSession:
