@@ -34,6 +34,7 @@ CASES: dict[str, tuple[list[str], str | None, dict[str, Any]]] = {
     "cic": ([CIC], "cicids2017/test.csv.gz", {}),
     "cic-strict": ([CIC], "cicids2017/test.csv.gz", {"false_alarms": 0.005}),
     "cic-withheld": ([CIC], "cicids2017/test.csv.gz", {"withhold": WITHHELD}),
+    "cic-paper": ([CIC], "cicids2017/test.csv.gz", {"withhold": WITHHELD, "false_alarms": 0.04}),
     "unsw": (["unsw-nb15/train.csv"], "unsw-nb15/test.zip", {}),
     "ordered": (ORDERED, None, {"split_by": "time"}),
     "ordered-alone": (ORDERED, None, {"split_by": "time", "without": ["window"]}),

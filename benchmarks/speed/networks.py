@@ -33,27 +33,27 @@ Curve = list[tuple[float, float]]
 """The seconds at the end of each epoch, and its validation F1, or minus its validation error."""
 
 
-def networks(inputs: Inputs, recipes: tuple[str, ...] = PUBLISHED) -> None:
+def networks(inputs: Inputs) -> None:
     from ml.recipes import RECIPES
 
-    heading("Training", "Recipe", "Network", "Best score", "Keras's best", "To the lower", "Keras", "Ratio", "Target")
+    heading("Training", "Recipe", "Network", "Validation score", "Flowglass", "Keras", "Ratio", "Target")
     speeds = []
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        for recipe in recipes:
+        for recipe in PUBLISHED:
             task, seconds = pool.submit(_prepare, inputs.sample("train"), recipe).result(), np.zeros(2)
             for name in (names := RECIPES[recipe].detectors):
                 ours, files = pool.submit(_train, name, task).result()
-                plain = pool.submit(_fit, name, task).result()
-                best = [max(score for _, score in curve) for curve in (ours, plain)]
-                taken = [next(at for at, score in curve if score >= min(best)) for curve in (ours, plain)]
+                plain = pool.submit(_fit, name, task, max(score for _, score in ours)).result()
+                both = min(max(score for _, score in curve) for curve in (ours, plain))
+                taken = [next(at for at, score in curve if score >= both) for curve in (ours, plain)]
                 seconds += taken
                 goal = f"2: {verdict(taken[1] >= 2 * taken[0])}" if len(names) == 1 else ""
-                cells = (*(f"{abs(score):.4g}" for score in best), *map(span, taken), f"{taken[1] / taken[0]:.1f}")
+                cells = (f"{abs(both):.4g}", *map(span, taken), f"{taken[1] / taken[0]:.1f}")
                 row(f"`{recipe}`", f"`{name}`", *cells, goal)
                 speeds.append((name, *pool.submit(_score, name, task, files, inputs.table(100_000)).result()))
             if len(names) > 1:
                 ratio = seconds[1] / seconds[0]
-                row(f"`{recipe}`", "both", "", "", *map(span, seconds), f"{ratio:.1f}", f"2: {verdict(ratio >= 2)}")
+                row(f"`{recipe}`", "both", "", *map(span, seconds), f"{ratio:.1f}", f"2: {verdict(ratio >= 2)}")
     heading("Networks", "Network", "Flows a second", "Keras", "Its best batch", "Ratio", "Same decisions", "Target")
     for name, ours, plain, batch, same in speeds:
         goal = f"2 and 99.9%: {verdict(ours >= 2 * plain and same >= 0.999)}"
@@ -107,7 +107,7 @@ def _lesson(name: str, task: Any) -> tuple[Any, Any]:
     return design.network, kind.lesson(task, design)[0]
 
 
-def _fit(name: str, task: bytes) -> Curve:
+def _fit(name: str, task: bytes, enough: float) -> Curve:
     keras, (rate, batch, epochs) = _plain_keras(), PLAIN[name]
     curve, loaded, began = [], pickle.loads(task), time.perf_counter()
     _, lesson = _lesson(name, loaded)
@@ -115,6 +115,7 @@ def _fit(name: str, task: bytes) -> Curve:
     def validate(_: int, logs: dict[str, float]) -> None:
         logs["merit"] = _merit(lesson.validate())
         curve.append((time.perf_counter() - began, logs["merit"]))
+        lesson.network.stop_training = logs["merit"] >= enough
 
     weights, losses = map(list, zip(*lesson.losses, strict=True))
     lesson.network.compile(keras.optimizers.Adam(rate, weight_decay=lesson.pace.weight_decay), losses, weights)

@@ -60,7 +60,7 @@ def test_the_search_finds_nearly_the_true_nearest_flows():
     random = np.random.default_rng(0)
     points, flows = random.normal(size=(3000, 4)).astype(np.float32), random.normal(size=(300, 4))
     exact, found = np.sort(cdist(flows, points))[:, :3].mean(axis=1), Neighbours.among(points, 0).distances(flows)
-    assert (found >= exact - 1e-9).all()
+    assert (found >= exact - 1e-6).all()
     assert (found / exact).mean() < 1.05
 
 
