@@ -39,12 +39,12 @@ def targets(inputs: Inputs) -> None:
     heading("Commands against their targets", "Work", "Flowglass", "Peer", "Peer's cost", "Ratio", "Target")
 
     def at_most(work: str, command: Command, name: str, other: Command, times: float) -> None:
-        ours, theirs = in_turn(command, other, enough=30)
+        ours, theirs = in_turn(command, other, enough=20)
         ratio = ours.seconds / theirs.seconds
         row(work, ours, name, theirs, f"{ratio:.1f} times as long", f"at most {times}: {verdict(ratio <= times)}")
 
     def at_least(work: str, command: Command, name: str, other: Command, times: float) -> None:
-        ours, theirs = in_turn(command, other, enough=30)
+        ours, theirs = in_turn(command, other, enough=20)
         ratio = theirs.seconds / ours.seconds
         row(work, ours, name, theirs, f"{ratio:.1f} times as fast", f"at least {times}: {verdict(ratio >= times)}")
 

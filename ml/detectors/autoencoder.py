@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 WIDTHS = (1024, 512, 256)
 CODE = 16
-# Its score is a ranking of flows, which settles long before the error stops falling.
-PACE = Pace(2e-3, epochs=5, weight_decay=1e-4)
+# Trained harder, or on the rows that it rebuilds worst, it learns to rebuild unfamiliar flows too.
+PACE = Pace(1e-3, epochs=6, weight_decay=1e-4, hard_share=0)
 
 
 class Autoencoder(Network):

@@ -13,8 +13,6 @@ FEWEST_STEPS, FEWEST_IN_ALL = 16, 600
 MOST_STRETCH = 3
 """Data too large for one epoch gets up to this many times the epochs."""
 WARM_UP_STEPS = 30
-HARD_SHARE = 0.7
-"""The share of an epoch's draws that go by loss. The rest go evenly."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +23,8 @@ class Pace:
     most_rows: int = 65_536
     """The most rows in an epoch."""
     weight_decay: float | None = None
+    hard_share: float = 0.7
+    """The share of an epoch's draws that go by loss. The rest go evenly."""
     correction: float = 0.0
     """How far a row's weight undoes its being drawn more often. Undone wholly, at 1, rare classes are learnt worse."""
 
@@ -47,7 +47,7 @@ class Schedule:
     def draw(self) -> tuple[np.ndarray, np.ndarray]:
         """An epoch's rows and their weights, both of shape (steps, batch)."""
         hardness = np.sqrt(np.fmin(self.losses, 1).clip(1e-12), dtype=np.float64)
-        odds = 1 - HARD_SHARE + HARD_SHARE * hardness / hardness.mean()
+        odds = 1 + self._pace.hard_share * (hardness / hardness.mean() - 1)
         # Evenly spaced draws give each row its share almost exactly, and so pass over every row while all are alike.
         count, ends = self.steps * self._batch, odds.cumsum()
         rows = np.searchsorted(ends[:-1], (np.arange(count) + self._random.random()) * ends[-1] / count)
