@@ -1,8 +1,10 @@
 """The file commands as whole processes, beside their peers."""
 
 import shutil
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 
 from benchmarks.meter_traffic import write_capture
 from benchmarks.recipes_large import write_large
@@ -83,10 +85,12 @@ def growth(inputs: Inputs) -> None:
         kind: tuple[str, Callable[[int], object], Sequence[int]],
         words: Callable[[object], Command],
         other: tuple[str, Callable[[object], Command]] | None = None,
+        enough: float = 4,
     ) -> None:
         unit, make, (*least, tenth, full) = kind
         start = in_turn([FLOWGLASS, *words(make(least[0]))])[0] if least else "-"
-        middle, *theirs = in_turn([FLOWGLASS, *words(make(tenth))], *([other[1](make(tenth))] if other else []))
+        others = [other[1](make(tenth))] if other else []
+        middle, *theirs = in_turn([FLOWGLASS, *words(make(tenth))], *others, enough=enough)
         large = run(FLOWGLASS, *words(make(full)))
         grown = f"{large.seconds / middle.seconds:.1f}, {large.megabytes / middle.megabytes:.1f}"
         beside = f"{other[0]}: {theirs[0]}" if other else "-"
@@ -109,7 +113,9 @@ def growth(inputs: Inputs) -> None:
         script = (method, partial(lambda method, flows: peer(method, flows, booster), method))
         feature(f"explain --method {method}", tables, words, script)
     feature("adapt recalibrate", long, lambda flows: ["adapt", "recalibrate", model, flows, "--out", out])
-    feature("adapt propose", long, lambda flows: ["adapt", "propose", model, flows, "--out", f"{out}.csv"])
+    # It writes over no file, so each run needs a new name.
+    names = (f"{out}-{time.time_ns()}.csv" for _ in count())
+    feature("adapt propose", long, lambda flows: ["adapt", "propose", model, flows, "--out", next(names)], enough=0)
     feature("adapt drift", long, lambda flows: ["adapt", "drift", model, flows])
     feature("select", lessons, lambda flows: ["select", flows], ("scikit-learn", partial(peer, "select")))
     feature("train --recipe trees", lessons, lambda flows: ["train", flows, "--recipe", "trees", "--out", out], trees)

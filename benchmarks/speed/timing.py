@@ -51,7 +51,7 @@ def peer(name: str, *arguments: object, python: object = sys.executable) -> list
 def in_turn(*commands: Sequence[object], enough: float = 4) -> list[Cost]:
     """Each command's median cost, over rounds in which they take turns. None begins after `enough` seconds."""
     began, rounds = time.monotonic(), []
-    while len(rounds) < REPEATS and time.monotonic() < began + enough:
+    while not rounds or (len(rounds) < REPEATS and time.monotonic() < began + enough):
         rounds.append([run(*command) for command in commands])
     return [median(costs) for costs in zip(*rounds, strict=True)]
 
