@@ -35,10 +35,13 @@ class Network(Detector):
                 flows = np.resize(flows, (self.batch, *flows.shape[1:]))
             return session.run(None, {given.name: flows})
 
+        def run_all(starts: np.ndarray) -> list[list[np.ndarray]]:
+            return list(map(run_from, starts))
+
         # A batch takes about a millisecond, too little to hand to a thread by itself.
         starts = range(0, len(inputs), self.batch)
         shares = np.array_split(starts, min(len(starts), 2 * MOST_THREADS) or 1)
-        batches = chain.from_iterable(side_by_side(partial(list, map(run_from, share)) for share in shares))
+        batches = chain.from_iterable(side_by_side(partial(run_all, share) for share in shares))
         return [np.concatenate(output)[: len(inputs)] for output in zip(*batches, strict=True)]
 
     def _session(self, graph: bytes) -> onnxruntime.InferenceSession:
