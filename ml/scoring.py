@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -119,9 +118,8 @@ class Scoring:
             self._progress(stream.fraction_read)
 
     def _with_behaviours(self, stream: FlowStream, judged: Iterator[pa.Table]) -> Iterator[pa.Table]:
-        with ExitStack() as stack:
-            spool, *files = (stack.enter_context(TemporaryFile()) for _ in range(4))
-            ordered, claims, context = EndOrder(files[0]), RowOrder(files[1], CLAIM), RowOrder(files[2], COUNTS)
+        with TemporaryFile() as spool:
+            ordered, claims, context = EndOrder(), RowOrder(CLAIM), RowOrder(COUNTS)
             total = batches = 0
             for batch in judged:
                 records = to_records(batch, total, self._book)

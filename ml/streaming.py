@@ -1,9 +1,8 @@
 """Scoring batch after batch, for models that read a flow together with earlier ones."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +12,7 @@ from ml.familiarity import Depth
 from ml.flows.readers import ReadOptions, read_flows
 from ml.flows.table import BENIGN, needs_pieces
 from ml.preparation.encoding import to_inputs
+from ml.preparation.file_windows import FileWindows
 from ml.preparation.pieces import scored_rows, worst_pieces
 from ml.preparation.surroundings import Surroundings
 from ml.preparation.windows import LENGTH, PLACE, Timeline, Windows, places_of
@@ -37,8 +37,8 @@ class Scorer:
         self._model, self._whole, self._capture_order = model, whole, capture_order
         self._places = np.empty(0, PLACE)
         self._pool = np.empty((0, len(model.columns)), np.float32)
-        self._timeline: Timeline | None = None
-        self._flows = self._rows = 0
+        self._windows: FileWindows | None = None
+        self._flows = 0
         self._surroundings = Surroundings(whole) if model.contextual else None
         # To a baseline of normal traffic, being unfamiliar is the very thing to report.
         self.depth = Depth(model.familiarity) if model.familiarity and len(model.manifest.classes) > 1 else None
@@ -83,12 +83,8 @@ class Scorer:
         if self._whole is None:
             windows = self._remember(values, self._placed(batch, parents))
         else:
-            self._timeline = self._timeline or self._read_whole(
-                map(Scorer(self._model, self._whole).in_context, self._whole())
-            )
-            earlier = self._timeline.earlier(self._rows + np.arange(len(values)))
-            windows = Windows(self._model.manifest.features, self._pool, earlier)
-            self._rows += len(values)
+            self._windows = self._windows or FileWindows(self._model.manifest.features, self._read_whole(self._whole))
+            windows = self._windows.following(len(values))
         return values, windows, parents
 
     def _ordered(self, batch: pa.Table) -> bool:
@@ -99,17 +95,10 @@ class Scorer:
         self._flows += batch.num_rows
         return places if parents is None else places[parents]
 
-    def _read_whole(self, batches: Iterable[pa.Table]) -> Timeline:
-        places = [self._places]
-        with TemporaryFile() as file:
-            for batch in batches:
-                rows, parents = scored_rows(batch)
-                places.append(self._placed(batch, parents))
-                file.write(self._model.values(rows).tobytes())
-            file.flush()
-            if count := sum(map(len, places)):
-                self._pool = np.memmap(file, np.float32, "r", shape=(count, self._pool.shape[1]))
-        return Timeline(np.concatenate(places))
+    def _read_whole(self, whole: Source) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for batch in map(Scorer(self._model, whole).in_context, whole()):
+            rows, parents = scored_rows(batch)
+            yield self._placed(batch, parents), self._model.values(rows)
 
     def _remember(self, values: np.ndarray, places: np.ndarray) -> Windows:
         known = len(self._places)

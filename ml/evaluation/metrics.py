@@ -1,13 +1,15 @@
 """Metrics and curves from a model's decisions on labelled flows."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from sklearn import metrics
 
+from ml.cores import side_by_side
 from ml.errors import InputError
 from ml.evaluation.figures import ClassFigures, Curve, Evaluation, Ranking, View
 from ml.flows.labels import class_key
@@ -30,23 +32,24 @@ class Evaluator:
         self._results: list[tuple[pd.DataFrame, np.ndarray, np.ndarray]] = []
         self._seen = 0
 
-    def add(self, batch: pa.Table) -> pa.Table:
-        """Score a batch's labelled flows and return them with their scores, and their `truth` as a family."""
-        families = true_families(batch)
-        labelled = families.is_valid().to_numpy()
-        if "group" not in batch.column_names:
-            return batch.slice(0, 0)
-        # Unlabelled flows are read too, since they may be in the windows of labelled ones.
-        batch = self._scorer.in_context(batch)
-        values, windows, _ = self._scorer.read(batch)
-        batch, values, windows = batch.filter(labelled), values[labelled], windows and windows.take(labelled)
-        if batch.num_rows:
-            assessment = self._model.assess(values, windows, every_family=True)
-            decisions = self.record(families.drop_null(), values, assessment)
+    def scored(self, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """Score and count the labelled flows, and yield them with their scores, and their `truth` as a family."""
+        for batch, values, assessment in side_by_side(filter(None, map(self._take_in, batches))):
+            decisions = self.record(true_families(batch), values, assessment)
             batch = batch.drop_columns([name for name in decisions.column_names if name in batch.column_names])
             for name in decisions.column_names:
                 batch = batch.append_column(name, decisions[name])
-        return batch
+            yield batch
+
+    def _take_in(self, batch: pa.Table) -> Callable[[], tuple[pa.Table, np.ndarray, Assessment]] | None:
+        if "group" not in batch.column_names:
+            return None
+        # Unlabelled flows are read too, since they may be in the windows of labelled ones.
+        batch, labelled = self._scorer.in_context(batch), true_families(batch).is_valid().to_numpy()
+        values, windows, _ = self._scorer.read(batch)
+        if not labelled.all():
+            batch, values, windows = batch.filter(labelled), values[labelled], windows and windows.take(labelled)
+        return (lambda: (batch, values, self._model.assess(values, windows, every_family=True))) if len(batch) else None
 
     def record(self, families: pa.ChunkedArray, values: np.ndarray, assessment: Assessment) -> pa.Table:
         """Count flows that are already assessed, and return their decisions beside their `truth`."""
@@ -75,15 +78,15 @@ class Evaluator:
 
 def evaluate(model: Model, batches: Iterable[pa.Table], rows: str, scorer: Scorer | None = None) -> Evaluation:
     evaluator = Evaluator(model, scorer)
-    for batch in batches:
-        evaluator.add(batch)
+    for _ in evaluator.scored(batches):
+        pass
     return evaluator.evaluation(rows)
 
 
 def _binary(results: pd.DataFrame, pathways: dict[str, np.ndarray]) -> View:
     attacks, alerts, scores = (results["truth"] != BENIGN).to_numpy(), results["alert"].to_numpy(), results["score"]
-    overall = ranking_of(attacks, scores.to_numpy())
-    view = _view([BENIGN, ATTACK], attacks * 1, alerts * 1, alerts, [ranking_of(~attacks, -scores.to_numpy()), overall])
+    rankings = _, overall = _rankings([(~attacks, -scores.to_numpy()), (attacks, scores.to_numpy())])
+    view = _view([BENIGN, ATTACK], attacks * 1, alerts * 1, alerts, rankings)
     benign, attack = view.classes
     view.metrics |= {
         "precision": attack.precision,
@@ -94,7 +97,8 @@ def _binary(results: pd.DataFrame, pathways: dict[str, np.ndarray]) -> View:
         "roc_auc": overall.roc_auc if overall else None,
         "average_precision": overall.average_precision if overall else None,
     }
-    alone = {name: ranking_of(attacks, scores) for name, scores in pathways.items() if len(pathways) > 1}
+    apart = pathways if len(pathways) > 1 else {}
+    alone = dict(zip(apart, _rankings((attacks, scores) for scores in apart.values()), strict=True))
     view.rankings = {name: ranking for name, ranking in {"model": overall, **alone}.items() if ranking}
     return view
 
@@ -103,7 +107,7 @@ def _multiclass(results: pd.DataFrame, classes: list[str], probabilities: np.nda
     labels = list(dict.fromkeys([*classes, *sorted(results["truth"].unique()), *results["family"].unique()]))
     truth, predicted = (pd.Index(labels).get_indexer(results[name]) for name in ("truth", "family"))
     names_classes = probabilities.any()
-    rankings = [ranking_of(truth == index, column) for index, column in enumerate(probabilities.T) if names_classes]
+    rankings = _rankings((truth == index, column) for index, column in enumerate(probabilities.T) if names_classes)
     view = _view(labels, truth, predicted, results["alert"].to_numpy(), rankings)
     ranked = [ranking for ranking in rankings if ranking]
     view.metrics |= {
@@ -155,15 +159,24 @@ def _view(
 def ranking_of(positive: np.ndarray, scores: np.ndarray) -> Ranking | None:
     if positive.all() or not positive.any():
         return None
-    false_rate, true_rate, _ = metrics.roc_curve(positive, scores)
-    precision, recall, _ = metrics.precision_recall_curve(positive, scores)
-    return Ranking(
-        roc_auc=metrics.auc(false_rate, true_rate),
-        average_precision=metrics.average_precision_score(positive, scores),
-        # The low false-positive rates are the ones that matter, so they keep the most points.
-        roc=_thinned(false_rate, true_rate, np.cbrt(false_rate)),
-        precision_recall=_thinned(recall[::-1], precision[::-1], recall[::-1]),
+    # Each of scikit-learn's curves and scores would sort the flows again.
+    _, false, _, true, _ = metrics.confusion_matrix_at_thresholds(positive, scores)
+    false_rate, recall, precision = (
+        np.r_[0, false / false[-1]],
+        np.r_[0, true / true[-1]],
+        np.r_[1, true / (true + false)],
     )
+    return Ranking(
+        roc_auc=metrics.auc(false_rate, recall),
+        average_precision=np.sum(np.diff(recall) * precision[1:]),
+        # The low false-positive rates are the ones that matter, so they keep the most points.
+        roc=_thinned(false_rate, recall, np.cbrt(false_rate)),
+        precision_recall=_thinned(recall, precision, recall),
+    )
+
+
+def _rankings(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> list[Ranking | None]:
+    return list(side_by_side(partial(ranking_of, *pair) for pair in pairs))
 
 
 def _thinned(x: np.ndarray, y: np.ndarray, along: np.ndarray) -> Curve:

@@ -67,11 +67,6 @@ def with_context(batch: pa.Table, first_row: int, found: np.ndarray) -> pa.Table
     """A batch with the context columns, which are null for the flows that `found` lacks."""
     counts = np.zeros((len(CONTEXT), batch.num_rows), np.int32)
     counts[:, found["row"] - first_row] = found["counts"].T
-    return with_counts(batch, counts)
-
-
-def with_counts(batch: pa.Table, counts: np.ndarray) -> pa.Table:
-    """The same from counts of shape (columns, flows), which are zero where a flow has no context."""
     missing = counts[0] == 0
     for column, values in zip(CONTEXT.values(), counts, strict=True):
         batch = batch.append_column(column.name, pa.array(values, column.type, mask=missing))

@@ -1,15 +1,13 @@
 """Host context as features: counted before a model scores a flow, and alike in training, in files and live."""
 
 from collections.abc import Callable, Collection, Iterable
-from tempfile import TemporaryFile
 
-import numpy as np
 import pyarrow as pa
 
 from ml.errors import InputError
 from ml.flows.addresses import AddressBook
-from ml.flows.context import CONTEXT, LATENESS, HostContext, with_context, with_counts
-from ml.flows.ordering import EndOrder
+from ml.flows.context import CONTEXT, COUNTS, LATENESS, HostContext, with_context
+from ml.flows.ordering import EndOrder, RowOrder
 from ml.flows.records import placed, to_records
 from ml.flows.table import PLACING
 
@@ -30,7 +28,7 @@ class Surroundings:
 
     def __init__(self, whole: Callable[[], Iterable[pa.Table]] | None = None) -> None:
         self._whole, self._book, self._recent = whole, AddressBook(()), HostContext(LATENESS)
-        self._counts: np.ndarray | None = None
+        self._counts: RowOrder | None = None
         self._rows = 0
 
     def added_to(self, batch: pa.Table) -> pa.Table:
@@ -44,16 +42,14 @@ class Surroundings:
             return with_context(batch, first, self._recent.add(records.compress(placed(records))))
         if self._counts is None:
             self._counts = self._count(self._whole())
-        return with_counts(batch, self._counts[first : self._rows].T.copy())
+        return with_context(batch, first, self._counts.until(self._rows))
 
-    def _count(self, batches: Iterable[pa.Table]) -> np.ndarray:
-        with TemporaryFile() as runs, TemporaryFile() as file:
-            ordered, hosts, total = EndOrder(runs), HostContext(), 0
-            for batch in batches:
-                records = to_records(batch, total, self._book)
-                ordered.add(records.compress(placed(records)))
-                total += batch.num_rows
-            counts = np.memmap(file, np.int32, "w+", shape=(max(total, 1), len(CONTEXT)))
-            for found in map(hosts.add, ordered):
-                counts[found["row"]] = found["counts"]
+    def _count(self, batches: Iterable[pa.Table]) -> RowOrder:
+        ordered, hosts, counts, total = EndOrder(), HostContext(), RowOrder(COUNTS), 0
+        for batch in batches:
+            records = to_records(batch, total, self._book)
+            ordered.add(records.compress(placed(records)))
+            total += batch.num_rows
+        for records in ordered:
+            counts.add(hosts.add(records))
         return counts

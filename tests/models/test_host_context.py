@@ -60,7 +60,7 @@ def test_a_shuffled_file_a_sensor_and_training_count_the_same_context(model):
 
 def test_a_stored_flow_scores_alone_as_it_did_among_its_neighbours(model):
     flows = bursts(seed=1)
-    for stored in (scored(model, flows), Evaluator(model).add(flows)):
+    for stored in (scored(model, flows), *Evaluator(model).scored([flows])):
         assert stored["alert"][330].as_py()
         assert model.score(stored.slice(330, 1))["score"][0] == stored["score"][330]
 

@@ -3,14 +3,19 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ml import streaming
 from ml.detectors.sequence import WINDOW_GRAPH
 from ml.explain.flow import attention_weights, explain
 from ml.explain.subject import earlier_flows
+from ml.flows import ordering
 from ml.flows.table import PIECES
 from ml.model_file import load_model, save_model
+from ml.preparation import file_windows
 from ml.preparation.encoding import to_inputs
+from ml.preparation.file_windows import FileWindows
 from ml.preparation.flattening import balanced_windows
 from ml.preparation.splits import split_examples
 from ml.preparation.task import make_task
@@ -34,6 +39,24 @@ def test_a_window_holds_the_hosts_earlier_flows_in_order_of_their_ends():
 def test_a_flow_takes_its_place_when_it_ends():
     flows = FLOWS.slice(0, 2).append_column("duration", pa.array([5.0, None]))
     assert np.diff(places_of(flows)["end"]) == pytest.approx(-4)
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from([0, 1, 2**64 - 1]), st.sampled_from([np.nan, 1.0, 2.0, 3.5])), min_size=1),
+    st.integers(1, 12),
+    st.integers(1, 50),
+)
+def test_windows_sorted_on_disk_are_those_sorted_in_memory(found, repeats, size):
+    places = np.array(found * repeats, PLACE)
+    values, starts = np.arange(len(places), dtype=np.float32)[:, None], range(0, len(places), size)
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name, small in ((ordering, "RUN", 16), (ordering, "_PAGE", 4), (file_windows, "MOST_MAPPED", 8)):
+            patch.setattr(module, name, small)
+        whole = FileWindows([None], ((places[at : at + size], values[at : at + size]) for at in starts))
+        parts = [whole.following(len(places[at : at + size])) for at in starts]
+    rows = np.concatenate([np.append(part.pool, ABSENT)[part.earlier] for part in parts])
+    np.testing.assert_array_equal(rows, Timeline(places).earlier(np.arange(len(places))))
+    assert max(len(part.pool) for part in parts) <= size * (LENGTH - 1)
 
 
 def test_flattening_for_a_balancer_loses_nothing():

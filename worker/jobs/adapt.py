@@ -124,7 +124,7 @@ def _budget(attempt: Attempt, options: dict[str, Any]) -> None:
     if tested and tested.flows:
         evaluator, stored = Evaluator(model), Ordinary.of(tested)
         batches = (stored.flows(BATCH, at, min(at + BATCH, stored.count)) for at in range(0, stored.count, BATCH))
-        flows = write_table((evaluator.add(batch.drop_columns(ROW)) for batch in batches), table)
+        flows = write_table(evaluator.scored(batch.drop_columns(ROW) for batch in batches), table)
         evaluation = evaluator.evaluation(before.report.evaluation.rows)
     after = budget.reported(before, model, evaluation)
     file, user = saved(attempt, after, parent.synthetic), attempt.job.user

@@ -47,4 +47,4 @@ def tested_flows(dataset: Dataset, trained: Trained) -> Iterator[pa.Table]:
             first += batch.num_rows
 
     scorer = trained.model.scorer(tested, capture_order=trained.model.manifest.options["capture_order"])
-    return map(Evaluator(trained.model, scorer).add, tested())
+    return Evaluator(trained.model, scorer).scored(tested())
