@@ -69,8 +69,9 @@ def begin(seed: int) -> None:
     keras.backend.clear_session()
     keras.utils.set_random_seed(seed)
     tf.config.experimental.enable_op_determinism()
-    # It would join sums of two into sums of many: see `gradients`.
-    tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
+    # The first would join sums of two into sums of many: see `gradients`. The second can drop the rule that a weight is
+    # read before it is updated, and then a busy machine sometimes reads it after.
+    tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False, "dependency_optimization": False})
     tf.get_logger().setLevel(logging.ERROR)
     # Attention may have just one thing to attend to.
     warnings.filterwarnings("ignore", "You are using a softmax over axis")

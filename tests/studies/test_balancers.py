@@ -1,4 +1,7 @@
+from collections import defaultdict
 from dataclasses import replace
+from graphlib import TopologicalSorter
+from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
@@ -52,6 +55,35 @@ def test_generated_rows_are_valid_varied_repeatable_and_follow_the_real_ones(tas
         assert np.bincount(balanced.train.targets)[0] == np.bincount(task.train.targets)[0] // 2
     else:
         np.testing.assert_array_equal(balanced.train.values[:-count], task.train.values)
+
+
+@pytest.mark.parametrize("name", ["wgan-gp", "igan"])
+def test_no_weight_of_a_running_step_can_be_read_either_before_or_after_its_update(task, name, monkeypatch):
+    from ml.detectors import fitting  # noqa: F401  isort: skip
+    from tensorflow.python.eager.context import collect_graphs
+
+    for module, setting in ((wgan_gp, "STEPS"), (igan, "EXTRACTOR_STEPS"), (igan, "MOST_STEPS")):
+        monkeypatch.setattr(module, setting, 1)
+        monkeypatch.setattr(module, "REPORT_EVERY", 1)
+    with collect_graphs(optimized=True) as graphs:
+        generate(name, task, Progress())
+    orders = [order for graph in graphs for order in updates_in_order(graph)]
+    assert len(orders) > 100 and all(orders)
+
+
+def updates_in_order(graph):
+    """For each update of a variable and each other use of it, whether one waits for the other."""
+    sources = {node.name: {name.lstrip("^").partition(":")[0] for name in node.input} for node in graph.node}
+    before, uses = {}, defaultdict(list)
+    for name in TopologicalSorter(sources).static_order():
+        before[name] = sources[name].union(*map(before.get, sources[name]))
+    for node in graph.node:
+        if node.op.endswith("VariableOp"):
+            uses[node.input[0]].append(node)
+    for nodes in uses.values():
+        for one, other in combinations(nodes, 2):
+            if {one.op, other.op} != {"ReadVariableOp"}:
+                yield one.name in before[other.name] or other.name in before[one.name]
 
 
 def test_a_task_without_rare_classes_is_left_alone(task):
