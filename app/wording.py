@@ -3,7 +3,7 @@
 import math
 import re
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
 
@@ -24,6 +24,12 @@ from ml.incidents import SEVERITIES
 PROTOCOLS = {table.ICMP: "ICMP", table.TCP: "TCP", table.UDP: "UDP", table.ICMPV6: "ICMPv6", table.ARP: "ARP"}
 FLAGS = ("SYN", "ACK", "PSH", "URG", "FIN", "RST", "ECE", "CWR")
 NOTHING = "–"
+_ANSWERS = {
+    "day-first": "Day first, as in 31/12",
+    "month-first": "Month first, as in 12/31",
+    "point": "Decimal point, as in 1,234.5",
+    "comma": "Decimal comma, as in 1.234,5",
+}
 
 
 def count(number: float | None, noun: str = "") -> str:
@@ -92,6 +98,22 @@ def without_flags(sentence: str | None) -> str:
     return re.sub(r"\(--[^)]*\)", "under “Labels and reading”", sentence)
 
 
+class Question(NamedTuple):
+    doubt: str
+    option: str
+    answers: dict[str, str]
+    """Each value of the option, and its label."""
+
+
+def question(refusal: str | None) -> Question | None:
+    """What a reader asks, if it refused a file for want of a choice between two values of one option."""
+    found = re.fullmatch(r"(.*): state [^:]*\(--([\w-]+) (\S+) or (\S+)\)\.", refusal or "", re.DOTALL)
+    if not found:
+        return None
+    doubt, flag, *values = found.groups()
+    return Question(f"{doubt}.", flag.replace("-", "_"), {value: _ANSWERS.get(value, value) for value in values})
+
+
 def with_code(sentence: str | None) -> Markup:
     """A docstring's sentence, with what stands between backticks set as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(sentence or ""))))
@@ -146,6 +168,7 @@ def install(app: Flask) -> None:
         severity=SEVERITIES.__getitem__,
         plain_name=table.plain_name,
         dialect=title,
+        question=question,
         for_page=for_page,
     )
     app.jinja_env.globals.update(

@@ -112,4 +112,8 @@ def _provider() -> Iterator[Any]:
     # requests raises kinds of OSError, and an answer that lacks a field raises KeyError.
     except (AuthlibBaseError, JoseError, OSError, KeyError, ValueError) as error:
         _log.warning("Single sign-on failed: %.300r", error)
-        raise InputError("Single sign-on failed. Try again; the reason is in the server's output.") from error
+        cause = "gave no usable answer" if isinstance(error, OSError) else "did not confirm who you are"
+        raise InputError(
+            f"Single sign-on failed: the identity provider {cause}. "
+            "Try again, or ask an admin, who will find the reason in the server's output."
+        ) from error

@@ -54,13 +54,21 @@ def sign_in() -> Any:
 def to_provider() -> Any:
     # The session is a cookie, and has room for little.
     session["next"] = local_url(request.args.get("next", "/"))[:1000]
-    return oidc.leave_for_provider()
+    try:
+        return oidc.leave_for_provider()
+    except InputError as error:
+        return _sign_in_page(str(error), session["next"]), 400
 
 
 @pages.get("/sign-in/oidc/callback")
 @allow(ANYONE)
 def back_from_provider() -> Any:
-    user, target = oidc.returning_user(), session.get("next", "/")
+    target = session.get("next", "/")
+    try:
+        user = oidc.returning_user()
+    except InputError as error:
+        db.session.rollback()
+        return _sign_in_page(str(error), target), 400
     sessions.begin(user, "signed in through the identity provider")
     return redirect(target)
 
@@ -150,9 +158,9 @@ def _let_in(user: User, action: str) -> None:
     guessing.remember_browser(user)
 
 
-def _sign_in_page(problem: str | None = None) -> str:
+def _sign_in_page(problem: str | None = None, target: str | None = None) -> str:
     shown = {"no_users": bool(users.first_admin_path()), "single_sign_on": bool(sign_in_settings().oidc_issuer)}
-    return render_template("accounts/sign_in.html", problem=problem, **shown)
+    return render_template("accounts/sign_in.html", problem=problem, target=target or request.args.get("next"), **shown)
 
 
 def _users_page(**shown: Any) -> str:

@@ -1,5 +1,6 @@
 """Charts of how a model was made and what it relies on."""
 
+import math
 from typing import Any
 
 import plotly.graph_objects as go
@@ -28,15 +29,17 @@ def loss_curves(epochs: list[dict[str, float]]) -> go.Figure:
     return chart.update_yaxes(type="log" if positive else "linear", tickformat=".2~g", minorloglabels="complete")
 
 
-def selected_features(selection: dict[str, Any]) -> go.Figure:
+def selected_features(selection: dict[str, Any]) -> list[go.Figure]:
+    """The ranking in up to three charts on one scale, to stand side by side."""
     importances, kept = selection["importances"], set(selection["kept"])
-    trace = go.Bar(
-        x=[style.text(plain_name(column)) for column in importances],
-        y=list(importances.values()),
-        marker_color=[style.BLUE if column in kept else style.GREY for column in importances],
-        hovertemplate="%{x}: %{y:.4f}<extra></extra>",
-    )
-    return style.figure([trace], 380, y="Importance").update_xaxes(type="category", tickangle=-60, tickfont_size=10)
+    measure = "Share of the label's information" if selection["convergence"] else "Share of the Gini importance"
+    columns, length, charts = list(importances), max(math.ceil(len(importances) / 3), TOP), []
+    for part in (columns[at : at + length] for at in range(0, len(columns), length)):
+        colours = [style.BLUE if column in kept else style.GREY for column in part]
+        shares = {plain_name(column): importances[column] for column in part}
+        chart = style.bars(shares, measure, ".1%", marker_color=colours).update_layout(margin_l=190)
+        charts.append(chart.update_xaxes(range=[0, max(importances.values())]))
+    return charts
 
 
 def convergence(fitness: list[float]) -> go.Figure:

@@ -89,7 +89,8 @@ def reread(dataset_id: int) -> Any:
             return redirect(url_for(".show", dataset_id=dataset.id))
         except InputError as error:
             problem = str(error)
-    page = render_template("datasets/reading.html", dataset=dataset, problem=problem, **reading.form(dataset))
+    shown = reading.form(dataset) | {"read": actions.latest_jobs(dataset).get("read")}
+    page = render_template("datasets/reading.html", dataset=dataset, problem=problem, **shown)
     return page, 400 if problem else 200
 
 

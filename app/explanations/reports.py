@@ -24,7 +24,7 @@ from ml.evaluation.studies.result import Axis, Chart, Format, Result, Series, Ta
 from ml.explain.flow import POOR_FIT
 from ml.explain.reason import Reason
 from ml.explain.usual import NAMING
-from ml.flows.table import BENIGN, plain_name
+from ml.flows.table import BENIGN, PIECES, plain_name
 from ml.incidents import SEVERITIES
 
 SHOWN = 15
@@ -75,7 +75,11 @@ def incident_report(incident: Incident) -> Result:
     items = [
         _facts(facts),
         *_cues(reason, "Strongest flow"),
-        _texts("History", ["When", "Who", "What", "Note"], [[_moment(incident.created), "", "raised", ""], *history]),
+        _texts(
+            "History",
+            ["When", "Who", "What", "Note"],
+            [[_moment(incident.created), "Flowglass", "raised", ""], *history],
+        ),
         _texts("Strongest flows", ["Row", *_FLOW_HEADINGS], [[each["row"], *_flow_cells(each)] for each in flows]),
     ]
     if (row := strongest_row(incident)) is not None:
@@ -121,6 +125,11 @@ def _explanations(flow: StoredFlow, incident: Incident | None) -> Items:
         f"{shap['explainer']} of row {flow.row} on the {shap['explains']} pathway: from {shap['base']:.2f} for benign "
         f"flows to {shap['output']:.2f}, against a threshold of {shap['threshold']:.2f}."
     )
+    if (pieces := len(flow.fields.get(PIECES) or ())) > 1:
+        note += (
+            f" The model reads this flow as {pieces} pieces, as CICIDS2017 would cut it, and these figures are of "
+            f"piece {flow.subject.piece + 1}."
+        )
     weights = {f"{each['name']} = {each['shown']}": each["weight"] for each in shap["features"]}
     yield _pushes("SHAP", weights, shap["scale"], note)
     lime = flow.explanation("lime")
@@ -132,7 +141,8 @@ def _explanations(flow: StoredFlow, incident: Incident | None) -> Items:
     agreed = flow.consensus()
     ranks: list[tuple[str, Format]] = [(method, "count") for method in agreed.methods]
     rows: list[list[Any]] = [[name, *places] for name, places in agreed.ranks.items()]
-    yield table("Where the methods agree", [("Feature", "text"), *ranks], rows, agreed.sentence)
+    note = f"{agreed.sentence} The figures are ranks in each method's top five."
+    yield table("Where the methods agree", [("Feature", "text"), *ranks], rows, note)
     yield from _inside(flow)
     compared = comparison(flow)
     rows = [[each.name, each.shown, each.benign_shown] for each in compared.fields[: compared.leading]]
@@ -145,7 +155,8 @@ def _explanations(flow: StoredFlow, incident: Incident | None) -> Items:
         yield _texts("Similar past flows", ["Incident", "Features alike", "Verdict"], rows)
     columns: list[tuple[str, Format]] = [("Column", "text"), ("Value", "number"), ("Unit", "text")]
     rows = [[each["column"], _value(each), each["unit"], each["usual"], each["weight"]] for each in shap["features"]]
-    yield table("SHAP values", [*columns, ("Nine in ten benign flows", "text"), ("Weight", "number")], rows)
+    note = f"Every feature of row {flow.row}. A weight is its effect on the {shap['scale']}."
+    yield table("SHAP values", [*columns, ("Nine in ten benign flows", "text"), ("Weight", "number")], rows, note)
 
 
 def _value(feature: dict[str, Any]) -> Any:
@@ -156,7 +167,9 @@ def _value(feature: dict[str, Any]) -> Any:
 def _inside(flow: StoredFlow) -> Items:
     for layer in flow.attention:
         strongest = dict(sorted(zip(layer["labels"], layer["weights"], strict=True), key=lambda one: -one[1])[:SHOWN])
-        yield bars(f"Attention: {layer['title']}", Axis(title="Weight"), strongest, {"weight": [*strongest.values()]})
+        axis = Axis(title="Share of attention", format="share")
+        note = "Where a network looked, which need not be what moved the score."
+        yield bars(f"Attention: {layer['title']}", axis, strongest, {"weight": [*strongest.values()]}, note)
     if flow.learners:
         rows = [[each["learner"], f"{each['weight']:.0%}", each["answer"]] for each in flow.learners]
         yield _texts("Learners", ["Learner", "Weight", "Its own answer"], rows, "The one that decided comes first.")

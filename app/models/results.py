@@ -226,7 +226,10 @@ def _workings(model: StoredModel) -> list[Any]:
     if selection := report["selection"]:
         kept, offered = len(selection["kept"]), len(selection["importances"])
         hint = f"The {selection['selector']} selector kept {kept} of {offered}, in blue."
-        panels.append(panel("Selected features", chart(training.selected_features(selection)), hint=hint))
+        parts = [
+            html.Div(chart(each), className="col-xl-4 flex-grow-1") for each in training.selected_features(selection)
+        ]
+        panels.append(panel("Selected features", html.Div(parts, className="row"), hint=hint))
     else:
         panels.append(
             panel("Selected features", html.P(f"No selector was used: the model reads {len(columns)} features."))

@@ -16,10 +16,12 @@ from app.wording import count, share, span
 
 LOSSY = 0.001
 """The share of packets that may be dropped before it is worth saying."""
+LULL_SECONDS = 60
 QUIET_SECONDS = 600
 BEHIND_SECONDS = 60
 UNREPORTED_SECONDS = 3600
 """How long a program that pushes flows, and gives no figures in between, may stay away."""
+_WIRING = "the tap or mirror port, and the filter"
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,11 @@ def diagnose(sensor: Sensor) -> Diagnosis:
     trouble = _of_process(sensor, figures) if sensor.interface else _of_pushes(sensor, figures)
     if trouble := trouble or _of_traffic(figures) or _of_model(sensor):
         return trouble
+    if sensor.interface and (not figures.packets or figures.quiet > LULL_SECONDS):
+        since = f"for {span(figures.quiet)}" if figures.packets else "yet"
+        return Diagnosis(
+            "capturing", f"It is capturing, but has seen no packet {since}. If it should have, check {_WIRING}."
+        )
     if sensor.interface:
         return Diagnosis("capturing", "It is capturing packets, and scoring keeps up.")
     return Diagnosis("receiving", "It is in touch, and its flows are scored as they arrive.")
@@ -119,7 +126,7 @@ def _of_traffic(figures: Figures) -> Diagnosis | None:
     if figures.quiet > QUIET_SECONDS:
         seen, check = ("new line", "the program that writes the log")
         if figures.packets is not None:
-            seen, check = "packet", "the tap or mirror port, and the filter"
+            seen, check = "packet", _WIRING
         return Diagnosis(
             "quiet", f"The sensor is alive, but has seen no {seen} for {span(figures.quiet)}: check {check}."
         )

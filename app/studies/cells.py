@@ -1,5 +1,7 @@
 """How a result's figures read, on a page and in every export."""
 
+from decimal import Decimal
+
 from app import wording
 from ml.evaluation.studies.result import Cell, Estimate, Format
 
@@ -10,10 +12,14 @@ def cell_parts(cell: Cell, form: Format) -> tuple[str, str]:
         return cell if isinstance(cell, str) else figure_text(cell, form), ""
     detail = ""
     if cell.deviation is not None:
-        detail = f"± {cell.deviation * 100:.2f}" if form in ("share", "points") else f"± {cell.deviation:.2g}"
+        detail = f"± {cell.deviation * 100:.2f}" if form in ("share", "points") else f"± {_two_digits(cell.deviation)}"
     elif cell.low is not None:
         detail = f"{figure_text(cell.low, form)} to {figure_text(cell.high, form)}"
     return figure_text(cell.value, form), detail
+
+
+def _two_digits(value: float) -> str:
+    return f"{Decimal(f'{value:.2g}'):,f}"
 
 
 def figure_text(value: float | None, form: Format) -> str:

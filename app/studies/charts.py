@@ -32,6 +32,7 @@ def _trace(chart: Chart, series: Series, colour: str) -> Any:
     shared["y"] = marks.placed(series.y, chart.y).tolist()
     if chart.kind == "points":
         marker = {"symbol": "x-thin-open", "line_width": 1.5} if series.crosses else {}
+        shared |= {"showlegend": marks.is_listed(series, chart), "legendgroup": series.shade or series.name}
         return go.Scatter(mode="markers", marker=marker, opacity=0.7, hoverinfo="name", **shared)
     return go.Scatter(mode="lines+markers" if marks.is_dotted(series) else "lines", line_color=colour, **shared)
 

@@ -18,6 +18,8 @@ from ml.evaluation.studies.result import Axis, Chart
 DPI = 300
 WIDTH, TALLEST = 7.0, 40.0
 LONGEST_LABEL = 48
+LONGEST_SMALL_LABEL = 66
+"""Room for LIME's conditions, in which a cut would change a number."""
 _STYLE: Any = {
     "font.size": 9,
     # Names come from users' files, and a dollar sign in one must not start a formula.
@@ -41,7 +43,8 @@ def image(chart: Chart, kind: Literal["png", "svg"], *, titled: bool = True) -> 
         _label(axes, "x", chart.x)
         _label(axes, "y", chart.y)
         if len(handles) > 1 or (handles and not chart.labels):
-            names = [_short(series.name) for series in chart.series]
+            listed = [at for at, series in enumerate(chart.series) if marks.is_listed(series, chart)]
+            handles, names = [handles[at] for at in listed], [_short(chart.series[at].name) for at in listed]
             columns = 3 if max(map(len, names)) < 28 else 2
             figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)
         if titled:
@@ -60,7 +63,8 @@ def _bars(axes: Axes, chart: Chart) -> list[Any]:
         reach = {"xerr": marks.whiskers(series, chart.x), "error_kw": {"elinewidth": 0.7, "ecolor": "#364152"}}
         handles.append(axes.barh(places, lengths, thickness, left, color=colour, **reach))  # type: ignore[arg-type]
         left = left + np.nan_to_num(lengths) * stacked
-    axes.set_yticks(rows, list(map(_short, chart.labels)))
+    labels = [_short(label, LONGEST_SMALL_LABEL) for label in chart.labels]
+    axes.set_yticks(rows, labels, fontsize=7 if max(map(len, labels)) > LONGEST_LABEL else _STYLE["font.size"])
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.grid(axis="x")
     if chart.x.format == "points":
@@ -95,7 +99,7 @@ def _label(axes: Axes, side: str, axis: Axis) -> None:
         ticks.set_minor_formatter(FuncFormatter(lambda *_: ""))
 
 
-def _short(name: str) -> str:
+def _short(name: str, longest: int = LONGEST_LABEL) -> str:
     """A name that fits, without the control characters that an SVG file cannot hold."""
     name = "".join(letter if letter.isprintable() else "?" for letter in name)
-    return name if len(name) <= LONGEST_LABEL else f"{name[: LONGEST_LABEL - 14]}…{name[-13:]}"
+    return name if len(name) <= longest else f"{name[: longest - 14]}…{name[-13:]}"

@@ -17,8 +17,9 @@ from app.studies.requests import candidates, start_study
 from app.studies.results import all_studies, download, models_to_compare, result_of, study_or_404
 from ml.errors import InputError
 from ml.evaluation.studies import STUDIES
-from ml.evaluation.studies.options import options_for
+from ml.evaluation.studies.options import LABELLED, options_for
 from ml.flows.table import BENIGN
+from ml.recipes import RECIPES
 
 pages = Blueprint("studies", __name__, url_prefix="/studies")
 for function in (cell_parts, settings_text, page_chart, stems):
@@ -39,6 +40,7 @@ def index(problem: str | None = None) -> str:
         studies=STUDIES,
         name=name,
         options=options_for(name),
+        recipes={name: RECIPES[name] for name in LABELLED},
         datasets=labelled,
         dataset=dataset,
         attacks=sorted(label for label, group in groups.items() if group not in (BENIGN, None)),

@@ -1,16 +1,28 @@
 """What pages say, where no browser is needed to see it."""
 
 import re
+import socket
 
 import pytest
 from pydantic import BaseModel, ValidationError
 from werkzeug.exceptions import RequestEntityTooLarge
 
 from app import wording
+from app.accounts.settings import SignInSettings
 from app.charts.activity import timeline
 from app.charts.datasets import round_ticks
+from app.charts.training import selected_features
 from app.fields import first_problem
+from app.sensors.health import diagnose
+from app.store.database import db, now
+from app.store.datasets import new_dataset
+from app.store.tables import Job, Sensor
+from app.studies.cells import cell_parts
+from app.studies.images import image
+from ml.errors import InputError
+from ml.evaluation.studies.result import Axis, Estimate, bars
 from ml.flows.dialects import describe
+from ml.flows.readers import read_flows
 from tests.serving import make_app, signed_in
 
 
@@ -92,3 +104,87 @@ def test_a_refusal_for_size_keeps_its_own_advice(admin):
     with admin.application.test_request_context("/api/v1/flows"):
         answer, _ = admin.application.handle_http_exception(RequestEntityTooLarge("Send smaller batches."))
     assert answer.json == {"error": "Send smaller batches."}
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+def test_a_failed_sign_on_offers_both_ways_in_and_keeps_the_way_back(site, admin, closed_port, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    settings = SignInSettings(oidc_issuer=f"http://127.0.0.1:{closed_port}", oidc_client_id="flowglass")
+    monkeypatch.setitem(site.extensions, "sign-in", settings)
+    answer = site.test_client().get("/sign-in/oidc?next=/jobs")
+    assert (answer.status_code, "gave no usable answer" in answer.text) == (400, True)
+    assert re.findall(r'(?:action|href)="(/sign-in[^"]*)"', answer.text) == [
+        "/sign-in?next=/jobs",
+        "/sign-in/oidc?next=/jobs",
+    ]
+
+
+def test_a_destination_that_nothing_has_reached_is_not_called_active(admin, closed_port):
+    form = {"name": "SIEM", "address": f"tcp://127.0.0.1:{closed_port}"}
+    page = admin.post("/destinations/new/syslog", data=form, follow_redirects=True).text
+    assert re.findall(r'class="tag [^>]+>(\w+)', page) == ["idle"]
+
+
+@pytest.mark.parametrize(
+    ("time", "duration", "answers"),
+    [
+        ("04/05/2019", "1", [("date_order", "day-first"), ("date_order", "month-first")]),
+        ("2019/04/05", "1,028", [("decimal", "point"), ("decimal", "comma")]),
+    ],
+)
+def test_an_ambiguous_file_is_settled_by_a_button_that_keeps_earlier_answers(
+    site, admin, tmp_path, time, duration, answers
+):
+    (file := tmp_path / "flows.csv").write_text(
+        "StartTime\tDur\tProto\tSrcAddr\tSport\tDir\tDstAddr\tDport\tState\tTotPkts\tTotBytes\tSrcBytes\n"
+        f"{time} 16:23:00\t{duration}\tudp\t10.0.0.1\t4000\t<->\t10.0.0.2\t53\tCON\t2\t142\t63\n"
+    )
+    with pytest.raises(InputError) as refusal:
+        list(read_flows([file]))
+    with site.app_context():
+        dataset = new_dataset("flows.csv")
+        failure = {"state": "failed", "error": str(refusal.value), "request": {"time_zone": "Europe/Prague"}}
+        db.session.flush()
+        db.session.add(Job(kind="read", title="Read", user="ada", dataset_id=dataset.id, **failure))
+        db.session.commit()
+        address = f"/datasets/{dataset.id}"
+    page = admin.get(address).text
+    assert re.findall(r'<button[^>]* name="(\w+)" value="([^"]+)"', page) == answers
+    assert 'name="time_zone" value="Europe/Prague"' in page
+
+
+@pytest.mark.parametrize(
+    ("figures", "words"),
+    [
+        ({"packets": 0}, "no packet yet"),
+        ({"packets": 9, "quiet": 120}, "no packet for 2"),
+        ({"packets": 9}, "keeps up"),
+    ],
+)
+def test_a_sensor_says_that_it_captures_packets_only_while_some_come(site, figures, words):
+    with site.app_context():
+        sensor = Sensor(id=1, name="tap", interface="tap", wanted=True, heard=now(), heartbeat=now(), health=figures)
+        assert words in diagnose(sensor).sentence
+
+
+@pytest.mark.parametrize(("deviation", "shown"), [(957.0, "± 960"), (12345.0, "± 12,000"), (0.000041, "± 0.000041")])
+def test_a_deviation_has_no_exponent(deviation, shown):
+    assert cell_parts(Estimate(value=1, deviation=deviation), "number")[1] == shown
+
+
+def test_a_reports_chart_keeps_every_digit_of_a_long_condition():
+    condition = "12,422 packets/s to Bwd Packets/s to 71,429 packets/s"
+    assert condition.encode() in image(bars("LIME", Axis(title="Effect"), [condition], {"weight": [1.0]}), "svg")
+
+
+def test_a_selection_names_every_feature_once_in_order():
+    importances = {f"column {at}": 1 / at for at in range(1, 68)}
+    charts = selected_features({"importances": importances, "kept": ["column 1"], "convergence": []})
+    assert [len(chart.data[0].y) for chart in charts] == [23, 23, 21]
+    assert [name for chart in charts for name in chart.data[0].y] == list(importances)

@@ -27,10 +27,10 @@ def run(bench: Bench) -> Findings:
     trials = shared.run_trials(bench, examples, splits, variants)
     if options.steps == "stepwise":
         pairs = {later: earlier for earlier, later in pairwise(trials)}
-        design = f"The first variant of {options.recipe} lacks every studied part, and each later one adds another."
+        design = f"The {options.recipe} recipe starts without every studied part, and each later variant adds another."
     else:
         pairs = {name: WHOLE for name in trials if name != WHOLE}
-        design = f"Each variant is {options.recipe} without one part, trained afresh."
+        design = f"Each variant is the {options.recipe} recipe without one part, trained afresh."
     return Findings(
         protocol=[design, *shared.fold_protocol(bench, examples, splits)],
         items=[

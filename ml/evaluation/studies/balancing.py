@@ -37,8 +37,8 @@ def run(bench: Bench) -> Findings:
     )
     return Findings(
         protocol=[
-            f"{options.recipe} is trained with each balancer and with none. Generated flows only ever train. A class "
-            "is rare if it has under a tenth of the largest one's training flows, and at least two.",
+            f"The {options.recipe} recipe is trained with each balancer and with none. Generated flows only ever "
+            "train. A class is rare if it has under a tenth of the largest one's training flows, and at least two.",
             *shared.fold_protocol(bench, examples, splits),
         ],
         items=[
@@ -71,7 +71,8 @@ def _summary(trials: shared.Trials, rare: list[str]) -> Table:
             [name, spread(folds), *(paired(folds, recalls[NONE]) if name != NONE else (None, None))]
             for name, folds in recalls.items()
         ),
-        "The mean over rare classes, ± its standard deviation over folds, with a paired t-test.",
+        "The mean over rare classes, ± its standard deviation over folds. The difference from having no balancer is "
+        "in percentage points, with a paired t-test.",
     )
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from ml.errors import InputError
-from ml.evaluation.calibration import Calibration
+from ml.evaluation.calibration import Calibration, too_few
 from ml.evaluation.figures import Evaluation
 from ml.evaluation.studies.bench import Bench
 from ml.evaluation.studies.importance import LIME_FLOWS, SHAP_FLOWS, Weights, lime_shares, shap_shares, weights_chart
@@ -75,15 +75,19 @@ def run(bench: Bench) -> Findings:
     shap = {name: each for step in steps for name, each in step.shap.items()}
     lime = {name: each for step in steps for name, each in step.lime.items()}
     axis, explained = Axis(title="Share of the mean absolute weight", format="share"), "of the first pathway, on"
+    roc = roc_chart(evaluations)
+    roc.note += f" The curve for “{RECALIBRATED}” may hide the one for “{UNTOUCHED}”: they share their detectors."
     return Findings(
         protocol=[
-            f"{options.recipe} learns from {len(home.train):,} flows of {bench.data.name}. Every line but the first is "
-            f"tested on the same {len(few.test):,} flows of {other.name}, which no fitted step sees.",
+            f"The {options.recipe} recipe learns from {len(home.train):,} flows of the source, {bench.data.name}. "
+            f"“{HOME}” is tested there, and every other model on the same {len(few.test):,} flows of the target, "
+            f"{other.name}, which no fitted step sees.",
             f"Classes are the groups that sources share, and the {source.inputs.num_columns} core features that both "
             f"have are the inputs: {', '.join(source.inputs.column_names)}.",
             f"Adapting uses {len(few.train) + len(few.validation):,} other labelled flows of the target, drawn at "
             f"random: {len(few.train):,} train, and {len(few.validation):,} validate and set thresholds for a "
             f"false-alarm budget of {options.false_alarms * 100:g}%. With new thresholds, nothing else changes.",
+            *too_few(int((target.targets[few.validation] == 0).sum()), options.false_alarms),
         ],
         items=[
             metrics_table(evaluations),
@@ -95,12 +99,13 @@ def run(bench: Bench) -> Findings:
                 f"LIME {explained} {LIME_FLOWS} test flows.",
             ),
             class_table(evaluations, "alerted"),
-            roc_chart(evaluations),
+            roc,
             class_table(evaluations, "recall"),
             table(
                 "How well LIME fits",
                 [("Model", "text"), ("Median R squared", "number")],
                 ([name, each[1]] for name, each in lime.items()),
+                "1 is a perfect fit. The lower it is, the less LIME's weights say about the model.",
             ),
         ],
     )

@@ -72,7 +72,7 @@ def run(bench: Bench) -> Findings:
     return Findings(
         protocol=[
             *fold_protocol(bench, examples, [split])[:2],
-            f"{options.recipe} is trained once on those flows, with thresholds for a false-alarm budget of "
+            f"The {options.recipe} recipe is trained once on those flows, with thresholds for a false-alarm budget of "
             f"{options.false_alarms * 100:g}% on its held-out benign flows. The captures play no part in that.",
             f"Each {'UDP ' * (options.lose == 'udp')}packet is lost at random before the meter, in {DRAWS} draws at "
             "each rate. Only the model scores the flows: the behaviour detectors are left out.",
@@ -124,12 +124,16 @@ def _items(captures: list[Capture]) -> list[Table | Chart]:
         )
         for title, own in roles.items()
     ]
+    note = "False alarms are among the benign captures' flows, and recall among the attacks'. Captures count equally."
     named: list[tuple[str, Format]] = [("Capture", "text"), ("Holds", "text")]
     return [
-        table("Flows flagged", [("Figure", "text"), *by_loss("share")], means, "Every capture counts equally."),
+        table("Flows flagged", [("Figure", "text"), *by_loss("share")], means, note),
         *charts,
         table(
-            "Each capture", [*named, *by_loss("share")], ([each.name, each.role, *each.flagged] for each in captures)
+            "Each capture",
+            [*named, *by_loss("share")],
+            ([each.name, each.role, *each.flagged] for each in captures),
+            "The share of its flows that were flagged.",
         ),
         table(
             "Flows metered",

@@ -31,8 +31,8 @@ def run(bench: Bench) -> Findings:
     chosen = {name: [run.selection for run in trials[name] if run.selection] for name in options.selectors}
     return Findings(
         protocol=[
-            f"Each selector may keep {keep} of the {candidates} features that vary, and {options.recipe} is then "
-            f"trained on those. The searches share one fitness and {EVALUATIONS:,} evaluations of it.",
+            f"Each selector may keep {keep} of the {candidates} features that vary, and the {options.recipe} recipe "
+            f"is then trained on those. The searches share one fitness and {EVALUATIONS:,} evaluations of it.",
             *shared.fold_protocol(bench, examples, splits),
         ],
         items=[
@@ -68,7 +68,9 @@ def _searches(chosen: dict[str, list[Selection]]) -> Table:
             ]
             for name, folds in chosen.items()
         ),
-        "Mean ± standard deviation over folds; the time is the median. VIF is the variance inflation factor.",
+        "Mean ± standard deviation over folds; the time is the median. Fitness is the share of all features' "
+        "information that the kept ones carry, less a small price for each; the forest has none. A variance inflation "
+        f"factor (VIF) over {HIGH} means that the other kept features nearly determine a feature.",
     )
 
 

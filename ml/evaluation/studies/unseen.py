@@ -57,8 +57,8 @@ def run(bench: Bench) -> Findings:
             "without high-VIF features": bench.step("Without high-VIF features", Withholding, rerun).model
         } | others
         protocol.append(
-            f"The rerun drops the feature with the highest VIF until none is over {HIGH}, which leaves "
-            f"{len(outcome.uncorrelated)} of {len(outcome.columns)}."
+            f"The rerun drops the feature with the highest variance inflation factor (VIF) until none is over {HIGH}, "
+            f"which leaves {len(outcome.uncorrelated)} of {len(outcome.columns)}."
         )
     return Findings(
         protocol=[
@@ -102,7 +102,7 @@ def _each_in_turn(bench: Bench, examples: Examples) -> Findings:
 
 
 def _baselines(recipe: str) -> str:
-    return f"The four baselines learn every known class without labels, on the features and the budget of {recipe}."
+    return f"The four baselines learn every known class without labels, on the {recipe} recipe's features and budget."
 
 
 def _best_separated(found: Separations) -> tuple[list[str], Items]:
@@ -150,7 +150,8 @@ def _detection(outcomes: Sequence[Withholding], seed: int) -> Items:
     )
     note = (
         f"With 95% intervals: Clopper-Pearson, and {RESAMPLES:,} bootstrap resamples, which claim certainty when all "
-        f"or none of a small class is detected. Separation is measured in {outcomes[0].space}."
+        f"or none of a small class is detected. Separation is measured in {outcomes[0].space}: above 1, a class is "
+        "further from every known class than it is wide."
     )
     title, detected = "Detection of withheld classes", [exact_share(*line[1]) for line in lines]
     axis, whiskers = Axis(title="Flows detected", format="share"), "Whiskers show exact 95% intervals."
@@ -182,7 +183,8 @@ def _rates_table(title: str, heading: str, groups: dict[str, list[Catch]], note:
 
 
 def _detectors(catches: dict[str, list[Catch]]) -> Table:
-    found = _rates_table("Against the baselines", "Detector", catches, "ROC-AUC sets withheld against benign flows.")
+    note = "ROC-AUC is how well the scores tell withheld flows from benign ones: 1 is perfect, and 0.5 is chance."
+    found = _rates_table("Against the baselines", "Detector", catches, note)
     found.columns.append(("ROC-AUC", "number"))
     for row, runs in zip(found.rows, catches.values(), strict=True):
         row.append(spread(catch.roc_auc for catch in runs).value)
@@ -206,7 +208,10 @@ def _sweep(outcomes: Sequence[Withholding]) -> Items:
         for at, (name, _) in enumerate(swept.columns[:-1])
         if at
     ]
-    x, y = Axis(title="Percentile", format="count"), Axis(title="Flows flagged", format="share")
+    x, y = (
+        Axis(title="Threshold, as a percentile of benign scores", format="count"),
+        Axis(title="Flows flagged", format="share"),
+    )
     budgets = {f"{budget * 100:g}%": [outcome.budgets[at] for outcome in outcomes] for at, budget in enumerate(BUDGETS)}
     return [
         Chart(kind="lines", title=swept.title, note=swept.note, x=x, y=y, series=series),
