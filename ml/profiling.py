@@ -8,9 +8,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from sklearn.manifold import TSNE
-from sklearn.model_selection import StratifiedKFold, cross_val_score
-from sklearn.tree import DecisionTreeClassifier
 
 from ml.errors import InputError
 from ml.flows.dialects import describe
@@ -108,6 +105,9 @@ def _distribution(name: str, column: pa.ChunkedArray, kinds: np.ndarray) -> dict
 
 def _giveaways(columns: dict[str, pa.ChunkedArray], kinds: np.ndarray) -> list[dict[str, Any]]:
     """Columns from which a small tree alone tells attacks from benign flows, by cross-validation."""
+    from sklearn.model_selection import StratifiedKFold, cross_val_score
+    from sklearn.tree import DecisionTreeClassifier
+
     labelled = kinds != UNLABELLED
     attacks = kinds[labelled] != BENIGN
     if min(attacks.sum(), (~attacks).sum()) < 20:
@@ -127,6 +127,8 @@ def _giveaways(columns: dict[str, pa.ChunkedArray], kinds: np.ndarray) -> list[d
 
 def _map(inputs: pa.Table, families: np.ndarray) -> dict[str, list[list[float]]]:
     """Each class's points under t-SNE. Empty if the flows are too few or all alike."""
+    from sklearn.manifold import TSNE
+
     try:
         features = fit_features(inputs)
     except InputError:

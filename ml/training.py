@@ -179,6 +179,7 @@ def fit_model(
         namers=1,
         thresholds=dict(zip([each.pathway for each in detectors], calibration.thresholds, strict=True)),
         reach=familiarity.reach,
+        synthetic=examples.receipt.synthetic,
     )
     background = benign.values[representatives(benign.inputs, task.seed)]
     hashes = np.unique(np.concatenate([hash_values(real(split.train[piece])) for piece in _pieces(split.train)]))

@@ -12,6 +12,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from app.jobs.courtesy import Courtesy
 from app.jobs.kinds import KINDS
 from app.logs import start_logging
 from app.settings import Settings
@@ -98,6 +99,19 @@ class Help(Attempt):
         pass
 
 
+class Background(Attempt):
+    """Nobody waits for this kind of job, so it stands aside as it starts and at each step."""
+
+    def __init__(self, job: Job, number: int, helper: str | None = None) -> None:
+        super().__init__(job, number, helper)
+        self._courtesy = Courtesy()
+        patiently(self._courtesy.give_way)
+
+    def show(self, done: float) -> None:
+        patiently(self._courtesy.give_way)
+        super().show(done)
+
+
 def scratch_name(job_id: int, attempt: int, helper: str | None = None) -> str:
     return f"scratch/job-{job_id}-{attempt}" + f".{helper}" * bool(helper)
 
@@ -141,7 +155,7 @@ def make_attempt(job_id: int, number: int, helper: str | None) -> None:
         if KINDS[job.kind] != "quick":
             # Scoring, sensors and pages share the machine, and they are the ones that someone is waiting for.
             os.nice(10)
-        attempt = (Help if helper else Attempt)(job, number, helper)
+        attempt = (Help if helper else Background if KINDS[job.kind] == "profiling" else Attempt)(job, number, helper)
         files.pin_in(attempt.scratch / "pinned")
         try:
             kind = import_module(f"worker.jobs.{job.kind}")

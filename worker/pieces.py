@@ -8,6 +8,7 @@ process then does those pieces, so it never depends on a helper.
 import sqlalchemy as sa
 
 from app.jobs.kinds import KINDS
+from app.jobs.queue import in_lane
 from app.store.database import changed, db, now
 from app.store.tables.jobs import Job, Piece
 from worker.patience import patiently
@@ -20,10 +21,6 @@ class Superseded(Exception):
 def current(job_id: int, attempt: int) -> sa.ColumnElement[bool]:
     """Holds only while this attempt is the one that may write."""
     return (Job.id == job_id) & (Job.attempt == attempt) & (Job.state == "running")
-
-
-def in_lane(lane: str) -> sa.ColumnElement[bool]:
-    return Job.kind.in_([kind for kind in KINDS if KINDS[kind] == lane])
 
 
 class Pieces:

@@ -11,13 +11,14 @@ import sqlalchemy as sa
 from flask import Flask
 
 from app.jobs.kinds import LANES
+from app.jobs.queue import in_lane
 from app.store import files
 from app.store.database import changed, db, now, settings
 from app.store.folder import StoreAway
 from app.store.tables.jobs import Job, Piece
 from worker.attempt import SETBACKS, fail, make_attempt, scratch_name
 from worker.forking import Forked
-from worker.pieces import beat_for, current, drop_claims, in_lane
+from worker.pieces import beat_for, current, drop_claims
 
 BEAT_SECONDS = 0.5
 TIDYING_SECONDS = 20

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import sqlalchemy as sa
 
+from app.jobs.courtesy import Courtesy
 from app.jobs.queue import ACTIVE, submit
 from app.store.database import db, now, take_turns
 from app.store.tables import Incident, IncidentSummary, Job, Run
@@ -23,6 +24,7 @@ def explain_ahead() -> None:
     lately = sa.select(Job.id).where(own, ACTIVE | (Job.finished > now() - PAUSE))
     if not _first_waiting() or db.session.scalar(lately):
         return
+    Courtesy().give_way()
     take_turns(TITLE)
     if db.session.scalar(lately):
         db.session.rollback()

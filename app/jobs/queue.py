@@ -9,6 +9,7 @@ from celery import Celery
 from flask import current_app
 from kombu.transport.sqlalchemy import Transport
 
+from app.jobs.kinds import KINDS
 from app.store.database import changed, db, now, settings
 from app.store.tables import Dataset, Job, StoredModel
 
@@ -16,6 +17,10 @@ RUN_JOB = "flowglass.run_job"
 ACTIVE = Job.state.in_(("queued", "running"))
 
 log = logging.getLogger(__name__)
+
+
+def in_lane(lane: str) -> sa.ColumnElement[bool]:
+    return Job.kind.in_([kind for kind in KINDS if KINDS[kind] == lane])
 
 
 def celery_app() -> Celery:

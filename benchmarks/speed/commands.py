@@ -15,14 +15,14 @@ Command = Sequence[object]
 TRAINING_ROWS = (2_400, 24_000)
 
 
-def scoring(inputs: Inputs, flows: object) -> Command:
+def scoring(inputs: Inputs, flows: object, model: object = None) -> Command:
     out = inputs.folder / "scored"
     return [
         FLOWGLASS,
         "score",
         flows,
         "--model",
-        inputs.model,
+        model or inputs.model,
         "--out",
         f"{out}.parquet",
         "--incidents",
@@ -60,7 +60,7 @@ def targets(inputs: Inputs) -> None:
 
 
 def memory(inputs: Inputs) -> None:
-    heading("Memory on long inputs", "`score` with the default model", "Cost", "Target")
+    heading("Memory on long inputs", "`score` on", "Model", "Cost", "Target")
     table, capture = inputs.folder / "long.csv", inputs.folder / "long.pcap"
     with table.open("wb") as long:
         for _ in range(10):
@@ -69,10 +69,16 @@ def memory(inputs: Inputs) -> None:
                     part.readline()
                 shutil.copyfileobj(part, long)
     write_capture(capture, "site", 10 * PACKETS[-1], snap_length=54)
-    for name, path in ((f"{10 * ROWS[-1]:,} rows", table), (f"The headers of {10 * PACKETS[-1]:,} packets", capture)):
-        cost = run(*scoring(inputs, path))
-        row(name, cost, f"under 1.5 GB: {verdict(cost.megabytes < 1_500)}")
-        path.unlink()
+    rows, packets = f"{10 * ROWS[-1]:,} rows", f"The headers of {10 * PACKETS[-1]:,} packets"
+    for name, path, kind, model in (
+        (rows, table, "The default", inputs.model),
+        (packets, capture, "The default", inputs.model),
+        (packets, capture, "`sequence`, with windows and host context", inputs.remembering_model),
+    ):
+        cost = run(*scoring(inputs, path, model))
+        row(name, kind, cost, f"under 1.5 GB: {verdict(cost.megabytes < 1_500)}")
+    table.unlink()
+    capture.unlink()
 
 
 def growth(inputs: Inputs) -> None:
@@ -119,4 +125,7 @@ def growth(inputs: Inputs) -> None:
     feature("adapt drift", long, lambda flows: ["adapt", "drift", model, flows])
     feature("select", lessons, lambda flows: ["select", flows], ("scikit-learn", partial(peer, "select")))
     feature("train --recipe trees", lessons, lambda flows: ["train", flows, "--recipe", "trees", "--out", out], trees)
+    # A study resumes in a folder that it has used.
+    study = ["study", "compare", "--recipes", "trees", "--folds", 2, "--out"]
+    feature("study compare", lessons, lambda flows: [*study, f"{out}-{time.time_ns()}", flows], enough=0)
     feature("train", lessons, lambda flows: ["train", flows, "--out", out], trees)

@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.meter_traffic import write_capture
 from benchmarks.recipes_large import write_large
 from benchmarks.speed.timing import FLOWGLASS, peer, run
+from ml.flows.receipt import SYNTHETIC_FILES
 from tests.synthetic import write_cicids
 
 REFERENCE = Path(os.environ.get("FLOWGLASS_REFERENCE_DATA", Path(__file__).parents[3] / "shared" / "data")).resolve()
@@ -50,6 +51,15 @@ class Inputs:
             run(FLOWGLASS, "train", self.sample("train"), "--out", path)
         # The first use of a kernel compiles it.
         run(FLOWGLASS, "score", self.capture(PACKETS[0]), "--model", path, "--out", self.folder / "scored.parquet")
+        return path
+
+    @cached_property
+    def remembering_model(self) -> Path:
+        """One that reads each flow with earlier ones. Only its cost matters, so it learns the demo for one epoch."""
+        if not (path := self.folder / "sequence.flowglass").exists():
+            run(FLOWGLASS, "demo", self.folder)
+            options = ("--recipe", "sequence", "--features", "native+context", "--epochs", 1, "--out", path)
+            run(FLOWGLASS, "train", self.folder / SYNTHETIC_FILES[1], *options)
         return path
 
     @cached_property

@@ -172,6 +172,7 @@ def jobs(site: Site, inputs: Inputs, model: int) -> None:
 def questions(site: Site, inputs: Inputs, model: int) -> None:
     """What an analyst looks at, after a small capture and after a large capture and table as well."""
     found: dict[str, list[str]] = {}
+    stores = []
     for paths in ([inputs.table(ROWS[0])], [inputs.capture(PACKETS[-1]), inputs.table(ROWS[-1])]):
         for path in [inputs.capture(PACKETS[1]), *paths]:
             site.incidents_by_api(path, model)
@@ -184,9 +185,24 @@ def questions(site: Site, inputs: Inputs, model: int) -> None:
             by_api = [site.timed(partial(site.ask, "GET", api.format(each))) for each in range(3)]
             by_page = [site.timed(partial(_open, site, page.format(each))) for each in range(3, 6)]
             found.setdefault(name, []).extend(str(median(costs)) for costs in (by_api, by_page))
+        stores.append(_upkeep(site, inputs))
     heading("Questions", "Question", "API, small", "Page, small", "API, large", "Page, large")
     for name, cells in found.items():
         row(name, *cells)
+    heading("Commands on a store", "Command", "Small", "Large")
+    for name in stores[0]:
+        row(f"`{name}`", *(costs[name] for costs in stores))
+
+
+def _upkeep(site: Site, inputs: Inputs) -> dict[str, Cost]:
+    site.quieten()
+    with TemporaryDirectory(dir=inputs.folder) as folder:
+        archive, here = Path(folder, "backup.zip"), ("--data-dir", site.data)
+        return {
+            "export": run(FLOWGLASS, "export", "--out", Path(folder, "queue.csv"), *here),
+            "backup": run(FLOWGLASS, "backup", archive, *here),
+            "restore": run(FLOWGLASS, "restore", archive, "--data-dir", Path(folder, "restored")),
+        }
 
 
 def _open(site: Site, address: str) -> None:

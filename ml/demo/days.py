@@ -6,13 +6,14 @@ from tempfile import TemporaryDirectory
 
 from ml.demo import label, write_capture
 from ml.flows.readers import read_flows
+from ml.flows.receipt import SYNTHETIC_FILES
 from ml.flows.storage import write_table
 from ml.progress import Progress
 
 
 def write_days(folder: Path, end: datetime, progress: Progress) -> tuple[Path, Path]:
     """Write today's capture, which stops at `end`, and yesterday's labelled flows. Return them in that order."""
-    today, labelled = folder / "synthetic-today.pcap", folder / "synthetic-yesterday.parquet"
+    today, labelled = map(folder.joinpath, SYNTHETIC_FILES)
     progress.stage("Writing today's synthetic capture", 0.4)
     write_capture(today, 1, end)
     with TemporaryDirectory(prefix="flowglass-") as scratch:

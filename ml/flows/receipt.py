@@ -7,6 +7,9 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+SYNTHETIC_FILES = ("synthetic-today.pcap", "synthetic-yesterday.parquet")
+"""The names of the demo's files, by which they are known again."""
+
 
 @dataclass
 class Receipt:
@@ -27,6 +30,7 @@ class Receipt:
     """Flow table column to its name as the file spells it."""
     notes: list[str] = field(default_factory=list)
     """Whole sentences about anything repaired, assumed or cut off."""
+    synthetic: bool = False
 
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}

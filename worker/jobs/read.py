@@ -33,13 +33,14 @@ def run(attempt: Attempt) -> None:
         receipt = _read(attempt, options, table)
         receipt.notes.append("It was read with the mapping saved for an earlier table that has the same header.")
 
+    synthetic = dataset.synthetic or receipt.synthetic
     # An unlabelled capture or log is uploaded to be looked into, and behaviours need no model.
     timed = receipt.flows and _has_placed_flow(table)
     scored = timed and not any(receipt.groups.values())
-    model = _fitting_model(attempt, receipt, table) if scored else None
+    model = _fitting_model(receipt, table, synthetic) if scored else None
     earlier = dataset.file
     with attempt.finishing():
-        dataset.file, dataset.state = files.keep(table, "flows"), "ready"
+        dataset.file, dataset.state, dataset.synthetic = files.keep(table, "flows"), "ready", synthetic
         dataset.receipt, dataset.read_options, dataset.profile = receipt.as_json(), options.model_dump(mode="json"), {}
         if options.mapping and options.mapping.signature:
             db.session.merge(SavedMapping(signature=options.mapping.signature, mapping=options.mapping.model_dump()))
@@ -63,9 +64,9 @@ def _has_placed_flow(table: Path) -> bool:
     return set(PLACING) <= set(stored.columns) and any(len(batch.drop_null()) for _, batch in stored.groups(PLACING))
 
 
-def _fitting_model(attempt: Attempt, receipt: Receipt, table: Path) -> StoredModel | None:
+def _fitting_model(receipt: Receipt, table: Path, synthetic: bool) -> StoredModel | None:
     """The active model, if it can score these flows. A model of synthetic traffic says nothing about real traffic."""
     model = site.active_model()
-    if model is None or model.synthetic != attempt.dataset.synthetic:
+    if model is None or model.synthetic != synthetic:
         return None
     return None if refusal(model, pq.read_schema(table) if receipt.packets is None else None) else model

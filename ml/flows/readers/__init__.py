@@ -29,8 +29,12 @@ def read_flows(
     # Importing `options` runs this module, and must not load Arrow.
     from ml.flows.readers.captures import holds_captures, open_captures
     from ml.flows.readers.stream import TableStream
+    from ml.flows.receipt import SYNTHETIC_FILES
 
     paths = [Path(path) for path in paths]
     if holds_captures(paths):
-        return open_captures(paths, pieces=pieces, checkpoints=checkpoints)
-    return TableStream(paths, options or ReadOptions())
+        stream = open_captures(paths, pieces=pieces, checkpoints=checkpoints)
+    else:
+        stream = TableStream(paths, options or ReadOptions())
+    stream.receipt.synthetic = all(path.name in SYNTHETIC_FILES for path in paths)
+    return stream
