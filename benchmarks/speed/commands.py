@@ -126,6 +126,6 @@ def growth(inputs: Inputs) -> None:
     feature("select", lessons, lambda flows: ["select", flows], ("scikit-learn", partial(peer, "select")))
     feature("train --recipe trees", lessons, lambda flows: ["train", flows, "--recipe", "trees", "--out", out], trees)
     # A study resumes in a folder that it has used.
-    study = ["study", "compare", "--recipes", "trees", "--folds", 2, "--out"]
+    study = ["study", "compare", "--recipes", "trees", "--baselines", "random-forest", "--folds", 2, "--out"]
     feature("study compare", lessons, lambda flows: [*study, f"{out}-{time.time_ns()}", flows], enough=0)
     feature("train", lessons, lambda flows: ["train", flows, "--out", out], trees)

@@ -23,7 +23,6 @@ class Autoencoder(Network):
     pathway = "autoencoder"
     scale = "log of the reconstruction error"
     effort = 4.0
-    batch = 256
 
     @classmethod
     def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:

@@ -17,7 +17,7 @@ FLOWS = "flows"
 
 
 class Network(Detector):
-    batch: ClassVar[int] = 128
+    batch: ClassVar[int] = 256
     """How many flows go through at once. Their activations should fit in the processor's cache."""
 
     def __init__(self, files: dict[str, bytes]) -> None:
