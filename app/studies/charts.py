@@ -12,7 +12,7 @@ from ml.evaluation.studies.result import Axis, Chart, Series
 
 def page_chart(chart: Chart) -> go.Figure:
     traces = [_trace(chart, *pair) for pair in zip(chart.series, marks.shades(chart), strict=True)]
-    legend = len(traces) > 1 or not chart.labels
+    legend = marks.has_legend(chart)
     height = (max(90 + 22 * marks.bar_rows(chart), 200) if chart.labels else 340) + legend * 20 * (len(traces) // 2 + 1)
     figure = style.figure(traces, int(height), showlegend=legend, legend=style.BELOW | {"traceorder": "normal"})
     figure.update_layout(xaxis=_axis(chart.x), yaxis=_axis(chart.y))

@@ -42,7 +42,7 @@ def image(chart: Chart, kind: Literal["png", "svg"], *, titled: bool = True) -> 
         handles = _bars(axes, chart) if chart.labels else _lines(axes, chart)
         _label(axes, "x", chart.x)
         _label(axes, "y", chart.y)
-        if len(handles) > 1 or (handles and not chart.labels):
+        if marks.has_legend(chart):
             listed = [at for at, series in enumerate(chart.series) if marks.is_listed(series, chart)]
             handles, names = [handles[at] for at in listed], [_short(chart.series[at].name) for at in listed]
             columns = 3 if max(map(len, names)) < 28 else 2

@@ -43,6 +43,11 @@ def bar_rows(chart: Chart) -> float:
     return len(chart.labels) * (1 if chart.kind == "stacked bars" else max(1, 0.45 * len(chart.series) + 0.3))
 
 
+def has_legend(chart: Chart) -> bool:
+    """Only a lone series of plain bars is named by its axis."""
+    return len(chart.series) > 1 or (bool(chart.series) and chart.kind != "bars")
+
+
 def is_listed(series: Series, chart: Chart) -> bool:
     """Whether the legend names a series. Crosses in the colour of some dots go under the dots' name."""
     return not (series.crosses and any(each.name == series.shade and not each.crosses for each in chart.series))

@@ -18,6 +18,7 @@ from app.store.database import db, now
 from app.store.datasets import new_dataset
 from app.store.tables import Job, Sensor
 from app.studies.cells import cell_parts
+from app.studies.charts import page_chart
 from app.studies.images import image
 from ml.errors import InputError
 from ml.evaluation.studies.result import Axis, Estimate, bars
@@ -181,6 +182,12 @@ def test_a_deviation_has_no_exponent(deviation, shown):
 def test_a_reports_chart_keeps_every_digit_of_a_long_condition():
     condition = "12,422 packets/s to Bwd Packets/s to 71,429 packets/s"
     assert condition.encode() in image(bars("LIME", Axis(title="Effect"), [condition], {"weight": [1.0]}), "svg")
+
+
+@pytest.mark.parametrize(("kind", "named"), [("bars", False), ("stacked bars", True)])
+def test_a_lone_part_of_a_stack_is_named(kind, named):
+    chart = bars("Pathways", Axis(title="Share"), ["Bot"], {"missed": [1.0]}).model_copy(update={"kind": kind})
+    assert (page_chart(chart).layout.showlegend, b"missed" in image(chart, "svg")) == (named, named)
 
 
 def test_a_selection_names_every_feature_once_in_order():

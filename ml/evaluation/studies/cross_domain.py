@@ -8,13 +8,13 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from ml.errors import InputError
-from ml.evaluation.calibration import Calibration, too_few
+from ml.evaluation.calibration import Calibration
 from ml.evaluation.figures import Evaluation
 from ml.evaluation.studies.bench import Bench
 from ml.evaluation.studies.importance import LIME_FLOWS, SHAP_FLOWS, Weights, lime_shares, shap_shares, weights_chart
 from ml.evaluation.studies.result import Axis, Findings, table
 from ml.evaluation.studies.side_by_side import class_table, metrics_table, roc_chart
-from ml.evaluation.studies.trials import fit_recipe
+from ml.evaluation.studies.trials import fit_recipe, threshold_cautions
 from ml.flows.table import BENIGN
 from ml.model import Model
 from ml.options import TrainOptions
@@ -87,7 +87,7 @@ def run(bench: Bench) -> Findings:
             f"Adapting uses {len(few.train) + len(few.validation):,} other labelled flows of the target, drawn at "
             f"random: {len(few.train):,} train, and {len(few.validation):,} validate and set thresholds for a "
             f"false-alarm budget of {options.false_alarms * 100:g}%. With new thresholds, nothing else changes.",
-            *too_few(int((target.targets[few.validation] == 0).sum()), options.false_alarms),
+            *threshold_cautions(bench, target, few),
         ],
         items=[
             metrics_table(evaluations),

@@ -11,7 +11,7 @@ from ml.errors import InputError
 from ml.evaluation.studies.bench import Bench
 from ml.evaluation.studies.result import Axis, Chart, Findings, Format, Series, Table, table
 from ml.evaluation.studies.statistics import spread
-from ml.evaluation.studies.trials import fit_recipe, fold_protocol
+from ml.evaluation.studies.trials import fit_recipe, fold_protocol, threshold_cautions
 from ml.flows.capture.containers import CaptureFile
 from ml.flows.capture.meter import Meter
 from ml.flows.dialects import cicids2017
@@ -74,6 +74,7 @@ def run(bench: Bench) -> Findings:
             *fold_protocol(bench, examples, [split])[:2],
             f"The {options.recipe} recipe is trained once on those flows, with thresholds for a false-alarm budget of "
             f"{options.false_alarms * 100:g}% on its held-out benign flows. The captures play no part in that.",
+            *threshold_cautions(bench, examples, split),
             f"Each {'UDP ' * (options.lose == 'udp')}packet is lost at random before the meter, in {DRAWS} draws at "
             "each rate. Only the model scores the flows: the behaviour detectors are left out.",
             "Captures have no labels, so every flow of a benign capture counts as benign and every flow of an attack "

@@ -140,8 +140,6 @@ def fold_protocol(bench: Bench, examples: Examples, splits: Sequence[Split]) -> 
     used = len(first.train) + len(first.validation) + len(first.test)
     sampled = f", of which {used:,} are used" * (used < len(examples.targets))
     withheld = [f"Withheld from every fitted step: {', '.join(options.withhold)}."] if options.withhold else []
-    cautions = too_few(int((examples.targets[first.validation] == 0).sum()), options.false_alarms)
-    exempt = " That count leaves out any cross-validated training flows." * options.mixed.cross_validated
     return [
         f"{bench.data.name} has {len(examples.targets):,} labelled flows in {len(examples.classes)} classes"
         f"{sampled}. {design}",
@@ -150,9 +148,15 @@ def fold_protocol(bench: Bench, examples: Examples, splits: Sequence[Split]) -> 
         "Scaling, selection, balancing and models are fitted on training flows. Thresholds come from benign validation "
         "flows, and from cross-validated training flows too in a recipe that has them, for a false-alarm budget of "
         f"{options.false_alarms * 100:g}%. Results are from test flows.",
-        *(caution + exempt for caution in cautions),
+        *threshold_cautions(bench, examples, first),
         *withheld,
     ]
+
+
+def threshold_cautions(bench: Bench, examples: Examples, split: Split) -> list[str]:
+    cautions = too_few(int((examples.targets[split.validation] == 0).sum()), bench.options.false_alarms)
+    exempt = " That count leaves out any cross-validated training flows." * bench.options.mixed.cross_validated
+    return [caution + exempt for caution in cautions]
 
 
 def figure_of(trials: Sequence[Trial], title: str) -> list[float | None]:
