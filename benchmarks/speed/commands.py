@@ -46,7 +46,8 @@ def targets(inputs: Inputs) -> None:
         row(work, ours, name, theirs, f"{ratio:.1f} times as long", f"at most {times}: {verdict(ratio <= times)}")
 
     def at_least(work: str, command: Command, name: str, other: Command, times: float) -> None:
-        ours, theirs = in_turn(command, other, enough=20)
+        # With fewer than three turns, a single slow one would move the median.
+        ours, theirs = in_turn(command, other, enough=120)
         ratio = theirs.seconds / ours.seconds
         row(work, ours, name, theirs, f"{ratio:.1f} times as fast", f"at least {times}: {verdict(ratio >= times)}")
 
