@@ -155,7 +155,8 @@ def make_attempt(job_id: int, number: int, helper: str | None) -> None:
         if KINDS[job.kind] != "quick":
             # Scoring, sensors and pages share the machine, and they are the ones that someone is waiting for.
             os.nice(10)
-        attempt = (Help if helper else Background if KINDS[job.kind] == "profiling" else Attempt)(job, number, helper)
+        own = Background if KINDS[job.kind] == "profiling" else Attempt
+        attempt = (Help if helper else own)(job, number, helper)
         files.pin_in(attempt.scratch / "pinned")
         try:
             kind = import_module(f"worker.jobs.{job.kind}")
