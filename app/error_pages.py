@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from flask import Flask, flash, jsonify, redirect, render_template, request
+from flask import Flask, flash, g, jsonify, redirect, render_template, request
 from flask_wtf.csrf import CSRFError
 from werkzeug.exceptions import HTTPException, NotFound
 
 from app.accounts.access import from_script, in_api
+from app.edits import StaleError
 from app.forms import local_url
 from app.store.database import db
 from ml.errors import InputError
@@ -33,10 +34,11 @@ def install(app: Flask) -> None:
 
 def _refused(error: InputError) -> Any:
     db.session.rollback()
+    g.refused = True
     if request.method == "POST" and request.referrer and not from_script():
         flash(str(error), "danger")
         return redirect(local_url(request.referrer), 303)
-    return _answer(str(error), 400)
+    return _answer(str(error), 409 if isinstance(error, StaleError) else 400)
 
 
 def _failed(error: HTTPException) -> Any:

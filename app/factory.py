@@ -7,7 +7,7 @@ from flask import Flask, Response, send_file
 from flask_bootstrap import Bootstrap5
 from flask_wtf.csrf import CSRFProtect
 
-from app import error_pages, hardening, wording
+from app import edits, error_pages, hardening, submissions, wording
 from app.accounts import access
 from app.api import mounting as api
 from app.dashboard.dash_app import add_dash
@@ -37,10 +37,12 @@ def create_app(settings: Settings | None = None) -> Flask:
     access.guard(app)
     app.before_request(admit_upload)
     CSRFProtect(app)
+    submissions.install(app)
     Bootstrap5(app)
     access.declare(app, ("static", "bootstrap.static"), access.ANYONE)
     wording.install(app)
     app.add_template_global(navigation)
+    app.add_template_filter(edits.shown_json)
     for feature in FEATURES:
         app.register_blueprint(import_module(f"app.{feature}.pages").pages)
     api.install(app)

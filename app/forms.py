@@ -4,6 +4,7 @@ import errno
 import re
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -98,15 +99,14 @@ def receive(path: Path, most_bytes: int) -> None:
     if length > most_bytes:
         sizes = f"has {do_filesizeformat(length)}, and the upload limit leaves room for {do_filesizeformat(most_bytes)}"
         raise InputError(f"{path.name} {sizes}.")
-    try:
-        if length > shutil.disk_usage(path.parent).free:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        with replacing(path) as scratch, scratch.open("wb") as file:
+    if length > shutil.disk_usage(path.parent).free:
+        raise OSError(errno.ENOSPC, "No space left on device")
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        # A client that goes away is a short upload. Any other OSError is the disk's, and is answered with 503.
+        with suppress(ConnectionError, TimeoutError):
             shutil.copyfileobj(request.stream, file, 1 << 20)
-            if file.tell() != length:
-                raise InputError(f"The upload of {path.name} was cut off; try again.")
-    except OSError as error:
-        raise InputError(f"The server could not store {path.name}: {error.strerror}.") from error
+        if file.tell() != length:
+            raise InputError(f"The upload of {path.name} was cut off; try again.")
 
 
 class RowPages(Pagination):

@@ -6,7 +6,6 @@
 //   data-confirm  a question to ask before a form is sent
 //   data-submit   a control that sends its form when it changes
 //   data-tidy     a form whose empty fields stay out of the address
-//   data-once     a form that a second press does not send again
 //   data-copy     text to copy on click
 const csrfToken = document.querySelector("meta[name=csrf-token]").content;
 const SILENT = "The server is not answering.";
@@ -100,7 +99,14 @@ async function follow(shown) {
 document.addEventListener("submit", (event) => {
   const question = event.target.dataset.confirm;
   if (question && !confirm(question)) event.preventDefault();
-  if ("once" in event.target.dataset && leaving) event.preventDefault();
+});
+// The server would refuse the repeat, but the browser would show that refusal in place of the first answer.
+let lastSent;
+addEventListener("submit", (event) => {
+  if (event.defaultPrevented || event.target.getAttribute("method") !== "post") return;
+  const sent = String(new URLSearchParams(new FormData(event.target, event.submitter)));
+  if (leaving && sent === lastSent) event.preventDefault();
+  lastSent = sent;
 });
 document.addEventListener("formdata", ({ target, formData }) => {
   if (!("tidy" in target.dataset)) return;

@@ -1,11 +1,12 @@
-"""Site-wide choices and the audit log."""
+"""Site-wide choices, the audit log, and the forms that were sent."""
 
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
-from app.store.database import Table
+from app.store.database import Table, now
 from app.store.tables.base import Record
 
 
@@ -24,3 +25,14 @@ class AuditEntry(Record):
     user: Mapped[str]
     action: Mapped[str]
     subject: Mapped[str]
+
+
+class Submission(Table):
+    """A request that must not be carried out twice."""
+
+    __tablename__ = "submissions"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    created: Mapped[datetime] = mapped_column(default=now, index=True)
+    location: Mapped[str | None]
+    """Where its answer led. Empty if the answer was no redirect, and None until there is one."""
