@@ -5,7 +5,9 @@ import sys
 from app.accounts.users import first_admin_path
 from app.logs import start_logging
 from app.serving import web_app
+from app.settings_check import check_settings
 
+check_settings()
 start_logging("web")
 app = web_app()
 

@@ -5,15 +5,13 @@ import socket
 from collections.abc import Callable, Iterable
 from functools import cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import Annotated, Any
+from typing import Any
 
 from flask import Flask, Response, abort, request
 from flask_wtf.csrf import generate_csrf
-from pydantic import BeforeValidator, IPvAnyNetwork, StringConstraints
-from pydantic_settings import BaseSettings, NoDecode
 from werkzeug.sansio.utils import host_is_trusted
 
-from app.accounts.settings import commas, from_environment
+from app.accounts.settings import Exposure, commas
 from app.settings import Settings
 
 HEADERS = {
@@ -29,39 +27,14 @@ POLICY = (
     "default-src 'none'; script-src 'self' {hashes}; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
     "font-src 'self'; connect-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'"
 )
-_DIRECT = "flowglass.direct"
-"""The peer and Host before any forwarded header is applied: a browser on the proxy's machine can write those too."""
-HostName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]+$", to_lower=True)]
-
-
-class Exposure(BaseSettings, env_prefix="FLOWGLASS_"):
-    """How browsers reach this server."""
-
-    hosts: Annotated[list[HostName], NoDecode, BeforeValidator(commas)] = []
-    """The names that it answers to. One that starts with a dot includes its subdomains."""
-    proxies: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(commas)] = []
-    """The addresses or networks whose X-Forwarded-For and X-Forwarded-Host are believed."""
-
-    def is_proxy(self, peer: str) -> bool:
-        address = address_of(peer)
-        return address is not None and any(address in network for network in self.proxies)
-
-    def answers_to(self, host: str, peer: str, *, https: bool) -> bool:
-        name = re.sub(r"\.?(:\d+)?$", "", host.lower(), count=1)
-        # Another site can point only a name of its own at this server, never an address or localhost.
-        if address_of(name.strip("[]")) or host_is_trusted(name, [".localhost", *self.hosts]) or name in self.hosts:
-            return True
-        if self.hosts:
-            return False
-        # That gains it nothing where cookies demand HTTPS, and a server that was opened to a network has names that
-        # only its operator knows.
-        client = address_of(peer)
-        return https or not (client and client.is_loopback) or name == socket.gethostname().lower()
+_DIRECT_HOST = "flowglass.direct_host"
+"""The Host before any forwarded header is applied: a browser on the proxy's machine can write those too."""
 
 
 def install(app: Flask, settings: Settings) -> None:
     """Call this before any other request hook is added, so that nothing acts on a request that it refuses."""
-    exposure = from_environment(Exposure)
+    exposure = Exposure()
+    own_names = exposure.hosts or [socket.gethostname().lower()]
     app.config.update(
         SESSION_COOKIE_NAME="flowglass",
         SESSION_COOKIE_SAMESITE="Lax",
@@ -78,9 +51,8 @@ def install(app: Flask, settings: Settings) -> None:
 
     @app.before_request
     def admit() -> None:
-        peer, first_host = request.environ.get(_DIRECT, ("", ""))
-        for host in filter(None, (first_host, request.headers.get("Host"))):
-            if not exposure.answers_to(host, peer, https=settings.https):
+        for host in filter(None, (request.environ.get(_DIRECT_HOST), request.headers.get("Host"))):
+            if not _is_own(host, own_names):
                 abort(
                     400,
                     f"Flowglass does not answer to {host[:260]}. If that is its address, add the name, without a "
@@ -118,17 +90,28 @@ def address_of(text: str) -> IPv4Address | IPv6Address | None:
     return getattr(address, "ipv4_mapped", None) or address
 
 
+def _is_own(host: str, names: list[str]) -> bool:
+    name = re.sub(r"\.?(:\d+)?$", "", host.lower(), count=1)
+    # Another site can point only a name of its own at this server, never an address or localhost.
+    return bool(address_of(name.strip("[]"))) or name in names or host_is_trusted(name, [".localhost", *names])
+
+
+def _is_proxy(peer: str, exposure: Exposure) -> bool:
+    address = address_of(peer)
+    return address is not None and any(address in network for network in exposure.proxies)
+
+
 def _as_the_browser_asked(inner: Callable[..., Any], exposure: Exposure, settings: Settings) -> Callable[..., Any]:
     def outer(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
         # gunicorn believes X-Forwarded-Proto from any process on this machine.
         environ["wsgi.url_scheme"] = "https" if settings.https else "http"
         peer = environ.get("REMOTE_ADDR", "")
-        environ[_DIRECT] = peer, environ.get("HTTP_HOST", "")
-        if exposure.is_proxy(peer) and (hosts := commas(environ.get("HTTP_X_FORWARDED_HOST", ""))):
+        environ[_DIRECT_HOST] = environ.get("HTTP_HOST", "")
+        if _is_proxy(peer, exposure) and (hosts := commas(environ.get("HTTP_X_FORWARDED_HOST", ""))):
             environ["HTTP_HOST"] = hosts[-1]
         # Each proxy appends its own client, so whatever stands before the first stranger is that stranger's word.
         hops = commas(environ.get("HTTP_X_FORWARDED_FOR", ""))
-        while hops and exposure.is_proxy(peer) and address_of(hops[-1]):
+        while hops and _is_proxy(peer, exposure) and address_of(hops[-1]):
             peer = environ["REMOTE_ADDR"] = str(address_of(hops.pop().partition("%")[0]))
         return inner(environ, start_response)
 

@@ -8,7 +8,7 @@ from werkzeug.exceptions import TooManyRequests
 
 from app.accounts import audit_log, guessing, oidc, resets, sessions, users
 from app.accounts.access import ADMIN, ANYONE, VIEWER, allow, who
-from app.accounts.settings import SignInSettings, from_environment, sign_in_settings
+from app.accounts.settings import SignInSettings, sign_in_settings
 from app.forms import PAGE_SIZE, local_url, options_from_form, options_from_query, validated
 from app.store.database import db
 from app.store.tables import ROLES, User
@@ -20,7 +20,7 @@ pages = Blueprint("accounts", __name__)
 
 @pages.record_once
 def _read_settings(state: BlueprintSetupState) -> None:
-    state.app.extensions["sign-in"] = from_environment(SignInSettings)
+    state.app.extensions["sign-in"] = SignInSettings()
 
 
 @pages.route("/welcome/<token>", methods=["GET", "POST"])

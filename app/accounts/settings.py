@@ -1,42 +1,60 @@
-"""Settings for signing in, read from `FLOWGLASS_*` environment variables."""
+"""Settings for reaching the server and signing in."""
 
 import re
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from flask import current_app
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError, model_validator
-from pydantic_settings import BaseSettings, NoDecode
+from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr, field_validator, model_validator
+from pydantic_settings import NoDecode
 
-from app.fields import first_problem
-from ml.errors import InputError
-
-Kind = TypeVar("Kind", bound=BaseSettings)
+from app.settings import Variables
 
 
 def commas(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
-Groups = Annotated[list[str], NoDecode, BeforeValidator(commas)]
+CommaList = Annotated[list[str], NoDecode, BeforeValidator(commas)]
 
 
-class SignInSettings(BaseSettings, env_prefix="FLOWGLASS_", env_ignore_empty=True):
+class Exposure(Variables):
+    """How browsers reach this server."""
+
+    hosts: CommaList = Field(default=[])
+    """The names that it answers to. One that starts with a dot includes its subdomains."""
+    proxies: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(commas)] = Field(default=[])
+    """The addresses or networks whose X-Forwarded-For and X-Forwarded-Host are believed."""
+
+    @field_validator("hosts")
+    @classmethod
+    def _names(cls, hosts: list[str]) -> list[str]:
+        if not all(re.fullmatch(r"[A-Za-z0-9._-]+", host) for host in hosts):
+            raise ValueError("it must list names such as soc.example.org, with no scheme, port or wildcard")
+        return [host.lower().removesuffix(".") for host in hosts]
+
+
+class SignInSettings(Variables):
     session_hours: float = Field(default=24, gt=0, le=24 * 365)
     oidc_issuer: str = ""
     oidc_client_id: str = ""
     oidc_client_secret: SecretStr = SecretStr("")
     oidc_scopes: str = Field(default="openid profile email", pattern=r"\bopenid\b")
     oidc_groups_claim: str = "groups"
-    oidc_admins: Groups = []
-    oidc_analysts: Groups = []
-    oidc_viewers: Groups = []
+    oidc_admins: CommaList = Field(default=[])
+    oidc_analysts: CommaList = Field(default=[])
+    oidc_viewers: CommaList = Field(default=[])
+
+    @field_validator("oidc_issuer")
+    @classmethod
+    def _encrypted(cls, issuer: str) -> str:
+        if not re.match(r"$|https://[^/]|http://(localhost|127\.0\.0\.1)(:\d+)?(/|$)", issuer):
+            raise ValueError("it must be an https:// address")
+        return issuer
 
     @model_validator(mode="after")
     def _whole(self) -> Self:
         if bool(self.oidc_issuer) != bool(self.oidc_client_id):
             raise ValueError("set both FLOWGLASS_OIDC_ISSUER and FLOWGLASS_OIDC_CLIENT_ID, or neither")
-        if not re.match(r"$|https://|http://(localhost|127\.0\.0\.1)(:\d+)?(/|$)", self.oidc_issuer):
-            raise ValueError("the OIDC issuer must be an https:// address")
         return self
 
     @property
@@ -48,11 +66,3 @@ class SignInSettings(BaseSettings, env_prefix="FLOWGLASS_", env_ignore_empty=Tru
 
 def sign_in_settings() -> SignInSettings:
     return current_app.extensions["sign-in"]
-
-
-def from_environment(kind: type[Kind]) -> Kind:
-    try:
-        return kind()
-    except ValidationError as error:
-        # Not chained, because pydantic's own message quotes the values, secrets included.
-        raise InputError(f"A FLOWGLASS_ variable is wrong. {first_problem(error)}") from None

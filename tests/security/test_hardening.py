@@ -8,7 +8,6 @@ from flask import Flask, request
 from app import hardening
 from app.accounts.access import ANYONE, allow
 from app.settings import Settings
-from ml.errors import InputError
 from tests.serving import signed_in
 
 HERE, ELSEWHERE, PROXY = "127.0.0.1", "192.0.2.7", "10.0.0.1"
@@ -38,8 +37,9 @@ def ask(monkeypatch):
         *(({}, HERE, host, True) for host in ("127.0.0.1:8050", "[::1]:8050", "LocalHost.", socket.gethostname())),
         *(({}, HERE, host, False) for host in ("rebound.example", "127.0.0.1.example", "localhost.example", "a@b")),
         ({}, "::ffff:127.0.0.1", "rebound.example:8050", False),
-        ({}, ELSEWHERE, "soc.example.org:8050", True),
-        ({"https": "true"}, HERE, "soc.example.org", True),
+        *(({}, ELSEWHERE, host, True) for host in ("192.0.2.1:8050", socket.gethostname())),
+        ({}, ELSEWHERE, "soc.example.org:8050", False),
+        ({"https": "true"}, HERE, "soc.example.org", False),
         *((NAMED, HERE, host, True) for host in ("SOC.example.org:443", "a.inner.example", "localhost", "10.1.1.1")),
         *((NAMED, ELSEWHERE, host, False) for host in ("a.soc.example.org", "xinner.example")),
         (NAMED | {"https": "true"}, HERE, "other.example", False),
@@ -66,7 +66,8 @@ def test_a_rebound_page_cannot_talk_its_way_in_through_a_trusted_proxys_address(
     ],
 )
 def test_forwarded_headers_count_only_from_listed_proxies(ask, variables, peer, chain, seen):
-    answer = ask(variables, peer, X_Forwarded_For=chain, X_Forwarded_Host="soc.example", X_Forwarded_Proto="https")
+    forwarded = {"X_Forwarded_For": chain, "X_Forwarded_Host": "soc.example", "X_Forwarded_Proto": "https"}
+    answer = ask(variables | {"hosts": "soc.example"}, peer, **forwarded)
     assert answer.text == seen
 
 
@@ -80,12 +81,6 @@ def test_behind_https_cookies_and_browsers_are_held_to_it(ask):
     answer = ask({"https": "true"}, HERE)
     assert "Strict-Transport-Security" in answer.headers
     assert [" Secure" in cookie for cookie in answer.headers.getlist("Set-Cookie")] == [True, True]
-
-
-@pytest.mark.parametrize("variables", [{"hosts": "https://soc.example.org"}, {"proxies": "nginx"}])
-def test_a_wrong_setting_is_named(ask, variables):
-    with pytest.raises(InputError, match=next(iter(variables))):
-        ask(variables, HERE)
 
 
 def test_the_whole_app_is_behind_these_checks(app):

@@ -3,7 +3,7 @@ import requests
 from joserfc.jwk import ECKey
 
 from app.accounts import users
-from app.accounts.settings import SignInSettings, from_environment
+from app.accounts.settings import SignInSettings
 from app.store.database import db
 from ml.errors import InputError
 from tests.integrations.site import Api
@@ -115,5 +115,5 @@ def test_the_way_back_works_once_and_only_in_the_browser_that_left(app, provider
 def test_a_provider_elsewhere_must_use_https_and_the_refusal_keeps_the_secret(provider, monkeypatch):
     monkeypatch.setenv("FLOWGLASS_OIDC_ISSUER", "http://localhost.example")
     with pytest.raises(InputError, match="https") as refusal:
-        from_environment(SignInSettings)
+        SignInSettings()
     assert SECRET not in str(refusal.value)
