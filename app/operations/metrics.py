@@ -7,13 +7,12 @@ import sqlalchemy as sa
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from app.destinations.outbox import backlogs
 from app.jobs.workers import all_workers, stale_before
 from app.operations import health
 from app.sensors.health import backlog_of, diagnose
 from app.store.database import db, now
 from app.store.tables import Incident, Job, Run, Segment, Sensor
-from app.store.tables.destinations import Destination
+from app.store.tables.destinations import WAITING, Delivery, Destination
 from app.store.tables.incidents import STATES
 from app.store.tables.jobs import JobState
 
@@ -33,9 +32,10 @@ class _Site:
         yield from _of_work()
         yield from _of_sensors()
         yield _gauge("incidents", "Incidents in each state.", "state", _counts(Incident.state, STATES))
-        waiting = backlogs()
-        names = db.session.execute(sa.select(Destination.id, Destination.name))
-        deliveries = [(name, waiting.get(number, 0)) for number, name in names]
+        # Destinations may share a name, and Prometheus takes one value for each label.
+        waiting = sa.select(Destination.name, sa.func.count(Delivery.id)).group_by(Destination.name)
+        own = (Delivery.destination_id == Destination.id) & (Delivery.state == WAITING)
+        deliveries = db.session.execute(waiting.outerjoin(Delivery, own)).all()
         yield _gauge("deliveries_waiting", "Messages that a destination has not taken yet.", "destination", deliveries)
         disks = health.disks().items()
         yield _gauge("disk_free_bytes", "On the answering machine.", "folder", [(at, use.free) for at, use in disks])
@@ -66,7 +66,9 @@ def _of_sensors() -> Iterator[Metric]:
     }
     for name, (meaning, value) in gauges.items():
         yield _gauge(f"sensor_{name}", meaning, "sensor", [(sensor.name, value(sensor)) for sensor in sensors])
-    flows = CounterMetricFamily("flowglass_sensor_flows", "Flows scored and stored.", labels=["sensor"])
+    flows = CounterMetricFamily(
+        "flowglass_sensor_flows", "Flows scored, with those that retention has cleared.", labels=["sensor"]
+    )
     for name, total in db.session.execute(
         sa.select(Sensor.name, sa.func.sum(Run.flows)).join(Run).group_by(Sensor.name)
     ):

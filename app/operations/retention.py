@@ -15,19 +15,19 @@ from app.store.folder import Folder
 from app.store.incidents import member_rows
 from app.store.runs import segments_at
 from app.store.tables import Explanation, Incident, Job, Run, Segment
-from app.store.tables.destinations import WAITING, Delivery
+from app.store.tables.destinations import Delivery
 
 USUAL_BYTES = 20 << 30
 DISK_SHARE = 0.25
 AUTOMATIC_JOBS = ("drift", "explain")
 AT_ONCE = 500
 _BEGUN = "retention began"
+_SENSORS_RUNS = sa.select(Run.id).filter_by(kind="sensor")
 
 KEPT = sa.or_(
     Incident.verdict.is_not(None),
     Incident.state == "escalated",
     Incident.changed.is_not(None) & (Incident.state != "closed"),
-    sa.exists().where(Delivery.incident_id == Incident.id, Delivery.state == WAITING),
 )
 """Holds for an incident that stays, with its flows, whatever the limits."""
 
@@ -39,7 +39,7 @@ class Retention(BaseSettings):
 
     keep_flow_days: float = Field(default=30, gt=0, le=36_500)
     keep_flow_bytes: int | None = Field(default=None, gt=0)
-    """For each sensor."""
+    """For all sensors together."""
     keep_incident_days: float = Field(default=365, gt=0, le=36_500)
 
     @property
@@ -61,21 +61,17 @@ def apply_retention(limits: Retention | None = None) -> None:
     old = now() - timedelta(days=limits.keep_incident_days)
     idle = sa.func.coalesce(Incident.changed, Incident.created) < old
     ended = sa.func.coalesce(Incident.last_seen, Incident.created) < old
-    of_sensors = Incident.run_id.in_(sa.select(Run.id).filter_by(kind="sensor"))
+    of_sensors = Incident.run_id.in_(_SENSORS_RUNS)
     if incidents := _delete(Incident, Incident.created.between(begun, old) & of_sensors & idle & ended & ~KEPT):
         site.audit("retention", "cleared old incidents", f"{incidents:,} of sensors, without a verdict")
         db.session.commit()
     old = now() - timedelta(days=limits.keep_flow_days)
     _delete(Job, Job.kind.in_(AUTOMATIC_JOBS) & (Job.finished < old))
-
-    sensors: dict[int, list[Run]] = {}
-    for run in db.session.scalars(sa.select(Run).filter_by(kind="sensor").order_by(Run.id)):
-        sensors.setdefault(run.sensor_id or -run.id, []).append(run)
-    for runs in sensors.values():
-        _clear_flows(runs, old, limits.most_bytes)
+    _delete(Delivery, Delivery.incident_id.is_(None) & (Delivery.finished < old))
+    _clear_flows(old, limits.most_bytes)
 
 
-def _delete(table: type[Incident | Job], condition: sa.ColumnElement[bool]) -> int:
+def _delete(table: type[Incident | Job | Delivery], condition: sa.ColumnElement[bool]) -> int:
     """In short transactions, so that nobody waits long to write."""
     deleted = 0
     while ids := db.session.scalars(sa.select(table.id).where(condition).order_by(table.id).limit(AT_ONCE)).all():
@@ -85,40 +81,44 @@ def _delete(table: type[Incident | Job], condition: sa.ColumnElement[bool]) -> i
     return deleted
 
 
-def _clear_flows(runs: list[Run], old: datetime, most_bytes: int) -> None:
-    """Delete one sensor's segments that are too old, or beyond the newest `most_bytes`. Kept ones do not count."""
-    own = Segment.run_id.in_([run.id for run in runs]) & Segment.created.is_not(None)
+def _clear_flows(old: datetime, most_bytes: int) -> None:
+    """Delete the sensors' segments that are too old, or beyond the newest `most_bytes`. Kept ones do not count."""
+    own = Segment.run_id.in_(_SENSORS_RUNS) & Segment.created.is_not(None)
     size, oldest = db.session.execute(
         sa.select(sa.func.sum(Segment.size), sa.func.min(Segment.created)).where(own)
     ).one()
     if oldest is None or ((size or 0) <= most_bytes and oldest >= old):
         return
     columns = (Segment.run_id, Segment.first_row, Segment.flows, Segment.size, Segment.created, Segment.file)
-    segments = db.session.execute(sa.select(*columns).where(own).order_by(Segment.run_id, Segment.first_row)).all()
-    needed = _needed(runs)
+    in_order = sa.select(*columns).where(own).order_by(Segment.created, Segment.run_id, Segment.first_row)
+    segments, needed = db.session.execute(in_order).all(), _needed()
     free = [segment for segment in reversed(segments) if (segment.run_id, segment.first_row) not in needed]
     sizes = accumulate(segment.size for segment in free)
     due = [segment for segment, held in zip(free, sizes, strict=True) if held > most_bytes or segment.created < old]
     for start in range(0, len(due), AT_ONCE):
-        some = due[start : start + AT_ONCE]
         take_turns("retention")
-        for segment in some:
-            rows = Explanation.row.between(segment.first_row, segment.first_row + segment.flows - 1)
-            db.session.execute(sa.delete(Explanation).where(Explanation.run_id == segment.run_id, rows))
-            # By its file too, since it may have been joined with its neighbours meanwhile.
-            same = {"run_id": segment.run_id, "first_row": segment.first_row, "file": segment.file}
-            db.session.execute(sa.delete(Segment).filter_by(**same))
+        cleared = [segment for segment in due[start : start + AT_ONCE] if _delete_segment(segment)]
         db.session.commit()
-        files.remove(*(segment.file for segment in some))
-    if due:
-        log.info("Retention cleared %d flows of the %s.", sum(segment.flows for segment in due), runs[-1].name)
+        files.remove(*(segment.file for segment in cleared))
+        log.info("Retention cleared %d flows.", sum(segment.flows for segment in cleared))
 
 
-def _needed(runs: list[Run]) -> set[tuple[int, int]]:
+def _delete_segment(segment: sa.Row) -> bool:
+    """False if another worker has deleted it meanwhile, or joined it with its neighbours."""
+    same = sa.delete(Segment).filter_by(run_id=segment.run_id, first_row=segment.first_row, file=segment.file)
+    if not db.session.scalar(same.returning(Segment.file)):
+        return False
+    rows = Explanation.row.between(segment.first_row, segment.first_row + segment.flows - 1)
+    db.session.execute(sa.delete(Explanation).where(Explanation.run_id == segment.run_id, rows))
+    counted = sa.update(Run).filter_by(id=segment.run_id).values(cleared_flows=Run.cleared_flows + segment.flows)
+    db.session.execute(counted)
+    return True
+
+
+def _needed() -> set[tuple[int, int]]:
     """The segments that hold flows of incidents that are kept."""
-    kept = db.session.scalars(sa.select(Incident).where(Incident.run_id.in_([run.id for run in runs]), KEPT)).all()
     needed = set()
-    for incident in kept:
+    for incident in db.session.scalars(sa.select(Incident).where(Incident.run_id.in_(_SENSORS_RUNS), KEPT)).all():
         needed |= {(found.run_id, found.first_row) for found, _ in segments_at(incident.run, member_rows(incident))}
         db.session.expire(incident, ["members"])
     return needed

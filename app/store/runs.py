@@ -5,6 +5,7 @@ row past the end of a sensor's run is a row of the runs that follow. Retention m
 """
 
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,6 +40,11 @@ class Placed(NamedTuple):
     run_id: int
     first_row: int
     file: str
+    flows: int | None
+
+    @property
+    def end(self) -> int:
+        return self.start + (Stored(files.path_of(self.file)).flows if self.flows is None else self.flows)
 
 
 def add_segment(run: Run, file: Path, flows: int) -> Segment:
@@ -59,7 +65,6 @@ def flows_at(run: Run, rows: Sequence[int] | np.ndarray, columns: Sequence[str] 
     parts, places = [], []
     for segment, asked in segments_at(run, rows):
         stored = Stored(files.path_of(segment.file))
-        asked = asked[rows[asked] < segment.start + stored.flows]
         parts.append(stored.rows(rows[asked] - segment.start, columns).append_column("row", pa.array(rows[asked])))
         places.append(asked)
     if not parts:
@@ -67,8 +72,16 @@ def flows_at(run: Run, rows: Sequence[int] | np.ndarray, columns: Sequence[str] 
     return pa.concat_tables(parts, promote_options="permissive").take(np.argsort(np.concatenate(places)))
 
 
+def still_stored(run: Run, rows: np.ndarray) -> np.ndarray:
+    """Those of some rows that retention has not cleared, in the order given."""
+    stored = np.zeros(len(rows), bool)
+    for _, places in segments_at(run, rows):
+        stored[places] = True
+    return rows[stored]
+
+
 def segments_at(run: Run, rows: np.ndarray) -> list[tuple[Placed, np.ndarray]]:
-    """The last stored segment that starts at or before each of some rows, with those rows' places among them."""
+    """The stored segments that hold any of some rows, each with its rows' places among them."""
     if not len(rows):
         return []
     first, last, offset, segments = int(rows.min()), int(rows.max()), 0, []
@@ -78,7 +91,18 @@ def segments_at(run: Run, rows: np.ndarray) -> list[tuple[Placed, np.ndarray]]:
     homes = np.searchsorted([segment.start for segment in segments], rows, side="right") - 1
     order = np.argsort(homes, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(homes[order])) + 1)
-    return [(segments[homes[group[0]]], group) for group in groups if homes[group[0]] >= 0]
+    nearest = ((segments[homes[group[0]]], group) for group in groups if homes[group[0]] >= 0)
+    # A row behind the end of the nearest segment was in one that has been cleared.
+    held = ((segment, group[rows[group] < segment.end]) for segment, group in nearest)
+    return [(segment, group) for segment, group in held if len(group)]
+
+
+def stored_by(sensor_id: int) -> tuple[int, datetime | None]:
+    """How many flows a sensor has in the store, under all its models, and when the earliest of them began."""
+    own = Run.sensor_id == sensor_id
+    flows = db.session.scalar(sa.select(sa.func.sum(Run.flows - Run.cleared_flows)).where(own))
+    oldest = sa.select(Segment.first_time).join(Run).where(own).order_by(Segment.run_id, Segment.first_row)
+    return flows or 0, db.session.scalar(oldest.limit(1))
 
 
 def runs_from(run: Run) -> Sequence[Run]:
@@ -111,10 +135,9 @@ def run_columns(run: Run) -> list[str]:
 def _segments(run: Run, first: int, last: int, offset: int = 0) -> list[Placed]:
     own = Segment.run_id == run.id
     start = db.session.scalar(sa.select(sa.func.max(Segment.first_row)).where(own, Segment.first_row <= first)) or 0
-    query = sa.select(Segment.first_row, Segment.file).where(own, Segment.first_row.between(start, last))
-    return [
-        Placed(offset + row, run.id, row, file) for row, file in db.session.execute(query.order_by(Segment.first_row))
-    ]
+    query = sa.select(Segment.first_row, Segment.file, Segment.flows).where(own, Segment.first_row.between(start, last))
+    found = db.session.execute(query.order_by(Segment.first_row))
+    return [Placed(offset + row, run.id, row, file, flows) for row, file, flows in found]
 
 
 def flow_or_404(run_id: int, row: int) -> tuple[Run, pa.Table]:

@@ -5,11 +5,13 @@ import pyarrow as pa
 import pytest
 import sqlalchemy as sa
 
+from app.destinations import outbox
+from app.destinations.setup import DestinationOptions, add_destination
 from app.operations.retention import Retention, apply_retention
 from app.store import files
 from app.store.database import db, now
 from app.store.incidents import _pack
-from app.store.runs import add_segment, flows_at
+from app.store.runs import add_segment, flows_at, still_stored, stored_by
 from app.store.site import prefer
 from app.store.tables import Incident, Run, Segment, Sensor
 from ml.flows.storage import write_table
@@ -55,13 +57,24 @@ def test_old_flows_go_unless_someone_judged_or_is_working_on_them(site):
     assert len(files.listed("flows")) == 3
 
 
-def test_a_sensor_over_its_size_loses_its_oldest_flows_across_runs(site):
+def test_sensors_share_one_size_and_lose_the_oldest_flows_first(site):
     db.session.add(sensor := Sensor(name="tap"))
     db.session.flush()
     first, second, other = stored_run(sensor=sensor, segments=3), stored_run(sensor=sensor), stored_run(segments=2)
     incident(first, 45, verdict="true positive")
-    apply_retention(Retention(keep_flow_bytes=2 * max(files.listed("flows").values())))
-    assert (left(first), left(second), left(other)) == ([], [1, 3, 4], [0, 1])
+    apply_retention(Retention(keep_flow_bytes=3 * max(files.listed("flows").values())))
+    assert (left(first), left(second), left(other)) == ([], [1, 4], [0, 1])
+    assert [run.stored_flows for run in (first, second, other)] == [0, 20, 20]
+    assert stored_by(sensor.id)[0] == 20
+    assert still_stored(first, np.array([75, 3, 45, 55])).tolist() == [75, 45]
+
+
+def test_a_message_that_waits_for_a_dead_destination_keeps_no_flows(site):
+    add_destination(DestinationOptions(name="dead", kind="file", address="dead", paused=True), "ada")
+    incident(run := stored_run(), 3)
+    outbox.announce(sa.true(), "create")
+    apply_retention(Retention(keep_flow_bytes=1))
+    assert (left(run), run.stored_flows, outbox.backlogs()) == ([], 0, {1: 1})
 
 
 @pytest.mark.parametrize("columns", [{"kind": "scoring", "created": LONG_AGO}, {"created": None, "size": None}])

@@ -28,9 +28,16 @@ class Run(Record):
     model_name: Mapped[str | None]
     """As it was when the flows were scored."""
     flows: Mapped[int] = mapped_column(sa.BigInteger, default=0)
+    """All that were scored, and so the number of the next row."""
+    cleared_flows: Mapped[int] = mapped_column(sa.BigInteger, default=0, server_default="0")
+    """How many of them retention has deleted."""
     spellings: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
     evaluation: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
     synthetic: Mapped[bool] = mapped_column(default=False)
+
+    @property
+    def stored_flows(self) -> int:
+        return self.flows - self.cleared_flows
 
 
 class Segment(Table):
