@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ml.errors import InputError
-
 if TYPE_CHECKING:
     from app.settings import Settings
 
@@ -49,15 +47,11 @@ def worker(data_dir: Path | None) -> None:
 
 
 def settings_from(data_dir: Path | None) -> "Settings":
-    from pydantic import ValidationError
-
-    from app.fields import first_problem
     from app.settings import Settings
+    from app.settings_check import check_settings
 
-    try:
-        return Settings(data_dir=data_dir) if data_dir else Settings()
-    except ValidationError as error:
-        raise InputError(f"A FLOWGLASS_ variable is wrong. {first_problem(error)}") from error
+    check_settings()
+    return Settings(data_dir=data_dir) if data_dir else Settings()
 
 
 def become(module: str, settings: "Settings", *arguments: str) -> None:
