@@ -9,13 +9,13 @@ from celery import signals
 from celery.exceptions import SecurityWarning
 
 from app.jobs.queue import RUN_JOB, celery_app
-from app.lifeline import end_with_parent
 from app.logs import start_logging
 from app.settings import Settings
 from app.store.database import migrate, store_app
+from app.subprocesses import end_with_parent
 from ml.errors import InputError
-from worker.chores import start_chores
-from worker.forking import begin_warming, finish_warming
+from worker.job_process import start_fork_server, wait_for_fork_server
+from worker.periodic import start_periodic_work
 from worker.supervisor import Supervisor
 from worker.sweeper import Sweeper
 
@@ -23,14 +23,14 @@ from worker.sweeper import Sweeper
 def main() -> None:
     end_with_parent()
     start_logging("worker")
-    begin_warming()
+    start_fork_server()
     # Celery warns against root because of pickled messages. Ours are JSON, and hold only a job's id.
     warnings.filterwarnings("ignore", category=SecurityWarning)
     app = store_app(Settings())
     with app.app_context():
         migrate()
         celery = celery_app()
-    finish_warming()
+    wait_for_fork_server()
     stopping = threading.Event()
     supervisor = Supervisor(app, stopping)
     threads = [threading.Thread(target=Sweeper(supervisor).run, args=(app, stopping))]
@@ -48,7 +48,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         threads[0].start()
-        threads += start_chores(app, stopping)
+        threads += start_periodic_work(app, stopping)
         worker.start()
     finally:
         stopping.set()

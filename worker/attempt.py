@@ -12,7 +12,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from app.jobs.courtesy import Courtesy
+from app.jobs.backoff import PriorityBackoff
 from app.jobs.kinds import KINDS
 from app.logs import start_logging
 from app.settings import Settings
@@ -22,7 +22,7 @@ from app.store.folder import StoreAway
 from app.store.tables import Dataset, Job, StoredModel
 from ml.errors import InputError
 from ml.progress import Progress
-from worker.patience import patiently
+from worker.db_retry import with_db_retry
 from worker.pieces import Pieces, Superseded, current
 
 REPORT_SECONDS = 0.5
@@ -74,7 +74,7 @@ class Attempt(Progress):
     @contextmanager
     def finishing(self) -> Iterator[dict[str, Any]]:
         """One transaction that stores the results and marks the job done. Yields the job's `result`, to fill in."""
-        patiently(lambda: self._update(progress=1.0))
+        with_db_retry(lambda: self._update(progress=1.0))
         result: dict[str, Any] = {}
         yield result
         self._update(state="done", stage="", finished=now(), curves=self.history, result=result)
@@ -85,7 +85,7 @@ class Attempt(Progress):
             self._update(**values)
             db.session.commit()
 
-        patiently(write)
+        with_db_retry(write)
 
     def _update(self, **values: Any) -> None:
         if not changed(sa.update(Job).where(self._own).values(**values)):
@@ -104,11 +104,11 @@ class Background(Attempt):
 
     def __init__(self, job: Job, number: int, helper: str | None = None) -> None:
         super().__init__(job, number, helper)
-        self._courtesy = Courtesy()
-        patiently(self._courtesy.give_way)
+        self._backoff = PriorityBackoff()
+        with_db_retry(self._backoff.give_way)
 
     def show(self, done: float) -> None:
-        patiently(self._courtesy.give_way)
+        with_db_retry(self._backoff.give_way)
         super().show(done)
 
 
@@ -151,7 +151,7 @@ def _setback(error: BaseException | None) -> int | None:
 def make_attempt(job_id: int, number: int, helper: str | None) -> None:
     start_logging(f"job {job_id}")
     with store_app(Settings()).app_context():
-        job = patiently(lambda: db.session.get_one(Job, job_id))
+        job = with_db_retry(lambda: db.session.get_one(Job, job_id))
         if KINDS[job.kind] != "quick":
             # Scoring, sensors and pages share the machine, and they are the ones that someone is waiting for.
             os.nice(10)
@@ -168,4 +168,4 @@ def make_attempt(job_id: int, number: int, helper: str | None) -> None:
             sentence, cause = sentence_for(error), type(error).__name__
             if (status := _setback(error)) or helper:
                 sys.exit(status or 1)
-            patiently(lambda: fail(current(job_id, number), sentence, cause=cause))
+            with_db_retry(lambda: fail(current(job_id, number), sentence, cause=cause))

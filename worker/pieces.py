@@ -11,7 +11,7 @@ from app.jobs.kinds import KINDS
 from app.jobs.queue import in_lane
 from app.store.database import changed, db, now
 from app.store.tables.jobs import Job, Piece
-from worker.patience import patiently
+from worker.db_retry import with_db_retry
 
 
 class Superseded(Exception):
@@ -35,10 +35,10 @@ class Pieces:
     def claim(self, name: str) -> bool:
         """Take on a piece, unless another process has."""
         waiting = sa.select(sa.exists().where(Job.state == "queued", in_lane(self._lane)))
-        if self.helping and patiently(lambda: db.session.scalar(waiting)):
+        if self.helping and with_db_retry(lambda: db.session.scalar(waiting)):
             # A job that has not begun needs this worker more.
             raise Superseded
-        if patiently(lambda: db.session.scalar(sa.select(sa.exists().where(self._named(name))))):
+        if with_db_retry(lambda: db.session.scalar(sa.select(sa.exists().where(self._named(name))))):
             return False
         own = {"helper": self._helper, "heartbeat": now() if self.helping else None}
         try:
@@ -54,7 +54,7 @@ class Pieces:
 
     def collect(self, name: str) -> bytes | None:
         """What a helper made of a piece, if it is done. It is handed over once."""
-        outcome = patiently(lambda: db.session.scalar(sa.select(Piece.outcome).where(self._named(name))))
+        outcome = with_db_retry(lambda: db.session.scalar(sa.select(Piece.outcome).where(self._named(name))))
         if outcome is not None:
             self._write(sa.update(Piece).where(self._named(name)).values(outcome=None))
             self.collected += 1
@@ -72,7 +72,7 @@ class Pieces:
             db.session.execute(statement, execution_options={"synchronize_session": False})
             db.session.commit()
 
-        patiently(write)
+        with_db_retry(write)
 
 
 def beat_for(helper: str) -> None:

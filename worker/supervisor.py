@@ -17,7 +17,7 @@ from app.store.database import changed, db, now, settings
 from app.store.folder import StoreAway
 from app.store.tables.jobs import Job, Piece
 from worker.attempt import SETBACKS, fail, make_attempt, scratch_name
-from worker.forking import Forked
+from worker.job_process import JobProcess
 from worker.pieces import beat_for, current, drop_claims
 
 BEAT_SECONDS = 0.5
@@ -86,7 +86,7 @@ class Supervisor:
         files.path_of(name).mkdir(parents=True, exist_ok=True)
         deadline = time.monotonic() + settings().job_seconds
         title = f"job {job_id} attempt {attempt}" + " helping" * bool(helper)
-        process = Forked(title, files.path_of(name), make_attempt, job_id, attempt, helper)
+        process = JobProcess(title, files.path_of(name), make_attempt, job_id, attempt, helper)
 
         def beat() -> bool:
             if helper:

@@ -1,31 +1,5 @@
-"""Work that nobody waits for stands aside for reading and scoring. At a low priority it would still slow them."""
+"""Moved to `app.jobs.backoff`."""
 
-from time import sleep
+from app.jobs.backoff import PriorityBackoff
 
-import sqlalchemy as sa
-
-from app.jobs.queue import in_lane
-from app.store.database import db
-from app.store.tables import Job
-
-MOST_SECONDS = 20.0
-POLL_SECONDS = 0.1
-
-
-class Courtesy:
-    """One piece of work's patience, which is limited, so that a busy site still gets it done."""
-
-    def __init__(self) -> None:
-        self._left = MOST_SECONDS
-
-    def give_way(self) -> None:
-        """Wait while a quick job runs. It ends the current transaction."""
-        while self._left > 0 and _quick_job_runs():
-            sleep(POLL_SECONDS)
-            self._left -= POLL_SECONDS
-
-
-def _quick_job_runs() -> bool:
-    running = db.session.scalar(sa.select(sa.exists().where(Job.state == "running", in_lane("quick"))))
-    db.session.commit()
-    return bool(running)
+Courtesy = PriorityBackoff

@@ -1,4 +1,4 @@
-"""Work that every worker repeats. Several workers may do the same chore at once."""
+"""Work that every worker repeats. Several workers may run the same function at once."""
 
 import threading
 from pkgutil import resolve_name
@@ -7,7 +7,7 @@ from flask import Flask
 
 from app.repeating import repeat
 
-CHORES = {
+PERIODIC = {
     "app.destinations.delivery:deliver": 0.5,
     "app.explanations.ahead:explain_ahead": 2,
     "app.learning.watch:watch_drift": 60,
@@ -16,12 +16,12 @@ CHORES = {
     "app.store.incidents:index_older": 15,
     "app.operations.retention:apply_retention": 60,
 }
-"""Each chore, and the seconds between its runs."""
+"""Each function, and the seconds between its runs."""
 
 
-def start_chores(app: Flask, stopping: threading.Event) -> list[threading.Thread]:
+def start_periodic_work(app: Flask, stopping: threading.Event) -> list[threading.Thread]:
     """A thread for each, so that a slow receiver cannot delay the others."""
-    threads = [threading.Thread(target=_repeat, args=(app, stopping, *chore)) for chore in CHORES.items()]
+    threads = [threading.Thread(target=_repeat, args=(app, stopping, *each)) for each in PERIODIC.items()]
     for thread in threads:
         thread.start()
     return threads

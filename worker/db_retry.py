@@ -12,7 +12,7 @@ Outcome = TypeVar("Outcome")
 MOST_SECONDS = 120
 
 
-def patiently(transaction: Callable[[], Outcome]) -> Outcome:
+def with_db_retry(transaction: Callable[[], Outcome]) -> Outcome:
     """Repeat a step that begins a transaction until the database takes it."""
     deadline = time.monotonic() + MOST_SECONDS
     while True:

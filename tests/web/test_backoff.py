@@ -2,7 +2,7 @@
 
 import pytest
 
-from app.jobs import courtesy
+from app.jobs import backoff
 from app.store.database import db
 from app.store.tables import Job
 
@@ -26,9 +26,9 @@ def test_it_waits_only_while_a_quick_job_runs_and_not_for_ever(app, monkeypatch,
     with app.app_context(), monkeypatch.context() as patch:
         db.session.add(job := Job(kind=kind, title="Work", user="ada", request={}, state=state))
         db.session.commit()
-        patch.setattr(courtesy, "POLL_SECONDS", 0.5)
-        patch.setattr(courtesy, "sleep", nap)
-        patience = courtesy.Courtesy()
-        patience.give_way()
-        patience.give_way()
+        patch.setattr(backoff, "POLL_SECONDS", 0.5)
+        patch.setattr(backoff, "sleep", nap)
+        waiter = backoff.PriorityBackoff()
+        waiter.give_way()
+        waiter.give_way()
     assert len(slept) == naps

@@ -1,4 +1,4 @@
-"""A fresh process for each job. It is forked from a warm one, which saves a second of imports."""
+"""A fresh process for each job. It is forked from a server that has done the imports, which saves a second."""
 
 import multiprocessing
 import os
@@ -17,19 +17,19 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _TURN = threading.Lock()
 
 
-def begin_warming() -> None:
-    _CONTEXT.set_forkserver_preload(["worker.warm"])
+def start_fork_server() -> None:
+    _CONTEXT.set_forkserver_preload(["worker.preload"])
     forkserver.ensure_running()
 
 
-def finish_warming() -> None:
+def wait_for_fork_server() -> None:
     """Wait for the imports, so that no job is claimed and then left without a heartbeat."""
-    first = Forked("warming", Path(tempfile.gettempdir()), int)
+    first = JobProcess("preloading", Path(tempfile.gettempdir()), int)
     first.ended(None)
     first.stop(grace=0)
 
 
-class Forked:
+class JobProcess:
     """A process that calls one function, and ends when this one does, even if that is killed outright."""
 
     def __init__(self, title: str, scratch: Path, function: Callable[..., object], *arguments: object) -> None:
@@ -42,10 +42,10 @@ class Forked:
 
     def stop(self, grace: float) -> int:
         """Ask it to end, kill it if it has not within `grace` seconds, and return its exit status."""
-        for signalled, patience in ((self._process.terminate, grace), (self._process.kill, None)):
+        for send_signal, seconds in ((self._process.terminate, grace), (self._process.kill, None)):
             if not self.ended(0):
-                signalled()
-                self.ended(patience)
+                send_signal()
+                self.ended(seconds)
         with _TURN:
             self._process.join()
             status = self._process.exitcode
