@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from app.evidence.packets import pin_packets
+from app.evidence.pins import pin_packets
 from app.store import files, site, tables
 from app.store.database import changed, db, now
 from app.store.incidents import save_incidents

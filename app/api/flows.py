@@ -9,7 +9,7 @@ from app.accounts.access import ANALYST, VIEWER
 from app.api.routing import Routes
 from app.api.shapes import MOST_IN_A_PAGE, Answer, ById, Page, Paging, Record, link
 from app.evidence import pages as evidence
-from app.evidence.packets import is_full, packets_of
+from app.evidence.packets import packet_summary
 from app.flows.fields import FlowFields
 from app.search import pages as search
 from app.search.flows import LISTED, FlowSearch, find_flows
@@ -56,6 +56,7 @@ class RunDetail(Run):
 class Evidence(Answer):
     wireshark_filter: str | None
     packets: int = Field(description="How many are kept.")
+    total: int = Field(description="How many its stored flows have.")
     full: bool = Field(description="Whether it had more than are kept.")
     names: list[Name] = Field(description="The DNS, TLS and HTTP names in them.")
 
@@ -100,10 +101,10 @@ def list_incident_flows(path: ById, query: Paging) -> Any:
 
 @routes.get("/incidents/<int:id>/evidence", ANALYST, Evidence)
 def get_evidence(path: ById) -> Any:
-    """What an incident's packets hold, and a Wireshark filter for them."""
-    frames = packets_of(incident := path.find(tables.Incident))
-    wireshark = evidence.wireshark_filter_of(incident)
-    return {"wireshark_filter": wireshark, "packets": len(frames), "full": is_full(frames), "names": names_in(frames)}
+    """What an incident's packets hold, and a Wireshark filter for its hosts, ports and times."""
+    found = packet_summary(incident := path.find(tables.Incident))
+    counts = {"packets": found.kept, "total": found.total, "full": found.kept < found.total}
+    return counts | {"wireshark_filter": evidence.wireshark_filter_of(incident), "names": names_in(found.first)}
 
 
 @routes.get("/incidents/<int:id>/packets", ANALYST, CAPTURE)

@@ -2,26 +2,36 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
 from ipaddress import ip_address
-from itertools import chain
-from pathlib import Path
 
+import pyarrow as pa
 import sqlalchemy as sa
 
-from app.sensors.settings import SensorSettings
 from app.store.database import db
 from app.store.datasets import uploads
+from app.store.incidents import member_rows
+from app.store.runs import flows_at
 from app.store.tables import Incident
 from app.store.tables.sensors import Pin
-from ml.flows.capture.buffer import PacketBuffer
-from ml.flows.capture.frames import Frame, pack, unpack
+from ml.flows.capture.frames import Frame, unpack
 from ml.flows.capture.selection import Address, Selection
+from ml.flows.table import CORE, IDENTITY
 
 MOST_PACKETS = 5_000
 MOST_BYTES = 4 << 20
+"""These two limit what a sensor pins, and what is searched for names. A download from a capture has no limit."""
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+
+
+@dataclass(frozen=True)
+class PacketSummary:
+    first: Sequence[Frame]
+    kept: int
+    """How many can be downloaded."""
+    total: int
+    """How many its stored flows have."""
 
 
 def selection_of(incident: Incident) -> Selection | None:
@@ -41,11 +51,36 @@ def selection_of(incident: Incident) -> Selection | None:
     return Selection(sources, targets, ports, max(first - 1, 0), last + 1)
 
 
-def packets_of(incident: Incident) -> Sequence[Frame]:
-    """Its first packets, within the limits. None are kept for flows that came from a log or a remote sensor."""
+def member_flows(incident: Incident) -> pa.Table:
+    """Those of its flows that are stored, with the columns that find and count their packets."""
+    return flows_at(incident.run, member_rows(incident), [name for name in IDENTITY | CORE if name != "community_id"])
+
+
+def packets_of(incident: Incident) -> Iterable[Frame]:
+    """All that are kept. None are for flows that came from a log or a remote sensor."""
+    from ml.flows.capture.packets import frames_of
+
     dataset = incident.run.dataset
-    if dataset and dataset.is_capture and (selection := selection_of(incident)):
-        return _from_capture(tuple(uploads(dataset)), selection)
+    if dataset and dataset.is_capture:
+        return frames_of(uploads(dataset), member_flows(incident))
+    return pinned_frames(incident)
+
+
+def packet_summary(incident: Incident) -> PacketSummary:
+    from ml.flows.capture.packets import count_packets, frames_of
+
+    dataset, flows = incident.run.dataset, member_flows(incident)
+    total = count_packets(flows)
+    if dataset and dataset.is_capture:
+        return PacketSummary(
+            first_frames(frames_of(uploads(dataset), flows[:MOST_PACKETS], MOST_PACKETS)), total, total
+        )
+    pinned = pinned_frames(incident)
+    # A flow that is still open may have pinned packets, but has no row to count them.
+    return PacketSummary(pinned, len(pinned), max(total, len(pinned)))
+
+
+def pinned_frames(incident: Incident) -> list[Frame]:
     return list(unpack(db.session.scalar(sa.select(Pin.frames).filter_by(incident_id=incident.id)) or b""))
 
 
@@ -53,46 +88,7 @@ def is_full(frames: Sequence[Frame]) -> bool:
     return len(frames) >= MOST_PACKETS or sum(len(frame.data) for frame in frames) >= MOST_BYTES
 
 
-def pin_packets(buffer: PacketBuffer, incidents: Iterable[int]) -> None:
-    """Add to each incident's pinned packets those in the buffer that it lacks."""
-    with_room = Incident.id.in_(incidents) & ~sa.exists().where(Pin.incident_id == Incident.id, Pin.full)
-    pinned = False
-    for incident in db.session.scalars(sa.select(Incident).where(with_room)).all():
-        if selection := selection_of(incident):
-            earlier = packets_of(incident)
-            known = set(earlier)
-            frames = _first(chain(earlier, (frame for frame in buffer.select(selection) if frame not in known)))
-            if len(frames) > len(earlier):
-                packed, pinned = pack(sorted(frames, key=lambda frame: frame.time_ns)), True
-                db.session.merge(Pin(incident_id=incident.id, size=len(packed), full=is_full(frames), frames=packed))
-                db.session.commit()
-    if pinned:
-        _make_room()
-
-
-def _make_room() -> None:
-    """The oldest go first, and those of escalated incidents and true positives last."""
-    excess = (db.session.scalar(sa.select(sa.func.sum(Pin.size))) or 0) - SensorSettings().pinned_bytes
-    if excess <= 0:
-        return
-    valued = sa.case(((Incident.state == "escalated") | (Incident.verdict == "true positive"), 1), else_=0)
-    for incident_id, size in db.session.execute(
-        sa.select(Pin.incident_id, Pin.size).join(Incident).order_by(valued, Pin.incident_id)
-    ).all():
-        db.session.execute(sa.delete(Pin).filter_by(incident_id=incident_id))
-        if (excess := excess - size) <= 0:
-            break
-    db.session.commit()
-
-
-@lru_cache(maxsize=4)
-def _from_capture(paths: tuple[Path, ...], selection: Selection) -> list[Frame]:
-    from ml.flows.capture.packets import selected_frames
-
-    return _first(selected_frames(paths, selection))
-
-
-def _first(frames: Iterable[Frame]) -> list[Frame]:
+def first_frames(frames: Iterable[Frame]) -> list[Frame]:
     kept, size = [], 0
     for frame in frames:
         kept.append(frame)

@@ -1,12 +1,12 @@
-import io
-import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from flask import Blueprint, render_template, send_file
 
 from app.accounts.access import ANALYST, allow
-from app.evidence.packets import is_full, packets_of, selection_of
+from app.evidence.packets import packet_summary, packets_of, selection_of
+from app.store import files
 from app.store.database import db
 from app.store.datasets import uploads
 from app.store.runs import flow_or_404
@@ -37,13 +37,12 @@ def has_packets_of(incident: Incident) -> bool:
 @allow(ANALYST)
 def incident_packets(incident_id: int) -> str:
     incident = db.get_or_404(Incident, incident_id)
-    frames = packets_of(incident)
+    found = packet_summary(incident)
     return render_template(
         "evidence/names.html",
         incident=incident,
-        frames=frames,
-        full=is_full(frames),
-        names=names_in(frames),
+        found=found,
+        names=names_in(found.first),
         shown=SHOWN_NAMES,
         dissected=MOST_DISSECTED,
     )
@@ -52,11 +51,8 @@ def incident_packets(incident_id: int) -> str:
 @pages.get("/incidents/<int:incident_id>/packets.pcapng")
 @allow(ANALYST)
 def download_incident(incident_id: int) -> Any:
-    if not (frames := packets_of(db.get_or_404(Incident, incident_id))):
-        raise InputError("No packets are kept for this incident.")
-    write_frames(frames, file := io.BytesIO())
-    file.seek(0)
-    return send_file(file, "application/x-pcapng", as_attachment=True, download_name=f"incident-{incident_id}.pcapng")
+    frames = packets_of(db.get_or_404(Incident, incident_id))
+    return _download(f"incident-{incident_id}", lambda file: write_frames(frames, file))
 
 
 @pages.get("/runs/<int:run_id>/flows/<int:row>/packets")
@@ -73,10 +69,17 @@ def packets(run_id: int, row: int) -> str:
 def download_packets(run_id: int, row: int) -> Any:
     from ml.flows.capture.packets import write_flow_packets
 
-    file = tempfile.TemporaryFile()  # noqa: SIM115 - the response closes it
-    write_flow_packets(*_captured(run_id, row), file)
-    file.seek(0)
-    return send_file(file, "application/x-pcapng", as_attachment=True, download_name=f"flow-{run_id}-{row}.pcapng")
+    return _download(f"flow-{run_id}-{row}", lambda file: write_flow_packets(*_captured(run_id, row), file))
+
+
+def _download(name: str, write: Callable[[BinaryIO], int]) -> Any:
+    """The packets go through a file, since there may be more than fit in memory."""
+    with files.scratch_folder() as folder:
+        path = folder / f"{name}.pcapng"
+        with path.open("wb") as file:
+            if not write(file):
+                raise InputError("No packets are kept for this.")
+        return send_file(path.open("rb"), "application/x-pcapng", as_attachment=True, download_name=path.name)
 
 
 def _captured(run_id: int, row: int) -> tuple[list[Path], dict[str, Any]]:

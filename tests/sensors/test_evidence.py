@@ -1,8 +1,10 @@
 """Which packets belong to an incident, how many are kept, and the names in them."""
 
+import io
 import shutil
 import subprocess
 from ipaddress import ip_address
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,7 @@ from scapy.layers.dns import DNS, DNSQR
 from scapy.layers.inet import ICMP, IP, TCP, UDP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import ARP
+from scapy.utils import RawPcapNgReader
 
 from app.evidence import packets as evidence
 from app.store.database import db
@@ -20,14 +23,15 @@ from app.store.tables import Incident
 from app.store.tables.sensors import Pin
 from ml.flows.capture.buffer import PacketBuffer
 from ml.flows.capture.containers import CaptureFile
-from ml.flows.capture.frames import Frame, write_frames
+from ml.flows.capture.flow_set import FlowSet
+from ml.flows.capture.frames import Frame
 from ml.flows.capture.meter import Decoder
 from ml.flows.capture.names import names_in
-from ml.flows.capture.packets import selected_frames
+from ml.flows.capture.packets import frames_of
 from ml.flows.capture.records import FRAME
 from ml.flows.capture.selection import Selection
 from ml.flows.readers import read_flows
-from tests.capture.traffic import CLIENT, ETHER, SERVER, START, datagram, down, pcap, timed, up
+from tests.capture.traffic import CLIENT, ETHER, SERVER, START, connection, datagram, down, pcap, timed, up
 from tests.sensors.site import hello, push, started, stored
 
 OTHER, CLIENT6, SERVER6 = "192.0.2.9", "2001:db8::1", "2001:db8:f::2"
@@ -57,23 +61,44 @@ def names(*packets):
 @pytest.mark.parametrize(
     ("chosen", "numbers"),
     [
-        (selection([CLIENT], [SERVER], (80,), (1, 8)), [2, 4, 5]),
+        (selection([CLIENT], [SERVER], (80,), (1, 8)), [2, 4, 5, 9]),
         (selection([CLIENT, CLIENT6], [SERVER, SERVER6]), [1, 2, 3, 4, 5, 8, 9, 10]),
-        (selection([], [SERVER], (22, 80)), [1, 2, 3, 4, 5, 6, 10]),
+        (selection([], [SERVER], (22, 80)), [1, 2, 3, 4, 5, 6, 9, 10]),
     ],
 )
-def test_the_download_holds_the_packets_that_its_wireshark_filter_shows(tmp_path, chosen, numbers):
+@pytest.mark.skipif(not shutil.which("tshark"), reason="needs tshark")
+def test_the_wireshark_filter_shows_the_hosts_ports_and_times(tmp_path, chosen, numbers):
     (path := tmp_path / "mixed.pcap").write_bytes(pcap(timed(MIXED, gap=1)))
-    frames = list(selected_frames([path], chosen))
-    assert [frame.number for frame in frames] == numbers
-    with (tmp_path / "out.pcapng").open("wb") as out:
-        write_frames(frames, out)
-    assert [frame.data for frame in selected_frames([tmp_path / "out.pcapng"], chosen)] == [
-        bytes(MIXED[number - 1]) for number in numbers
-    ]
-    if shutil.which("tshark"):
-        command = ["tshark", "-nr", path, "-Y", chosen.wireshark_filter(), "-Tfields", "-e", "frame.number"]
-        assert list(map(int, subprocess.run(command, capture_output=True, check=True).stdout.split())) == numbers
+    command = ["tshark", "-nr", path, "-Y", chosen.wireshark_filter(), "-Tfields", "-e", "frame.number"]
+    assert list(map(int, subprocess.run(command, capture_output=True, check=True).stdout.split())) == numbers
+
+
+def test_flows_get_their_own_packets_from_a_file_an_archive_and_a_buffer(tmp_path):
+    """The last two connections have the same ports."""
+    (path := tmp_path / "mixed.pcap").write_bytes(pcap(timed([*MIXED[2:9], *connection(), *connection()])))
+    archive = shutil.make_archive(tmp_path / "packed", "zip", tmp_path, path.name)
+    buffer, decoder = PacketBuffer(1 << 20), Decoder()
+    for data, frames in CaptureFile(path):
+        buffer.add(data, frames, decoder.packets(data, frames), 0)
+    flows, size = pa.concat_tables(read_flows([path])).sort_by("time"), len(connection())
+    numbers = [*([number] for number in range(1, 8)), range(8, 8 + size), range(8 + size, 8 + 2 * size)]
+    for rows in [*([row] for row in range(9)), [0, 5, 6, 8]]:
+        own = flows.take(rows)
+        for frames in (frames_of([path], own), frames_of([Path(archive)], own), buffer.select(FlowSet(own))):
+            assert [frame.number for frame in frames] == [number for row in rows for number in numbers[row]]
+
+
+def test_a_floods_download_has_all_its_packets_and_none_of_a_real_clients(desk, tmp_path):
+    syn = bytes(up("S"))
+    flood = [syn[:26] + bytes([198, 18, *divmod(number, 256)]) + syn[30:] for number in range(6000)]
+    (path := tmp_path / "flood.pcap").write_bytes(pcap(timed([*flood[:3000], *connection(), *flood[3000:]], gap=0.001)))
+    run = desk.last_job("score", desk.upload(path)).result["run"]
+    (incident,) = desk.rows(Incident, run_id=run, family="SYN flood")
+    assert "Download 6,000 packets" in desk.text(f"/incidents/{incident.id}/packets")
+    told = desk.client.get(f"/api/v1/incidents/{incident.id}/evidence").json
+    assert (told["packets"], told["total"], told["full"]) == (6000, 6000, False)
+    download = desk.client.get(f"/incidents/{incident.id}/packets.pcapng").data
+    assert [data for data, _ in RawPcapNgReader(io.BytesIO(download))] == flood
 
 
 def test_names_are_found_on_any_port_and_in_a_hello_that_takes_two_packets():

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ml.flows.capture.flow_set import FlowSet
 from ml.flows.capture.frames import Frame
 from ml.flows.capture.records import FRAME, KEY, layout
 from ml.flows.capture.selection import Selection
@@ -43,7 +44,7 @@ class PacketBuffer:
             self._entries.put(np.arange(len(entries)) + self._added % len(self._entries), entries, mode="wrap")
             self._added, self._written = self._added + len(entries), self._written + end - begin
 
-    def select(self, selection: Selection) -> Iterator[Frame]:
+    def select(self, selection: Selection | FlowSet) -> Iterator[Frame]:
         """The selected packets that are still here, oldest first."""
         # Searching without the lock lets the capture go on; an entry that has changed since is then passed over.
         added = self._added

@@ -30,10 +30,11 @@ def unpack(packed: bytes) -> Iterator[Frame]:
         yield Frame(number, time_ns, length, link, packed[at - captured : at])
 
 
-def write_frames(frames: Iterable[Frame], out: BinaryIO) -> None:
-    """Write pcapng, which can mix link types."""
+def write_frames(frames: Iterable[Frame], out: BinaryIO) -> int:
+    """Write pcapng, which can mix link types, and return how many frames there were."""
     out.write(_block(_SECTION_BLOCK, struct.pack("<IHHq", 0x1A2B3C4D, 1, 0, -1)))
     links: dict[int, int] = {}
+    written = 0
     for frame in frames:
         if frame.link not in links:
             links[frame.link] = len(links)
@@ -41,6 +42,8 @@ def write_frames(frames: Iterable[Frame], out: BinaryIO) -> None:
             out.write(_block(_INTERFACE_BLOCK, struct.pack("<HHI", frame.link, 0, 0) + nanoseconds))
         header = struct.pack("<5I", links[frame.link], *divmod(frame.time_ns, 1 << 32), len(frame.data), frame.length)
         out.write(_block(_PACKET_BLOCK, header + frame.data))
+        written += 1
+    return written
 
 
 def dissected(frame: Frame) -> Any:

@@ -1,6 +1,5 @@
-"""Packets from capture files: those of one standard flow, given as a row of the flow table, or of a selection."""
+"""Packets from capture files: those of standard flows, given as rows of the flow table."""
 
-import ipaddress
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,17 +9,22 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ml.errors import InputError
 from ml.flows.capture.containers import CaptureFile
 from ml.flows.capture.decoding import SCTP
+from ml.flows.capture.flow_set import FlowSet
 from ml.flows.capture.frames import Frame, dissected, write_frames
-from ml.flows.capture.meter import Decoder, Meter
+from ml.flows.capture.meter import Meter
 from ml.flows.capture.records import SECOND
-from ml.flows.capture.selection import Selection, halves, time_terms
-from ml.flows.table import ARP, ICMP, ICMPV6, IDENTITY, TCP, UDP
+from ml.flows.capture.selection import time_terms
+from ml.flows.capture.stream import CaptureStream
+from ml.flows.readers.captures import open_captures
+from ml.flows.table import ARP, COMMON, ICMP, ICMPV6, IDENTITY, TCP, UDP
 
 Flow = Mapping[str, Any]
+COUNTS = ("src_packets", "dst_packets")
 _TRANSPORTS = {TCP: "tcp", UDP: "udp", SCTP: "sctp"}
 _ICMP_NAMES = {ICMP: "icmp", ICMPV6: "icmpv6"}
 _LONGEST_FIELD = 2000
@@ -72,75 +76,60 @@ def wireshark_filter(flow: Flow) -> str:
 
 def flow_packets(paths: Sequence[Path], flow: Flow, limit: int) -> list[DecodedPacket]:
     """The flow's first packets, as Scapy decodes them."""
-    return [_dissect(frame) for frame in _frames(paths, _numbers(paths, flow, limit))]
+    return [_dissect(frame) for frame in frames_of(paths, _as_table(flow), limit)]
 
 
 def write_flow_packets(paths: Sequence[Path], flow: Flow, out: BinaryIO) -> int:
     """Write the flow's packets as pcapng, and return how many there are."""
-    numbers = _numbers(paths, flow, None)
-    write_frames(_frames(paths, numbers), out)
-    return len(numbers)
+    return write_frames(frames_of(paths, _as_table(flow)), out)
 
 
-def selected_frames(paths: Sequence[Path], selection: Selection) -> Iterator[Frame]:
-    decoder = Decoder()
-    for data, frames in _chunks(paths):
-        passed, times = decoder.frames, frames["time_ns"] // 1000
-        if times.max() < selection.first or times.min() > selection.last:
-            decoder.frames += len(frames)
-            continue
-        packets = decoder.packets(data, frames)
-        numbers = np.sort(packets["number"][selection.among(packets)])
-        yield from _copied(data, frames, passed, numbers[numbers >= passed])
+def count_packets(flows: pa.Table) -> int:
+    return sum(pc.sum(flows[name]).as_py() or 0 for name in COUNTS if name in flows.column_names)
+
+
+def frames_of(paths: Sequence[Path], flows: pa.Table, limit: int | None = None) -> Iterator[Frame]:
+    """The frames that the meter counted in these flows, in the capture's order."""
+    if not flows.num_rows:
+        return
+    # Captures from an archive stay unpacked for as long as the stream lives.
+    stream = open_captures(paths, pieces=False, checkpoints=False)
+    assert isinstance(stream, CaptureStream)
+    total, passed = count_packets(flows), 0
+    numbers = _numbers(stream.paths, FlowSet(flows), min(total, limit or total))
+    for data, frames in _chunks(stream.paths):
+        low, high = np.searchsorted(numbers, [passed, passed + len(frames)])
+        yield from _copied(data, frames, passed, numbers[low:high])
+        if high == len(numbers):
+            return
+        passed += len(frames)
 
 
 def _microseconds(time: Any) -> int:
     return pa.scalar(time, IDENTITY["time"].type).value
 
 
-def _numbers(paths: Sequence[Path], flow: Flow, limit: int | None) -> np.ndarray:
-    """Meter the capture again, as far as needed, to learn which frames the flow was given."""
-    if any(flow.get(name) is None for name in ("time", "src_ip", "dst_ip", "protocol")):
+def _as_table(flow: Flow) -> pa.Table:
+    if any(flow.get(name) is None for name in ("time", "duration", "src_ip", "dst_ip", "protocol")):
         raise InputError("Only a flow with a time, addresses and a protocol can be found in a capture.")
-    start = _microseconds(flow["time"])
-    expected = (flow.get("src_packets") or 0) + (flow.get("dst_packets") or 0) or np.inf
-    wanted = min(expected, np.inf if limit is None else limit)
+    names = (*FlowSet.COLUMNS, *COUNTS)
+    return pa.table({name: pa.array([flow.get(name)], COMMON[name].type, from_pandas=True) for name in names})
+
+
+def _numbers(paths: Sequence[Path], flows: FlowSet, wanted: int) -> np.ndarray:
+    """Meter the capture again, as far as needed, to learn which frames the flows were given."""
     meter, found, count = Meter(), [np.zeros(0, np.int64)], 0
     for data, frames in _chunks(paths):
-        if count >= wanted:
-            break
         packets = meter.decoder.packets(data, frames)
         meter.assign(packets)
-        candidates = packets[packets["flow_start"] == start]
-        if len(candidates):
-            found.append(candidates["number"][_has_key(candidates["key"], flow)])
-            count += len(found[-1])
-    return np.sort(np.concatenate(found))[: int(min(count, wanted))]
-
-
-def _has_key(keys: np.ndarray, flow: Flow) -> np.ndarray:
-    def at(end: str, side: str) -> np.ndarray:
-        address, port = ipaddress.ip_address(flow[f"{side}_ip"]), flow.get(f"{side}_port")
-        high, low = halves(address)
-        same = (keys[f"{end}_high"] == high) & (keys[f"{end}_low"] == low) & (keys["version"] == address.version)
-        return same if port is None or np.isnan(port) else same & (keys[f"{end}_port"] == port)
-
-    either_way = (at("src", "src") & at("dst", "dst")) | (at("src", "dst") & at("dst", "src"))
-    return either_way & (keys["protocol"] == flow["protocol"])
+        found.append(packets["number"][flows.metered(packets)])
+        if (count := count + len(found[-1])) >= wanted:
+            break
+    return np.sort(np.concatenate(found))[:wanted]
 
 
 def _chunks(paths: Sequence[Path]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    return itertools.chain.from_iterable(CaptureFile(Path(path)) for path in paths)
-
-
-def _frames(paths: Sequence[Path], numbers: np.ndarray) -> Iterator[Frame]:
-    passed = 0
-    for data, frames in _chunks(paths):
-        low, high = np.searchsorted(numbers, [passed, passed + len(frames)])
-        yield from _copied(data, frames, passed, numbers[low:high])
-        if high == len(numbers):
-            return
-        passed += len(frames)
+    return itertools.chain.from_iterable(map(CaptureFile, paths))
 
 
 def _copied(data: np.ndarray, frames: np.ndarray, passed: int, numbers: np.ndarray) -> Iterator[Frame]:

@@ -1,4 +1,4 @@
-"""The packets between some hosts in a span of time, which is how an incident's packets are picked out."""
+"""The packets between some hosts in a span of time, as a Wireshark filter can describe them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from ipaddress import IPv4Address, IPv6Address
 import numpy as np
 
 from ml.flows.capture.records import SECOND
-from ml.flows.table import ARP, TCP, UDP
+from ml.flows.table import TCP, UDP
 
 Address = IPv4Address | IPv6Address
 _FIELDS = {"ip": ("ip.src", "ip.dst"), "ipv6": ("ipv6.src", "ipv6.dst")}
@@ -21,7 +21,7 @@ class Selection:
     sources: tuple[Address, ...]
     targets: tuple[Address, ...]
     ports: tuple[int, ...]
-    """If there are any, TCP and UDP packets must use one of them, and ARP is left out."""
+    """If there are any, TCP and UDP packets must use one of them."""
     first: int
     last: int
     """In microseconds since 1970, inclusive."""
@@ -34,13 +34,13 @@ class Selection:
         chosen |= _at(keys, "src", self.targets) & _at(keys, "dst", self.sources)
         if self.ports:
             on_port = np.isin(keys["src_port"], self.ports) | np.isin(keys["dst_port"], self.ports)
-            chosen &= np.where(np.isin(keys["protocol"], (TCP, UDP)), on_port, keys["protocol"] != ARP)
+            chosen &= on_port | ~np.isin(keys["protocol"], (TCP, UDP))
         return index[chosen]
 
     def wireshark_filter(self) -> str:
         """A display filter for the same packets."""
         ways = []
-        for version, fields in [(4, _FIELDS["ip"]), (6, _FIELDS["ipv6"]), *[(4, _ARP_FIELDS)] * (not self.ports)]:
+        for version, fields in [(4, _FIELDS["ip"]), (6, _FIELDS["ipv6"]), (4, _ARP_FIELDS)]:
             sides = [[each for each in side if each.version == version] for side in (self.sources, self.targets)]
             if bool(sides[0]) == bool(self.sources) and bool(sides[1]) == bool(self.targets):
                 for ends in (fields, fields[::-1]):

@@ -33,9 +33,9 @@ class CaptureStream:
         chunk_bytes: int = CHUNK_BYTES,
     ) -> None:
         self.receipt = Receipt(dialect="flowglass" if profile == "standard" else profile, packets=0)
-        self._paths = [Path(path) for path in paths]
+        self.paths = [Path(path) for path in paths]
         try:
-            self._sizes = [path.stat().st_size for path in self._paths]
+            self._sizes = [path.stat().st_size for path in self.paths]
         except OSError as error:
             raise InputError(f"{Path(error.filename).name} cannot be read: {error.strerror}.") from error
         self._meter = Meter(profile, pieces=pieces, checkpoints=checkpoints, max_flows=max_flows)
@@ -63,7 +63,7 @@ class CaptureStream:
 
     def _finished(self) -> Iterator[Finished]:
         decoder = self._meter.decoder
-        for index, path in enumerate(self._paths):
+        for index, path in enumerate(self.paths):
             file = CaptureFile(path, self._chunk_bytes)
             for data, frames in file:
                 self.receipt.format = self.receipt.format or file.format
