@@ -1,6 +1,6 @@
 """Finding incidents by any of their flows' addresses, ports and Community IDs, without a SQL row for each flow."""
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from app.store import networks
 from app.store.database import db
 from app.store.runs import flows_at
 from app.store.tables import Incident, IncidentHost, IncidentTerms, Run
-from ml.flows.packing import pack_all
+from ml.flows.packing import pack_all, packed
 from ml.incidents import MOST_HOSTS
 
 FLOWS_AT_ONCE = 500_000
@@ -59,6 +59,14 @@ def touches(network: str, side: str | None = None) -> sa.ColumnElement[bool]:
     )
     unlisted = {owner for each in sides for owner, hosts in _crowds(each) if networks.inside(hosts, network).any()}
     return Incident.id.in_(listed) | Incident.id.in_(unlisted) if unlisted else Incident.id.in_(listed)
+
+
+def has_any_host(addresses: Sequence[str]) -> sa.ColumnElement[bool]:
+    listed = sa.select(IncidentHost.incident_id).where(IncidentHost.address.in_(addresses))
+    wanted = np.frombuffer(pack_all(filter(packed, addresses)), "S16")
+    crowds = (crowd for side in _SIDES for crowd in _crowds(side))
+    unlisted = {owner for owner, hosts in crowds if np.isin(np.frombuffer(hosts, "S16"), wanted).any()}
+    return Incident.id.in_(listed) | Incident.id.in_(unlisted)
 
 
 def lies_within(network: str, side: str, among: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:

@@ -18,6 +18,7 @@ from app.store.database import db, now
 from app.store.runs import flows_at
 from app.store.sensors import all_sensors
 from app.store.tables import Change, Incident, Run, SavedView
+from app.store.tables.incidents import CURRENT
 from app.triage import changes, queue, views
 from app.triage.attack import hint_for
 from app.triage.search import Search
@@ -65,6 +66,7 @@ def index() -> Any:
         sensors=[(sensor, diagnose(sensor)) for sensor in all_sensors()],
         scored=db.session.scalar(sa.select(Run.id).where(Run.kind.in_(("scoring", "sensor"))).limit(1)),
         severities=SEVERITIES[::-1],
+        current=CURRENT,
         verdicts=changes.VERDICTS,
         owners=changes.owners(),
         views=views.views_of(who()),

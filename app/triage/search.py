@@ -11,8 +11,8 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 from app.store import terms
 from app.store.database import db
 from app.store.networks import Network
-from app.store.tables import Incident, Run
-from app.store.tables.incidents import QUEUED
+from app.store.tables import Host, Incident, Run
+from app.store.tables.incidents import CURRENT, QUEUED
 from ml.flows.packing import packed
 from ml.incidents import SEVERITIES
 
@@ -26,7 +26,8 @@ SORTS = {
 NOBODY = "-"
 # A plus sign that was pasted into an address unescaped arrives as a space.
 _COMMUNITY_ID = r"1:[A-Za-z0-9+/ ]{27}="
-_TIMES = ("since", "until", "arrived_since", "arrived_until")
+_PORT = "[0-9]{1,5}"
+_TIMES = ("since", "began_since", "until", "arrived_since", "arrived_until")
 
 Id = Annotated[int, Field(ge=1, lt=2**31)]
 Words = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
@@ -38,12 +39,43 @@ def _as_community_id(text: str) -> str:
     return text.strip().replace(" ", "+")
 
 
+def _filters_in(text: str) -> dict[str, str | None]:
+    """The filters that the text of the search box looks like."""
+    if text.startswith("1:") and text.endswith("="):
+        return {"community_id": text}
+    if re.fullmatch(_PORT, text):
+        return {"port": text}
+    # The whole text is tried first, since the last group of an IPv6 address can look like a port.
+    for spelling in (r"\[?(?P<address>[^]]+)]?", rf"\[?(?P<address>[^]]+)]?:(?P<port>{_PORT})"):
+        if (found := re.fullmatch(spelling, text)) and _is_network(found["address"]):
+            return dict(found.groupdict())
+    return {"q": text or None}
+
+
+def _is_network(text: str) -> bool:
+    address, _, prefix = text.partition("/")
+    return bool(packed(address)) and ":" not in prefix
+
+
+def _mentions(words: str) -> sa.ColumnElement[bool]:
+    """Holds where each word is in an incident's title, its family or the name of one of its hosts."""
+    names = db.session.execute(sa.select(Host.address, Host.name).where(Host.name != "")).all()
+    conditions = []
+    for word in set(words.split()):
+        found = Incident.title.icontains(word, autoescape=True) | Incident.family.icontains(word, autoescape=True)
+        named = [address for address, name in names if word.casefold() in name.casefold()]
+        conditions.append(found | terms.has_any_host(named) if named else found)
+    return sa.and_(sa.true(), *conditions)
+
+
 class Search(BaseModel):
     q: Words | None = Field(
-        default=None, description="An address, a network, a port, a Community ID, or words of the title."
+        default=None,
+        description="An address, a network, a port, `address:port`, a Community ID, "
+        "or words of the title, the family or a host's name.",
     )
-    state: Literal["queued", "open", "escalated", "closed", "suppressed", "held", "superseded", "any"] = Field(
-        default="queued", description="The queue holds the open and the escalated incidents."
+    state: Literal["queued", "open", "escalated", "closed", "suppressed", "held", "superseded", "current", "any"] = (
+        Field(default="queued", description="Queued is open or escalated. Current is any but superseded.")
     )
     id: Id | None = Field(default=None, description="One incident's number.")
     family: Words | None = Field(default=None, description="Such as port scan, spelled as the incident has it.")
@@ -62,6 +94,7 @@ class Search(BaseModel):
     sensor: Id | None = Field(default=None, description="The number of the sensor that saw it.")
     suppression: Id | None = Field(default=None, description="The number of the suppression that hid it.")
     since: datetime | None = Field(default=None, description="In the traffic's own time, as is `until`.")
+    began_since: datetime | None = Field(default=None, description="Its traffic began at or after this.")
     until: datetime | None = Field(default=None, description="Its traffic began before this.")
     arrived_since: datetime | None = Field(
         default=None, description="By when Flowglass raised it, as is `arrived_until`."
@@ -81,13 +114,7 @@ class Search(BaseModel):
         """Move what was typed in the one search box to the filter that it looks like."""
         if not (isinstance(given, dict) and isinstance(given.get("q"), str)):
             return given
-        text = given["q"].strip()
-        looks = {
-            "community_id": text.startswith("1:") and text.endswith("="),
-            "address": packed(text.partition("/")[0]),
-            "port": re.fullmatch(r"[0-9]{1,5}", text),
-        }
-        return given | {"q": None, next((name for name in looks if looks[name]), "q"): text or None}
+        return given | {"q": None} | _filters_in(given["q"].strip())
 
     @model_validator(mode="after")
     def _in_utc(self) -> Self:
@@ -112,12 +139,12 @@ class Search(BaseModel):
     @property
     def states(self) -> tuple[str, ...]:
         """Empty for any."""
-        return {"any": (), "queued": QUEUED}.get(self.state, (self.state,))
+        return {"any": (), "queued": QUEUED, "current": CURRENT}.get(self.state, (self.state,))
 
     def filters(self) -> list[sa.ColumnElement[bool]]:
         """Every condition but the state."""
         tests: dict[str, Any] = {
-            "q": lambda words: Incident.title.icontains(words, autoescape=True),
+            "q": _mentions,
             "id": Incident.id.__eq__,
             "family": Incident.family.__eq__,
             "severity": lambda name: Incident.severity == SEVERITIES.index(name),
@@ -130,6 +157,7 @@ class Search(BaseModel):
             "sensor": lambda sensor: Incident.run_id.in_(sa.select(Run.id).filter_by(sensor_id=sensor)),
             "suppression": Incident.suppression_id.__eq__,
             "since": Incident.last_seen.__ge__,
+            "began_since": Incident.first_seen.__ge__,
             "until": Incident.first_seen.__lt__,
             "arrived_since": Incident.created.__ge__,
             "arrived_until": Incident.created.__lt__,

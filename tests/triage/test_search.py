@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from app.store import networks
 from app.store.database import db
 from app.store.incidents import index_older
-from app.store.tables import IncidentTerms
+from app.store.tables import Incident, IncidentTerms
 from ml.flows.packing import pack_all
 from tests.behaviours.traffic import hosts
 from tests.serving import make_app, signed_in
@@ -30,6 +30,11 @@ def site(tmp_path_factory):
     )
     client = signed_in(app, "admin", "ada")
     act(client, "assign:ada", stored(app)[GUESSER])
+    for address, name in (("10.0.0.8", "Účetní server"), ("198.18.1.42", "printer")):
+        client.post(f"/hosts/{address}", data={"name": name})
+    with app.app_context():
+        db.session.execute(sa.update(Incident).filter_by(top_source=SIX).values(family="Web attack"))
+        db.session.commit()
     return app, client
 
 
@@ -57,6 +62,20 @@ def site(tmp_path_factory):
         ({"q": community_id(40)}, [SCANNER]),
         ({"q": "INJECT"}, [SIX]),
         ({"q": "%"}, []),
+        ({"q": "web ATTACK"}, [SIX]),
+        ({"q": "účetní"}, [SCANNER]),
+        ({"q": "printer"}, [CROWD]),
+        ({"q": "scan server"}, [SCANNER]),
+        ({"q": "guess server"}, []),
+        ({"q": "10.0.0.9:22"}, [GUESSER]),
+        ({"q": "10.0.0.9:443"}, []),
+        ({"q": "10.0.0.0/24:443"}, [CROWD]),
+        ({"q": "[2001:db8:1::80]:80"}, [SIX]),
+        ({"q": "[2001:db8:1::80]:81"}, []),
+        ({"q": "2001:db8:1:0:0:0:0:80:80"}, [SIX]),
+        ({"q": "2001:db8:1::80"}, [SIX]),
+        ({"q": "[2001:db8::5]"}, [SIX]),
+        ({"began_since": "2025-06-15T19:06:41", "state": "current"}, [CROWD]),
         ({"since": "2025-06-15T17:00", "until": "2025-06-15T18:00"}, [SCANNER]),
         ({"since": "2025-06-15T19:00", "until": "2025-06-15T20:00", "zone": "Europe/Prague"}, [SCANNER]),
         ({"state": "closed"}, []),
@@ -71,6 +90,7 @@ def test_the_queue_finds_an_incident_by_any_of_its_flows(site, query, found):
     [
         ({"address": "10.0.0.300"}, "Check address"),
         ({"q": "70000"}, "Check port"),
+        ({"q": "10.0.0.9:70000"}, "Check port"),
         ({"community_id": "1:short="}, "whole Community ID"),
         ({"since": "2025-01-01T00:00", "zone": "../etc"}, "a zone such as"),
         ({"since": "0001-01-01T00:00+05:00"}, "within the calendar"),
@@ -79,6 +99,12 @@ def test_the_queue_finds_an_incident_by_any_of_its_flows(site, query, found):
 def test_a_wrong_filter_is_named_and_lists_nothing(site, query, advice):
     assert advice in site[1].get("/triage", query_string=query).text
     assert listed(site[1], **query) == []
+
+
+def test_a_refused_search_keeps_its_filters_and_cannot_be_saved(site):
+    page = site[1].get("/triage?q=70000&family=Gone&since=2025-06-15T17:00").text
+    assert all(kept in page for kept in ('value="70000"', 'value="Gone" selected', 'value="2025-06-15T17:00"'))
+    assert "Name for this search" not in page
 
 
 @pytest.mark.parametrize("query", [{}, {"sort": "title", "order": "up"}, {"sort": "last_seen"}, {"sort": "score"}])

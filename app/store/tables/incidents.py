@@ -12,7 +12,7 @@ from app.store.tables.runs import Run
 
 STATES = ("open", "escalated", "closed", "suppressed", "held", "superseded")
 """An incident is held when the day's budget is spent, and superseded by a later scoring of its dataset."""
-QUEUED = STATES[:2]
+QUEUED, CURRENT = STATES[:2], STATES[:-1]
 
 
 class Suppression(Record):
