@@ -3,9 +3,12 @@
 import logging
 import secrets
 import shutil
+import signal
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 import sqlalchemy as sa
 from flask import Flask
@@ -66,13 +69,15 @@ class Supervisor:
     def _run(self, lane: str, job_id: int, attempt: int, helper: str | None) -> None:
         with self._app.app_context():
             try:
+                memory_kills = _memory_kills()
                 status = self._watch(job_id, attempt, helper)
                 if helper:
                     self._failed_to_help |= {job_id} if status else set()
                     drop_claims(Piece.helper == helper)
                     db.session.commit()
                 else:
-                    requeue(current(job_id, attempt), blame=not self._stopping.is_set(), sentence=SETBACKS.get(status))
+                    cause = _cause_of_death(status, _memory_kills() > memory_kills)
+                    requeue(current(job_id, attempt), None if self._stopping.is_set() else cause)
             except (OSError, sa.exc.OperationalError) as error:
                 log.warning("A later sweep will see to job %d. %s", job_id, error)
             finally:
@@ -114,23 +119,33 @@ class Supervisor:
         return status
 
 
-def requeue(condition: sa.ColumnElement[bool], *, blame: bool = True, sentence: str | None = None) -> None:
-    """Put running jobs whose process is gone back in the queue. A job that keeps dying fails instead."""
+def requeue(condition: sa.ColumnElement[bool], cause: str | None) -> None:
+    """Queue running jobs again whose process is gone. Those with a `cause` to report fail if it keeps happening."""
     most = settings().most_interruptions
     # A row is locked while its job stores its results, and then the job is not dead.
     for job_id in db.session.scalars(sa.select(Job.id).where(condition).with_for_update(skip_locked=True)).all():
         own = condition & (Job.id == job_id)
-        if blame:
-            died = (
-                f"The job's process died {most} times, most likely for lack of memory; "
-                "use a sample of the data or a larger machine."
-            )
-            fail(own & (Job.interruptions >= most - 1), sentence or died)
+        if cause:
+            fail(own & (Job.interruptions >= most - 1), f"The job was interrupted {most} times. {cause}")
         note = "The job was interrupted, and starts again.\n"
-        again = {"state": "queued", "interruptions": Job.interruptions + int(blame), "log": Job.log + note}
+        again = {"state": "queued", "interruptions": Job.interruptions + int(bool(cause)), "log": Job.log + note}
         if changed(sa.update(Job).where(own).values(**again, stage="", progress=0.0, curves={}, wants_help=False)):
             log.info("Job %d was interrupted, and waits again.", job_id)
     db.session.commit()
+
+
+def _cause_of_death(status: int, memory_ran_out: bool) -> str:
+    if status == -signal.SIGKILL and memory_ran_out:
+        return "The system killed it for lack of memory; use a sample of the data or a larger machine."
+    how = f"was ended by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
+    return SETBACKS.get(status, f"Its process {how}; look at the worker's log and the system's.")
+
+
+def _memory_kills() -> int:
+    """How many processes Linux has killed for lack of memory."""
+    with suppress(OSError, KeyError):
+        return int(dict(map(str.split, Path("/proc/vmstat").read_text().splitlines()))["oom_kill"])
+    return 0
 
 
 def _can_work() -> bool:

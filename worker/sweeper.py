@@ -26,6 +26,7 @@ from worker.supervisor import Supervisor, requeue
 
 SWEEP_SECONDS = 1.0
 TIDY_SECONDS = 60
+WORKER_LOST = "Its worker was killed or stopped answering; look at the worker's log and the system's."
 ABANDONED_UPLOAD = timedelta(days=2)
 FORGOTTEN = timedelta(days=1)
 """How long a silent worker is listed, and a loose file stays in scratch."""
@@ -52,7 +53,7 @@ class Sweeper:
         db.session.commit()
         if self._is_steady():
             drop_claims(Piece.heartbeat < stale_before())
-            requeue((Job.state == "running") & (Job.heartbeat < stale_before()))
+            requeue((Job.state == "running") & (Job.heartbeat < stale_before()), WORKER_LOST)
         self._supervisor.fill()
         self._sensors.tend()
         if time.monotonic() > self._tidy_at:
