@@ -58,5 +58,5 @@ def cancel_job(path: ById) -> Any:
 
 @routes.post("/jobs/<int:id>/again", ANALYST, Job, 202)
 def run_again(path: ById) -> Any:
-    """Ask for the same work as a job that has ended."""
+    """Ask for the same work as a job that has ended. It is refused if the job could only fail."""
     return actions.run_again(path.find(tables.Job), who())

@@ -8,7 +8,9 @@ import sqlalchemy as sa
 
 from app import forms
 from app.jobs import queue
+from app.jobs.actions import start_reading
 from app.store import datasets as store
+from app.store import files
 from app.store.database import changed, db, settings
 from app.store.site import audit
 from app.store.tables import Dataset, Job, Run
@@ -44,14 +46,29 @@ def begin_upload(name: str) -> Dataset:
 
 
 def add_file(dataset: Dataset, name: str, write: Callable[[Path, int], None]) -> None:
-    """`write` is given the file's path and the most bytes that there is room for."""
-    if dataset.state != "uploading":
-        raise InputError("This dataset's upload has been finished; upload more files as another.")
+    """Add a file, unless the dataset has it already. `write` is given a path and the most bytes that it may write."""
+    _require_uploading(dataset)
+    name, most = forms.file_name(name), settings().most_upload_bytes
     earlier = store.upload_sizes(dataset)
-    if len(earlier) >= MEMBERS:
-        raise InputError(f"A dataset may have {MEMBERS:,} files; upload the rest as another.")
-    with store.adding_upload(dataset, len(earlier), forms.file_name(name)) as path:
-        write(path, settings().most_upload_bytes - sum(size for _, size in earlier))
+    # A file that is sent again, as after a lost reply, takes no more room.
+    repeated = max((size for each, size in earlier if each == name), default=0)
+    with files.scratch_folder() as folder:
+        write(path := folder / name, max(most - sum(size for _, size in earlier), repeated))
+        _require_uploading(dataset)
+        if store.has_upload(dataset, path):
+            return
+        earlier = store.upload_sizes(dataset)
+        if len(earlier) >= MEMBERS:
+            raise InputError(f"A dataset may have {MEMBERS:,} files; upload the rest as another.")
+        if path.stat().st_size + sum(size for _, size in earlier) > most:
+            raise InputError(f"{name} would take the dataset past the upload limit; upload it as another.")
+        with store.adding_upload(dataset, len(earlier), name) as target:
+            path.replace(target)
+
+
+def _require_uploading(dataset: Dataset) -> None:
+    if db.session.scalar(sa.select(Dataset.state).filter_by(id=dataset.id)) != "uploading":
+        raise InputError("This dataset's upload has ended; upload more files as another.")
 
 
 def finish_upload(dataset: Dataset, user: str) -> None:
@@ -67,11 +84,8 @@ def finish_upload(dataset: Dataset, user: str) -> None:
 def read_again(dataset: Dataset, options: ReadOptions, user: str) -> Job:
     if dataset.state == "uploading":
         raise InputError("Finish this dataset's upload first.")
-    if db.session.scalar(sa.select(Job.id).where(Job.dataset_id == dataset.id, queue.ACTIVE, Job.kind != "profile")):
-        raise InputError("A job is using this dataset; wait for it or cancel it, then read the files again.")
-    queue.cancel(Job.dataset_id == dataset.id)
     audit(user, "changed how a dataset is read", dataset.name)
-    return queue.submit("read", f"Read {dataset.name}", user, dataset=dataset, request=options.model_dump(mode="json"))
+    return start_reading(dataset, options.model_dump(mode="json"), user)
 
 
 def rename(dataset: Dataset, name: str) -> None:

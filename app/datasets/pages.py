@@ -3,13 +3,14 @@ from typing import Any
 import sqlalchemy as sa
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 
-from app import forms
+from app import edits, forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.charts import datasets as charts
 from app.datasets import actions, reading
 from app.jobs import queue
+from app.jobs.actions import last_read
 from app.store import datasets as store
-from app.store.database import db
+from app.store.database import db, take_turns
 from app.store.tables import Dataset, Incident, Job, Run
 from app.triage.queue import QueuePage
 from app.triage.search import Search
@@ -82,22 +83,25 @@ def features(dataset_id: int) -> str:
 @allow(ANALYST)
 def reread(dataset_id: int) -> Any:
     """State how the files are to be read: options, label groups and, for an unknown table, its columns."""
-    dataset, problem = db.get_or_404(Dataset, dataset_id), None
+    dataset, problem, status = db.get_or_404(Dataset, dataset_id), None, 200
     if request.method == "POST":
         try:
             actions.read_again(dataset, reading.options_from_form(dataset), who())
             return redirect(url_for(".show", dataset_id=dataset.id))
         except InputError as error:
-            problem = str(error)
-    shown = reading.form(dataset) | {"read": actions.latest_jobs(dataset).get("read")}
+            db.session.rollback()
+            problem, status = str(error), 409 if isinstance(error, edits.StaleError) else 400
+    shown = reading.form(dataset) | {"read": last_read(dataset)}
     page = render_template("datasets/reading.html", dataset=dataset, problem=problem, **shown)
-    return page, 400 if problem else 200
+    return page, status
 
 
 @pages.post("/<int:dataset_id>/rename")
 @allow(ANALYST)
 def rename(dataset_id: int) -> Any:
-    actions.rename(db.get_or_404(Dataset, dataset_id), forms.name_from_form())
+    take_turns(f"dataset {dataset_id}")
+    dataset = db.get_or_404(Dataset, dataset_id)
+    actions.rename(dataset, edits.renamed(dataset.name))
     return redirect(url_for(".show", dataset_id=dataset_id))
 
 

@@ -1,12 +1,15 @@
 """The form on which an analyst says how a dataset's files are to be read."""
 
+import hashlib
 from typing import Any, get_args
 
-import sqlalchemy as sa
 from flask import request
+from pydantic import Field, create_model
 
-from app import forms
-from app.store.database import db
+from app import edits, forms
+from app.jobs import queue
+from app.jobs.actions import last_read
+from app.store.database import db, take_turns
 from app.store.datasets import uploads
 from app.store.tables import Dataset, Job
 from ml.errors import InputError
@@ -18,12 +21,11 @@ from ml.flows.table import BENIGN
 
 def form(dataset: Dataset) -> dict[str, Any]:
     stated, table = last_tried(dataset)
-    mapping = stated.mapping or (table and table.mapping)
     return {
         "options": ReadOptions,
-        "stated": stated,
+        "stated": _as_shown(dataset, stated, table),
         "table": table,
-        "mapping": mapping,
+        "label_key": _label_key,
         "label_values": _label_values,
         "roles": get_args(Role),
         "units": get_args(Unit),
@@ -32,21 +34,28 @@ def form(dataset: Dataset) -> dict[str, Any]:
 
 
 def options_from_form(dataset: Dataset) -> ReadOptions:
-    stated, table = last_tried(dataset)
-    # Only a change is recorded, so that a class that was left alone keeps following the built-in groups.
-    groups = dict(stated.groups)
-    for index, (label, group) in enumerate(dataset.receipt.get("groups", {}).items()):
-        chosen = request.form.get(f"group-{index}")
-        if chosen and chosen != (group or UNLABELLED):
-            groups[label] = chosen  # type: ignore[assignment]
-    return forms.options_from_form(ReadOptions, groups=groups, mapping=table and _mapping_from_form(table))
+    """The options last tried, with this user's changes. It holds the jobs' lock from there on."""
+    _, table = last_tried(dataset)
+    take_turns(queue.LOCK)
+    db.session.refresh(dataset)
+    stated = _last_options(dataset, last_read(dataset))
+    current, labels = _as_shown(dataset, stated, table), dataset.receipt.get("groups", {})
+    # The page says which label each row was, since a colleague's reading may have changed their order.
+    keys = request.form.getlist("label") or map(_label_key, labels)
+    chosen = {key: group for index, key in enumerate(keys) if (group := request.form.get(f"group-{index}"))}
+    absent = {name: value for name, value in current if name not in request.form}
+    given = absent | {"groups": dict(current.groups) | chosen, "mapping": table and _mapping_from_form(table)}
+    options = edits.merged(forms.options_from_form(type(current), **given), current).model_dump()
+    # Only a change is recorded, so that a label that was left alone keeps following the built-in groups.
+    groups, before = options["groups"], dict(current.groups)
+    moved = {label: groups[key] for label in labels if groups[key := _label_key(label)] != before[key]}
+    return forms.validated(ReadOptions, options | {"groups": stated.groups | moved})
 
 
 def last_tried(dataset: Dataset) -> tuple[ReadOptions, Preview | None]:
     """The options last tried and, for a table that no reader knows, a preview of it."""
-    job = db.session.scalar(sa.select(Job).filter_by(dataset_id=dataset.id, kind="read").order_by(Job.id.desc()))
-    failed = job is not None and job.state != "done"
-    stated = ReadOptions.model_validate(job.request if job and failed else dataset.read_options)
+    job = last_read(dataset)
+    stated = _last_options(dataset, job)
     if not stated.mapping and not (job and job.result.get("cause") == NeedsMapping.__name__):
         return stated, None
     try:
@@ -54,6 +63,26 @@ def last_tried(dataset: Dataset) -> tuple[ReadOptions, Preview | None]:
     except InputError:
         # A stated option is what stops the preview, and the form is where it gets corrected.
         return stated, preview(uploads(dataset))
+
+
+def _last_options(dataset: Dataset, job: Job | None) -> ReadOptions:
+    return ReadOptions.model_validate(job.request if job and job.state != "done" else dataset.read_options)
+
+
+def _as_shown(dataset: Dataset, stated: ReadOptions, table: Preview | None) -> ReadOptions:
+    """The options with a field for each label's group, so that two people's changes to different labels both hold."""
+    fields: dict[str, Any] = {
+        _label_key(label): (Group, Field(stated.groups.get(label, group or UNLABELLED), title=f"the group of {label}"))
+        for label, group in dataset.receipt.get("groups", {}).items()
+    }
+    groups = create_model("LabelGroups", **fields)
+    shown = create_model("ReadingForm", __base__=ReadOptions, groups=(groups, Field(groups(), title="Labels")))
+    return shown(**dict(stated) | {"groups": groups(), "mapping": stated.mapping or (table.mapping if table else None)})
+
+
+def _label_key(label: str) -> str:
+    """A label is any text, and a field's name is not."""
+    return f"label_{hashlib.sha256(label.encode()).hexdigest()[:12]}"
 
 
 def _label_values(table: Preview, column: ColumnPreview) -> list[str]:

@@ -12,6 +12,7 @@ from app.store.tables import Job, StoredModel
 
 pages = Blueprint("jobs", __name__, url_prefix="/jobs")
 pages.add_app_template_global(worker_is_alive)
+pages.add_app_template_global(actions.why_not_again)
 
 
 @pages.get("")

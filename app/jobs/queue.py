@@ -8,12 +8,14 @@ import sqlalchemy as sa
 from celery import Celery
 from flask import current_app
 from kombu.transport.sqlalchemy import Transport
+from pydantic_core import to_jsonable_python
 
 from app.jobs.kinds import KINDS
-from app.store.database import changed, db, now, settings
+from app.store.database import changed, db, now, settings, take_turns
 from app.store.tables import Dataset, Job, StoredModel
 
 RUN_JOB = "flowglass.run_job"
+LOCK = "jobs"
 ACTIVE = Job.state.in_(("queued", "running"))
 
 log = logging.getLogger(__name__)
@@ -55,19 +57,23 @@ def add_job(
     dataset: Dataset | None = None,
     model: StoredModel | None = None,
     request: dict[str, Any] | None = None,
+    reuse: bool = True,
 ) -> Job:
-    """Add a job to the current transaction. Call `wake` once that is committed."""
+    """Add a job to the current transaction or, with `reuse`, return the same one if it is waiting or running."""
+    take_turns(LOCK)
     db.session.flush()
-    job = Job(
-        kind=kind,
-        title=title,
-        user=user,
-        dataset_id=dataset and dataset.id,
-        model_id=model and model.id,
-        request=request or {},
-    )
+    subject = {"kind": kind, "dataset_id": dataset and dataset.id, "model_id": model and model.id}
+    job = Job(**subject, title=title, user=user, request=request or {})
+    for active in db.session.scalars(sa.select(Job).filter_by(**subject).where(ACTIVE)).all():
+        if reuse and _work_of(active) == _work_of(job):
+            return active
     db.session.add(job)
     return job
+
+
+def _work_of(job: Job) -> dict[str, Any]:
+    # A study's folder is only where it keeps its finished steps.
+    return to_jsonable_python(job.request | {"folder": None} if job.kind == "study" else job.request)
 
 
 def submit(kind: str, title: str, user: str, **details: Any) -> Job:

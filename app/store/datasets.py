@@ -1,5 +1,6 @@
 """A dataset's files."""
 
+import filecmp
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -24,6 +25,13 @@ def new_dataset(name: str, *, synthetic: bool = False) -> Dataset:
 def adding_upload(dataset: Dataset, position: int, name: str) -> AbstractContextManager[Path]:
     """Yields where to write an uploaded file. Each has a numbered folder, which keeps order and lets names repeat."""
     return files.storing(f"{dataset.folder}/{position:05}/{name}")
+
+
+def has_upload(dataset: Dataset, file: Path) -> bool:
+    """Whether a file of this name and content has been uploaded already."""
+    wanted = (file.name, file.stat().st_size)
+    alike = [name for name, size in files.listed(dataset.folder).items() if (Path(name).name, size) == wanted]
+    return any(filecmp.cmp(file, files.path_of(name), shallow=False) for name in alike)
 
 
 def upload_sizes(dataset: Dataset) -> list[tuple[str, int]]:

@@ -34,6 +34,7 @@ def test_a_file_that_is_not_flows_fails_with_its_cause_on_the_page(desk, tmp_pat
     dataset = desk.upload(tmp_path / "bad.csv")
     assert cause in desk.last_job("read", dataset).error
     assert "alert-danger" in desk.text(f"/datasets/{dataset}")
+    assert "Run again" not in desk.text(f"/jobs/{desk.last_job('read', dataset).id}")
 
 
 def test_a_cut_off_file_says_so(desk, tmp_path):
@@ -124,5 +125,6 @@ def test_names_and_labels_stay_text_and_incidents_outlive_their_dataset(desk, mo
     assert not folder.exists()
     incident = desk.rows(Incident, run_id=run)[0]
     assert "Flagged as" in desk.text(f"/runs/{run}/flows/{incident.alerts[0][0]}")
-    assert "deleted" in desk.run(f"/jobs/{job.id}/again").error
+    assert "Run again" not in desk.text(f"/jobs/{job.id}")
+    assert "dataset has been deleted" in desk.client.post(f"/jobs/{job.id}/again").text
     assert desk.rows(Job, id=job.id)[0].state == "done"

@@ -90,7 +90,8 @@ class TestOneWorker:
                 child = process_of(parent, job.id)
                 child.kill()
                 gone(child)
-        assert "died 3 times" in desk.ended(job.id).error
+        error = desk.ended(job.id).error
+        assert "interrupted 3 times" in error and "signal 9" in error and "memory" not in error
         again = desk.start(f"/jobs/{job.id}/again")
         assert (desk.read(job.dataset_id).id, desk.job(again).state) == (again, "done")
 
@@ -105,7 +106,7 @@ class TestOneWorker:
     def test_a_job_runs_once_however_many_messages_arrive_and_passes_training_that_can_be_cancelled(self, working):
         desk, parent = working
         dataset = desk.upload(write_cicids(desk.folder / "flows.csv", 300))
-        training, waiting = (desk.start("/models/train", dataset=dataset, recipe="trees") for _ in range(2))
+        training, waiting = (desk.start("/models/train", dataset=dataset, recipe="trees", seed=n) for n in (1, 2))
         with suspended(process_of(parent, training)):
             job = sent(desk)
             with desk.app.app_context():

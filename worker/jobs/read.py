@@ -1,5 +1,6 @@
 """Reads a dataset's uploaded files into the flow table."""
 
+from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -34,9 +35,9 @@ def run(attempt: Attempt) -> None:
         receipt.notes.append("It was read with the mapping saved for an earlier table that has the same header.")
 
     synthetic = dataset.synthetic or receipt.synthetic
-    # An unlabelled capture or log is uploaded to be looked into, and behaviours need no model.
-    timed = receipt.flows and _has_placed_flow(table)
-    scored = timed and not any(receipt.groups.values())
+    # Behaviours need no model, only times and hosts. The demo's labelled flows are there just to train on.
+    for_training = dataset.synthetic and any(receipt.groups.values())
+    scored = receipt.flows and _has_placed_flow(table) and not for_training
     model = _fitting_model(receipt, table, synthetic) if scored else None
     earlier = dataset.file
     with attempt.finishing():
@@ -44,11 +45,12 @@ def run(attempt: Attempt) -> None:
         dataset.receipt, dataset.read_options, dataset.profile = receipt.as_json(), options.model_dump(mode="json"), {}
         if options.mapping and options.mapping.signature:
             db.session.merge(SavedMapping(signature=options.mapping.signature, mapping=options.mapping.model_dump()))
+        # A job that is already running has the flows that these replace, so it is not reused.
+        follow = partial(add_job, user=attempt.job.user, dataset=dataset, reuse=False)
         if scored:
-            request = {"behaviours_only": model is None}
-            add_job("score", f"Score {dataset.name}", attempt.job.user, dataset=dataset, model=model, request=request)
+            follow("score", f"Score {dataset.name}", model=model, request={"behaviours_only": model is None})
         if receipt.flows:
-            add_job("profile", f"Chart the features of {dataset.name}", attempt.job.user, dataset=dataset)
+            follow("profile", f"Chart the features of {dataset.name}")
     files.remove(earlier)
 
 
