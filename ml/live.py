@@ -14,12 +14,15 @@ from ml.flows.addresses import AddressBook
 from ml.flows.community import with_community_ids
 from ml.flows.context import LATENESS, HostContext, with_context
 from ml.flows.keys import key_of
-from ml.flows.records import Trait, numbers, placed, to_records
+from ml.flows.records import Trait, numbers, placed, time_reached, to_records
 from ml.flows.table import CONNECTION, CORE, IDENTITY, SYN, TCP
 from ml.folding.folder import Folder
 from ml.folding.ledger import Ledger
 from ml.incidents import Incident, worst_first
 from ml.outcomes import Outcomes, Scorer, unscored
+
+_CLOCK_RECORDS = 64
+"""The fewest recent records from which the traffic's time is taken."""
 
 
 class LiveScoring:
@@ -41,7 +44,7 @@ class LiveScoring:
         self._folder, self._ledger = Folder(self._book, live=True), Ledger()
         # Keys must not repeat when a sensor restarts and carries on with the same table.
         self._run = secrets.token_hex(4)
-        self._latest = -np.inf
+        self._recent_ends, self._latest = np.empty(0), -np.inf
 
     def feed(self, batch: pa.Table, now: datetime) -> tuple[pa.Table, list[Incident]]:
         """Take ended flows and snapshots; return the ended flows, scored, and the incidents that are new or changed."""
@@ -58,6 +61,9 @@ class LiveScoring:
 
         first_row, self.next_row = self.next_row, self.next_row + ended.num_rows
         records, tickets = self._observe(batch, snapshot, first_row)
+        if len(ends := records["end"][placed(records)]):
+            self._recent_ends = np.append(self._recent_ends, ends)[-max(len(ends), _CLOCK_RECORDS) :]
+            self._latest = time_reached(self._recent_ends)
         entries, _ = self._ledger.get(tickets)
         entries["row"] = records["row"]
         claimed, claims = self._claims(records, tickets, entries["seen"])
@@ -76,23 +82,24 @@ class LiveScoring:
         changed.update(np.unique(serials).tolist())
         changed.update(self._file_others(np.delete(claimed, claim), np.delete(claims, claim), clock))
 
-        context = self._context.add(records[finals].compress(placed(records[finals])))
+        context = self._context.add(records[finals].compress(placed(records[finals])), self._latest)
         reports = [self._folder.dossiers[serial].report() for serial in changed if serial in self._folder.dossiers]
-        self._latest = records["end"].max(where=placed(records), initial=self._latest)
         if (in_use := self._ledger.tidy(clock)) is not None:
             self._folder.close(min(clock, self._latest) - LATENESS, in_use)
         incidents = worst_first([replace(report, key=f"{self._run}-{report.key}") for report in reports])
         return outcomes.append_to(with_context(with_community_ids(ended), first_row, context)), incidents
+
+    def incidents_of(self, snapshots: pa.Table) -> dict[str, np.ndarray]:
+        """For each incident's key, the positions of those earlier snapshots whose flows have joined it."""
+        serials = self._ledger.get(_identities(snapshots, to_records(snapshots, 0, self._book)))[0]["serial"]
+        return {f"{self._run}-{serial}": np.flatnonzero(serials == serial) for serial in np.unique(serials) if serial}
 
     def _observe(self, batch: pa.Table, snapshot: np.ndarray, first_row: int) -> tuple[np.ndarray, np.ndarray]:
         """Records and tickets: of the ended flows in order, then of the last snapshot of each open flow."""
         records = to_records(batch, 0, self._book)
         records["row"] = np.where(snapshot, -1, first_row + np.cumsum(~snapshot) - 1)
         records["traits"][snapshot] |= Trait.OPEN
-        time, src_port, dst_port = (numbers(batch, name, -1, "i8") for name in ("time", "src_port", "dst_port"))
-        # The meter may learn which end is the client only after a snapshot, so the identity has no direction.
-        ends = key_of(records["src"], src_port) + key_of(records["dst"], dst_port)
-        identities = (key_of(time, records["protocol"], ends) | np.uint64(1 << 63)).view(np.int64)
+        identities = _identities(batch, records)
 
         finals, snapshots = np.flatnonzero(~snapshot), np.flatnonzero(snapshot & placed(records))[::-1]
         snapshots = snapshots[np.unique(identities[snapshots], return_index=True)[1]]
@@ -113,7 +120,7 @@ class LiveScoring:
         index = index[np.argsort(records["end"][index], kind="stable")]
         shown, bits = records.take(index), seen[index]
         shown["row"] = tickets[index]
-        claimed, claims = self._watch.add(shown, bits)
+        claimed, claims = self._watch.add(shown, bits, self._latest)
         seen[index] = bits
         return claimed, claims
 
@@ -142,6 +149,13 @@ class LiveScoring:
         entries["behaviour"], entries["score"] = claims["behaviour"], claims["score"]
         self._ledger.put(claims["row"], entries, clock)
         return np.unique(entries["serial"]).tolist()
+
+
+def _identities(batch: pa.Table, records: np.ndarray) -> np.ndarray:
+    time, src_port, dst_port = (numbers(batch, name, -1, "i8") for name in ("time", "src_port", "dst_port"))
+    # The meter may learn which end is the client only after a snapshot, so the identity has no direction.
+    ends = key_of(records["src"], src_port) + key_of(records["dst"], dst_port)
+    return (key_of(time, records["protocol"], ends) | np.uint64(1 << 63)).view(np.int64)
 
 
 def warm_up() -> None:

@@ -62,7 +62,7 @@ class Outcomes:
             self._named = self.alerts & pc.not_equal(verdicts["family"], UNKNOWN).to_numpy()
             self._family[self.alerts] = _enlist(self._families, verdicts["family"].filter(self.alerts))
             self._pathway[self.alerts] = _enlist(self._pathways, verdicts["pathway"].filter(self.alerts))
-        self._lost = lost
+        self._lost, self._by_model = lost, self.alerts.copy()
         if lost:
             self._named[:], self._family[self.alerts] = False, len(self._families)
             self._families.append(UNKNOWN)
@@ -72,11 +72,13 @@ class Outcomes:
 
     def blame(self, index: np.ndarray, behaviours: np.ndarray, scores: np.ndarray) -> None:
         """Note that behaviours claim some flows."""
+        both = index[self._by_model[index]]
         self._behaviour[index], self.alerts[index] = behaviours, True
         self.scores[index] = np.maximum(self.scores[index], scores)
-        self._pathway[index] = self._pathway[index] % self._joint + self._joint
+        joint = self._pathway[both] % self._joint + self._joint
+        self._pathway[index], self._pathway[both] = 0, joint
         index = index[~self._named[index]]
-        self._family[index], self._pathway[index] = self._behaviour[index], 0
+        self._family[index] = self._behaviour[index]
 
     def uphold(self, index: np.ndarray, behaviours: np.ndarray, scores: np.ndarray) -> None:
         """Note that some flows are already in the incidents of these behaviours, and must not be filed again."""

@@ -30,6 +30,7 @@ from ml.outcomes import COLUMNS, Outcomes, Scorer, unscored
 if TYPE_CHECKING:
     from ml.flows.readers import ReadOptions
 
+BLOCK = 65_536
 _READ, _WATCHED = 0.7, 0.85
 """The progress shown when the first two of the three passes end."""
 
@@ -79,7 +80,9 @@ class Scoring:
         self._book = AddressBook(self._settings.home_networks)
         self._folder = Folder(self._book)
         judged = side_by_side(map(self._take_in, chain([first], filter(len, batches))))
-        yield from self._by_model(stream, self._late(judged)) if missing else self._with_behaviours(stream, judged)
+        yield from (
+            self._by_model(stream, _in_blocks(self._late(judged))) if missing else self._with_behaviours(stream, judged)
+        )
         self.receipt = stream.receipt
         if self._model and self._model.warning:
             self.receipt.notes.append(self._model.warning)
@@ -134,10 +137,9 @@ class Scoring:
 
             spool.seek(0)
             row = 0
-            for batch in self._late(pa.ipc.open_stream(spool).read_all() for _ in range(batches)):
+            for batch in _in_blocks(self._late(pa.ipc.open_stream(spool).read_all() for _ in range(batches))):
                 end = row + batch.num_rows
-                if batch.num_rows or not total:
-                    yield self._conclude(batch, row, claims.until(end), None if self._slim else context.until(end))
+                yield self._conclude(batch, row, claims.until(end), None if self._slim else context.until(end))
                 row = end
                 self._progress(_WATCHED + (1 - _WATCHED) * row / max(total, 1))
 
@@ -164,6 +166,19 @@ class Scoring:
             outcomes.file(self._folder, to_records(batch, row, self._book), self._model.groups if self._model else {})
         batch = batch.select([name for name in batch.schema.names if name not in COLUMNS])
         return outcomes.append_to(batch if context is None else with_context(batch, row, context))
+
+
+def _in_blocks(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """The same flows in blocks of a fixed size, so that incidents do not depend on the format that they came in."""
+    held, given = next(batches), False
+    for batch in chain(batches, [None]):
+        while held.num_rows >= BLOCK:
+            yield held.slice(0, BLOCK)
+            held, given = held.slice(BLOCK), True
+        if batch is not None:
+            held = pa.concat_tables([held, batch]) if held.num_rows else batch
+    if held.num_rows or not given:
+        yield held
 
 
 def _needs_model(lack: str) -> InputError:

@@ -1,7 +1,7 @@
 """Follows one rule over a stream of records, in bounded memory.
 
 Everything that is known about a key travels with its newest record, so the verdicts do not depend on how the stream is
-cut into batches, until more than `CAPACITY` records are worth keeping.
+cut into batches. Records are dropped at fixed counts, so neither does what is kept.
 """
 
 import numpy as np
@@ -10,9 +10,10 @@ from ml.behaviours.rule import Rule, Sign
 from ml.behaviours.windows import Windows
 from ml.compiled import kernel
 from ml.flows.keys import number
-from ml.flows.records import RECORD
+from ml.flows.records import RECORD, join, time_reached
 
 CAPACITY = 120_000
+_TIDY_EVERY = 65_536
 _GRACE = 30.0
 _BURST = 5.0
 _MEMORY = 3600.0
@@ -37,7 +38,7 @@ class Tracker:
         self.rule = rule
         self._log, self._states = np.empty(0, RECORD), np.empty(0, _STATE)
         self._keys, self._blamed = np.empty(0, np.uint64), np.empty(0, bool)
-        self._used = self._tidy_at = 0
+        self._used = self._taken = 0
         self._memory = max(_MEMORY, *(reach.longest / 2 for reach in rule.reaches))
         # How old a record may be and still matter, by how many newer ones its key has. Twice a window is kept, so that
         # a conviction can reach back to where the attack began.
@@ -53,10 +54,14 @@ class Tracker:
         """Take watched records; return those, new or earlier, that have become part of an attack, and their scores."""
         if not len(records):
             return records, np.empty(0, np.float32)
+        cuts = range(_TIDY_EVERY - self._taken % _TIDY_EVERY, len(records), _TIDY_EVERY)
+        found, scores = zip(*map(self._add, np.split(records, cuts)), strict=True)
+        return join(list(found)), np.concatenate(scores)
+
+    def _add(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         first = self._append(records)
         log, states = self._log[: self._used], self._states[: self._used]
-        order, bounds = _group(*number(self._keys[: self._used], first))
-        ends = log["end"][order]
+        order, bounds, ends = self._grouped(first)
         depths = _carry(order, bounds, first, ends, states, self._memory)
         ordinals = np.where(order >= first, states["ordinal"][order], -1)
 
@@ -76,12 +81,27 @@ class Tracker:
         hits = _blame(order, depths, first, ends, levels, sizes, states, suspects, self._blamed)
         guilty = np.flatnonzero(hits)
         found, scores = log.take(order[guilty]), (1 - 0.3 / np.sqrt(hits[guilty])).astype(np.float32)
-        if self._used > self._tidy_at:
-            self._tidy(records["end"][-1])
+        self._taken += len(records)
+        if self._taken % _TIDY_EVERY == 0:
+            self._tidy()
         if self.rule.blames:
             kept = self.rule.blames(found)
             return found.compress(kept), scores[kept]
         return found, scores
+
+    def _grouped(self, first: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The records of the keys that occur from `first` on: their order, each key's bounds, and their end times."""
+        numbers, count = number(self._keys[: self._used], first)
+        order, bounds = _group(numbers, count)
+        ends = self._log["end"][order]
+        if not np.isin(np.flatnonzero(np.diff(ends) < -self._memory) + 1, bounds).all():
+            # A key's time ran far backwards. Each period is followed apart, so that a wrong clock resets nothing.
+            by_time = np.lexsort((ends, numbers[order]))
+            breaks = (np.diff(ends[by_time]) > self._memory) | (np.diff(numbers[order]) != 0)
+            numbers[order[by_time]] = np.append(0, np.cumsum(breaks))
+            order, bounds = _group(numbers, int(breaks.sum()) + 1)
+            ends = self._log["end"][order]
+        return order, bounds, ends
 
     def _append(self, records: np.ndarray) -> int:
         first, self._used = self._used, self._used + len(records)
@@ -102,10 +122,11 @@ class Tracker:
             moved, (self._log, self._states, self._keys, self._blamed)
         )
 
-    def _tidy(self, now: float) -> None:
+    def _tidy(self) -> None:
         """Drop what no window can use. If that is not enough, the keys seen least and longest ago go."""
-        order, bounds = _group(*number(self._keys[: self._used], 0))
-        useful, kept, idle = _useful(order, bounds, self._log["end"][order], self._useful_age, now, self._memory)
+        order, bounds, ends = self._grouped(0)
+        now = time_reached(self._log["end"][max(self._used - _TIDY_EVERY // 16, 0) : self._used])
+        useful, kept, idle = _useful(order, bounds, ends, self._useful_age, now, self._memory)
         if kept.sum() > CAPACITY:
             # A flood of forged sources makes keys of one flow each, which must not push out a slow attack.
             ranked = np.argsort((idle + 1) / np.clip(kept, 1, 16) ** 2)
@@ -115,7 +136,6 @@ class Tracker:
         index = np.flatnonzero(useful)
         self._move(index, self._used)
         self._used = len(index)
-        self._tidy_at = self._used * 3 // 2 + 4096
 
 
 def _showing(signs: tuple[Sign, ...], windows: Windows) -> Windows:
@@ -232,7 +252,7 @@ def _useful(
     for group in range(len(kept)):
         newest = bounds[group + 1] - 1
         idle[group] = abs(now - ends[newest])
-        if idle[group] <= memory:
+        if now - ends[newest] <= memory:
             for at in range(newest, max(bounds[group] - 1, newest + 1 - len(ages)), -1):
                 if at < newest and now - ends[at] > ages[newest - at]:
                     break

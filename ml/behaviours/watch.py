@@ -56,7 +56,9 @@ class Watch:
                 gatherer = Gatherer(behaviour.aftermath) if behaviour.aftermath and trackers else None
                 self._running[place] = _Running(tuning, trackers, gatherer)
 
-    def add(self, records: np.ndarray, seen: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def add(
+        self, records: np.ndarray, seen: np.ndarray | None = None, now: float | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Take records with hosts and times, in order of their ends; return those now blamed, and a claim for each.
 
         `seen` has, for each record, a bit for every rule that took a snapshot of the same flow. Those rules pass it
@@ -65,6 +67,7 @@ class Watch:
         blamed, claims = [np.empty(0, RECORD)], [np.empty(0, CLAIM)]
         if not len(records):
             return blamed[0], claims[0]
+        now = records["end"][-1] if now is None else now
         self._mark_one_sided(records)
         eligible = ~has(records, Trait.REPLY | Trait.TO_MANY)
         for place, running in self._running.items():
@@ -81,7 +84,7 @@ class Watch:
             if running.gatherer:
                 aftermath = running.gatherer.aftermath
                 included = aftermath.includes(records) & (aftermath.overrules | ~has(records, Trait.OPEN))
-                found = running.gatherer.add(records.compress(included), join(blamed[first:]), records["end"][-1])
+                found = running.gatherer.add(records.compress(included), join(blamed[first:]), now)
                 blamed.append(found)
                 claims.append(_claims(found, place, _AFTERMATH_SCORE, indirect=not aftermath.overrules))
         everything = join(claims)

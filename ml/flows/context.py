@@ -2,7 +2,7 @@
 
 A flow's context counts the flow itself and those that ended before it, within `WINDOW` seconds and `MOST_FLOWS` flows.
 Files are put in order first, so their context is exact. Live, a flow is counted from when it is reported, and one
-reported more than `LATENESS` seconds behind the newest has no context.
+reported more than `LATENESS` seconds behind the rest has no context.
 """
 
 import numpy as np
@@ -41,8 +41,11 @@ class HostContext:
         self._recent = np.empty(0, RECORD)
         self._complete_from = -np.inf
 
-    def add(self, records: np.ndarray) -> np.ndarray:
-        """The `COUNTS` of those ended flows, with hosts and times, that are not too late."""
+    def add(self, records: np.ndarray, now: float | None = None) -> np.ndarray:
+        """The `COUNTS` of those ended flows, with hosts and times, that are not too late.
+
+        `now` is the time that the traffic has reached, if the records may not be in order.
+        """
         if not len(records):
             return np.empty(0, COUNTS)
         flows = join([self._recent, records])
@@ -57,7 +60,7 @@ class HostContext:
         wanted = (order >= len(self._recent)) & (ends >= self._complete_from)
         result = np.empty(np.count_nonzero(wanted), COUNTS)
         result["row"], result["counts"] = flows["row"][wanted], counts.compress(wanted, axis=0)
-        self._complete_from = ends[-1] - self._lateness
+        self._complete_from = (ends[-1] if now is None else now) - self._lateness
         oldest = int(np.searchsorted(ends, self._complete_from - WINDOW))
         self._recent = flows[max(oldest, len(flows) - MOST_FLOWS * (2 if self._lateness else 1)) :].copy()
         return result

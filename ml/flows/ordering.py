@@ -49,7 +49,8 @@ class EndOrder(_OnDisk):
     def add(self, records: np.ndarray) -> None:
         self.count += len(records)
         self._waiting.append(records)
-        if sum(map(len, self._waiting)) >= RUN:
+        # Runs have a fixed size, so that the merged batches do not depend on how the input was cut.
+        while sum(map(len, self._waiting)) >= RUN:
             self._write_run()
 
     def __iter__(self) -> Iterator[np.ndarray]:
@@ -69,7 +70,8 @@ class EndOrder(_OnDisk):
         return tuple(record[name].item() for name in self._keys)
 
     def _write_run(self) -> None:
-        run, self._waiting = _sorted([np.empty(0, self._kind), *self._waiting], self._keys[:-1]), []
+        waiting = join([np.empty(0, self._kind), *self._waiting])
+        run, self._waiting = _sorted([waiting[:RUN]], self._keys[:-1]), [waiting[RUN:]]
         first = self._append(run)
         self._pages += [(self._key(run[at]), first + at, min(_PAGE, len(run) - at)) for at in range(0, len(run), _PAGE)]
 

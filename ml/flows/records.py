@@ -76,6 +76,11 @@ def placed(records: np.ndarray) -> np.ndarray:
     return (records["src"] != 0) & (records["dst"] != 0) & ~np.isnan(records["start"])
 
 
+def time_reached(ends: np.ndarray) -> float:
+    """How far the traffic has certainly come, by some recent end times. A minority of wrong clocks cannot move it."""
+    return float(np.partition(ends, len(ends) // 4)[len(ends) // 4])
+
+
 def join(parts: list[np.ndarray]) -> np.ndarray:
     """Concatenate record arrays as plain bytes, which is several times quicker than field by field."""
     return np.concatenate([part.view(f"V{part.itemsize}") for part in parts]).view(parts[0].dtype)

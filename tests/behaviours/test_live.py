@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from ml.behaviours import tracker
 from ml.behaviours.settings import BehaviourSettings
 from ml.flows.context import CONTEXT
 from ml.flows.labels import PROBE
@@ -12,7 +13,7 @@ from ml.folding import ledger
 from ml.live import LiveScoring
 from tests.behaviours.attacks import ATTACKER, ATTACKS, VICTIM
 from tests.behaviours.ordinary import busy_site
-from tests.behaviours.traffic import REFUSED, T0, UNANSWERED, Oracle, changed, flows, hosts, score
+from tests.behaviours.traffic import REFUSED, T0, UNANSWERED, Oracle, changed, flows, hosts, score, together
 
 IDLE = 30
 
@@ -108,6 +109,21 @@ def test_context_equals_the_files_when_flows_come_in_order():
     assert replay.scored.select(list(CONTEXT)).equals(score(table, slim=False)[0].select(list(CONTEXT)))
     late = flows([-400, 1], "10.0.0.1", "10.0.1.99", 80)
     assert replay.live.feed(late, clock(201))[0]["pair_recent_flows"].to_pylist() == [None, 1]
+
+
+@pytest.mark.parametrize("offset", [86_400, -86_400])
+@pytest.mark.parametrize("server", ["203.0.113.0", "198.51.100.1"], ids=["of a beacon", "of another flow"])
+def test_a_wrong_clock_in_each_batch_hides_nothing(monkeypatch, offset, server):
+    monkeypatch.setattr(tracker, "_TIDY_EVERY", 256)
+    live, found, rng = LiveScoring(), {}, np.random.default_rng(0)
+    for second in range(0, 2400, 60):
+        beacons = flows([second] * 3, hosts("10.0.0", range(3)), hosts("203.0.113", range(3)), 443)
+        others = flows(second + rng.uniform(0, 60, 40), "10.0.1.1", hosts("81", rng.integers(0, 1 << 24, 40)), 443)
+        batch = together(beacons, others, flows([second + offset], "10.0.0.0", server, 443))
+        scored, incidents = live.feed(batch, clock(200_000))
+        assert scored["src_recent_flows"].null_count <= 1
+        found |= {one.key: one for one in incidents if abs(one.first_seen.timestamp() - T0) < 3600}
+    assert [(one.family, one.flows) for one in found.values()] == [("beaconing", 40)] * 3
 
 
 def test_a_flow_that_the_model_filed_is_not_claimed_again():

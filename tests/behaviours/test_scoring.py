@@ -59,6 +59,19 @@ def test_verdicts_do_not_depend_on_order_or_batch_size(monkeypatch):
         assert len(incident.activity) <= 48
 
 
+def test_what_is_dropped_under_load_does_not_depend_on_batch_size(small_runs, monkeypatch):
+    monkeypatch.setattr(tracker, "CAPACITY", 1500)
+    monkeypatch.setattr(tracker, "_TIDY_EVERY", 1024)
+    rng, sweeps = np.random.default_rng(3), np.repeat(np.arange(900), 20)
+    at = rng.uniform(0, 900, 900)[sweeps] + rng.uniform(0, 200, len(sweeps))
+    targets = hosts("10.3.0", np.arange(len(sweeps)) % 20)
+    labels = np.where(rng.random(len(sweeps)) < 0.2, "Scan", "benign")
+    table = together(flows(at, hosts("81", sweeps), targets, 445, label=labels, **UNANSWERED))
+    first, *others = ([one.as_json() for one in score(table, size, model=MODEL)[1]] for size in (50_000, 777, 5000))
+    assert 0 < sum(incident["family"] == "host sweep" for incident in first) < 900
+    assert others == [first, first]
+
+
 @pytest.mark.parametrize("most", [100_000, 25])
 def test_context_matches_a_plain_count(small_runs, monkeypatch, most):
     monkeypatch.setattr(context, "MOST_FLOWS", most)
@@ -88,7 +101,7 @@ def test_a_pause_opens_a_new_incident():
 def test_the_models_class_wins_unless_it_is_unknown(label, family):
     scored, (incident,) = score(scan(label=label), model=MODEL)
     assert set(scored["family"].to_pylist()) == {incident.family} == {family}
-    assert set(scored["pathway"].to_pylist()) == {"trees+behaviour" if family == "Scan" else "behaviour"}
+    assert set(scored["pathway"].to_pylist()) == {"behaviour" if label == "benign" else "trees+behaviour"}
     assert "ports" in incident.evidence
 
 
@@ -181,6 +194,8 @@ def test_memory_does_not_grow_with_the_file(monkeypatch):
     monkeypatch.setattr(ordering, "RUN", 8192)
     monkeypatch.setattr(ordering, "_PAGE", 32)
     monkeypatch.setattr(tracker, "CAPACITY", 2000)
+    monkeypatch.setattr(tracker, "_TIDY_EVERY", 4096)
+    monkeypatch.setattr("ml.scoring.BLOCK", 8192)
 
     def peak(size):
         at = np.random.default_rng(0).permutation(size) / 200
@@ -198,6 +213,7 @@ def test_memory_does_not_grow_with_the_file(monkeypatch):
 
 def test_a_flood_of_forged_sources_does_not_push_out_a_slow_scan(monkeypatch):
     monkeypatch.setattr(tracker, "CAPACITY", 2000)
+    monkeypatch.setattr(tracker, "_TIDY_EVERY", 4096)
     watch, book, blamed = Watch(BehaviourSettings()), AddressBook([]), 0
     for step in range(20):
         probes = flows(
