@@ -124,6 +124,10 @@ def changing_schema() -> Iterator[sa.Connection]:
                 connection.execute(_advisory_lock("schema"))
             yield connection
             connection.commit()
+            if is_embedded() and connection.info.get("erase"):
+                # A migration has replaced secrets, whose old bytes would linger in free pages and in the log.
+                connection.exec_driver_sql("VACUUM")
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
         finally:
             connection.invalidate()
 
