@@ -1,6 +1,7 @@
 import socket
 import sys
 import time
+from contextlib import ExitStack
 
 import pyarrow as pa
 import pytest
@@ -11,6 +12,7 @@ from ml.errors import InputError
 from ml.flows.capture.live import LiveCapture, check_filter, list_interfaces
 from tests.capture.traffic import ETHER, connection, counts, datagram, pick, timed, up
 from tests.namespaces import namespaces  # noqa: F401
+from tests.serving import eventually
 
 
 @pytest.fixture
@@ -85,6 +87,39 @@ def test_every_packet_sent_is_metered_or_counted_as_dropped(pair):
         counters = capture.counters()
     assert counters.queue_drops > 0
     assert rows[-1]["src_packets"] + counters.queue_drops + counters.kernel_drops == 30_000
+
+
+def test_a_filter_tells_vlans_apart(pair):
+    tags = {1: ETHER, 10: ETHER / Dot1Q(vlan=10, prio=5), 20: ETHER / Dot1Q(vlan=20)}
+    tags[3040] = ETHER / Dot1Q(vlan=30) / Dot1Q(vlan=40)
+    expected = {
+        "vlan 10": {10},
+        "not vlan 10": {1, 20, 3040},
+        "vlan": {10, 20, 3040},
+        "not vlan": {1},
+        "vlan 10 or vlan 20": {10, 20},
+        "not vlan 10 and not vlan 20": {1, 3040},
+        "not vlan 10 and tcp": {1, 20},
+        "vlan 30 and vlan 40 and tcp": {3040},
+        "not (src host 192.0.2.99 and tcp src port 8050) and (vlan 20 and tcp)": {20},
+    }
+    with ExitStack() as stack:
+        captures = {
+            each: stack.enter_context(LiveCapture("fg1", each, ring_blocks=4, max_flows=100)) for each in expected
+        }
+        pair.attacker.send([link / up("S", port=port)[IP] for port, link in tags.items()])
+        assert {each: set(capture.finish()["src_port"].to_pylist()) for each, capture in captures.items()} == expected
+
+
+def test_an_interface_that_is_down_or_has_no_link_says_so_and_delivers_again_once_it_is_up(pair):
+    with LiveCapture("fg1", ring_blocks=4) as capture:
+        for host, words in ((pair.victim, "fg1 is down"), (pair.attacker, "fg1 has no link")):
+            host.run("ip", "link", "set", host.interface, "down")
+            eventually(lambda words=words: words in capture.fault(), 5)
+            host.run("ip", "link", "set", host.interface, "up")
+            eventually(lambda: not capture.fault(), 5)
+        pair.attacker.send([datagram()])
+        assert capture.finish().num_rows == 1
 
 
 def test_a_removed_interface_is_reported(pair):

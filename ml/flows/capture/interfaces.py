@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import re
 import socket
 import struct
 import sys
@@ -17,6 +18,10 @@ _RETURN_CONSTANT = 0x06
 REJECT_ALL = _INSTRUCTION.pack(_RETURN_CONSTANT, 0, 0, 0)
 _SO_ATTACH_FILTER = 26
 _ETHERNET = 1
+# Linux takes a packet's outer VLAN tag out before a filter runs. A filter reads it at these offsets (linux/filter.h).
+_TAG, _HAS_TAG = "link[0xfffff02c:4]", "link[0xfffff030:4]"
+_VLAN = r"(?<![\w.-])vlan(?![\w.-])(?:\s+(\d\w*))?"
+_VLAN_TERM = re.compile(rf"(?P<negation>not\s+|!\s*)?{_VLAN}(?(negation)|(?P<inner>(?:\s*(?:and|&&)\s*{_VLAN})*))")
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,8 @@ def compile_program(expression: str, link: int) -> bytes:
         return _INSTRUCTION.pack(_RETURN_CONSTANT, 0, 0, SNAP_LENGTH)
     if "\0" in expression:
         raise InputError("The filter must be text such as 'tcp port 80', but it holds a zero byte.")
+    if link == _ETHERNET:
+        expression = _with_kernel_vlans(expression)
     from scapy.arch.common import compile_filter, free_filter
     from scapy.error import Scapy_Exception
 
@@ -73,6 +80,23 @@ def compile_program(expression: str, link: int) -> bytes:
         _INSTRUCTION.pack(operation, yes, no, min(value, SNAP_LENGTH) if operation == _RETURN_CONSTANT else value)
         for operation, yes, no, value in _INSTRUCTION.iter_unpack(code)
     )
+
+
+def _with_kernel_vlans(expression: str) -> str:
+    """Make each `vlan` term test the tag that Linux took out. In `vlan 10 and vlan 20`, the second is an inner tag.
+
+    libpcap can read that tag too, but then `vlan 10 or vlan 20` misses VLAN 20, and `not vlan 10 and tcp` misses
+    untagged packets, because it takes whatever follows a `vlan` to lie behind a tag.
+    """
+
+    def outer(term: re.Match[str]) -> str:
+        number = f" and {_TAG} & 0xfff = {term[2]}" if term[2] else ""
+        return f"{term['negation'] or ''}({_HAS_TAG} = 1{number}){term['inner'] or ''}"
+
+    rewritten, terms = _VLAN_TERM.subn(outer, expression)
+    # A packet that this machine sends may still have its tag in place.
+    in_place = f"({_HAS_TAG} = 0 and link[12:2] = 0x8100)"
+    return f"(not {in_place} and ({rewritten})) or ({in_place} and ({expression}))" if terms else expression
 
 
 def attach_program(target: socket.socket, program: bytes) -> None:

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import Counter, deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -102,11 +103,18 @@ class LiveCapture:
 
     def finish(self) -> pa.Table:
         """Stop capturing, and return every flow that is left, open ones included."""
+        return pa.concat_tables(self.drain())
+
+    def drain(self) -> Iterator[pa.Table]:
+        """The same as `finish`, in batches."""
         self._stop()
-        batches: list[pa.Table] = []
         while self._queue:
-            batches += self._meter_next()
-        return pa.concat_tables([*batches, *self._meter.finish()])
+            yield from self._meter_next()
+        yield from self._meter.finish()
+
+    def fault(self) -> str:
+        """Why no packet can arrive now, or "". The capture goes on by itself once that is mended."""
+        return self._ring.fault()
 
     def counters(self) -> Counters:
         oldest: Any = self._queue[0] if self._queue else ()

@@ -1,6 +1,8 @@
 """Frames from the kernel in blocks, through a TPACKET_V3 ring that both sides map."""
 
+import fcntl
 import mmap
+import os
 import select
 import socket
 import struct
@@ -12,7 +14,7 @@ import numpy as np
 
 from ml.errors import InputError
 from ml.flows.capture import interfaces
-from ml.flows.capture.compiled import kernel, wide
+from ml.flows.capture.compiled import Record, kernel, step, wide
 from ml.flows.capture.framing import NANOSECONDS
 from ml.flows.capture.links import ETHERNET_LINK, RAW_LINK
 from ml.flows.capture.records import FRAME
@@ -22,7 +24,9 @@ BLOCKS = 256
 BLOCK_TIMEOUT_S = 0.05
 """The kernel hands over a block when it is full, or after this long."""
 
-# From linux/if_packet.h and linux/if_arp.h.
+# From linux/if_packet.h, if_arp.h, if.h and sockios.h.
+_GET_FLAGS, _UP, _RUNNING = 0x8913, 0x1, 0x40
+_HAD_VLAN_TAG, _VLAN_TAG_BYTES, _ADDRESS_BYTES = 0x10, 4, 12
 _SOL_PACKET, _RX_RING, _STATISTICS, _VERSION, _IGNORE_OUTGOING = 263, 5, 6, 10, 23
 _TPACKET_V3, _ALL_PROTOCOLS = 2, 3
 _BLOCK_STATUS, _BLOCK_FRAMES, _BLOCK_FIRST = 2, 3, 4  # In 32-bit words.
@@ -44,12 +48,12 @@ class Ring:
             self._socket: socket.socket = self._listener.ins
             hardware = self._socket.getsockname()[3]
             self._link = _LINKS.get(hardware, RAW_LINK)
+            if not self._flags() & _UP:
+                raise InputError(self.fault())
             try:
                 self._set_up(interfaces.compile_program(bpf_filter, self._link), blocks, hardware == _LOOPBACK)
             except OSError as error:
                 raise InputError(f"The kernel refused the capture on {interface}: {error.strerror}.") from error
-            if self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-                raise InputError(f"The interface {interface} is down: run 'ip link set {interface} up'.")
             stack.pop_all()
         self._poller = select.poll()
         self._poller.register(self._socket, select.POLLIN)
@@ -69,7 +73,7 @@ class Ring:
         """Each block that is ready, with its frames. The kernel gets it back when the next is asked for."""
         while (words := self._blocks[self._next].view(np.uint32))[_BLOCK_STATUS] & 1:
             frames = self._frames[: words[_BLOCK_FRAMES]]
-            _walk_block(words, int(words[_BLOCK_FIRST]), self._link, frames)
+            _walk_block(self._blocks[self._next], words, int(words[_BLOCK_FIRST]), self._link, frames)
             yield self._blocks[self._next], frames
             words[_BLOCK_STATUS] = 0
             self._next = (self._next + 1) % len(self._blocks)
@@ -81,6 +85,19 @@ class Ring:
             self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
         if not self._socket.getsockname()[0]:
             raise InputError(f"The interface {self._interface} was removed: start the sensor again once it is back.")
+
+    def fault(self) -> str:
+        name, flags = self._interface, self._flags()
+        if not flags & _UP:
+            return f"The interface {name} is down: run 'ip link set {name} up'."
+        return "" if flags & _RUNNING else f"The interface {name} has no link: check its cable, and the other end."
+
+    def _flags(self) -> int:
+        try:
+            answer = fcntl.ioctl(self._socket, _GET_FLAGS, struct.pack("40s", os.fsencode(self._interface)))
+        except OSError:  # It has been removed or renamed.
+            return 0
+        return struct.unpack_from("16xH", answer)[0]
 
     def drops(self) -> int:
         """Packets that passed the filter and found the ring full."""
@@ -98,11 +115,11 @@ class Ring:
 
 def compile_walk() -> None:
     """Compile now, so that no packet has to wait for it."""
-    _walk_block(np.zeros(0, np.uint32), 0, RAW_LINK, np.zeros(0, FRAME))
+    _walk_block(np.zeros(0, np.uint8), np.zeros(0, np.uint32), 0, RAW_LINK, np.zeros(0, FRAME))
 
 
 @kernel
-def _walk_block(words: np.ndarray, at: int, link: int, frames: np.ndarray) -> None:
+def _walk_block(data: np.ndarray, words: np.ndarray, at: int, link: int, frames: np.ndarray) -> None:
     for index in range(len(frames)):
         frame, header = frames[index], words[at // 4 :]
         frame.time_ns = wide(header[1]) * NANOSECONDS + wide(header[2])
@@ -113,4 +130,22 @@ def _walk_block(words: np.ndarray, at: int, link: int, frames: np.ndarray) -> No
         skip = network - mac if link == RAW_LINK else 0
         frame.start, frame.link = at + mac + skip, link
         frame.captured, frame.length = wide(header[3]) - skip, wide(header[4]) - skip
+        if header[5] & _HAD_VLAN_TAG and link == ETHERNET_LINK:
+            kind = wide(header[9] >> 16 if _BIG_ENDIAN else header[9] & 0xFFFF)
+            _restore_tag(data, frame, kind << 16 | wide(header[8] & 0xFFFF))
         at += wide(header[0])
+
+
+@step
+def _restore_tag(data: np.ndarray, frame: Record, tag: int) -> None:
+    """Put back the VLAN tag that the kernel took out, so that a kept packet is as it was on the wire.
+
+    The hardware addresses move into the padding that the kernel leaves before each frame.
+    """
+    frame.start -= _VLAN_TAG_BYTES
+    frame.captured += _VLAN_TAG_BYTES
+    frame.length += _VLAN_TAG_BYTES
+    for at in range(frame.start, frame.start + _ADDRESS_BYTES):
+        data[at] = data[at + _VLAN_TAG_BYTES]
+    for place in range(_VLAN_TAG_BYTES):
+        data[frame.start + _ADDRESS_BYTES + place] = tag >> 8 * (3 - place) & 0xFF
