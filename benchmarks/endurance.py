@@ -22,9 +22,9 @@ import psutil
 import sqlalchemy as sa
 
 from app.sensors.figures import Figures
+from app.sensors.orders import Watching, watch_interface
 from app.settings import Settings
 from app.store.database import db, migrate, store_app
-from app.store.sensors import want_sensor
 from app.store.tables import Incident, Run, Sensor
 from ml.flows.readers.limits import MIB
 from ml.flows.table import ACK
@@ -126,7 +126,7 @@ def main() -> None:
         ):
             migrate()
             with pair.victim.entered():
-                want_sensor(pair.victim.interface, "")
+                watch_interface(Watching(interface=pair.victim.interface), "benchmark")
             db.session.commit()
             samples = watch(pair, Path(folder), options.minutes, options.rate)
     except NoNamespaces as reason:

@@ -40,7 +40,7 @@ class ByName(BaseModel):
     name: str = Field(max_length=500)
 
     def find(self) -> tables.Sensor:
-        return db.first_or_404(db.select(tables.Sensor).filter_by(name=self.name))
+        return db.first_or_404(db.select(tables.Sensor).filter_by(name=self.name, removed=False))
 
 
 class Pusher(BaseModel):
@@ -67,9 +67,15 @@ def get_sensor(path: ByName) -> Any:
 
 @routes.patch("/sensors/<name>", ADMIN, Sensor)
 def order_sensor(path: ByName, body: orders.Orders) -> Any:
-    """Start or stop a sensor, or give it another model."""
+    """Start or stop a sensor, or give it another filter or model."""
     orders.order_sensor(sensor := path.find(), body, who())
     return _shown(sensor)
+
+
+@routes.delete("/sensors/<name>", ADMIN)
+def remove_sensor(path: ByName) -> None:
+    """Stop a sensor and unlist it. Its flows and incidents stay, and it returns if it pushes or is started again."""
+    orders.remove_sensor(path.find(), who())
 
 
 @routes.post("/sensors/<name>/flows", ANALYST, pushes.Accepted, 202, for_sensors=True)
@@ -99,11 +105,23 @@ def get_behaviours() -> Any:
 
 @routes.put("/behaviours", ADMIN, BehaviourSettings)
 def tune_behaviours(body: BehaviourSettings) -> Any:
-    """Replace the behaviours' settings. What is left out takes its default, the home networks too."""
+    """Change the behaviours' settings. What is left out stays as it is."""
     # pydantic would read a number as an address.
     if not all(isinstance(network, str) for network in request.get_json().get("home_networks", ())):
         raise InputError("Give each home network as text, such as 10.0.0.0/8.")
-    orders.tune_behaviours(body, who())
+    current = orders.locked_behaviours()
+    settings = current.model_dump()
+    for name, sent in body.model_dump(exclude_unset=True).items():
+        settings[name] = settings[name] | sent if isinstance(sent, dict) else sent
+    orders.tune_behaviours(current, BehaviourSettings.model_validate(settings), who())
+    return site.behaviour_settings()
+
+
+@routes.delete("/behaviours", ADMIN, BehaviourSettings)
+def reset_behaviours() -> Any:
+    """Return the behaviours to their defaults. The home networks stay."""
+    current = orders.locked_behaviours()
+    orders.tune_behaviours(current, orders.default_behaviours(current), who())
     return site.behaviour_settings()
 
 

@@ -57,7 +57,9 @@ def sensor(interface: str | None, expression: str | None, data_dir: Path | None,
         from platformdirs import user_state_path
 
         from app.sensors.delivery import Remote
+        from app.settings_check import check_settings
 
+        check_settings()
         token = given["token_file"].read_text(errors="replace") if given["token_file"] else given["token"]
         if not (token or "").strip():
             raise click.UsageError("--url needs a token: set FLOWGLASS_TOKEN, or give --token-file or --token.")
@@ -79,9 +81,10 @@ def sensor(interface: str | None, expression: str | None, data_dir: Path | None,
 
 
 def _watch(interface: str, expression: str | None, settings: "Settings") -> None:
+    from app.sensors.orders import Watching, watch_interface
     from app.sensors.rights import grant_command
-    from app.store.database import db, migrate, store_app
-    from app.store.sensors import claim_sensor, want_sensor
+    from app.store.database import migrate, store_app
+    from app.store.sensors import claim_sensor
     from app.store.tables import Sensor
     from ml.flows.capture import interfaces
 
@@ -92,11 +95,11 @@ def _watch(interface: str, expression: str | None, settings: "Settings") -> None
         )
     with store_app(settings).app_context():
         migrate()
-        wanted = want_sensor(interface, expression)
-        db.session.flush()
-        attempt = claim_sensor(Sensor.id == wanted.id)
+        given = {} if expression is None else {"filter": expression}
+        sensor_id = watch_interface(Watching.model_validate({"interface": interface} | given), "flowglass sensor").id
+        attempt = claim_sensor(Sensor.id == sensor_id)
     click.echo(f"Watching {interface}. Incidents and health are on the pages; Ctrl-C stops.", err=True)
-    become("worker.sensor", settings, str(wanted.id), str(attempt), "stay")
+    become("worker.sensor", settings, str(sensor_id), str(attempt), "stay")
 
 
 def _push(server: "Server", home: Path, interface: str | None, expression: str | None, given: dict[str, Any]) -> None:

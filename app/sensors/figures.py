@@ -13,6 +13,7 @@ class Figures(BaseModel):
     """Counts run from the sensor's last start. A sensor that follows a log has no figures about packets."""
 
     source: str = Field(default="", max_length=500, description="The interface or log that it reads.")
+    fault: str = Field(default="", max_length=1000, description="Why it cannot read its source now, if it cannot.")
     packets: Count | None = None
     rate: Amount | None = Field(default=None, description="Packets a second.")
     kernel_drops: Count = 0
@@ -21,7 +22,7 @@ class Figures(BaseModel):
     open_flows: Count = 0
     closed_early: Count = 0
     last_packet: AwareDatetime | None = None
-    quiet: Amount = Field(default=0, description="Seconds since it last saw a packet, or a new line in its log.")
+    quiet: Amount = Field(default=0, description="Seconds since it last saw a packet, or its log last changed.")
     lag: Amount = Field(default=0, description="Seconds that packets wait to be metered and scored.")
     spooled: Count = Field(default=0, description="Flows on its disk, waiting to be sent.")
     held: Amount = Field(

@@ -47,7 +47,9 @@ def diagnose(sensor: Sensor) -> Diagnosis:
     """The first thing that is wrong, from the wire to the model."""
     if not sensor.wanted:
         until = "" if sensor.interface else " until it is heard from again. To shut it out, revoke its token"
-        return Diagnosis("stopped", f"It has been stopped, so nothing is expected of it{until}.")
+        flows = backlog_of(sensor).flows
+        waiting = f" A worker has yet to score its last {count(flows, 'flow')}." if flows else ""
+        return Diagnosis("stopped", f"It has been stopped, so nothing is expected of it{until}.{waiting}")
     if sensor.error:
         return Diagnosis("failed", sensor.error)
     figures = Figures.model_validate(sensor.health)
@@ -62,6 +64,11 @@ def diagnose(sensor: Sensor) -> Diagnosis:
     if sensor.interface:
         return Diagnosis("capturing", "It is capturing packets, and scoring keeps up.")
     return Diagnosis("receiving", "It is in touch, and its flows are scored as they arrive.")
+
+
+def sees_traffic(sensor: Sensor) -> bool:
+    """Whether a sensor that shows no trouble has proved to work. One that has only just started shows none either."""
+    return sensor.heard is not None and Figures.model_validate(sensor.health).packets != 0
 
 
 def backlog_of(sensor: Sensor) -> Backlog:
@@ -113,6 +120,8 @@ def _of_pushes(sensor: Sensor, figures: Figures) -> Diagnosis | None:
 
 
 def _of_traffic(figures: Figures) -> Diagnosis | None:
+    if figures.fault:
+        return Diagnosis("failed", figures.fault)
     if figures.loss >= LOSSY:
         return Diagnosis(
             "lossy",

@@ -2,51 +2,96 @@
 
 from pydantic import BaseModel, Field
 
+from app.edits import described
 from app.store import site
-from app.store.database import db
+from app.store.database import db, take_turns
 from app.store.models import refusal
-from app.store.sensors import set_wanted, want_sensor
+from app.store.sensors import interface_sensor, lock_sensor, set_wanted
 from app.store.tables import Sensor, StoredModel
 from ml.behaviours.settings import BehaviourSettings
 from ml.errors import InputError
+from ml.flows.capture.interfaces import check_filter
 
 
-class Watching(BaseModel):
+class SensorOptions(BaseModel):
+    """What is left out stays as it is."""
+
+    filter: str = Field(
+        default="", max_length=10_000, title="the filter", description="BPF, for an interface. Empty is every packet."
+    )
+    model: int | None = Field(
+        default=None, title="the model", description="A model's id, or null for the behaviours alone."
+    )
+
+
+class Watching(SensorOptions):
+    """If the interface has a sensor, what is left out stays as it is."""
+
     interface: str = Field(description="One of the server's.")
-    filter: str = Field(default="", max_length=10_000, description="BPF. Empty means every packet.")
-    model: int | None = Field(default=None, description="A model's id. Without one, the behaviours work alone.")
 
 
-class Orders(BaseModel):
+class Orders(SensorOptions):
     """What is left out stays as it is."""
 
     wanted: bool | None = Field(default=None, description="Whether it should be capturing, or is expected to push.")
-    model: int | None = Field(default=None, description="A model's id, or null for the behaviours alone.")
+
+
+def options_of(sensor: Sensor) -> SensorOptions:
+    return SensorOptions.model_construct(filter=sensor.filter, model=sensor.model_id)
 
 
 def watch_interface(watching: Watching, user: str) -> Sensor:
     """Start a sensor, or change the one that the interface has."""
-    sensor = want_sensor(watching.interface, watching.filter.strip())
-    _set_model(sensor, watching.model)
-    site.audit(user, "started a sensor", sensor.name)
-    db.session.commit()
+    sensor = interface_sensor(watching.interface)
+    order_sensor(sensor, Orders(wanted=True, **watching.model_dump(exclude_unset=True, exclude={"interface"})), user)
     return sensor
 
 
 def order_sensor(sensor: Sensor, orders: Orders, user: str) -> None:
+    lock_sensor(sensor)
+    if "filter" in orders.model_fields_set and (expression := orders.filter.strip()) != sensor.filter:
+        if not sensor.interface:
+            raise InputError(f"{sensor.name} pushes its flows, so its filter is set where it runs, with --filter.")
+        check_filter(expression)
+        change = f"from {sensor.filter or 'none'} to {expression or 'none'}"
+        site.audit(user, "changed a sensor's filter", f"{sensor.name}: {change}")
+        sensor.filter = expression
     if "model" in orders.model_fields_set and orders.model != sensor.model_id:
+        earlier = sensor.model.name if sensor.model else "none"
         _set_model(sensor, orders.model)
-        site.audit(user, "changed a sensor's model", f"{sensor.name}: {sensor.model.name if sensor.model else 'none'}")
-    if orders.wanted is not None:
-        set_wanted(sensor, orders.wanted)
+        change = f"from {earlier} to {sensor.model.name if sensor.model else 'none'}"
+        site.audit(user, "changed a sensor's model", f"{sensor.name}: {change}")
+    if orders.wanted not in (None, sensor.wanted):
+        set_wanted(sensor, bool(orders.wanted))
         site.audit(user, f"{'started' if orders.wanted else 'stopped'} a sensor", sensor.name)
     db.session.commit()
 
 
-def tune_behaviours(tuned: BehaviourSettings | None, user: str) -> None:
-    """None returns to the defaults. Only what differs is stored, so the rest follows the defaults of later releases."""
-    site.prefer("behaviours", tuned and tuned.model_dump(mode="json", exclude_defaults=True))
-    site.audit(user, "tuned the behaviours", "all sensors and scoring")
+def remove_sensor(sensor: Sensor, user: str) -> None:
+    """Its flows and incidents stay, and flows that it has already pushed are still scored."""
+    lock_sensor(sensor)
+    set_wanted(sensor, False)
+    sensor.removed, sensor.model, sensor.filter, sensor.health, sensor.warning = True, None, "", {}, None
+    site.audit(user, "removed a sensor", sensor.name)
+    db.session.commit()
+
+
+def locked_behaviours() -> BehaviourSettings:
+    """The settings, which nobody else can change until this transaction ends."""
+    take_turns("behaviours")
+    return site.behaviour_settings()
+
+
+def default_behaviours(current: BehaviourSettings) -> BehaviourSettings:
+    """The home networks describe the site and are no tuning, so they stay."""
+    return BehaviourSettings(home_networks=current.home_networks)
+
+
+def tune_behaviours(current: BehaviourSettings, tuned: BehaviourSettings, user: str) -> None:
+    """Only what differs from the defaults is stored, so the rest follows the defaults of later releases."""
+    if changes := described(current, tuned):
+        site.prefer("behaviours", tuned.model_dump(mode="json", exclude_defaults=True))
+        site.audit(user, "tuned the behaviours", changes)
     db.session.commit()
 
 

@@ -4,15 +4,17 @@ from flask import Blueprint, flash, redirect, render_template, request, url_for
 
 from app import forms
 from app.accounts.access import ADMIN, VIEWER, allow, who
+from app.edits import StaleError, merged
 from app.learning.drift import drift_of
+from app.sensors import orders
 from app.sensors.figures import Figures
 from app.sensors.health import backlog_of, diagnose
-from app.sensors.orders import Orders, Watching, order_sensor, tune_behaviours, watch_interface
 from app.sensors.rights import grant_command
 from app.store import site
 from app.store.database import db, settings
 from app.store.models import all_models, refusal
-from app.store.sensors import NO_RIGHTS, all_sensors, latest_run
+from app.store.runs import stored_by
+from app.store.sensors import NO_RIGHTS, all_sensors, latest_run, lock_sensor, watched_interfaces
 from app.store.tables import Sensor
 from ml.behaviours.settings import BehaviourSettings, Tuning
 from ml.errors import InputError
@@ -28,62 +30,95 @@ BEHAVIOURS = {
 
 @pages.get("/sensors")
 @allow(VIEWER)
-def index() -> str:
-    models = all_models()
+def index(problem: str | None = None, editing: Sensor | None = None) -> str:
+    """With a `problem`, the form that was refused keeps what was typed: that of `editing`, or else the new sensor's."""
+    models, watched = all_models(), watched_interfaces()
     return render_template(
         "sensors/index.html",
         sensors=all_sensors(),
         diagnose=diagnose,
         figures_of=Figures.model_validate,
+        options_of=orders.options_of,
         backlog_of=backlog_of,
         latest_run=latest_run,
+        stored_by=stored_by,
         drift_of=drift_of,
-        interfaces=interfaces.list_interfaces(),
+        interfaces=[each for each in interfaces.list_interfaces() if each.name not in watched],
         can_capture=interfaces.can_capture(),
         no_rights=NO_RIGHTS,
         grant=lambda interface: grant_command(interface, settings().data_dir),
         models=models,
         packet_models=[model for model in models if not refusal(model, None)],
+        problem=problem,
+        editing=editing,
     )
 
 
 @pages.post("/sensors")
 @allow(ADMIN)
-def start() -> Any:
-    watch_interface(forms.options_from_form(Watching), who())
+def save() -> Any:
+    """Both forms post to the page's own address, so that the page can be drawn again with a refusal."""
+    sensor = db.get_or_404(Sensor, request.form.get("sensor", 0, int)) if "sensor" in request.form else None
+    try:
+        if sensor:
+            _edit(sensor)
+        else:
+            _add(forms.options_from_form(orders.Watching))
+    except InputError as error:
+        status = _refuse(error)
+        return index(str(error), sensor), status
     return redirect(url_for(".index"))
 
 
 @pages.post("/sensors/<int:sensor_id>/<any(start, stop):order>")
 @allow(ADMIN)
 def switch(sensor_id: int, order: str) -> Any:
-    order_sensor(db.get_or_404(Sensor, sensor_id), Orders(wanted=order == "start"), who())
+    orders.order_sensor(db.get_or_404(Sensor, sensor_id), orders.Orders(wanted=order == "start"), who())
     return redirect(url_for(".index"))
 
 
-@pages.post("/sensors/<int:sensor_id>/model")
+@pages.post("/sensors/<int:sensor_id>/remove")
 @allow(ADMIN)
-def change_model(sensor_id: int) -> Any:
-    orders = forms.validated(Orders, {"model": request.form["model"] or None})
-    order_sensor(db.get_or_404(Sensor, sensor_id), orders, who())
+def remove(sensor_id: int) -> Any:
+    orders.remove_sensor(sensor := db.get_or_404(Sensor, sensor_id), who())
+    flash(f"Removed the sensor {sensor.name}. Its incidents and flows stay until retention clears them.", "success")
     return redirect(url_for(".index"))
 
 
 @pages.route("/behaviours", methods=["GET", "POST"])
 @allow(ADMIN)
 def behaviours() -> Any:
-    problem = None
+    problem, status = None, 200
     if request.method == "POST":
         try:
-            tune_behaviours(None if "reset" in request.form else _behaviours_from_form(), who())
+            current = orders.locked_behaviours()
+            posted = orders.default_behaviours(current) if "reset" in request.form else _behaviours_from_form()
+            orders.tune_behaviours(current, merged(posted, current), who())
         except InputError as error:
-            problem = str(error)
+            problem, status = str(error), _refuse(error)
         else:
             flash("Saved. Sensors use these settings at once, and datasets when they are next scored.", "success")
             return redirect(url_for(".behaviours"))
     current = site.behaviour_settings()
-    page = render_template("sensors/behaviours.html", current=current, behaviours=BEHAVIOURS, problem=problem)
-    return page, 400 if problem else 200
+    return render_template("sensors/behaviours.html", current=current, behaviours=BEHAVIOURS, problem=problem), status
+
+
+def _add(watching: orders.Watching) -> None:
+    if watching.interface in watched_interfaces():
+        raise InputError(f"{watching.interface} already has a sensor, so nothing was changed. Edit that one.")
+    orders.watch_interface(watching, who())
+
+
+def _edit(sensor: Sensor) -> None:
+    lock_sensor(sensor)
+    options = merged(forms.options_from_form(orders.SensorOptions), orders.options_of(sensor))
+    orders.order_sensor(sensor, orders.Orders(**options.model_dump()), who())
+
+
+def _refuse(error: InputError) -> int:
+    """Undo what the request has changed, and return its status."""
+    db.session.rollback()
+    return 409 if isinstance(error, StaleError) else 400
 
 
 def _behaviours_from_form() -> BehaviourSettings:

@@ -99,8 +99,8 @@ def forget_old_pushes(sensor_id: int) -> None:
 
 
 def _known(name: str) -> Sensor | None:
-    sensor = db.session.scalar(sa.select(Sensor).filter_by(name=name))
-    if sensor and sensor.interface:
+    sensor = db.session.scalar(sa.select(Sensor).filter_by(name=name).execution_options(populate_existing=True))
+    if sensor and sensor.interface and not sensor.removed:
         raise InputError(f"The sensor {name} watches an interface of the server; push under another name.")
     return sensor
 
@@ -113,9 +113,10 @@ def _hear(name: str, user: str) -> Sensor:
         pushing = sa.select(sa.func.count()).where(Sensor.interface.is_(None), Sensor.wanted)
         if db.session.execute(pushing).scalar_one() >= MOST_SENSORS:
             raise ServiceUnavailable(f"{MOST_SENSORS} sensors push already, which is the limit: stop one of them.")
-    if sensor is None:
-        model = site.active_model()
-        sensor = Sensor(name=name, model_id=model.id if model and not model.synthetic else None)
+    if sensor is None or sensor.removed:
+        sensor, model = sensor or Sensor(name=name), site.active_model()
+        sensor.model = model if model and not model.synthetic else None
+        sensor.interface, sensor.machine, sensor.removed = None, None, False
         db.session.add(sensor)
         site.audit(user, "added a sensor", name)
     elif not sensor.wanted:

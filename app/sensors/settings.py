@@ -1,19 +1,17 @@
 """The sensors' settings, read from `FLOWGLASS_*` environment variables."""
 
 from pydantic import Field
-from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from app.settings import Size, Variables
 from ml.flows.readers.limits import GIB, MIB
 
 
-class SensorSettings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="FLOWGLASS_")
-
+class SensorSettings(Variables):
     machine: str | None = None
     """This machine's name among several. Its host name if unset."""
-    packet_buffer_bytes: int = Field(default=64 * MIB, ge=0)
+    packet_buffer_bytes: Size = Field(default=64 * MIB, ge=0)
     """The latest packets that each sensor holds in memory. With 0, no packets are kept."""
-    pinned_bytes: int = Field(default=512 * MIB, ge=0)
+    pinned_bytes: Size = Field(default=512 * MIB, ge=0)
     """All incidents' packets together."""
-    spool_bytes: int = Field(default=GIB, ge=MIB)
+    spool_bytes: Size = Field(default=GIB, ge=MIB)
     """The flows that a remote sensor keeps on disk while the server is away."""

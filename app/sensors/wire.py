@@ -38,6 +38,7 @@ class Wire(LiveCapture):
         last = counters.last_packet_time
         return Figures(
             source=self._interface,
+            fault=self.fault(),
             packets=counters.packets,
             rate=(passed - previous[1]) / (moment - previous[0]),
             kernel_drops=counters.kernel_drops,

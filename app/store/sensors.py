@@ -6,10 +6,10 @@ import sqlalchemy as sa
 
 from app.jobs.workers import stale_before
 from app.sensors.settings import SensorSettings
-from app.store.database import changed, db, is_embedded, now
+from app.store.database import changed, db, is_embedded, now, take_turns
 from app.store.tables import Run, Sensor
 from ml.errors import InputError
-from ml.flows.capture.interfaces import check_filter, list_interfaces
+from ml.flows.capture.interfaces import list_interfaces
 
 NO_RIGHTS = "No process with the right to capture packets is running for this interface."
 
@@ -28,24 +28,32 @@ def on_this_machine() -> sa.ColumnElement[bool]:
     return (Sensor.machine == machine) | (Sensor.machine.is_(None) & Sensor.interface.in_(here))
 
 
-def want_sensor(interface: str, expression: str | None) -> Sensor:
-    """Ask for one of this machine's interfaces to be watched. It keeps its model and, given None, its filter."""
+def interface_sensor(interface: str) -> Sensor:
+    """The sensor of one of this machine's interfaces. A new one is not wanted yet."""
     names = [found.name for found in list_interfaces()]
     if interface not in names:
         raise InputError(f"This machine has no interface {interface}; it has {', '.join(names)}.")
-    check_filter(expression or "")
     machine = this_machine()
+    name = f"{interface}@{machine}" if machine else interface
+    take_turns(f"sensor {name}")
     sensor = db.session.scalar(sa.select(Sensor).where(Sensor.interface == interface, on_this_machine()))
     if sensor is None:
-        name = f"{interface}@{machine}" if machine else interface
-        if db.session.scalar(sa.select(Sensor.id).filter_by(name=name)):
+        sensor = db.session.scalar(sa.select(Sensor).filter_by(name=name))
+        if sensor and not sensor.removed:
             raise InputError(f"A sensor that pushes its flows is already named {name}.")
-        sensor = Sensor(name=name, interface=interface, filter="")
-    sensor.filter = sensor.filter if expression is None else expression
-    sensor.machine = machine
-    set_wanted(sensor, True)
+    sensor = sensor or Sensor(name=name, wanted=False)
+    sensor.interface, sensor.machine, sensor.removed = interface, machine, False
     db.session.add(sensor)
+    db.session.flush()
     return sensor
+
+
+def lock_sensor(sensor: Sensor) -> None:
+    """Hold off other changes to it until this transaction ends, and read it afresh."""
+    take_turns(f"sensor {sensor.name}")
+    db.session.refresh(sensor)
+    if sensor.removed:
+        raise InputError(f"The sensor {sensor.name} has been removed, so nothing was changed.")
 
 
 def set_wanted(sensor: Sensor, wanted: bool) -> None:
@@ -55,11 +63,16 @@ def set_wanted(sensor: Sensor, wanted: bool) -> None:
 
 
 def all_sensors() -> list[Sensor]:
-    return list(db.session.scalars(sa.select(Sensor).order_by(Sensor.name)))
+    return list(db.session.scalars(sa.select(Sensor).filter_by(removed=False).order_by(Sensor.name)))
 
 
 def latest_run(sensor: Sensor) -> Run | None:
     return db.session.scalar(sa.select(Run).filter_by(sensor_id=sensor.id).order_by(Run.id.desc()).limit(1))
+
+
+def watched_interfaces() -> set[str | None]:
+    """Those of this machine's interfaces that have a sensor, running or not."""
+    return set(db.session.scalars(sa.select(Sensor.interface).where(on_this_machine(), ~Sensor.removed)))
 
 
 def unattended() -> sa.ColumnElement[bool]:

@@ -37,7 +37,7 @@ def test_attacks_reach_the_page_and_go_on_through_a_new_model_and_a_restart(name
                 namespaces.attacker.send(frames)
                 expect(page.locator("#queue").get_by_text(title).first).to_be_visible()
 
-            own.client.post("/sensors/1/model", data={"model": 1})
+            own.client.post("/sensors", data={"sensor": 1, "model": 1, "filter": "tcp or icmp"})
             namespaces.attacker.send(scan(namespaces, 301))
             eventually(lambda: counts() == [600, 1500] and len(own.rows(Run)) == 2)
 
@@ -46,7 +46,7 @@ def test_attacks_reach_the_page_and_go_on_through_a_new_model_and_a_restart(name
         pinned = rdpcap(io.BytesIO(own.client.get("/incidents/1/packets.pcapng").data))
         assert [packet[TCP].dport for packet in pinned] == list(range(1, 601))
 
-        own.client.post("/sensors/1/model", data={"model": ""})
+        own.client.post("/sensors", data={"sensor": 1, "filter": "tcp or icmp"})
         with running(FLOWGLASS, "worker", "--data-dir", str(tmp_path / "data")):
             eventually(lambda: own.rows(Sensor)[0].health.get("packets") == 0)
             namespaces.attacker.send(scan(namespaces, 601))

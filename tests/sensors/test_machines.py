@@ -2,8 +2,9 @@
 
 import sqlalchemy as sa
 
+from app.sensors.orders import Watching, watch_interface
 from app.store.database import db
-from app.store.sensors import claim_sensor, on_this_machine, want_sensor
+from app.store.sensors import claim_sensor, on_this_machine
 from app.store.tables import Sensor
 from tests.sensors.site import push, visits
 
@@ -18,5 +19,5 @@ def test_an_interface_belongs_to_its_own_machine_and_an_older_sensor_to_the_firs
     assert here("north") == here("south") == ["lo"]
     claim_sensor(Sensor.name == "lo")
     assert here("north") == []
-    want_sensor("lo", "")
+    watch_interface(Watching(interface="lo"), "ada")
     assert (here("north"), here("south"), here("east")) == (["lo@north"], ["lo"], [])

@@ -20,7 +20,7 @@ def test_a_worker_without_rights_says_how_to_grant_them_and_that_command_works(n
     with namespaces.victim.entered():
         app = make_app(data, "embedded")
         desk = Desk(app, signed_in(app, "admin"), tmp_path)
-        assert "syntax" in desk.client.post("/sensors", data={"interface": interface, "filter": "tcp or"}).json["error"]
+        assert "syntax" in desk.client.post("/sensors", data={"interface": interface, "filter": "tcp or"}).text
         desk.client.post("/sensors", data={"interface": interface})
         with running("setpriv", "--bounding-set=-net_raw", FLOWGLASS, "worker", f"--data-dir={data}"):
             eventually(lambda: desk.rows(Sensor)[0].error == NO_RIGHTS)

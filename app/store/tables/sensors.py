@@ -35,6 +35,10 @@ class Sensor(Record):
     warning: Mapped[str | None]
     """Why its model is not to be trusted, or is not being used."""
     error: Mapped[str | None]
+    removed: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    """The row stays, since it ties together the runs that an incident's flows may span."""
+    position: Mapped[dict[str, Any]] = mapped_column(default=dict, server_default="{}", deferred=True)
+    """For a log follower, how far the flows that it has pushed reach in each file."""
 
 
 class Push(Table):
