@@ -12,7 +12,6 @@ from ipaddress import ip_address
 import sqlalchemy as sa
 from flask import Flask
 
-from app.lifeline import end_with_parent
 from app.logs import start_logging
 from app.sensors.pushes import forget_old_pushes, waiting_pushes
 from app.sensors.settings import SensorSettings
@@ -22,6 +21,7 @@ from app.store import site
 from app.store.database import changed, db, now, store_app
 from app.store.sensors import release_sensor
 from app.store.tables import Sensor
+from app.subprocesses import end_with_parent
 from ml.flows.capture.buffer import PacketBuffer
 from ml.flows.capture.interfaces import list_interfaces
 from ml.live import warm_up

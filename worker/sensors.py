@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from app import lifeline
+from app import subprocesses
 from app.sensors.pushes import has_waiting_pushes
 from app.store.database import changed, db, now, settings
 from app.store.sensors import NO_RIGHTS, claim_sensor, on_this_machine, release_sensor, unattended
@@ -53,15 +53,15 @@ class Sensors:
                 db.session.commit()
             elif attempt := claim_sensor(*still):
                 self._end(sensor.id)
-                process = lifeline.spawn("worker.sensor", sensor.id, attempt, settings=settings())
+                process = subprocesses.spawn("worker.sensor", sensor.id, attempt, settings=settings())
                 self._children[sensor.id] = _Child(process, attempt, time.monotonic())
 
     def stop(self) -> None:
         for child in self._children.values():
             child.process.terminate()
         for child in self._children.values():
-            lifeline.stop(child.process, grace=10)
+            subprocesses.stop(child.process, grace=10)
 
     def _end(self, sensor_id: int) -> None:
         if child := self._children.pop(sensor_id, None):
-            lifeline.stop(child.process, grace=0)
+            subprocesses.stop(child.process, grace=0)
