@@ -1,10 +1,10 @@
-"""Explaining the top of the queue before anyone opens it. A chore asks for one job, which does all that waits."""
+"""Explaining the top of the queue before anyone opens it. Each worker asks for one job, which does all that waits."""
 
 from datetime import timedelta
 
 import sqlalchemy as sa
 
-from app.jobs.courtesy import Courtesy
+from app.jobs.backoff import PriorityBackoff
 from app.jobs.queue import ACTIVE, submit
 from app.store.database import db, now, take_turns
 from app.store.tables import Incident, IncidentSummary, Job, Run
@@ -24,7 +24,7 @@ def explain_ahead() -> None:
     lately = sa.select(Job.id).where(own, ACTIVE | (Job.finished > now() - PAUSE))
     if not _first_waiting() or db.session.scalar(lately):
         return
-    Courtesy().give_way()
+    PriorityBackoff().give_way()
     take_turns(TITLE)
     if db.session.scalar(lately):
         db.session.rollback()
