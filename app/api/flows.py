@@ -10,12 +10,12 @@ from app.api.routing import Routes
 from app.api.shapes import MOST_IN_A_PAGE, Answer, ById, Page, Paging, Record, link
 from app.evidence import pages as evidence
 from app.evidence.packets import packet_summary
-from app.flows.fields import FlowFields
+from app.flows.fields import FlowFields, without_empty_scores
 from app.search import pages as search
 from app.search.flows import LISTED, FlowSearch, find_flows
 from app.store import tables
 from app.store.incidents import member_rows
-from app.store.runs import flow_or_404, flows_at
+from app.store.runs import flow_or_404, flows_at, still_stored
 from app.triage.search import Id
 from ml.flows.capture.names import Name, names_in
 
@@ -29,7 +29,9 @@ class Flow(Answer, FlowFields):
     run_id: int
     row: int
     alert: bool | None = None
-    score: float | None = None
+    score: float | None = Field(
+        None, description="Null, like `family`, if no model scored it and no behaviour flagged it."
+    )
     family: str | None = None
     pathway: str | None = None
 
@@ -46,6 +48,7 @@ class Run(Record):
     model_id: int | None
     model_name: str | None
     flows: int
+    stored_flows: int = Field(description="Those that retention has not cleared.")
     synthetic: bool
 
 
@@ -94,8 +97,8 @@ def export_flows(query: FlowSearch) -> Response:
 def list_incident_flows(path: ById, query: Paging) -> Any:
     """An incident's flows that are still stored."""
     incident = path.find(tables.Incident)
-    rows = member_rows(incident)
-    flows = flows_at(incident.run, rows[query.span], LISTED).to_pylist()
+    rows = still_stored(incident.run, member_rows(incident))
+    flows = without_empty_scores(flows_at(incident.run, rows[query.span], LISTED), incident.run).to_pylist()
     return query.holding([flow | {"run_id": incident.run_id} for flow in flows], len(rows))
 
 
@@ -130,7 +133,7 @@ def get_run(path: ById) -> Any:
 def get_flow(path: ByRow) -> Any:
     """One flow with all its columns."""
     run, table = flow_or_404(path.run, path.row)
-    (flow,) = table.to_pylist()
+    (flow,) = without_empty_scores(table, run).to_pylist()
     return flow | {"run_id": run.id, "columns": flow}
 
 

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from app.explanations.stored import store, stored
+from app.flows.fields import without_empty_scores
 from app.store.models import loaded
-from app.store.runs import find_rows, flow_or_404, flows_at
+from app.store.runs import find_rows, flow_or_404, flows_at, still_stored
 from app.store.tables import Explanation, Run
 from ml.errors import InputError
 from ml.explain import flow as explainers
@@ -54,13 +55,22 @@ class StoredFlow:
             )
         raise InputError("No model scored this flow: only the behaviours watched it.")
 
+    @property
+    def shown_fields(self) -> dict[str, Any]:
+        """Its fields, less a family and score that nothing gave it."""
+        return without_empty_scores(self.table, self.run).to_pylist()[0]
+
     @cached_property
     def earlier(self) -> pa.Table | None:
         """The earlier flows that a windowed model read together with this one, oldest first."""
         if not self.model.windowed or "time" not in self.fields:
             return None
         host = self.fields.get("src_ip")
-        rows = find_rows(self.run, ["src_ip"], pc.field("src_ip") == host) if host else np.arange(self.run.flows)
+        rows = (
+            find_rows(self.run, ["src_ip"], pc.field("src_ip") == host)
+            if host
+            else still_stored(self.run, np.arange(self.run.flows))
+        )
         placing = [name for name in ("time", "duration", "src_ip", PIECES) if name in self.fields]
 
         def batches() -> Iterator[pa.Table]:

@@ -10,7 +10,7 @@ from app.explanations.reasons import strongest_row
 from app.explanations.stored import current, store
 from app.store.database import db
 from app.store.incidents import member_rows
-from app.store.runs import flows_at, runs_from
+from app.store.runs import flows_at, runs_from, still_stored
 from app.store.tables import Incident, IncidentSummary
 from ml.errors import InputError
 from ml.explain.subject import subject_of
@@ -34,7 +34,7 @@ def shap_summary(incident: Incident) -> dict[str, Any]:
     from ml.explain.summaries import sample_summary
 
     rows, size = member_rows(incident), WINDOWED_SAMPLE if incident.run.model.manifest["window"] > 1 else SAMPLE
-    rows = rows[rows < incident.run.flows]
+    rows = still_stored(incident.run, rows[rows < incident.run.flows])
     drawn = np.sort(np.random.default_rng(0).choice(rows, min(size, len(rows)), replace=False))
     flows = [StoredFlow(incident.run, table) for table in by_row(flows_at(incident.run, drawn)).values()]
     subjects = [subject for flow in flows if (subject := subject_of(flow.model, flow.table, flow.earlier))]

@@ -44,9 +44,10 @@ def reasons_of(incidents: Sequence[Incident]) -> list[Reason]:
 def flow_reason(flow: StoredFlow, incident: Incident | None) -> Reason:
     """One flow's reason. Where a behaviour raised the alert, that is its incident's counts."""
     fields = flow.fields
-    if fields["pathway"] == PATHWAY or (incident and not fields["alert"]):
-        return Reason().worded(fields["family"], evidence=incident.evidence if incident else "")
-    return (Reason() if trouble_with(flow) else flow.reason).worded(fields["family"])
+    by_behaviour = PATHWAY in (fields["pathway"] or "").split("+") or not fields["alert"]
+    evidence = incident.evidence if incident and by_behaviour else ""
+    without_model = fields["pathway"] == PATHWAY or (incident and not fields["alert"]) or trouble_with(flow)
+    return (Reason() if without_model else flow.reason).worded(fields["family"], evidence=evidence)
 
 
 def trouble_with(flow: StoredFlow) -> str | None:

@@ -35,11 +35,11 @@ log = logging.getLogger(__name__)
 
 
 def flow_report(flow: StoredFlow, incident: Incident | None) -> Result:
-    fields, reason = flow.fields, flow_reason(flow, incident)
+    fields, reason = flow.shown_fields, flow_reason(flow, incident)
     facts = {
-        "Family": fields["family"],
+        "Family": fields["family"] if fields["alert"] else "No alert",
         "Nearest family": reason.nearest_family,
-        "Score": _score(fields["score"], fields["pathway"]),
+        "Score": None if fields["score"] is None else _score(fields["score"], fields["pathway"]),
         "Incident": incident and f"{incident.id}: {incident.title}",
         **dict(zip(_FLOW_HEADINGS, _flow_cells(fields), strict=True)),
         **_origin(flow.run),

@@ -1,6 +1,10 @@
 """A flow's identity and core, as the API and the exports give them."""
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import AwareDatetime, BaseModel
+
+from app.store.tables import Run
 
 
 class FlowFields(BaseModel):
@@ -18,3 +22,17 @@ class FlowFields(BaseModel):
     dst_packets: int | None = None
     src_bytes: int | None = None
     dst_bytes: int | None = None
+
+
+def without_empty_scores(flows: pa.Table, run: Run) -> pa.Table:
+    """Flows with no `family` or `score` where neither a model nor a behaviour gave them one.
+
+    They are stored as benign with a score of 0, which would read as a finding that they are harmless.
+    """
+    # A sensor goes on without its model when that cannot read the flows.
+    if not flows.num_rows or (run.model_name and run.kind != "sensor"):
+        return flows
+    unscored = pc.and_not(pc.equal(flows["score"], 0), flows["alert"])
+    for name in ("family", "score"):
+        flows = flows.set_column(flows.column_names.index(name), name, pc.if_else(unscored, None, flows[name]))
+    return flows

@@ -21,7 +21,7 @@ def show(run_id: int, row: int) -> str:
     from ml.flows.context import CONTEXT
 
     stored = stored_flow(run_id, row)
-    run, fields = stored.run, stored.fields
+    run, fields = stored.run, stored.shown_fields
     incident, trouble = incident_of(stored, request.args.get("incident", type=int)), trouble_with(stored)
     windowed = not trouble and stored.model.windowed
 

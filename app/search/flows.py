@@ -1,10 +1,8 @@
 """Searching stored flows. A search is a flow list's query string."""
 
-import time
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -15,9 +13,11 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
+from app.flows.fields import without_empty_scores
 from app.forms import validated
+from app.search.latest import END, Matches, Position, latest_matches
 from app.store import files, networks
-from app.store.database import UtcTime, db
+from app.store.database import db
 from app.store.tables import Run, Segment
 from app.triage.search import Search, Words
 from app.wording import PROTOCOLS
@@ -31,7 +31,6 @@ LISTED = (*table.IDENTITY, *table.CORE, "label", "truth", "alert", "score", "fam
 PAGE_SECONDS = 2.0
 MOST_DOWNLOADED = 1_000_000
 DOWNLOAD_SECONDS = 120.0
-_SEGMENTS_AT_ONCE = 2_000
 _SCHEMA = pa.schema(
     [
         *[("run_id", pa.int64()), ("row", pa.int64())],
@@ -74,7 +73,7 @@ class FlowSearch(BaseModel):
     truth: Words | None = Field(default=None, description="The true class, which the flows of an evaluation have.")
     attack: bool | None = Field(default=None, description="Whether the true class is an attack.")
     after: str | None = Field(
-        default=None, pattern=r"^[0-9]{1,9}(-[0-9]{1,18}){2}$", description="The last answer's `next`."
+        default=None, pattern=r"^-?[0-9]{1,16}_[0-9]{1,9}_[0-9]{1,18}$", description="The last answer's `next`."
     )
 
     @model_validator(mode="after")
@@ -91,29 +90,28 @@ class FlowSearch(BaseModel):
 
     def rows(self, run: Run) -> np.ndarray | range:
         """Every stored match in one run, in order."""
-        if not self.sought and run.kind != "sensor":
+        if not self.sought and run.stored_flows == run.flows and run.kind != "sensor":
             return range(run.flows)
         found = [np.empty(0, np.int64)]
         for first_row, file in db.session.execute(
             sa.select(Segment.first_row, Segment.file).filter_by(run_id=run.id)
         ).all():
-            stored = Stored(files.path_of(file))
-            found += [first_row + rows for _, rows in self.matches(stored, stored.flows)]
+            groups = Stored(files.path_of(file)).groups(self.columns or ["alert"])
+            found += [first_row + start + np.flatnonzero(self.holds(batch)) for start, batch in groups]
         return np.sort(np.concatenate(found))
 
-    def matches(self, stored: Stored, before: int) -> Iterator[tuple[int, np.ndarray]]:
-        """For each row group before a row, last first: where it starts, and its matching rows, last first."""
-        present = {name: [each for each in _COLUMNS[name] if each in stored.columns] for name in self.sought}
-        if not all(present.values()):
-            yield 0, np.empty(0, np.int64)
-            return
-        needed = sorted({column for columns in present.values() for column in columns})
-        for start, batch in stored.groups(needed or ["alert"], before=before):
-            chosen = np.ones(batch.num_rows, bool)
-            for name, value in self.sought.items():
-                if chosen.any():
-                    chosen &= reduce(np.logical_or, (_holds(name, batch[column], value) for column in present[name]))
-            yield start, start + np.flatnonzero(chosen[: before - start])[::-1]
+    @property
+    def columns(self) -> list[str]:
+        return sorted({column for name in self.sought for column in _COLUMNS[name]})
+
+    def holds(self, batch: pa.Table) -> np.ndarray:
+        """Which flows match. None does where the source lacks all the columns of a filter."""
+        chosen = np.ones(batch.num_rows, bool)
+        for name, value in self.sought.items():
+            if chosen.any():
+                tests = (_holds(name, batch[each], value) for each in _COLUMNS[name] if each in batch.column_names)
+                chosen &= reduce(np.logical_or, tests, np.zeros_like(chosen))
+        return chosen
 
 
 @dataclass(frozen=True)
@@ -128,23 +126,11 @@ class Found:
 
 def find_flows(search: FlowSearch, limit: int = 50, seconds: float = PAGE_SECONDS) -> Found:
     """The next matches among the sensors' flows and each dataset's latest scoring, as many as the time allows."""
-    deadline, parts, found = time.monotonic() + seconds, [_SCHEMA.empty_table()], 0
-    for segment, before in _segments(search):
-        # Retention may delete a segment at any moment.
-        with suppress(FileNotFoundError):
-            stored = Stored(files.path_of(segment.file))
-            for start, rows in search.matches(stored, stored.flows if before is None else before):
-                taken = rows[: limit - found]
-                if len(taken):
-                    flows = stored.rows(taken, _SCHEMA.names[2:]).append_column("row", [taken + segment.first_row])
-                    parts.append(_uniform(flows.append_column("run_id", pa.repeat(segment.run_id, len(taken)))))
-                    found += len(taken)
-                # A full page goes on until it knows of one more match, so that its link leads somewhere.
-                if len(taken) < len(rows) or time.monotonic() > deadline:
-                    left = rows[len(taken)] + 1 if len(taken) < len(rows) else start
-                    place = f"{segment.run_id}-{segment.first_row}-{left}"
-                    return Found(pa.concat_tables(parts), place, segment.last_time)
-    return Found(pa.concat_tables(parts), None, None)
+    before = Position(*map(int, search.after.split("_"))) if search.after else END
+    found = latest_matches(_segments(search), search.columns, search.holds, before, limit, seconds)
+    if not found.next:
+        return Found(_read(found), None, None)
+    return Found(_read(found), "_".join(map(str, found.next)), found.next.time if found.next.microseconds else None)
 
 
 def write_found(search: FlowSearch, path: Path) -> None:
@@ -165,32 +151,29 @@ def searched_runs() -> sa.ColumnElement[bool]:
     return (Run.kind == "sensor") | ((Run.kind == "scoring") & ~again)
 
 
-def _segments(search: FlowSearch) -> Iterator[tuple[sa.Row, int | None]]:
-    """The latest first. The one that `after` points into comes with how many of its rows are left."""
-    moment = sa.func.coalesce(Segment.last_time, sa.literal(datetime.fromtimestamp(0, UTC), UtcTime))
-    order = (moment, Segment.run_id, Segment.first_row)
-    query = sa.select(moment.label("moment"), Segment.run_id, Segment.first_row, Segment.file, Segment.last_time)
+def _segments(search: FlowSearch) -> sa.ColumnElement[bool]:
     kind, _, number = (search.source or "").partition("-")
     runs = {"run": Run.id, "sensor": Run.sensor_id}[kind] == int(number) if kind else searched_runs()
-    query = query.where(Segment.run_id.in_(sa.select(Run.id).where(runs)))
-    last = None
-    if search.after:
-        run_id, row, left = map(int, search.after.split("-"))
-        within = query.where(Segment.run_id == run_id, Segment.first_row <= row).order_by(Segment.first_row.desc())
-        if not (last := db.session.execute(within.limit(1)).first()):
-            raise InputError("The flows that this page led to have been deleted: search again.")
-        yield last, row + left - last.first_row
+    chosen: sa.ColumnElement[bool] = Segment.run_id.in_(sa.select(Run.id).where(runs))
     if search.since:
-        query = query.where(Segment.last_time.is_(None) | (Segment.last_time >= search.since))
+        chosen &= Segment.last_time.is_(None) | (Segment.last_time >= search.since)
     if search.until:
-        query = query.where(Segment.first_time.is_(None) | (Segment.first_time < search.until))
-    query = query.order_by(*(part.desc() for part in order)).limit(_SEGMENTS_AT_ONCE)
-    while True:
-        earlier = sa.tuple_(*order) < sa.tuple_(sa.literal(last[0], UtcTime), last[1], last[2]) if last else sa.true()
-        if not (segments := db.session.execute(query.where(earlier)).all()):
-            return
-        yield from ((segment, None) for segment in segments)
-        last = segments[-1]
+        chosen &= Segment.first_time.is_(None) | (Segment.first_time < search.until)
+    return chosen
+
+
+def _read(found: Matches) -> pa.Table:
+    parts, ranks = [_SCHEMA.empty_table()], [np.empty(0, np.int64)]
+    _, _, rows, numbers = found.places.T
+    for number in np.unique(numbers):
+        group, own = found.groups[number], np.flatnonzero(numbers == number)
+        with suppress(FileNotFoundError, sa.exc.NoResultFound):
+            run = db.session.get_one(Run, group.latest.run_id)
+            flows = Stored(files.path_of(group.file)).rows(rows[own] - group.file_start, _SCHEMA.names[2:])
+            flows = flows.append_column("row", [rows[own]]).append_column("run_id", pa.repeat(run.id, len(own)))
+            parts.append(without_empty_scores(_uniform(flows), run))
+            ranks.append(own)
+    return pa.concat_tables(parts).take(np.argsort(np.concatenate(ranks)))
 
 
 def _holds(name: str, column: pa.ChunkedArray, value: Any) -> np.ndarray:

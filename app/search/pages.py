@@ -5,6 +5,7 @@ from flask import Blueprint, redirect, render_template, request, send_file, url_
 
 from app import forms
 from app.accounts.access import VIEWER, allow
+from app.flows.fields import without_empty_scores
 from app.search.flows import LISTED, FlowSearch, find_flows, searched_runs, write_found
 from app.store import files
 from app.store.database import db
@@ -62,7 +63,7 @@ def run(run_id: int) -> Any:
         filters["source"] = f"run-{run_id}"
         return redirect(url_for(".index", **filters))
     page = forms.RowPages(_asked().rows(found))
-    flows = flows_at(found, page.items, LISTED).to_pylist()
+    flows = without_empty_scores(flows_at(found, page.items, LISTED), found).to_pylist()
     return render_template("search/run.html", run=found, page=page, flows=flows, columns=run_columns(found))
 
 

@@ -5,6 +5,7 @@ import html
 import io
 import re
 
+import numpy as np
 import pyarrow.compute as pc
 import pytest
 
@@ -15,8 +16,10 @@ from app.store.database import db
 from app.store.incidents import member_rows
 from app.store.runs import find_rows, flows_at
 from app.store.tables import Incident, Run, Segment, User
+from tests.behaviours.traffic import flows
 from tests.sensors.site import VICTIM, eve, probes, push, score, sensor_named, started, stored, visits
 from tests.serving import make_app, signed_in
+from tests.triage.stock import stock
 
 COMMUNITY_ID = "1:LQU9qZlK+B5F3KDmev6m5PMibrg="
 
@@ -85,6 +88,38 @@ def test_a_search_that_runs_out_of_time_goes_on_where_it_stopped(site):
     assert len(steps) > 4 and sum(step.flows.num_rows for step in steps) == 2
 
 
+@pytest.mark.parametrize(("limit", "seconds"), [(7, 60), (100, 0), (1000, 60)])
+def test_flows_come_latest_first_across_files_and_sources_that_overlap(site, limit, seconds):
+    with site[0].app_context():
+        pages = [find_flows(FlowSearch(), limit, seconds)]
+        while pages[-1].next:
+            pages.append(find_flows(FlowSearch(after=pages[-1].next), limit, seconds))
+    order = [(flow["time"], flow["run_id"], flow["row"]) for page in pages for flow in page.flows.to_pylist()]
+    assert len(order) == 511 and order == sorted(set(order), reverse=True)
+
+
+def test_a_large_file_in_no_order_is_read_latest_first(app):
+    seconds = np.random.default_rng(0).permutation(20_000)
+    stock(app, flows(seconds, "10.0.0.1", "10.0.0.2", 443, label="benign", src_port=1024 + seconds, src_bytes=seconds))
+    with app.app_context():
+        first = find_flows(FlowSearch())
+        ports = [page.flows["src_port"].to_pylist() for page in (first, find_flows(FlowSearch(after=first.next)))]
+    assert ports[0] + ports[1] == list(range(21_023, 20_923, -1))
+
+
+def test_a_flow_that_nothing_scored_is_not_called_benign(site):
+    _, client = site
+    (flow,) = client.get("/api/v1/flows?source=sensor-2").json["items"]
+    address = f"/runs/{flow['run_id']}/flows/{flow['row']}"
+    (line,) = csv.DictReader(io.StringIO(client.get("/flows.csv?source=sensor-2").text))
+    for each in (flow, client.get(f"/api/v1{address}").json, line):
+        assert (each["family"] or None, each["score"]) in ((None, None), (None, ""))
+    for page in ("/flows?alert=0", address, f"{address}/report"):
+        text = client.get(page).text
+        assert "no alert" in text.lower() and not re.search(r">benign<|>0\.00|score of", text)
+    assert client.get("/api/v1/flows?alert=1").json["items"][0]["score"] >= 0.5
+
+
 def test_times_without_a_zone_are_the_users_own(site):
     app, _ = site
     client = signed_in(app, "viewer", "tokyo")
@@ -94,7 +129,7 @@ def test_times_without_a_zone_are_the_users_own(site):
     assert ports(client.get("/flows.csv?since=2023-11-15T07:15:00&until=2023-11-15T07:15:01").text) == [1124]
 
 
-@pytest.mark.parametrize("query", ["address=<b>", "port=70000", "community_id=1:x", "since=soon", "after=9-9-9"])
+@pytest.mark.parametrize("query", ["address=<b>", "port=70000", "community_id=1:x", "since=soon", "after=9"])
 def test_a_bad_filter_is_explained_beside_the_form(site, query):
     answer = site[1].get(f"/flows?{query}")
     assert answer.status_code == 400
