@@ -37,9 +37,9 @@ def waterfall(explanation: dict[str, Any]) -> go.Figure:
         connector_line={"color": style.GREY, "width": 1},
     )
     chart = style.rows(
-        [*steps, "", ""], [trace], style.text(explanation["scale"]).capitalize(), margin={"r": 48, "t": 44}
+        [*steps, "", ""], [trace], style.text(explanation["scale"]).capitalize(), margin={"r": 48, "t": 60}
     )
-    marks = {"benign average": ("base", 0), "threshold": ("threshold", 16), "this flow": ("output", 0)}
+    marks = {"benign average": ("base", 0), "threshold": ("threshold", 16), "this flow": ("output", 32)}
     for label, (key, lift) in marks.items():
         chart.add_vline(
             explanation[key],
@@ -47,7 +47,10 @@ def waterfall(explanation: dict[str, Any]) -> go.Figure:
             annotation={"text": f"{label} {explanation[key]:.2f}", "yshift": lift},
             annotation_position="top",
         )
-    return chart
+    # Weights are written outside the bars, and those at the left edge would cover the rows' names.
+    stops = [*(explanation["base"] + np.cumsum([0, *steps.values()])), explanation["threshold"]]
+    room = 0.3 * np.ptp(stops) * (min(steps.values()) < 0)
+    return style.wrap_names(chart, steps, 22).update_xaxes(autorangeoptions_include=min(stops) - room)
 
 
 def local_weights(explanation: dict[str, Any]) -> go.Figure:

@@ -1,6 +1,7 @@
 """The look of every chart."""
 
 import html
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -77,6 +78,17 @@ def rows(names: Sequence[str], traces: Iterable[Any], x: str = "", **layout: Any
     return chart.update_yaxes(type="category", autorange="reversed", dtick=1, showgrid=False, ticksuffix=" ")
 
 
+def wrap_names(chart: go.Figure, names: Iterable[str], letters: int = 28) -> go.Figure:
+    """Break the long names of a chart's rows into lines, so that they fit beside the bars on a phone."""
+    lines = {
+        text(name): [*map(text, textwrap.wrap(str(name), letters, max_lines=3, placeholder="…"))] for name in names
+    }
+    if (most := max(map(len, lines.values()), default=1)) > 1:
+        chart.update_yaxes(tickmode="array", tickvals=[*lines], ticktext=[*map("<br>".join, lines.values())])
+        chart.layout.height += 14 * (most - 1) * len(lines)
+    return chart
+
+
 def bars(values: Mapping[str, float], x: str, number: str = ",", **bar: Any) -> go.Figure:
     """Horizontal bars with their values written beside them, in the d3 format `number`."""
     trace = go.Bar(
@@ -89,7 +101,8 @@ def bars(values: Mapping[str, float], x: str, number: str = ",", **bar: Any) -> 
         hovertemplate=f"%{{y}}: %{{x:{number}}}<extra></extra>",
         **bar,
     )
-    return rows(list(values), [trace], x, margin_r=56).update_xaxes(showticklabels=False, showgrid=False)
+    chart = wrap_names(rows(list(values), [trace], x, margin_r=56), values)
+    return chart.update_xaxes(showticklabels=False, showgrid=False)
 
 
 def for_page(chart: go.Figure) -> str:
