@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import sqlalchemy as sa
@@ -6,8 +7,10 @@ from pydantic import AfterValidator, BaseModel, Field
 from app.accounts.access import ADMIN, ANALYST, VIEWER, who
 from app.api.routing import Routes
 from app.api.shapes import Answer, Page, Paging
+from app.forms import Options
 from app.hosts import home, inventory
 from app.hosts.profile import Profile, profile_of
+from app.hosts.search import address_or_404, find_hosts
 from app.store import tables
 
 routes = Routes("Hosts")
@@ -27,28 +30,40 @@ class ByAddress(BaseModel):
     address: Annotated[str, Field(max_length=inventory.LONGEST_ADDRESS), AfterValidator(inventory.spelled)]
 
 
+class HostSearch(Paging):
+    find: str | None = Field(
+        None,
+        min_length=1,
+        max_length=inventory.LONGEST_ADDRESS,
+        description="An address, a network, or part of a name.",
+    )
+
+
 @routes.get("/hosts", VIEWER, Page[Host])
-def list_hosts(query: Paging) -> Any:
-    """The hosts that have been named or rated."""
-    return query.of(sa.select(tables.Host).order_by(tables.Host.address))
+def list_hosts(query: HostSearch) -> Any:
+    """The hosts that have been named or rated or, with `find`, any known hosts that match."""
+    if query.find is None:
+        return query.of(sa.select(tables.Host).order_by(tables.Host.address))
+    found = find_hosts(query.find)
+    return query.holding(list(map(inventory.host_at, found[query.span])), len(found))
 
 
 @routes.get("/hosts/<address>", VIEWER, Host)
 def get_host(path: ByAddress) -> Any:
     """Any address's name and criticality. Its incidents are at /incidents?address=."""
-    return inventory.host_at(path.address)
+    return inventory.host_at(address_or_404(path.address))
 
 
 @routes.put("/hosts/<address>", ANALYST, Host)
 def describe_host(path: ByAddress, body: inventory.HostOptions) -> Any:
-    """Name and rate a host. Its incidents' severity follows at once."""
-    return inventory.describe_host(path.address, body, who())
+    """Name and rate a host. A field that is left out stays as it is. Its incidents' severity follows at once."""
+    return inventory.describe_host(address_or_404(path.address), _sent(body), who())
 
 
 @routes.get("/hosts/<address>/traffic", VIEWER, HostTraffic)
 def get_traffic(path: ByAddress) -> Any:
     """A host's role, peers, services and timeline, from its stored flows."""
-    return {"traffic": profile_of(path.address)}
+    return {"traffic": profile_of(address_or_404(path.address))}
 
 
 @routes.get("/home-networks", VIEWER, home.HomeNetworks)
@@ -60,5 +75,9 @@ def get_home_networks() -> Any:
 @routes.put("/home-networks", ADMIN, home.HomeNetworks)
 def set_home_networks(body: home.HomeNetworks) -> Any:
     """Replace the site's own addresses."""
-    home.set_home_networks(body, who())
+    home.set_home_networks(_sent(body), who())
     return home.home_networks()
+
+
+def _sent(body: Options) -> Callable[[Options], Options]:
+    return lambda current: current.model_copy(update=body.model_dump(exclude_unset=True))

@@ -17,7 +17,7 @@ LONGEST_NOTE = 240
 
 
 def lines(handover: Handover, run: int | None) -> list[Any]:
-    arrivals = Search(state="any", run=run, arrived_since=handover.since, arrived_until=handover.until)
+    arrivals = Search(state="current", run=run, arrived_since=handover.since, arrived_until=handover.until)
     raised = [
         html.A(tag(f"{incidents:,} {name}", name), href=url_for("triage.index", **arrivals.arguments(severity=name)))
         for name, incidents in handover.raised.items()
@@ -27,8 +27,8 @@ def lines(handover: Handover, run: int | None) -> list[Any]:
     for user, done in handover.work.items():
         facts.append(html.Li([html.Strong(user), html.Span("; ".join(f"{what} ×{n:,}" for what, n in done.items()))]))
     if handover.suppressions:
-        made = html.A(wording.count(handover.suppressions), href=url_for("suppressions.index"))
-        facts.append(html.Li(["New suppressions", made]))
+        made = [f"{wording.count(handover.suppressions)} new; ", html.A("see all", href=url_for("suppressions.index"))]
+        facts.append(html.Li(["Suppressions", html.Span(made)]))
     facts += [_note(db.session.get_one(Change, change)) for change in handover.notes]
     until = wording.moment(handover.until) if handover.until else "now"
     return [

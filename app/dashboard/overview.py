@@ -69,14 +69,14 @@ def _figures(query: str) -> list[Any]:
         search = forms.validated(Scope, dict(parse_qsl((query or "").lstrip("?")))).search()
     except InputError as error:
         return [html.Div(str(error), className="alert alert-danger", role="alert")]
-    summary = summarise(search, int((wording.zone().utcoffset(wording.local(now())) or timedelta()).total_seconds()))
+    summary = summarise(search, wording.zone())
 
     def triage(**filters: Any) -> str:
         return url_for("triage.index", **search.arguments(**filters))
 
     panels = [
         panel("Waiting, by severity and age", _ages(summary, triage), width="col-xl-5"),
-        panel("Trend", _trend(summary, triage), width="col-xl-7"),
+        panel("Trend", _trend(summary, search, triage), width="col-xl-7"),
         panel(
             "Top families",
             _families(summary, triage),
@@ -109,7 +109,7 @@ def _tiles(summary: Summary, triage: Any) -> list[Any]:
             "False positives",
             f"{false / judged:.0%}" if judged else wording.NOTHING,
             f"{count(false)} of {count(judged, 'verdict')}" if judged else "no verdicts yet",
-            triage(state="any", verdict="false positive"),
+            triage(state="current", verdict="false positive"),
         ),
     ]
 
@@ -124,10 +124,11 @@ def _ages(summary: Summary, triage: Any) -> Any:
     return table(["Severity", *AGES], [[tag(name), *(cell(name, age) for age in AGES)] for name in summary.ages])
 
 
-def _trend(summary: Summary, triage: Any) -> Any:
+def _trend(summary: Summary, search: Search, triage: Any) -> Any:
     def link(severity: str, second: int) -> str:
-        since, until = (datetime.fromtimestamp(each, UTC).isoformat() for each in (second, second + summary.step))
-        return triage(severity=severity, since=since, until=until, state="any")
+        end = datetime.fromtimestamp(activity.bar_end(second, summary.step, wording.zone()), UTC)
+        start, until = datetime.fromtimestamp(second, UTC), min(end, search.until or end)
+        return triage(severity=severity, began_since=start.isoformat(), until=until.isoformat(), state="current")
 
     if not summary.trend:
         return nothing("No incidents in this range, or none with a time.")

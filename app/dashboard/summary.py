@@ -1,17 +1,18 @@
 """What needs an analyst now, in numbers."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, Literal
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from app import forms
-from app.charts.activity import step_for
+from app.charts.activity import bar_edges
 from app.store.database import db, now
-from app.store.tables import Change, Incident, Suppression
+from app.store.tables import Change, Event, Incident, IncidentHost, Suppression
 from app.store.tables.incidents import QUEUED
 from app.triage.attack import Hint, family_hint
 from app.triage.search import Id, Search
@@ -61,7 +62,7 @@ class Handover:
     raised: dict[str, int]
     """By severity."""
     work: dict[str, dict[str, int]]
-    """For each user, how many incidents each kind of action reached."""
+    """For each user, how many incidents each kind of action reached. What was undone is left out."""
     suppressions: int
     notes: list[int]
     """The ids of the latest changes that have a note."""
@@ -81,12 +82,12 @@ class Summary:
     targets: dict[str, int]
     step: int
     trend: dict[str, dict[int, int]]
-    """Incidents in any state by severity, and by the first second of the span of `step` seconds that they began in."""
+    """Current incidents by severity, and by the first second of the span of about `step` seconds that they began in."""
     handover: Handover
 
 
-def summarise(search: Search, utc_offset: int = 0) -> Summary:
-    """`utc_offset`, in seconds, makes the trend's days begin at the reader's midnight."""
+def summarise(search: Search, zone: tzinfo = UTC) -> Summary:
+    """`zone` is the one whose days, months and years the trend follows."""
     current, moment = [Incident.state != "superseded", *search.filters()], now()
     limits = {name: moment - timedelta(hours=hours) for name, (_, hours) in AGES.items() if hours}
     age = sa.case(*((Incident.created > limit, name) for name, limit in limits.items()), else_=list(AGES)[-1])
@@ -102,7 +103,7 @@ def summarise(search: Search, utc_offset: int = 0) -> Summary:
     )
     cells = _rows(keys, [sa.func.count().label("incidents"), sa.func.sum(Incident.flows).label("flows")], current)
     queued = [cell for cell in cells if cell.state in QUEUED]
-    step, trend = _trend(current, utc_offset)
+    step, trend = _trend(current, zone)
     return Summary(
         states=_total(cells, "state"),
         flows=sum(int(cell.flows) for cell in queued),
@@ -122,10 +123,21 @@ def summarise(search: Search, utc_offset: int = 0) -> Summary:
 
 
 def busiest_hosts(search: Search, side: str, most: int) -> dict[str, int]:
-    """How many incidents each host is the main source or target of."""
-    host, incidents = Incident.top_source if side == "source" else Incident.top_target, sa.func.count()
-    query = sa.select(host, incidents).where(host.is_not(None), *search.conditions()).group_by(host)
-    return dict(db.session.execute(query.order_by(incidents.desc(), host).limit(most)).all())  # type: ignore[arg-type]
+    """The hosts that are most often on one side of an incident, with how many incidents a search for each finds."""
+    host = IncidentHost.address
+    query = sa.select(host).join(Incident).where(IncidentHost.side == side, IncidentHost.packed.is_not(None))
+    ranked = query.where(*search.conditions()).group_by(host)
+    ranked = ranked.order_by(sa.func.count().desc(), sa.func.sum(IncidentHost.flows).desc(), host).limit(most)
+    # An incident lists only its busiest hosts, while a search finds it by any of them.
+    counts: Counter[str] = Counter()
+    for address in db.session.scalars(ranked).all():
+        found = search.model_copy(update={"address": address, "side": side}).conditions()
+        counts[address] = _count(Incident, *found)
+    return dict(counts.most_common())
+
+
+def _count(table: Any, *conditions: Any) -> int:
+    return db.session.scalar(sa.select(sa.func.count()).select_from(table).where(*conditions)) or 0
 
 
 def _rows(keys: Any, measures: Any, conditions: Any) -> list[Any]:
@@ -153,18 +165,18 @@ def _families(cells: list[Any]) -> list[Family]:
     return sorted(families, key=lambda family: (-family.queued, -family.flows, family.name))
 
 
-def _trend(current: list[Any], utc_offset: int) -> tuple[int, dict[str, dict[int, int]]]:
+def _trend(current: list[Any], zone: tzinfo) -> tuple[int, dict[str, dict[int, int]]]:
     timed = sa.select(Incident.first_seen).where(Incident.first_seen.is_not(None), *current).limit(1)
     first, last = (db.session.scalar(timed.order_by(way)) for way in (Incident.first_seen, Incident.first_seen.desc()))
     if not (first and last):
         return 1, {}
-    step = step_for(int(first.timestamp()), int(last.timestamp()))
-    second = sa.cast(sa.extract("epoch", Incident.first_seen), sa.BigInteger)
-    start = (second - (second + utc_offset) % step).label("start")
+    step, edges = bar_edges(math.floor(first.timestamp()), math.floor(last.timestamp()), zone)
+    # The bars are told apart by the same comparison as in the search that each one opens.
+    bars = [(Incident.first_seen < datetime.fromtimestamp(end, UTC), bar) for bar, end in enumerate(edges[1:])]
     trend: dict[str, dict[int, int]] = {name: {} for name in reversed(SEVERITIES)}
-    for level, began, incidents in _rows((Incident.severity, start), [sa.func.count()], current):
-        if began is not None:
-            trend[SEVERITIES[level]][began] = incidents
+    for level, bar, incidents in _rows((Incident.severity, sa.case(*bars).label("bar")), [sa.func.count()], current):
+        if bar is not None:
+            trend[SEVERITIES[level]][edges[bar]] = incidents
     return step, trend
 
 
@@ -175,19 +187,35 @@ def _handover(search: Search) -> Handover:
     def during(time: Any) -> list[Any]:
         return [time >= since, time < until] if until else [time >= since]
 
-    arrivals = Search(state="any", run=search.run, arrived_since=since, arrived_until=until).conditions()
-    raised = dict(_rows([Incident.severity], [sa.func.count()], [Incident.state != "superseded", *arrivals]))
+    arrivals = Search(state="current", run=search.run, arrived_since=since, arrived_until=until).conditions()
+    raised = dict(_rows([Incident.severity], [sa.func.count()], arrivals))
+    done = [Event.change_id == Change.id, *during(Change.created), ~_is_undo(Change), ~_was_undone()]
+    made = during(Suppression.created)
+    if search.run:
+        done.append(Event.incident_id.in_(sa.select(Incident.id).filter_by(run_id=search.run)))
+        made.append(Suppression.id.in_(sa.select(Incident.suppression_id).filter_by(run_id=search.run)))
     work: dict[str, Counter[str]] = defaultdict(Counter)
     for user, action, verdict, incidents in _rows(
-        (Change.user, Change.action, Change.verdict), [sa.func.sum(Change.incidents)], during(Change.created)
+        (Change.user, Change.action, Change.verdict), [sa.func.count(Event.incident_id.distinct())], done
     ):
-        work[user][verdict or action] += int(incidents)
-    noted = sa.select(Change.id).where(*during(Change.created), Change.note != "", Change.action != "suppressed")
+        work[user][verdict or action] += incidents
+    noted = sa.select(Change.id).where(*done, Change.note != "", Change.action != "suppressed").distinct()
     return Handover(
         since=since,
         until=until,
         raised={name: raised.get(level, 0) for level, name in reversed(list(enumerate(SEVERITIES)))},
         work={user: dict(done.most_common()) for user, done in work.items()},
-        suppressions=db.session.scalar(sa.select(sa.func.count()).where(*during(Suppression.created))) or 0,
+        suppressions=_count(Suppression, *made),
         notes=list(db.session.scalars(noted.order_by(Change.id.desc()).limit(TOP))),
     )
+
+
+def _is_undo(change: Any) -> sa.ColumnElement[bool]:
+    return change.action.startswith("undid ")
+
+
+def _was_undone() -> sa.ColumnElement[bool]:
+    """An undo takes back its user's own change, and only on the incidents that nobody has revised since."""
+    later, undo = sa.orm.aliased(Event), sa.orm.aliased(Change)
+    follows = (later.incident_id == Event.incident_id) & (later.revision == Event.revision + 1)
+    return sa.exists().where(follows, later.change_id == undo.id, undo.user == Change.user, _is_undo(undo))

@@ -1,12 +1,14 @@
 """Which addresses are the site's own, and so which way an incident points."""
 
+from collections.abc import Callable
 from ipaddress import ip_address
 
 from flask import g
 from pydantic import BaseModel, Field
 
+from app import edits
 from app.store import site
-from app.store.database import db
+from app.store.database import db, take_turns
 from app.store.networks import Network
 from app.store.tables import Incident
 
@@ -32,9 +34,14 @@ def home_networks() -> HomeNetworks:
     return HomeNetworks(networks=[str(network) for network in site.behaviour_settings().home_networks])
 
 
-def set_home_networks(home: HomeNetworks, user: str) -> None:
-    site.prefer("behaviours", (site.preference("behaviours") or {}) | {"home_networks": home.networks})
-    site.audit(user, "set the home networks", ", ".join(home.networks) or "none")
+def set_home_networks(edit: Callable[[HomeNetworks], HomeNetworks], user: str) -> None:
+    """Change them by an edit of what is stored now. They share one stored value with the behaviours' settings."""
+    take_turns("behaviours")
+    before = home_networks()
+    after = edit(before)
+    if differences := edits.described(before, after):
+        site.prefer("behaviours", (site.preference("behaviours") or {}) | {"home_networks": after.networks})
+        site.audit(user, "set the home networks", differences)
     db.session.commit()
     g.pop("home_networks", None)
 

@@ -1,12 +1,13 @@
 """The names that analysts give hosts, and how much each matters."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from ipaddress import ip_address
 from typing import Literal
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
+from app import edits
 from app.destinations.outbox import announce
 from app.store import site, terms
 from app.store.admission import admit
@@ -34,24 +35,31 @@ class HostOptions(BaseModel):
 
 def host_at(address: str) -> Host:
     """What has been said about an address, which may be nothing."""
-    return db.session.get(Host, address) or Host(address=address, **HostOptions().model_dump())
+    return db.session.get(Host, address, populate_existing=True) or Host(address=address, **HostOptions().model_dump())
 
 
-def describe_host(address: str, options: HostOptions, user: str) -> Host:
-    """Name and rate a host. Its incidents' severity follows at once."""
+def options_of(host: Host) -> HostOptions:
+    return HostOptions.model_validate(host, from_attributes=True)
+
+
+def describe_host(address: str, edit: Callable[[HostOptions], HostOptions], user: str) -> Host:
+    """Name and rate a host, by an edit of what is stored now. Its incidents' severity follows at once."""
     take_turns("incidents")
-    address = spelled(address)
-    rerated = host_at(address).criticality != options.criticality
-    host = db.session.merge(Host(address=address, **options.model_dump()))
-    site.audit(user, f"set a host to {options.criticality}", f"{address} {options.name}".strip())
-    db.session.flush()
-    if rerated:
+    before = options_of(host_at(address))
+    after = edit(before)
+    if differences := edits.described(before, after):
+        host = db.session.merge(Host(address=address, **after.model_dump()))
+        if after == HostOptions():
+            db.session.delete(host)
+        site.audit(user, "changed a host", f"{address}: {differences}")
+        db.session.flush()
+    if before.criticality != after.criticality:
         own = _listing(address)
         weigh(own)
         announce(own & Incident.state.in_(QUEUED), "update")
         admit(own)
     db.session.commit()
-    return host
+    return host_at(address)
 
 
 def names_of(addresses: Iterable[str | None]) -> dict[str, Host]:
@@ -70,12 +78,15 @@ def spelled(address: str) -> str:
 
 def incidents_of(address: str, most: int) -> tuple[Sequence[Incident], int]:
     """A host's most severe and latest incidents, and how many it has."""
-    own = terms.touches(address) if packed(address) else _listing(address)
-    query = sa.select(Incident).where(own, Incident.state != "superseded")
+    query = sa.select(Incident).where(incidents_with(address), Incident.state != "superseded")
     latest = db.session.scalars(
         query.order_by(Incident.severity.desc(), Incident.last_seen.desc().nulls_last()).limit(most)
     )
     return latest.all(), db.session.scalar(query.with_only_columns(sa.func.count())) or 0
+
+
+def incidents_with(address: str) -> sa.ColumnElement[bool]:
+    return terms.touches(address) if packed(address) else _listing(address)
 
 
 def _listing(address: str) -> sa.ColumnElement[bool]:

@@ -1,20 +1,25 @@
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 
-from app import forms
+from app import edits, forms
 from app.accounts.access import ADMIN, ANALYST, VIEWER, allow, who
 from app.charts import activity
 from app.dashboard.summary import busiest_hosts
 from app.hosts import home, inventory
 from app.hosts.profile import TOP, profile_of
+from app.hosts.search import address_or_404, find_hosts
 from app.store.database import db
 from app.store.tables import Host
 from app.triage.search import Search
+from app.wording import zone
+from ml.flows.packing import packed
 
 pages = Blueprint("hosts", __name__, url_prefix="/hosts")
 pages.add_app_template_global(home.is_home)
+pages.add_app_template_test(packed, "ip_address")
 SHOWN_INCIDENTS = 20
 
 
@@ -22,8 +27,7 @@ SHOWN_INCIDENTS = 20
 @allow(VIEWER)
 def index() -> Any:
     if sought := request.args.get("find", "").strip():
-        named = db.session.scalar(sa.select(Host.address).where(Host.name.icontains(sought, autoescape=True)).limit(1))
-        return redirect(url_for(".show", address=inventory.spelled(named or sought)))
+        return _found(sought)
     busiest = {side: busiest_hosts(Search(), side, TOP) for side in ("source", "target")}
     return render_template(
         "hosts/index.html",
@@ -38,7 +42,7 @@ def index() -> Any:
 @pages.post("")
 @allow(ADMIN)
 def set_home() -> Any:
-    home.set_home_networks(forms.options_from_form(home.HomeNetworks), who())
+    home.set_home_networks(partial(edits.merged, forms.options_from_form(home.HomeNetworks)), who())
     flash("Saved the home networks.", "success")
     return redirect(url_for(".index"))
 
@@ -46,18 +50,18 @@ def set_home() -> Any:
 @pages.get("/<path:address>")
 @allow(VIEWER)
 def show(address: str) -> str:
-    address = inventory.spelled(address)
+    address = address_or_404(address)
     incidents, total = inventory.incidents_of(address, SHOWN_INCIDENTS)
     host = inventory.host_at(address)
     return render_template(
-        "hosts/show.html", host=host, incidents=incidents, total=total, options=inventory.HostOptions
+        "hosts/show.html", host=host, incidents=incidents, total=total, options=inventory.options_of(host)
     )
 
 
 @pages.get("/traffic/<path:address>")
 @allow(VIEWER)
 def traffic(address: str) -> str:
-    profile = profile_of(inventory.spelled(address))
+    profile = profile_of(inventory.spelled(address), zone())
     return render_template(
         "hosts/traffic.html",
         address=address,
@@ -70,6 +74,18 @@ def traffic(address: str) -> str:
 @pages.post("/<path:address>")
 @allow(ANALYST)
 def describe(address: str) -> Any:
-    inventory.describe_host(address, forms.options_from_form(inventory.HostOptions), who())
+    posted = forms.options_from_form(inventory.HostOptions)
+    inventory.describe_host(address_or_404(address), partial(edits.merged, posted), who())
     flash("Saved. Its incidents' severity follows its criticality.", "success")
     return redirect(url_for(".show", address=address))
+
+
+def _found(sought: str) -> Any:
+    found = find_hosts(sought)
+    if len(found) == 1 and "/" not in sought:
+        return redirect(url_for(".show", address=found[0]))
+    page = forms.RowPages(range(len(found)))
+    shown = [found[at] for at in page.items]
+    return render_template(
+        "hosts/found.html", sought=sought, page=page, addresses=shown, names=inventory.names_of(shown)
+    )

@@ -1,8 +1,9 @@
 """What a host does, from its stored flows, alerting or not."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, tzinfo
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from app.charts.activity import step_for
+from app.charts.activity import bar_edges
 from app.search.flows import searched_runs
 from app.store import files
 from app.store.database import db
@@ -63,8 +64,11 @@ class Profile:
     """Alerting and other flows, by the first second of each span of `step` seconds."""
 
 
-def profile_of(address: str) -> Profile:
-    flows, partial = _flows_of(address)
+def profile_of(address: str, zone: tzinfo = UTC) -> Profile:
+    """`zone` is the one whose days, months and years the timeline follows."""
+    own = (pc.field("src_ip") == address) | (pc.field("dst_ip") == address)
+    parts, partial = _from_newest(_SCHEMA.names, lambda batch: batch.filter(own))
+    flows = pa.concat_tables([_SCHEMA.empty_table(), *parts], promote_options="permissive")
     client = pc.equal(flows["src_ip"], address).fill_null(False)
     sides = {"peer": ("dst_ip", "src_ip"), "sent": ("src_bytes", "dst_bytes"), "received": ("dst_bytes", "src_bytes")}
     for name, (as_client, as_server) in sides.items():
@@ -75,7 +79,7 @@ def profile_of(address: str) -> Profile:
     peers = _busiest(
         flows.filter(flows["peer"].is_valid()), ["peer"], *[(n, "sum") for n in ("alert", "sent", "received")]
     )
-    step, timeline = _timeline(flows)
+    step, timeline = _timeline(flows, zone)
     return Profile(
         flows=flows.num_rows,
         partial=partial,
@@ -92,27 +96,33 @@ def profile_of(address: str) -> Profile:
     )
 
 
-def _flows_of(address: str) -> tuple[pa.Table, bool]:
-    """From the sensors and each dataset's latest scoring, the newest first."""
+def addresses_in_flows() -> set[str]:
+    """Those of the same flows that a profile reads."""
+    parts, _ = _from_newest(["src_ip", "dst_ip"], lambda batch: [*map(pc.unique, batch.columns)])
+    return {address for ends in parts for end in ends for address in end.drop_null().to_pylist()}
+
+
+def _from_newest(columns: Sequence[str], take: Callable[[pa.Table], Any]) -> tuple[list[Any], bool]:
+    """What `take` makes of each batch of the newest searchable flows, and whether older ones were left unread."""
     query = sa.select(Segment.file).join(Run).where(searched_runs())
     # By arrival, where a search goes by the traffic's time: an old capture must not lie behind all of a sensor's flows.
     newest = query.order_by(Segment.created.desc().nulls_last(), Run.id.desc(), Segment.first_row.desc())
     names = db.session.scalars(newest.limit(MOST_FILES + 1)).all()
-    own, read, parts = (pc.field("src_ip") == address) | (pc.field("dst_ip") == address), 0, [_SCHEMA.empty_table()]
-    for batch in _batches(names[:MOST_FILES]):
-        parts.append(batch.filter(own))
+    read, parts = 0, []
+    for batch in _batches(names[:MOST_FILES], columns):
+        parts.append(take(batch))
         if (read := read + batch.num_rows) > MOST_READ:
             break
-    return pa.concat_tables(parts, promote_options="permissive"), read > MOST_READ or len(names) > MOST_FILES
+    return parts, read > MOST_READ or len(names) > MOST_FILES
 
 
-def _batches(names: Sequence[str]) -> Iterator[pa.Table]:
+def _batches(names: Sequence[str], columns: Sequence[str]) -> Iterator[pa.Table]:
     for name in names:
         # Retention may delete a segment at any moment.
         with suppress(FileNotFoundError):
             stored = Stored(files.path_of(name))
             if set(_NEEDED) <= set(stored.columns):
-                yield from (batch for _, batch in stored.groups(_SCHEMA.names))
+                yield from (batch for _, batch in stored.groups(columns))
 
 
 def _role(asked: int, answered: int) -> str:
@@ -132,13 +142,14 @@ def _services(flows: pa.Table) -> list[Service]:
     return [Service(row["protocol"], row["dst_port"], row["count_all"], row["peer_count_distinct"]) for row in rows]
 
 
-def _timeline(flows: pa.Table) -> tuple[int, dict[str, dict[int, int]]]:
+def _timeline(flows: pa.Table, zone: tzinfo) -> tuple[int, dict[str, dict[int, int]]]:
     timed = flows.filter(flows["time"].is_valid())
     if not timed.num_rows:
         return 1, {}
     seconds, alerts = timed["time"].cast(pa.int64()).to_numpy() // 1_000_000, timed["alert"].to_numpy()
-    step, spans = step_for(int(seconds.min()), int(seconds.max())), {}
+    step, edges = bar_edges(int(seconds.min()), int(seconds.max()), zone)
+    bars, spans = np.array(edges)[np.searchsorted(edges, seconds, side="right") - 1], {}
     for name, chosen in (("no alert", ~alerts), ("alert", alerts)):
-        starts, counts = np.unique(seconds[chosen] // step * step, return_counts=True)
+        starts, counts = np.unique(bars[chosen], return_counts=True)
         spans[name] = dict(zip(starts.tolist(), counts.tolist(), strict=True))
     return step, spans

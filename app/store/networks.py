@@ -9,7 +9,7 @@ from pydantic import AfterValidator
 from ml.flows.packing import IPV4_PREFIX
 
 
-def _as_network(text: str) -> str:
+def as_network(text: str) -> str:
     try:
         network = ip_network(text.strip(), strict=False)
     except ValueError:
@@ -17,7 +17,7 @@ def _as_network(text: str) -> str:
     return str(network[0] if network.num_addresses == 1 else network)
 
 
-Network = Annotated[str, AfterValidator(_as_network)]
+Network = Annotated[str, AfterValidator(as_network)]
 """An options model's field for one address or a CIDR network."""
 
 

@@ -1,0 +1,41 @@
+"""Finding hosts by address, network or name."""
+
+import numpy as np
+import sqlalchemy as sa
+from flask import abort
+
+from app.hosts.inventory import incidents_with, spelled
+from app.hosts.profile import addresses_in_flows
+from app.store import networks
+from app.store.database import db
+from app.store.tables import Host, Incident, IncidentHost
+from ml.flows.packing import pack_all, packed
+
+
+def find_hosts(text: str) -> list[str]:
+    """The addresses, in order, among hosts that are named, are in an incident, or are in the newest stored flows."""
+    text = spelled(text.strip())
+    try:
+        network = networks.as_network(text)
+    except ValueError:
+        named = (
+            sa.select(Host.address).where(Host.name.icontains(text, autoescape=True)).order_by(sa.func.lower(Host.name))
+        )
+        return list(db.session.scalars(named)) or [text] * is_known(text)
+    if "/" not in network:
+        return [network] * is_known(network)
+    listed = sa.select(IncidentHost.address).where(IncidentHost.packed.between(*networks.bounds(network)))
+    known = list({*db.session.scalars(listed.union(sa.select(Host.address))), *addresses_in_flows()})
+    inside = np.flatnonzero(networks.inside(pack_all(known), network))
+    return sorted(filter(packed, (known[at] for at in inside)), key=lambda address: packed(address) or b"")
+
+
+def is_known(address: str) -> bool:
+    in_incident = sa.select(Incident.id).where(incidents_with(address)).limit(1)
+    return bool(db.session.get(Host, address) or db.session.scalar(in_incident) or address in addresses_in_flows())
+
+
+def address_or_404(text: str) -> str:
+    """Any IP address has a page, so that it can be named before it is seen. Other text must have been seen."""
+    address = spelled(text)
+    return address if packed(address) or is_known(address) else abort(404, "Flowglass knows no such host.")
