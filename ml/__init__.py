@@ -7,6 +7,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ml import runtime  # noqa: F401  (notes the time before any other module is read)
 from ml.errors import InputError
 
 if TYPE_CHECKING:

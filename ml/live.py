@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from ml.behaviours.settings import BehaviourSettings
 from ml.behaviours.watch import Watch
 from ml.flows.addresses import AddressBook
-from ml.flows.community import with_community_ids
-from ml.flows.context import LATENESS, HostContext, with_context
-from ml.flows.keys import key_of
-from ml.flows.records import Trait, numbers, placed, time_reached, to_records
+from ml.flows.community_id import with_community_ids
+from ml.flows.hash_keys import key_of
+from ml.flows.host_context import LATENESS, HostContext, with_context
+from ml.flows.records import FlowFlag, has_hosts_and_time, numbers, time_reached, to_records
 from ml.flows.table import CONNECTION, CORE, IDENTITY, SYN, TCP
 from ml.folding.folder import Folder
 from ml.folding.ledger import Ledger
@@ -61,7 +61,7 @@ class LiveScoring:
 
         first_row, self.next_row = self.next_row, self.next_row + ended.num_rows
         records, tickets = self._observe(batch, snapshot, first_row)
-        if len(ends := records["end"][placed(records)]):
+        if len(ends := records["end"][has_hosts_and_time(records)]):
             self._recent_ends = np.append(self._recent_ends, ends)[-max(len(ends), _CLOCK_RECORDS) :]
             self._latest = time_reached(self._recent_ends)
         entries, _ = self._ledger.get(tickets)
@@ -82,7 +82,7 @@ class LiveScoring:
         changed.update(np.unique(serials).tolist())
         changed.update(self._file_others(np.delete(claimed, claim), np.delete(claims, claim), clock))
 
-        context = self._context.add(records[finals].compress(placed(records[finals])), self._latest)
+        context = self._context.add(records[finals].compress(has_hosts_and_time(records[finals])), self._latest)
         reports = [self._folder.dossiers[serial].report() for serial in changed if serial in self._folder.dossiers]
         if (in_use := self._ledger.tidy(clock)) is not None:
             self._folder.close(min(clock, self._latest) - LATENESS, in_use)
@@ -98,10 +98,10 @@ class LiveScoring:
         """Records and tickets: of the ended flows in order, then of the last snapshot of each open flow."""
         records = to_records(batch, 0, self._book)
         records["row"] = np.where(snapshot, -1, first_row + np.cumsum(~snapshot) - 1)
-        records["traits"][snapshot] |= Trait.OPEN
+        records["flags"][snapshot] |= FlowFlag.OPEN
         identities = _identities(batch, records)
 
-        finals, snapshots = np.flatnonzero(~snapshot), np.flatnonzero(snapshot & placed(records))[::-1]
+        finals, snapshots = np.flatnonzero(~snapshot), np.flatnonzero(snapshot & has_hosts_and_time(records))[::-1]
         snapshots = snapshots[np.unique(identities[snapshots], return_index=True)[1]]
         snapshots = np.sort(snapshots[~np.isin(identities[snapshots], identities[finals])])
         entries, known = self._ledger.get(identities[snapshots])
@@ -116,7 +116,7 @@ class LiveScoring:
 
     def _claims(self, records: np.ndarray, tickets: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Show flows to the behaviours; return the records now blamed and one claim for each, under its ticket."""
-        index = np.flatnonzero(placed(records))
+        index = np.flatnonzero(has_hosts_and_time(records))
         index = index[np.argsort(records["end"][index], kind="stable")]
         shown, bits = records.take(index), seen[index]
         shown["row"] = tickets[index]

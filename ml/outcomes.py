@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.behaviours.registry import BEHAVIOURS
-from ml.flows.context import CONTEXT
+from ml.flows.host_context import CONTEXT
 from ml.flows.table import BENIGN, UNKNOWN
 from ml.folding.dossier import Alerts
 from ml.folding.folder import Folder

@@ -14,18 +14,18 @@ import pyarrow as pa
 
 from ml.behaviours.settings import BehaviourSettings
 from ml.behaviours.watch import CLAIM, Watch, strongest
-from ml.cores import side_by_side
 from ml.errors import InputError
 from ml.flows.addresses import AddressBook
-from ml.flows.community import with_community_ids
-from ml.flows.context import COUNTS, HostContext, with_context
-from ml.flows.ordering import EndOrder, RowOrder
+from ml.flows.community_id import with_community_ids
+from ml.flows.external_sort import EndTimeSorter, RowSorter
+from ml.flows.host_context import COUNTS, HostContext, with_context
 from ml.flows.receipt import FlowStream, Receipt
-from ml.flows.records import placed, to_records
-from ml.flows.table import COMMON, PIECES, PLACING, dialect_of, needs_pieces
+from ml.flows.records import has_hosts_and_time, to_records
+from ml.flows.table import COMMON, HOST_AND_TIME, PIECES, dialect_of, needs_pieces
 from ml.folding.folder import Folder
 from ml.incidents import Incident
 from ml.outcomes import COLUMNS, Outcomes, Scorer, unscored
+from ml.runtime.threads import run_in_threads
 
 if TYPE_CHECKING:
     from ml.flows.readers import ReadOptions
@@ -73,13 +73,13 @@ class Scoring:
         first = next(batches, None)
         if first is None:
             first = pa.schema([(column.name, column.type) for column in COMMON.values()]).empty_table()
-        missing = [name for name in PLACING if name not in first.schema.names]
+        missing = [name for name in HOST_AND_TIME if name not in first.schema.names]
         if missing and self._needs_behaviours:
             raise _needs_model(f"the columns {', '.join(missing)}" if len(missing) > 1 else f"a {missing[0]} column")
 
         self._book = AddressBook(self._settings.home_networks)
         self._folder = Folder(self._book)
-        judged = side_by_side(map(self._take_in, chain([first], filter(len, batches))))
+        judged = run_in_threads(map(self._take_in, chain([first], filter(len, batches))))
         yield from (
             self._by_model(stream, _in_blocks(self._late(judged))) if missing else self._with_behaviours(stream, judged)
         )
@@ -122,11 +122,11 @@ class Scoring:
 
     def _with_behaviours(self, stream: FlowStream, judged: Iterator[pa.Table]) -> Iterator[pa.Table]:
         with TemporaryFile() as spool:
-            ordered, claims, context = EndOrder(), RowOrder(CLAIM), RowOrder(COUNTS)
+            ordered, claims, context = EndTimeSorter(), RowSorter(CLAIM), RowSorter(COUNTS)
             total = batches = 0
             for batch in judged:
                 records = to_records(batch, total, self._book)
-                ordered.add(records.compress(placed(records)))
+                ordered.add(records.compress(has_hosts_and_time(records)))
                 with pa.ipc.new_stream(spool, batch.schema) as writer:
                     writer.write_table(batch)
                 total, batches = total + batch.num_rows, batches + 1
@@ -143,7 +143,7 @@ class Scoring:
                 row = end
                 self._progress(_WATCHED + (1 - _WATCHED) * row / max(total, 1))
 
-    def _watch(self, ordered: EndOrder, claims: RowOrder, context: RowOrder | None) -> None:
+    def _watch(self, ordered: EndTimeSorter, claims: RowSorter, context: RowSorter | None) -> None:
         watch, hosts = Watch(self._settings), HostContext()
         done = 0
         for records in ordered:

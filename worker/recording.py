@@ -22,7 +22,7 @@ from app.store.sensors import latest_run
 from app.store.tables import Run, Sensor, StoredModel
 from app.store.tables.sensors import Push
 from ml.errors import InputError
-from ml.flows.capture.buffer import PacketBuffer
+from ml.flows.capture.live.packet_buffer import PacketBuffer
 from ml.flows.storage import write_table
 from ml.flows.table import PIECES, needs_pieces
 from ml.incidents import Incident, worst_first

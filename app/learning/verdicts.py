@@ -13,7 +13,7 @@ from app.store.incidents import member_rows
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run, StoredModel
 from app.store.tables.models import UntickedVerdict
-from ml.adaptation.sampling import Reading, labelled_as, plain
+from ml.adaptation.sampling import InputReader, labelled_as, plain
 from ml.errors import InputError
 from ml.flows.labels import OTHER, group_of
 from ml.flows.table import BENIGN, UNKNOWN
@@ -76,7 +76,7 @@ def label_of(incident: Incident) -> tuple[str, str]:
     return incident.family, incident.group or group_of(incident.family) or OTHER
 
 
-def judged_flows(incidents: Sequence[Incident], dialect: str | None, reading: Reading) -> Judged:
+def judged_flows(incidents: Sequence[Incident], dialect: str | None, reading: InputReader) -> Judged:
     judged = Judged()
     for incident in incidents:
         rows, (label, group) = member_rows(incident), label_of(incident)

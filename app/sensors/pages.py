@@ -18,7 +18,7 @@ from app.store.sensors import NO_RIGHTS, all_sensors, latest_run, lock_sensor, w
 from app.store.tables import Sensor
 from ml.behaviours.settings import BehaviourSettings, Tuning
 from ml.errors import InputError
-from ml.flows.capture import interfaces
+from ml.flows.capture.live import interfaces
 
 pages = Blueprint("sensors", __name__)
 BEHAVIOURS = {

@@ -11,9 +11,9 @@ from app.store.database import db
 from app.store.models import loaded
 from app.store.tables import Dataset, Run, StoredModel
 from app.studies.cells import settings_text
-from ml.evaluation.figures import Evaluation
-from ml.evaluation.studies import side_by_side
-from ml.evaluation.studies.result import Result, table
+from ml.models.evaluation_report import EvaluationReport
+from ml.studies import model_comparison
+from ml.studies.result import StudyReport, table
 
 # Two models have the same test part when they share their data and these options.
 SPLITTING = ("split", "split_by", "capture_order", "sample", "withhold", "seed")
@@ -39,12 +39,12 @@ def same_test_part(models: Sequence[StoredModel]) -> bool:
     return all(part == parts[0] for part in parts)
 
 
-def comparison(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> Result:
+def comparison(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> StudyReport:
     """The figures of `runs`, or else of each model's own test part."""
     repeated = Counter(model.name for model in models)
     names = [model.name + f" (model {model.id})" * (repeated[model.name] > 1) for model in models]
     stored = [run.evaluation for run in runs] if runs else [model.report["evaluation"] for model in models]
-    evaluations = dict(zip(names, map(Evaluation.model_validate, stored), strict=True))
+    evaluations = dict(zip(names, map(EvaluationReport.model_validate, stored), strict=True))
     if runs or same_test_part(models):
         protocol = [f"Every model's figures come from the same flows: {evaluations[names[0]].rows}."]
     else:
@@ -78,15 +78,17 @@ def comparison(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> Res
         "Speed is measured on this server, on benign flows that are each scored alone, without reading a file.",
     )
     items = [
-        side_by_side.metrics_table(evaluations),
+        model_comparison.metrics_table(evaluations),
         costs,
-        side_by_side.roc_chart(evaluations),
-        side_by_side.precision_recall_chart(evaluations),
-        side_by_side.class_differences(evaluations),
-        side_by_side.class_table(evaluations, "f1"),
-        side_by_side.class_table(evaluations, "alerted"),
+        model_comparison.roc_chart(evaluations),
+        model_comparison.precision_recall_chart(evaluations),
+        model_comparison.class_differences(evaluations),
+        model_comparison.class_table(evaluations, "f1"),
+        model_comparison.class_table(evaluations, "alerted"),
     ]
-    return Result.model_validate({"study": "models", "title": "Comparing models", "protocol": protocol, "items": items})
+    return StudyReport.model_validate(
+        {"study": "models", "title": "Comparing models", "protocol": protocol, "items": items}
+    )
 
 
 def _test_part(model: StoredModel) -> str:
@@ -96,4 +98,4 @@ def _test_part(model: StoredModel) -> str:
 
 @lru_cache(maxsize=64)
 def _speed(model_id: int, _file: str) -> float:
-    return side_by_side.scoring_speed(loaded(db.session.get_one(StoredModel, model_id)))
+    return model_comparison.scoring_speed(loaded(db.session.get_one(StoredModel, model_id)))

@@ -13,7 +13,7 @@ from app.store.database import db
 from app.store.networks import Network
 from app.store.tables import Host, Incident, Run
 from app.store.tables.incidents import CURRENT, QUEUED
-from ml.flows.packing import packed
+from ml.flows.packed_addresses import packed
 from ml.incidents import SEVERITIES
 
 SORTS = {

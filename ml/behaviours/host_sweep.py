@@ -10,8 +10,8 @@ from ml.behaviours.services import DNS, NTP, WEB
 from ml.behaviours.settings import HostSweep
 from ml.behaviours.windows import Windows, alike, distinct
 from ml.flows.addresses import network_of
-from ml.flows.keys import key_of
-from ml.flows.records import Trait, has
+from ml.flows.hash_keys import key_of
+from ml.flows.records import FlowFlag, has
 from ml.flows.table import ARP, ICMP, ICMPV6, TCP, UDP
 from ml.folding.kinds import SOURCE, Kind, probing_severity
 from ml.folding.wording import Facts
@@ -23,7 +23,7 @@ _PROTOCOLS = {ARP: "ARP", ICMP: "ICMP", ICMPV6: "ICMPv6", TCP: "TCP", UDP: "UDP"
 
 def _is_attempt(records: np.ndarray) -> np.ndarray:
     """Leaves out the ends of connections that began before the capture."""
-    return (records["protocol"] != TCP) | has(records, Trait.OPENED)
+    return (records["protocol"] != TCP) | has(records, FlowFlag.OPENED)
 
 
 def _by_network(records: np.ndarray) -> np.ndarray:
@@ -37,7 +37,7 @@ def _in_sequence(windows: Windows) -> np.ndarray:
 
 def _silence_means_nothing(windows: Windows) -> np.ndarray:
     """Only TCP shows success from the client's side alone."""
-    return (windows.last("protocol") != TCP) & (windows.last("traits") & Trait.ONE_SIDED != 0)
+    return (windows.last("protocol") != TCP) & (windows.last("flags") & FlowFlag.ONE_SIDED != 0)
 
 
 def _same_probe(windows: Windows) -> np.ndarray:
@@ -48,7 +48,7 @@ def _same_probe(windows: Windows) -> np.ndarray:
 def _rules(settings: HostSweep) -> list[Rule]:
     def mostly_fail(windows: Windows) -> np.ndarray:
         """Nobody else walks through the addresses one by one, so that needs fewer failures."""
-        failed = windows.share(Trait.FAILED)
+        failed = windows.share(FlowFlag.FAILED)
         doubtful = (failed >= settings.failed_share / 2) & (windows.size > settings.hosts)
         return (failed >= settings.failed_share) | (doubtful & _in_sequence(windows) if doubtful.any() else False)
 
@@ -60,7 +60,7 @@ def _rules(settings: HostSweep) -> list[Rule]:
         # A switch hides most ARP replies, so a router that refreshes its table seems to fail too, but slowly.
         brisk = (hosts >= 2 * settings.hosts) & ((windows.rate >= _ARP_PER_SECOND) | _in_sequence(windows))
         # Pages and name servers cluster in the networks of a few providers, which can be down or blocked.
-        popular = np.isin(windows.last("port"), (*WEB, DNS, NTP)) & (windows.last("traits") & Trait.TO_HOME == 0)
+        popular = np.isin(windows.last("port"), (*WEB, DNS, NTP)) & (windows.last("flags") & FlowFlag.TO_HOME == 0)
         close = distinct(network_of(windows["dst"], 24)) * 8 <= hosts
         return np.select(
             [_silence_means_nothing(windows), windows.last("protocol") == ARP, popular],
@@ -83,7 +83,7 @@ def _rules(settings: HostSweep) -> list[Rule]:
         return ~_silence_means_nothing(windows) & (~popular | (windows.size >= 10 * settings.hosts))
 
     def is_scattered_attempt(records: np.ndarray) -> np.ndarray:
-        return _is_attempt(records) & ((records["port"] >= 0) | has(records, Trait.PING))
+        return _is_attempt(records) & ((records["port"] >= 0) | has(records, FlowFlag.PING))
 
     def reaches(*multiples: int) -> tuple[Reach, ...]:
         return tuple(Reach(settings.hosts * times, settings.hosts * times * _SECONDS_PER_HOST) for times in multiples)
@@ -108,7 +108,7 @@ def _is_brief(records: np.ndarray) -> np.ndarray:
 
 def _is_follow_up(records: np.ndarray) -> np.ndarray:
     """A sweeper goes on to knock at the hosts that it found."""
-    return has(records, Trait.PING) | (records["traits"] & (Trait.OPENED | Trait.TALKED) == Trait.OPENED)
+    return has(records, FlowFlag.PING) | (records["flags"] & (FlowFlag.OPENED | FlowFlag.TALKED) == FlowFlag.OPENED)
 
 
 def _evidence(facts: Facts) -> str:

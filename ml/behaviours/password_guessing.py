@@ -10,7 +10,7 @@ from ml.behaviours.rule import Aftermath, Behaviour, Reach, Rule, by, is_tcp
 from ml.behaviours.services import BACK_ENDS, DNS, KERBEROS, PORTMAPPER, SHELLS, WEB
 from ml.behaviours.settings import PasswordGuessing
 from ml.behaviours.windows import Windows, alike, distinct, median
-from ml.flows.records import Trait
+from ml.flows.records import FlowFlag
 from ml.folding.kinds import PAIR_AND_SERVICE, Kind, guessing_severity
 from ml.folding.wording import Facts, count
 
@@ -24,7 +24,7 @@ _LEAST_FORM = 100
 
 
 def _is_conversation(records: np.ndarray) -> np.ndarray:
-    finished = records["traits"] & (Trait.TALKED | Trait.FAILED | Trait.OPEN) == Trait.TALKED
+    finished = records["flags"] & (FlowFlag.TALKED | FlowFlag.FAILED | FlowFlag.OPEN) == FlowFlag.TALKED
     return is_tcp(records) & finished & (records["src_bytes"] > 0)
 
 
@@ -34,7 +34,7 @@ def _is_short(records: np.ndarray) -> np.ndarray:
 
 def _like_a_login(windows: Windows) -> np.ndarray:
     small = median(windows["src_bytes"] + windows["dst_bytes"]) <= _MOST_BYTES
-    answered = windows.unheard | (windows.share(Trait.UNSERVED) < 0.5)
+    answered = windows.unheard | (windows.share(FlowFlag.UNSERVED) < 0.5)
     return (
         small
         & answered
@@ -72,7 +72,7 @@ class _Manner:
         self.steady &= longest_wait <= 4 * median(windows.gaps) + windows.tick
         self.brisk = self.steady & (self.period < 4)
         on_a_clock = alike(windows.gaps, 0.03, np.minimum(windows.tick, 1)) >= 0.8
-        self.stranger = windows.last("traits") & (Trait.FROM_HOME | Trait.TO_HOME) == Trait.TO_HOME
+        self.stranger = windows.last("flags") & (FlowFlag.FROM_HOME | FlowFlag.TO_HOME) == FlowFlag.TO_HOME
         self.unscheduled = self.steady & ~on_a_clock | self.stranger
 
 

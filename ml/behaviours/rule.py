@@ -13,7 +13,7 @@ import numpy as np
 
 from ml.behaviours.windows import Windows
 from ml.flows.addresses import network_of
-from ml.flows.keys import key_of
+from ml.flows.hash_keys import key_of
 from ml.flows.table import TCP
 from ml.folding.kinds import Kind
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from ml.behaviours.rule import Rule, Sign
 from ml.behaviours.windows import Windows
-from ml.compiled import kernel
-from ml.flows.keys import number
+from ml.flows.hash_keys import number
 from ml.flows.records import RECORD, join, time_reached
+from ml.runtime.kernels import kernel
 
 CAPACITY = 120_000
 _TIDY_EVERY = 65_536

@@ -8,7 +8,7 @@ from ml.behaviours.aftermath import Gatherer
 from ml.behaviours.registry import BEHAVIOURS
 from ml.behaviours.settings import BehaviourSettings, Tuning
 from ml.behaviours.tracker import Tracker
-from ml.flows.records import RECORD, Trait, has, join
+from ml.flows.records import RECORD, FlowFlag, has, join
 
 CLAIM = np.dtype([("row", "i8"), ("score", "f4"), ("behaviour", "i2"), ("indirect", "i2")])
 """A flow that a behaviour blames, by itself or as aftermath. The behaviour is its place in the registry."""
@@ -69,7 +69,7 @@ class Watch:
             return blamed[0], claims[0]
         now = records["end"][-1] if now is None else now
         self._mark_one_sided(records)
-        eligible = ~has(records, Trait.REPLY | Trait.TO_MANY)
+        eligible = ~has(records, FlowFlag.REPLY | FlowFlag.TO_MANY)
         for place, running in self._running.items():
             first = len(blamed)
             for index, tracker in enumerate(running.trackers):
@@ -83,7 +83,7 @@ class Watch:
                 claims.append(_claims(found, place, scores, indirect=False))
             if running.gatherer:
                 aftermath = running.gatherer.aftermath
-                included = aftermath.includes(records) & (aftermath.overrules | ~has(records, Trait.OPEN))
+                included = aftermath.includes(records) & (aftermath.overrules | ~has(records, FlowFlag.OPEN))
                 found = running.gatherer.add(records.compress(included), join(blamed[first:]), now)
                 blamed.append(found)
                 claims.append(_claims(found, place, _AFTERMATH_SCORE, indirect=not aftermath.overrules))
@@ -93,12 +93,14 @@ class Watch:
 
     def _mark_one_sided(self, records: np.ndarray) -> None:
         """Learn whether the sensor sees replies, from the connections that evidently worked."""
-        worked = (records["traits"] & (Trait.OPENED | Trait.FAILED) == Trait.OPENED) & (records["src_packets"] > 0)
+        worked = (records["flags"] & (FlowFlag.OPENED | FlowFlag.FAILED) == FlowFlag.OPENED) & (
+            records["src_packets"] > 0
+        )
         fading = _RECENT / max(self._worked, _RECENT)
         self._worked = self._worked * fading + np.count_nonzero(worked)
-        self._unheard = self._unheard * fading + np.count_nonzero(worked & has(records, Trait.SILENT))
+        self._unheard = self._unheard * fading + np.count_nonzero(worked & has(records, FlowFlag.SILENT))
         if self._unheard > self._worked / 2:
-            records["traits"] |= Trait.ONE_SIDED
+            records["flags"] |= FlowFlag.ONE_SIDED
 
 
 def _claims(records: np.ndarray, behaviour: int, scores: np.ndarray | float, *, indirect: bool) -> np.ndarray:

@@ -1,11 +1,20 @@
-"""An evaluation as a few lines of text."""
+"""Evaluates a model on files, and words the result as a few lines of text."""
 
-from collections.abc import Iterator
+from __future__ import annotations
 
-from ml.evaluation.figures import Evaluation
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ml.flows.readers import ReadOptions, names_of, read_flows
+from ml.runtime.progress import Progress
+
+if TYPE_CHECKING:
+    from ml.models.evaluation_report import EvaluationReport
+    from ml.models.model import TrainedModel
 
 
-def headline(evaluation: Evaluation) -> Iterator[str]:
+def headline(evaluation: EvaluationReport) -> Iterator[str]:
     binary, multiclass = evaluation.binary.metrics, evaluation.multiclass.metrics
     yield f"On {evaluation.flows:,} flows: {evaluation.rows}."
     if evaluation.seen:
@@ -14,7 +23,7 @@ def headline(evaluation: Evaluation) -> Iterator[str]:
     yield f"Class named correctly {_share(multiclass['accuracy'])}, macro F1 {multiclass['macro_f1']:.3f}."
 
 
-def summary(evaluation: Evaluation) -> Iterator[str]:
+def summary(evaluation: EvaluationReport) -> Iterator[str]:
     yield from headline(evaluation)
     yield f"{'flows':>9} {'alerted':>8} {'recall':>8} {'precision':>9}  class"
     for row in evaluation.multiclass.classes:
@@ -25,3 +34,13 @@ def summary(evaluation: Evaluation) -> Iterator[str]:
 
 def _share(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.2%}"
+
+
+def evaluate_files(
+    model: TrainedModel, paths: Sequence[Path], read: ReadOptions, progress: Progress, *, capture_order: bool = False
+) -> EvaluationReport:
+    from ml.evaluation.metrics import evaluate
+    from ml.models.scorer import file_scorer
+
+    scorer = file_scorer(model, paths, read, capture_order=capture_order)
+    return evaluate(model, progress.through(read_flows(paths, read)), names_of(paths), scorer)

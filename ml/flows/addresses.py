@@ -12,7 +12,7 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 import numpy as np
 import pyarrow as pa
 
-from ml.compiled import kernel
+from ml.runtime.kernels import kernel
 
 IPV4 = 1 << 32
 HASHED = 1 << 63

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from ml.flows.addresses import HASHED, AddressBook
-from ml.flows.records import RECORD, Trait, has, join
+from ml.flows.records import RECORD, FlowFlag, has, join
 from ml.folding.kinds import Kind
 from ml.folding.tally import Activity, Tally
 from ml.folding.wording import Facts
@@ -16,7 +16,7 @@ from ml.incidents import MOST_HOSTS, Incident
 MOST_PORTS, MOST_ALERTS = 20, 20
 _SAMPLE = 128
 _MOST_NAMES = 20_000
-_COUNTED = (Trait.FAILED, Trait.SILENT, Trait.REFUSED, Trait.UNSERVED, Trait.FROM_HOME)
+_COUNTED = (FlowFlag.FAILED, FlowFlag.SILENT, FlowFlag.REFUSED, FlowFlag.UNSERVED, FlowFlag.FROM_HOME)
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Dossier:
         self._activity = Activity()
         self._score = 0.0
         self._pathways: Counter[str] = Counter()
-        self._traits: Counter[int] = Counter()
+        self._flags: Counter[int] = Counter()
         self._names: dict[int, str] = {}
         self._sample = np.empty(0, RECORD)
         self._rows: list[np.ndarray] = []
@@ -54,8 +54,8 @@ class Dossier:
         self.flows += len(records)
         self._score = max(self._score, float(alerts.scores.max()))
         self._pathways.update(alerts.pathways.tolist())
-        for trait in _COUNTED:
-            self._traits[trait] += int(has(records, trait).sum())
+        for flag in _COUNTED:
+            self._flags[flag] += int(has(records, flag).sum())
         for tally, hosts in ((self.sources, records["src"]), (self.targets, records["dst"])):
             tally.add(hosts[hosts != 0])
             self._names.update((host, book.name(host)) for host in set(hosts[hosts >= HASHED].tolist()))
@@ -81,7 +81,7 @@ class Dossier:
         self.first, self.last = min(self.first, other.first), max(self.last, other.last)
         self._score = max(self._score, other._score)
         self._pathways += other._pathways
-        self._traits += other._traits
+        self._flags += other._flags
         self._names |= other._names
         self.sources.absorb(other.sources)
         self.targets.absorb(other.targets)
@@ -107,7 +107,7 @@ class Dossier:
             target_count=len(self.targets),
             port_count=len(self.ports),
             seconds=self.last - self.first if timed else 0.0,
-            shares={trait: self._traits[trait] / self.flows for trait in _COUNTED},
+            shares={flag: self._flags[flag] / self.flows for flag in _COUNTED},
             sample=self._sample,
         )
         rows = np.concatenate([np.empty(0, np.int64), *self._rows])

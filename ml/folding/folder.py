@@ -8,7 +8,7 @@ from itertools import count, pairwise
 import numpy as np
 
 from ml.flows.addresses import AddressBook
-from ml.flows.keys import key_of
+from ml.flows.hash_keys import key_of
 from ml.folding.dossier import Alerts, Dossier
 from ml.folding.kinds import LONG_PAUSE, VICTIM, Kind
 from ml.incidents import Incident, worst_first

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ml.flows.labels import BOT, DOS, EXPLOIT, GUESSING, PROBE, WEB
-from ml.flows.records import Trait
+from ml.flows.records import FlowFlag
 from ml.flows.table import UNKNOWN
 from ml.folding.wording import Facts
 
@@ -38,13 +38,13 @@ class Kind:
 
 def probing_severity(facts: Facts) -> str:
     """The internet probes every address all day; a home host that does so may be compromised."""
-    return "medium" if facts.shares[Trait.FROM_HOME] > 0.5 and facts.flows >= _FEW else "low"
+    return "medium" if facts.shares[FlowFlag.FROM_HOME] > 0.5 and facts.flows >= _FEW else "low"
 
 
 def guessing_severity(facts: Facts) -> str:
     if facts.flows < _FEW:
         return "low"
-    return "high" if facts.shares[Trait.FROM_HOME] > 0.5 and facts.flows >= 100 else "medium"
+    return "high" if facts.shares[FlowFlag.FROM_HOME] > 0.5 and facts.flows >= 100 else "medium"
 
 
 def flood_severity(facts: Facts) -> str:

@@ -7,7 +7,7 @@ import pytest
 
 from ml.behaviours import tracker
 from ml.behaviours.settings import BehaviourSettings
-from ml.flows.context import CONTEXT
+from ml.flows.host_context import CONTEXT
 from ml.flows.labels import PROBE
 from ml.folding import ledger
 from ml.live import LiveScoring

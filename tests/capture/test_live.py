@@ -9,7 +9,7 @@ from scapy.layers.inet import IP, fragment
 from scapy.layers.l2 import Dot1Q
 
 from ml.errors import InputError
-from ml.flows.capture.live import LiveCapture, check_filter, list_interfaces
+from ml.flows.capture.live.capture import LiveCapture, check_filter, list_interfaces
 from tests.capture.traffic import ETHER, connection, counts, datagram, pick, timed, up
 from tests.namespaces import namespaces  # noqa: F401
 from tests.serving import eventually

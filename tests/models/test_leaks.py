@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from ml.budgeting import cross_validates
-from ml.detectors.folds import out_of_fold
-from ml.detectors.network import WEIGHTS
+from ml.detectors.contract import out_of_fold
 from ml.detectors.novelty import Novelty
+from ml.detectors.onnx_network import WEIGHTS
+from ml.models.false_alarm_budget import cross_validates
 from ml.preparation.encoding import hash_values, to_values
 from ml.preparation.splits import split_examples
 from ml.preparation.task import make_task
 from ml.preparation.windows import ABSENT
-from ml.progress import Progress
+from ml.runtime.progress import Progress
 from ml.training import fit_model, prepare_task
 from tests.models.generated import WINDOWED, examples_of, labelled, plain_flows, quick, timed_flows
 

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from ml.errors import InputError
-from ml.options import SelectOptions
+from ml.models.train_options import SelectOptions
 from ml.preparation.splits import folds, split_examples
 from tests.models.generated import examples_of, plain_flows, timed_flows
 

@@ -5,7 +5,7 @@ import shutil
 from app.store import files
 from app.store.models import add_model
 from ml.errors import InputError
-from ml.model_file import SUFFIX, load_model, load_report
+from ml.models.archive import SUFFIX, load_model, load_report
 from worker.attempt import Attempt
 
 

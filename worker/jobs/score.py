@@ -7,9 +7,9 @@ from app.store.incidents import save_incidents, supersede_earlier
 from app.store.models import loaded
 from app.store.runs import add_segment, run_on
 from ml.flows.storage import write_table
+from ml.models.scorer import file_scorer
 from ml.outcomes import Scorer
 from ml.scoring import Scoring
-from ml.streaming import file_scorer
 from worker.attempt import Attempt
 from worker.fanning import Fanned
 

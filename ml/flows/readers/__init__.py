@@ -15,7 +15,7 @@ from ml.flows.readers.options import ReadOptions
 if TYPE_CHECKING:
     from ml.flows.receipt import FlowStream
 
-__all__ = ["ReadOptions", "read_flows"]
+__all__ = ["ReadOptions", "names_of", "read_flows"]
 
 
 def read_flows(
@@ -38,3 +38,7 @@ def read_flows(
         stream = TableStream(paths, options or ReadOptions())
     stream.receipt.synthetic = all(path.name in SYNTHETIC_FILES for path in paths)
     return stream
+
+
+def names_of(paths: Sequence[Path]) -> str:
+    return ", ".join(path.name for path in paths)

@@ -1,0 +1,1 @@
+"""Decoding: from the bytes of a capture to frames, and from frames to packet records."""

@@ -1,0 +1,1 @@
+"""Metering: from packet records to rows of the flow table."""

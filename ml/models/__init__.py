@@ -1,0 +1,1 @@
+"""A trained model: its recipe, options, thresholds, file format and scorer."""
