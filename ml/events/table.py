@@ -1,0 +1,60 @@
+"""The event table: one row for each thing said in a flow.
+
+All kinds share one schema, and a column that an event lacks is null. `src` is the client and `dst` the server,
+whichever of them spoke. Text comes from the network, so it is bounded in length and is never looked up or fetched.
+"""
+
+import pyarrow as pa
+
+from ml.flows.table import IDENTITY, Column
+
+LONGEST_TEXT = 512
+MOST_ANSWERS = 32
+
+KINDS = (
+    *("dns", "tls", "http", "ssh", "ftp", "smtp", "kerberos", "ntlm", "smb", "rpc", "dhcp", "arp", "icmp"),
+    *("stratum", "service", "alert"),
+)
+"""`tls` includes QUIC. `service` names the protocol that a flow's first bytes show. `alert` is another tool's."""
+SUCCESS, FAILURE = "success", "failure"
+
+
+def _text(name: str, meaning: str) -> Column:
+    return Column(name, pa.string(), "", meaning)
+
+
+_COLUMNS = (
+    Column("time", IDENTITY["time"].type, "UTC", "When the request was made"),
+    _text("kind", "The protocol"),
+    *(column for name, column in IDENTITY.items() if name != "time"),
+    _text("name", "The question, server name or host, in lower case and without a port or a final dot"),
+    _text("operation", "The record type, method, command, message type or call"),
+    _text("status", "The response code, as the protocol spells it"),
+    _text("outcome", "success or failure, where the answer to a login or command was seen"),
+    Column("answers", pa.list_(pa.string()), "", "The addresses and names in a DNS answer"),
+    _text("resource", "The URL's path, or the file, pipe or Kerberos service"),
+    _text("share", "The SMB share"),
+    _text("interface", "The RPC interface"),
+    _text("account", "The account, as DOMAIN\\name or name@REALM where the domain is given"),
+    _text("client_software", "The user agent, or the client's banner"),
+    _text("server_software", "The server's banner"),
+    _text("header_names", "The names of the request's headers, in order"),
+    _text("file_type", "What the content that the server sent really is, by its first bytes"),
+    _text("sent_file_type", "The same for content that the client sent"),
+    Column("request_bytes", pa.int64(), "bytes", "The size of the question, request body or echo request"),
+    Column("response_bytes", pa.int64(), "bytes", "The size of the answer, response body or echo reply"),
+    _text("alpn", "The application protocol that the client offered first"),
+    _text("ja3", "JA3 fingerprint of the client's hello"),
+    _text("ja4", "JA4 fingerprint of the client's hello"),
+    _text("certificate_subject", "The server certificate's subject"),
+    _text("certificate_issuer", "Its issuer"),
+    Column("certificate_from", IDENTITY["time"].type, "UTC", "When it becomes valid"),
+    Column("certificate_until", IDENTITY["time"].type, "UTC", "When it expires"),
+    _text("certificate_sha1", "Its SHA-1 fingerprint"),
+    _text("certificate_sha256", "Its SHA-256 fingerprint"),
+    _text("mac", "The hardware address that a lease or an ARP claim is for"),
+    _text("address", "The address that is leased or claimed"),
+    _text("detail", "What else the protocol says, such as a ticket's cipher or an alert's category"),
+)
+EVENT_COLUMNS = {column.name: column for column in _COLUMNS}
+SCHEMA = pa.schema([(column.name, column.type) for column in _COLUMNS])
