@@ -1,0 +1,94 @@
+"""What a protocol's parser implements, and what it may call.
+
+A parser is made for one flow, once `recognises` has accepted the flow's first bytes. It never sees packets: TCP arrives
+in order and without repeats, and other transports one datagram at a time. Times are microseconds since 1970.
+"""
+
+import struct
+from typing import Any, ClassVar, Protocol
+
+from ml.events.table import LONGEST_TEXT
+
+Event = dict[str, Any]
+"""Columns of the event table by name. The flow's addresses, ports and Community ID are added later."""
+
+LONGEST_MESSAGE = 1 << 16
+"""A parser that waits for more bytes than this gets a `gap` instead."""
+MALFORMED = (LookupError, ValueError, OverflowError, struct.error)
+"""A parser may let these escape on bytes that make no sense. The flow is then read no further."""
+
+
+class ParsedFlow(Protocol):
+    """The flow that a parser reads."""
+
+    client_port: int
+    server_port: int
+    size: int
+    """The current datagram's length on the wire, which is more than was captured if it was cut."""
+    shared: dict[str, Any]
+    """State that all flows of the capture share. Whoever stores something here bounds it."""
+
+    def begin(self, event: Event) -> None: ...
+    def finish(self, event: Event) -> None: ...
+    def emit(self, event: Event) -> None: ...
+    def stop(self) -> None: ...
+    def pause(self, microseconds: int) -> None: ...
+    def hand_over(self) -> None: ...
+
+
+class Parser:
+    """Subclasses implement `recognises` and `read`, and are listed in `registry`."""
+
+    transports: ClassVar[tuple[str, ...]] = ("tcp",)
+    """Any of tcp, udp, icmp and arp."""
+
+    def __init__(self, flow: ParsedFlow) -> None:
+        self.flow = flow
+
+    @staticmethod
+    def recognises(client: bytes, server: bytes) -> bool:
+        """Whether these first bytes of each side, either of which may be empty, show this protocol.
+
+        It is asked again after each of a flow's first few segments, so it may wait for the other side to speak. Where
+        the capture missed the flow's start, it is also asked with the sides exchanged. It must be quick and not raise.
+        """
+        raise NotImplementedError
+
+    def read(self, data: bytes, from_client: bool, time: int) -> int:
+        """Read one message from the start of `data`, which is all that one side has sent and is still unread.
+
+        Return how many bytes it takes up, and be called again with the rest. Return 0 to wait for more bytes. Return
+        more than `len(data)` to skip bulk content, which then costs nothing. For a datagram the result is ignored.
+        """
+        raise NotImplementedError
+
+    def gap(self, unread: bytes, from_client: bool, time: int) -> None:
+        """Bytes after `unread` were not captured, or the flow ended there. Gaps in skipped content are not reported.
+
+        If this does not stop the flow, the next `read` begins at the start of a later segment.
+        """
+        self.flow.stop()
+
+    def emit(self, kind: str, time: int, **columns: Any) -> None:
+        """Report a whole event."""
+        columns["kind"], columns["time"] = kind, time
+        self.flow.emit(columns)
+
+    def begin(self, kind: str, time: int, **columns: Any) -> Event:
+        """Hold a request's event, so that its answer can be filled in before `finish`.
+
+        It is reported as it stands if the answer takes too long or the flow ends. Later changes then have no effect.
+        """
+        columns["kind"], columns["time"] = kind, time
+        self.flow.begin(columns)
+        return columns
+
+    def finish(self, event: Event, **columns: Any) -> None:
+        """Report an event that `begin` made, unless that has happened already."""
+        event.update(columns)
+        self.flow.finish(event)
+
+
+def text(data: bytes, encoding: str = "utf-8") -> str:
+    """Bytes as a column's text. The table cuts it to length and replaces control characters."""
+    return data[: 4 * LONGEST_TEXT].decode(encoding, "backslashreplace")
