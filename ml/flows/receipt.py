@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from ml.flows.coverage import Coverage
+
 SYNTHETIC_FILES = ("synthetic-today.pcap", "synthetic-yesterday.parquet")
 """The names of the demo's files, by which they are known again."""
 
@@ -18,6 +20,8 @@ class Receipt:
     format: str = ""
     dialect: str = ""
     flows: int = 0
+    joined: int = 0
+    """Records that became part of another record's flow. With `flows` and `skipped`, that is every record."""
     packets: int | None = None
     classes: Counter[str] = field(default_factory=Counter)
     groups: dict[str, str | None] = field(default_factory=dict)
@@ -31,9 +35,11 @@ class Receipt:
     notes: list[str] = field(default_factory=list)
     """Whole sentences about anything repaired, assumed or cut off."""
     synthetic: bool = False
+    coverage: Coverage = field(default_factory=Coverage)
 
     def as_json(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
+        known = {name: value for name, value in vars(self).items() if value is not None}
+        return known | {"coverage": self.coverage.as_json()}
 
 
 class FlowStream(Protocol):

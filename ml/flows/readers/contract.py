@@ -6,7 +6,9 @@ from typing import ClassVar
 
 import pyarrow as pa
 
+from ml.flows.coverage import Coverage
 from ml.flows.dialects import columns_of
+from ml.flows.joining.hints import Partial
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import payload
 from ml.flows.readers.raw_records import RawRecords, key
@@ -36,6 +38,10 @@ class Reader(ABC):
     """Whether the source's JSON has fields that the first records may not show."""
     flag_names: ClassVar[dict[str, str]] = {}
     """What the source calls the classes that its label column numbers."""
+    coverage = Coverage()
+    """What the source can show. What the file has no columns for is taken off by the stream."""
+    partial: Partial | None = None
+    """Set if several records may describe one conversation. Like `coverage`, it may depend on the first records."""
 
     def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
         self.spellings: dict[str, str] = {}

@@ -73,6 +73,10 @@ class RawRecords:
     def names(self) -> list[str]:
         return list(self._table.column_names)
 
+    @property
+    def schema(self) -> pa.Schema:
+        return self._table.schema
+
     def find(self, *names: str) -> str | None:
         """The file's spelling of the first of these columns that it has."""
         return next((self._names[key(name)] for name in names if key(name) in self._names), None)

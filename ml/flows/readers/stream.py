@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from ml.errors import InputError, NeedsMapping, NotFlows
 from ml.flows.dialects import title
+from ml.flows.joining.hints import HINTS
 from ml.flows.readers.archives import InputFiles
 from ml.flows.readers.contract import COARSE_LABEL, Columns, Reader
 from ml.flows.readers.formats import TableFile, tables_in
@@ -53,7 +54,8 @@ class TableStream:
             self._types["group"] = pa.string()
         leading = [name for name in COMMON if name not in LABEL]
         names = dict.fromkeys([*leading, *(name for name in self._types if name not in LABEL), *LABEL])
-        schema = pa.schema([(name, self._types[name]) for name in names if name in self._types])
+        schema = pa.schema([(name, self._types[name]) for name in names if name in self._types and name not in HINTS])
+        schema = self.receipt.coverage.stamped(schema)
         classes = LabelGrouper(self._options, self.receipt)
         for columns, rows in self._converted(self.receipt):
             if "label" in columns:
@@ -109,6 +111,7 @@ class TableStream:
                 "The files differ in their columns; what one lacks is empty in its flows."
             )
         self._types |= {name: values.type for name, values in columns.items()}
+        receipt.coverage = receipt.coverage.shared_with(reader.coverage.limited_to(columns))
         receipt.spellings = reader.spellings | receipt.spellings
         return reader, request
 

@@ -83,4 +83,4 @@ def _plain(batch: pa.RecordBatch | pa.Table) -> pa.Table:
         elif not any(is_kind(column.type) for is_kind in kept):
             column = column.cast(pa.string())
         columns[name.strip()] = column
-    return pa.table(columns)
+    return pa.table(columns, metadata=batch.schema.metadata)

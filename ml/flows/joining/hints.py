@@ -1,0 +1,45 @@
+"""How a reader says that its records are parts of conversations, and what it knows about how they belong together.
+
+A reader sets `Reader.partial`, and may add any of the `HINTS` to its columns. A hint is null where it is not known.
+"""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+CONNECTION_ID = "join_id"
+"""The source's own name for the connection. Records that have one are joined by it and their ends, at any distance."""
+BEGINS = "join_begins"
+"""True if the record holds the start of its connection, as a create event does. False if it continues one."""
+ENDS = "join_ends"
+"""True if the record is the last of its connection, as a teardown event is. False if another is sure to follow."""
+FROM_CLIENT = "join_from_client"
+"""True if the source knows `src` to be the client, and False if it knows `dst` to be."""
+EITHER_FLAGS = "join_flags"
+"""The TCP flags of a record that does not say which side set them."""
+
+HINTS = {
+    CONNECTION_ID: pa.string(),
+    BEGINS: pa.bool_(),
+    ENDS: pa.bool_(),
+    FROM_CLIENT: pa.bool_(),
+    EITHER_FLAGS: pa.int32(),
+}
+
+
+@dataclass(frozen=True)
+class Partial:
+    """The way in which a source splits conversations. A record's time and duration are those of what it counts."""
+
+    one_way: bool = False
+    """Each direction has its own records, with the sender as `src`. The `dst_` counts are given, as 0."""
+    totals: bool = False
+    """A record counts all since the connection began, as snapshots do, and so replaces the earlier ones."""
+    idle: float = 120.0
+    """The longest pause, in seconds, between two records of a conversation that is not known to be open."""
+    sums: tuple[str, ...] = ()
+    """Native columns that are added up. Any other keeps the client's first value, or with `totals` the last."""
+    sides: tuple[tuple[str, str], ...] = ()
+    """Pairs of native columns, the source's and the destination's, that change places in a record turned round."""
+    durations: tuple[str, ...] = ()
+    """Native columns that become the whole conversation's duration, in seconds."""
