@@ -1,8 +1,8 @@
-"""The chore that keeps drift up to date."""
+"""Keeps drift up to date."""
 
 from datetime import timedelta
 
-from app.jobs.courtesy import Courtesy
+from app.jobs.backoff import PriorityBackoff
 from app.learning.drift import measured, note_drift, watched_runs
 from app.store.database import db, now, take_turns
 from app.store.tables import Run
@@ -12,10 +12,10 @@ EVERY = timedelta(minutes=15)
 
 
 def watch_drift() -> None:
-    courtesy = Courtesy()
+    backoff = PriorityBackoff()
     for run in watched_runs():
         if _is_due(run) and _claim(run):
-            courtesy.give_way()
+            backoff.give_way()
             columns = measured(run)
             if db.session.get(Run, run.id, populate_existing=True):
                 note_drift(run, **columns)

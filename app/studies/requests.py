@@ -36,7 +36,6 @@ def start_study(
         raise InputError(f"This study also needs something to test on; choose it under {' or '.join(chosen)}.")
     job = add_study(name, options, chosen, dataset, user)
     db.session.commit()
-    queue.wake(job.id)
     return job
 
 
