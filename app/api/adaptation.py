@@ -1,15 +1,18 @@
 from typing import Annotated, Any
 
+from flask import Response
 from pydantic import BaseModel, Field
 
 from app.accounts.access import ANALYST, VIEWER, who
 from app.api.jobs import Job
 from app.api.routing import Routes
 from app.api.shapes import Answer, ById, Page, Paging, Record
-from app.learning import adapting, labelling
+from app.learning import adapting, labelling, pages
 from app.learning.traffic import Traffic
 from app.store import tables
+from app.store.database import db
 from app.store.tables import models as stored
+from app.triage.search import Id
 from ml.adaptation.options import LearnOptions, ProposeOptions, RecalibrateOptions
 
 routes = Routes("Adaptation")
@@ -56,6 +59,22 @@ class Labels(BaseModel):
     labels: list[Label]
 
 
+class WithModel(BaseModel):
+    model: Id | None = Field(None, description="The one that the flows were proposed for, if unset.")
+
+    @property
+    def stored_model(self) -> tables.StoredModel | None:
+        return db.get_or_404(tables.StoredModel, self.model) if self.model else None
+
+
+class NextRound(ProposeOptions, WithModel):
+    pass
+
+
+class Teaching(LearnOptions, WithModel):
+    pass
+
+
 @routes.post("/models/baseline", ANALYST, Job, 202)
 def learn_baseline(body: Recalibration) -> Any:
     """Learn what is normal from your own traffic, with no labels."""
@@ -100,16 +119,24 @@ def label_flows(path: ById, body: Labels) -> None:
     labelling.save_labels(path.find(stored.Labelling), {each.position: each.label for each in body.labels}, who())
 
 
+@routes.get("/labellings/<int:id>/file", ANALYST, ("text/csv",))
+def download_labels(path: ById) -> Response:
+    """The flows that have been labelled, with their labels."""
+    return pages.download_labels(path.id)
+
+
 @routes.post("/labellings/<int:id>/rounds", ANALYST, Job, 202)
-def propose_more(path: ById, body: ProposeOptions) -> Any:
+def propose_more(path: ById, body: NextRound) -> Any:
     """Have another round of flows proposed."""
-    return labelling.start_next_round(path.find(stored.Labelling), body, who())
+    options = ProposeOptions(**body.model_dump(exclude={"model"}))
+    return labelling.start_next_round(path.find(stored.Labelling), options, who(), body.stored_model)
 
 
 @routes.post("/labellings/<int:id>/learn", ANALYST, Job, 202)
-def learn_labels(path: ById, body: LearnOptions) -> Any:
+def learn_labels(path: ById, body: Teaching) -> Any:
     """Make a model that has learned the labels."""
-    return labelling.start_teaching(path.find(stored.Labelling), body, who())
+    options = LearnOptions(**body.model_dump(exclude={"model"}))
+    return labelling.start_teaching(path.find(stored.Labelling), options, who(), body.stored_model)
 
 
 @routes.delete("/labellings/<int:id>", ANALYST)

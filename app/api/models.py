@@ -9,7 +9,7 @@ from app.accounts.access import ANALYST, VIEWER, who
 from app.api.jobs import Job
 from app.api.routing import Bytes, Routes
 from app.api.shapes import ById, FileName, Named, Page, Paging, Record, fields
-from app.models import actions, pages
+from app.models import actions, deleting, pages
 from app.store import site, tables
 from app.store.database import db
 from app.store.models import derivation_of
@@ -28,6 +28,7 @@ class Model(Record):
 
 class ModelDetail(Model):
     active: bool
+    imported: bool = Field(description="Whether it came from an uploaded file.")
     parent_id: int | None = Field(description="The model that it was made from.")
     manifest: dict[str, Any]
     report: dict[str, Any]
@@ -97,8 +98,9 @@ def get_active_model() -> Any:
 def get_model(path: ById) -> Any:
     """A model with its manifest and report."""
     model = path.find(tables.StoredModel)
-    made = derivation_of(model)
-    return fields(model, ModelDetail, active=model == site.active_model(), parent_id=made and made.parent_id)
+    made, active = derivation_of(model), model == site.active_model()
+    imported = made is not None and made.step == "import"
+    return fields(model, ModelDetail, active=active, imported=imported, parent_id=made and made.parent_id)
 
 
 @routes.get("/models/<int:id>/file", VIEWER, ("application/octet-stream",))
@@ -128,5 +130,5 @@ def rename_model(path: ById, body: Named) -> Any:
 
 @routes.delete("/models/<int:id>", ANALYST)
 def delete_model(path: ById) -> None:
-    """Delete a model and its evaluations. The incidents that it raised stay."""
-    actions.delete(path.find(tables.StoredModel), who())
+    """Delete a model and its evaluations. Its incidents and labels stay. If it is active, an earlier one takes over."""
+    deleting.delete(path.find(tables.StoredModel), who())

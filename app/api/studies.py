@@ -40,7 +40,7 @@ class ByFile(ById):
 
 class Compared(BaseModel):
     model: list[Id] = Field(min_length=2, max_length=results.MOST_MODELS, description="Repeat it for each model.")
-    dataset: Id | None = Field(None, description="One that all were evaluated on. Their own test parts if unset.")
+    dataset: Id | None = Field(None, description="One that all were evaluated on. Their held-out flows if unset.")
 
 
 class ModelComparison(Answer):

@@ -64,7 +64,7 @@ def propose(
     import numpy as np
 
     from ml.adaptation import proposing
-    from ml.adaptation.labels import read_labels, to_label
+    from ml.adaptation.labels import label_sheet, read_labels
     from ml.flows.storage import write_table
     from ml.model_file import load_model
 
@@ -75,7 +75,7 @@ def propose(
     with progress_bar("Reading flows") as progress:
         flows = _sample(model, files, read, given, options.seed, progress)
     chosen = proposing.propose(model, flows, np.isin(flows["row"], list(given)), options)
-    write_table([to_label(flows.take(chosen))], out)
+    write_table([label_sheet(flows.take(chosen))], out)
     say(f"Proposed {len(chosen):,} flows. Under label, write benign, attack or a class name, or leave it empty.")
 
 

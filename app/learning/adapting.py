@@ -44,13 +44,15 @@ def start_learning(model: StoredModel, traffic: Traffic, options: LearnOptions, 
 
 
 def add_derived(
-    parent: StoredModel, file: Path, adapted: "Adapted", step: str, words: str, user: str, **details: Any
+    parent: StoredModel, file: Path, adapted: "Adapted", step: str, words: str, user: str, **comparison: Any
 ) -> StoredModel:
     """Keep a saved model under the name of its first ancestor and of the step, in `words`, that made it."""
     name = f"{parent.name.split(_SEPARATOR)[0][: LONGEST_NAME // 2]}{_SEPARATOR}{words}"[: LONGEST_NAME - 15]
-    stored = add_model(name, file, adapted.model.manifest, adapted.report)
+    stored = add_model(name, file, adapted.model.manifest, adapted.report, trained=False)
     stored.name = f"{name} (#{stored.id})"
-    db.session.add(Derivation(model_id=stored.id, parent_id=parent.id, step=step, user=user, **details))
+    if adapted.parent_evaluation:
+        comparison["parent"] = adapted.parent_evaluation.model_dump(mode="json")
+    db.session.add(Derivation(model_id=stored.id, parent_id=parent.id, step=step, user=user, comparison=comparison))
     return stored
 
 

@@ -77,7 +77,7 @@ def start_candidate(model: StoredModel | None, user: str) -> Job:
 
 def comparison_of(model: StoredModel) -> Comparison | None:
     made = derivation_of(model)
-    return Comparison.model_validate(made.comparison) if made and made.comparison else None
+    return Comparison.model_validate(made.comparison) if made and made.step == "candidate" else None
 
 
 def latest_candidates() -> Sequence[Derivation]:

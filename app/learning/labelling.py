@@ -1,23 +1,30 @@
 """Labelling proposed flows, a round at a time."""
 
+import zlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import sqlalchemy as sa
 
+from app.edits import StaleError
 from app.jobs import queue
-from app.store import files, site
-from app.store.database import db
-from app.store.tables import Job
-from app.store.tables.models import Labelling
-from ml.adaptation.labels import checked_label, with_labels
+from app.store import files, models, site
+from app.store.database import db, take_turns
+from app.store.tables import Job, StoredModel
+from app.store.tables.models import Labelling, Proposal
+from ml.adaptation.labels import checked_label, label_sheet, with_labels
 from ml.adaptation.options import LearnOptions, ProposeOptions
+from ml.adaptation.sampling import ROW, is_labelled
 from ml.errors import InputError
 from ml.flows.labels import group_of
-from ml.flows.storage import read_rows
+from ml.flows.storage import read_rows, write_table
 from ml.flows.table import BENIGN
+
+MOST_NAMED = 10
 
 
 def all_labellings() -> Sequence[Labelling]:
@@ -34,18 +41,42 @@ def proposed_flows(labelling: Labelling, round: int) -> list[dict[str, Any]]:
     ]
 
 
-def save_labels(labelling: Labelling, labels: Mapping[int, str], user: str) -> None:
-    """Set the labels of proposed flows, given by position. An empty one takes a label back."""
-    proposals = {proposal.position: proposal for proposal in labelling.proposals}
-    if strangers := labels.keys() - proposals.keys():
-        raise InputError(f"Flow {min(strangers)} was not proposed, so it cannot be labelled here.")
+def save_labels(
+    labelling: Labelling, labels: Mapping[int, str], user: str, shown: Mapping[int, str] | None = None
+) -> None:
+    """Set the labels of proposed flows, given by position. An empty one takes a label back.
+
+    `shown` has the labels that the user saw. A flow that someone else has labelled since then keeps that label. The
+    rest are saved, and then a `StaleError` says which were not.
+    """
+    take_turns(f"labelling {labelling.id}")
+    query = sa.select(Proposal).filter_by(labelling_id=labelling.id).execution_options(populate_existing=True)
+    proposals = {proposal.position: proposal for proposal in db.session.scalars(query)}
+    if unknown := labels.keys() - proposals.keys():
+        raise InputError(f"Flow {min(unknown)} was not proposed, so it cannot be labelled here.")
     checked = {position: checked_label(label) for position, label in labels.items()}
     changes = {position: label for position, label in checked.items() if label != proposals[position].label}
-    for position, label in changes.items():
-        proposals[position].label = label
-    if changes:
-        site.audit(user, "labelled flows", f"{len(changes):,} of {labelling.name}")
+    stale = [position for position in changes if shown and shown[position] != (proposals[position].label or "")]
+    for position in changes.keys() - stale:
+        proposals[position].label = changes[position]
+    if saved := len(changes) - len(stale):
+        site.audit(user, "labelled flows", f"{saved:,} of {labelling.name}")
     db.session.commit()
+    if stale:
+        rows = read_rows(files.path_of(labelling.file), stale)[ROW].to_pylist()
+        theirs = [f"row {row} as {proposals[at].label or 'unsure'}" for row, at in zip(rows, stale, strict=True)]
+        more = f" and {len(stale) - MOST_NAMED} more" * (len(stale) > MOST_NAMED)
+        raise StaleError(
+            f"Someone else labelled {', '.join(theirs[:MOST_NAMED])}{more} after you opened this page. Your other "
+            "labels are saved. Save again to replace theirs."
+        )
+
+
+def form_fields(label: str | None) -> tuple[str, str]:
+    """A label as the page shows it: benign, attack or neither, and an attack's class."""
+    if not label or group_of(label) == BENIGN:
+        return BENIGN if label else "", ""
+    return "attack", "" if label == "attack" else label
 
 
 def attack_label(name: str) -> str:
@@ -62,13 +93,37 @@ def labelled_flows(labelling: Labelling) -> pa.Table:
     return with_labels(flows, [labels.get(position) for position in range(flows.num_rows)])
 
 
-def start_next_round(labelling: Labelling, options: ProposeOptions, user: str) -> Job:
-    return _start("propose", "Propose more flows to label from", labelling, options.model_dump(), user)
+def labels_csv(labelling: Labelling) -> bytes:
+    """The labelled flows, as `flowglass adapt learn` takes them with --labels, or as a labelled dataset."""
+    flows = labelled_flows(labelling)
+    with TemporaryDirectory() as folder:
+        write_table([label_sheet(flows.filter(is_labelled(flows)))], file := Path(folder, "labels.csv"))
+        return file.read_bytes()
 
 
-def start_teaching(labelling: Labelling, options: LearnOptions, user: str) -> Job:
-    """Make a new model from the labelling's own model and all its labels."""
-    return _start("teach", "Learn from the labels of", labelling, options.model_dump(), user)
+def refusal(model: StoredModel, labelling: Labelling) -> str | None:
+    """Why a model cannot learn from a labelling, or None if it can."""
+    # This loads Numba, which most pages never need.
+    from ml.flows.context import CONTEXT
+
+    if model == labelling.model:
+        return None
+    schema = pq.read_schema(files.path_of(labelling.file))
+    if (CONTEXT.keys() & {feature["column"] for feature in model.manifest["features"]}) - set(schema.names):
+        return f"{model.name} reads host context, and these flows were sampled without it."
+    return models.refusal(model, schema)
+
+
+def start_next_round(labelling: Labelling, options: ProposeOptions, user: str, model: StoredModel | None = None) -> Job:
+    return _start("Propose more flows to label from", labelling, model, user, step="propose", options=dict(options))
+
+
+def start_teaching(labelling: Labelling, options: LearnOptions, user: str, model: StoredModel | None = None) -> Job:
+    """Make a new model from all the labels and from `model`, by default the one that the flows were proposed for."""
+    # A running job has read the labels already, so one that is asked for after a change must not pass for its repeat.
+    labels = db.session.scalars(sa.select(Proposal.label).filter_by(labelling_id=labelling.id).order_by("position"))
+    request = {"step": "teach", "options": dict(options), "checksum": zlib.crc32(repr(labels.all()).encode())}
+    return _start("Learn from the labels of", labelling, model, user, **request)
 
 
 def delete_labelling(labelling: Labelling, user: str) -> None:
@@ -78,8 +133,10 @@ def delete_labelling(labelling: Labelling, user: str) -> None:
     files.remove(labelling.file)
 
 
-def _start(step: str, title: str, labelling: Labelling, options: dict[str, Any], user: str) -> Job:
-    if labelling.model is None:
-        raise InputError("The model that these flows were proposed for has been deleted; start again with another.")
-    request = {"step": step, "labelling": labelling.id, "options": options}
-    return queue.submit("adapt", f"{title} {labelling.name}", user, model=labelling.model, request=request)
+def _start(title: str, labelling: Labelling, model: StoredModel | None, user: str, **request: Any) -> Job:
+    if not (model := model or labelling.model):
+        raise InputError("The labels are kept, but the model that they were made for has been deleted; choose another.")
+    if reason := refusal(model, labelling):
+        raise InputError(reason)
+    request["labelling"] = labelling.id
+    return queue.submit("adapt", f"{title} {labelling.name}", user, model=model, request=request)

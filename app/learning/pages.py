@@ -1,12 +1,15 @@
+import io
+import re
 from math import ceil
 from typing import Any
 
 import sqlalchemy as sa
-from flask import Blueprint, abort, flash, redirect, render_template, request, url_for
+from flask import Blueprint, Response, abort, flash, redirect, render_template, request, send_file, url_for
 
 from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.charts import learning as charts
+from app.edits import StaleError, merged
 from app.fields import fields_of
 from app.jobs.pages import to_job
 from app.jobs.queue import ACTIVE
@@ -14,9 +17,10 @@ from app.learning import adapting, candidates, labelling, promotion, verdicts
 from app.learning import budget as budgets
 from app.learning import drift as drifts
 from app.learning.traffic import MOST_HOURS, Traffic, sources
+from app.models.pages import named_model
 from app.store import site
 from app.store.admission import daily_budget, set_daily_budget
-from app.store.database import db, now
+from app.store.database import db, now, take_turns
 from app.store.models import all_models, derivation_of
 from app.store.tables import Job, Run, StoredModel
 from app.store.tables.models import Labelling, Promotion
@@ -55,7 +59,7 @@ def adapt() -> Any:
     page = render_template(
         "learning/adapt.html",
         models=all_models(),
-        model=_model(),
+        model=db.session.get(StoredModel, request.values.get("model", 0, int)) or site.active_model(),
         sources=sources(),
         fields={field.name: field for each in (Traffic, LearnOptions, ProposeOptions) for field in fields_of(each)},
         problem=problem,
@@ -68,25 +72,43 @@ def adapt() -> Any:
 def labels(labelling_id: int) -> Any:
     record = db.get_or_404(Labelling, labelling_id)
     if request.method == "POST":
-        labelling.save_labels(record, _posted_labels(), who())
-        if request.form.get("then") == "learn":
-            return to_job(labelling.start_teaching(record, forms.options_from_form(LearnOptions), who()))
-        if request.form.get("then") == "more":
-            labelling.start_next_round(record, forms.options_from_form(ProposeOptions), who())
+        _save_labels(record)
+        then = request.form.get("then")
+        if then == "learn":
+            options = forms.options_from_form(LearnOptions)
+            return to_job(labelling.start_teaching(record, options, who(), named_model()))
+        if then == "more":
+            labelling.start_next_round(record, forms.options_from_form(ProposeOptions), who(), named_model())
             return redirect(url_for(".labels", labelling_id=record.id))
         flash("The labels are saved.", "success")
-        return redirect(url_for(".labels", labelling_id=record.id, round=request.args.get("round", type=int)))
+        return redirect(forms.local_url(request.form.get("next") or request.url))
     rounds = max(proposal.round for proposal in record.proposals)
     shown = min(max(request.args.get("round", rounds, type=int), 1), rounds)
     own = (Job.kind == "adapt") & (Job.request["labelling"].as_integer() == record.id)
+    job = db.session.scalar(sa.select(Job).where(own).order_by(Job.id.desc()).limit(1))
+    models = [model for model in all_models() if not labelling.refusal(model, record)]
+    preferred = (job and job.model_id, record.model_id, site.preference("active model"))
     return render_template(
         "learning/labels.html",
         labelling=record,
         rounds=rounds,
         round=shown,
         flows=labelling.proposed_flows(record, shown),
-        job=db.session.scalar(sa.select(Job).where(own).order_by(Job.id.desc()).limit(1)),
+        form_fields=labelling.form_fields,
+        given=(given := [proposal.label for proposal in record.proposals if proposal.label]),
+        attacks=[label for label in given if labelling.form_fields(label)[0] == "attack"],
+        models=models,
+        model=next((model for wanted in preferred for model in models if model.id == wanted), None),
+        job=job,
     )
+
+
+@pages.get("/labels/<int:labelling_id>/download")
+@allow(ANALYST)
+def download_labels(labelling_id: int) -> Response:
+    record = db.get_or_404(Labelling, labelling_id)
+    name = forms.file_name(f"labels of {record.name}.csv")
+    return send_file(io.BytesIO(labelling.labels_csv(record)), "text/csv", as_attachment=True, download_name=name)
 
 
 @pages.post("/labels/<int:labelling_id>/delete")
@@ -113,8 +135,8 @@ def review() -> str:
 @pages.post("/candidates")
 @allow(ANALYST)
 def train_candidate() -> Any:
-    use, shown = (set(request.form.getlist(name, type=int)) for name in ("use", "shown"))
-    verdicts.choose_verdicts(use, shown - use, who())
+    use, ticked = (set(request.form.getlist(name, type=int)) for name in ("use", "ticked"))
+    verdicts.choose_verdicts(use - ticked, ticked - use, who())
     return to_job(candidates.start_candidate(_model(), who()))
 
 
@@ -135,7 +157,7 @@ def candidate(model_id: int) -> str:
 @pages.post("/models/<int:model_id>/promote")
 @allow(ANALYST)
 def promote(model_id: int) -> Any:
-    done = promotion.promote(db.get_or_404(StoredModel, model_id), who())
+    done = promotion.promote(db.get_or_404(StoredModel, model_id), who(), request.args.get("replaces", type=int))
     flash(f"{done.model_name} has replaced {done.previous_name}. Earlier incidents keep their scores.", "success")
     return redirect(url_for(".index"))
 
@@ -173,7 +195,10 @@ def budget() -> Any:
 @pages.post("/budget/daily")
 @allow(ANALYST)
 def save_daily_budget() -> Any:
-    set_daily_budget(limit := forms.options_from_form(budgets.BudgetOptions).incidents_a_day, who())
+    take_turns("daily budget")
+    current = budgets.BudgetOptions(incidents_a_day=daily_budget())
+    limit = merged(forms.options_from_form(budgets.BudgetOptions), current).incidents_a_day
+    set_daily_budget(limit, who())
     flash(f"The queue now admits {limit or 'any number of'} incidents a day.", "success")
     return redirect(url_for(".budget"))
 
@@ -181,8 +206,11 @@ def save_daily_budget() -> Any:
 @pages.post("/budget/rate")
 @allow(ANALYST)
 def save_false_alarms() -> Any:
-    rate = forms.options_from_form(budgets.BudgetOptions).false_alarms
-    return to_job(budgets.start_budget_change(candidates.incumbent(_model()), rate, who()))
+    model, rate = candidates.incumbent(_model()), forms.options_from_form(budgets.BudgetOptions).false_alarms
+    if request.form.get("in_use", int(in_use := promotion.is_in_use(model)), int) != in_use:
+        change = "put to use" if in_use else "replaced"
+        raise StaleError(f"{model.name} was {change} after you opened this page, so nothing was changed.")
+    return to_job(budgets.start_budget_change(model, rate, who()))
 
 
 @pages.get("/drift/<int:run_id>")
@@ -212,8 +240,7 @@ def measure(run_id: int) -> Any:
 
 def _model() -> StoredModel | None:
     """The model that the request names, or else the active one."""
-    wanted = request.values.get("model", type=int)
-    return db.get_or_404(StoredModel, wanted) if wanted else site.active_model()
+    return named_model() or site.active_model()
 
 
 def _adaptation(step: str | None, traffic: Traffic) -> Job:
@@ -229,10 +256,14 @@ def _adaptation(step: str | None, traffic: Traffic) -> Job:
     raise InputError("Choose what to do with this traffic.")
 
 
-def _posted_labels() -> dict[int, str]:
-    """Each shown flow's label. An attack takes the class that was typed beside it, if any."""
-    posted = {}
-    for position in request.form.getlist("shown", type=int):
-        label, name = request.form.get(f"label-{position}", ""), request.form.get(f"class-{position}", "").strip()
-        posted[position] = labelling.attack_label(name) if label == "attack" else label
-    return posted
+def _save_labels(record: Labelling) -> None:
+    """Save the labels that this user changed. An attack takes the class that was typed beside it, if any."""
+    labels, shown = {}, {}
+    for field, choice in request.form.items():
+        if found := re.fullmatch(r"label-([0-9]{1,9})", field):
+            position = int(found[1])
+            name = request.form.get(f"class-{position}", "").strip() if choice == "attack" else ""
+            shown[position] = request.form.get(f"shown-{position}", "")
+            if (choice, name) != labelling.form_fields(shown[position]):
+                labels[position] = labelling.attack_label(name) if choice == "attack" else choice
+    labelling.save_labels(record, labels, who(), shown)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
+from app.edits import StaleError
 from app.store import site
 from app.store.database import db, take_turns
-from app.store.models import derivation_of, lineage, refusal
+from app.store.models import LOCK, derivation_of, lineage, make_active, refusal
 from app.store.tables import Sensor, StoredModel
 from app.store.tables.models import Promotion
 from ml.errors import InputError
@@ -25,12 +26,20 @@ def is_in_use(model: StoredModel) -> bool:
 def replaced_by(model: StoredModel) -> StoredModel | None:
     """The model that promoting this one would replace: its nearest ancestor in use, or else the active model."""
     made = derivation_of(model)
-    # A candidate has been compared with its parent alone.
-    rivals = [made.parent] if made and made.step == "candidate" else [*lineage(model)[1:], site.active_model()]
+    # A candidate has been compared with its parent alone, and a model that is in use has had its promotion.
+    fallback = None if is_in_use(model) else site.active_model()
+    rivals = [made.parent] if made and made.step == "candidate" else [*lineage(model)[1:], fallback]
     return next((rival for rival in rivals if rival and rival != model and is_in_use(rival)), None)
 
 
-def promote(model: StoredModel, user: str) -> Promotion:
+def promote(model: StoredModel, user: str, replaces: int | None = None) -> Promotion:
+    """`replaces` is the id of the model that the user was told it would replace."""
+    take_turns(LOCK)
+    if replaces and (previous := replaced_by(model)) and previous.id != replaces:
+        raise StaleError(
+            f"The models in use changed after you opened this page, and {model.name} would now replace "
+            f"{previous.name}, so nothing was changed."
+        )
     promotion = add_promotion(model, user)
     db.session.commit()
     return promotion
@@ -38,8 +47,10 @@ def promote(model: StoredModel, user: str) -> Promotion:
 
 def add_promotion(model: StoredModel, user: str) -> Promotion:
     """Promote within the current transaction."""
-    take_turns("promotions")
+    take_turns(LOCK)
     previous = replaced_by(model)
+    if previous is None and is_in_use(model):
+        raise InputError(f"{model.name} is in use already.")
     if previous is None:
         raise InputError(
             f"The model that {model.name} would replace is no longer in use; make it active from its own page instead."
@@ -56,14 +67,24 @@ def add_promotion(model: StoredModel, user: str) -> Promotion:
 
 
 def roll_back(promotion: Promotion, user: str) -> None:
-    take_turns("promotions")
+    take_turns(LOCK)
     db.session.refresh(promotion)
     if reason := why_final(promotion):
         raise InputError(reason)
+    add_rollback(promotion, user)
+    db.session.commit()
+
+
+def add_rollback(promotion: Promotion, user: str) -> None:
     promotion.rolled_back_by = user
     model, previous = (db.session.get_one(StoredModel, each) for each in (promotion.model_id, promotion.previous_id))
     _switch(model, previous, "rolled back a model", user)
-    db.session.commit()
+
+
+def standing(*conditions: sa.ColumnElement[bool]) -> Sequence[Promotion]:
+    """Promotions that have not been rolled back and whose two models exist, the latest first."""
+    whole = Promotion.rolled_back_by.is_(None) & Promotion.model_id.is_not(None) & Promotion.previous_id.is_not(None)
+    return db.session.scalars(sa.select(Promotion).where(whole, *conditions).order_by(Promotion.id.desc())).all()
 
 
 def why_final(promotion: Promotion) -> str | None:
@@ -84,7 +105,7 @@ def promotions() -> Sequence[Promotion]:
 def _switch(outgoing: StoredModel, incoming: StoredModel, action: str, user: str) -> None:
     places = []
     if outgoing == site.active_model():
-        site.prefer("active model", incoming.id)
+        make_active(incoming)
         places.append("as the active model")
     for sensor in sensors_using(outgoing):
         sensor.model = incoming

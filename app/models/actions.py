@@ -10,9 +10,9 @@ from app import forms
 from app.jobs import queue
 from app.store import files, site
 from app.store import models as store
-from app.store.database import db
+from app.store.database import db, take_turns
 from app.store.datasets import flow_schema
-from app.store.tables import Dataset, Job, Sensor, StoredModel
+from app.store.tables import Dataset, Job, StoredModel
 from ml.errors import InputError
 from ml.options import SelectOptions, TrainOptions
 
@@ -59,24 +59,22 @@ def start_import(name: str, receive: Callable[[Path], None], user: str) -> Job:
 
 def activate(model: StoredModel, user: str) -> None:
     """Make it the model for new captures and logs. Sensors keep theirs."""
-    site.prefer("active model", model.id)
-    site.audit(user, "made a model active", model.name)
+    take_turns(store.LOCK)
+    if model != site.active_model():
+        store.make_active(model)
+        site.audit(user, "made a model active", model.name)
     db.session.commit()
 
 
 def rename(model: StoredModel, name: str, user: str) -> None:
-    name = forms.checked_name(name)
-    site.audit(user, "renamed a model", f"{model.name} to {name}")
-    model.name = name
+    take_turns(store.LOCK)
+    db.session.refresh(model)
+    if (name := forms.checked_name(name)) != model.name:
+        if store.model_named(name):
+            raise InputError(f"Another model is named {name}; choose a name that tells them apart.")
+        site.audit(user, "renamed a model", f"{model.name} to {name}")
+        model.name = name
     db.session.commit()
-
-
-def delete(model: StoredModel, user: str) -> None:
-    if sensor := db.session.scalar(sa.select(Sensor).filter_by(model_id=model.id, wanted=True)):
-        raise InputError(f"The sensor {sensor.name} uses this model; give it another one first.")
-    queue.cancel(Job.model_id == model.id)
-    site.audit(user, "deleted a model", model.name)
-    store.delete_model(model)
 
 
 def refusal(model: StoredModel, dataset: Dataset) -> str | None:

@@ -1,17 +1,18 @@
 from typing import Any
 
 import sqlalchemy as sa
-from flask import Blueprint, flash, redirect, render_template, request, send_file, url_for
+from flask import Blueprint, abort, flash, redirect, render_template, request, send_file, url_for
 
 from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.dashboard.dash_app import dash_page
+from app.edits import renamed
 from app.jobs.pages import to_job
 from app.learning.promotion import replaced_by
-from app.models import actions
+from app.models import actions, deleting
 from app.store import files, site
 from app.store import models as store
-from app.store.database import db
+from app.store.database import db, take_turns
 from app.store.datasets import flow_schema, ready_datasets
 from app.store.tables import Dataset, Job, StoredModel
 from ml.errors import InputError
@@ -27,7 +28,8 @@ pages = Blueprint("models", __name__, url_prefix="/models")
 @pages.get("")
 @allow(VIEWER)
 def index() -> str:
-    return render_template("models/index.html", models=store.all_models(), active=site.active_model())
+    models, active = store.all_models(), site.active_model()
+    return render_template("models/index.html", models=models, active=active, imported=store.imported_ids())
 
 
 @pages.get("/<int:model_id>")
@@ -43,6 +45,8 @@ def show(model_id: int) -> str:
         labelled=labelled,
         made=made,
         replaces=replaced_by(model),
+        successor=deleting.active_after(model),
+        consequences=deleting.consequences(model),
     )
 
 
@@ -64,6 +68,8 @@ def fit(kind: str) -> Any:
             return to_job(actions.start_selection(dataset, options, who()))
         except InputError as error:
             problem = str(error)
+    # The form is shown again even if its dataset has been deleted, so that its options are not lost.
+    dataset = dataset or next(iter(datasets), None)
     selections = sa.select(Job).filter_by(kind="select", state="done", dataset_id=dataset and dataset.id)
     page = render_template(
         "models/fit.html",
@@ -86,8 +92,8 @@ def score() -> Any:
     datasets = ready_datasets()
     dataset = _chosen(datasets)
     if request.method == "POST":
-        model = db.get_or_404(StoredModel, request.form.get("model", type=int)) if request.form.get("model") else None
-        return to_job(actions.start_scoring(dataset, model, who()))
+        return to_job(actions.start_scoring(dataset, named_model(), who()))
+    dataset = dataset or next(iter(datasets), None)
     models = {model: actions.refusal(model, dataset) for model in store.all_models()} if dataset else {}
     wanted = request.args.get("model", type=int) or site.preference("active model")
     fitting = sorted((model for model in models if not models[model]), key=lambda model: model.id != wanted)
@@ -132,7 +138,9 @@ def activate(model_id: int) -> Any:
 @pages.post("/<int:model_id>/rename")
 @allow(ANALYST)
 def rename(model_id: int) -> Any:
-    actions.rename(db.get_or_404(StoredModel, model_id), request.form["name"], who())
+    take_turns(store.LOCK)
+    model = db.get_or_404(StoredModel, model_id)
+    actions.rename(model, renamed(model.name), who())
     return redirect(url_for(".show", model_id=model_id))
 
 
@@ -140,13 +148,23 @@ def rename(model_id: int) -> Any:
 @allow(ANALYST)
 def delete(model_id: int) -> Any:
     model = db.get_or_404(StoredModel, model_id)
-    actions.delete(model, who())
-    flash(f"Deleted {model.name}. The incidents that it raised stay.", "success")
+    deleting.delete(model, who(), request.args.get("successor", type=int))
+    state = f"The active model is {active.name}" if (active := site.active_model()) else "No model is active"
+    flash(f"Deleted {model.name}. The incidents that it raised stay. {state}.", "success")
     return redirect(url_for(".index"))
 
 
+def named_model() -> StoredModel | None:
+    """The model that the request names, if it names one. A form is refused so that it can be corrected."""
+    if not request.values.get("model"):
+        return None
+    if model := db.session.get(StoredModel, request.values.get("model", 0, int)):
+        return model
+    if request.method == "POST":
+        raise InputError("That model has been deleted; choose another.")
+    return abort(404)
+
+
 def _chosen(datasets: Any) -> Dataset | None:
-    """The dataset that the request names or, when a form first opens, the newest."""
-    wanted = request.values.get("dataset", type=int)
-    unnamed = wanted is None and request.method == "GET"
-    return next((dataset for dataset in datasets if unnamed or dataset.id == wanted), None)
+    """The dataset that the request names, if it is among these."""
+    return next((dataset for dataset in datasets if dataset.id == request.values.get("dataset", type=int)), None)

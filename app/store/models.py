@@ -9,7 +9,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from app.store import files, site
-from app.store.database import db
+from app.store.database import db, take_turns
 from app.store.tables import Run, Segment, StoredModel
 from app.store.tables.models import Derivation
 from ml.errors import InputError
@@ -22,13 +22,19 @@ if TYPE_CHECKING:
     from ml.manifest import Manifest, Report
     from ml.model import Model
 
+LOCK = "models"
+"""Held while a model is added, renamed, deleted or put to use."""
 
-def add_model(name: str, file: Path, manifest: "Manifest", report: "Report") -> StoredModel:
-    """Keep a model file. The first real model becomes the active one."""
+
+def add_model(name: str, file: Path, manifest: "Manifest", report: "Report", *, trained: bool = True) -> StoredModel:
+    """Keep a model file under a name of its own. The first real model that is `trained` here becomes the active one."""
     binary, multiclass = report.evaluation.binary.metrics, report.evaluation.multiclass.metrics
+    kept = files.keep(file, "models")
+    take_turns(LOCK)
+    is_repeated = model_named(name) is not None
     stored = StoredModel(
         name=name,
-        file=files.keep(file, "models"),
+        file=kept,
         manifest=manifest.model_dump(mode="json"),
         report=report.model_dump(mode="json"),
         metrics={
@@ -40,10 +46,33 @@ def add_model(name: str, file: Path, manifest: "Manifest", report: "Report") -> 
     )
     db.session.add(stored)
     db.session.flush()
+    if is_repeated:
+        stored.name = f"{name} (#{stored.id})"
     active = site.active_model()
-    if active is None or (active.synthetic and not stored.synthetic):
-        site.prefer("active model", stored.id)
+    if trained and (active is None or (active.synthetic and not stored.synthetic)):
+        make_active(stored)
     return stored
+
+
+def model_named(name: str) -> StoredModel | None:
+    return db.session.scalar(sa.select(StoredModel).filter_by(name=name).limit(1))
+
+
+def make_active(stored: StoredModel) -> None:
+    """Call it under `LOCK`."""
+    earlier = [model.id for model in active_history() if model != stored]
+    site.prefer("earlier active models", earlier)
+    site.prefer("active model", stored.id)
+
+
+def active_history() -> list[StoredModel]:
+    """The active model, then those that were active before it and still exist, the latest first."""
+    ids = [site.preference("active model"), *site.preference("earlier active models", [])]
+    return [model for model_id in ids if model_id and (model := db.session.get(StoredModel, model_id))]
+
+
+def imported_ids() -> set[int]:
+    return set(db.session.scalars(sa.select(Derivation.model_id).filter_by(step="import")))
 
 
 def derivation_of(stored: StoredModel) -> Derivation | None:

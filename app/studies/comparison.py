@@ -8,15 +8,17 @@ import sqlalchemy as sa
 
 from app.store import files
 from app.store.database import db
-from app.store.models import loaded
+from app.store.models import derivation_of, lineage, loaded
 from app.store.tables import Dataset, Run, StoredModel
 from app.studies.cells import settings_text
+from ml.adaptation.options import EARLIER_BUDGET
 from ml.evaluation.figures import Evaluation
 from ml.evaluation.studies import side_by_side
 from ml.evaluation.studies.result import Result, table
 
 # Two models have the same test part when they share their data and these options.
 SPLITTING = ("split", "split_by", "capture_order", "sample", "withhold", "seed")
+DIFFERENT = "These figures come from different flows, so a difference may be the data's and not the models'."
 
 
 def shared_evaluations(models: Sequence[StoredModel]) -> dict[Dataset, list[Run]]:
@@ -32,30 +34,45 @@ def shared_evaluations(models: Sequence[StoredModel]) -> dict[Dataset, list[Run]
 
 
 def same_test_part(models: Sequence[StoredModel]) -> bool:
-    parts = [
-        [model.manifest["data_hash"], model.manifest["split"], *map(model.manifest["options"].get, SPLITTING)]
-        for model in models
-    ]
-    return all(part == parts[0] for part in parts)
+    """Whether the models' own figures come from the same flows."""
+    keys = list(map(_flows_key, models))
+    return all(key == keys[0] for key in keys)
+
+
+def figures_of(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> tuple[list[Evaluation], bool]:
+    """The figures of `runs`, or else each model's own, and whether all come from the same flows.
+
+    An adapted model's parent was measured on that model's flows when it was made, so it is shown on those.
+    """
+    if runs:
+        found = [Evaluation.model_validate(run.evaluation) for run in runs]
+        # A dataset may have been read again, with other options, between two evaluations.
+        return found, len(set(map(_class_sizes, found))) == 1
+    figures = [{_flows_key(model): model.report["evaluation"]} for model in models]
+    for model in models:
+        if (made := derivation_of(model)) and made.parent in models and "parent" in made.comparison:
+            figures[models.index(made.parent)][_flows_key(model)] = made.comparison["parent"]
+    common = next((key for key in figures[0] if all(key in each for each in figures)), None)
+    stored = [each[common] for each in figures] if common else [model.report["evaluation"] for model in models]
+    return list(map(Evaluation.model_validate, stored)), common is not None
 
 
 def comparison(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> Result:
-    """The figures of `runs`, or else of each model's own test part."""
     repeated = Counter(model.name for model in models)
     names = [model.name + f" (model {model.id})" * (repeated[model.name] > 1) for model in models]
-    stored = [run.evaluation for run in runs] if runs else [model.report["evaluation"] for model in models]
-    evaluations = dict(zip(names, map(Evaluation.model_validate, stored), strict=True))
-    if runs or same_test_part(models):
-        protocol = [f"Every model's figures come from the same flows: {evaluations[names[0]].rows}."]
+    figures, same = figures_of(models, runs)
+    evaluations = dict(zip(names, figures, strict=True))
+    if same and len({each.rows for each in figures}) == 1:
+        protocol = [f"Every model's figures come from the same flows: {figures[0].rows}."]
     else:
-        protocol = [
-            "These figures come from different flows, so a difference may be the data's and not the models'.",
-            *(f"{name}: {_test_part(model)}." for name, model in zip(names, models, strict=True)),
-        ]
+        protocol = ["Every model's figures come from the same flows." if same else DIFFERENT]
+        for name, model, each in zip(names, models, figures, strict=True):
+            options = {option: model.manifest["options"].get(option) for option in ("features", *SPLITTING)}
+            protocol.append(f"{name}: {each.rows}" + f" ({settings_text(options)})" * _is_test_part(each.rows) + ".")
     protocol += [
         f"{each.seen:,} of these flows equal one that {name} was trained on, which flatters it."
         for name, each in evaluations.items()
-        if runs and each.seen
+        if each.seen and not _is_test_part(each.rows)
     ]
     costs = table(
         "Size and speed",
@@ -89,9 +106,24 @@ def comparison(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> Res
     return Result.model_validate({"study": "models", "title": "Comparing models", "protocol": protocol, "items": items})
 
 
-def _test_part(model: StoredModel) -> str:
-    options = {name: model.manifest["options"].get(name) for name in ("features", *SPLITTING)}
-    return f"the test part of {model.manifest['data']} ({settings_text(options)})"
+def _flows_key(model: StoredModel) -> str:
+    """Equal for two models when their own figures come from the same flows."""
+    evaluation = Evaluation.model_validate(model.report["evaluation"])
+    if not _is_test_part(evaluation.rows):
+        # An adapted model's manifest describes its ancestor's data, and only a copy of it has the very same figures.
+        return repr([evaluation.binary, evaluation.multiclass, evaluation.rows.partition(EARLIER_BUDGET)[0]])
+    # Verdicts are added to the training part alone, so a retrained candidate is tested on its parent's flows.
+    manifest = lineage(model, "candidate", "budget")[-1].manifest
+    options = [manifest["options"].get(option) for option in SPLITTING]
+    return repr([manifest["data_hash"], sorted(manifest["split"].items()), options, _class_sizes(evaluation)])
+
+
+def _is_test_part(rows: str) -> bool:
+    return rows.startswith("the test part of ")
+
+
+def _class_sizes(evaluation: Evaluation) -> tuple[int, ...]:
+    return tuple(row.support for row in evaluation.binary.classes)
 
 
 @lru_cache(maxsize=64)

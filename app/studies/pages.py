@@ -11,7 +11,7 @@ from app.store.models import all_models
 from app.store.tables import Dataset, Run, StoredModel
 from app.studies.cells import cell_parts, settings_text
 from app.studies.charts import page_chart
-from app.studies.comparison import comparison, same_test_part, shared_evaluations
+from app.studies.comparison import DIFFERENT, comparison, same_test_part, shared_evaluations
 from app.studies.exports import stems
 from app.studies.requests import candidates, start_study
 from app.studies.results import all_studies, download, models_to_compare, result_of, study_or_404
@@ -92,7 +92,7 @@ def compare() -> Any:
         chosen=[model.id for model in models],
         shared=list(shared),
         dataset=dataset,
-        differ=result and not dataset and not same_test_part(models),
+        differ=result and DIFFERENT in result.protocol,
         result=result,
     )
 

@@ -116,6 +116,7 @@ def site(inputs: Inputs, *parts: Callable[[Site, Inputs, int], None]) -> None:
     ):
         opened = Site(server.url, Path(folder, "data"), page)
         model = opened.ended(opened.put("/models/upload", inputs.model))["result"]["model"]
+        opened.ask("POST", f"/models/{model}/activate")
         for part in parts:
             part(opened, inputs, model)
 

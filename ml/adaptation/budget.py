@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ml.adaptation.derived import Adapted, calibrated, noted
+from ml.adaptation.options import EARLIER_BUDGET
 from ml.evaluation.calibration import THRESHOLD, Calibration, too_few
 from ml.evaluation.figures import Evaluation
 from ml.flows.table import BENIGN
@@ -23,8 +24,8 @@ def with_budget(model: Model, false_alarms: float) -> Model:
 def reported(before: Adapted, after: Model, evaluation: Evaluation | None) -> Adapted:
     """A model with a new budget, and its figures. Without new ones, the old ones say that they are old."""
     old = before.report.evaluation
-    stale = f", at the earlier budget of {before.model.manifest.false_alarms * 100:g}%"
-    rows = old.rows if ", at the earlier budget" in old.rows else old.rows + stale
+    stale = f"{EARLIER_BUDGET} of {before.model.manifest.false_alarms * 100:g}%"
+    rows = old.rows if EARLIER_BUDGET in old.rows else old.rows + stale
     was_too_few = too_few(len(after.calibration.benign), before.model.manifest.false_alarms)
     changes = {
         "evaluation": evaluation or old.model_copy(update={"rows": rows}),

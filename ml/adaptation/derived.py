@@ -4,13 +4,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ml.detectors.neighbours import Neighbours
 from ml.evaluation.calibration import Calibration
+from ml.evaluation.figures import Evaluation
 from ml.familiarity import KNOWN_FLOWS, Familiarity
 from ml.manifest import Report
 from ml.model import BENIGN_SAMPLE, Model
 from ml.preparation.encoding import hash_values, to_inputs
+from ml.preparation.task import Part
 
 LOCAL = "local"
 """The one detector of a model that has learnt from a site's labels."""
@@ -20,6 +23,8 @@ LOCAL = "local"
 class Adapted:
     model: Model
     report: Report
+    parent_evaluation: Evaluation | None = None
+    """The figures of the model that it was made from, on the same flows as those in its report."""
 
 
 def amended(model: Model, **changes: Any) -> Model:
@@ -42,6 +47,16 @@ def calibrated(model: Model, benign: np.ndarray, false_alarms: float, risk: floa
         options=manifest.options | {"false_alarms": false_alarms},
         thresholds=dict(zip(model.pathways, calibration.thresholds.tolist(), strict=True)),
     )
+
+
+def evaluated(model: Model, flows: Part, classes: list[str], rows: str) -> Evaluation:
+    """A model's figures on flows whose targets index `classes`, and whose first features are the model's."""
+    from ml.evaluation.metrics import Evaluator
+
+    evaluator, values = Evaluator(model), np.ascontiguousarray(flows.values[:, : len(model.columns)])
+    assessment = model.assess(values, flows.windows, every_family=True)
+    evaluator.record(pa.chunked_array([classes]).take(flows.targets), values, assessment)
+    return evaluator.evaluation(rows)
 
 
 def at_home(model: Model, benign: np.ndarray, learnt: np.ndarray, seen: np.ndarray, seed: int) -> Model:

@@ -14,7 +14,7 @@ from ml.flows.table import CONNECTION, CORE, IDENTITY
 
 LONGEST_LABEL = 100
 _LOWEST_HEADER = 60
-_SHOWN = (ROW, *IDENTITY, *CORE, *CONNECTION)
+_SHOWN = (ROW, "label", *IDENTITY, *CORE, *CONNECTION)
 
 
 def checked_label(text: str) -> str | None:
@@ -45,10 +45,9 @@ def relabelled(batches: Iterable[pa.Table], labels: Mapping[int, str | None]) ->
         )
 
 
-def to_label(flows: pa.Table) -> pa.Table:
-    """What a person needs of proposed flows, and an empty `label` for them to fill in."""
-    shown = flows.select([name for name in _SHOWN if name in flows.column_names])
-    return shown.add_column(1, "label", pa.nulls(flows.num_rows, pa.string()))
+def label_sheet(flows: pa.Table) -> pa.Table:
+    """The columns that a person needs to label flows, with `label` second."""
+    return flows.select([name for name in _SHOWN if name in flows.column_names])
 
 
 def read_labels(paths: Iterable[Path]) -> dict[int, str | None]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from sklearn.metrics import pairwise_distances_argmin
 
 from ml.adaptation.boosting import Committee
-from ml.adaptation.derived import LOCAL, Adapted, amended, at_home, calibrated, noted
+from ml.adaptation.derived import LOCAL, Adapted, amended, at_home, calibrated, evaluated, noted
 from ml.adaptation.excuses import Excuses
 from ml.adaptation.lessons import Lessons
 from ml.adaptation.local import ALERTING, Local
@@ -42,8 +42,12 @@ def learn(
     trusts: Sequence[float] = TRUSTS,
     *,
     explained: bool = True,
+    parent: Model | None = None,
 ) -> Adapted:
-    """Learn from the labelled ones among `flows`. The others show what the site's traffic is like."""
+    """Learn from the labelled ones among `flows`. The others show what the site's traffic is like.
+
+    The result is compared with `parent`, which is `model` unless another with the same features is given.
+    """
     began, seed = time.monotonic(), options.seed
     progress.stage("Learning from the labels", 0.6)
     lessons = Lessons.of(model, flows, native=options.features == "native")
@@ -99,7 +103,9 @@ def learn(
         shap=shap_summaries(after, taught, progress) if explained else [],
         notes=notes,
     )
-    return Adapted(after, report)
+    parent = parent or model
+    rows = f"the labelled flows of {name}" + ", each read without the flows before it" * parent.windowed
+    return Adapted(after, report, evaluated(parent, taught, lessons.classes, rows))
 
 
 def _excused(model: Model, taught: Part, priors: np.ndarray, seed: int) -> tuple[Excuses, np.ndarray]:

@@ -5,6 +5,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 MOST_FALSE_ALARMS = 0.5
+EARLIER_BUDGET = ", at the earlier budget"
+"""Ends the description of figures that were not measured again when the model's budget changed."""
 
 
 class Seeded(BaseModel):

@@ -3,20 +3,17 @@
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
-from ml.adaptation.derived import LOCAL, Adapted, at_home, calibrated, noted
+from ml.adaptation.derived import LOCAL, Adapted, at_home, calibrated, evaluated, noted
 from ml.adaptation.options import RecalibrateOptions
 from ml.adaptation.sampling import is_labelled, sample_of
 from ml.detectors.contract import Combiner, Detection, Pathway
 from ml.detectors.novelty import Novelty
 from ml.errors import InputError
 from ml.evaluation.calibration import tolerable_risk, too_few
-from ml.evaluation.metrics import Evaluator
 from ml.flows.receipt import FlowStream
 from ml.flows.table import BENIGN
-from ml.manifest import Report
-from ml.model import Model, detect_all
+from ml.model import detect_all
 from ml.options import TrainOptions
 from ml.preparation.normal import Normal
 from ml.preparation.task import Part, Task
@@ -68,24 +65,15 @@ def recalibrate(
     after = noted(after, f"Recalibrated on {len(values):,} ordinary flows of {name}.")
 
     progress.stage("Testing", 1.0)
-    flagged = model.assess(tested.values, tested.windows).decisions()["alert"].to_numpy().mean()
+    rows = f"ordinary flows of {name}, held out from recalibration"
+    old, new = (evaluated(each, tested, [BENIGN], rows) for each in (model, after))
+    flagged = old.binary.metrics["false_positive_rate"]
     notes = [
         f"Before, it flagged {flagged:.2%} of the flows held out here. What it knows of attacks comes from "
         f"{model.manifest.data}, and labels from this network would show whether that carries over.",
         *too_few(len(held.values), false_alarms),
     ]
-    kept = [old.pathway for old, new in zip(model.detectors, detectors, strict=True) if old is new]
-    return Adapted(after, _report(before.report, after, tested, name, kept, notes))
-
-
-def _report(report: Report, model: Model, tested: Part, name: str, kept: list[str], notes: list[str]) -> Report:
-    evaluator = Evaluator(model)
-    assessment = model.assess(tested.values, tested.windows, every_family=True)
-    evaluator.record(pa.chunked_array([[BENIGN] * len(tested.values)]), tested.values, assessment)
-    changes = {
-        "evaluation": evaluator.evaluation(f"ordinary flows of {name}, held out from recalibration"),
-        "baseline": None,
-        "shap": [summary for summary in report.shap if summary.pathway in kept],
-        "notes": notes,
-    }
-    return report.model_copy(update=changes)
+    kept = [each.pathway for each, now in zip(model.detectors, detectors, strict=True) if each is now]
+    shap = [summary for summary in before.report.shap if summary.pathway in kept]
+    changes = {"evaluation": new, "baseline": None, "shap": shap, "notes": notes}
+    return Adapted(after, before.report.model_copy(update=changes), old)

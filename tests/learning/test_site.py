@@ -207,7 +207,7 @@ def test_proposed_flows_are_labelled_on_the_page_and_teach_a_new_model(office, m
         done(early := labelling.start_teaching(sample, LearnOptions(), USER))
     queue.cancel(Job.id == early.id)
 
-    form = {"shown": [flow["position"] for flow in proposed]}
+    form = {}
     for flow in proposed:
         is_attack = table["label"][flow["row"]].as_py() != "benign"
         form |= {f"label-{flow['position']}": "attack" if is_attack else "benign", f"class-{flow['position']}": "<b>"}

@@ -10,7 +10,7 @@ from app.store.tables import Incident, Sensor
 from app.store.tables.models import Proposal
 from ml.adaptation.options import ProposeOptions
 from tests.accessibility import serious_faults
-from tests.learning.office import USER, done, incident_from, judge, lab_model, record
+from tests.learning.office import USER, add_dataset, done, incident_from, judge, lab_model, record
 from tests.learning.site import flows
 from tests.serving import PATIENCE, admin_page, make_app, new_browser, serving
 
@@ -108,6 +108,43 @@ def test_proposed_flows_are_labelled_by_key(site):
         None,
         "benign",
     ]
+
+
+def test_labels_are_saved_on_the_way_to_another_round(site):
+    page, app = site
+    page.goto("/learning/labels/1")
+    page.get_by_role("button", name="Save and propose more").click()
+    expect(page.get_by_role("heading", name="Round 2 of 2")).to_be_visible()
+    before = [label for _, label in stored(app, Proposal.position, Proposal.label)]
+    box = page.get_by_label("Attack class").first
+    assert box.bounding_box()["width"] > 120
+    box.fill("port scan")
+    page.get_by_role("link", name="Round 1").click()
+    expect(page.get_by_role("heading", name="Round 1 of 2")).to_be_visible()
+    after = [label for _, label in stored(app, Proposal.position, Proposal.label)]
+    assert [new for old, new in zip(before, after, strict=True) if new != old] == ["port scan"]
+
+
+def test_options_stay_when_another_dataset_is_chosen(site):
+    page, app = site
+    with app.app_context():
+        add_dataset("a second lab", flows(web=100, theft=20))
+    for address, choice in (
+        ("/models/train", "[name=recipe][value=trees]"),
+        ("/models/score", "[type=radio][name=model][value='']"),
+        ("/studies", "[name=baselines][value=rnn]"),
+    ):
+        page.goto(address)
+        page.locator(choice).set_checked(ticked := not page.locator(choice).is_checked())
+        if has_seed := page.locator("#seed").count():
+            page.get_by_text("More options").click()
+            page.locator("#seed").fill("7")
+        for dataset in ("1", "2"):
+            with page.expect_navigation():
+                page.locator("#dataset").select_option(dataset)
+            expect(page.locator("[type=hidden][name=dataset]")).to_have_value(dataset)
+            assert page.locator(choice).is_checked() == ticked
+            assert not has_seed or page.locator("#seed").input_value() == "7"
 
 
 def test_recalibration_is_one_click_from_drift(site):

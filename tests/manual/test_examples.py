@@ -53,7 +53,7 @@ def triage_as_told(folder):
     app = make_app(folder / "site")
     desk = Desk(app, signed_in(app, "admin"), folder)
     desk.put("/models/upload", "site.flowglass", (folder / "site.flowglass").read_bytes())
-    eventually(lambda: desk.rows(StoredModel))
+    desk.client.post(f"/models/{eventually(lambda: desk.rows(StoredModel))[0].id}/activate")
     assert desk.last_job("score", desk.send(folder / "synthetic-today.pcap")).state == "done"
     worst = desk.client.get("/api/v1/incidents").json["items"][0]
     assert worst["pathway"] == "trees+behaviour"

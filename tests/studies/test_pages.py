@@ -86,5 +86,5 @@ def test_comparing_models_says_when_their_flows_differ(app, analyst, monkeypatch
         work(app, "evaluate")
     page = analyst.get("/studies/compare?model=1&model=3").text
     assert "the same flows: all labelled flows" in page and "which flatters it" in page
-    assert "(model 3)" in analyst.get("/studies/compare?model=1&model=3&export=02-size-and-speed.csv").text
+    assert "(#3)" in analyst.get("/studies/compare?model=1&model=3&export=02-size-and-speed.csv").text
     assert analyst.get("/studies/compare?model=1&model=99").status_code == 404

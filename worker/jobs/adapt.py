@@ -20,7 +20,7 @@ from app.store.tables.models import Labelling, Proposal
 from ml.adaptation import budget, lessons
 from ml.adaptation.derived import Adapted, amended
 from ml.adaptation.options import LearnOptions, ProposeOptions, RecalibrateOptions
-from ml.adaptation.sampling import BATCH, ROW, sample_of, unlabelled
+from ml.adaptation.sampling import BATCH, ROW, readable_by, sample_of, unlabelled
 from ml.errors import InputError
 from ml.flows.storage import write_table
 from ml.manifest import Report
@@ -87,7 +87,7 @@ def _propose(attempt: Attempt, options: dict[str, Any]) -> None:
 
     labelling = _labelling(attempt)
     attempt.stage("Choosing flows", 1.0)
-    flows = labelled_flows(labelling)
+    flows = readable_by(loaded(attempt.model).dialect, labelled_flows(labelling))
     asked = np.isin(np.arange(flows.num_rows), [proposal.position for proposal in labelling.proposals])
     positions = propose(loaded(attempt.model), flows, asked, ProposeOptions(**options))
     with attempt.finishing() as result:
@@ -96,7 +96,8 @@ def _propose(attempt: Attempt, options: dict[str, Any]) -> None:
 
 def _teach(attempt: Attempt, options: dict[str, Any]) -> None:
     labelling = _labelling(attempt)
-    _learn_from(attempt, labelled_flows(labelling), labelling.name, LearnOptions(**options), labelling.synthetic)
+    flows = readable_by(loaded(attempt.model).dialect, labelled_flows(labelling))
+    _learn_from(attempt, flows, labelling.name, LearnOptions(**options), labelling.synthetic)
 
 
 def _learn(attempt: Attempt, options: dict[str, Any]) -> None:

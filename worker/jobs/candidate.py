@@ -73,7 +73,7 @@ def run(attempt: Attempt) -> None:
 
     file, user = saved(attempt, made.candidate, stored.synthetic), attempt.job.user
     with attempt.finishing() as result:
-        new = add_derived(stored, file, made.candidate, "candidate", "taught verdicts", user, comparison=comparison)
+        new = add_derived(stored, file, made.candidate, "candidate", "taught verdicts", user, **comparison)
         if dataset:
             add_segment(run_on(dataset, "test", new), table, made.tested)
         result.update(model=new.id, next=f"/learning/candidates/{new.id}", next_label="Compare it")
@@ -123,7 +123,7 @@ def _corrected(attempt: Attempt, stored: StoredModel, recent: list[Recent]) -> M
     options = LearnOptions(features="model", false_alarms=rate)
     flows = pa.concat_tables([*judged.taught, *(as_background(older, each, rate) for each in taught)])
     name = "verdicts and of quiet recent traffic, presumed benign"
-    candidate, trees = learn(older, flows, name, options, attempt.span(0.8)), None
+    candidate, trees = learn(older, flows, name, options, attempt.span(0.8), parent=loaded(stored)), None
     if np.any(np.array(flows["group"].drop_null()) != BENIGN):
         trees = learn(older, flows, name, options, attempt.span(0.9), trusts=[0.0], explained=False).model
     method = (

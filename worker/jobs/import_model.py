@@ -3,7 +3,9 @@
 import shutil
 
 from app.store import files
-from app.store.models import add_model
+from app.store.database import db
+from app.store.models import add_model, model_named
+from app.store.tables.models import Derivation
 from ml.errors import InputError
 from ml.model_file import SUFFIX, load_model, load_report
 from worker.attempt import Attempt
@@ -22,5 +24,7 @@ def run(attempt: Attempt) -> None:
         raise
     copy = shutil.copyfile(upload, attempt.scratch / f"model{SUFFIX}")
     with attempt.finishing() as result:
-        result["model"] = add_model(upload.stem, copy, manifest, report).id
+        name = upload.stem + ", imported" * (model_named(upload.stem) is not None)
+        result["model"] = add_model(name, copy, manifest, report, trained=False).id
+        db.session.add(Derivation(model_id=result["model"], step="import", user=attempt.job.user))
     files.remove(folder)

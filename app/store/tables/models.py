@@ -23,7 +23,7 @@ class StoredModel(Record):
 
 
 class Derivation(Table):
-    """How a model was made from another."""
+    """How a model was made from another, or that it came from a file."""
 
     __tablename__ = "derivations"
 
@@ -32,10 +32,11 @@ class Derivation(Table):
     parent_id: Mapped[int | None] = link("models", "SET NULL")
     parent: Mapped[StoredModel | None] = relationship(foreign_keys="Derivation.parent_id")
     step: Mapped[str]
-    """recalibrate, learn, budget or candidate."""
+    """recalibrate, learn, budget, candidate or import."""
     user: Mapped[str]
     comparison: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
-    """A candidate's `app.learning.candidates.Comparison` with its parent."""
+    """A candidate's `app.learning.candidates.Comparison` with its parent, and under `parent` that model's
+    `Evaluation` on the flows that this one's own figures come from."""
 
 
 class Promotion(Record):
