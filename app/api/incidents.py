@@ -1,4 +1,3 @@
-from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from flask import Response, abort
@@ -15,7 +14,7 @@ from app.store import tables
 from app.store.database import now
 from app.triage import changes, queue, views
 from app.triage.attack import Hint, hint_for
-from app.triage.search import Id, Search
+from app.triage.search import Id, Moment, Search
 from ml.explain.reason import Reason
 from ml.incidents import SEVERITIES
 
@@ -36,6 +35,7 @@ class Incident(Record):
     verdict: str | None
     owner: str | None
     suppression_id: int | None
+    original_id: int | None = Field(description="The triaged incident that a new scoring found this one to duplicate.")
     flows: int
     source_count: int
     target_count: int
@@ -111,11 +111,7 @@ class ChosenChange(changes.Action):
 
 
 class MatchingChange(changes.Action):
-    as_of: AwareDatetime = Field(
-        gt=datetime(1970, 1, 1, tzinfo=UTC),
-        lt=datetime(9000, 1, 1, tzinfo=UTC),
-        description="The list's. What has arrived or changed since is left alone.",
-    )
+    as_of: Moment = Field(description="The list's. What has arrived or changed since is left alone.")
 
 
 @routes.get("/incidents", VIEWER, Queue)

@@ -7,8 +7,6 @@ from app.accounts.access import bearer, in_api
 from app.api import reference, tokens
 from app.api.blueprint import blueprint
 from app.api.routing import refuse
-from app.store.database import db
-from app.triage.changes import Conflict
 
 
 def install(app: Flask) -> None:
@@ -16,7 +14,6 @@ def install(app: Flask) -> None:
     app.validation_error_callback = refuse  # type: ignore[attr-defined]
     app.extensions["csrf"].exempt(api)
     api.before_request(_check_csrf)
-    api.register_error_handler(Conflict, _conflict)
     api.register_error_handler(ServiceUnavailable, _unavailable)
     api.register_error_handler(RecursionError, lambda _: ({"error": "The body is nested too deeply."}, 400))
     api.after_app_request(_complete)
@@ -28,11 +25,6 @@ def _check_csrf() -> None:
     """Another site can make a browser send its cookies, but never a token."""
     if not bearer():
         current_app.extensions["csrf"].protect()
-
-
-def _conflict(error: Conflict) -> tuple[dict[str, str], int]:
-    db.session.rollback()
-    return {"error": str(error)}, 409
 
 
 def _unavailable(error: ServiceUnavailable) -> tuple[dict[str, str | None], int, dict[str, str]]:

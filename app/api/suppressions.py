@@ -33,6 +33,11 @@ class SuppressionPreview(Answer):
     confirmed: int = Field(description="Matches whose verdict is true positive.")
     examples: list[Incident]
     attacks: list[Incident]
+    as_of: AwareDatetime = Field(description="Give this with the suppression.")
+
+
+class NewSuppression(rules.Previewed, rules.Rule):
+    pass
 
 
 class Ending(BaseModel):
@@ -40,7 +45,9 @@ class Ending(BaseModel):
 
 
 class Ended(Answer):
-    returned: int
+    returned: int = Field(description="Incidents that are no longer suppressed.")
+    held: int = Field(description="Those of them that are over their day's budget.")
+    still_hidden: int = Field(description="Incidents that another suppression fits, and now hides.")
 
 
 @routes.get("/suppressions", VIEWER, Page[Suppression])
@@ -56,12 +63,12 @@ def preview_suppression(query: rules.Pattern) -> Any:
 
 
 @routes.post("/suppressions", ANALYST, Suppression, 201)
-def add_suppression(body: rules.Rule) -> Any:
-    """Hide what matches, at once and from now on."""
-    return rules.suppress(body, who())
+def add_suppression(body: NewSuppression) -> Any:
+    """Hide what matches, at once and from now on. The same suppression again renews it."""
+    return rules.suppress(body, who(), body.as_of)
 
 
 @routes.post("/suppressions/<int:id>/end", ANALYST, Ended)
 def end_suppression(path: ById, body: Ending) -> Any:
     """End a suppression."""
-    return {"returned": rules.end(path.find(tables.Suppression), who(), give_back=body.give_back)}
+    return rules.end(path.find(tables.Suppression), who(), give_back=body.give_back)

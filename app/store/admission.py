@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from app.destinations.outbox import announce
 from app.store import site
 from app.store.database import changed, db, take_turns
+from app.store.history import UNTOUCHED
 from app.store.tables import Incident, Run
 from ml.errors import InputError
 from ml.incidents import SEVERITIES
@@ -49,7 +50,7 @@ def admit(concerned: sa.ColumnElement[bool]) -> None:
         peers = days & Incident.run_id.in_(db.session.scalars(pools).all())
         scope = concerned | peers
         over = Incident.id.in_(over_budget(budget, peers)) & (Incident.severity < HIGH)
-        changed(sa.update(Incident).where(over, Incident.state == "open", Incident.revision == 0).values(state="held"))
+        changed(sa.update(Incident).where(over, Incident.state == "open", UNTOUCHED).values(state="held"))
     admitted = scope & (Incident.state == "held") & ~over
     announce(admitted, "create")
     changed(sa.update(Incident).where(admitted).values(state="open"))

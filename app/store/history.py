@@ -10,6 +10,8 @@ from app.store.tables import Change, Event, Incident
 SYSTEM = "Flowglass"
 """Who the history names for what a rule did by itself. Users' names are in lower case."""
 REMEMBERED = ("revision", "state", "verdict", "owner")
+UNTOUCHED = Incident.changed.is_(None)
+"""Holds for an incident that no analyst has acted on, except through a suppression."""
 
 
 def record(change: Change, condition: sa.ColumnElement[bool], **values: Any) -> sa.ColumnElement[bool]:
@@ -27,11 +29,11 @@ def record(change: Change, condition: sa.ColumnElement[bool], **values: Any) -> 
         db.session.delete(change)
         return sa.false()
     reached = Incident.id.in_(sa.select(Event.incident_id).filter_by(change_id=change.id))
-    changed(sa.update(Incident).where(reached).values(values))
+    changed(sa.update(Incident).where(reached).values(**values, revision=Incident.revision + 1))
     return reached
 
 
 def revised() -> dict[str, Any]:
-    """What is also set by every change that a colleague must see before making their own."""
+    """What is also set when an analyst acts on an incident, or it is reopened."""
     seen = {"reviewed_flows": Incident.flows, "reviewed_severity": Incident.plain_severity}
-    return {"revision": Incident.revision + 1, "changed": now(), **seen}
+    return {"changed": now(), **seen}

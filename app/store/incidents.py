@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from app.store import terms
 from app.store.admission import admit
 from app.store.criticality import weigh
 from app.store.database import changed, db, take_turns
+from app.store.history import UNTOUCHED
 from app.store.suppressing import apply_rules
 from app.store.tables import Activity, Incident, IncidentHost, IncidentTerms, Run, Table
 from app.store.tables.incidents import QUEUED
@@ -26,10 +27,13 @@ _COPIED = (
 INDEXED_AT_ONCE = 2_000
 
 
-def save_incidents(run: Run, found: Sequence[incidents.Incident], *, growing: bool = False) -> None:
+def save_incidents(
+    run: Run, found: Sequence[incidents.Incident], *, growing: bool = False, originals: Mapping[str, int] | None = None
+) -> None:
     """Add a run's incidents, once its flows are stored, and let the rules decide which join the queue.
 
-    With `growing`, one that is already stored is updated and keeps its earlier flows.
+    One that the run already has is updated. With `growing`, the run is a sensor's, which reports only new flows.
+    `originals` gives, by key, the id of the triaged incident that a new one duplicates.
     """
     if not found:
         return
@@ -38,10 +42,13 @@ def save_incidents(run: Run, found: Sequence[incidents.Incident], *, growing: bo
     concerned = Incident.run_id == run.id
     if growing:
         concerned &= Incident.key.in_([each.key for each in found])
-    ids, notable = _update_known(concerned, found) if growing else ({}, [])
-    grown = bool(ids)
+    ids, notable = _update_known(concerned, found)
+    grown = growing and bool(ids)
     if new := [each for each in found if each.key not in ids]:
-        fresh = [_values(each) | {"run_id": run.id, "key": each.key, "state": "held"} for each in new]
+        fresh = [
+            _values(each) | _first_state(each.key, originals or {}) | {"run_id": run.id, "key": each.key}
+            for each in new
+        ]
         ids.update(db.session.execute(_insert(Incident).returning(Incident.key, Incident.id), fresh).all())
     for table, rows_of in ((IncidentHost, _hosts), (Activity, _activity)):
         if rows := [row | {"incident_id": ids[each.key]} for each in found for row in rows_of(each)]:
@@ -56,13 +63,19 @@ def save_incidents(run: Run, found: Sequence[incidents.Incident], *, growing: bo
     admit(concerned)
 
 
+def scored_before(run: Run) -> sa.ColumnElement[bool]:
+    """Holds for the incidents that remain from earlier scorings of a run's dataset."""
+    earlier = sa.select(Run.id).where(Run.dataset_id.is_not(None), Run.dataset_id == run.dataset_id, Run.id != run.id)
+    return Incident.run_id.in_(earlier) & (Incident.state != "superseded")
+
+
 def supersede_earlier(run: Run) -> None:
     """Take out of the queue the untouched incidents from earlier scorings of the same dataset."""
     take_turns("incidents")
-    earlier = sa.select(Run.id).where(Run.dataset_id == run.dataset_id, Run.id != run.id)
-    untouched = Incident.run_id.in_(earlier) & (Incident.revision == 0)
+    untouched = scored_before(run) & UNTOUCHED
     announce(untouched & Incident.state.in_(QUEUED), "close")
-    changed(sa.update(Incident).where(untouched).values(state="superseded"))
+    superseded = {"state": "superseded", "verdict": None, "revision": Incident.revision + 1}
+    changed(sa.update(Incident).where(untouched).values(superseded))
 
 
 def runs_with_incidents() -> Sequence[Run]:
@@ -113,6 +126,11 @@ def _update_known(
         for table in (IncidentHost, Activity):
             db.session.execute(sa.delete(table).where(table.incident_id.in_(ids.values())))
     return ids, notable
+
+
+def _first_state(key: str, originals: Mapping[str, int]) -> dict[str, Any]:
+    state, verdict = ("closed", "duplicate") if key in originals else ("held", None)
+    return {"state": state, "verdict": verdict, "original_id": originals.get(key)}
 
 
 def _insert(table: type[Table]) -> sa.Insert:

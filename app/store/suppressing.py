@@ -59,10 +59,13 @@ def apply_rules(concerned: sa.ColumnElement[bool], *, grown: bool) -> None:
         _release(concerned & (Incident.state == "suppressed"), rules)
         if returning := _fitting_none(concerned & reopening.outgrown(), rules):
             reopening.reopen(Incident.id.in_(returning))
-    untouched = concerned & (Incident.revision == 0)
-    if rules and _any(untouched & HIDEABLE):
+    hide_by_any(rules, concerned & history.UNTOUCHED)
+
+
+def hide_by_any(rules: Sequence[Suppression], among: sa.ColumnElement[bool]) -> None:
+    if rules and _any(among & HIDEABLE):
         for rule in rules:
-            hide(rule, untouched)
+            hide(rule, among)
 
 
 def _release(hidden: sa.ColumnElement[bool], rules: Sequence[Suppression]) -> None:

@@ -1,22 +1,24 @@
 """Making, previewing and ending suppressions."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Self
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field, model_validator
 
 from app.destinations.outbox import announce
+from app.edits import StaleError
 from app.store import history, site
 from app.store.admission import admit
-from app.store.database import db, now, take_turns
+from app.store.database import changed, db, now, take_turns
 from app.store.networks import Network
-from app.store.suppressing import HIDEABLE, apply_rules, hide, matching
+from app.store.suppressing import HIDEABLE, active_rules, hide, hide_by_any, matching
 from app.store.tables import Change, Incident, Suppression
-from app.triage.changes import check_owner
-from app.triage.search import Words
+from app.triage.changes import check_owner, refuse_changed
+from app.triage.search import Moment, Words
 
 SHOWN = 10
 
@@ -40,6 +42,12 @@ class Rule(Pattern):
     days: int = Field(default=30, ge=1, le=365, title="Expires after (days)", description="Up to 365.")
 
 
+class Previewed(BaseModel):
+    as_of: Moment | None = Field(
+        default=None, description="The preview's. If someone has changed a matching incident since, you get 409."
+    )
+
+
 @dataclass
 class Preview:
     incidents: int
@@ -51,6 +59,17 @@ class Preview:
     examples: Sequence[Incident]
     attacks: Sequence[Incident]
     """Some of the `confirmed` matches, whose verdict is true positive."""
+    as_of: datetime
+
+
+@dataclass
+class GivenBack:
+    """What became of the incidents that a rule hid."""
+
+    returned: int = 0
+    held: int = 0
+    """Of those returned, how many are over their day's budget."""
+    still_hidden: int = 0
 
 
 def pattern_of(incident: Incident) -> dict[str, object]:
@@ -64,7 +83,7 @@ def pattern_of(incident: Incident) -> dict[str, object]:
 
 
 def preview(pattern: Pattern) -> Preview:
-    matched = matching(pattern, Incident.state != "superseded")
+    as_of, matched = now(), matching(pattern, Incident.state != "superseded")
     hidden, confirmed = HIDEABLE, Incident.verdict == "true positive"
     totals = sa.select(
         sa.func.count().filter(hidden),
@@ -75,17 +94,28 @@ def preview(pattern: Pattern) -> Preview:
     worst = sa.select(Incident).where(matched).order_by(Incident.severity.desc(), Incident.flows.desc()).limit(SHOWN)
     incidents, flows, earlier, attacks = map(int, db.session.execute(totals.where(matched)).one())
     examples = [db.session.scalars(worst.where(kind)).all() for kind in (hidden, confirmed)]
-    return Preview(incidents, flows, earlier, attacks, *examples)
+    return Preview(incidents, flows, earlier, attacks, examples[0], examples[1], as_of)
 
 
-def suppress(rule: Rule, user: str) -> Suppression:
-    """Make a rule, and hide what it matches at once."""
+def suppress(rule: Rule, user: str, as_of: datetime | None = None) -> Suppression:
+    """Make a rule, or renew the same one, and hide what it matches at once.
+
+    It is refused if someone has changed a matching incident after `as_of`, the time of its preview.
+    """
     check_owner(rule.owner)
     take_turns("incidents")
-    fields = rule.model_dump(exclude={"days", "owner"})
-    made = Suppression(**fields, owner=rule.owner or user, expires=now() + timedelta(days=rule.days))
-    db.session.add(made)
-    site.audit(user, "made a suppression", describe(made))
+    if as_of:
+        refuse_changed(matching(rule, Incident.changed > as_of))
+    expires = now() + timedelta(days=rule.days)
+    if made := _same_as(rule):
+        made.expires = max(made.expires, expires)
+        site.audit(user, "renewed a suppression", describe(made))
+    else:
+        made = Suppression(
+            **rule.model_dump(include={*Pattern.model_fields, "reason"}), owner=rule.owner or user, expires=expires
+        )
+        db.session.add(made)
+        site.audit(user, "made a suppression", describe(made))
     db.session.flush()
     announce(matching(made, Incident.state == "open"), "close")
     # What it hides leaves room in those days' budget.
@@ -95,18 +125,45 @@ def suppress(rule: Rule, user: str) -> Suppression:
     return made
 
 
-def end(rule: Suppression, user: str, *, give_back: bool) -> int:
-    """Stop a rule. With `give_back`, the incidents that it hid return, and their count is the result."""
-    rule.lifted = True
-    site.audit(user, "took back a suppression" if give_back else "ended a suppression", describe(rule))
-    change = Change(user=user, action="took back its suppression", incidents=0)
-    if give_back:
-        hidden = (Incident.suppression_id == rule.id) & (Incident.state == "suppressed")
-        returned = history.record(change, hidden, state="held", suppression_id=None)
-        apply_rules(returned, grown=False)
-        admit(returned)
+def _same_as(rule: Rule) -> Suppression | None:
+    """The active rule with the same pattern. One with another reason or owner is not overwritten."""
+    for other in active_rules():
+        if all(getattr(other, name) == getattr(rule, name) for name in Pattern.model_fields):
+            if other.reason != rule.reason or rule.owner not in (None, other.owner):
+                raise StaleError(
+                    f"A suppression of {other.owner}'s already hides {describe(other)} (“{other.reason}”). "
+                    "End that one to replace it."
+                )
+            return other
+    return None
+
+
+def end(rule: Suppression, user: str, *, give_back: bool) -> GivenBack:
+    """Stop a rule. With `give_back`, the incidents that it hid return, unless another rule fits them."""
+    take_turns("incidents")
+    ended = changed(sa.update(Suppression).filter_by(id=rule.id, lifted=False).values(lifted=True))
+    result = _give_back(rule, user) if give_back else GivenBack()
+    if ended or result != GivenBack():
+        site.audit(user, "took back a suppression" if give_back else "ended a suppression", describe(rule))
     db.session.commit()
-    return change.incidents
+    return result
+
+
+def _give_back(rule: Suppression, user: str) -> GivenBack:
+    hidden = (Incident.suppression_id == rule.id) & (Incident.state == "suppressed")
+    freed = history.record(
+        Change(user=user, action="took back its suppression"), hidden, state="held", suppression_id=None
+    )
+    hide_by_any(active_rules(), freed)
+    admit(freed)
+    states = Counter(db.session.scalars(sa.select(Incident.state).where(freed)))
+    return GivenBack(states["open"] + states["held"], states["held"], states["suppressed"])
+
+
+def hidden_counts() -> dict[int | None, int]:
+    """How many incidents each rule hides now, by its id."""
+    counts = sa.select(Incident.suppression_id, sa.func.count()).filter_by(state="suppressed")
+    return dict(db.session.execute(counts.group_by(Incident.suppression_id)).all())
 
 
 def describe(rule: Suppression) -> str:

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field, model_validator
 
 from app.destinations.outbox import announce
+from app.edits import StaleError
 from app.store import history
 from app.store.database import changed, db
 from app.store.tables import Change, Event, Incident, User
@@ -19,10 +20,6 @@ Verdict = Literal["true positive", "false positive", "expected", "duplicate", "u
 VERDICTS: tuple[str, ...] = get_args(Verdict)
 LONGEST_NOTE = 10_000
 MOST_CHOSEN = 500
-
-
-class Conflict(InputError):
-    """Someone else changed an incident after it was shown."""
 
 
 class Action(BaseModel):
@@ -46,10 +43,12 @@ class Action(BaseModel):
         queued = sa.case((Incident.state == "escalated", "escalated"), else_="open")
         unheld = sa.case((Incident.state == "held", "open"), else_=Incident.state)
         handed, to = ({"owner": self.owner}, f" to {self.owner}") if self.owner else ({}, "")
+        # Escalating says that it may be an attack, which a verdict that dismissed it would contradict.
+        undismissed = sa.case((Incident.verdict.in_(("true positive", "undecided")), Incident.verdict))
         judged = {"verdict": self.verdict, "state": queued if self.verdict == "undecided" else "closed"}
         effects: dict[str, tuple[str, dict[str, Any]]] = {
             "verdict": ("recorded a verdict", judged),
-            "escalate": (f"escalated{to}", {"state": "escalated", **handed}),
+            "escalate": (f"escalated{to}", {"state": "escalated", "verdict": undismissed, **handed}),
             "archive": ("archived", {"state": "closed"}),
             "reopen": ("reopened", {"state": "open", "verdict": None}),
             "assign": (f"assigned{to}" if to else "removed the owner", {"owner": self.owner, "state": unheld}),
@@ -77,7 +76,8 @@ def change_incidents(revisions: Mapping[int, int], action: Action, user: str) ->
     change = _apply(as_shown, action, user)
     if change.incidents < len(revisions):
         db.session.rollback()
-        raise _conflict(revisions)
+        refuse_changed(Incident.id.in_(revisions) & ~as_shown)
+        raise StaleError("An incident is no longer as it was shown, so nothing was changed; load it again.")
     db.session.commit()
     return change
 
@@ -88,7 +88,7 @@ def change_matching(search: Search, as_of: datetime, action: Action, user: str) 
     change = _apply(sa.and_(as_shown, *search.conditions()), action, user)
     if not change.incidents:
         db.session.rollback()
-        raise Conflict("No incident matches any longer, so nothing was changed.")
+        raise StaleError("No incident matches any longer, so nothing was changed.")
     db.session.commit()
     return change
 
@@ -99,7 +99,7 @@ def undo(change: Change, user: str) -> Change:
         raise InputError(f"Only {change.user} can undo that; change the incidents again instead.")
     if not changed(sa.update(Change).filter_by(id=change.id, undoable=True).values(undoable=False)):
         db.session.rollback()
-        raise Conflict("That has been undone already, or cannot be.")
+        raise StaleError("That has been undone already, or cannot be.")
     own = (Event.change_id == change.id) & (Event.incident_id == Incident.id)
     before = {name: sa.select(getattr(Event, name)).where(own).scalar_subquery() for name in history.REMEMBERED}
     reached = Incident.id.in_(sa.select(Event.incident_id).filter_by(change_id=change.id))
@@ -108,15 +108,34 @@ def undo(change: Change, user: str) -> Change:
     restored = history.record(undoing, unmoved, **before, **history.revised())
     if not undoing.incidents:
         db.session.rollback()
-        raise Conflict("Someone has changed that since, so it was not undone.")
-    _tell(undoing, restored)
+        raise StaleError("Someone has changed that since, so it was not undone.")
+    _tell(restored)
     db.session.commit()
     return undoing
 
 
-def only_incident(change: Change) -> int | None:
-    """The id of the incident that a change reached, if it reached just one."""
-    reached = sa.select(Event.incident_id).filter_by(change_id=change.id)
+def refuse_changed(moved: sa.ColumnElement[bool]) -> None:
+    """Refuse an action if any incident matches, and say what happened to it."""
+    explained = sa.select(Incident).where(moved, Incident.history.any() | (Incident.state == "superseded"))
+    if first := db.session.scalar(explained.order_by(Incident.id).limit(1)):
+        others = (db.session.scalar(explained.with_only_columns(sa.func.count())) or 1) - 1
+        more = f" {others:,} more changed too." * bool(others)
+        raise StaleError(f"Not saved: {_what_changed(first)}.{more} Look again, then repeat yours if it still holds.")
+
+
+def revisions_of(incidents: sa.ColumnElement[bool]) -> dict[int, int]:
+    return dict(db.session.execute(sa.select(Incident.id, Incident.revision).where(incidents)).all())
+
+
+def revisions_after(change: Change) -> dict[int, int]:
+    """The revision that a change gave each incident, unless it reached more than can be chosen."""
+    given = sa.select(Event.incident_id, Event.revision + 1).filter_by(change_id=change.id)
+    return dict(db.session.execute(given).all()) if change.incidents <= MOST_CHOSEN else {}
+
+
+def only_incident(change: Change) -> Incident | None:
+    """The incident that a change reached, if it reached just one."""
+    reached = sa.select(Incident).join(Event).where(Event.change_id == change.id)
     return db.session.scalar(reached) if change.incidents == 1 else None
 
 
@@ -134,27 +153,17 @@ def _apply(condition: sa.ColumnElement[bool], action: Action, user: str) -> Chan
     change = Change(user=user, action=words, verdict=verdict, note=action.note, undoable=bool(values))
     reached = history.record(change, condition, **values, **history.revised())
     if values:
-        _tell(change, reached)
+        _tell(reached)
     return change
 
 
-def _tell(change: Change, reached: sa.ColumnElement[bool]) -> None:
-    """Destinations hear nothing of an incident that stays outside the queue, unless it is a confirmed attack."""
-    were_held = sa.select(Event.incident_id).where(
-        Event.change_id == change.id, Event.state.in_(("held", "suppressed"))
-    )
+def _tell(reached: sa.ColumnElement[bool]) -> None:
     announce(reached & Incident.state.in_(QUEUED), "update")
-    known = Incident.id.not_in(were_held) | (Incident.verdict == "true positive")
-    announce(reached & (Incident.state == "closed") & known, "close")
+    announce(reached & (Incident.state == "closed"), "close")
 
 
-def _conflict(revisions: Mapping[int, int]) -> Conflict:
-    stored = db.session.scalars(sa.select(Incident).where(Incident.id.in_(revisions)))
-    moved = next((each for each in stored if each.revision != revisions[each.id] and each.history), None)
-    if moved is None:
-        return Conflict("An incident is no longer as it was shown, so nothing was changed; load it again.")
-    latest = moved.history[0].change
-    return Conflict(
-        f"Not saved: {latest.user} changed “{moved.title}” after it was shown to you "
-        f"({summary(latest, counted=False)}). Look at it again, then repeat yours if it still holds."
-    )
+def _what_changed(incident: Incident) -> str:
+    if incident.state == "superseded":
+        return f"“{incident.title}” was superseded by a new scoring of its dataset after it was shown to you"
+    latest = incident.history[0].change
+    return f"{latest.user} changed “{incident.title}” after it was shown to you ({summary(latest, counted=False)})"

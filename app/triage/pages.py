@@ -1,13 +1,15 @@
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
 from flask import Blueprint, flash, redirect, render_template, request, url_for
-from pydantic import AwareDatetime, BaseModel
+from pydantic import BaseModel
 
 from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, from_script, who
 from app.charts import activity
+from app.edits import StaleError
 from app.hosts.home import direction
 from app.hosts.inventory import names_of
 from app.search.flows import LISTED
@@ -15,13 +17,13 @@ from app.sensors.health import diagnose
 from app.store import incidents as store
 from app.store.admission import daily_budget
 from app.store.database import db, now
-from app.store.runs import flows_at
+from app.store.runs import flows_at, still_stored
 from app.store.sensors import all_sensors
 from app.store.tables import Change, Incident, Run, SavedView
 from app.store.tables.incidents import CURRENT
 from app.triage import changes, queue, views
 from app.triage.attack import hint_for
-from app.triage.search import Search
+from app.triage.search import Moment, Search
 from ml.errors import InputError
 from ml.incidents import SEVERITIES
 
@@ -35,7 +37,7 @@ class _Chosen(BaseModel):
     """The queue's ticked rows as `id:revision`, or else all that matched when their count was shown."""
 
     chosen: list[str] = []
-    as_of: AwareDatetime | None = None
+    as_of: Moment | None = None
 
     @property
     def revisions(self) -> dict[int, int]:
@@ -79,11 +81,16 @@ def index() -> Any:
 @allow(ANALYST)
 def change_several() -> Any:
     search, chosen = forms.options_from_query(Search), forms.options_from_form(_Chosen)
+    back = url_for(".index", **search.arguments())
     if chosen.as_of and not chosen.chosen:
-        change = changes.change_matching(search, chosen.as_of, _action(), who())
-    else:
-        change = changes.change_incidents(chosen.revisions, _action(), who())
-    return _done(change, url_for(".index", **search.arguments()))
+        return _done(changes.change_matching(search, chosen.as_of, _action(), who()), back)
+    try:
+        return _done(changes.change_incidents(chosen.revisions, _action(), who()), back)
+    except StaleError as error:
+        if not from_script():
+            raise
+        # The analyst has now been told, so the same action may be repeated.
+        return {"error": str(error), "revisions": changes.revisions_of(Incident.id.in_(chosen.revisions))}, 409
 
 
 @pages.post("/changes/<int:change_id>/undo")
@@ -92,7 +99,7 @@ def undo(change_id: int) -> Any:
     change = db.get_or_404(Change, change_id)
     undoing, search = changes.undo(change, who()), forms.options_from_query(Search)
     only = changes.only_incident(change)
-    back = url_for(".show", incident_id=only, **search.arguments()) if only else url_for(".index", **search.arguments())
+    back = _address(only.id if only else None, search)
     left = change.incidents - undoing.incidents
     return _done(undoing, back, f" {left:,} that someone has changed since stay as they are." * bool(left))
 
@@ -101,8 +108,10 @@ def undo(change_id: int) -> Any:
 @allow(VIEWER)
 def show(incident_id: int) -> str:
     incident = db.get_or_404(Incident, incident_id)
-    rows, strongest = store.member_rows(incident), [row for row, _ in incident.alerts[:STRONGEST_SHOWN]]
-    everything = "page" in request.args or not strongest
+    members = store.member_rows(incident)
+    rows = still_stored(incident.run, members)
+    strongest = still_stored(incident.run, np.array([row for row, _ in incident.alerts], int))[:STRONGEST_SHOWN]
+    everything = "page" in request.args or not len(strongest)
     page = forms.RowPages(rows if everything else strongest)
     return render_template(
         "triage/show.html",
@@ -112,6 +121,7 @@ def show(incident_id: int) -> str:
         page=page,
         everything=everything,
         stored=len(rows),
+        ended=len(members),
         flows=flows_at(incident.run, page.items, LISTED).to_pylist(),
         timeline=_timeline(incident),
         hint=hint_for(incident),
@@ -133,9 +143,9 @@ def change_one(incident_id: int) -> Any:
         # Shown again in place, so that the note is not lost.
         db.session.rollback()
         flash(str(error), "danger")
-        return show(incident_id), 409 if isinstance(error, changes.Conflict) else 400
+        return show(incident_id), 409 if isinstance(error, StaleError) else 400
     moves_on = request.form["do"].partition(":")[0] in ("verdict", "archive")
-    return _done(change, _beside(incident, search) if moves_on else request.full_path.rstrip("?"), f" {incident.title}")
+    return _done(change, _beside(incident, search) if moves_on else request.full_path.rstrip("?"))
 
 
 @pages.get("/incidents/<int:incident_id>/<any(next, previous):way>")
@@ -169,22 +179,24 @@ def _action() -> changes.Action:
 def _done(change: Change, then: str, more: str = "") -> Any:
     words = changes.summary(change)
     context = forms.options_from_query(Search).arguments()
+    named = f" {only.title}" if (only := changes.only_incident(change)) else ""
     done = {
-        "message": f"{words[0].upper()}{words[1:]}.{more}",
+        "message": f"{words[0].upper()}{words[1:]}.{more}{named}",
         "undo": url_for(".undo", change_id=change.id, **context) if change.undoable else None,
     }
     if from_script():
-        return done
+        return done | {"revisions": changes.revisions_after(change)}
     flash(done, "done")  # type: ignore[arg-type]
     return redirect(then)
 
 
 def _beside(incident: Incident, search: Search, *, backwards: bool = False) -> str:
     """The address of the neighbour in the queue, or of the queue if there is none."""
-    other = search.beside(incident, backwards=backwards)
-    return (
-        url_for(".show", incident_id=other, **search.arguments()) if other else url_for(".index", **search.arguments())
-    )
+    return _address(search.beside(incident, backwards=backwards), search)
+
+
+def _address(incident_id: int | None, search: Search) -> str:
+    return url_for(".show" if incident_id else ".index", incident_id=incident_id, **search.arguments())
 
 
 def _timeline(incident: Incident) -> Any:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, model_validator
 
 from app.store import terms
 from app.store.database import db
@@ -30,6 +30,7 @@ _PORT = "[0-9]{1,5}"
 _TIMES = ("since", "began_since", "until", "arrived_since", "arrived_until")
 
 Id = Annotated[int, Field(ge=1, lt=2**31)]
+Moment = Annotated[AwareDatetime, Field(gt=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9000, 1, 1, tzinfo=UTC))]
 Words = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
 
 

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import re
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from app.store.database import db
 from app.store.incidents import save_incidents
 from app.store.runs import add_segment
 from app.store.tables import Incident, Run
+from app.triage.rescoring import save_scoring
 from ml.flows.labels import BOT, DOS, GUESSING, PROBE, WEB
 from ml.flows.storage import write_table
 from ml.live import LiveScoring
@@ -33,23 +35,23 @@ def attack(family, count, src, dst="10.0.0.9", port=80, at=0):
     return flows(at + np.arange(count), src, dst, port, label=family, src_bytes=sizes[0], dst_bytes=sizes[1])
 
 
-def _add(run, scored, incidents, **options):
+def _add(run, scored, incidents, save):
     if scored.num_rows:
         scratch = files.path_of(files.new_name("scratch", ".parquet"))
         write_table([scored], scratch)
         add_segment(run, scratch, scored.num_rows)
-    save_incidents(run, incidents, **options)
+    save(run, incidents)
     db.session.commit()
 
 
-def stock(app, *tables, name="stock", groups=GROUPS):
+def stock(app, *tables, name="stock", groups=GROUPS, dataset=None):
     """Score flows by their labels as one run, and return its id. Row n has `community_id(n)`."""
     table = together(*tables)
     table = table.append_column("community_id", pa.array(map(community_id, range(len(table))), size=len(table)))
     scored, incidents = score(table, model=Oracle(groups))
     with app.app_context():
-        run = Run(kind="scoring", name=name, flows=0)
-        _add(run, scored, incidents)
+        run = Run(kind="scoring", name=name, flows=0, dataset_id=dataset)
+        _add(run, scored, incidents, save_scoring)
         return run.id
 
 
@@ -66,7 +68,7 @@ class Live:
     def feed(self, table):
         found = self._scoring.feed(table, datetime.fromtimestamp(T0, UTC))
         with self._app.app_context():
-            _add(db.session.get(Run, self.run), *found, growing=True)
+            _add(db.session.get(Run, self.run), *found, partial(save_incidents, growing=True))
 
 
 def stored(app, **wanted):

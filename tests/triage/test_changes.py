@@ -38,6 +38,18 @@ def test_each_action_leaves_its_state_and_a_line_of_history(app, ada, bob):
         assert ((incident.state, incident.verdict, incident.owner), len(incident.history)) == (expected, count)
 
 
+@pytest.mark.parametrize(
+    ("verdict", "kept"),
+    [("false positive", None), ("expected", None), ("duplicate", None), ("true positive", "true positive")],
+)
+def test_escalating_withdraws_a_verdict_that_dismissed_the_incident(app, ada, verdict, kept):
+    act(ada, f"verdict:{verdict}", stored(app)[A])
+    undo = act(ada, "escalate", stored(app)[A]).json["undo"]
+    assert (stored(app)[A].state, stored(app)[A].verdict) == ("escalated", kept)
+    ada.post(undo)
+    assert (stored(app)[A].state, stored(app)[A].verdict) == ("closed", verdict)
+
+
 @pytest.mark.parametrize("do", ["verdict:maybe", "verdict", "assign:nobody here", "note", "delete"])
 def test_an_action_that_makes_no_sense_changes_nothing(app, ada, do):
     assert act(ada, do, stored(app)[A]).status_code == 400

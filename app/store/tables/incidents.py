@@ -51,7 +51,7 @@ class Incident(Record):
     verdict: Mapped[str | None]
     owner: Mapped[str | None]
     revision: Mapped[int] = mapped_column(default=0)
-    """Counts analysts' changes, so that one cannot overwrite another's unseen."""
+    """Counts its changes, so that nobody overwrites one unseen."""
     changed: Mapped[datetime | None] = mapped_column(index=True)
     """When an analyst last changed it, or it was reopened."""
     reviewed_flows: Mapped[int | None] = mapped_column(sa.BigInteger)
@@ -59,6 +59,9 @@ class Incident(Record):
     """Its `flows` and `plain_severity` at that time."""
     suppression_id: Mapped[int | None] = link("suppressions", "SET NULL")
     suppression: Mapped[Suppression | None] = relationship()
+    original_id: Mapped[int | None] = link("incidents", "SET NULL")
+    original: Mapped["Incident | None"] = relationship(remote_side="Incident.id")
+    """The triaged incident, from an earlier scoring of its dataset, that it was closed as a duplicate of."""
     family: Mapped[str] = mapped_column(index=True)
     group: Mapped[str | None]
     """The group of a model's class, from `ml.flows.labels`."""

@@ -1,0 +1,121 @@
+"""Keeps analysts' work when a dataset is scored again. Incidents are recognised by the flows that they share."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from app.store import history
+from app.store.database import changed, db, take_turns
+from app.store.incidents import member_rows, save_incidents, scored_before, supersede_earlier
+from app.store.runs import flows_at
+from app.store.tables import Change, Incident, IncidentTerms, Run
+from app.store.tables.explanations import IncidentSummary
+from ml import incidents
+from ml.flows.table import IDENTITY, PLACING
+
+
+class _Overlap(NamedTuple):
+    earlier: Incident
+    flows: int
+
+
+def save_scoring(run: Run, found: Sequence[incidents.Incident]) -> None:
+    """Save a dataset's incidents in place of those from earlier scorings that nobody has touched."""
+    take_turns("incidents")
+    db.session.flush()
+    save_incidents(run, found, originals=_carry_over(run, found))
+    supersede_earlier(run)
+
+
+def _carry_over(run: Run, found: Sequence[incidents.Incident]) -> dict[str, int]:
+    """Move to a new run the triaged incidents that it found again, so that saving updates them in place.
+
+    A verdict is about particular flows under a particular family, and teaches models so. An incident whose flows are
+    now named or grouped otherwise therefore stays as it is, and the result gives its id by the key of each duplicate.
+    """
+    touched = scored_before(run) & ~history.UNTOUCHED
+    query = sa.select(Incident).where(touched).options(sa.orm.undefer(Incident.members))
+    stored = db.session.scalars(query.order_by(Incident.run_id.desc())).all()
+    if not (stored and found):
+        return {}
+    overlaps, triaged = _overlaps(run, found, stored)
+    moved: dict[Incident, incidents.Incident] = {}
+    originals: dict[str, int] = {}
+    for place, shared in overlaps.items():
+        new, largest = found[place], max(shared, key=lambda each: each.flows)
+        earlier, holds_most = largest.earlier, 2 * largest.flows > largest.earlier.flows
+        if not (2 * triaged[place] > new.flows or (holds_most and _may_grow(earlier, new))):
+            continue
+        if holds_most and new.family == earlier.family and len(shared) == 1 and earlier not in moved:
+            moved[earlier] = new
+        else:
+            originals[new.key] = earlier.id
+    _move(moved, run)
+    return originals
+
+
+def _may_grow(earlier: Incident, new: incidents.Incident) -> bool:
+    """Flows that nobody has seen may join an attack between the same hosts, but never one that was dismissed."""
+    sides = (
+        (earlier.source_count, earlier.top_source, new.sources),
+        (earlier.target_count, earlier.top_target, new.targets),
+    )
+    same_hosts = all(hosts == [top] for count, top, hosts in sides if count == 1)
+    return same_hosts and (earlier.state != "closed" or earlier.verdict == "true positive")
+
+
+def _move(moved: dict[Incident, incidents.Incident], run: Run) -> None:
+    if resized := [earlier.id for earlier, new in moved.items() if earlier.flows != new.flows]:
+        change = Change(user=history.SYSTEM, action="scored it again, which changed its flows")
+        history.record(change, Incident.id.in_(resized))
+    for earlier, new in moved.items():
+        changed(sa.update(Incident).filter_by(id=earlier.id).values(run_id=run.id, key=new.key, members=b""))
+    for table in (IncidentTerms, IncidentSummary):
+        db.session.execute(sa.delete(table).where(table.incident_id.in_([earlier.id for earlier in moved])))
+
+
+def _overlaps(
+    run: Run, found: Sequence[incidents.Incident], touched: Sequence[Incident]
+) -> tuple[dict[int, list[_Overlap]], np.ndarray]:
+    """By place in `found`: the triaged incidents that share its flows, and how many of its flows any of them has."""
+    overlaps = defaultdict(list)
+    rows, places = _joined([each.rows for each in found])
+    seen = np.zeros(len(rows), bool)
+    for earlier_run, group in groupby(touched, lambda each: each.run):
+        own = list(group)
+        earlier_rows, owners = _joined([member_rows(each) for each in own])
+        at = _positions(run, rows, earlier_run, earlier_rows)
+        shared = at >= 0
+        pairs, counts = np.unique(places[shared] * len(own) + owners[at[shared]], return_counts=True)
+        for pair, flows in zip(pairs.tolist(), counts.tolist(), strict=True):
+            overlaps[pair // len(own)].append(_Overlap(own[pair % len(own)], flows))
+        seen |= shared
+    return overlaps, np.bincount(places[seen], minlength=len(found))
+
+
+def _joined(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Arrays end to end, and the place among them that each value came from."""
+    return np.concatenate(parts).astype(np.int64), np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+
+
+def _positions(run: Run, rows: np.ndarray, earlier_run: Run, earlier_rows: np.ndarray) -> np.ndarray:
+    """Where the flow at each of `rows` is among `earlier_rows`, or -1."""
+    flows, earlier = pa.array(rows), pa.array(earlier_rows)
+    if run.flows != earlier_run.flows:
+        # The files were read again with another result, so a row number no longer means the same flow.
+        flows, earlier = _identities(run, rows), _identities(earlier_run, earlier_rows)
+    return pc.index_in(flows, earlier, skip_nulls=True).fill_null(-1).to_numpy()
+
+
+def _identities(run: Run, rows: np.ndarray) -> pa.ChunkedArray | pa.Array:
+    flows = flows_at(run, rows, list(IDENTITY))
+    if not set(PLACING) <= set(flows.column_names):
+        return pa.nulls(len(rows), pa.string())
+    texts = (flows[name].cast(pa.string()) for name in IDENTITY if name in flows.column_names)
+    return pc.binary_join_element_wise(*texts, " ", null_handling="replace")
