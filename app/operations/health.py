@@ -8,17 +8,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import sqlalchemy as sa
 from flask import Flask
 
 from app.destinations.outbox import notify
 from app.jobs.workers import all_workers, stale_before, worker_is_alive
 from app.repeating import repeat
-from app.sensors.health import diagnose
+from app.sensors.health import diagnose, sees_traffic
 from app.store import files, site
 from app.store.database import db, now, settings, take_turns
 from app.store.folder import StoreAway
-from app.store.tables import Sensor
+from app.store.sensors import all_sensors
 
 LOW_SHARE = 0.1
 LOW_BYTES = 50 << 30
@@ -63,7 +62,7 @@ def report_trouble() -> None:
         if key not in found and trouble.machine in (None, socket.gethostname()):
             del after[key]
             if record["told"]:
-                notify(f"{key} {record['since']} over", f"Over: {trouble.title}", "Flowglass no longer sees this.")
+                notify(f"{key} {record['since']} over", f"Over: {trouble.title}", _why_over(key))
     for key, trouble in found.items():
         record = after.setdefault(key, {"since": now().timestamp(), "told": False, "trouble": list(trouble)})
         if not record["told"] and record["since"] < stale_before().timestamp():
@@ -111,9 +110,18 @@ def _of_workers() -> Iterator[Trouble]:
 
 
 def _of_sensors() -> Iterator[Trouble]:
-    for sensor in db.session.scalars(sa.select(Sensor).order_by(Sensor.id)):
-        if (found := diagnose(sensor)).state in SILENT:
-            yield Trouble(f"sensor {sensor.id}", f"The sensor {sensor.name} is silent", found.sentence)
+    known = site.preference(_KNOWN, {})
+    for sensor in all_sensors():
+        key, found = f"sensor {sensor.id}", diagnose(sensor)
+        # A restart proves nothing, so a silence that was announced lasts until the sensor sees traffic.
+        if found.state in SILENT or (known.get(key, {}).get("told") and sensor.wanted and not sees_traffic(sensor)):
+            yield Trouble(key, f"The sensor {sensor.name} is silent", found.sentence)
+
+
+def _why_over(key: str) -> str:
+    if key.startswith("sensor ") and key not in (f"sensor {each.id}" for each in all_sensors() if each.wanted):
+        return "It was stopped or removed, so nothing is expected of it."
+    return "Flowglass no longer sees this."
 
 
 def _of_disks() -> Iterator[Trouble]:

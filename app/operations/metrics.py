@@ -11,6 +11,7 @@ from app.jobs.workers import all_workers, stale_before
 from app.operations import health
 from app.sensors.health import backlog_of, diagnose
 from app.store.database import db, now
+from app.store.sensors import all_sensors
 from app.store.tables import Incident, Job, Run, Segment, Sensor
 from app.store.tables.destinations import WAITING, Delivery, Destination
 from app.store.tables.incidents import STATES
@@ -54,7 +55,7 @@ def _of_work() -> Iterator[Metric]:
 
 
 def _of_sensors() -> Iterator[Metric]:
-    sensors, sizes = db.session.scalars(sa.select(Sensor).order_by(Sensor.id)).all(), sensor_bytes()
+    sensors, sizes = all_sensors(), sensor_bytes()
     gauges: dict[str, tuple[str, Any]] = {
         "healthy": ("1 unless its page shows trouble.", lambda sensor: diagnose(sensor).healthy),
         "lag_seconds": (
@@ -70,7 +71,7 @@ def _of_sensors() -> Iterator[Metric]:
         "flowglass_sensor_flows", "Flows scored, with those that retention has cleared.", labels=["sensor"]
     )
     for name, total in db.session.execute(
-        sa.select(Sensor.name, sa.func.sum(Run.flows)).join(Run).group_by(Sensor.name)
+        sa.select(Sensor.name, sa.func.sum(Run.flows)).join(Run).where(~Sensor.removed).group_by(Sensor.name)
     ):
         flows.add_metric([name], total)
     yield flows

@@ -63,6 +63,14 @@ def test_each_lasting_trouble_is_told_once_and_so_is_its_end(site, disk):
     assert len(told()) == 3
     disk["free"] = 500 << 30
     assert told()[3:] == [f"Over: {filling}"]
+    sensor = db.session.scalar(sa.select(Sensor))
+    sensor.created = now()
+    db.session.commit()
+    assert len(told()) == 4
+    sensor.wanted = False
+    db.session.commit()
+    assert told()[4:] == [f"Over: {silent}"]
+    assert "was stopped" in db.session.scalar(sa.select(Delivery.text).filter_by(title=f"Over: {silent}"))
 
 
 def test_the_web_server_tells_of_a_missing_worker_and_logs_json_until_it_stops_cleanly(tmp_path, capfd):
