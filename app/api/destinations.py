@@ -8,6 +8,7 @@ from app.api.routing import Routes
 from app.api.shapes import Answer, ById, Page, Paging, Record, fields
 from app.destinations import outbox, setup
 from app.destinations.kinds import shown_address
+from app.destinations.webhook import missing_secrets
 from app.store import tables
 from app.store.database import db
 from app.store.tables import destinations as stored
@@ -72,7 +73,7 @@ def list_destinations(query: Paging) -> Any:
 
 @routes.post("/destinations", ADMIN, NewDestination, 201)
 def add_destination(body: setup.DestinationOptions) -> Any:
-    """Add a webhook, a syslog receiver or a file. It is told of incidents from now on."""
+    """Add a webhook, a syslog receiver or a file. It is told of incidents from now on. A duplicate is refused."""
     destination, secret = setup.add_destination(body, who())
     return _shown(destination)[0] | {"secret": secret}
 
@@ -143,6 +144,12 @@ def send_incident(path: ById, body: Sending) -> None:
 def _shown(*destinations: stored.Destination) -> list[dict[str, Any]]:
     backlogs = outbox.backlogs()
     return [
-        fields(each, Destination, address=shown_address(each), waiting=backlogs.get(each.id, 0))
+        fields(
+            each,
+            Destination,
+            address=shown_address(each),
+            waiting=backlogs.get(each.id, 0),
+            error=missing_secrets(each) or each.error,
+        )
         for each in destinations
     ]

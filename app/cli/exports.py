@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 from urllib.parse import parse_qsl
+from zoneinfo import ZoneInfo
 
 import click
 
@@ -23,15 +24,20 @@ def export(form: str, search: str, out: Path | None, data_dir: Path | None) -> N
     from app.exports.formats import Export
     from app.forms import validated
 
-    given = dict(parse_qsl(search.removeprefix("?")))
-    if unknown := given.keys() - Export.model_fields.keys() - {"page"}:
+    # Whatever was passed over would widen the export.
+    pairs = parse_qsl(search.removeprefix("?"), keep_blank_values=True)
+    given = {name: value for name, value in pairs if value}
+    if len(dict(pairs)) < len(pairs):
+        raise InputError("Give each part of the search once.")
+    if unknown := dict(pairs).keys() - Export.model_fields.keys() - {"page"}:
         raise InputError(f"A search has no {min(unknown)}; it has {', '.join(Export.model_fields)}.")
     wanted, settings = validated(Export, given | {"format": form}), settings_from(data_dir)
     if not settings.data_dir.is_dir():
         raise InputError(f"There is no data directory at {settings.data_dir}; name one with --data-dir.")
+    chunks = wanted.chunks(ZoneInfo(given.get("zone", "UTC")))
     with open_store(data_dir):
         if out is None:
-            sys.stdout.buffer.writelines(wanted.chunks())
+            sys.stdout.buffer.writelines(chunks)
             return
         with replacing(out) as scratch, scratch.open("wb") as file:
-            file.writelines(wanted.chunks())
+            file.writelines(chunks)

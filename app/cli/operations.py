@@ -20,9 +20,13 @@ if TYPE_CHECKING:
 def backup(file: Path, data_dir: Path | None) -> None:
     """Write the database and all stored files to one zip file. Flowglass may keep running."""
     from app.operations.backup import back_up
+    from app.store.encryption import KEY
+    from app.store.files import store
 
     with _site(data_dir):
         click.echo(f"Backed up {_contents(back_up(file))} to {file}.")
+        if any(store().entries(KEY)):
+            click.echo(f"It leaves out the file {KEY}, which encrypts webhooks' secrets. Keep a copy elsewhere.")
 
 
 @click.command()
@@ -30,11 +34,14 @@ def backup(file: Path, data_dir: Path | None) -> None:
 @data_dir
 def restore(file: Path, data_dir: Path | None) -> None:
     """Fill an empty install from a backup. That may come from another kind of database or store."""
-    from app.operations.restore import restore
+    from app.logs import printable
+    from app.operations.restore import left_to_do, restore
 
     with _site(data_dir, new=True):
-        manifest = restore(file)
+        manifest, steps = restore(file), left_to_do()
     click.echo(f"Restored {_contents(manifest)}, as they were at {manifest.made:%Y-%m-%d %H:%M:%S} UTC.")
+    for step in steps:
+        click.echo(printable(step))
 
 
 @click.command()

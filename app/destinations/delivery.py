@@ -18,7 +18,6 @@ from app.destinations import kinds
 from app.destinations.messages import Message, Undelivered
 from app.destinations.outbox import waiting_for
 from app.exports.findings import LONGEST_NAME, LONGEST_TEXT, MOST_EXPLAINED, Notice, findings_of
-from app.exports.formats import FORMATS
 from app.store.database import changed, db, now
 from app.store.tables.destinations import SENT, WAITING, Delivery, Destination
 
@@ -65,7 +64,7 @@ def _take_turn(destination: Destination) -> None:
     # After a failure, one message is enough to learn whether the receiver is back.
     most = 1 if destination.failures else MOST_IN_A_TURN
     deliveries = db.session.scalars(waiting_for(destination).limit(most)).all()
-    by_id = {f"{destination.uid}-{delivery.id}": delivery for delivery in deliveries}
+    by_id = {delivery.message_id: delivery for delivery in deliveries}
     sent, error = [], None
     try:
         messages = _prepared(destination, by_id)
@@ -91,7 +90,6 @@ def _prepared(destination: Destination, deliveries: dict[str, Delivery]) -> list
 
 
 def _worded(destination: Destination, deliveries: dict[str, Delivery]) -> Iterator[Message]:
-    writer = FORMATS[destination.format].writer
     ids = [each.incident_id for each in deliveries.values() if each.incident_id]
     findings = findings_of(ids, explained=len(ids) <= MOST_EXPLAINED)
     for message_id, each in deliveries.items():
@@ -99,10 +97,10 @@ def _worded(destination: Destination, deliveries: dict[str, Delivery]) -> Iterat
             notice = Notice(
                 each.key or "", (each.title or "")[:LONGEST_NAME], (each.text or "")[:LONGEST_TEXT], each.created
             )
-            yield Message(message_id, "medium", writer.notice(notice))
+            yield kinds.message(destination, message_id, notice)
         elif found := findings.get(each.incident_id):
-            told = replace(found, activity=each.activity, is_first=each.activity == "create")
-            yield Message(message_id, found.severity, writer.finding(told))
+            told = replace(found, activity=each.activity, time=each.created, is_first=each.activity == "create")
+            yield kinds.message(destination, message_id, told)
 
 
 def _while_held(destination: Destination, messages: Sequence[Message]) -> Iterator[Message]:

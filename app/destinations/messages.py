@@ -1,6 +1,7 @@
 """What passes between the outbox and a kind of destination."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 
 @dataclass(frozen=True)
@@ -9,6 +10,8 @@ class Message:
     """The same each time that it is tried."""
     severity: str
     text: str
+    time: datetime
+    """Of the change that it tells of."""
 
 
 class Undelivered(Exception):

@@ -1,6 +1,7 @@
 """What waits to be sent. A delivery is queued in the transaction that makes the change, so neither exists alone."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 import sqlalchemy as sa
 
@@ -17,7 +18,11 @@ def announce(incidents: sa.ColumnElement[bool], activity: str) -> None:
     A destination's filter decides which incidents it is told of. From then on it gets every change to them.
     """
     for destination in _held():
-        _queue(destination, incidents, Incident.severity >= destination.least_severity, activity)
+        wanted = Incident.severity >= destination.least_severity
+        if activity == "close":
+            # Closing raises no alert, except for a confirmed attack that the budget or a suppression had kept back.
+            wanted &= (Incident.verdict == "true positive") & (Incident.created >= destination.created)
+        _queue(destination, incidents, wanted, activity)
 
 
 def notify(key: str, title: str, text: str) -> None:
@@ -93,8 +98,11 @@ def _queue(
     db.session.execute(
         sa.delete(Delivery).where(Delivery.id.in_(outdated)), execution_options={"synchronize_session": False}
     )
+    time = now()
     for step, condition in steps.items():
-        values = sa.literal(destination.id), sa.literal(step), sa.literal(WAITING), sa.literal(now(), UtcTime)
+        # Some formats count in milliseconds, and a receiver must be able to sort a close after its create.
+        moment = time - timedelta(milliseconds=1 if step == "create" and activity == "close" else 0)
+        values = sa.literal(destination.id), sa.literal(step), sa.literal(WAITING), sa.literal(moment, UtcTime)
         rows = matching.add_columns(*values).where(condition).order_by(Incident.id)
         columns = ["incident_id", "destination_id", "activity", "state", "created"]
         db.session.execute(sa.insert(Delivery).from_select(columns, rows))

@@ -2,9 +2,9 @@ from typing import Any
 
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 
-from app import forms
+from app import edits, forms
 from app.accounts.access import ADMIN, ANALYST, VIEWER, allow, who
-from app.destinations import file, kinds, outbox, setup
+from app.destinations import file, kinds, outbox, setup, webhook
 from app.store.database import db
 from app.store.tables import Incident
 from app.store.tables.destinations import Delivery, Destination
@@ -16,7 +16,12 @@ pages.add_app_template_global(outbox.deliveries_of)
 
 @pages.context_processor
 def _context() -> dict[str, Any]:
-    return {"kinds": kinds.KINDS, "shown_address": kinds.shown_address, "export_dir": file.folder}
+    return {
+        "kinds": kinds.KINDS,
+        "shown_address": kinds.shown_address,
+        "export_dir": file.folder,
+        "missing_secrets": webhook.missing_secrets,
+    }
 
 
 @pages.get("")
@@ -34,6 +39,7 @@ def add(kind: str) -> Any:
     try:
         destination, secret = setup.add_destination(forms.options_from_form(setup.DestinationOptions, kind=kind), who())
     except InputError as error:
+        db.session.rollback()
         return render_template("destinations/new.html", kind=kind, problem=str(error)), 400
     return _with_secret(destination, secret) if secret else _back(destination)
 
@@ -43,12 +49,12 @@ def add(kind: str) -> Any:
 def show(destination_id: int) -> Any:
     destination = db.get_or_404(Destination, destination_id)
     if request.method == "GET":
-        page = db.paginate(outbox.waiting_for(destination), per_page=10, error_out=False)
-        return render_template("destinations/show.html", destination=destination, page=page)
-    given: dict[str, Any] = {"authority": request.form.get("authority")}
-    if "forget" in request.form:
-        given["authorization"] = ""
-    setup.change_destination(destination, forms.options_from_form(setup.DestinationChange, **given), who())
+        return _page(destination)
+    try:
+        setup.change_destination(destination, _posted_change(destination), who())
+    except InputError as error:
+        db.session.rollback()
+        return _page(destination, str(error)), 409 if isinstance(error, edits.StaleError) else 400
     flash(f"Saved {destination.name}.", "success")
     return _back(destination)
 
@@ -107,6 +113,24 @@ def send(destination_id: int, incident_id: int) -> Any:
     return redirect(
         forms.local_url(request.referrer or url_for("triage.show", incident_id=incident_id)) + "#deliveries"
     )
+
+
+def _page(destination: Destination, problem: str | None = None) -> str:
+    page = db.paginate(outbox.waiting_for(destination), per_page=10, error_out=False)
+    shown = setup.ShownDestination.of(destination)
+    return render_template("destinations/show.html", destination=destination, page=page, shown=shown, problem=problem)
+
+
+def _posted_change(destination: Destination) -> setup.DestinationChange:
+    """Only the fields that this user changed, however old the page is."""
+    given: dict[str, Any] = {"authority": request.form.get("authority")}
+    if "forget" in request.form:
+        given["authorization"] = ""
+    posted = forms.options_from_form(setup.DestinationChange, **given).model_dump(exclude_none=True)
+    setup.lock(destination)
+    current = setup.ShownDestination.of(destination)
+    merged = edits.merged(setup.ShownDestination.model_construct(**posted), current)
+    return setup.DestinationChange(**{name: value for name, value in merged if value != getattr(current, name)})
 
 
 def _with_secret(destination: Destination, secret: str) -> str:

@@ -2,23 +2,27 @@
 
 import secrets
 import ssl
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from app.destinations import addresses, kinds, webhook
-from app.destinations.messages import Message, Undelivered
+from app.destinations import addresses, kinds, syslog, webhook
+from app.destinations.messages import Undelivered
+from app.edits import described
 from app.exports.findings import Notice
-from app.exports.formats import FORMATS, FormatName
-from app.store.database import db, now
+from app.exports.formats import FormatName
+from app.store.database import db, now, take_turns
+from app.store.encryption import decrypted, encrypted
 from app.store.site import audit
 from app.store.tables.destinations import Destination
 from ml.errors import InputError
 from ml.incidents import SEVERITIES
 
 MOST_DESTINATIONS = 50
+_LOCK = "destinations"
+_PORTS = syslog.PORTS | {"http": 80, "https": 443}
 
 
 def _certificates(text: str) -> str:
@@ -29,7 +33,7 @@ def _certificates(text: str) -> str:
             addresses.trusting(text)
     except (ValueError, ssl.SSLError):
         raise ValueError("give certificates in PEM, and no key") from None
-    return text
+    return text.replace("\r\n", "\n")
 
 
 Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f]*$")]
@@ -78,17 +82,53 @@ class DestinationOptions(BaseModel):
     authority: Authority = ""
 
 
+class ShownDestination(BaseModel):
+    """A destination's settings without its secrets, for forms and the audit log."""
+
+    name: str
+    address: str
+    format: str
+    least_severity: str = Field(title="the least severity")
+    notices: bool
+    paused: bool
+    authorization: str = Field(title="the Authorization header")
+    """Names the receiver, so that a credential typed on a stale page cannot go to another."""
+    authority: str = Field(title="the trusted certificates")
+
+    @classmethod
+    def of(cls, destination: Destination) -> Self:
+        return cls(
+            name=destination.name,
+            address=webhook.shown(destination) if destination.kind == "webhook" else destination.address,
+            format=destination.format,
+            least_severity=SEVERITIES[destination.least_severity],
+            notices=destination.notices,
+            paused=destination.paused,
+            authorization=f"{'one' if destination.encrypted_authorization else 'none'} for {destination.address}",
+            authority=destination.authority.replace("\r\n", "\n"),
+        )
+
+
+def lock(destination: Destination) -> None:
+    """Wait for other admins' changes, and read what they left."""
+    take_turns(_LOCK)
+    if not db.session.get(Destination, destination.id, populate_existing=True):
+        raise InputError("That destination has been deleted.")
+
+
 def all_destinations() -> sa.Select[Destination]:
     return sa.select(Destination).order_by(Destination.id)
 
 
 def add_destination(options: DestinationOptions, user: str) -> tuple[Destination, str | None]:
     """A new destination and, for a webhook, the secret that signs its messages, which is not shown again."""
+    take_turns(_LOCK)
     if (db.session.scalar(sa.select(sa.func.count(Destination.id))) or 0) >= MOST_DESTINATIONS:
         raise InputError(f"There may be {MOST_DESTINATIONS} destinations; delete one first.")
     secret = webhook.new_secret() if options.kind == "webhook" else ""
-    destination = Destination(uid=secrets.token_hex(8), secret=secret, kind=options.kind)
+    destination = Destination(uid=secrets.token_hex(8), encrypted_secret=encrypted(secret), kind=options.kind)
     _set(destination, options)
+    _refuse_duplicate(destination)
     db.session.add(destination)
     _commit(destination, "added a destination", user)
     return destination, secret or None
@@ -96,24 +136,29 @@ def add_destination(options: DestinationOptions, user: str) -> tuple[Destination
 
 def change_destination(destination: Destination, change: DestinationChange, user: str) -> None:
     """What waits goes to the new address, in the new format."""
-    before = destination.address
+    lock(destination)
+    before, address, identity = ShownDestination.of(destination), destination.address, _identity(destination)
     _set(destination, change)
     # One receiver's credential is not for another.
-    if change.authorization is None and urlsplit(before)[:2] != urlsplit(destination.address)[:2]:
-        destination.authorization = ""
+    if change.authorization is None and destination.address != address:
+        destination.encrypted_authorization = ""
+    if _identity(destination) != identity:
+        _refuse_duplicate(destination)
     destination.retry_at = None
-    _commit(destination, "changed a destination", user)
+    _commit(destination, "changed a destination", user, _differences(before, ShownDestination.of(destination), change))
 
 
 def renew_secret(destination: Destination, user: str) -> str:
     if destination.kind != "webhook":
         raise InputError("Only a webhook has a secret.")
-    destination.secret = webhook.new_secret()
+    lock(destination)
+    destination.encrypted_secret, destination.retry_at = encrypted(secret := webhook.new_secret()), None
     _commit(destination, "gave a webhook a new secret", user)
-    return destination.secret
+    return secret
 
 
 def delete_destination(destination: Destination, user: str) -> None:
+    lock(destination)
     db.session.delete(destination)
     _commit(destination, "deleted a destination", user)
 
@@ -122,9 +167,9 @@ def send_test(destination: Destination, user: str) -> str | None:
     """Send a notice at once, past the outbox, and say what went wrong if anything did."""
     _commit(destination, "tested a destination", user)
     key = f"test-{secrets.token_hex(8)}"
-    notice = Notice(key, "A test from Flowglass", f"{user} tested the destination {destination.name}.", now())
+    notice = Notice(key, "A test from Flowglass", f"{user} tested the destination {destination.name}.", now(), "low")
     try:
-        list(kinds.send(destination, [Message(key, "low", FORMATS[destination.format].writer.notice(notice))]))
+        list(kinds.send(destination, [kinds.message(destination, key, notice)]))
     except Undelivered as failure:
         return str(failure)
     destination.retry_at = None
@@ -133,12 +178,46 @@ def send_test(destination: Destination, user: str) -> str | None:
 
 
 def _set(destination: Destination, options: DestinationOptions | DestinationChange) -> None:
+    for name, value in options.model_dump(exclude_none=True, exclude={"address", "authorization"}).items():
+        setattr(destination, name, SEVERITIES.index(value) if name == "least_severity" else value)
+    if options.authorization is not None:
+        destination.encrypted_authorization = encrypted(options.authorization)
     if options.address is not None:
         kinds.KINDS[destination.kind].check(options.address)
-    for name, value in options.model_dump(exclude_none=True).items():
-        setattr(destination, name, SEVERITIES.index(value) if name == "least_severity" else value)
+        url = urlsplit(options.address)
+        destination.address = options.address if destination.kind == "file" else f"{url.scheme}://{url.netloc}"
+        path = url.path + f"?{url.query}" * bool(url.query)
+        destination.encrypted_path = encrypted(path) if destination.kind == "webhook" and path != "/" else ""
 
 
-def _commit(destination: Destination, action: str, user: str) -> None:
-    audit(user, action, f"{destination.name} ({kinds.shown_address(destination)})")
+def _identity(destination: Destination) -> tuple[Any, ...]:
+    """Equal for two destinations that would give one receiver the same messages."""
+    url = urlsplit(destination.address)
+    place = (url.scheme, url.hostname, url.port or _PORTS[url.scheme]) if url.scheme else destination.address
+    return place, destination.format, *map(decrypted, (destination.encrypted_path, destination.encrypted_authorization))
+
+
+def _refuse_duplicate(destination: Destination) -> None:
+    identity = _identity(destination)
+    for other in db.session.scalars(all_destinations().filter_by(kind=destination.kind, format=destination.format)):
+        if other is not destination and _identity(other) == identity:
+            raise InputError(
+                f"The destination {other.name} already sends this format to this address, "
+                "so a second would deliver every alert twice. Change that one instead."
+            )
+
+
+def _differences(before: ShownDestination, after: ShownDestination, change: DestinationChange) -> str:
+    """Certificates are too long to quote, and a new path or credential does not show in what may be quoted."""
+    unquoted = {
+        "new certificates": before.authority != after.authority,
+        "a new URL": change.address and "…" in after.address and before.address == after.address,
+        "a new Authorization header": change.authorization and before.authorization == after.authorization,
+    }
+    quoted = described(before, after.model_copy(update={"authority": before.authority}))
+    return "; ".join(filter(None, [quoted, *(words for words, holds in unquoted.items() if holds)]))
+
+
+def _commit(destination: Destination, action: str, user: str, details: str = "") -> None:
+    audit(user, action, f"{destination.name} ({kinds.shown_address(destination)})" + f": {details}" * bool(details))
     db.session.commit()

@@ -11,11 +11,12 @@ from urllib.parse import urlsplit
 
 from app.destinations import addresses
 from app.destinations.messages import Message
-from app.store.database import now
 from app.store.tables.destinations import Destination
 
 TITLE = "Syslog"
 PORTS = {"udp": 514, "tcp": 514, "tls": 6514}
+MOST_TEXT_BYTES = 7_680
+"""rsyslog cuts or splits a record at 8,096 bytes by default. The rest is room for the heading."""
 LOCAL0 = 16
 SEVERITIES = {"high": 3, "medium": 4, "low": 5}
 # A receiver drops the datagrams that overflow its buffer.
@@ -28,8 +29,7 @@ def check(address: str) -> None:
 
 
 def shown(destination: Destination) -> str:
-    url = urlsplit(destination.address)
-    return f"{url.scheme}://{url.netloc}"
+    return destination.address
 
 
 def send(destination: Destination, messages: Iterable[Message]) -> Iterator[Message]:
@@ -54,7 +54,7 @@ def send(destination: Destination, messages: Iterable[Message]) -> Iterator[Mess
 
 def _record(message: Message) -> bytes:
     host = re.sub("[^!-~]", "", socket.gethostname()) or "-"
-    heading = f"<{LOCAL0 * 8 + SEVERITIES[message.severity]}>1 {now().isoformat()} {host} flowglass - - -"
+    heading = f"<{LOCAL0 * 8 + SEVERITIES[message.severity]}>1 {message.time.isoformat()} {host} flowglass - - -"
     # A CSV cell may hold a line break, behind which a note could forge a record.
     text = re.sub(r"[\x00-\x1f]", " ", message.text)
     return f"{heading} {text}\n".encode()

@@ -13,6 +13,8 @@ from app.destinations import addresses
 from app.destinations.messages import Message, Undelivered
 from app.exports.findings import PRODUCT, VERSION
 from app.exports.formats import FORMATS
+from app.store.database import settings
+from app.store.encryption import KEY, decrypted
 from app.store.tables.destinations import Destination
 
 TITLE = "Webhook"
@@ -25,8 +27,22 @@ def check(address: str) -> None:
 
 
 def shown(destination: Destination) -> str:
-    url = urlsplit(destination.address)
-    return f"{url.scheme}://{url.netloc}/" + "…" * bool(url.path.strip("/") or url.query)
+    return f"{destination.address}/" + "…" * bool(destination.encrypted_path)
+
+
+def missing_secrets(destination: Destination) -> str | None:
+    """What an admin must do if the key that encrypted a destination's secrets is not here."""
+    steps = {
+        "enter its URL again": destination.encrypted_path,
+        "enter its Authorization header again": destination.encrypted_authorization,
+        "give it and its receiver a new secret": destination.encrypted_secret,
+    }
+    if not (needed := [step for step, token in steps.items() if decrypted(token) is None]):
+        return None
+    return (
+        "Its secrets were encrypted with a key that is not here, so its messages wait. "
+        f"Copy the earlier site's file {KEY} to {settings().files or settings().data_dir}, or {', and '.join(needed)}."
+    )
 
 
 def new_secret() -> str:
@@ -34,16 +50,20 @@ def new_secret() -> str:
 
 
 def send(destination: Destination, messages: Iterable[Message]) -> Iterator[Message]:
-    url, form = urlsplit(destination.address), FORMATS[destination.format]
+    tokens = destination.encrypted_path, destination.encrypted_secret, destination.encrypted_authorization
+    path, secret, authorization = map(decrypted, tokens)
+    if path is None or secret is None or authorization is None:
+        raise Undelivered(missing_secrets(destination))
+    form = FORMATS[destination.format]
     headers = {"Content-Type": f"{form.media_type}; charset=utf-8", "User-Agent": f"{PRODUCT}/{VERSION}"}
-    if destination.authorization:
-        headers["Authorization"] = destination.authorization
+    if authorization:
+        headers["Authorization"] = authorization
     with closing(_Connection(destination)) as connection:
         for message in messages:
             body = (form.heading + message.text).encode()
-            signed = headers | _signature(destination.secret, message.id, body)
+            signed = headers | _signature(secret, message.id, body)
             try:
-                connection.request("POST", (url.path or "/") + f"?{url.query}" * bool(url.query), body, signed)
+                connection.request("POST", "/" + path.removeprefix("/"), body, signed)
                 answer = connection.getresponse()
                 if not 200 <= answer.status < 300:
                     redirect = ", and redirects are not followed" * (300 <= answer.status < 400)

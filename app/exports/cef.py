@@ -49,6 +49,8 @@ def notice(told: Notice) -> str:
 
 def _line(event_class: str, name: str, severity: int, extension: dict[str, Any]) -> str:
     header = "|".join(field.translate(_IN_HEADER) for field in (PRODUCT, PRODUCT, VERSION, event_class, name))
+    # rsyslog's CEF parser (liblognorm 2.0.6) drops the first key's first letter, so that key is one that nobody needs.
+    extension = {"dtz": "UTC"} | extension
     pairs = (f"{key}={str(value).translate(_IN_VALUE)}" for key, value in extension.items() if value is not None)
     return _UNPRINTABLE.sub(" ", f"CEF:0|{header}|{severity}|{' '.join(pairs)}")
 

@@ -37,7 +37,8 @@ def finding(found: Finding) -> str:
                 "pkts_toclient": flow.dst_packets,
                 "bytes_toserver": flow.src_bytes,
                 "bytes_toclient": flow.dst_bytes,
-                "start": flow.time and _time(flow.time),
+                "start": found.first_seen and _time(found.first_seen),
+                "end": found.last_seen and _time(found.last_seen),
             },
             "flowglass": {
                 "title": found.title,

@@ -5,12 +5,12 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
 from importlib.metadata import version
 from ipaddress import ip_address
-from typing import Any
+from typing import Any, Self
 
 import sqlalchemy as sa
 
@@ -30,7 +30,6 @@ MOST_EXPLAINED = 100
 """Naming the features behind an incident runs its model, so a larger batch gets the sentence without them."""
 MOST_LISTED = 10
 LONGEST_NAME, LONGEST_TEXT = 200, 1_000
-"""With these, a message fits in one datagram whatever its text holds."""
 _READ = (
     *(column for column in Incident.__table__.c if column.name not in ("alerts", "members", "spark")),
     Incident.alerts[0].label("strongest"),
@@ -55,9 +54,12 @@ class Finding:
     id: int
     activity: str
     """create, update or close."""
+    time: datetime
+    """When that happened. The traffic's own times are `first_seen` and `last_seen`."""
     title: str
     reason: str
     family: str
+    rule_id: int
     severity: str
     score: float
     pathway: str
@@ -84,15 +86,12 @@ class Finding:
     is_first: bool = True
     """False when a destination is told of a change, which must not raise a second alert there."""
 
-    @property
-    def time(self) -> datetime:
-        """When the traffic began or, for a file without times, when the incident was raised."""
-        return self.first_seen or self.raised
-
-    @property
-    def rule_id(self) -> int:
-        """The same for a family everywhere, in the range that Snort and Suricata leave to local rules."""
-        return 1_000_000 + zlib.crc32(self.family.encode()) % 1_000_000
+    def cut(self, length: int) -> Self:
+        """With no free text longer than this."""
+        names = ("title", "reason", "family", "note", "owner", "origin", "model")
+        texts: dict[str, Any] = {name: _cut(text, length) for name in names if (text := getattr(self, name))}
+        hosts = {side: [_cut(host, length) for host in getattr(self, side)] for side in ("sources", "targets")}
+        return replace(self, **texts | hosts)
 
     def particulars(self) -> dict[str, Any]:
         """What goes under the product's own name in a JSON format."""
@@ -109,6 +108,14 @@ class Notice:
     title: str
     text: str
     time: datetime
+    severity: str = "medium"
+
+    def cut(self, length: int) -> Self:
+        return replace(self, key=_cut(self.key, length), title=_cut(self.title, length), text=_cut(self.text, length))
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
 def findings_matching(query: sa.Select[Incident]) -> Iterator[list[Finding]]:
@@ -134,9 +141,11 @@ def findings_of(ids: Sequence[int], *, explained: bool) -> dict[int, Finding]:
         found[each.id] = Finding(
             id=each.id,
             activity="close" if each.state == "closed" else "update" if each.revision else "create",
+            time=each.changed or each.created,
             title=each.title[: 2 * LONGEST_NAME],
             reason=(reasons.get(each.id) or each.evidence or _plain_reason(each.family, each.flows))[:LONGEST_TEXT],
             family=each.family[:LONGEST_NAME],
+            rule_id=_rule_id(each.family[:LONGEST_NAME]),
             severity=SEVERITIES[each.severity],
             score=round(each.score, 4),
             pathway=each.pathway,
@@ -160,6 +169,11 @@ def findings_of(ids: Sequence[int], *, explained: bool) -> dict[int, Finding]:
             flow=_flow(flows.get(each.id) or {"src_ip": each.top_source, "dst_ip": each.top_target}),
         )
     return found
+
+
+def _rule_id(family: str) -> int:
+    """The same for a family everywhere, in the range that Snort and Suricata leave to local rules."""
+    return 1_000_000 + zlib.crc32(family.encode()) % 1_000_000
 
 
 def _reasons(ids: Sequence[int]) -> dict[int, str]:

@@ -1,13 +1,15 @@
 """The formats, and a search's incidents in one of them."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from datetime import UTC, tzinfo
+from functools import cached_property, partial
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Literal
 
-from app.exports.findings import findings_matching
+from app.exports.findings import LONGEST_TEXT, Finding, Notice, findings_matching
 from app.triage.search import Search
 
 
@@ -33,6 +35,15 @@ class Format:
     def file_type(self) -> str:
         return self.media_type.replace("/json", "/x-ndjson")
 
+    def record(self, about: Finding | Notice, most_bytes: int | None = None) -> str:
+        """To fit in `most_bytes`, the longest texts are cut before they are encoded, so that the record stays valid."""
+        write = self.writer.finding if isinstance(about, Finding) else self.writer.notice
+        whole = write(about)
+        if most_bytes is None or len(whole.encode()) <= most_bytes:
+            return whole
+        lengths = range(1, LONGEST_TEXT + 1)
+        return write(about.cut(bisect_right(lengths, most_bytes, key=lambda at: len(write(about.cut(at)).encode()))))
+
 
 FORMATS = {
     "csv": Format("CSV", ".csv", "text/csv", "spreadsheet"),
@@ -50,8 +61,10 @@ else:
 class Export(Search):
     format: FormatName = "csv"
 
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self, zone: tzinfo = UTC) -> Iterator[bytes]:
+        """People read CSV, so its times are in `zone`. The other formats are for programs, and stay in UTC."""
         form = FORMATS[self.format]
+        write = partial(form.writer.finding, zone=zone) if self.format == "csv" else form.writer.finding
         yield form.heading.encode()
         for batch in findings_matching(self.query()):
-            yield "".join(f"{form.writer.finding(each)}\n" for each in batch).encode()
+            yield "".join(f"{write(each)}\n" for each in batch).encode()

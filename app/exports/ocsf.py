@@ -25,6 +25,8 @@ def finding(found: Finding) -> str:
             "activity_id": activity,
             "type_uid": DETECTION_FINDING * 100 + activity,
             "time": milliseconds(found.time),
+            "start_time": milliseconds(found.first_seen),
+            "end_time": milliseconds(found.last_seen),
             "severity_id": SEVERITIES[found.severity],
             "status_id": STATUSES[found.state],
             "verdict_id": VERDICTS.get(found.verdict or ""),

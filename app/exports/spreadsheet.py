@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from operator import attrgetter
 from typing import Any
 
@@ -16,7 +16,7 @@ _OWN = (
     *("origin", "reason", "note"),
 )
 _OF_FLOW = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "community_id")
-COLUMNS = (*_OWN, "technique", *_OF_FLOW)
+COLUMNS = (*_OWN, "technique", *_OF_FLOW, "time")
 HEADING = ",".join(COLUMNS) + "\n"
 _own, _of_flow = attrgetter(*_OWN), attrgetter(*_OF_FLOW)
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
@@ -27,12 +27,14 @@ def inert(text: str) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def finding(found: Finding) -> str:
-    return _row([*_own(found), found.hint and found.hint.technique, *_of_flow(found.flow)])
+def finding(found: Finding, zone: tzinfo = UTC) -> str:
+    cells = [*_own(found), found.hint and found.hint.technique, *_of_flow(found.flow), found.time]
+    return _row(cell.astimezone(zone) if type(cell) is datetime else cell for cell in cells)
 
 
 def notice(told: Notice) -> str:
-    return _row(map({"activity": "notice", "title": told.title, "raised": told.time, "reason": told.text}.get, COLUMNS))
+    cells = {"activity": "notice", "title": told.title, "raised": told.time, "reason": told.text, "time": told.time}
+    return _row(map(cells.get, COLUMNS))
 
 
 def _row(cells: Iterable[Any]) -> str:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
+from app.destinations.webhook import missing_secrets
 from app.jobs.queue import celery_app
 from app.jobs.workers import all_workers, stale_before
 from app.logs import without
@@ -133,7 +134,9 @@ def _of_troubles() -> Iterator[Finding]:
 
 def _of_destinations() -> Iterator[Finding]:
     for destination in db.session.scalars(sa.select(Destination).order_by(Destination.id)):
-        if destination.state == "failing":
+        if missing := missing_secrets(destination):
+            yield Finding("destination", "failed", f"{destination.name} cannot deliver. {missing}")
+        elif destination.state == "failing":
             yield Finding(
                 "destination", "warning", f"Deliveries to {destination.name} are failing. {destination.error}"
             )

@@ -8,11 +8,13 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from werkzeug.exceptions import BadRequest, NotFound, ServiceUnavailable
 
 from app.accounts.access import ADMIN, ANYONE, API, VIEWER, allow, from_script
+from app.destinations.settings import FileSettings
 from app.jobs.workers import all_workers, stale_before
 from app.operations import health
 from app.operations.doctor import examine
 from app.operations.metrics import exposition, sensor_bytes
-from app.operations.retention import Retention
+from app.operations.retention import flow_bytes_kept
+from app.operations.settings import Retention
 from app.store import files
 from app.store.database import db
 from app.store.folder import StoreAway
@@ -35,6 +37,8 @@ def index() -> str:
         stale_before=stale_before(),
         disks=health.disks(),
         retention=Retention(),
+        flow_bytes=flow_bytes_kept(Retention()),
+        export_bytes=FileSettings().keep_export_bytes,
         sensors=db.session.scalars(sa.select(Sensor).order_by(Sensor.name)).all(),
         sizes=sensor_bytes(),
     )
@@ -59,12 +63,14 @@ def metrics() -> Response:
 @pages.app_errorhandler(OSError)
 def _unavailable(error: Exception) -> Any:
     """Without the usual frame, which needs the database."""
-    is_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
     if isinstance(error, OSError) and not (is_full or isinstance(error, StoreAway)):
         raise error
     db.session.rollback()
     log.warning("A request was turned away. %s", error)
     sentence = "Flowglass cannot use its database or its stored files just now; try again in a moment."
+    if is_full:
+        sentence = "The server's disk is full, so nothing was stored; try again when an admin has made room."
     answer = jsonify(error=sentence) if from_script() else ServiceUnavailable(sentence).get_response()
     return answer, 503, {"Retry-After": RETRY_SECONDS}
 

@@ -12,13 +12,16 @@ from pathlib import Path
 import sqlalchemy as sa
 from sqlalchemy.schema import AddConstraint, DropConstraint
 
+from app.destinations.setup import all_destinations
+from app.destinations.webhook import missing_secrets
 from app.operations import archive
 from app.operations.archive import Manifest
-from app.store import files
-from app.store.database import changing_schema, database_name, is_embedded, revisions, upgrade
+from app.store import encryption, files
+from app.store.database import changing_schema, database_name, db, is_embedded, now, revisions, settings, upgrade
 from ml.errors import InputError
 
 ROWS_AT_ONCE = 200
+SKIPPED_IDS, SKIPPED_IDS_A_SECOND = 1_000_000, 10
 
 
 def restore(path: Path) -> Manifest:
@@ -32,7 +35,14 @@ def restore(path: Path) -> Manifest:
             upgrade(connection, manifest.revision)
             _restore_tables(backup, manifest, connection)
             upgrade(connection)
+            _skip_incident_ids(connection, manifest)
     return manifest
+
+
+def left_to_do() -> list[str]:
+    """A sentence for each webhook whose secrets this site cannot read."""
+    found = ((each.name, missing_secrets(each)) for each in db.session.scalars(all_destinations()))
+    return [f"The destination {name} cannot deliver yet. {missing}" for name, missing in found if missing]
 
 
 @contextmanager
@@ -71,6 +81,10 @@ def _restore_files(backup: zipfile.ZipFile, manifest: Manifest) -> None:
                 path.touch(mode=0o600 if name == files.SECRET_KEY else 0o666)
                 with path.open("wb") as file:
                     shutil.copyfileobj(member, file, archive.CHUNK_BYTES)
+    # A site that moves its files out of the data directory takes its key along.
+    own = settings().data_dir / encryption.KEY
+    if own.is_file() and not any(files.store().entries(encryption.KEY)):
+        encryption.store_key(own.read_bytes())
 
 
 def _restore_tables(backup: zipfile.ZipFile, manifest: Manifest, connection: sa.Connection) -> None:
@@ -92,6 +106,16 @@ def _restore_tables(backup: zipfile.ZipFile, manifest: Manifest, connection: sa.
             _resume_ids(connection, table.name, max(highest, manifest.last_ids.get(table.name, 0)))
     for link in links:
         connection.execute(AddConstraint(link))
+
+
+def _skip_incident_ids(connection: sa.Connection, manifest: Manifest) -> None:
+    """Receivers and links know the ids that were given out after the backup, so new incidents start well beyond them.
+
+    The gap grows with the backup's age, which also keeps two restores of one backup apart.
+    """
+    last, age = manifest.last_ids.get("incidents", 0), max((now() - manifest.made).total_seconds(), 0)
+    gap = SKIPPED_IDS + int(SKIPPED_IDS_A_SECOND * age)
+    _resume_ids(connection, "incidents", last + min(gap, (2**31 - last) // 4))
 
 
 def _resume_ids(connection: sa.Connection, table: str, last: int) -> None:

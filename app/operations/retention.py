@@ -6,9 +6,8 @@ from datetime import datetime, timedelta
 from itertools import accumulate
 
 import sqlalchemy as sa
-from pydantic import Field
-from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from app.operations.settings import Retention
 from app.store import files, site
 from app.store.database import db, now, take_turns
 from app.store.folder import Folder
@@ -34,19 +33,10 @@ KEPT = sa.or_(
 log = logging.getLogger(__name__)
 
 
-class Retention(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="FLOWGLASS_")
-
-    keep_flow_days: float = Field(default=30, gt=0, le=36_500)
-    keep_flow_bytes: int | None = Field(default=None, gt=0)
-    """For all sensors together."""
-    keep_incident_days: float = Field(default=365, gt=0, le=36_500)
-
-    @property
-    def most_bytes(self) -> int:
-        store = files.store()
-        share = shutil.disk_usage(store.root).total * DISK_SHARE if isinstance(store, Folder) else USUAL_BYTES
-        return self.keep_flow_bytes or int(min(USUAL_BYTES, share))
+def flow_bytes_kept(limits: Retention) -> int:
+    store = files.store()
+    share = shutil.disk_usage(store.root).total * DISK_SHARE if isinstance(store, Folder) else USUAL_BYTES
+    return limits.keep_flow_bytes or int(min(USUAL_BYTES, share))
 
 
 def apply_retention(limits: Retention | None = None) -> None:
@@ -68,7 +58,7 @@ def apply_retention(limits: Retention | None = None) -> None:
     old = now() - timedelta(days=limits.keep_flow_days)
     _delete(Job, Job.kind.in_(AUTOMATIC_JOBS) & (Job.finished < old))
     _delete(Delivery, Delivery.incident_id.is_(None) & (Delivery.finished < old))
-    _clear_flows(old, limits.most_bytes)
+    _clear_flows(old, flow_bytes_kept(limits))
 
 
 def _delete(table: type[Incident | Job | Delivery], condition: sa.ColumnElement[bool]) -> int:

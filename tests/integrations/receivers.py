@@ -78,6 +78,7 @@ class Rsyslog:
         certificate.cert_chain_pems[0].write_to_path(folder / "certificate.pem")
         certificate.private_key_pem.write_to_path(folder / "key.pem")
         (folder / "received").touch()
+        (folder / "parsed").touch()
         (folder / "rsyslog.conf").write_text(f"""
             global(workDirectory="{folder}" net.enableDNS="off" defaultNetstreamDriverCAFile="{folder}/authority.pem"
                 defaultNetstreamDriverCertFile="{folder}/certificate.pem"
@@ -86,7 +87,13 @@ class Rsyslog:
             module(load="imptcp")
             module(load="imtcp" streamDriver.name="gtls" streamDriver.mode="1" streamDriver.authMode="anon")
             template(name="line" type="string" string="%inputname% %pri-text% %app-name% %msg%\\n")
-            ruleset(name="keep") {{ action(type="omfile" file="{folder}/received" template="line") }}
+            module(load="mmnormalize")
+            template(name="fields" type="string" string="%$!cef%\\n")
+            ruleset(name="keep") {{
+                action(type="omfile" file="{folder}/received" template="line")
+                action(type="mmnormalize" rule=["rule=:%cef:cef%"])
+                if $parsesuccess == "OK" then action(type="omfile" file="{folder}/parsed" template="fields")
+            }}
             input(type="imudp" name="udp" address="127.0.0.1" port="{self.ports["udp"]}" ruleset="keep")
             input(type="imptcp" name="tcp" address="127.0.0.1" port="{self.ports["tcp"]}" ruleset="keep")
             input(type="imtcp" name="tls" address="127.0.0.1" port="{self.ports["tls"]}" ruleset="keep")
@@ -106,6 +113,9 @@ class Rsyslog:
     def received(self, transport):
         lines = (line.split(" ", 3) for line in (self.folder / "received").read_text().split("\n")[:-1])
         return [rest for name, *rest in lines if name == transport]
+
+    def parsed_as_cef(self):
+        return [json.loads(line) for line in (self.folder / "parsed").read_text().split("\n")[:-1]]
 
     def _listens(self, transport):
         with socket.socket() as probe:

@@ -13,7 +13,7 @@ _CEF_HEADER = re.compile(r"CEF:0\|" + r"((?:[^|\\\r\n]|\\[|\\])*)\|" * 6 + "(.*)
 _CEF_PAIR = re.compile(r"(\w+)=((?:[^=\\\r\n]|\\[=\\nr])*?)(?: (?=\w+=)|$)")
 _CEF_TYPES = {"src": IPv4Address, "dst": IPv4Address, "c6a2": IPv6Address, "c6a3": IPv6Address, "cfp1": float}
 _CEF_TYPES |= dict.fromkeys(("rt", "start", "end", "cnt", "spt", "dpt"), int)
-_CEF_LENGTHS = {"externalId": 40, "act": 63, "proto": 31, "cat": 1023, "msg": 1023, "flexString1": 1023}
+_CEF_LENGTHS = {"dtz": 255, "externalId": 40, "act": 63, "proto": 31, "cat": 1023, "msg": 1023, "flexString1": 1023}
 _CEF_LENGTHS |= {"flexString2": 1023} | {f"cs{number}": 4000 for number in range(1, 7)}
 
 
@@ -86,13 +86,13 @@ _ECS = {
 }
 
 
-def _flat(document, prefix=""):
+def flat(document, prefix=""):
     for name, value in document.items():
-        yield from _flat(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+        yield from flat(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
 
 def ecs(line):
-    event = dict(_flat(json.loads(line)))
+    event = dict(flat(json.loads(line)))
     assert {"@timestamp", "ecs.version"} <= event.keys()
     for name, value in event.items():
         assert name.startswith("flowglass.") or _ECS[name](value), name

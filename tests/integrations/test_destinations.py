@@ -4,14 +4,16 @@ import re
 import socket
 import ssl
 import threading
+from functools import partial
 from ipaddress import ip_address
 
 import pytest
 import trustme
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from app.destinations import addresses, file, kinds, syslog, webhook
+from app.destinations import addresses, file, kinds, outbox, syslog, webhook
 from app.destinations.messages import Message, Undelivered
+from app.store.database import db, now
 from app.store.tables.destinations import Destination
 from ml.errors import InputError
 from tests.integrations import rules
@@ -112,10 +114,24 @@ def test_a_credential_does_not_follow_a_webhook_to_another_host(api, hook):
 def test_https_checks_the_certificates_authority_and_name(api, authority):
     trusted = authority.cert_pem.bytes().decode()
     with Hook(authority.issue_cert("127.0.0.1")) as right, Hook(authority.issue_cert("other.test")) as wrong:
-        assert "not trusted" in tried(api, api.destination("webhook", right.url))
+        assert "not trusted" in tried(api, api.destination("webhook", right.url + "/untrusted"))
         assert "mismatch" in tried(api, api.destination("webhook", wrong.url, authority=trusted))
         assert tried(api, api.destination("webhook", right.url, authority=trusted)) is None
     assert (len(right.requests), len(wrong.requests)) == (1, 0)
+
+
+def test_incidents_wait_for_a_trusted_https_receiver_and_then_arrive_signed(app, api, authority):
+    with Hook(authority.issue_cert("127.0.0.1")) as secure:
+        destination = api.destination("webhook", secure.url + "/hooks?key=abc", authorization="Bearer abc")
+        fill(app)
+        drain(app)
+        assert "not trusted" in api("GET", "/destinations/1")["error"] and not secure.requests
+        api("PATCH", "/destinations/1", {"authority": authority.cert_pem.bytes().decode()})
+        api.change("Scan", verdict="expected")
+        drain(app)
+    verified = [Webhook(destination["secret"]).verify(each.body, each.headers) for each in secure.taken]
+    assert [each["event"]["action"] for each in verified] == ["create"] * 4 + ["close"]
+    assert {(each.path, each.headers["Authorization"]) for each in secure.taken} == {("/hooks?key=abc", "Bearer abc")}
 
 
 def test_secrets_reach_no_page_answer_message_or_log_and_names_stay_text(app, ada, api, hook, caplog):
@@ -153,12 +169,40 @@ def test_a_real_rsyslog_that_was_down_gets_all_its_cef_over_udp_tcp_and_tls(app,
         drain(app)
         assert [each["error"] for each in api("GET", "/destinations")["items"]] == [None] * 3
         eventually(lambda: all(len(rsyslog.received(transport)) >= 4 for transport in rsyslog.ports), 30)
-    expected = sorted(api.answer("GET", "/incidents/export?format=cef").text.splitlines())
+    untimed = partial(re.sub, r"rt=\d+", "")
+    expected = sorted(map(untimed, api.answer("GET", "/incidents/export?format=cef").text.splitlines()))
     for transport in rsyslog.ports:
         received = rsyslog.received(transport)
-        assert sorted(text for *_, text in received) == expected
+        assert sorted(untimed(text) for *_, text in received) == expected
         assert [rules.cef(text)["externalId"] for *_, text in received] == ["1", "2", "3", "4"]
         assert {(priority.split(".")[0], program) for priority, program, _ in received} == {("local0", "flowglass")}
+
+
+def test_a_long_note_in_any_script_reaches_rsyslog_as_one_valid_record(app, api, filled, authority, tmp_path):
+    rsyslog, trusted = Rsyslog(tmp_path, authority), authority.cert_pem.bytes().decode()
+    forms = {"udp": "ocsf", "tcp": "ecs", "tls": "eve"}
+    for transport, port in rsyslog.ports.items():
+        api.destination("syslog", f"{transport}://127.0.0.1:{port}", format=forms[transport], authority=trusted)
+    api.change("Scan", action="escalate", note="ж" * 800 + "🙂" * 200)
+    with rsyslog.running():
+        drain(app)
+        eventually(lambda: all(map(rsyslog.received, forms)), 30)
+    for transport, form in forms.items():
+        ((*_, text),) = rsyslog.received(transport)
+        assert rules.RULES[form](text) and "\\u0436" * 400 in text
+
+
+def test_rsyslogs_own_cef_parser_reads_every_field_as_it_was_meant(app, api, authority, tmp_path):
+    rsyslog = Rsyslog(tmp_path, authority)
+    api.destination("syslog", f"tcp://127.0.0.1:{rsyslog.ports['tcp']}", format="cef")
+    fill(app)
+    with rsyslog.running():
+        drain(app)
+        eventually(lambda: len(rsyslog.parsed_as_cef()) == 4, 30)
+    for parsed, (*_, text) in zip(rsyslog.parsed_as_cef(), rsyslog.received("tcp"), strict=True):
+        meant = {key: str(value) for key, value in rules.cef(text).items() if key != "dtz"}
+        header = {"class": parsed["SignatureID"], "name": parsed["Name"], "severity": parsed["Severity"]}
+        assert (header | parsed["Extensions"]).items() >= meant.items()
 
 
 @pytest.mark.parametrize("transport", ["tcp", "tls"])
@@ -175,16 +219,13 @@ def test_syslog_counts_nothing_as_sent_that_a_dying_receiver_left_unread(authori
 
         threading.Thread(target=die).start()
         address, trusted = f"{transport}://127.0.0.1:{server.getsockname()[1]}", authority.cert_pem.bytes().decode()
+        destination = Destination(kind="syslog", address=address, authority=trusted)
         with pytest.raises(Undelivered):
-            next(
-                kinds.send(
-                    Destination(kind="syslog", address=address, authority=trusted), [Message("1", "low", "x")] * 2
-                )
-            )
+            next(kinds.send(destination, [Message("1", "low", "x", now())] * 2))
 
 
 def test_a_line_break_in_a_csv_cell_cannot_forge_a_syslog_record():
-    assert syslog._record(Message("1", "low", HOSTILE)).count(b"\n") == 1
+    assert syslog._record(Message("1", "low", HOSTILE, now())).count(b"\n") == 1
 
 
 def test_a_file_grows_survives_rotation_and_mends_a_torn_record(app, api, tmp_path):
@@ -199,6 +240,24 @@ def test_a_file_grows_survives_rotation_and_mends_a_torn_record(app, api, tmp_pa
     api.change("Scan", action="archive")
     drain(app)
     assert json.loads(path.read_text().splitlines()[1])["flowglass"]["activity"] == "close"
+
+
+def test_files_share_one_size_and_keep_their_newest_records(app, api, tmp_path, monkeypatch):
+    monkeypatch.setenv("FLOWGLASS_KEEP_EXPORT_BYTES", "8KiB")
+    for name in ("one", "two"):
+        api.destination("file", name, format="csv")
+    (folder := tmp_path / "data" / "exports").mkdir()
+    (folder / "flowglass-one.csv").write_text("other,columns\n")
+    for number in range(40):
+        with app.app_context():
+            outbox.notify(str(number), f"Notice {number}", "x" * 200)
+            db.session.commit()
+        drain(app)
+        assert (folder / "flowglass-one.csv").read_text().startswith("id,activity,")
+    assert 4096 < sum(path.stat().st_size for path in folder.iterdir()) < 8192 + 4 * 320
+    both = "".join((folder / f"flowglass-two.csv{end}").read_text() for end in (".previous", ""))
+    kept = re.findall(r"Notice (\d+)", both)
+    assert kept == [str(number) for number in range(40 - len(kept), 40)]
 
 
 @pytest.mark.parametrize("link", ["symlink_to", "hardlink_to"])

@@ -11,12 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.cli import main
+from app.destinations import syslog
 from app.exports import findings
 from app.exports.findings import Flow, Notice, findings_of
 from app.exports.formats import FORMATS
 from app.store import files
 from app.store.database import changed, db
-from app.store.tables import Incident, Segment
+from app.store.tables import Incident, Segment, User
 from tests.integrations import rules
 from tests.integrations.site import HOSTILE, Api, fill
 from tests.serving import make_app, signed_in, site_environment
@@ -70,7 +71,8 @@ def test_each_format_carries_the_strongest_flow_and_the_technique(site, guess):
     technique = ocsf["finding_info"]["attacks"][0]["sub_technique"]["uid"]
     assert (source["ip"], target["ip"], target["port"], connection["community_uid"], technique) == expected
     assert (str(cef["src"]), str(cef["dst"]), cef["dpt"], cef["cs1"], cef["cs2"]) == expected
-    assert ocsf["time"] == cef["rt"] == guess.first_seen.timestamp() * 1000
+    assert ocsf["start_time"] == cef["start"] == guess.first_seen.timestamp() * 1000
+    assert ocsf["time"] == cef["rt"] == round(guess.raised.timestamp() * 1000)
     assert cef["cnt"] == int(table["flows"]) == 30
 
 
@@ -146,6 +148,41 @@ def test_the_pages_and_the_command_give_the_same_file(site, tmp_path):
     runner.invoke(main, [*command, "state=any&port=22", "--out", str(tmp_path / "out.cef")])
     assert (tmp_path / "out.cef").read_text() == page.text
     assert "A search has no prot" in runner.invoke(main, [*command, "prot=22"]).stderr
+
+
+def test_a_refused_search_exports_nothing(site):
+    app, _, folder = site
+    viewer = signed_in(app, "viewer", "refused")
+    assert "/export?" not in viewer.get("/triage?port=99999").text
+    assert viewer.get("/export?port=99999").status_code == 400
+    for search in ("port=99999", "port scan", "port=22&port=80"):
+        command = ["export", "--data-dir", str(folder), "--search", search]
+        answer = CliRunner(env=site_environment(folder)).invoke(main, command)
+        assert answer.exit_code and not answer.stdout
+
+
+def test_a_csv_has_the_times_on_screen_with_their_offset(site, guess):
+    viewer = signed_in(site[0], "viewer", "asha")
+    with site[0].app_context():
+        changed(sa.update(User).filter_by(name="asha").values(time_zone="Asia/Kolkata"))
+        db.session.commit()
+    (row,) = csv.DictReader(io.StringIO(viewer.get(f"/export?id={guess.id}").text))
+    assert row["first_seen"][:19].replace("T", " ") in viewer.get(f"/incidents/{guess.id}").text
+    assert {row[name][-6:] for name in ("first_seen", "last_seen", "raised", "time")} == {"+05:30"}
+    assert datetime.fromisoformat(row["first_seen"]) == guess.first_seen
+    assert exported(site, "csv", zone="Asia/Tokyo")[0]["first_seen"].endswith("+09:00")
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("letter", 'ж🙂\\"')
+def test_the_longest_record_is_cut_to_fit_syslog_and_stays_valid(guess, form, letter):
+    name, text = letter * findings.LONGEST_NAME, letter * findings.LONGEST_TEXT
+    names = dict.fromkeys(("title", "family", "origin", "model", "owner"), name)
+    longest = replace(guess, **names, note=text, reason=text, sources=[name] * 10, targets=[name] * 10)
+    for about in (longest, Notice(text, name, text, guess.raised)):
+        record = FORMATS[form].record(about, syslog.MOST_TEXT_BYTES)
+        assert len(record.encode()) <= syslog.MOST_TEXT_BYTES and rules.RULES.get(form, str)(record)
+    assert FORMATS[form].record(guess, syslog.MOST_TEXT_BYTES) == FORMATS[form].writer.finding(guess)
 
 
 def test_an_incident_whose_flows_are_gone_still_exports_its_hosts(app, api, filled):

@@ -1,14 +1,19 @@
+import csv
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
 import sqlalchemy as sa
 
 from app.destinations import delivery, outbox
+from app.exports.formats import FORMATS
+from app.store.admission import set_daily_budget
 from app.store.database import db, now
 from app.store.tables import Incident
 from app.store.tables.destinations import Delivery
+from tests.integrations import rules
 from tests.integrations.site import HOSTILE, drain, fill, set_destinations, turn
 from tests.serving import FLOWGLASS, eventually, running, signed_in
 
@@ -18,6 +23,10 @@ FAMILIES = {"Flood", "Guess", "Scan", HOSTILE}
 @pytest.fixture
 def destination(api, hook):
     return api.destination("webhook", hook.url)
+
+
+def seconds(time):
+    return time / 1000 if isinstance(time, int) else datetime.fromisoformat(time).timestamp()
 
 
 def state(api):
@@ -87,12 +96,54 @@ def test_a_change_made_while_its_incident_is_being_sent_is_sent_too(app, api, ho
     assert [json.loads(each.body)["flowglass"]["state"] for each in hook.taken[4:]] == ["escalated", "open"]
 
 
-def test_an_incident_that_was_never_sent_is_created_first(app, api, hook, filled):
+def test_an_earlier_incident_is_created_when_it_is_escalated_and_not_when_it_is_closed(app, api, hook, filled):
     api.destination("webhook", hook.url)
     api.change("Scan", action="escalate")
     api.change("Guess", verdict="expected")
+    api.change("Flood", verdict="true positive")
     drain(app)
-    assert hook.told() == [("create", "Scan"), ("create", "Guess"), ("close", "Guess")]
+    assert hook.told() == [("create", "Scan")]
+
+
+def test_a_held_incident_is_sent_on_closing_only_as_a_confirmed_attack(app, api, hook, destination):
+    with app.app_context():
+        set_daily_budget(1, "ada")
+    fill(app)
+    drain(app)
+    earlier, (attack, harmless, *_) = len(hook.taken), api.incidents(state="held")
+    api.change(attack, verdict="true positive")
+    api.change(harmless, verdict="false positive")
+    drain(app)
+    assert hook.told()[earlier:] == [("create", attack), ("close", attack)]
+
+
+def test_each_message_has_the_time_of_its_change_in_every_format(app, api, tmp_path):
+    for form in FORMATS:
+        api.destination("file", "alerts", format=form)
+    marks = [now().timestamp()]
+    fill(app)
+    for action in ({"action": "escalate"}, {"verdict": "true positive"}):
+        marks.append(now().timestamp())
+        drain(app)
+        api.change("Guess", **action)
+    marks.append(now().timestamp())
+    drain(app)
+    guess = api.incidents(state="any")["Guess"]
+    names = {
+        "csv": ("time", "first_seen", "last_seen"),
+        "eve": ("timestamp", "flow.start", "flow.end"),
+        "ecs": ("@timestamp", "event.start", "event.end"),
+        "ocsf": ("time", "start_time", "end_time"),
+        "cef": ("rt", "start", "end"),
+    }
+    for form, fields in names.items():
+        with (tmp_path / "data" / "exports" / f"flowglass-alerts{FORMATS[form].suffix}").open(newline="") as file:
+            records = csv.DictReader(file) if form == "csv" else map(rules.RULES[form], file.read().splitlines())
+            own = [dict(rules.flat(each)) for each in records if "Guess" in str(each)]
+        for record, began, ended in zip(own, marks[:-1], marks[1:], strict=True):
+            time, *traffic = (seconds(record[name]) for name in fields)
+            assert began - 0.001 <= time <= ended + 0.001
+            assert traffic == [seconds(guess["first_seen"]), seconds(guess["last_seen"])]
 
 
 def test_a_filter_holds_back_the_less_severe_until_one_is_sent_by_hand(app, api, hook):

@@ -7,7 +7,8 @@ import sqlalchemy as sa
 
 from app.destinations import outbox
 from app.destinations.setup import DestinationOptions, add_destination
-from app.operations.retention import Retention, apply_retention
+from app.operations.retention import apply_retention
+from app.operations.settings import Retention
 from app.store import files
 from app.store.database import db, now
 from app.store.incidents import _pack

@@ -16,13 +16,15 @@ class Destination(Record):
     name: Mapped[str]
     kind: Mapped[str]
     address: Mapped[str]
-    """A webhook's may hold a secret in its path or query, so it is never shown whole."""
+    """A file's name, or a URL up to its port."""
     format: Mapped[str]
     least_severity: Mapped[int]
     notices: Mapped[bool]
     paused: Mapped[bool]
-    secret: Mapped[str] = mapped_column(default="")
-    authorization: Mapped[str] = mapped_column(default="")
+    encrypted_path: Mapped[str] = mapped_column(default="", server_default="")
+    """The rest of a webhook's URL, which may be a secret."""
+    encrypted_secret: Mapped[str] = mapped_column(default="")
+    encrypted_authorization: Mapped[str] = mapped_column(default="")
     authority: Mapped[str] = mapped_column(default="")
     """Certificates in PEM that are trusted in place of the system's."""
     uid: Mapped[str]
@@ -63,3 +65,8 @@ class Delivery(Record):
     text: Mapped[str | None]
     state: Mapped[str] = mapped_column(default=WAITING)
     finished: Mapped[datetime | None]
+
+    @property
+    def message_id(self) -> str:
+        """A restored site gives out the ids of rows again, so the time of the change is part of it."""
+        return f"{self.destination.uid}{self.created:%Y%m%d%H%M%S%f}-{self.id}"
