@@ -16,10 +16,10 @@ from app.fields import fields_of
 from app.navigation import ACCOUNT
 from app.store.database import now
 from app.store.tables import Dataset, Job, Run, StoredModel
+from ml.correlation.incidents import SEVERITIES
 from ml.explain.units import measure, readable
 from ml.flows import table
 from ml.flows.dialects import title
-from ml.incidents import SEVERITIES
 
 PROTOCOLS = {table.ICMP: "ICMP", table.TCP: "TCP", table.UDP: "UDP", table.ICMPV6: "ICMPv6", table.ARP: "ARP"}
 FLAGS = ("SYN", "ACK", "PSH", "URG", "FIN", "RST", "ECE", "CWR")

@@ -16,8 +16,8 @@ import numpy as np
 import pyarrow as pa
 
 from ml.flows.receipt import Receipt
-from ml.live import LiveScoring
-from ml.scoring import Scoring
+from ml.pipeline.files import Scoring
+from ml.pipeline.live import LiveScoring
 from tests.behaviours.ordinary import busy_site
 from tests.behaviours.traffic import T0, UNANSWERED, changed, flows, hosts
 

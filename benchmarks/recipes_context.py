@@ -19,10 +19,10 @@ from benchmarks.recipes import ORDERED
 from ml.flows.readers import read_flows
 from ml.flows.storage import write_table
 from ml.options import TrainOptions
+from ml.pipeline.files import Scoring
 from ml.preparation.examples import Examples, gather
 from ml.preparation.splits import Split, split_examples
 from ml.progress import Progress
-from ml.scoring import Scoring
 from ml.training import assess_examples, fit_model
 
 SOURCES = {"cicids2017": ["cicids2017/corrected-with-hosts.csv.gz"], "unsw-nb15": ORDERED}

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
+from ml.detection.contract import PATHWAY
 from ml.errors import InputError
 from ml.evaluation.calibration import THRESHOLD
 from ml.flows.dialects import describe
 from ml.flows.inputs import input_columns, model_inputs
 from ml.flows.table import BENIGN, UNKNOWN, plain_name
 from ml.model import Model
-from ml.outcomes import PATHWAY
 from ml.preparation.encoding import Feature, fit_features, to_values
 from ml.preparation.habits import HABITS
 

@@ -13,12 +13,13 @@ from itertools import starmap
 from pathlib import Path
 
 import pyarrow as pa
+from ml.detection.model_adapter import COLUMNS
 
 from ml.cores import side_by_side
 from ml.flows.readers import read_flows
 from ml.flows.table import needs_pieces
 from ml.model import Model
-from ml.outcomes import COLUMNS, unscored
+from ml.pipeline.core import unscored
 from ml.streaming import file_scorer
 from worker.pieces import Pieces
 

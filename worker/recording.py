@@ -11,6 +11,7 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
+from ml.detection.model_adapter import BatchScorer
 
 from app.evidence.pins import pin_packets
 from app.store import files, site, tables
@@ -21,13 +22,12 @@ from app.store.runs import add_segment
 from app.store.sensors import latest_run
 from app.store.tables import Run, Sensor, StoredModel
 from app.store.tables.sensors import Push
+from ml.correlation.incidents import Incident, worst_first
 from ml.errors import InputError
 from ml.flows.capture.buffer import PacketBuffer
 from ml.flows.storage import write_table
 from ml.flows.table import PIECES, needs_pieces
-from ml.incidents import Incident, worst_first
-from ml.live import LiveScoring
-from ml.outcomes import Scorer
+from ml.pipeline.live import LiveScoring
 from worker.attempt import Superseded
 from worker.resuming import Resumed
 
@@ -65,7 +65,7 @@ class Recording:
         self._scoring = LiveScoring(behaviours=site.behaviour_settings())
         self._resumed = Resumed(self._scoring, self._runs(), sensor.warning)
         self._model: tuple[int, str] | tuple[()] | None = None
-        self._scorer: Scorer | None = None
+        self._scorer: BatchScorer | None = None
         self._unloadable: str | None = None
         self._refusal: str | None = None
         self._open, self._closed = _Batch(), _Batch()

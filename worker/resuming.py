@@ -14,26 +14,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
+from ml.detection.contract import PATHWAY
+from ml.detection.model_adapter import COLUMNS, class_policy
 
 from app.store import tables
 from app.store.database import db, now
 from app.store.incidents import member_rows
 from app.store.runs import flows_at
-from ml.behaviours.registry import BEHAVIOURS
+from ml.correlation.counters import TimeHistogram
+from ml.correlation.incident_state import MOST_ALERTS, MOST_PORTS
+from ml.correlation.incidents import MOST_HOSTS, SEVERITIES, Incident
+from ml.detection.policy import LONG_PAUSE, VICTIM
+from ml.detection.registry import DETECTORS
 from ml.flows.storage import ROW_GROUP
 from ml.flows.table import CONNECTION, CORE, IDENTITY
-from ml.folding.dossier import MOST_ALERTS, MOST_PORTS
-from ml.folding.kinds import LONG_PAUSE, VICTIM, class_kind
-from ml.folding.tally import Activity
-from ml.incidents import MOST_HOSTS, SEVERITIES, Incident
-from ml.live import LiveScoring
-from ml.outcomes import COLUMNS, PATHWAY
+from ml.pipeline.live import LiveScoring
 
 MOST_INCIDENTS = 2_000
 LATEST_FLOWS = 100_000
 """How many of the sensor's flows are fed again, and as many of each open incident's."""
 MOST_FLOWS = 500_000
-_KINDS = {behaviour.kind.family: behaviour.kind for behaviour in BEHAVIOURS}
+_KINDS = {behaviour.kind.family: behaviour.kind for behaviour in DETECTORS}
 
 
 @dataclass
@@ -144,7 +145,7 @@ def _restored(stored: tables.Incident, start: int) -> Incident:
 
 def _continues(live: Incident, earlier: Incident) -> bool:
     """Whether the flows of both would have been folded together."""
-    kind = _KINDS.get(earlier.family) or class_kind(earlier.family, earlier.group)
+    kind = _KINDS.get(earlier.family) or class_policy(earlier.family, earlier.group)
     if live.family != earlier.family or not (live.first_seen and live.last_seen):
         return False
     assert earlier.first_seen and earlier.last_seen
@@ -196,6 +197,6 @@ def _activity(earlier: Incident, news: Incident, unknown: int) -> list[tuple[dat
     totals = np.cumsum([0, *(flows for _, flows in earlier.activity)]).clip(max=max(unknown, 0))
     counts = np.append(np.diff(totals), [flows for _, flows in news.activity])
     seconds = np.array([moment.timestamp() for moment, _ in earlier.activity + news.activity])
-    activity = Activity()
+    activity = TimeHistogram()
     activity.add(seconds[counts > 0], counts[counts > 0])
     return [(datetime.fromtimestamp(start, UTC), int(flows)) for start, flows in zip(*activity.bins(), strict=True)]

@@ -24,7 +24,7 @@ from app.store.tables import Sensor
 from app.subprocesses import end_with_parent
 from ml.flows.capture.buffer import PacketBuffer
 from ml.flows.capture.interfaces import list_interfaces
-from ml.live import warm_up
+from ml.pipeline.live import warm_up
 from worker.attempt import Superseded, sentence_for
 from worker.recording import Recording
 

@@ -15,8 +15,8 @@ from app.store.database import now
 from app.triage import changes, queue, views
 from app.triage.attack import Hint, hint_for
 from app.triage.search import Id, Moment, Search
+from ml.correlation.incidents import SEVERITIES
 from ml.explain.reason import Reason
-from ml.incidents import SEVERITIES
 
 routes = Routes("Incidents")
 Severity = Annotated[Literal["low", "medium", "high"], BeforeValidator(SEVERITIES.__getitem__)]

@@ -12,7 +12,7 @@ from app.sensors.health import Backlog, Diagnosis, backlog_of, diagnose
 from app.store import site, tables
 from app.store.database import db
 from app.store.sensors import all_sensors
-from ml.behaviours.settings import BehaviourSettings
+from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError
 from ml.flows.capture.interfaces import list_interfaces
 

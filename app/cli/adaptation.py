@@ -178,7 +178,7 @@ def drift(model_path: Path, files: list[Path], as_json: bool, read: ReadOptions)
     from ml.drift import MOST_FLOWS, in_periods, measure_drift, unclaimed
     from ml.explain.units import readable
     from ml.model_file import load_model
-    from ml.scoring import Scoring
+    from ml.pipeline.files import Scoring
 
     model = load_model(model_path)
     with progress_bar("Scoring") as progress:

@@ -7,7 +7,7 @@ import click
 
 from app.cli import flags, paths
 from app.cli.terminal import print_json, progress_bar, say
-from ml.behaviours.settings import BehaviourSettings
+from ml.detection.settings import BehaviourSettings
 from ml.flows.readers.options import ReadOptions
 
 
@@ -59,7 +59,7 @@ def score(
     from ml.files import replacing
     from ml.flows.storage import write_table
     from ml.model_file import load_model
-    from ml.scoring import Scoring
+    from ml.pipeline.files import Scoring
     from ml.streaming import file_scorer
 
     paths.refuse_overwriting([*files, model_path], [out, incidents])

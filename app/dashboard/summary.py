@@ -16,7 +16,7 @@ from app.store.tables import Change, Event, Incident, IncidentHost, Suppression
 from app.store.tables.incidents import QUEUED
 from app.triage.attack import Hint, family_hint
 from app.triage.search import Id, Search
-from ml.incidents import SEVERITIES
+from ml.correlation.incidents import SEVERITIES
 
 RANGES = {"1h": 1, "8h": 8, "24h": 24, "7d": 7 * 24, "30d": 30 * 24}
 """Hours."""

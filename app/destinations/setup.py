@@ -17,8 +17,8 @@ from app.store.database import db, now, take_turns
 from app.store.encryption import decrypted, encrypted
 from app.store.site import audit
 from app.store.tables.destinations import Destination
+from ml.correlation.incidents import SEVERITIES
 from ml.errors import InputError
-from ml.incidents import SEVERITIES
 
 MOST_DESTINATIONS = 50
 _LOCK = "destinations"

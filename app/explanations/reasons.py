@@ -4,6 +4,8 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ml.detection.contract import PATHWAY
+
 from app.explanations.flows import StoredFlow, by_row
 from app.explanations.stored import stored
 from app.store.models import loaded
@@ -12,7 +14,6 @@ from app.store.tables import Incident, Run
 from ml.errors import InputError
 from ml.explain.reason import Reason, reason_for
 from ml.explain.subject import subject_of
-from ml.outcomes import PATHWAY
 
 log = logging.getLogger(__name__)
 

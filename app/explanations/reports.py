@@ -18,6 +18,7 @@ from app.store.runs import flows_at
 from app.store.tables import Incident, Run
 from app.triage.attack import hint_for
 from app.triage.changes import summary
+from ml.correlation.incidents import SEVERITIES
 from ml.errors import InputError
 from ml.evaluation.calibration import THRESHOLD
 from ml.evaluation.studies.result import Axis, Chart, Format, Result, Series, Table, bars, table
@@ -25,7 +26,6 @@ from ml.explain.flow import POOR_FIT
 from ml.explain.reason import Reason
 from ml.explain.usual import NAMING
 from ml.flows.table import BENIGN, PIECES, plain_name
-from ml.incidents import SEVERITIES
 
 SHOWN = 15
 _FLOW_HEADINGS = ("Began", "Client", "Server", "Duration", "Community ID")

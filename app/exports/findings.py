@@ -21,8 +21,8 @@ from app.store.database import db
 from app.store.runs import flows_at
 from app.store.tables import Change, Event, Incident, IncidentHost, Run
 from app.triage.attack import Hint, hint_for
+from ml.correlation.incidents import SEVERITIES
 from ml.explain.reason import Reason
-from ml.incidents import SEVERITIES
 
 PRODUCT, VERSION = "Flowglass", version("flowglass")
 BATCH = 2_500

@@ -13,9 +13,9 @@ from app.store import site
 from app.store.database import db
 from app.store.incidents import member_rows
 from app.store.tables import Incident, Run, StoredModel
-from ml import incidents
 from ml.adaptation.comparison import missing_from, replay
 from ml.adaptation.sampling import ROW, readable_by
+from ml.correlation import incidents
 from ml.errors import InputError
 from ml.model import Model
 

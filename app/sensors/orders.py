@@ -8,7 +8,7 @@ from app.store.database import db, take_turns
 from app.store.models import refusal
 from app.store.sensors import interface_sensor, lock_sensor, set_wanted
 from app.store.tables import Sensor, StoredModel
-from ml.behaviours.settings import BehaviourSettings
+from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError
 from ml.flows.capture.interfaces import check_filter
 

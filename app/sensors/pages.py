@@ -1,6 +1,7 @@
 from typing import Any
 
 from flask import Blueprint, flash, redirect, render_template, request, url_for
+from ml.detection.contract import DetectorSettings
 
 from app import forms
 from app.accounts.access import ADMIN, VIEWER, allow, who
@@ -16,7 +17,7 @@ from app.store.models import all_models, refusal
 from app.store.runs import stored_by
 from app.store.sensors import NO_RIGHTS, all_sensors, latest_run, lock_sensor, watched_interfaces
 from app.store.tables import Sensor
-from ml.behaviours.settings import BehaviourSettings, Tuning
+from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError
 from ml.flows.capture import interfaces
 
@@ -24,7 +25,7 @@ pages = Blueprint("sensors", __name__)
 BEHAVIOURS = {
     name: field.annotation
     for name, field in BehaviourSettings.model_fields.items()
-    if isinstance(field.annotation, type) and issubclass(field.annotation, Tuning)
+    if isinstance(field.annotation, type) and issubclass(field.annotation, DetectorSettings)
 }
 
 

@@ -9,8 +9,8 @@ from app.store import site
 from app.store.database import changed, db, take_turns
 from app.store.history import UNTOUCHED
 from app.store.tables import Incident, Run
+from ml.correlation.incidents import SEVERITIES
 from ml.errors import InputError
-from ml.incidents import SEVERITIES
 
 DEFAULT_BUDGET = 50
 MOST_BUDGET = 1_000_000

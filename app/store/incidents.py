@@ -17,7 +17,7 @@ from app.store.history import UNTOUCHED
 from app.store.suppressing import apply_rules
 from app.store.tables import Activity, Incident, IncidentHost, IncidentTerms, Run, Table
 from app.store.tables.incidents import QUEUED
-from ml import incidents
+from ml.correlation import incidents
 from ml.flows.packing import packed
 
 _COPIED = (

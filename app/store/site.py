@@ -4,7 +4,7 @@ from typing import Any
 
 from app.store.database import db, upsert
 from app.store.tables import AuditEntry, Preference, StoredModel
-from ml.behaviours.settings import BehaviourSettings
+from ml.detection.settings import BehaviourSettings
 
 
 def preference(name: str, default: Any = None) -> Any:

@@ -12,8 +12,8 @@ from app.store import networks
 from app.store.database import db
 from app.store.runs import flows_at
 from app.store.tables import Incident, IncidentHost, IncidentTerms, Run
+from ml.correlation.incidents import MOST_HOSTS
 from ml.flows.packing import pack_all, packed
-from ml.incidents import MOST_HOSTS
 
 FLOWS_AT_ONCE = 500_000
 MOST_LIVE_FLOWS = 500_000

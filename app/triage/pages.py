@@ -24,8 +24,8 @@ from app.store.tables.incidents import CURRENT
 from app.triage import changes, queue, views
 from app.triage.attack import hint_for
 from app.triage.search import Moment, Search
+from ml.correlation.incidents import SEVERITIES
 from ml.errors import InputError
-from ml.incidents import SEVERITIES
 
 pages = Blueprint("triage", __name__)
 pages.add_app_template_global(direction)

@@ -16,7 +16,7 @@ from app.store.incidents import member_rows, save_incidents, scored_before, supe
 from app.store.runs import flows_at
 from app.store.tables import Change, Incident, IncidentTerms, Run
 from app.store.tables.explanations import IncidentSummary
-from ml import incidents
+from ml.correlation import incidents
 from ml.flows.table import IDENTITY, PLACING
 
 

@@ -13,8 +13,8 @@ from app.store.database import db
 from app.store.networks import Network
 from app.store.tables import Host, Incident, Run
 from app.store.tables.incidents import CURRENT, QUEUED
+from ml.correlation.incidents import SEVERITIES
 from ml.flows.packing import packed
-from ml.incidents import SEVERITIES
 
 SORTS = {
     "severity": Incident.severity,

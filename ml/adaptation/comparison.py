@@ -7,13 +7,13 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from ml.adaptation.sampling import Held
-from ml.behaviours.settings import BehaviourSettings
+from ml.correlation.incidents import Incident
+from ml.detection.settings import BehaviourSettings
 from ml.flows.labels import class_key
 from ml.flows.table import BENIGN
-from ml.incidents import Incident
 from ml.model import Model
+from ml.pipeline.files import Scoring
 from ml.preparation.examples import true_families
-from ml.scoring import Scoring
 
 ACTIVE, CANDIDATE, TREES = "active", "candidate", "trees"
 LOST_RECALL, LOST_NAMING, ADDED_FALSE_ALARMS = 0.01, 0.05, 0.002

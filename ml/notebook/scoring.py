@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ml.behaviours.settings import BehaviourSettings
+from ml.correlation.incidents import SEVERITIES, Incident
+from ml.detection.settings import BehaviourSettings
 from ml.flows.readers import ReadOptions
-from ml.incidents import SEVERITIES, Incident
 from ml.notebook.frames import Data, as_frame, opened, tell_of
 from ml.terminal import progress_bar
 
@@ -50,7 +50,7 @@ def score(
 
     `behaviours` tunes them, as in `{"port_scan": {"ports": 50}}`. Other options are those of `read`.
     """
-    from ml.scoring import Scoring
+    from ml.pipeline.files import Scoring
     from ml.streaming import file_scorer
 
     read, settings = ReadOptions(**options), BehaviourSettings.model_validate(behaviours or {})

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from ml.errors import InputError
 from ml.flows.receipt import FlowStream
 from ml.flows.table import BENIGN
+from ml.pipeline.files import Scoring
 from ml.progress import Progress
-from ml.scoring import Scoring
 
 
 class Normal:

@@ -2,8 +2,8 @@ import numpy as np
 import pyarrow.compute as pc
 import pytest
 
-from ml.behaviours.registry import BEHAVIOURS
-from ml.behaviours.settings import BehaviourSettings
+from ml.detection.registry import DETECTORS
+from ml.detection.settings import BehaviourSettings
 from tests.behaviours.attacks import ATTACKER, ATTACKS, INSIDER, VICTIM
 from tests.behaviours.ordinary import PING, busy_site, oddities, pages, popular
 from tests.behaviours.traffic import (
@@ -111,7 +111,7 @@ def test_a_scan_from_inside_is_more_severe():
     assert [score(changed(table, src_ip=source))[1][0].severity for source in (ATTACKER, INSIDER)] == ["low", "medium"]
 
 
-@pytest.mark.parametrize("behaviour", BEHAVIOURS, ids=lambda behaviour: behaviour.setting)
+@pytest.mark.parametrize("behaviour", DETECTORS, ids=lambda behaviour: behaviour.setting)
 def test_a_behaviour_can_be_turned_off(behaviour):
     settings = BehaviourSettings(**{behaviour.setting: {"enabled": False}})
     assert behaviour.kind.family not in families(attack(behaviour.kind.family), behaviours=settings)
@@ -126,7 +126,7 @@ def test_thresholds_can_be_tuned():
 @pytest.mark.parametrize("bound", ["minimum", "maximum"])
 def test_every_setting_is_described_and_works_at_its_bounds(bound):
     schema, values = BehaviourSettings.model_json_schema(), {}
-    for behaviour in BEHAVIOURS:
+    for behaviour in DETECTORS:
         fields = schema["$defs"][schema["properties"][behaviour.setting]["$ref"].split("/")[-1]]["properties"]
         assert all(field["title"] and field["description"] for field in fields.values())
         values[behaviour.setting] = {name: field[bound] for name, field in fields.items() if bound in field}

@@ -5,12 +5,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from ml.behaviours import tracker
-from ml.behaviours.settings import BehaviourSettings
+from ml.detection.rules import tracker
+from ml.detection.settings import BehaviourSettings
 from ml.flows.context import CONTEXT
 from ml.flows.labels import PROBE
-from ml.folding import ledger
-from ml.live import LiveScoring
+from ml.pipeline import flow_cache
+from ml.pipeline.live import LiveScoring
 from tests.behaviours.attacks import ATTACKER, ATTACKS, VICTIM
 from tests.behaviours.ordinary import busy_site
 from tests.behaviours.traffic import REFUSED, T0, UNANSWERED, Oracle, changed, flows, hosts, score, together
@@ -154,7 +154,7 @@ def test_quiet_seconds_change_nothing_and_a_pause_opens_a_new_incident():
 
 
 def test_more_open_flows_than_can_be_followed_are_still_counted_once(monkeypatch):
-    monkeypatch.setattr(ledger, "CAPACITY", 600)
+    monkeypatch.setattr(flow_cache, "CAPACITY", 600)
     replay = Replay(flows(np.arange(4000) / 200, hosts("77", np.arange(4000)), VICTIM, 80, **UNANSWERED))
     ((key, reports),) = replay.reports.items()
     assert reports[-1][1].flows == 4000
@@ -162,8 +162,8 @@ def test_more_open_flows_than_can_be_followed_are_still_counted_once(monkeypatch
 
 
 def test_the_ledger_is_bounded_and_keeps_open_flows_longest(monkeypatch):
-    monkeypatch.setattr(ledger, "CAPACITY", 100)
-    book, still_open = ledger.Ledger(), -np.arange(1, 11)
+    monkeypatch.setattr(flow_cache, "CAPACITY", 100)
+    book, still_open = flow_cache.FlowStateCache(), -np.arange(1, 11)
     book.put(still_open, book.get(still_open)[0], 0)
     for second in range(1, 20):
         ended = second * 50 + np.arange(50)

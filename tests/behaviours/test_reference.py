@@ -4,7 +4,7 @@ import pyarrow.compute as pc
 import pytest
 
 from ml.flows.readers import read_flows
-from ml.scoring import Scoring
+from ml.pipeline.files import Scoring
 from tests.behaviours.traffic import one_sided, score
 
 CAPTURES = {

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from ml.behaviours import tracker
-from ml.behaviours.settings import BehaviourSettings
-from ml.behaviours.watch import Watch
+from ml.correlation import counters
 from ml.demo.wire import Wire
+from ml.detection.rules import tracker
+from ml.detection.rules.engine import Watch
+from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError
 from ml.flows import context, ordering
 from ml.flows.addresses import AddressBook
@@ -19,8 +20,7 @@ from ml.flows.context import CONTEXT
 from ml.flows.labels import DOS, GUESSING, PROBE
 from ml.flows.records import to_records
 from ml.flows.storage import write_table
-from ml.folding import tally
-from ml.scoring import Scoring
+from ml.pipeline.files import Scoring
 from tests.behaviours.attacks import ATTACKER, ATTACKS, VICTIM
 from tests.behaviours.ordinary import busy_site
 from tests.behaviours.traffic import REFUSED, UNANSWERED, Oracle, Stream, changed, flows, hosts, score, together
@@ -195,7 +195,7 @@ def test_memory_does_not_grow_with_the_file(monkeypatch):
     monkeypatch.setattr(ordering, "_PAGE", 32)
     monkeypatch.setattr(tracker, "CAPACITY", 2000)
     monkeypatch.setattr(tracker, "_TIDY_EVERY", 4096)
-    monkeypatch.setattr("ml.scoring.BLOCK", 8192)
+    monkeypatch.setattr("ml.pipeline.files.BLOCK", 8192)
 
     def peak(size):
         at = np.random.default_rng(0).permutation(size) / 200
@@ -233,15 +233,15 @@ def test_a_flood_of_forged_sources_does_not_push_out_a_slow_scan(monkeypatch):
 
 
 def test_a_tally_past_its_limit_keeps_its_leaders_and_its_count(monkeypatch):
-    monkeypatch.setattr(tally, "MOST_VALUES", 100)
-    counted = tally.Tally()
+    monkeypatch.setattr(counters, "MOST_VALUES", 100)
+    counted = counters.ValueCounter()
     for start in range(10, 1010, 50):
         counted.add(np.r_[start : start + 50, 7, 7, 3])
     assert (len(counted), counted.top(2)) == (1002, ([7, 3], [40, 20]))
     assert len(counted.values) <= 100
 
 
-@pytest.mark.parametrize(("module", "heavy"), [("ml.behaviours.settings", "numpy"), ("ml.scoring", "tensorflow")])
+@pytest.mark.parametrize(("module", "heavy"), [("ml.detection.settings", "numpy"), ("ml.pipeline.files", "tensorflow")])
 def test_imports_stay_light(module, heavy):
     check = f"import sys, {module}; sys.exit({heavy!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from ml.flows.receipt import Receipt
 from ml.flows.table import ACK, COMMON, FIN, PSH, RST, SYN, TCP, UDP
-from ml.scoring import Scoring
+from ml.pipeline.files import Scoring
 
 T0 = 1_750_000_000.137
 TALK = SYN | ACK | PSH | FIN

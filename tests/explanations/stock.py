@@ -12,7 +12,7 @@ from app.store.runs import add_segment
 from app.store.tables import Incident, Run
 from ml.flows.storage import write_table
 from ml.model_file import SUFFIX, load_model, load_report
-from ml.scoring import Scoring
+from ml.pipeline.files import Scoring
 from ml.streaming import file_scorer
 
 STRANGER = "10.0.0.99"

@@ -16,7 +16,7 @@ from app.triage.changes import Action, change_incidents
 from ml.adaptation.sampling import Held, unlabelled
 from ml.flows.storage import write_table
 from ml.options import TrainOptions
-from ml.scoring import Scoring
+from ml.pipeline.files import Scoring
 from tests.learning.site import LAB, flows
 from worker.attempt import Attempt
 

@@ -21,8 +21,8 @@ from ml.drift import in_periods, measure_drift
 from ml.errors import InputError
 from ml.flows.storage import write_table
 from ml.model_file import load_model, save_model
+from ml.pipeline.files import Scoring
 from ml.progress import Progress
-from ml.scoring import Scoring
 from tests.behaviours import traffic
 from tests.learning.site import flagged, flows
 

@@ -9,11 +9,11 @@ import pytest
 from ml.errors import InputError
 from ml.evaluation.metrics import Evaluator
 from ml.flows.context import CONTEXT
-from ml.live import LiveScoring
+from ml.pipeline.files import Scoring
+from ml.pipeline.live import LiveScoring
 from ml.preparation.examples import gather
 from ml.preparation.pieces import scored_rows
 from ml.progress import Progress
-from ml.scoring import Scoring
 from ml.training import train
 from tests.models.generated import Stream, batches, labelled, quick
 

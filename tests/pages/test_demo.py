@@ -11,7 +11,7 @@ from app.destinations.setup import DestinationOptions, add_destination
 from app.store.database import db, now
 from app.store.tables import Job, Sensor
 from app.suppressions.rules import Rule, suppress
-from ml.behaviours.registry import BEHAVIOURS
+from ml.detection.registry import DETECTORS
 from tests.accessibility import serious_faults
 from tests.serving import FLOWGLASS, PASSWORD, PATIENCE, admin_page, eventually, make_app, new_browser, running, serving
 
@@ -46,7 +46,7 @@ def test_the_demo_fills_every_page_and_is_marked_synthetic(demo):
     expect(page.locator("section", has_text="Map by class").locator(".trace").first).to_be_attached()
     page.goto("/triage")
     families = page.get_by_label("Family").locator("option").all_inner_texts()
-    assert {behaviour.kind.family for behaviour in BEHAVIOURS} <= set(families)
+    assert {behaviour.kind.family for behaviour in DETECTORS} <= set(families)
     page.locator("#queue .title").first.click()
     page.get_by_role("link", name=re.compile("^Row")).first.click()
     expect(page.locator("#shap .waterfalllayer .point").first).to_be_attached()

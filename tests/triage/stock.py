@@ -18,7 +18,7 @@ from app.store.tables import Incident, Run
 from app.triage.rescoring import save_scoring
 from ml.flows.labels import BOT, DOS, GUESSING, PROBE, WEB
 from ml.flows.storage import write_table
-from ml.live import LiveScoring
+from ml.pipeline.live import LiveScoring
 from tests.behaviours.traffic import T0, Oracle, flows, score, together
 
 GROUPS = {"Scan": PROBE, "Flood": DOS, "Guess": GUESSING, "Bot": BOT, "Injection": WEB}

@@ -1,5 +1,7 @@
 """Scores a dataset and puts its incidents in the queue."""
 
+from ml.detection.model_adapter import BatchScorer
+
 from app.jobs.workers import living_workers
 from app.store import site
 from app.store.datasets import flow_files
@@ -7,8 +9,7 @@ from app.store.incidents import save_incidents, supersede_earlier
 from app.store.models import loaded
 from app.store.runs import add_segment, run_on
 from ml.flows.storage import write_table
-from ml.outcomes import Scorer
-from ml.scoring import Scoring
+from ml.pipeline.files import Scoring
 from ml.streaming import file_scorer
 from worker.attempt import Attempt
 from worker.fanning import Fanned
@@ -22,7 +23,7 @@ def run(attempt: Attempt) -> None:
     model = None if attempt.job.request.get("behaviours_only") else attempt.model
     attempt.stage("Scoring", 1.0)
     paths, behaviours = flow_files(dataset), site.behaviour_settings()
-    scorer: Scorer | None
+    scorer: BatchScorer | None
     if model and dataset.receipt.get("flows", 0) >= LEAST_SHARED_FLOWS and living_workers() > 1:
         attempt.pieces.invite()
         scorer = fanned = Fanned(loaded(model), paths, attempt.pieces)

@@ -69,7 +69,7 @@ class Incident(Record):
     title: Mapped[str]
     evidence: Mapped[str]
     severity: Mapped[int]
-    """An index into `ml.incidents.SEVERITIES`: `plain_severity`, moved by how critical its hosts are."""
+    """An index into `ml.correlation.incidents.SEVERITIES`: `plain_severity`, moved by how critical its hosts are."""
     plain_severity: Mapped[int] = mapped_column(server_default="0")
     score: Mapped[float]
     flows: Mapped[int] = mapped_column(sa.BigInteger)

@@ -20,7 +20,7 @@ ENTRY = np.dtype(
 )
 
 
-class Ledger:
+class FlowStateCache:
     """Entries by ticket, for flows that were seen while open or that are in an incident.
 
     A flow that was first seen at its end has its row as its ticket. Any other has a negative hash of its identity.

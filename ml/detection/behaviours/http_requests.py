@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ml.behaviours.windows import Windows, alike, median
+from ml.detection.rules.windows import Windows, alike, median
 from ml.flows.records import Trait
 
 _DRIP = 45

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ml.behaviours.rule import Aftermath
+from ml.detection.rules.rule import RelatedFlows
 from ml.flows.keys import among, key_of
 from ml.flows.records import RECORD, join
 
@@ -11,10 +11,10 @@ _KEPT_SECONDS = 120.0
 _MOST = 10_000
 
 
-class Gatherer:
+class RelatedFlowFinder:
     """The latest candidates and the latest convicted flows."""
 
-    def __init__(self, aftermath: Aftermath) -> None:
+    def __init__(self, aftermath: RelatedFlows) -> None:
         self.aftermath = aftermath
         self._waiting = self._convicted = np.empty(0, RECORD)
 

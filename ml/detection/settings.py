@@ -11,13 +11,13 @@ class _Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", validate_default=True)
 
 
-class Tuning(_Settings):
+class DetectorSettings(_Settings):
     """What every behaviour has."""
 
     enabled: bool = Field(default=True, title="Enabled", description="Raise incidents for this behaviour.")
 
 
-class PortScan(Tuning):
+class PortScan(DetectorSettings):
     """One source tries many ports of a host, and most attempts fail."""
 
     ports: int = Field(default=15, ge=5, le=500, title="Ports", description="The fewest ports that make a scan.")
@@ -26,7 +26,7 @@ class PortScan(Tuning):
     )
 
 
-class HostSweep(Tuning):
+class HostSweep(DetectorSettings):
     """One source tries the same thing on many hosts, and most attempts fail."""
 
     hosts: int = Field(
@@ -41,7 +41,7 @@ class HostSweep(Tuning):
     )
 
 
-class PasswordGuessing(Tuning):
+class PasswordGuessing(DetectorSettings):
     """One source holds the same short conversation with a service again and again."""
 
     attempts: int = Field(
@@ -56,7 +56,7 @@ class PasswordGuessing(Tuning):
     )
 
 
-class SynFlood(Tuning):
+class SynFlood(DetectorSettings):
     """A service gets a rush of connections that are never completed."""
 
     attempts: int = Field(
@@ -65,7 +65,7 @@ class SynFlood(Tuning):
     rate: float = Field(default=20, ge=1, le=100_000, title="Rate", description="The fewest attempts a second.")
 
 
-class HttpFlood(Tuning):
+class HttpFlood(DetectorSettings):
     """A web server gets a rush of requests that are all alike, or that it cannot answer."""
 
     connections: int = Field(
@@ -79,7 +79,7 @@ class HttpFlood(Tuning):
     )
 
 
-class SlowConnections(Tuning):
+class SlowConnections(DetectorSettings):
     """Many connections to a server are held open and starved of data."""
 
     connections: int = Field(
@@ -90,7 +90,7 @@ class SlowConnections(Tuning):
     )
 
 
-class Beaconing(Tuning):
+class Beaconing(DetectorSettings):
     """A home host keeps calling, on a schedule, an outside address that few others use."""
 
     contacts: int = Field(default=16, ge=8, le=200, title="Contacts", description="The fewest contacts in a row.")

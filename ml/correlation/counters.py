@@ -6,7 +6,7 @@ MOST_VALUES = 2_000_000
 MOST_BINS = 48
 
 
-class Tally:
+class ValueCounter:
     """How often each value came. Exact up to `MOST_VALUES` distinct values, past which the rarest are forgotten."""
 
     def __init__(self) -> None:
@@ -20,11 +20,11 @@ class Tally:
     def add(self, values: np.ndarray) -> None:
         self._add_counted(*np.unique(values.astype(np.uint64), return_counts=True))
 
-    def absorb(self, other: "Tally") -> None:
+    def absorb(self, other: "ValueCounter") -> None:
         self._forgotten += other._forgotten
         self._add_counted(other.values, other.counts)
 
-    def covers(self, other: "Tally") -> bool:
+    def covers(self, other: "ValueCounter") -> bool:
         """Whether every value of another tally is in this one."""
         at = np.searchsorted(self.values, other.values)
         return bool((at < len(self.values)).all() and (self.values[at] == other.values).all())
@@ -59,7 +59,7 @@ class Tally:
             self.values, self.counts = self.values[kept], self.counts[kept]
 
 
-class Activity:
+class TimeHistogram:
     """Flows over time, in bins whose width in seconds doubles until `MOST_BINS` of them cover it all."""
 
     def __init__(self) -> None:
@@ -80,7 +80,7 @@ class Activity:
         self._first = first >> self._shift
         self._counts = np.bincount((times >> self._shift) - self._first, weights).astype(np.int64)
 
-    def absorb(self, other: "Activity") -> None:
+    def absorb(self, other: "TimeHistogram") -> None:
         self.add(*other.bins(), least_shift=other._shift)
 
     def bins(self) -> tuple[np.ndarray, np.ndarray]:

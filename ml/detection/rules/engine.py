@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from ml.detection.contract import DetectorSettings
 
-from ml.behaviours.aftermath import Gatherer
-from ml.behaviours.registry import BEHAVIOURS
-from ml.behaviours.settings import BehaviourSettings, Tuning
-from ml.behaviours.tracker import Tracker
+from ml.detection.registry import DETECTORS
+from ml.detection.rules.related_flows import RelatedFlowFinder
+from ml.detection.rules.tracker import RuleTracker
+from ml.detection.settings import BehaviourSettings
 from ml.flows.records import RECORD, Trait, has, join
 
 CLAIM = np.dtype([("row", "i8"), ("score", "f4"), ("behaviour", "i2"), ("indirect", "i2")])
@@ -29,9 +30,9 @@ def strongest(claims: np.ndarray) -> np.ndarray:
 
 @dataclass
 class _Running:
-    tuning: Tuning
-    trackers: list[Tracker]
-    gatherer: Gatherer | None
+    tuning: DetectorSettings
+    trackers: list[RuleTracker]
+    gatherer: RelatedFlowFinder | None
 
 
 class Watch:
@@ -48,12 +49,12 @@ class Watch:
 
     def tune(self, settings: BehaviourSettings) -> None:
         """Apply settings. A behaviour whose own settings are unchanged keeps what it has seen."""
-        for place, behaviour in enumerate(BEHAVIOURS):
+        for place, behaviour in enumerate(DETECTORS):
             tuning = getattr(settings, behaviour.setting)
             if place not in self._running or self._running[place].tuning != tuning:
                 tuning = tuning.model_copy(deep=True)
-                trackers = [Tracker(rule) for rule in behaviour.rules(tuning) if tuning.enabled]
-                gatherer = Gatherer(behaviour.aftermath) if behaviour.aftermath and trackers else None
+                trackers = [RuleTracker(rule) for rule in behaviour.rules(tuning) if tuning.enabled]
+                gatherer = RelatedFlowFinder(behaviour.aftermath) if behaviour.aftermath and trackers else None
                 self._running[place] = _Running(tuning, trackers, gatherer)
 
     def add(

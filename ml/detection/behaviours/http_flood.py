@@ -5,14 +5,14 @@ A proxy or a crowd is just as fast, but asks for many different things and is se
 
 import numpy as np
 
-from ml.behaviours.requests import ERROR_PAGE, dripped, ignored, whole_and_varied
-from ml.behaviours.rule import Aftermath, Behaviour, Reach, Rule, by, is_tcp
-from ml.behaviours.services import WEB, may_be_web
-from ml.behaviours.settings import HttpFlood
-from ml.behaviours.windows import Windows, alike, frequent, median, near_median
+from ml.detection.behaviours.http_requests import ERROR_PAGE, dripped, ignored, whole_and_varied
+from ml.detection.behaviours.ports import WEB, may_be_web
+from ml.detection.facts import IncidentFacts, count, percent
+from ml.detection.policy import PAIR_AND_SERVICE, SERVICE, VICTIM, IncidentPolicy
+from ml.detection.rules.rule import Behaviour, RelatedFlows, Rule, WindowSpec, by, is_tcp
+from ml.detection.rules.windows import Windows, alike, frequent, median, near_median
+from ml.detection.settings import HttpFlood
 from ml.flows.records import Trait, has
-from ml.folding.kinds import PAIR_AND_SERVICE, SERVICE, VICTIM, Kind
-from ml.folding.wording import Facts, count, percent
 
 _SETTLED = 60.0
 _HANDSHAKE = 8000
@@ -85,8 +85,8 @@ def _rules(settings: HttpFlood) -> list[Rule]:
         insistent = windows.distinct("src") <= windows.size / 3
         return insistent & sudden(windows) & ((windows.past_seconds >= _SETTLED) | _unserved(windows))
 
-    def reach(times: int) -> Reach:
-        return Reach(times * settings.connections, 120 + 3 * times * settings.connections / settings.rate)
+    def reach(times: int) -> WindowSpec:
+        return WindowSpec(times * settings.connections, 120 + 3 * times * settings.connections / settings.rate)
 
     def very_fast(windows: Windows) -> np.ndarray:
         return windows.rate >= 3 * settings.rate
@@ -97,7 +97,7 @@ def _rules(settings: HttpFlood) -> list[Rule]:
     ]
 
 
-def _evidence(facts: Facts) -> str:
+def _evidence(facts: IncidentFacts) -> str:
     if facts.shares[Trait.UNSERVED] >= 0.3 and facts.shares[Trait.SILENT] < 0.9:
         sign = f"{percent(facts.shares[Trait.UNSERVED])} got no answer to their request"
     elif facts.typical("dst_bytes"):
@@ -109,7 +109,9 @@ def _evidence(facts: Facts) -> str:
 
 BEHAVIOUR = Behaviour(
     "http_flood",
-    Kind("HTTP flood", VICTIM, lambda facts: f"HTTP flood against {facts.service}", lambda facts: "high", _evidence),
+    IncidentPolicy(
+        "HTTP flood", VICTIM, lambda facts: f"HTTP flood against {facts.service}", lambda facts: "high", _evidence
+    ),
     _rules,
-    Aftermath(is_tcp, by(*PAIR_AND_SERVICE), overrules=True),
+    RelatedFlows(is_tcp, by(*PAIR_AND_SERVICE), overrules=True),
 )

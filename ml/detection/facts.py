@@ -9,7 +9,7 @@ from ml.flows.records import Trait, has
 
 
 @dataclass(frozen=True)
-class Facts:
+class IncidentFacts:
     """An incident's flows in sum."""
 
     flows: int

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ml.behaviours.rule import Behaviour, Reach, Rule, by
-from ml.behaviours.settings import Beaconing
-from ml.behaviours.windows import Windows, alike, median
+from ml.detection.facts import IncidentFacts, count, duration, percent
+from ml.detection.policy import LONG_PAUSE, PAIR_AND_SERVICE, IncidentPolicy
+from ml.detection.rules.rule import Behaviour, Rule, WindowSpec, by
+from ml.detection.rules.windows import Windows, alike, median
+from ml.detection.settings import Beaconing
 from ml.flows.records import Trait, has
-from ml.folding.kinds import LONG_PAUSE, PAIR_AND_SERVICE, Kind
-from ml.folding.wording import Facts, count, duration, percent
 
 _MOST_BYTES = 32_000
 _LONGEST_PERIOD = 2 * 3600.0
@@ -79,14 +79,14 @@ def _rules(settings: Beaconing) -> list[Rule]:
 
     # Whatever the period, one of these sizes covers a little more than the time that a beacon must last.
     sustained = settings.minutes * 60
-    reaches = [Reach(settings.contacts, max(settings.contacts * _LONGEST_PERIOD, 2 * sustained), sustained)]
+    reaches = [WindowSpec(settings.contacts, max(settings.contacts * _LONGEST_PERIOD, 2 * sustained), sustained)]
     while reaches[-1].size * 3 // 2 <= _MOST_CONTACTS:
-        reaches.append(Reach(reaches[-1].size * 3 // 2, 3 * sustained, sustained))
+        reaches.append(WindowSpec(reaches[-1].size * 3 // 2, 3 * sustained, sustained))
     onset = (_same_message, _rests_between, _on_schedule, few_others_go_there, _not_a_monitor)
     return [Rule(goes_out, by(*PAIR_AND_SERVICE), tuple(reaches), (_is_light,), onset)]
 
 
-def _evidence(facts: Facts) -> str:
+def _evidence(facts: IncidentFacts) -> str:
     gaps = np.diff(np.sort(facts.sample["start"]))
     period = f", about every {duration(float(np.median(gaps)))}" if len(gaps) else ""
     failed = facts.shares[Trait.FAILED]
@@ -94,10 +94,12 @@ def _evidence(facts: Facts) -> str:
     return f"{count(facts.flows, 'contact')} over {facts.span}{period}, with an address that few hosts use; {outcome}."
 
 
-def _title(facts: Facts) -> str:
+def _title(facts: IncidentFacts) -> str:
     return f"{facts.source} keeps calling {facts.service}"
 
 
 BEHAVIOUR = Behaviour(
-    "beaconing", Kind("beaconing", PAIR_AND_SERVICE, _title, lambda facts: "medium", _evidence, LONG_PAUSE), _rules
+    "beaconing",
+    IncidentPolicy("beaconing", PAIR_AND_SERVICE, _title, lambda facts: "medium", _evidence, LONG_PAUSE),
+    _rules,
 )

@@ -6,9 +6,9 @@ cut into batches. Records are dropped at fixed counts, so neither does what is k
 
 import numpy as np
 
-from ml.behaviours.rule import Rule, Sign
-from ml.behaviours.windows import Windows
 from ml.compiled import kernel
+from ml.detection.rules.rule import Condition, Rule
+from ml.detection.rules.windows import Windows
 from ml.flows.keys import number
 from ml.flows.records import RECORD, join, time_reached
 
@@ -31,7 +31,7 @@ _STATE = np.dtype(
 )
 
 
-class Tracker:
+class RuleTracker:
     """The recent records under each of a rule's keys."""
 
     def __init__(self, rule: Rule) -> None:
@@ -138,7 +138,7 @@ class Tracker:
         self._used = len(index)
 
 
-def _showing(signs: tuple[Sign, ...], windows: Windows) -> Windows:
+def _showing(signs: tuple[Condition, ...], windows: Windows) -> Windows:
     for sign in signs:
         if len(windows):
             windows = windows.where(sign(windows))

@@ -11,18 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from ml.behaviours.windows import Windows
+from ml.detection.policy import IncidentPolicy
+from ml.detection.rules.windows import Windows
 from ml.flows.addresses import network_of
 from ml.flows.keys import key_of
 from ml.flows.table import TCP
-from ml.folding.kinds import Kind
 
-Sign = Callable[[Windows], np.ndarray]
+Condition = Callable[[Windows], np.ndarray]
 """One truth value for each window."""
 
 
 @dataclass(frozen=True)
-class Reach:
+class WindowSpec:
     """A window's size in flows, and the bounds in seconds on the time from its first flow to its last."""
 
     size: int
@@ -37,10 +37,10 @@ class Rule:
     watches: Callable[[np.ndarray], np.ndarray]
     """Which records to follow."""
     key: Callable[[np.ndarray], np.ndarray]
-    reaches: tuple[Reach, ...]
-    signs: tuple[Sign, ...]
+    reaches: tuple[WindowSpec, ...]
+    signs: tuple[Condition, ...]
     """What an attack shows for as long as it lasts. Put the cheapest first."""
-    onset: tuple[Sign, ...] = ()
+    onset: tuple[Condition, ...] = ()
     """What it must also show to be convicted in the first place."""
     blames: Callable[[np.ndarray], np.ndarray] | None = None
     """Which of the watched records can be part of an attack, if some are followed only for comparison."""
@@ -49,7 +49,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Aftermath:
+class RelatedFlows:
     """Flows that belong to an attack without showing it, if they share its key and its time."""
 
     includes: Callable[[np.ndarray], np.ndarray]
@@ -64,10 +64,10 @@ class Behaviour:
 
     setting: str
     """Its field in `BehaviourSettings`."""
-    kind: Kind
+    kind: IncidentPolicy
     rules: Callable[[Any], list[Rule]]
     """Builds the rules from that field's value."""
-    aftermath: Aftermath | None = None
+    aftermath: RelatedFlows | None = None
 
 
 def by(*fields: str) -> Callable[[np.ndarray], np.ndarray]:

@@ -7,19 +7,20 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from ml.detection.model_adapter import BatchScorer
 
-from ml.behaviours.settings import BehaviourSettings
-from ml.behaviours.watch import Watch
+from ml.correlation.correlator import IncidentCorrelator
+from ml.correlation.incidents import Incident, worst_first
+from ml.detection.rules.engine import Watch
+from ml.detection.settings import BehaviourSettings
 from ml.flows.addresses import AddressBook
 from ml.flows.community import with_community_ids
 from ml.flows.context import LATENESS, HostContext, with_context
 from ml.flows.keys import key_of
 from ml.flows.records import Trait, numbers, placed, time_reached, to_records
 from ml.flows.table import CONNECTION, CORE, IDENTITY, SYN, TCP
-from ml.folding.folder import Folder
-from ml.folding.ledger import Ledger
-from ml.incidents import Incident, worst_first
-from ml.outcomes import Outcomes, Scorer, unscored
+from ml.pipeline.core import Outcomes, unscored
+from ml.pipeline.flow_cache import FlowStateCache
 
 _CLOCK_RECORDS = 64
 """The fewest recent records from which the traffic's time is taken."""
@@ -35,13 +36,13 @@ class LiveScoring:
     """
 
     def __init__(
-        self, *, model: Scorer | None = None, behaviours: BehaviourSettings | None = None, first_row: int = 0
+        self, *, model: BatchScorer | None = None, behaviours: BehaviourSettings | None = None, first_row: int = 0
     ) -> None:
         self.model, self.behaviours, self.next_row = model, behaviours, first_row
         settings = behaviours or BehaviourSettings()
         self._book = AddressBook(settings.home_networks)
         self._watch, self._context = Watch(settings), HostContext(LATENESS)
-        self._folder, self._ledger = Folder(self._book, live=True), Ledger()
+        self._folder, self._ledger = IncidentCorrelator(self._book, live=True), FlowStateCache()
         # Keys must not repeat when a sensor restarts and carries on with the same table.
         self._run = secrets.token_hex(4)
         self._recent_ends, self._latest = np.empty(0), -np.inf

@@ -7,11 +7,11 @@ from itertools import count, pairwise
 
 import numpy as np
 
+from ml.correlation.incident_state import Alerts, IncidentState
+from ml.correlation.incidents import Incident, worst_first
+from ml.detection.policy import LONG_PAUSE, VICTIM, IncidentPolicy
 from ml.flows.addresses import AddressBook
 from ml.flows.keys import key_of
-from ml.folding.dossier import Alerts, Dossier
-from ml.folding.kinds import LONG_PAUSE, VICTIM, Kind
-from ml.incidents import Incident, worst_first
 
 MOST_DOSSIERS = 100_000
 """Past this many, new alerts of a family share one incident, which keeps memory bounded."""
@@ -24,18 +24,18 @@ _FRAGMENT = 8
 _REST = 0
 
 
-class Folder:
+class IncidentCorrelator:
     """Every open dossier, by family and by what its flows share."""
 
     def __init__(self, book: AddressBook, *, live: bool = False) -> None:
         self._book, self._live = book, live
-        self._shelves: dict[tuple[str, int], list[Dossier]] = {}
+        self._shelves: dict[tuple[str, int], list[IncidentState]] = {}
         self._serials = count(1)
         self._ports: defaultdict[str, list[int]] = defaultdict(list)
         self._crowded: defaultdict[str, set[int]] = defaultdict(set)
-        self.dossiers: dict[int, Dossier] = {}
+        self.dossiers: dict[int, IncidentState] = {}
 
-    def add(self, kind: Kind, alerts: Alerts, fold: tuple[str, ...] | None = None) -> np.ndarray:
+    def add(self, kind: IncidentPolicy, alerts: Alerts, fold: tuple[str, ...] | None = None) -> np.ndarray:
         """File alerts of one family, and return the serial number of each one's dossier.
 
         `fold` is the fold of a behaviour that vouches for these flows, whatever their family is called.
@@ -68,7 +68,7 @@ class Folder:
         self._adopt_strays()
         return worst_first([dossier.report() for dossier in self.dossiers.values()])
 
-    def _keys(self, kind: Kind, records: np.ndarray, fold: tuple[str, ...] | None) -> np.ndarray:
+    def _keys(self, kind: IncidentPolicy, records: np.ndarray, fold: tuple[str, ...] | None) -> np.ndarray:
         keys = _fold_keys(records, fold or kind.fold)
         if fold is None and "src" in kind.fold:
             # A crowd of sources against one host is one event, and its addresses may well be forged.
@@ -96,7 +96,7 @@ class Folder:
                 chosen.append(int(values[at]))
         return np.where(np.isin(ports, chosen), ports, _REST)
 
-    def _dossier(self, kind: Kind, key: int, records: np.ndarray, pause: float) -> Dossier:
+    def _dossier(self, kind: IncidentPolicy, key: int, records: np.ndarray, pause: float) -> IncidentState:
         """The dossier within a pause of these flows. Where they bridge several, those become one."""
         first, last = records["start"].min(), records["end"].max()
         if len(self.dossiers) >= MOST_DOSSIERS and (kind.family, key) not in self._shelves:
@@ -109,7 +109,7 @@ class Folder:
                 begin -= 1
             near = shelf[begin:at]
         if not near:
-            dossier = Dossier(next(self._serials), kind)
+            dossier = IncidentState(next(self._serials), kind)
             dossier.first = np.inf if np.isnan(first) else first
             insort(shelf, dossier, key=_first)
             self.dossiers[dossier.serial] = dossier
@@ -122,7 +122,7 @@ class Folder:
             shelf.remove(other)
         return near[0]
 
-    def _merge(self, kept: Dossier, gone: Dossier) -> None:
+    def _merge(self, kept: IncidentState, gone: IncidentState) -> None:
         kept.absorb(gone)
         del self.dossiers[gone.serial]
 
@@ -139,7 +139,7 @@ class Folder:
 
     def _adopt_strays(self) -> None:
         """A few flows between the hosts of a far larger incident, and during it, join it whatever their family."""
-        by_target: defaultdict[int, list[Dossier]] = defaultdict(list)
+        by_target: defaultdict[int, list[IncidentState]] = defaultdict(list)
         for dossier in sorted(self.dossiers.values(), key=lambda one: -one.flows):
             hosts = by_target[int(dossier.targets.values[0])] if len(dossier.targets) else []
             host = next((large for large in hosts if _surrounds(large, dossier)), None)
@@ -150,7 +150,7 @@ class Folder:
                     by_target[target] = [*by_target[target][:49], dossier]
 
 
-def _first(dossier: Dossier) -> float:
+def _first(dossier: IncidentState) -> float:
     return dossier.first
 
 
@@ -172,7 +172,7 @@ def _bouts(keys: np.ndarray, starts: np.ndarray, ends: np.ndarray, pause: float)
             yield index[low:high]
 
 
-def _surrounds(large: Dossier, small: Dossier) -> bool:
+def _surrounds(large: IncidentState, small: IncidentState) -> bool:
     return bool(
         small.flows <= min(large.flows * _STRAY_SHARE, 25)
         and large.first - _STRAY_MARGIN <= small.first <= small.last <= large.last + _STRAY_MARGIN

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ml.behaviours.rule import Behaviour, Reach, Rule, by_source_and_subnet
-from ml.behaviours.settings import PortScan
-from ml.behaviours.windows import Windows, distinct
+from ml.detection.facts import IncidentFacts, count
+from ml.detection.policy import SOURCE, IncidentPolicy, probing_severity
+from ml.detection.rules.rule import Behaviour, Rule, WindowSpec, by_source_and_subnet
+from ml.detection.rules.windows import Windows, distinct
+from ml.detection.settings import PortScan
 from ml.flows.records import EPHEMERAL, Trait, has
 from ml.flows.table import UDP
-from ml.folding.kinds import SOURCE, Kind, probing_severity
-from ml.folding.wording import Facts, count
 
 _SECONDS_PER_PORT = 400
 _TRACEROUTE = (33434, 33534)
@@ -41,17 +41,19 @@ def _rules(settings: PortScan) -> list[Rule]:
         return well_known | opened & ((ports < EPHEMERAL).mean(axis=1) >= 0.5) | vast
 
     sizes = (settings.ports * times for times in (1, 3, 8))
-    reaches = tuple(Reach(size, size * _SECONDS_PER_PORT) for size in sizes)
+    reaches = tuple(WindowSpec(size, size * _SECONDS_PER_PORT) for size in sizes)
     return [Rule(_is_probe, by_source_and_subnet, reaches, (many_ports, mostly_fail), (seeks_services,))]
 
 
-def _evidence(facts: Facts) -> str:
+def _evidence(facts: IncidentFacts) -> str:
     where = f" on {facts.target}" if facts.target_count > 1 else ""
     return f"{count(facts.port_count, 'port')} tried{where} in {facts.span}, {facts.failures}."
 
 
 BEHAVIOUR = Behaviour(
     "port_scan",
-    Kind("port scan", SOURCE, lambda facts: f"{facts.source} scanned {facts.target}", probing_severity, _evidence),
+    IncidentPolicy(
+        "port scan", SOURCE, lambda facts: f"{facts.source} scanned {facts.target}", probing_severity, _evidence
+    ),
     _rules,
 )

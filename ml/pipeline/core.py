@@ -7,20 +7,21 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from ml.detection.model_adapter import class_policy
 
-from ml.behaviours.registry import BEHAVIOURS
+from ml.correlation.correlator import IncidentCorrelator
+from ml.correlation.incident_state import Alerts
+from ml.detection.policy import OUT_OF_DISTRIBUTION
+from ml.detection.registry import DETECTORS
 from ml.flows.context import CONTEXT
 from ml.flows.table import BENIGN, UNKNOWN
-from ml.folding.dossier import Alerts
-from ml.folding.folder import Folder
-from ml.folding.kinds import UNFAMILIAR, class_kind
 
 PATHWAY = "behaviour"
 COLUMNS = ("alert", "score", "family", "pathway")
-NO_BEHAVIOUR = len(BEHAVIOURS)
+NO_BEHAVIOUR = len(DETECTORS)
 
 
-class Scorer(Protocol):
+class BatchScorer(Protocol):
     """What scoring needs of a model."""
 
     @property
@@ -49,7 +50,7 @@ class Outcomes:
 
     def __init__(self, size: int, verdicts: pa.Table | None = None, *, lost: bool = False) -> None:
         """With `lost`, the model's alerts lose their classes and share one incident, unless a behaviour claims them."""
-        self._families = [behaviour.kind.family for behaviour in BEHAVIOURS] + [BENIGN]
+        self._families = [behaviour.kind.family for behaviour in DETECTORS] + [BENIGN]
         self._pathways: list[str | None] = [PATHWAY, None]
         self._family, self._pathway = np.full(size, NO_BEHAVIOUR), np.ones(size, np.int64)
         self._behaviour = np.full(size, NO_BEHAVIOUR)
@@ -85,7 +86,7 @@ class Outcomes:
         self._named[index], self._filed[index] = False, True
         self.blame(index, behaviours, scores)
 
-    def file(self, folder: Folder, records: np.ndarray, groups: Mapping[str, str | None]) -> np.ndarray:
+    def file(self, folder: IncidentCorrelator, records: np.ndarray, groups: Mapping[str, str | None]) -> np.ndarray:
         """Put the alerting flows into incidents, and return each flow's dossier, or 0."""
         serials = np.zeros(len(records), np.int64)
         index = np.flatnonzero(self.alerts & ~self._filed)
@@ -94,14 +95,14 @@ class Outcomes:
         for case in np.flatnonzero(np.bincount(cases)):
             family, behaviour = divmod(case, NO_BEHAVIOUR + 1)
             name, chosen = self._families[family], index[cases == case]
-            kind = BEHAVIOURS[family].kind if family < NO_BEHAVIOUR else class_kind(name, groups.get(name))
+            kind = DETECTORS[family].kind if family < NO_BEHAVIOUR else class_policy(name, groups.get(name))
             fold = None
             if self._lost and behaviour == NO_BEHAVIOUR:
-                kind = UNFAMILIAR
+                kind = OUT_OF_DISTRIBUTION
             if behaviour < NO_BEHAVIOUR:
                 fold, kind = (
-                    BEHAVIOURS[behaviour].kind.fold,
-                    replace(kind, evidence=BEHAVIOURS[behaviour].kind.evidence),
+                    DETECTORS[behaviour].kind.fold,
+                    replace(kind, evidence=DETECTORS[behaviour].kind.evidence),
                 )
             alerts = Alerts(records.take(chosen), self.scores[chosen], pathways[self._pathway[chosen]])
             serials[chosen] = folder.add(kind, alerts, fold)

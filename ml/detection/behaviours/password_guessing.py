@@ -6,13 +6,13 @@ the line idle in between, while a guesser starts again as soon as it is turned a
 
 import numpy as np
 
-from ml.behaviours.rule import Aftermath, Behaviour, Reach, Rule, by, is_tcp
-from ml.behaviours.services import BACK_ENDS, DNS, KERBEROS, PORTMAPPER, SHELLS, WEB
-from ml.behaviours.settings import PasswordGuessing
-from ml.behaviours.windows import Windows, alike, distinct, median
+from ml.detection.behaviours.ports import BACK_ENDS, DNS, KERBEROS, PORTMAPPER, SHELLS, WEB
+from ml.detection.facts import IncidentFacts, count
+from ml.detection.policy import PAIR_AND_SERVICE, IncidentPolicy, guessing_severity
+from ml.detection.rules.rule import Behaviour, RelatedFlows, Rule, WindowSpec, by, is_tcp
+from ml.detection.rules.windows import Windows, alike, distinct, median
+from ml.detection.settings import PasswordGuessing
 from ml.flows.records import Trait
-from ml.folding.kinds import PAIR_AND_SERVICE, Kind, guessing_severity
-from ml.folding.wording import Facts, count
 
 _MOST_BYTES = 16_000
 _STALL = 1.5
@@ -112,14 +112,14 @@ def _rules(settings: PasswordGuessing) -> list[Rule]:
 
     # Each pair is a multiple of the fewest attempts, and the most seconds from one attempt to the next.
     reaches = tuple(
-        Reach(rounds * settings.attempts, rounds * settings.attempts * gap)
+        WindowSpec(rounds * settings.attempts, rounds * settings.attempts * gap)
         for rounds, gap in ((1, 45), (3, 300), (9, 5))
     )
     onset = (lambda windows: windows.surges(3, settled=1800), pressing)
     return [Rule(_is_conversation, by(*PAIR_AND_SERVICE), reaches, (same_each_time, _like_a_login), onset, _is_short)]
 
 
-def _evidence(facts: Facts) -> str:
+def _evidence(facts: IncidentFacts) -> str:
     received = f" and receiving about {facts.typical('dst_bytes'):,}" if facts.typical("dst_bytes") else ""
     return (
         f"{count(facts.flows, 'short connection')} in {facts.span}, nearly all alike: "
@@ -127,13 +127,13 @@ def _evidence(facts: Facts) -> str:
     )
 
 
-def _title(facts: Facts) -> str:
+def _title(facts: IncidentFacts) -> str:
     return f"{facts.source} guessed passwords on {facts.service}"
 
 
 BEHAVIOUR = Behaviour(
     "password_guessing",
-    Kind("password guessing", PAIR_AND_SERVICE, _title, guessing_severity, _evidence),
+    IncidentPolicy("password guessing", PAIR_AND_SERVICE, _title, guessing_severity, _evidence),
     _rules,
-    Aftermath(is_tcp, by(*PAIR_AND_SERVICE)),
+    RelatedFlows(is_tcp, by(*PAIR_AND_SERVICE)),
 )

@@ -11,10 +11,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+from ml.detection.model_adapter import COLUMNS, BatchScorer
 
-from ml.behaviours.settings import BehaviourSettings
-from ml.behaviours.watch import CLAIM, Watch, strongest
 from ml.cores import side_by_side
+from ml.correlation.correlator import IncidentCorrelator
+from ml.correlation.incidents import Incident
+from ml.detection.rules.engine import CLAIM, Watch, strongest
+from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError
 from ml.flows.addresses import AddressBook
 from ml.flows.community import with_community_ids
@@ -23,9 +26,7 @@ from ml.flows.ordering import EndOrder, RowOrder
 from ml.flows.receipt import FlowStream, Receipt
 from ml.flows.records import placed, to_records
 from ml.flows.table import COMMON, PIECES, PLACING, dialect_of, needs_pieces
-from ml.folding.folder import Folder
-from ml.incidents import Incident
-from ml.outcomes import COLUMNS, Outcomes, Scorer, unscored
+from ml.pipeline.core import Outcomes, unscored
 
 if TYPE_CHECKING:
     from ml.flows.readers import ReadOptions
@@ -51,7 +52,7 @@ class Scoring:
         self,
         paths: Sequence[Path] | FlowStream,
         *,
-        model: Scorer | None = None,
+        model: BatchScorer | None = None,
         read: ReadOptions | None = None,
         behaviours: BehaviourSettings | None = None,
         on_progress: Callable[[float], None] | None = None,
@@ -78,7 +79,7 @@ class Scoring:
             raise _needs_model(f"the columns {', '.join(missing)}" if len(missing) > 1 else f"a {missing[0]} column")
 
         self._book = AddressBook(self._settings.home_networks)
-        self._folder = Folder(self._book)
+        self._folder = IncidentCorrelator(self._book)
         judged = side_by_side(map(self._take_in, chain([first], filter(len, batches))))
         yield from (
             self._by_model(stream, _in_blocks(self._late(judged))) if missing else self._with_behaviours(stream, judged)

@@ -5,14 +5,14 @@ Idle keep-alives and connection pools are held too, but they were served first, 
 
 import numpy as np
 
-from ml.behaviours.requests import dripped, ignored, whole_and_varied
-from ml.behaviours.rule import Aftermath, Behaviour, Reach, Rule, by, is_tcp
-from ml.behaviours.services import BACK_ENDS, WEB, may_be_web
-from ml.behaviours.settings import SlowConnections
-from ml.behaviours.windows import Windows, alike, frequent, median
+from ml.detection.behaviours.http_requests import dripped, ignored, whole_and_varied
+from ml.detection.behaviours.ports import BACK_ENDS, WEB, may_be_web
+from ml.detection.facts import IncidentFacts, count, duration
+from ml.detection.policy import PAIR_AND_SERVICE, SERVICE, VICTIM, IncidentPolicy
+from ml.detection.rules.rule import Behaviour, RelatedFlows, Rule, WindowSpec, by, is_tcp
+from ml.detection.rules.windows import Windows, alike, frequent, median
+from ml.detection.settings import SlowConnections
 from ml.flows.records import Trait, has
-from ml.folding.kinds import PAIR_AND_SERVICE, SERVICE, VICTIM, Kind
-from ml.folding.wording import Facts, count, duration
 
 _MOST_BYTES_A_SECOND = 200
 _LONGEST = 900.0
@@ -61,14 +61,14 @@ def _rules(settings: SlowConnections) -> list[Rule]:
     def crowd(windows: Windows) -> np.ndarray:
         return (windows.distinct("src") <= windows.size / 3) & (median(windows["src_bytes"]) > 0)
 
-    small, large = Reach(settings.connections, _LONGEST), Reach(3 * settings.connections, _LONGEST)
+    small, large = WindowSpec(settings.connections, _LONGEST), WindowSpec(3 * settings.connections, _LONGEST)
     return [
         Rule(is_held, by(*PAIR_AND_SERVICE), (small, large), (all_at_once, stalled), (opened_together,)),
         Rule(is_held, by(*SERVICE), (large,), (all_at_once, _starved), (crowd,), singles_out=_holders),
     ]
 
 
-def _evidence(facts: Facts) -> str:
+def _evidence(facts: IncidentFacts) -> str:
     held = duration(float(np.median(facts.sample["end"] - facts.sample["start"])))
     return (
         f"{count(facts.flows, 'connection')} from {facts.source} in {facts.span}, "
@@ -76,13 +76,13 @@ def _evidence(facts: Facts) -> str:
     )
 
 
-def _title(facts: Facts) -> str:
+def _title(facts: IncidentFacts) -> str:
     return f"Slow connections tying up {facts.service}"
 
 
 BEHAVIOUR = Behaviour(
     "slow_connections",
-    Kind("slow connections", VICTIM, _title, lambda facts: "high", _evidence),
+    IncidentPolicy("slow connections", VICTIM, _title, lambda facts: "high", _evidence),
     _rules,
-    Aftermath(is_tcp, by(*PAIR_AND_SERVICE)),
+    RelatedFlows(is_tcp, by(*PAIR_AND_SERVICE)),
 )

@@ -5,16 +5,16 @@ Successes are followed too, because a proxy or a resolver fails on many hosts a 
 
 import numpy as np
 
-from ml.behaviours.rule import Aftermath, Behaviour, Reach, Rule, by, by_source_and_subnet
-from ml.behaviours.services import DNS, NTP, WEB
-from ml.behaviours.settings import HostSweep
-from ml.behaviours.windows import Windows, alike, distinct
+from ml.detection.behaviours.ports import DNS, NTP, WEB
+from ml.detection.facts import IncidentFacts
+from ml.detection.policy import SOURCE, IncidentPolicy, probing_severity
+from ml.detection.rules.rule import Behaviour, RelatedFlows, Rule, WindowSpec, by, by_source_and_subnet
+from ml.detection.rules.windows import Windows, alike, distinct
+from ml.detection.settings import HostSweep
 from ml.flows.addresses import network_of
 from ml.flows.keys import key_of
 from ml.flows.records import Trait, has
 from ml.flows.table import ARP, ICMP, ICMPV6, TCP, UDP
-from ml.folding.kinds import SOURCE, Kind, probing_severity
-from ml.folding.wording import Facts
 
 _SECONDS_PER_HOST = 120
 _ARP_PER_SECOND = 2
@@ -85,8 +85,10 @@ def _rules(settings: HostSweep) -> list[Rule]:
     def is_scattered_attempt(records: np.ndarray) -> np.ndarray:
         return _is_attempt(records) & ((records["port"] >= 0) | has(records, Trait.PING))
 
-    def reaches(*multiples: int) -> tuple[Reach, ...]:
-        return tuple(Reach(settings.hosts * times, settings.hosts * times * _SECONDS_PER_HOST) for times in multiples)
+    def reaches(*multiples: int) -> tuple[WindowSpec, ...]:
+        return tuple(
+            WindowSpec(settings.hosts * times, settings.hosts * times * _SECONDS_PER_HOST) for times in multiples
+        )
 
     neighbours = (enough_neighbours, _same_probe, new_ground)
     return [
@@ -111,21 +113,21 @@ def _is_follow_up(records: np.ndarray) -> np.ndarray:
     return has(records, Trait.PING) | (records["traits"] & (Trait.OPENED | Trait.TALKED) == Trait.OPENED)
 
 
-def _evidence(facts: Facts) -> str:
+def _evidence(facts: IncidentFacts) -> str:
     ways = [_PROTOCOLS.get(protocol, f"protocol {protocol}") for protocol in facts.protocols[:3]]
     ports = ", ".join(map(str, facts.ports[:3])) + (" and others" if facts.port_count > 3 else "")
     on = f" on port{'s' if facts.port_count > 1 else ''} {ports}" if ports else ""
     return f"{facts.target} tried with {' and '.join(ways)}{on} in {facts.span}, {facts.failures}."
 
 
-def _title(facts: Facts) -> str:
+def _title(facts: IncidentFacts) -> str:
     port = f" for port {facts.ports[0]}" if facts.port_count == 1 and len(facts.protocols) == 1 else ""
     return f"{facts.source} swept {facts.target}{port}"
 
 
 BEHAVIOUR = Behaviour(
     "host_sweep",
-    Kind("host sweep", SOURCE, _title, probing_severity, _evidence),
+    IncidentPolicy("host sweep", SOURCE, _title, probing_severity, _evidence),
     _rules,
-    Aftermath(_is_follow_up, by_source_and_subnet),
+    RelatedFlows(_is_follow_up, by_source_and_subnet),
 )

@@ -6,12 +6,12 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
+from ml.correlation.counters import TimeHistogram, ValueCounter
+from ml.correlation.incidents import MOST_HOSTS, Incident
+from ml.detection.facts import IncidentFacts
+from ml.detection.policy import IncidentPolicy
 from ml.flows.addresses import HASHED, AddressBook
 from ml.flows.records import RECORD, Trait, has, join
-from ml.folding.kinds import Kind
-from ml.folding.tally import Activity, Tally
-from ml.folding.wording import Facts
-from ml.incidents import MOST_HOSTS, Incident
 
 MOST_PORTS, MOST_ALERTS = 20, 20
 _SAMPLE = 128
@@ -31,15 +31,15 @@ class Alerts:
         return Alerts(self.records.take(index), self.scores[index], self.pathways[index])
 
 
-class Dossier:
+class IncidentState:
     """Exact counts and bounded samples. Flows may be added in any order."""
 
-    def __init__(self, serial: int, kind: Kind) -> None:
+    def __init__(self, serial: int, kind: IncidentPolicy) -> None:
         self.serial, self.kind = serial, kind
         self.flows = 0
         self.first, self.last = np.inf, -np.inf
-        self.sources, self.targets, self.ports = Tally(), Tally(), Tally()
-        self._activity = Activity()
+        self.sources, self.targets, self.ports = ValueCounter(), ValueCounter(), ValueCounter()
+        self._activity = TimeHistogram()
         self._score = 0.0
         self._pathways: Counter[str] = Counter()
         self._traits: Counter[int] = Counter()
@@ -76,7 +76,7 @@ class Dossier:
         self._rows.append(rows)
         self._keep_best(rows, scores)
 
-    def absorb(self, other: "Dossier") -> None:
+    def absorb(self, other: "IncidentState") -> None:
         self.flows += other.flows
         self.first, self.last = min(self.first, other.first), max(self.last, other.last)
         self._score = max(self._score, other._score)
@@ -98,7 +98,7 @@ class Dossier:
         targets, target_flows = self._hosts(self.targets)
         ports = self.ports.top(MOST_PORTS)[0]
         timed = bool(self.first <= self.last)
-        facts = Facts(
+        facts = IncidentFacts(
             flows=self.flows,
             sources=sources,
             targets=targets,
@@ -139,7 +139,7 @@ class Dossier:
             alerts=list(zip(self._best_rows.tolist(), self._best_scores.astype(float).round(6).tolist(), strict=True)),
         )
 
-    def _hosts(self, tally: Tally) -> tuple[list[str], list[int]]:
+    def _hosts(self, tally: ValueCounter) -> tuple[list[str], list[int]]:
         hosts, flows = tally.top(MOST_HOSTS)
         return [self._names.get(host, "") if host >= HASHED else AddressBook.ipv4(host) for host in hosts], flows
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ml.behaviours.rule import Aftermath, Behaviour, Reach, Rule, by, is_tcp
-from ml.behaviours.settings import SynFlood
-from ml.behaviours.windows import Windows, median
+from ml.detection.facts import IncidentFacts, count
+from ml.detection.policy import PAIR_AND_SERVICE, SERVICE, VICTIM, IncidentPolicy
+from ml.detection.rules.rule import Behaviour, RelatedFlows, Rule, WindowSpec, by, is_tcp
+from ml.detection.rules.windows import Windows, median
+from ml.detection.settings import SynFlood
 from ml.flows.records import Trait, has
-from ml.folding.kinds import PAIR_AND_SERVICE, SERVICE, VICTIM, Kind
-from ml.folding.wording import Facts, count
 
 _SURGE = 2
 _LONG = 12
@@ -53,15 +53,15 @@ def _rules(settings: SynFlood) -> list[Rule]:
         return _failed(records) & (packets >= 10 * settings.attempts) & rapid
 
     sizes = (settings.attempts, 4 * settings.attempts, _LONG * settings.attempts)
-    reaches = tuple(Reach(size, 60 + 4 * size / settings.rate) for size in sizes)
+    reaches = tuple(WindowSpec(size, 60 + 4 * size / settings.rate) for size in sizes)
     return [
         Rule(_is_attempt, by(*SERVICE), reaches, (mostly_fail, fast, _never_connects), (not_an_outage,), _failed),
         Rule(_failed, by(*VICTIM), reaches[:1], (fast, sprayed)),
-        Rule(one_long_burst, by(*VICTIM), (Reach(1, 1),), ()),
+        Rule(one_long_burst, by(*VICTIM), (WindowSpec(1, 1),), ()),
     ]
 
 
-def _evidence(facts: Facts) -> str:
+def _evidence(facts: IncidentFacts) -> str:
     packets = facts.typical("src_packets")
     repeated = f", each of about {packets:,} packets" if packets > 10 else ""
     return (
@@ -71,7 +71,9 @@ def _evidence(facts: Facts) -> str:
 
 BEHAVIOUR = Behaviour(
     "syn_flood",
-    Kind("SYN flood", VICTIM, lambda facts: f"SYN flood against {facts.service}", lambda facts: "high", _evidence),
+    IncidentPolicy(
+        "SYN flood", VICTIM, lambda facts: f"SYN flood against {facts.service}", lambda facts: "high", _evidence
+    ),
     _rules,
-    Aftermath(_failed, by(*PAIR_AND_SERVICE)),
+    RelatedFlows(_failed, by(*PAIR_AND_SERVICE)),
 )
