@@ -13,9 +13,9 @@ from itertools import starmap
 from pathlib import Path
 
 import pyarrow as pa
-from ml.detection.model_adapter import COLUMNS
 
 from ml.cores import side_by_side
+from ml.detection.model_adapter import COLUMNS
 from ml.flows.readers import read_flows
 from ml.flows.table import needs_pieces
 from ml.model import Model

@@ -11,7 +11,6 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
-from ml.detection.model_adapter import BatchScorer
 
 from app.evidence.pins import pin_packets
 from app.store import files, site, tables
@@ -23,6 +22,7 @@ from app.store.sensors import latest_run
 from app.store.tables import Run, Sensor, StoredModel
 from app.store.tables.sensors import Push
 from ml.correlation.incidents import Incident, worst_first
+from ml.detection.model_adapter import BatchScorer
 from ml.errors import InputError
 from ml.flows.capture.buffer import PacketBuffer
 from ml.flows.storage import write_table

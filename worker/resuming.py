@@ -14,8 +14,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
-from ml.detection.contract import PATHWAY
-from ml.detection.model_adapter import COLUMNS, class_policy
 
 from app.store import tables
 from app.store.database import db, now
@@ -24,6 +22,8 @@ from app.store.runs import flows_at
 from ml.correlation.counters import TimeHistogram
 from ml.correlation.incident_state import MOST_ALERTS, MOST_PORTS
 from ml.correlation.incidents import MOST_HOSTS, SEVERITIES, Incident
+from ml.detection.contract import PATHWAY
+from ml.detection.model_adapter import COLUMNS, class_policy
 from ml.detection.policy import LONG_PAUSE, VICTIM
 from ml.detection.registry import DETECTORS
 from ml.flows.storage import ROW_GROUP

@@ -2,13 +2,16 @@
 
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from app.cli import flags, paths
 from app.cli.terminal import print_json, progress_bar, say
-from ml.detection.settings import BehaviourSettings
 from ml.flows.readers.options import ReadOptions
+
+if TYPE_CHECKING:
+    from ml.detection.settings import BehaviourSettings
 
 
 @click.command()
@@ -43,7 +46,11 @@ def inspect(files: list[Path], as_json: bool, read: ReadOptions) -> None:
 @click.option("--model", "model_path", type=paths.existing_file, help="Without a model, only behaviours alert.")
 @paths.table_output
 @click.option("--incidents", type=paths.Output(), help="Also write incidents here, one JSON object a line.")
-@click.option("--behaviours", type=flags.JsonOptions(BehaviourSettings), help="Settings for the behaviour detectors.")
+@click.option(
+    "--behaviours",
+    type=flags.JsonOptions("ml.detection.settings:BehaviourSettings"),
+    help="Settings for the behaviour detectors.",
+)
 @flags.capture_order
 @flags.flags_for(ReadOptions, "read")
 def score(
@@ -51,7 +58,7 @@ def score(
     model_path: Path | None,
     out: Path,
     incidents: Path | None,
-    behaviours: BehaviourSettings | None,
+    behaviours: "BehaviourSettings | None",
     capture_order: bool,
     read: ReadOptions,
 ) -> None:

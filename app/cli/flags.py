@@ -5,6 +5,7 @@ import inspect
 import json
 from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import click
@@ -64,17 +65,17 @@ def _option(field: Field) -> Decorator:
 
 
 class JsonOptions(click.ParamType):
-    """A JSON file, checked against an options model if one is given."""
+    """A JSON file, checked against an options model if one is named. That is imported only when it is needed."""
 
     name = "file.json"
 
-    def __init__(self, model: type[BaseModel] | None = None) -> None:
+    def __init__(self, model: str = "") -> None:
         self._model = model
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
             document = json.loads(Path(value).read_bytes())
-            return self._model.model_validate(document) if self._model else document
+            return resolve_name(self._model).model_validate(document) if self._model else document
         except ValidationError as error:
             self.fail(first_problem(error), param, ctx)
         except (OSError, ValueError) as error:

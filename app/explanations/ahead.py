@@ -3,13 +3,13 @@
 from datetime import timedelta
 
 import sqlalchemy as sa
-from ml.detection.contract import PATHWAY
 
 from app.jobs.backoff import PriorityBackoff
 from app.jobs.queue import ACTIVE, submit
 from app.store.database import db, now, take_turns
 from app.store.tables import Incident, IncidentSummary, Job, Run
 from app.store.tables.incidents import QUEUED
+from ml.detection.contract import PATHWAY
 
 TOP = 15
 # A live incident's strongest flow changes most in its first seconds.

@@ -4,13 +4,12 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ml.detection.contract import PATHWAY
-
 from app.explanations.flows import StoredFlow, by_row
 from app.explanations.stored import stored
 from app.store.models import loaded
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run
+from ml.detection.contract import PATHWAY
 from ml.errors import InputError
 from ml.explain.reason import Reason, reason_for
 from ml.explain.subject import subject_of

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from ml.detection.contract import PATHWAY
-
 from app.exports.findings import PRODUCT, VERSION, Finding, Flow, Notice
 from app.exports.json_lines import line, milliseconds
 from app.triage.attack import Hint
+from ml.detection.contract import PATHWAY
 
 DETECTION_FINDING, OTHER = 2004, 99
 ACTIVITIES = {"create": 1, "update": 2, "close": 3}

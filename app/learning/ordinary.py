@@ -9,12 +9,12 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
-from ml.detection.contract import PATHWAY
 
 from app.store.database import db
 from app.store.incidents import member_rows
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run, Segment, Sensor
+from ml.detection.contract import PATHWAY
 
 BLOCKS = 200
 """A sample is this many stretches of neighbouring flows, so it opens no more files than that."""

@@ -1,7 +1,6 @@
 from typing import Any
 
 from flask import Blueprint, flash, redirect, render_template, request, url_for
-from ml.detection.contract import DetectorSettings
 
 from app import forms
 from app.accounts.access import ADMIN, VIEWER, allow, who
@@ -17,6 +16,7 @@ from app.store.models import all_models, refusal
 from app.store.runs import stored_by
 from app.store.sensors import NO_RIGHTS, all_sensors, latest_run, lock_sensor, watched_interfaces
 from app.store.tables import Sensor
+from ml.detection.contract import DetectorSettings
 from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError
 from ml.flows.capture import interfaces

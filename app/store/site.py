@@ -1,10 +1,12 @@
 """Site-wide choices, and the audit log of who changed what."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from app.store.database import db, upsert
 from app.store.tables import AuditEntry, Preference, StoredModel
-from ml.detection.settings import BehaviourSettings
+
+if TYPE_CHECKING:
+    from ml.detection.settings import BehaviourSettings
 
 
 def preference(name: str, default: Any = None) -> Any:
@@ -22,7 +24,10 @@ def active_model() -> StoredModel | None:
     return db.session.get(StoredModel, chosen) if chosen else None
 
 
-def behaviour_settings() -> BehaviourSettings:
+def behaviour_settings() -> "BehaviourSettings":
+    # The detectors bring Numba, which most commands never need.
+    from ml.detection.settings import BehaviourSettings
+
     return BehaviourSettings.model_validate(preference("behaviours") or {})
 
 

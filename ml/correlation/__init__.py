@@ -1,1 +1,1 @@
-"""How alerting flows are folded into incidents."""
+"""Groups findings into incidents."""

@@ -20,12 +20,12 @@ class ValueCounter:
     def add(self, values: np.ndarray) -> None:
         self._add_counted(*np.unique(values.astype(np.uint64), return_counts=True))
 
-    def absorb(self, other: "ValueCounter") -> None:
+    def merge(self, other: "ValueCounter") -> None:
         self._forgotten += other._forgotten
         self._add_counted(other.values, other.counts)
 
     def covers(self, other: "ValueCounter") -> bool:
-        """Whether every value of another tally is in this one."""
+        """Whether every value of another counter is in this one."""
         at = np.searchsorted(self.values, other.values)
         return bool((at < len(self.values)).all() and (self.values[at] == other.values).all())
 
@@ -80,7 +80,7 @@ class TimeHistogram:
         self._first = first >> self._shift
         self._counts = np.bincount((times >> self._shift) - self._first, weights).astype(np.int64)
 
-    def absorb(self, other: "TimeHistogram") -> None:
+    def merge(self, other: "TimeHistogram") -> None:
         self.add(*other.bins(), least_shift=other._shift)
 
     def bins(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,15 +1,14 @@
 """What is known so far about the flows of one incident."""
 
 from collections import Counter
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
 from ml.correlation.counters import TimeHistogram, ValueCounter
 from ml.correlation.incidents import MOST_HOSTS, Incident
+from ml.detection.contract import Finding
 from ml.detection.facts import IncidentFacts
-from ml.detection.policy import IncidentPolicy
 from ml.flows.addresses import HASHED, AddressBook
 from ml.flows.records import RECORD, Trait, has, join
 
@@ -19,46 +18,34 @@ _MOST_NAMES = 20_000
 _COUNTED = (Trait.FAILED, Trait.SILENT, Trait.REFUSED, Trait.UNSERVED, Trait.FROM_HOME)
 
 
-@dataclass
-class Alerts:
-    """Alerting flows, with their scores and the names of their pathways."""
-
-    records: np.ndarray
-    scores: np.ndarray
-    pathways: np.ndarray
-
-    def take(self, index: np.ndarray) -> "Alerts":
-        return Alerts(self.records.take(index), self.scores[index], self.pathways[index])
-
-
 class IncidentState:
     """Exact counts and bounded samples. Flows may be added in any order."""
 
-    def __init__(self, serial: int, kind: IncidentPolicy) -> None:
-        self.serial, self.kind = serial, kind
+    def __init__(self, serial: int, finding: Finding) -> None:
+        self.serial, self.detector, self.policy = serial, finding.detector, finding.policy
         self.flows = 0
         self.first, self.last = np.inf, -np.inf
         self.sources, self.targets, self.ports = ValueCounter(), ValueCounter(), ValueCounter()
         self._activity = TimeHistogram()
         self._score = 0.0
         self._pathways: Counter[str] = Counter()
-        self._traits: Counter[int] = Counter()
+        self._flag_counts: Counter[int] = Counter()
         self._names: dict[int, str] = {}
         self._sample = np.empty(0, RECORD)
         self._rows: list[np.ndarray] = []
         self._best_rows, self._best_scores = np.empty(0, np.int64), np.empty(0, np.float32)
 
-    def add(self, alerts: Alerts, book: AddressBook) -> None:
+    def add(self, finding: Finding, addresses: AddressBook) -> None:
         """Count flows. One that has not ended has a negative row, and gets its real one through `add_rows`."""
-        records = alerts.records
+        records = finding.flows
         self.flows += len(records)
-        self._score = max(self._score, float(alerts.scores.max()))
-        self._pathways.update(alerts.pathways.tolist())
+        self._score = max(self._score, float(finding.scores.max()))
+        self._pathways.update(finding.pathways.tolist())
         for trait in _COUNTED:
-            self._traits[trait] += int(has(records, trait).sum())
-        for tally, hosts in ((self.sources, records["src"]), (self.targets, records["dst"])):
-            tally.add(hosts[hosts != 0])
-            self._names.update((host, book.name(host)) for host in set(hosts[hosts >= HASHED].tolist()))
+            self._flag_counts[trait] += int(has(records, trait).sum())
+        for counter, hosts in ((self.sources, records["src"]), (self.targets, records["dst"])):
+            counter.add(hosts[hosts != 0])
+            self._names.update((host, addresses.name(host)) for host in set(hosts[hosts >= HASHED].tolist()))
         self.ports.add(records["port"][records["port"] >= 0])
         timed = ~np.isnan(records["start"])
         self._activity.add(records["start"][timed])
@@ -66,7 +53,7 @@ class IncidentState:
         self.last = records["end"].max(where=timed, initial=self.last)
         self._keep_sample(records[-_SAMPLE:])
         ended = records["row"] >= 0
-        self.add_rows(records["row"][ended], alerts.scores[ended])
+        self.add_rows(records["row"][ended], finding.scores[ended])
         if len(self._names) > _MOST_NAMES:
             # A host can only rise into the top by being seen again, which brings its name back.
             kept = self.sources.top(MOST_HOSTS)[0] + self.targets.top(MOST_HOSTS)[0]
@@ -76,20 +63,20 @@ class IncidentState:
         self._rows.append(rows)
         self._keep_best(rows, scores)
 
-    def absorb(self, other: "IncidentState") -> None:
+    def merge(self, other: "IncidentState") -> None:
         self.flows += other.flows
         self.first, self.last = min(self.first, other.first), max(self.last, other.last)
         self._score = max(self._score, other._score)
         self._pathways += other._pathways
-        self._traits += other._traits
+        self._flag_counts += other._flag_counts
         self._names |= other._names
-        self.sources.absorb(other.sources)
-        self.targets.absorb(other.targets)
-        self.ports.absorb(other.ports)
-        self._activity.absorb(other._activity)
+        self.sources.merge(other.sources)
+        self.targets.merge(other.targets)
+        self.ports.merge(other.ports)
+        self._activity.merge(other._activity)
         self._rows += other._rows
         self._keep_best(other._best_rows, other._best_scores)
-        if other.kind == self.kind:
+        if other.policy == self.policy:
             self._keep_sample(other._sample)
 
     def report(self) -> Incident:
@@ -107,7 +94,7 @@ class IncidentState:
             target_count=len(self.targets),
             port_count=len(self.ports),
             seconds=self.last - self.first if timed else 0.0,
-            shares={trait: self._traits[trait] / self.flows for trait in _COUNTED},
+            shares={trait: self._flag_counts[trait] / self.flows for trait in _COUNTED},
             sample=self._sample,
         )
         rows = np.concatenate([np.empty(0, np.int64), *self._rows])
@@ -116,11 +103,11 @@ class IncidentState:
         starts, counts = self._activity.bins()
         return Incident(
             key=str(self.serial),
-            family=self.kind.family,
+            family=self.policy.family,
             pathway=self._pathways.most_common(1)[0][0],
-            title=self.kind.title(facts),
-            evidence=self.kind.evidence(facts) if self.kind.evidence else "",
-            severity=self.kind.severity(facts),
+            title=self.policy.title(facts),
+            evidence=self.policy.evidence(facts) if self.policy.evidence else "",
+            severity=self.policy.severity(facts),
             score=round(self._score, 6),
             flows=self.flows,
             sources=sources,
@@ -131,16 +118,17 @@ class IncidentState:
             target_flows=target_flows,
             ports=ports,
             port_count=facts.port_count,
-            group=self.kind.group,
-            first_seen=_moment(self.first) if timed else None,
-            last_seen=_moment(self.last) if timed else None,
-            activity=list(zip(map(_moment, starts.tolist()), counts.tolist(), strict=True)),
+            group=self.policy.group,
+            technique=self.policy.technique,
+            first_seen=_to_datetime(self.first) if timed else None,
+            last_seen=_to_datetime(self.last) if timed else None,
+            activity=list(zip(map(_to_datetime, starts.tolist()), counts.tolist(), strict=True)),
             rows=rows,
             alerts=list(zip(self._best_rows.tolist(), self._best_scores.astype(float).round(6).tolist(), strict=True)),
         )
 
-    def _hosts(self, tally: ValueCounter) -> tuple[list[str], list[int]]:
-        hosts, flows = tally.top(MOST_HOSTS)
+    def _hosts(self, counter: ValueCounter) -> tuple[list[str], list[int]]:
+        hosts, flows = counter.top(MOST_HOSTS)
         return [self._names.get(host, "") if host >= HASHED else AddressBook.ipv4(host) for host in hosts], flows
 
     def _keep_sample(self, records: np.ndarray) -> None:
@@ -156,6 +144,6 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EARLIEST, _LATEST = -6e10, 2.5e11
 
 
-def _moment(seconds: float) -> datetime:
+def _to_datetime(seconds: float) -> datetime:
     """A damaged file can hold times outside the years that `datetime` has."""
     return _EPOCH + timedelta(seconds=min(max(seconds, _EARLIEST), _LATEST))

@@ -43,7 +43,9 @@ class Incident:
     """Row and score of up to 20 of the strongest member flows."""
     port_count: int = 0
     group: str | None = None
-    """The group of a model's class."""
+    """The kind of threat: one of `ml.flows.labels.GROUPS`."""
+    technique: str | None = None
+    """The id of the ATT&CK technique that it is consistent with."""
 
     def as_json(self) -> dict[str, Any]:
         """Everything but the rows, in types that JSON has."""

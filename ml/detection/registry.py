@@ -1,21 +1,8 @@
-"""Every behaviour. Where two claim a flow of a file, the earlier one has it."""
+"""Every detector that needs no model. Of rivals for one flow, the earlier has it."""
 
-from ml.detection.behaviours import (
-    beaconing,
-    host_sweep,
-    http_flood,
-    password_guessing,
-    port_scan,
-    slow_connections,
-    syn_flood,
-)
+from importlib import import_module
 
-DETECTORS = (
-    port_scan.BEHAVIOUR,
-    host_sweep.BEHAVIOUR,
-    syn_flood.BEHAVIOUR,
-    beaconing.BEHAVIOUR,
-    password_guessing.BEHAVIOUR,
-    http_flood.BEHAVIOUR,
-    slow_connections.BEHAVIOUR,
-)
+from ml.detection.contract import Detector
+
+_MODULES = ("port_scan", "host_sweep", "syn_flood", "beaconing", "password_guessing", "http_flood", "slow_connections")
+DETECTORS: tuple[Detector, ...] = tuple(import_module(f"ml.detection.behaviours.{name}").DETECTOR for name in _MODULES)

@@ -1,43 +1,28 @@
-"""What a model and the behaviours together make of a batch of flows."""
+"""The stages that files and live traffic share.
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Protocol
+1. `with_verdicts`: the model scores a batch, in any thread.
+2. `detect`: host context and the detectors read the flows in time order.
+3. `conclude`: a batch's findings join incidents and become its columns.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from ml.detection.model_adapter import class_policy
 
 from ml.correlation.correlator import IncidentCorrelator
-from ml.correlation.incident_state import Alerts
-from ml.detection.policy import OUT_OF_DISTRIBUTION
+from ml.detection.contract import DetectorSettings, Finding, Traffic
+from ml.detection.model_adapter import COLUMNS, BatchScorer, model_findings
 from ml.detection.registry import DETECTORS
-from ml.flows.context import CONTEXT
-from ml.flows.table import BENIGN, UNKNOWN
+from ml.detection.settings import BehaviourSettings
+from ml.flows.addresses import AddressBook
+from ml.flows.community import with_community_ids
+from ml.flows.context import CONTEXT, LATENESS, HostContext, with_context
+from ml.flows.records import Trait, has, to_records
+from ml.flows.table import PIECES, dialect_of
+from ml.pipeline.findings import gathered, with_columns, with_model, without_rivals
 
-PATHWAY = "behaviour"
-COLUMNS = ("alert", "score", "family", "pathway")
-NO_BEHAVIOUR = len(DETECTORS)
-
-
-class BatchScorer(Protocol):
-    """What scoring needs of a model."""
-
-    @property
-    def dialect(self) -> str | None: ...
-
-    @property
-    def groups(self) -> Mapping[str, str | None]: ...
-
-    @property
-    def warning(self) -> str | None:
-        """Why its classes are not to be trusted on the flows so far, if it is out of its depth."""
-        ...
-
-    def take_in(self, batch: pa.Table) -> Callable[[], pa.Table | None]:
-        """Note the next batch, and return what any thread may call for the four `COLUMNS`, unless they come later."""
-        ...
+_RECENT_CONNECTIONS = 2000
 
 
 def unscored(batch: pa.Table) -> pa.Table:
@@ -45,82 +30,86 @@ def unscored(batch: pa.Table) -> pa.Table:
     return batch.drop_columns([name for name in (*CONTEXT, *COLUMNS) if name in batch.schema.names])
 
 
-class Outcomes:
-    """Each flow's score, family and pathway. Families and pathways are held as places in lists of names."""
+class Pipeline:
+    """The state of one stream. `slim` leaves out native, pieces and context columns."""
 
-    def __init__(self, size: int, verdicts: pa.Table | None = None, *, lost: bool = False) -> None:
-        """With `lost`, the model's alerts lose their classes and share one incident, unless a behaviour claims them."""
-        self._families = [behaviour.kind.family for behaviour in DETECTORS] + [BENIGN]
-        self._pathways: list[str | None] = [PATHWAY, None]
-        self._family, self._pathway = np.full(size, NO_BEHAVIOUR), np.ones(size, np.int64)
-        self._behaviour = np.full(size, NO_BEHAVIOUR)
-        self.scores = np.zeros(size, np.float32)
-        # A named flow keeps the model's class even if a behaviour fires.
-        self.alerts, self._named, self._filed = np.zeros((3, size), bool)
-        if verdicts is not None:
-            self.scores[:] = verdicts["score"].to_numpy()
-            self.alerts[:] = verdicts["alert"].to_numpy()
-            self._named = self.alerts & pc.not_equal(verdicts["family"], UNKNOWN).to_numpy()
-            self._family[self.alerts] = _enlist(self._families, verdicts["family"].filter(self.alerts))
-            self._pathway[self.alerts] = _enlist(self._pathways, verdicts["pathway"].filter(self.alerts))
-        self._lost, self._by_model = lost, self.alerts.copy()
-        if lost:
-            self._named[:], self._family[self.alerts] = False, len(self._families)
-            self._families.append(UNKNOWN)
-        # The second half of the list names each pathway together with a behaviour.
-        self._joint = len(self._pathways)
-        self._pathways += [f"{name}+{PATHWAY}" for name in self._pathways]
+    def __init__(
+        self, model: BatchScorer | None, settings: BehaviourSettings | None, *, live: bool = False, slim: bool = False
+    ) -> None:
+        self.addresses = AddressBook([])
+        self.correlator = IncidentCorrelator(self.addresses, live=live)
+        self.detectors = DETECTORS
+        self._context = None if slim else HostContext(LATENESS * live)
+        self._running: dict[str, tuple[DetectorSettings, Callable[[Traffic], Iterable[Finding]] | None]] = {}
+        self._established = self._unanswered = 0.0
+        self.configure(model, settings)
 
-    def blame(self, index: np.ndarray, behaviours: np.ndarray, scores: np.ndarray) -> None:
-        """Note that behaviours claim some flows."""
-        both = index[self._by_model[index]]
-        self._behaviour[index], self.alerts[index] = behaviours, True
-        self.scores[index] = np.maximum(self.scores[index], scores)
-        joint = self._pathway[both] % self._joint + self._joint
-        self._pathway[index], self._pathway[both] = 0, joint
-        index = index[~self._named[index]]
-        self._family[index] = self._behaviour[index]
+    def configure(self, model: BatchScorer | None, settings: BehaviourSettings | None) -> None:
+        """A detector whose own settings are unchanged keeps what it has seen."""
+        self.model, settings = model, settings or BehaviourSettings()
+        self.addresses.set_home(settings.home_networks)
+        for detector in self.detectors:
+            own = getattr(settings, detector.id).model_copy(deep=True)
+            if detector.start and (detector.id not in self._running or self._running[detector.id][0] != own):
+                self._running[detector.id] = own, detector.start(detector, own) if own.enabled else None
 
-    def uphold(self, index: np.ndarray, behaviours: np.ndarray, scores: np.ndarray) -> None:
-        """Note that some flows are already in the incidents of these behaviours, and must not be filed again."""
-        self._named[index], self._filed[index] = False, True
-        self.blame(index, behaviours, scores)
+    def records(self, batch: pa.Table, first_row: int) -> np.ndarray:
+        return to_records(batch, first_row, self.addresses)
 
-    def file(self, folder: IncidentCorrelator, records: np.ndarray, groups: Mapping[str, str | None]) -> np.ndarray:
-        """Put the alerting flows into incidents, and return each flow's dossier, or 0."""
-        serials = np.zeros(len(records), np.int64)
-        index = np.flatnonzero(self.alerts & ~self._filed)
-        cases = self._family[index] * (NO_BEHAVIOUR + 1) + self._behaviour[index]
-        pathways = np.array(self._pathways, object)
-        for case in np.flatnonzero(np.bincount(cases)):
-            family, behaviour = divmod(case, NO_BEHAVIOUR + 1)
-            name, chosen = self._families[family], index[cases == case]
-            kind = DETECTORS[family].kind if family < NO_BEHAVIOUR else class_policy(name, groups.get(name))
-            fold = None
-            if self._lost and behaviour == NO_BEHAVIOUR:
-                kind = OUT_OF_DISTRIBUTION
-            if behaviour < NO_BEHAVIOUR:
-                fold, kind = (
-                    DETECTORS[behaviour].kind.fold,
-                    replace(kind, evidence=DETECTORS[behaviour].kind.evidence),
-                )
-            alerts = Alerts(records.take(chosen), self.scores[chosen], pathways[self._pathway[chosen]])
-            serials[chosen] = folder.add(kind, alerts, fold)
-        return serials
+    def with_verdicts(self, batch: pa.Table) -> Callable[[], pa.Table]:
+        """Show the model the next batch. The returned call gives the wanted columns, with the model's beside them."""
+        batch = unscored(batch)
+        score = self.model.take_in(batch) if self.model and batch.num_rows else None
 
-    def append_to(self, batch: pa.Table) -> pa.Table:
-        families = pa.array(self._families, pa.string()).take(self._family)
-        pathways = pa.array(self._pathways, pa.string()).take(self._pathway)
-        for name, values in zip(
-            COLUMNS, (pa.array(self.alerts), pa.array(self.scores), families, pathways), strict=True
-        ):
-            batch = batch.append_column(name, values)
-        return batch
+        def scored() -> pa.Table:
+            if self._context:
+                table = with_community_ids(batch)
+            else:
+                table = batch.select([name for name in batch.schema.names if name != PIECES and not dialect_of(name)])
+            if score and (verdicts := score()) is not None:
+                for name in COLUMNS:
+                    table = table.append_column(name, verdicts[name])
+            return table
 
+        return scored
 
-def _enlist(names: list, column: pa.ChunkedArray) -> np.ndarray:
-    """Add a column's distinct values to a list, and return each row's place in it."""
-    encoded = column.cast(pa.string()).combine_chunks().dictionary_encode(null_encoding="encode")
-    places = encoded.indices.to_numpy() + len(names)
-    names += encoded.dictionary.to_pylist()
-    return places
+    def detect(self, traffic: Traffic) -> tuple[list[Finding], np.ndarray | None]:
+        """The new findings, and the host context of the flows that have ended."""
+        flows = traffic.flows
+        ended = flows.compress(~is_open) if (is_open := has(flows, Trait.OPEN)).any() else flows
+        context = self._context.add(ended, traffic.now) if self._context else None
+        if not len(flows):
+            return [], context
+        self._mark_one_sided(flows)
+        findings = [finding for _, read in self._running.values() if read for finding in read(traffic)]
+        return without_rivals(findings, self.detectors), context
+
+    def conclude(
+        self, batch: pa.Table, first_row: int, findings: Sequence[Finding] | None, context: np.ndarray | None
+    ) -> tuple[pa.Table, list[tuple[Finding, np.ndarray]]]:
+        """A batch from `with_verdicts` with its final columns, and each finding with its flows' incidents.
+
+        `findings` is None for flows without hosts. Those are written before the model can know whether it is out of
+        its depth, and make few incidents anyway.
+        """
+        scores, by_model = np.zeros(batch.num_rows, np.float32), []
+        if self.model and "alert" in batch.schema.names:
+            scores[:] = batch["score"].to_numpy()
+            if batch["alert"].to_numpy().any():
+                trusted = findings is None or not self.model.warning
+                by_model = list(model_findings(self.records(batch, first_row), batch, self.model, trusted=trusted))
+            batch = batch.drop_columns(list(COLUMNS))
+        own = list(gathered(without_rivals(findings or [], self.detectors)))
+        combined = list(with_model(own, by_model, scores, first_row))
+        joined = [(finding, self.correlator.add(finding)) for finding in combined if not finding.counted]
+        batch = batch if context is None else with_context(batch, first_row, context)
+        return with_columns(batch, first_row, combined, scores), joined
+
+    def _mark_one_sided(self, flows: np.ndarray) -> None:
+        """Learn whether the sensor sees replies, from the connections that were evidently established."""
+        established = (flows["traits"] & (Trait.OPENED | Trait.FAILED) == Trait.OPENED) & (flows["src_packets"] > 0)
+        decay = _RECENT_CONNECTIONS / max(self._established, _RECENT_CONNECTIONS)
+        self._established = self._established * decay + np.count_nonzero(established)
+        self._unanswered = self._unanswered * decay + np.count_nonzero(established & has(flows, Trait.SILENT))
+        if self._unanswered > self._established / 2:
+            flows["traits"] |= Trait.ONE_SIDED

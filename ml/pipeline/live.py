@@ -1,25 +1,25 @@
-"""Scores flows as they come, and lets incidents grow in place."""
+"""Drives the pipeline with flows as they come, and lets incidents grow in place."""
 
 import secrets
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from ml.detection.model_adapter import BatchScorer
 
-from ml.correlation.correlator import IncidentCorrelator
 from ml.correlation.incidents import Incident, worst_first
-from ml.detection.rules.engine import Watch
+from ml.detection.contract import Finding, Traffic
+from ml.detection.model_adapter import BatchScorer
 from ml.detection.settings import BehaviourSettings
-from ml.flows.addresses import AddressBook
-from ml.flows.community import with_community_ids
-from ml.flows.context import LATENESS, HostContext, with_context
+from ml.flows.context import LATENESS
 from ml.flows.keys import key_of
-from ml.flows.records import Trait, numbers, placed, time_reached, to_records
+from ml.flows.records import Trait, numbers, placed, time_reached
 from ml.flows.table import CONNECTION, CORE, IDENTITY, SYN, TCP
-from ml.pipeline.core import Outcomes, unscored
+from ml.pipeline.core import Pipeline
+from ml.pipeline.findings import gathered
 from ml.pipeline.flow_cache import FlowStateCache
 
 _CLOCK_RECORDS = 64
@@ -29,75 +29,70 @@ _CLOCK_RECORDS = 64
 class LiveScoring:
     """Call `feed` about once a second. `model` and `behaviours` may be replaced between calls.
 
-    A flow joins one incident, once, and stays there. It may join while it is still open, through a snapshot, and then
-    keeps that behaviour as its family whatever the model says at its end. It may also join after it was returned as
-    benign, when a behaviour becomes sure of an attack that the flow began; its row then appears in the incident's
-    `rows`. Those hold only the rows added since the incident was last reported, and an open flow has no row yet.
+    In each competition of detectors, a flow joins one incident, once, and stays there. It may join while it is still
+    open, through a snapshot, and then keeps that family whatever the model says at its end. It may also join after it
+    was returned as benign, when a detector becomes sure of an attack that the flow began. An incident's `rows` hold
+    only the rows added since it was last reported, and an open flow has no row yet.
     """
 
     def __init__(
         self, *, model: BatchScorer | None = None, behaviours: BehaviourSettings | None = None, first_row: int = 0
     ) -> None:
         self.model, self.behaviours, self.next_row = model, behaviours, first_row
-        settings = behaviours or BehaviourSettings()
-        self._book = AddressBook(settings.home_networks)
-        self._watch, self._context = Watch(settings), HostContext(LATENESS)
-        self._folder, self._ledger = IncidentCorrelator(self._book, live=True), FlowStateCache()
+        self._pipeline = Pipeline(model, behaviours, live=True)
+        self._correlator = self._pipeline.correlator
+        self._open = FlowStateCache()
+        self._members: defaultdict[str, FlowStateCache] = defaultdict(FlowStateCache)
         # Keys must not repeat when a sensor restarts and carries on with the same table.
         self._run = secrets.token_hex(4)
-        self._recent_ends, self._latest = np.empty(0), -np.inf
+        self._recent_ends, self._reached = np.empty(0), -np.inf
+        self._clock = 0.0
+        self._changed: set[int] = set()
 
     def feed(self, batch: pa.Table, now: datetime) -> tuple[pa.Table, list[Incident]]:
         """Take ended flows and snapshots; return the ended flows, scored, and the incidents that are new or changed."""
-        settings = self.behaviours or BehaviourSettings()
-        self._book.set_home(settings.home_networks)
-        self._watch.tune(settings)
-        clock, batch = now.timestamp(), unscored(batch)
+        self._pipeline.configure(self.model, self.behaviours)
+        self._clock, self._changed = now.timestamp(), set()
         snapshot = np.zeros(batch.num_rows, bool)
         if "end_reason" in batch.schema.names:
             snapshot = pc.equal(batch["end_reason"].cast(pa.string()), "checkpoint").fill_null(False).to_numpy()
-        ended = batch.filter(~snapshot) if snapshot.any() else batch
-        verdicts = self.model.take_in(ended)() if self.model and ended.num_rows else None
-        outcomes = Outcomes(ended.num_rows, verdicts, lost=bool(self.model and self.model.warning))
-
+        ended = self._pipeline.with_verdicts(batch.filter(~snapshot) if snapshot.any() else batch)()
         first_row, self.next_row = self.next_row, self.next_row + ended.num_rows
-        records, tickets = self._observe(batch, snapshot, first_row)
-        if len(ends := records["end"][placed(records)]):
-            self._recent_ends = np.append(self._recent_ends, ends)[-max(len(ends), _CLOCK_RECORDS) :]
-            self._latest = time_reached(self._recent_ends)
-        entries, _ = self._ledger.get(tickets)
-        entries["row"] = records["row"]
-        claimed, claims = self._claims(records, tickets, entries["seen"])
-        finals = slice(ended.num_rows)
-        changed = self._follow_members(records, entries)
 
-        # Claims on flows that end now go through their outcomes, where the model has a say.
-        _, own, claim = np.intersect1d(tickets[finals], claims["row"], assume_unique=True, return_indices=True)
-        counted = np.flatnonzero(entries["serial"][finals])
-        outcomes.blame(own, claims["behaviour"][claim], claims["score"][claim])
-        outcomes.uphold(counted, entries["behaviour"][counted], entries["score"][counted])
-        serials = outcomes.file(self._folder, records[finals], self.model.groups if self.model else {})
-        entries["serial"][finals] |= serials
-        worth = (tickets < 0) | (entries["serial"] != 0)
-        self._ledger.put(tickets[worth], entries.compress(worth), clock)
-        changed.update(np.unique(serials).tolist())
-        changed.update(self._file_others(np.delete(claimed, claim), np.delete(claims, claim), clock))
+        records, ids = self._identify(batch, snapshot, first_row)
+        findings, context = self._pipeline.detect(self._traffic(records, ids))
+        assert context is not None
+        context["row"] = self._open.get(context["row"])[0]["row"]
+        current, others = list(self._update_members(records, ids)), []
+        for finding in findings:
+            entries, known = self._open.get(finding.flows["row"])
+            free = ~self._members[finding.detector.exclusive_within].get(finding.flows["row"])[1]
+            free &= known | (finding.flows["row"] >= 0)
+            others.append(finding.where(free & (entries["row"] < first_row)))
+            ending = np.flatnonzero(free & (entries["row"] >= first_row))
+            current.append(finding.take(ending))
+            current[-1].flows["row"] = entries["row"][ending]
 
-        context = self._context.add(records[finals].compress(placed(records[finals])), self._latest)
-        reports = [self._folder.dossiers[serial].report() for serial in changed if serial in self._folder.dossiers]
-        if (in_use := self._ledger.tidy(clock)) is not None:
-            self._folder.close(min(clock, self._latest) - LATENESS, in_use)
-        incidents = worst_first([replace(report, key=f"{self._run}-{report.key}") for report in reports])
-        return outcomes.append_to(with_context(with_community_ids(ended), first_row, context)), incidents
+        scored, joined = self._pipeline.conclude(ended, first_row, current, context)
+        for finding, serials in joined:
+            self._remember(finding, ids[finding.flows["row"] - first_row], serials)
+        for finding in gathered(others):
+            flow_ids = finding.flows["row"].copy()
+            finding.flows["row"] = self._open.get(flow_ids)[0]["row"]
+            self._remember(finding, flow_ids, self._correlator.add(finding))
+        reports = [self._correlator.incidents[serial].report() for serial in self._changed]
+        self._expire()
+        return scored, worst_first([replace(report, key=f"{self._run}-{report.key}") for report in reports])
 
     def incidents_of(self, snapshots: pa.Table) -> dict[str, np.ndarray]:
         """For each incident's key, the positions of those earlier snapshots whose flows have joined it."""
-        serials = self._ledger.get(_identities(snapshots, to_records(snapshots, 0, self._book)))[0]["serial"]
-        return {f"{self._run}-{serial}": np.flatnonzero(serials == serial) for serial in np.unique(serials) if serial}
+        ids = _identities(snapshots, self._pipeline.records(snapshots, 0))
+        found = (members.get(ids)[0]["serial"] for members in self._members.values())
+        return {f"{self._run}-{one}": np.flatnonzero(each == one) for each in found for one in np.unique(each) if one}
 
-    def _observe(self, batch: pa.Table, snapshot: np.ndarray, first_row: int) -> tuple[np.ndarray, np.ndarray]:
-        """Records and tickets: of the ended flows in order, then of the last snapshot of each open flow."""
-        records = to_records(batch, 0, self._book)
+    def _identify(self, batch: pa.Table, snapshot: np.ndarray, first_row: int) -> tuple[np.ndarray, np.ndarray]:
+        """Records and ids: of the ended flows in order, then of the last snapshot of each open flow."""
+        records = self._pipeline.records(batch, 0)
         records["row"] = np.where(snapshot, -1, first_row + np.cumsum(~snapshot) - 1)
         records["traits"][snapshot] |= Trait.OPEN
         identities = _identities(batch, records)
@@ -105,51 +100,53 @@ class LiveScoring:
         finals, snapshots = np.flatnonzero(~snapshot), np.flatnonzero(snapshot & placed(records))[::-1]
         snapshots = snapshots[np.unique(identities[snapshots], return_index=True)[1]]
         snapshots = np.sort(snapshots[~np.isin(identities[snapshots], identities[finals])])
-        entries, known = self._ledger.get(identities[snapshots])
-        snapshots = snapshots[np.where(known, entries["row"] < 0, np.cumsum(~known) <= self._ledger.room)]
-        entries, known = self._ledger.get(identities[finals])
+        entries, known = self._open.get(identities[snapshots])
+        snapshots = snapshots[np.where(known, entries["row"] < 0, np.cumsum(~known) <= self._open.room)]
+        entries, known = self._open.get(identities[finals])
         awaited = finals[known & (entries["row"] < 0)]
         awaited = awaited[np.unique(identities[awaited], return_index=True)[1]]
-        tickets = np.where(snapshot, identities, records["row"])
-        tickets[awaited] = identities[awaited]
-        index = np.concatenate([finals, snapshots])
-        return records.take(index), tickets[index]
+        ids = np.where(snapshot, identities, records["row"])
+        ids[awaited] = identities[awaited]
+        followed, index = np.concatenate([awaited, snapshots]), np.concatenate([finals, snapshots])
+        self._open.put(ids[followed], self._clock, row=records["row"][followed])
+        return records.take(index), ids[index]
 
-    def _claims(self, records: np.ndarray, tickets: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Show flows to the behaviours; return the records now blamed and one claim for each, under its ticket."""
+    def _traffic(self, records: np.ndarray, ids: np.ndarray) -> Traffic:
         index = np.flatnonzero(placed(records))
         index = index[np.argsort(records["end"][index], kind="stable")]
-        shown, bits = records.take(index), seen[index]
-        shown["row"] = tickets[index]
-        claimed, claims = self._watch.add(shown, bits, self._latest)
-        seen[index] = bits
-        return claimed, claims
+        flows = records.take(index)
+        flows["row"] = ids[index]
+        if len(flows):
+            self._recent_ends = np.append(self._recent_ends, flows["end"])[-max(len(flows), _CLOCK_RECORDS) :]
+            self._reached = time_reached(self._recent_ends)
+        return Traffic(flows, self._reached)
 
-    def _follow_members(self, records: np.ndarray, entries: np.ndarray) -> set[int]:
-        """Bring incidents up to date with the flows that they counted while open, and say which changed."""
-        changed = set()
-        for serial in np.unique(entries["serial"]).tolist():
-            if dossier := self._folder.dossiers.get(serial):
-                members = entries["serial"] == serial
-                ended, last = members & (records["row"] >= 0), records["end"][members].max()
-                if ended.any() or last > dossier.last:
-                    dossier.add_rows(records["row"][ended], entries["score"][ended])
-                    dossier.last = max(dossier.last, last)
-                    changed.add(serial)
-        return changed
+    def _update_members(self, records: np.ndarray, ids: np.ndarray) -> Iterator[Finding]:
+        """Update the incidents that counted flows while open, and give the findings of those that now end."""
+        for members in self._members.values():
+            entries, known = members.get(ids)
+            members.put(ids[known], self._clock, row=records["row"][known])
+            for serial in np.unique(entries["serial"][known]).tolist():
+                if incident := self._correlator.incidents.get(serial):
+                    own = entries["serial"] == serial
+                    ended, last = own & (records["row"] >= 0), records["end"][own].max()
+                    if ended.any() or last > incident.last:
+                        incident.add_rows(records["row"][ended], entries["score"][ended])
+                        incident.last = max(incident.last, last)
+                        self._changed.add(serial)
+                    finding = incident.detector.finding(records.compress(ended), entries["score"][ended])
+                    yield replace(finding, policy=incident.policy, counted=True)
 
-    def _file_others(self, claimed: np.ndarray, claims: np.ndarray, clock: float) -> list[int]:
-        """File the claims on flows that are still open or were returned earlier, unless an incident has them."""
-        entries, known = self._ledger.get(claims["row"])
-        free = (entries["serial"] == 0) & (known | (claims["row"] >= 0))
-        claimed, claims, entries = claimed.compress(free), claims.compress(free), entries.compress(free)
-        claimed["row"] = entries["row"]
-        outcomes = Outcomes(len(claims))
-        outcomes.blame(np.arange(len(claims)), claims["behaviour"], claims["score"])
-        entries["serial"] = outcomes.file(self._folder, claimed, {})
-        entries["behaviour"], entries["score"] = claims["behaviour"], claims["score"]
-        self._ledger.put(claims["row"], entries, clock)
-        return np.unique(entries["serial"]).tolist()
+    def _remember(self, finding: Finding, ids: np.ndarray, serials: np.ndarray) -> None:
+        members = self._members[finding.detector.exclusive_within]
+        members.put(ids, self._clock, row=finding.flows["row"], serial=serials, score=finding.scores)
+        self._changed.update(np.unique(serials).tolist())
+
+    def _expire(self) -> None:
+        # A list, so that every cache has its turn.
+        if any([cache.expire(self._clock) for cache in (self._open, *self._members.values())]):  # noqa: C419
+            in_use = {serial for members in self._members.values() for serial in members.open_incidents()}
+            self._correlator.close(min(self._clock, self._reached) - LATENESS, in_use)
 
 
 def _identities(batch: pa.Table, records: np.ndarray) -> np.ndarray:

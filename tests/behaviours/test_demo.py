@@ -23,7 +23,7 @@ def test_the_demo_capture_holds_one_attack_of_each_behaviour_and_nothing_else(tm
     assert not any(
         ip_address(host).is_global for side in ("src_ip", "dst_ip") for host in set(scored[side].to_pylist())
     )
-    assert sorted(one.family for one in scoring.incidents) == sorted(one.kind.family for one in DETECTORS)
+    assert sorted(one.family for one in scoring.incidents) == sorted(one.policy.family for one in DETECTORS)
     pairs = Counter(zip(scored["label"].to_pylist(), scored["family"].to_pylist(), strict=True))
     assert all(pairs[attack.family, attack.family] == len(attack.openings) for attack in truth)
     assert sum(count for (name, family), count in pairs.items() if name == "Benign" and family != "benign") == 0

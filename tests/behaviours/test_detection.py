@@ -111,10 +111,10 @@ def test_a_scan_from_inside_is_more_severe():
     assert [score(changed(table, src_ip=source))[1][0].severity for source in (ATTACKER, INSIDER)] == ["low", "medium"]
 
 
-@pytest.mark.parametrize("behaviour", DETECTORS, ids=lambda behaviour: behaviour.setting)
+@pytest.mark.parametrize("behaviour", DETECTORS, ids=lambda behaviour: behaviour.id)
 def test_a_behaviour_can_be_turned_off(behaviour):
-    settings = BehaviourSettings(**{behaviour.setting: {"enabled": False}})
-    assert behaviour.kind.family not in families(attack(behaviour.kind.family), behaviours=settings)
+    settings = BehaviourSettings(**{behaviour.id: {"enabled": False}})
+    assert behaviour.policy.family not in families(attack(behaviour.policy.family), behaviours=settings)
 
 
 def test_thresholds_can_be_tuned():
@@ -127,9 +127,9 @@ def test_thresholds_can_be_tuned():
 def test_every_setting_is_described_and_works_at_its_bounds(bound):
     schema, values = BehaviourSettings.model_json_schema(), {}
     for behaviour in DETECTORS:
-        fields = schema["$defs"][schema["properties"][behaviour.setting]["$ref"].split("/")[-1]]["properties"]
+        fields = schema["$defs"][schema["properties"][behaviour.id]["$ref"].split("/")[-1]]["properties"]
         assert all(field["title"] and field["description"] for field in fields.values())
-        values[behaviour.setting] = {name: field[bound] for name, field in fields.items() if bound in field}
+        values[behaviour.id] = {name: field[bound] for name, field in fields.items() if bound in field}
     table = together(*(attack(family) for family in ATTACKS))
     assert len(score(table, behaviours=BehaviourSettings(**values))[0]) == len(table)
 

@@ -114,7 +114,7 @@ def test_context_equals_the_files_when_flows_come_in_order():
 @pytest.mark.parametrize("offset", [86_400, -86_400])
 @pytest.mark.parametrize("server", ["203.0.113.0", "198.51.100.1"], ids=["of a beacon", "of another flow"])
 def test_a_wrong_clock_in_each_batch_hides_nothing(monkeypatch, offset, server):
-    monkeypatch.setattr(tracker, "_TIDY_EVERY", 256)
+    monkeypatch.setattr(tracker, "_EVICT_EVERY", 256)
     live, found, rng = LiveScoring(), {}, np.random.default_rng(0)
     for second in range(0, 2400, 60):
         beacons = flows([second] * 3, hosts("10.0.0", range(3)), hosts("203.0.113", range(3)), 443)
@@ -161,13 +161,13 @@ def test_more_open_flows_than_can_be_followed_are_still_counted_once(monkeypatch
     assert sorted(replay.rows[key]) == list(range(4000))
 
 
-def test_the_ledger_is_bounded_and_keeps_open_flows_longest(monkeypatch):
+def test_the_flow_cache_is_bounded_and_keeps_open_flows_longest(monkeypatch):
     monkeypatch.setattr(flow_cache, "CAPACITY", 100)
     book, still_open = flow_cache.FlowStateCache(), -np.arange(1, 11)
-    book.put(still_open, book.get(still_open)[0], 0)
+    book.put(still_open, 0)
     for second in range(1, 20):
         ended = second * 50 + np.arange(50)
-        book.put(ended, book.get(ended)[0], second)
-        book.tidy(second)
+        book.put(ended, second)
+        book.expire(second)
         assert len(book) <= 100
     assert book.get(still_open)[1].all()

@@ -10,9 +10,9 @@ import pytest
 
 from ml.correlation import counters
 from ml.demo.wire import Wire
+from ml.detection.behaviours import port_scan
+from ml.detection.contract import Traffic
 from ml.detection.rules import tracker
-from ml.detection.rules.engine import Watch
-from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError
 from ml.flows import context, ordering
 from ml.flows.addresses import AddressBook
@@ -61,7 +61,7 @@ def test_verdicts_do_not_depend_on_order_or_batch_size(monkeypatch):
 
 def test_what_is_dropped_under_load_does_not_depend_on_batch_size(small_runs, monkeypatch):
     monkeypatch.setattr(tracker, "CAPACITY", 1500)
-    monkeypatch.setattr(tracker, "_TIDY_EVERY", 1024)
+    monkeypatch.setattr(tracker, "_EVICT_EVERY", 1024)
     rng, sweeps = np.random.default_rng(3), np.repeat(np.arange(900), 20)
     at = rng.uniform(0, 900, 900)[sweeps] + rng.uniform(0, 200, len(sweeps))
     targets = hosts("10.3.0", np.arange(len(sweeps)) % 20)
@@ -194,7 +194,7 @@ def test_memory_does_not_grow_with_the_file(monkeypatch):
     monkeypatch.setattr(ordering, "RUN", 8192)
     monkeypatch.setattr(ordering, "_PAGE", 32)
     monkeypatch.setattr(tracker, "CAPACITY", 2000)
-    monkeypatch.setattr(tracker, "_TIDY_EVERY", 4096)
+    monkeypatch.setattr(tracker, "_EVICT_EVERY", 4096)
     monkeypatch.setattr("ml.pipeline.files.BLOCK", 8192)
 
     def peak(size):
@@ -213,8 +213,8 @@ def test_memory_does_not_grow_with_the_file(monkeypatch):
 
 def test_a_flood_of_forged_sources_does_not_push_out_a_slow_scan(monkeypatch):
     monkeypatch.setattr(tracker, "CAPACITY", 2000)
-    monkeypatch.setattr(tracker, "_TIDY_EVERY", 4096)
-    watch, book, blamed = Watch(BehaviourSettings()), AddressBook([]), 0
+    monkeypatch.setattr(tracker, "_EVICT_EVERY", 4096)
+    engine, book, found = port_scan.DETECTOR.start(port_scan.DETECTOR, port_scan.PortScan()), AddressBook([]), 0
     for step in range(20):
         probes = flows(
             step + np.arange(1 if step else 5) / 10,
@@ -226,13 +226,13 @@ def test_a_flood_of_forged_sources_does_not_push_out_a_slow_scan(monkeypatch):
         forged = flows(
             step + np.arange(5000) / 5000, hosts("77", step * 5000 + np.arange(5000)), "10.0.9.9", 80, **UNANSWERED
         )
-        records, _ = watch.add(to_records(together(probes, forged), step * 10_000, book))
-        blamed += np.count_nonzero(records["port"] != 80)
-        assert len(watch) < 50_000
-    assert blamed == 24
+        records = to_records(together(probes, forged), step * 10_000, book)
+        found += sum(map(len, engine(Traffic(records, records["end"][-1]))))
+        assert len(engine.trackers[0]) < 7_000
+    assert found == 24
 
 
-def test_a_tally_past_its_limit_keeps_its_leaders_and_its_count(monkeypatch):
+def test_a_counter_past_its_limit_keeps_its_leaders_and_its_count(monkeypatch):
     monkeypatch.setattr(counters, "MOST_VALUES", 100)
     counted = counters.ValueCounter()
     for start in range(10, 1010, 50):
@@ -241,7 +241,7 @@ def test_a_tally_past_its_limit_keeps_its_leaders_and_its_count(monkeypatch):
     assert len(counted.values) <= 100
 
 
-@pytest.mark.parametrize(("module", "heavy"), [("ml.detection.settings", "numpy"), ("ml.pipeline.files", "tensorflow")])
+@pytest.mark.parametrize(("module", "heavy"), [("app.cli.files", "numba"), ("ml.pipeline.files", "tensorflow")])
 def test_imports_stay_light(module, heavy):
     check = f"import sys, {module}; sys.exit({heavy!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0

@@ -46,7 +46,7 @@ def test_the_demo_fills_every_page_and_is_marked_synthetic(demo):
     expect(page.locator("section", has_text="Map by class").locator(".trace").first).to_be_attached()
     page.goto("/triage")
     families = page.get_by_label("Family").locator("option").all_inner_texts()
-    assert {behaviour.kind.family for behaviour in DETECTORS} <= set(families)
+    assert {behaviour.policy.family for behaviour in DETECTORS} <= set(families)
     page.locator("#queue .title").first.click()
     page.get_by_role("link", name=re.compile("^Row")).first.click()
     expect(page.locator("#shap .waterfalllayer .point").first).to_be_attached()

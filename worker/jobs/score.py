@@ -1,13 +1,12 @@
 """Scores a dataset and puts its incidents in the queue."""
 
-from ml.detection.model_adapter import BatchScorer
-
 from app.jobs.workers import living_workers
 from app.store import site
 from app.store.datasets import flow_files
 from app.store.incidents import save_incidents, supersede_earlier
 from app.store.models import loaded
 from app.store.runs import add_segment, run_on
+from ml.detection.model_adapter import BatchScorer
 from ml.flows.storage import write_table
 from ml.pipeline.files import Scoring
 from ml.streaming import file_scorer

@@ -1,1 +1,1 @@
-"""Detectors that judge what hosts do, with no model and no labels. `registry` lists them."""
+"""Detectors that judge what hosts do, with no model and no labels."""

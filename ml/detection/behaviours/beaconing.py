@@ -1,12 +1,17 @@
 """Beaconing: a home host calls one outside address on a schedule, for long, and few other hosts use that address."""
 
-import numpy as np
+from typing import Annotated
 
+import numpy as np
+from pydantic import Field
+
+from ml.detection.contract import DetectorSettings
 from ml.detection.facts import IncidentFacts, count, duration, percent
 from ml.detection.policy import LONG_PAUSE, PAIR_AND_SERVICE, IncidentPolicy
-from ml.detection.rules.rule import Behaviour, Rule, WindowSpec, by
+from ml.detection.rules.engine import rule_detector
+from ml.detection.rules.rule import Rule, WindowSpec, by
 from ml.detection.rules.windows import Windows, alike, median
-from ml.detection.settings import Beaconing
+from ml.flows.labels import BOT
 from ml.flows.records import Trait, has
 
 _MOST_BYTES = 32_000
@@ -14,6 +19,21 @@ _LONGEST_PERIOD = 2 * 3600.0
 _MOST_CONTACTS = 700
 _JITTER = 0.35
 _MOST_SERVERS = 4
+
+
+class Beaconing(DetectorSettings, title="Beaconing"):
+    """A home host keeps calling, on a schedule, an outside address that few others use."""
+
+    contacts: int = Field(default=16, ge=8, le=200, title="Contacts", description="The fewest contacts in a row.")
+    minutes: float = Field(
+        default=20, ge=1, le=1440, title="Sustained for", description="The minutes that the schedule must last."
+    )
+    hosts: int = Field(
+        default=3, ge=1, le=100, title="Hosts", description="The most home hosts that may use the outside address."
+    )
+    ignored_ports: list[Annotated[int, Field(ge=0, le=65535)]] = Field(
+        default=[53, 123], title="Ignored ports", description="Services that are polled by design, such as NTP."
+    )
 
 
 def _is_light(windows: Windows) -> np.ndarray:
@@ -32,7 +52,7 @@ def _on_schedule(windows: Windows) -> np.ndarray:
     return regular
 
 
-def _rests_between(windows: Windows) -> np.ndarray:
+def _idle_between(windows: Windows) -> np.ndarray:
     """Long polls and guessers are regular only because each connection follows the last."""
     return (windows.overlap < 0.4) | (windows.share(Trait.FAILED) >= 0.5)
 
@@ -66,7 +86,7 @@ def _rules(settings: Beaconing) -> list[Rule]:
         outward &= (records["src_packets"] > 0) | has(records, Trait.SILENT)
         return outward & (records["port"] >= 0) & ~np.isin(records["port"], settings.ignored_ports)
 
-    def few_others_go_there(windows: Windows) -> np.ndarray:
+    def rare_destination(windows: Windows) -> np.ndarray:
         targets, log = windows.last("dst"), windows.log
         visits = np.flatnonzero(np.isin(log["dst"], targets))
         visits = visits[np.unique(by("src", "dst")(log.take(visits)), return_index=True)[1]]
@@ -79,11 +99,11 @@ def _rules(settings: Beaconing) -> list[Rule]:
 
     # Whatever the period, one of these sizes covers a little more than the time that a beacon must last.
     sustained = settings.minutes * 60
-    reaches = [WindowSpec(settings.contacts, max(settings.contacts * _LONGEST_PERIOD, 2 * sustained), sustained)]
-    while reaches[-1].size * 3 // 2 <= _MOST_CONTACTS:
-        reaches.append(WindowSpec(reaches[-1].size * 3 // 2, 3 * sustained, sustained))
-    onset = (_same_message, _rests_between, _on_schedule, few_others_go_there, _not_a_monitor)
-    return [Rule(goes_out, by(*PAIR_AND_SERVICE), tuple(reaches), (_is_light,), onset)]
+    specs = [WindowSpec(settings.contacts, max(settings.contacts * _LONGEST_PERIOD, 2 * sustained), sustained)]
+    while specs[-1].size * 3 // 2 <= _MOST_CONTACTS:
+        specs.append(WindowSpec(specs[-1].size * 3 // 2, 3 * sustained, sustained))
+    onset = (_same_message, _idle_between, _on_schedule, rare_destination, _not_a_monitor)
+    return [Rule(goes_out, by(*PAIR_AND_SERVICE), tuple(specs), (_is_light,), onset)]
 
 
 def _evidence(facts: IncidentFacts) -> str:
@@ -98,8 +118,9 @@ def _title(facts: IncidentFacts) -> str:
     return f"{facts.source} keeps calling {facts.service}"
 
 
-BEHAVIOUR = Behaviour(
+DETECTOR = rule_detector(
     "beaconing",
-    IncidentPolicy("beaconing", PAIR_AND_SERVICE, _title, lambda facts: "medium", _evidence, LONG_PAUSE),
+    Beaconing,
+    IncidentPolicy("beaconing", BOT, "T1071", PAIR_AND_SERVICE, _title, lambda facts: "medium", _evidence, LONG_PAUSE),
     _rules,
 )

@@ -4,21 +4,39 @@ Successes are followed too, because a proxy or a resolver fails on many hosts a 
 """
 
 import numpy as np
+from pydantic import Field
 
 from ml.detection.behaviours.ports import DNS, NTP, WEB
+from ml.detection.contract import DetectorSettings
 from ml.detection.facts import IncidentFacts
 from ml.detection.policy import SOURCE, IncidentPolicy, probing_severity
-from ml.detection.rules.rule import Behaviour, RelatedFlows, Rule, WindowSpec, by, by_source_and_subnet
+from ml.detection.rules.engine import rule_detector
+from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, by_source_and_subnet
 from ml.detection.rules.windows import Windows, alike, distinct
-from ml.detection.settings import HostSweep
 from ml.flows.addresses import network_of
 from ml.flows.keys import key_of
+from ml.flows.labels import PROBE
 from ml.flows.records import Trait, has
 from ml.flows.table import ARP, ICMP, ICMPV6, TCP, UDP
 
 _SECONDS_PER_HOST = 120
 _ARP_PER_SECOND = 2
 _PROTOCOLS = {ARP: "ARP", ICMP: "ICMP", ICMPV6: "ICMPv6", TCP: "TCP", UDP: "UDP"}
+
+
+class HostSweep(DetectorSettings, title="Host sweep"):
+    """One source tries the same thing on many hosts, and most attempts fail."""
+
+    hosts: int = Field(
+        default=16,
+        ge=5,
+        le=200,
+        title="Hosts",
+        description="The fewest neighbouring addresses that make a sweep. ARP and scattered addresses need more.",
+    )
+    failed_share: float = Field(
+        default=0.7, ge=0.1, le=1, title="Failed share", description="The share of attempts that must fail."
+    )
 
 
 def _is_attempt(records: np.ndarray) -> np.ndarray:
@@ -35,7 +53,7 @@ def _in_sequence(windows: Windows) -> np.ndarray:
     return (steps == 1).mean(axis=1) >= 0.5
 
 
-def _silence_means_nothing(windows: Windows) -> np.ndarray:
+def _replies_unseen(windows: Windows) -> np.ndarray:
     """Only TCP shows success from the client's side alone."""
     return (windows.last("protocol") != TCP) & (windows.last("traits") & Trait.ONE_SIDED != 0)
 
@@ -58,17 +76,17 @@ def _rules(settings: HostSweep) -> list[Rule]:
     def enough_neighbours(windows: Windows) -> np.ndarray:
         hosts = windows.distinct("dst")
         # A switch hides most ARP replies, so a router that refreshes its table seems to fail too, but slowly.
-        brisk = (hosts >= 2 * settings.hosts) & ((windows.rate >= _ARP_PER_SECOND) | _in_sequence(windows))
+        rapid = (hosts >= 2 * settings.hosts) & ((windows.rate >= _ARP_PER_SECOND) | _in_sequence(windows))
         # Pages and name servers cluster in the networks of a few providers, which can be down or blocked.
         popular = np.isin(windows.last("port"), (*WEB, DNS, NTP)) & (windows.last("traits") & Trait.TO_HOME == 0)
         close = distinct(network_of(windows["dst"], 24)) * 8 <= hosts
         return np.select(
-            [_silence_means_nothing(windows), windows.last("protocol") == ARP, popular],
-            [close & (hosts >= 5 * settings.hosts), brisk, close | (hosts >= 5 * settings.hosts)],
+            [_replies_unseen(windows), windows.last("protocol") == ARP, popular],
+            [close & (hosts >= 5 * settings.hosts), rapid, close | (hosts >= 5 * settings.hosts)],
             True,
         )
 
-    def new_ground(windows: Windows) -> np.ndarray:
+    def new_targets(windows: Windows) -> np.ndarray:
         """A monitor whose hosts go down is still calling the hosts that it always called."""
         before = windows.earlier("dst", 10 * settings.hosts)
         fresh = distinct(np.hstack([before, windows["dst"]])) - distinct(before)
@@ -78,27 +96,27 @@ def _rules(settings: HostSweep) -> list[Rule]:
         """A client whose link is down fails everywhere too, but it tries its favourites again."""
         return windows.distinct("dst") >= 0.9 * windows.size
 
-    def enough_strangers(windows: Windows) -> np.ndarray:
+    def enough_scattered_hosts(windows: Windows) -> np.ndarray:
         popular = np.isin(windows.last("port"), (*WEB, DNS, NTP))
-        return ~_silence_means_nothing(windows) & (~popular | (windows.size >= 10 * settings.hosts))
+        return ~_replies_unseen(windows) & (~popular | (windows.size >= 10 * settings.hosts))
 
     def is_scattered_attempt(records: np.ndarray) -> np.ndarray:
         return _is_attempt(records) & ((records["port"] >= 0) | has(records, Trait.PING))
 
-    def reaches(*multiples: int) -> tuple[WindowSpec, ...]:
+    def specs(*multiples: int) -> tuple[WindowSpec, ...]:
         return tuple(
             WindowSpec(settings.hosts * times, settings.hosts * times * _SECONDS_PER_HOST) for times in multiples
         )
 
-    neighbours = (enough_neighbours, _same_probe, new_ground)
+    neighbours = (enough_neighbours, _same_probe, new_targets)
     return [
-        Rule(_is_attempt, _by_network, reaches(1, 3, 10), (mostly_fail, many_hosts), neighbours, _is_brief),
+        Rule(_is_attempt, _by_network, specs(1, 3, 10), (mostly_fail, many_hosts), neighbours, _is_brief),
         Rule(
             is_scattered_attempt,
             by("src", "protocol", "port"),
-            reaches(3, 10),
+            specs(3, 10),
             (mostly_fail, never_returns),
-            (enough_strangers, _same_probe),
+            (enough_scattered_hosts, _same_probe),
             _is_brief,
         ),
     ]
@@ -125,9 +143,10 @@ def _title(facts: IncidentFacts) -> str:
     return f"{facts.source} swept {facts.target}{port}"
 
 
-BEHAVIOUR = Behaviour(
+DETECTOR = rule_detector(
     "host_sweep",
-    IncidentPolicy("host sweep", SOURCE, _title, probing_severity, _evidence),
+    HostSweep,
+    IncidentPolicy("host sweep", PROBE, "T1595", SOURCE, _title, probing_severity, _evidence),
     _rules,
     RelatedFlows(_is_follow_up, by_source_and_subnet),
 )

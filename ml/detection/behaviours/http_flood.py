@@ -4,30 +4,47 @@ A proxy or a crowd is just as fast, but asks for many different things and is se
 """
 
 import numpy as np
+from pydantic import Field
 
 from ml.detection.behaviours.http_requests import ERROR_PAGE, dripped, ignored, whole_and_varied
 from ml.detection.behaviours.ports import WEB, may_be_web
+from ml.detection.contract import DetectorSettings
 from ml.detection.facts import IncidentFacts, count, percent
 from ml.detection.policy import PAIR_AND_SERVICE, SERVICE, VICTIM, IncidentPolicy
-from ml.detection.rules.rule import Behaviour, RelatedFlows, Rule, WindowSpec, by, is_tcp
+from ml.detection.rules.engine import rule_detector
+from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, is_tcp
 from ml.detection.rules.windows import Windows, alike, frequent, median, near_median
-from ml.detection.settings import HttpFlood
+from ml.flows.labels import DOS
 from ml.flows.records import Trait, has
 
-_SETTLED = 60.0
+_MIN_HISTORY = 60.0
 _HANDSHAKE = 8000
-_TORRENT = 50
+_EXTREME_RATE = 50
 """Connections a second at which requests need only be roughly alike, if replies cannot be seen."""
+
+
+class HttpFlood(DetectorSettings, title="HTTP flood"):
+    """A web server gets a rush of requests that are all alike, or that it cannot answer."""
+
+    connections: int = Field(
+        default=150, ge=30, le=1000, title="Connections", description="The fewest connections that make a flood."
+    )
+    rate: float = Field(
+        default=10, ge=1, le=100_000, title="Rate", description="The fewest connections a second from one source."
+    )
+    surge: float = Field(
+        default=5, ge=2, le=1000, title="Surge", description="How many times its usual rate the traffic must spec."
+    )
 
 
 def _is_request(records: np.ndarray) -> np.ndarray:
     talked = records["traits"] & (Trait.TALKED | Trait.FAILED) == Trait.TALKED
     # An open connection that has had only a TLS handshake or a small page may yet fetch anything.
-    telling = (records["traits"] & (Trait.UNSERVED | Trait.SILENT) == Trait.UNSERVED) | (
+    informative = (records["traits"] & (Trait.UNSERVED | Trait.SILENT) == Trait.UNSERVED) | (
         records["dst_bytes"] > _HANDSHAKE
     )
-    telling |= ~has(records, Trait.OPEN)
-    return is_tcp(records) & talked & telling & (records["src_bytes"] > 0) & may_be_web(records["port"])
+    informative |= ~has(records, Trait.OPEN)
+    return is_tcp(records) & talked & informative & (records["src_bytes"] > 0) & may_be_web(records["port"])
 
 
 def _fresh(windows: Windows) -> np.ndarray:
@@ -53,19 +70,19 @@ def _same_page(windows: Windows) -> np.ndarray:
     return (median(pages) > 0) & (alike(pages, 0.02, 8) >= 0.75) & ~timed_out & ~dripped(windows)
 
 
-def _same_unheard(windows: Windows) -> np.ndarray:
-    """With no replies in sight, the client's acknowledgements still tell how much came back."""
+def _same_one_sided(windows: Windows) -> np.ndarray:
+    """With no replies in sight, the client's acknowledgements still tell login much came back."""
     sent = windows["src_bytes"]
-    same = (alike(sent, 0.02, 4) >= 0.8) | (alike(sent, 0.25) >= 0.9) & (windows.rate >= _TORRENT)
+    same = (alike(sent, 0.02, 4) >= 0.8) | (alike(sent, 0.25) >= 0.9) & (windows.rate >= _EXTREME_RATE)
     same &= alike(windows["src_packets"], 0.1, 1) >= 0.8
     piled_up = (median(windows.durations) >= 5) & (median(windows["src_packets"]) <= 12)
     piled_up &= (windows.overlap >= windows.size / 4) & (median(sent) < 1500) & (windows.share(Trait.CLOSED) < 0.5)
     return (same | piled_up) & _sent_whole(windows)
 
 
-def _monotonous(windows: Windows) -> np.ndarray:
-    unheard = windows.unheard & _same_unheard(windows) if windows.unheard.any() else False
-    return _same_page(windows) | _unserved(windows) | unheard
+def _repetitive(windows: Windows) -> np.ndarray:
+    one_sided = windows.one_sided & _same_one_sided(windows) if windows.one_sided.any() else False
+    return _same_page(windows) | _unserved(windows) | one_sided
 
 
 def _bots(windows: Windows) -> np.ndarray:
@@ -78,22 +95,29 @@ def _rules(settings: HttpFlood) -> list[Rule]:
         return windows.rate >= settings.rate / (1 if windows.size == settings.connections else 3)
 
     def sudden(windows: Windows) -> np.ndarray:
-        return windows.surges(settings.surge, _SETTLED)
+        return windows.surges(settings.surge, _MIN_HISTORY)
 
     def crowd(windows: Windows) -> np.ndarray:
         """Visitors come once and bots keep coming. Only a server's past can show that a crowd is new."""
-        insistent = windows.distinct("src") <= windows.size / 3
-        return insistent & sudden(windows) & ((windows.past_seconds >= _SETTLED) | _unserved(windows))
+        returning = windows.distinct("src") <= windows.size / 3
+        return returning & sudden(windows) & ((windows.past_seconds >= _MIN_HISTORY) | _unserved(windows))
 
-    def reach(times: int) -> WindowSpec:
+    def spec(times: int) -> WindowSpec:
         return WindowSpec(times * settings.connections, 120 + 3 * times * settings.connections / settings.rate)
 
     def very_fast(windows: Windows) -> np.ndarray:
         return windows.rate >= 3 * settings.rate
 
     return [
-        Rule(_is_request, by(*PAIR_AND_SERVICE), (reach(1), reach(4)), (fast, _fresh, _monotonous), (sudden,)),
-        Rule(_is_request, by(*SERVICE), (reach(4),), (very_fast, _fresh, _monotonous), (crowd,), singles_out=_bots),
+        Rule(_is_request, by(*PAIR_AND_SERVICE), (spec(1), spec(4)), (fast, _fresh, _repetitive), (sudden,)),
+        Rule(
+            _is_request,
+            by(*SERVICE),
+            (spec(4),),
+            (very_fast, _fresh, _repetitive),
+            (crowd,),
+            reportable_in_window=_bots,
+        ),
     ]
 
 
@@ -107,10 +131,17 @@ def _evidence(facts: IncidentFacts) -> str:
     return f"{count(facts.flows, 'connection')} from {facts.source} in {facts.span}; {sign}."
 
 
-BEHAVIOUR = Behaviour(
+DETECTOR = rule_detector(
     "http_flood",
+    HttpFlood,
     IncidentPolicy(
-        "HTTP flood", VICTIM, lambda facts: f"HTTP flood against {facts.service}", lambda facts: "high", _evidence
+        "HTTP flood",
+        DOS,
+        "T1499.002",
+        VICTIM,
+        lambda facts: f"HTTP flood against {facts.service}",
+        lambda facts: "high",
+        _evidence,
     ),
     _rules,
     RelatedFlows(is_tcp, by(*PAIR_AND_SERVICE), overrules=True),

@@ -5,13 +5,16 @@ the line idle in between, while a guesser starts again as soon as it is turned a
 """
 
 import numpy as np
+from pydantic import Field
 
 from ml.detection.behaviours.ports import BACK_ENDS, DNS, KERBEROS, PORTMAPPER, SHELLS, WEB
+from ml.detection.contract import DetectorSettings
 from ml.detection.facts import IncidentFacts, count
 from ml.detection.policy import PAIR_AND_SERVICE, IncidentPolicy, guessing_severity
-from ml.detection.rules.rule import Behaviour, RelatedFlows, Rule, WindowSpec, by, is_tcp
+from ml.detection.rules.engine import rule_detector
+from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, is_tcp
 from ml.detection.rules.windows import Windows, alike, distinct, median
-from ml.detection.settings import PasswordGuessing
+from ml.flows.labels import GUESSING
 from ml.flows.records import Trait
 
 _MOST_BYTES = 16_000
@@ -21,6 +24,21 @@ _LONGEST = 130.0
 _FASTEST_ON_WEB = 60
 _LEAST_FORM = 100
 """The fewest bytes in a request that carries a password."""
+
+
+class PasswordGuessing(DetectorSettings, title="Password guessing"):
+    """One source holds the same short conversation with a service again and again."""
+
+    attempts: int = Field(
+        default=8,
+        ge=5,
+        le=200,
+        title="Attempts",
+        description="The fewest connections in quick succession. Slow guessing and web logins need more.",
+    )
+    same_share: float = Field(
+        default=0.8, ge=0.5, le=1, title="Alike share", description="The share of connections that must be alike."
+    )
 
 
 def _is_conversation(records: np.ndarray) -> np.ndarray:
@@ -34,7 +52,7 @@ def _is_short(records: np.ndarray) -> np.ndarray:
 
 def _like_a_login(windows: Windows) -> np.ndarray:
     small = median(windows["src_bytes"] + windows["dst_bytes"]) <= _MOST_BYTES
-    answered = windows.unheard | (windows.share(Trait.UNSERVED) < 0.5)
+    answered = windows.one_sided | (windows.share(Trait.UNSERVED) < 0.5)
     return (
         small
         & answered
@@ -50,7 +68,7 @@ def _passwords_differ(windows: Windows) -> np.ndarray:
     return varied & (alike(windows["dst_bytes"], 0, 2) >= 0.8)
 
 
-class _Manner:
+class _LoginTraits:
     """How the conversations in some windows were held."""
 
     def __init__(self, windows: Windows) -> None:
@@ -61,41 +79,49 @@ class _Manner:
         self.stalls = self.seconds >= _STALL
         self.differ = _passwords_differ(windows)
         # A guesser keeps a few connections busy in turn, where a download opens many at once.
-        self.eager = (windows.overlap >= 0.3) & (windows.overlap <= windows.size / 3)
+        self.back_to_back = (windows.overlap >= 0.3) & (windows.overlap <= windows.size / 3)
         longest_wait, span = np.sort(windows.gaps, axis=1)[:, -1 - windows.size // 24], windows.gaps.sum(axis=1)
         in_turn = (longest_wait <= 2.5 * self.seconds + 0.1 + windows.tick) & (
             span >= 4 * self.seconds + 2 * windows.tick
         )
-        self.unbroken = self.eager & in_turn
+        self.unbroken = self.back_to_back & in_turn
         self.period = 1 / windows.rate
         self.steady = (alike(windows.gaps, 0.6, windows.tick) >= 0.8) & (span >= 4 * self.seconds)
         self.steady &= longest_wait <= 4 * median(windows.gaps) + windows.tick
-        self.brisk = self.steady & (self.period < 4)
+        self.rapid = self.steady & (self.period < 4)
         on_a_clock = alike(windows.gaps, 0.03, np.minimum(windows.tick, 1)) >= 0.8
-        self.stranger = windows.last("traits") & (Trait.FROM_HOME | Trait.TO_HOME) == Trait.TO_HOME
-        self.unscheduled = self.steady & ~on_a_clock | self.stranger
+        self.from_outside = windows.last("traits") & (Trait.FROM_HOME | Trait.TO_HOME) == Trait.TO_HOME
+        self.unscheduled = self.steady & ~on_a_clock | self.from_outside
 
 
-def _guesses_at_a_shell(windows: Windows, how: _Manner, rounds: int) -> np.ndarray:
-    quick = how.differ | how.unbroken | how.eager & (rounds > 1) | how.brisk | how.unscheduled & (how.period < 20)
-    parallel = (windows.overlap >= 0.3) & how.stalls
-    patient = (rounds > 1) & how.stalls & how.unscheduled
-    return (how.dialogue | how.differ) & (quick | parallel | patient)
+def _guesses_at_login_service(windows: Windows, login: _LoginTraits, rounds: int) -> np.ndarray:
+    quick = (
+        login.differ
+        | login.unbroken
+        | login.back_to_back & (rounds > 1)
+        | login.rapid
+        | login.unscheduled & (login.period < 20)
+    )
+    parallel = (windows.overlap >= 0.3) & login.stalls
+    patient = (rounds > 1) & login.stalls & login.unscheduled
+    return (login.dialogue | login.differ) & (quick | parallel | patient)
 
 
-def _guesses_at_a_form(windows: Windows, how: _Manner, rounds: int) -> np.ndarray:
-    form = how.differ & (how.sent >= _LEAST_FORM) & (how.seconds < 10)
-    return (rounds > 1) & form & (how.eager | how.brisk) & (windows.rate < _FASTEST_ON_WEB)
+def _guesses_at_a_form(windows: Windows, login: _LoginTraits, rounds: int) -> np.ndarray:
+    form = login.differ & (login.sent >= _LEAST_FORM) & (login.seconds < 10)
+    return (rounds > 1) & form & (login.back_to_back | login.rapid) & (windows.rate < _FASTEST_ON_WEB)
 
 
-def _guesses_elsewhere(windows: Windows, how: _Manner, rounds: int) -> np.ndarray:
+def _guesses_elsewhere(windows: Windows, login: _LoginTraits, rounds: int) -> np.ndarray:
     """The less a conversation looks like a refused login, the more often it must be repeated."""
-    stalled = how.dialogue & how.stalls & how.unbroken & (how.steady | (rounds > 1))
-    repeated = how.differ & (how.eager | how.brisk) | how.dialogue & how.brisk & how.unscheduled
+    stalled = login.dialogue & login.stalls & login.unbroken & (login.steady | (rounds > 1))
+    repeated = login.differ & (login.back_to_back | login.rapid) | login.dialogue & login.rapid & login.unscheduled
     # Programs query a database all day, but only a failed login gets next to nothing from it.
-    fruitless = ~np.isin(windows.last("port"), BACK_ENDS) | (median(windows["dst_bytes"]) < 300) & ~windows.unheard
-    hammered = how.dialogue & how.unbroken & (windows.rate >= 2)
-    return (how.seconds < 40) & (stalled | fruitless & ((rounds > 1) & repeated | (rounds > 3) & hammered))
+    little_returned = (
+        ~np.isin(windows.last("port"), BACK_ENDS) | (median(windows["dst_bytes"]) < 300) & ~windows.one_sided
+    )
+    sustained = login.dialogue & login.unbroken & (windows.rate >= 2)
+    return (login.seconds < 40) & (stalled | little_returned & ((rounds > 1) & repeated | (rounds > 3) & sustained))
 
 
 def _rules(settings: PasswordGuessing) -> list[Rule]:
@@ -103,20 +129,20 @@ def _rules(settings: PasswordGuessing) -> list[Rule]:
         answers = alike(windows["dst_bytes"], 0.06, 16) >= settings.same_share
         return answers & (alike(windows["src_bytes"], 0.15, 24) >= settings.same_share)
 
-    def pressing(windows: Windows) -> np.ndarray:
-        port, facts = windows.last("port"), (windows, _Manner(windows), windows.size // settings.attempts)
+    def looks_like_guessing(windows: Windows) -> np.ndarray:
+        port, facts = windows.last("port"), (windows, _LoginTraits(windows), windows.size // settings.attempts)
         services = [np.isin(port, SHELLS), np.isin(port, WEB)]
         return np.select(
-            services, [_guesses_at_a_shell(*facts), _guesses_at_a_form(*facts)], _guesses_elsewhere(*facts)
+            services, [_guesses_at_login_service(*facts), _guesses_at_a_form(*facts)], _guesses_elsewhere(*facts)
         )
 
     # Each pair is a multiple of the fewest attempts, and the most seconds from one attempt to the next.
-    reaches = tuple(
+    specs = tuple(
         WindowSpec(rounds * settings.attempts, rounds * settings.attempts * gap)
         for rounds, gap in ((1, 45), (3, 300), (9, 5))
     )
-    onset = (lambda windows: windows.surges(3, settled=1800), pressing)
-    return [Rule(_is_conversation, by(*PAIR_AND_SERVICE), reaches, (same_each_time, _like_a_login), onset, _is_short)]
+    onset = (lambda windows: windows.surges(3, min_history=1800), looks_like_guessing)
+    return [Rule(_is_conversation, by(*PAIR_AND_SERVICE), specs, (same_each_time, _like_a_login), onset, _is_short)]
 
 
 def _evidence(facts: IncidentFacts) -> str:
@@ -131,9 +157,10 @@ def _title(facts: IncidentFacts) -> str:
     return f"{facts.source} guessed passwords on {facts.service}"
 
 
-BEHAVIOUR = Behaviour(
+DETECTOR = rule_detector(
     "password_guessing",
-    IncidentPolicy("password guessing", PAIR_AND_SERVICE, _title, guessing_severity, _evidence),
+    PasswordGuessing,
+    IncidentPolicy("password guessing", GUESSING, "T1110.001", PAIR_AND_SERVICE, _title, guessing_severity, _evidence),
     _rules,
     RelatedFlows(is_tcp, by(*PAIR_AND_SERVICE)),
 )

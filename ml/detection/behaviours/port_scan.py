@@ -1,18 +1,30 @@
 """Port scans: empty attempts on many ports of a host or its neighbours, most of which fail."""
 
 import numpy as np
+from pydantic import Field
 
+from ml.detection.contract import DetectorSettings
 from ml.detection.facts import IncidentFacts, count
 from ml.detection.policy import SOURCE, IncidentPolicy, probing_severity
-from ml.detection.rules.rule import Behaviour, Rule, WindowSpec, by_source_and_subnet
+from ml.detection.rules.engine import rule_detector
+from ml.detection.rules.rule import Rule, WindowSpec, by_source_and_subnet
 from ml.detection.rules.windows import Windows, distinct
-from ml.detection.settings import PortScan
+from ml.flows.labels import PROBE
 from ml.flows.records import EPHEMERAL, Trait, has
 from ml.flows.table import UDP
 
 _SECONDS_PER_PORT = 400
 _TRACEROUTE = (33434, 33534)
 _WELL_KNOWN = 1024
+
+
+class PortScan(DetectorSettings, title="Port scan"):
+    """One source tries many ports of a host, and most attempts fail."""
+
+    ports: int = Field(default=15, ge=5, le=500, title="Ports", description="The fewest ports that make a scan.")
+    failed_share: float = Field(
+        default=0.6, ge=0.1, le=1, title="Failed share", description="The share of attempts that must fail."
+    )
 
 
 def _is_probe(records: np.ndarray) -> np.ndarray:
@@ -30,7 +42,7 @@ def _rules(settings: PortScan) -> list[Rule]:
         return windows.share(Trait.FAILED) >= settings.failed_share
 
     def seeks_services(windows: Windows) -> np.ndarray:
-        """Late replies, media streams and blocked FTP transfers also reach many ports, but only high ones."""
+        """Late replies, media streams and blocked FTP transfers also spec many ports, but only high ones."""
         ports = windows["port"]
         well_known = distinct(ports.clip(max=_WELL_KNOWN)) >= 3
         opened = windows.share(Trait.OPENED) > 0.8
@@ -41,8 +53,8 @@ def _rules(settings: PortScan) -> list[Rule]:
         return well_known | opened & ((ports < EPHEMERAL).mean(axis=1) >= 0.5) | vast
 
     sizes = (settings.ports * times for times in (1, 3, 8))
-    reaches = tuple(WindowSpec(size, size * _SECONDS_PER_PORT) for size in sizes)
-    return [Rule(_is_probe, by_source_and_subnet, reaches, (many_ports, mostly_fail), (seeks_services,))]
+    specs = tuple(WindowSpec(size, size * _SECONDS_PER_PORT) for size in sizes)
+    return [Rule(_is_probe, by_source_and_subnet, specs, (many_ports, mostly_fail), (seeks_services,))]
 
 
 def _evidence(facts: IncidentFacts) -> str:
@@ -50,10 +62,17 @@ def _evidence(facts: IncidentFacts) -> str:
     return f"{count(facts.port_count, 'port')} tried{where} in {facts.span}, {facts.failures}."
 
 
-BEHAVIOUR = Behaviour(
+DETECTOR = rule_detector(
     "port_scan",
+    PortScan,
     IncidentPolicy(
-        "port scan", SOURCE, lambda facts: f"{facts.source} scanned {facts.target}", probing_severity, _evidence
+        "port scan",
+        PROBE,
+        "T1595",
+        SOURCE,
+        lambda facts: f"{facts.source} scanned {facts.target}",
+        probing_severity,
+        _evidence,
     ),
     _rules,
 )

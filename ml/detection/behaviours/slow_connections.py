@@ -4,19 +4,33 @@ Idle keep-alives and connection pools are held too, but they were served first, 
 """
 
 import numpy as np
+from pydantic import Field
 
 from ml.detection.behaviours.http_requests import dripped, ignored, whole_and_varied
 from ml.detection.behaviours.ports import BACK_ENDS, WEB, may_be_web
+from ml.detection.contract import DetectorSettings
 from ml.detection.facts import IncidentFacts, count, duration
 from ml.detection.policy import PAIR_AND_SERVICE, SERVICE, VICTIM, IncidentPolicy
-from ml.detection.rules.rule import Behaviour, RelatedFlows, Rule, WindowSpec, by, is_tcp
+from ml.detection.rules.engine import rule_detector
+from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, is_tcp
 from ml.detection.rules.windows import Windows, alike, frequent, median
-from ml.detection.settings import SlowConnections
+from ml.flows.labels import DOS
 from ml.flows.records import Trait, has
 
 _MOST_BYTES_A_SECOND = 200
 _LONGEST = 900.0
 _HTTPS = 443
+
+
+class SlowConnections(DetectorSettings, title="Slow connections"):
+    """Many connections to a server are held open and starved of data."""
+
+    connections: int = Field(
+        default=40, ge=10, le=500, title="Connections", description="The fewest connections held open at once."
+    )
+    seconds: float = Field(
+        default=10, ge=3, le=600, title="Held for", description="The seconds that a connection must stay open."
+    )
 
 
 def _starved(windows: Windows) -> np.ndarray:
@@ -64,7 +78,7 @@ def _rules(settings: SlowConnections) -> list[Rule]:
     small, large = WindowSpec(settings.connections, _LONGEST), WindowSpec(3 * settings.connections, _LONGEST)
     return [
         Rule(is_held, by(*PAIR_AND_SERVICE), (small, large), (all_at_once, stalled), (opened_together,)),
-        Rule(is_held, by(*SERVICE), (large,), (all_at_once, _starved), (crowd,), singles_out=_holders),
+        Rule(is_held, by(*SERVICE), (large,), (all_at_once, _starved), (crowd,), reportable_in_window=_holders),
     ]
 
 
@@ -80,9 +94,10 @@ def _title(facts: IncidentFacts) -> str:
     return f"Slow connections tying up {facts.service}"
 
 
-BEHAVIOUR = Behaviour(
+DETECTOR = rule_detector(
     "slow_connections",
-    IncidentPolicy("slow connections", VICTIM, _title, lambda facts: "high", _evidence),
+    SlowConnections,
+    IncidentPolicy("slow connections", DOS, "T1499.002", VICTIM, _title, lambda facts: "high", _evidence),
     _rules,
     RelatedFlows(is_tcp, by(*PAIR_AND_SERVICE)),
 )

@@ -1,16 +1,28 @@
 """SYN floods: a rush of attempts that are never completed. Sources may be forged, so the victim is the key."""
 
 import numpy as np
+from pydantic import Field
 
+from ml.detection.contract import DetectorSettings
 from ml.detection.facts import IncidentFacts, count
 from ml.detection.policy import PAIR_AND_SERVICE, SERVICE, VICTIM, IncidentPolicy
-from ml.detection.rules.rule import Behaviour, RelatedFlows, Rule, WindowSpec, by, is_tcp
+from ml.detection.rules.engine import rule_detector
+from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, is_tcp
 from ml.detection.rules.windows import Windows, median
-from ml.detection.settings import SynFlood
+from ml.flows.labels import DOS
 from ml.flows.records import Trait, has
 
 _SURGE = 2
 _LONG = 12
+
+
+class SynFlood(DetectorSettings, title="SYN flood"):
+    """A service gets a rush of connections that are never completed."""
+
+    attempts: int = Field(
+        default=100, ge=20, le=1000, title="Attempts", description="The fewest attempts that make a flood."
+    )
+    rate: float = Field(default=20, ge=1, le=100_000, title="Rate", description="The fewest attempts a second.")
 
 
 def _is_attempt(records: np.ndarray) -> np.ndarray:
@@ -39,9 +51,9 @@ def _rules(settings: SynFlood) -> list[Rule]:
     def not_an_outage(windows: Windows) -> np.ndarray:
         """Real clients of a dead server repeat their SYN or are refused, and they come at their usual pace."""
         patient = (windows["src_packets"] >= 2) & windows.has(Trait.SILENT) & (windows.durations >= 0.9)
-        excused = ((patient | windows.has(Trait.REFUSED)) & windows.has(Trait.FAILED)).mean(axis=1)
+        like_clients = ((patient | windows.has(Trait.REFUSED)) & windows.has(Trait.FAILED)).mean(axis=1)
         strong = (windows.size > settings.attempts) & (windows.rate >= 2 * settings.rate)
-        return windows.surges(_SURGE, settled=60) & ((excused < windows.share(Trait.FAILED) / 2) | strong)
+        return windows.surges(_SURGE, min_history=60) & ((like_clients < windows.share(Trait.FAILED) / 2) | strong)
 
     def sprayed(windows: Windows) -> np.ndarray:
         return (windows.distinct("src") >= windows.size / 2) & (windows.distinct("port") >= windows.size / 4)
@@ -53,10 +65,10 @@ def _rules(settings: SynFlood) -> list[Rule]:
         return _failed(records) & (packets >= 10 * settings.attempts) & rapid
 
     sizes = (settings.attempts, 4 * settings.attempts, _LONG * settings.attempts)
-    reaches = tuple(WindowSpec(size, 60 + 4 * size / settings.rate) for size in sizes)
+    specs = tuple(WindowSpec(size, 60 + 4 * size / settings.rate) for size in sizes)
     return [
-        Rule(_is_attempt, by(*SERVICE), reaches, (mostly_fail, fast, _never_connects), (not_an_outage,), _failed),
-        Rule(_failed, by(*VICTIM), reaches[:1], (fast, sprayed)),
+        Rule(_is_attempt, by(*SERVICE), specs, (mostly_fail, fast, _never_connects), (not_an_outage,), _failed),
+        Rule(_failed, by(*VICTIM), specs[:1], (fast, sprayed)),
         Rule(one_long_burst, by(*VICTIM), (WindowSpec(1, 1),), ()),
     ]
 
@@ -69,10 +81,17 @@ def _evidence(facts: IncidentFacts) -> str:
     )
 
 
-BEHAVIOUR = Behaviour(
+DETECTOR = rule_detector(
     "syn_flood",
+    SynFlood,
     IncidentPolicy(
-        "SYN flood", VICTIM, lambda facts: f"SYN flood against {facts.service}", lambda facts: "high", _evidence
+        "SYN flood",
+        DOS,
+        "T1499.001",
+        VICTIM,
+        lambda facts: f"SYN flood against {facts.service}",
+        lambda facts: "high",
+        _evidence,
     ),
     _rules,
     RelatedFlows(_failed, by(*PAIR_AND_SERVICE)),

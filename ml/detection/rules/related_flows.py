@@ -12,26 +12,26 @@ _MOST = 10_000
 
 
 class RelatedFlowFinder:
-    """The latest candidates and the latest convicted flows."""
+    """The latest candidates and the latest matched flows."""
 
-    def __init__(self, aftermath: RelatedFlows) -> None:
-        self.aftermath = aftermath
-        self._waiting = self._convicted = np.empty(0, RECORD)
+    def __init__(self, spec: RelatedFlows) -> None:
+        self.spec = spec
+        self._waiting = self._matched = np.empty(0, RECORD)
 
-    def add(self, candidates: np.ndarray, convicted: np.ndarray, now: float) -> np.ndarray:
-        """The other candidates, new or recent, that ended near the start or end of a convicted flow with their key."""
+    def add(self, candidates: np.ndarray, matched: np.ndarray, now: float) -> np.ndarray:
+        """The other candidates, new or recent, that ended near the start or end of a matched flow with their key."""
         found = candidates[:0]
-        if len(convicted) or len(self._convicted):
+        if len(matched) or len(self._matched):
             candidates, self._waiting = join([self._waiting, candidates]), found
-            candidates = candidates.compress(~among(key_of(candidates["row"]), key_of(convicted["row"])))
-            convicted = join([self._convicted, convicted])
-            keys, own_keys = self.aftermath.key(convicted), self.aftermath.key(candidates)
-            busy = np.concatenate([_slots(keys, convicted["start"]), _slots(keys, convicted["end"])])
+            candidates = candidates.compress(~among(key_of(candidates["row"]), key_of(matched["row"])))
+            matched = join([self._matched, matched])
+            keys, own_keys = self.spec.key(matched), self.spec.key(candidates)
+            busy = np.concatenate([_slots(keys, matched["start"]), _slots(keys, matched["end"])])
             around = np.concatenate([_slots(own_keys, candidates["end"] + shift) for shift in (-_SLOT, 0, _SLOT)])
             near = among(around, busy).reshape(3, -1).any(axis=0)
             found, candidates = candidates.compress(near), candidates.compress(~near)
         self._waiting = _latest(join([self._waiting, candidates[-_MOST:]]), now)
-        self._convicted = _latest(convicted, now)
+        self._matched = _latest(matched, now)
         return found
 
 

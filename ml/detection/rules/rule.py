@@ -1,17 +1,15 @@
-"""The contract that every behaviour follows.
+"""How a behaviour is described.
 
 A rule picks some flows and sorts them by a key, such as their source. As flows arrive, the last few under each key form
-a window, and a window that shows every sign convicts its flows. Windows are counted in flows, not seconds, so one rule
-serves an attack at any speed.
+a window, and a window that meets every condition matches, and its flows become a finding. Windows are
+counted in flows, not seconds, so one rule serves an attack at any speed.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from ml.detection.policy import IncidentPolicy
 from ml.detection.rules.windows import Windows
 from ml.flows.addresses import network_of
 from ml.flows.keys import key_of
@@ -34,17 +32,17 @@ class WindowSpec:
 class Rule:
     """One way to recognise a behaviour."""
 
-    watches: Callable[[np.ndarray], np.ndarray]
+    selects: Callable[[np.ndarray], np.ndarray]
     """Which records to follow."""
     key: Callable[[np.ndarray], np.ndarray]
-    reaches: tuple[WindowSpec, ...]
-    signs: tuple[Condition, ...]
+    windows: tuple[WindowSpec, ...]
+    conditions: tuple[Condition, ...]
     """What an attack shows for as long as it lasts. Put the cheapest first."""
     onset: tuple[Condition, ...] = ()
-    """What it must also show to be convicted in the first place."""
-    blames: Callable[[np.ndarray], np.ndarray] | None = None
-    """Which of the watched records can be part of an attack, if some are followed only for comparison."""
-    singles_out: Callable[[Windows], np.ndarray] | None = None
+    """What it must also show for its first match."""
+    reportable: Callable[[np.ndarray], np.ndarray] | None = None
+    """Which of the selected records can be part of an attack, if some are followed only for comparison."""
+    reportable_in_window: Callable[[Windows], np.ndarray] | None = None
     """Which flows of each window can be, if innocent ones look no different by themselves."""
 
 
@@ -52,22 +50,10 @@ class Rule:
 class RelatedFlows:
     """Flows that belong to an attack without showing it, if they share its key and its time."""
 
-    includes: Callable[[np.ndarray], np.ndarray]
+    selects: Callable[[np.ndarray], np.ndarray]
     key: Callable[[np.ndarray], np.ndarray]
     overrules: bool = False
-    """Whether it also takes open flows and those that later behaviours claim, as a flood leaves connections hanging."""
-
-
-@dataclass(frozen=True)
-class Behaviour:
-    """A family of attack that needs no model."""
-
-    setting: str
-    """Its field in `BehaviourSettings`."""
-    kind: IncidentPolicy
-    rules: Callable[[Any], list[Rule]]
-    """Builds the rules from that field's value."""
-    aftermath: RelatedFlows | None = None
+    """Whether it also takes open flows and those that later detectors find, as a flood leaves connections hanging."""
 
 
 def by(*fields: str) -> Callable[[np.ndarray], np.ndarray]:

@@ -1,6 +1,6 @@
 """Follows one rule over a stream of records, in bounded memory.
 
-Everything that is known about a key travels with its newest record, so the verdicts do not depend on how the stream is
+A key's state is stored with its newest record, so the findings do not depend on how the stream is
 cut into batches. Records are dropped at fixed counts, so neither does what is kept.
 """
 
@@ -13,17 +13,17 @@ from ml.flows.keys import number
 from ml.flows.records import RECORD, join, time_reached
 
 CAPACITY = 120_000
-_TIDY_EVERY = 65_536
+_EVICT_EVERY = 65_536
 _GRACE = 30.0
 _BURST = 5.0
 _MEMORY = 3600.0
-_FITS, _CONVICTS = 1, 2
+_CONTINUES, _MATCHES = 1, 2
 _MOST_CELLS = 1 << 20
 
 _STATE = np.dtype(
     [
         ("since", "f8"),  # when the key came into use
-        ("until", "f8"),  # the key's flows are blamed until this time,
+        ("until", "f8"),  # the key's flows are reported until this time,
         ("left", "i4"),  # for at most this many more flows
         ("hits", "i4"),  # windows that have shown the attack
         ("ordinal", "i8"),  # the key's flows before this one
@@ -37,24 +37,24 @@ class RuleTracker:
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
         self._log, self._states = np.empty(0, RECORD), np.empty(0, _STATE)
-        self._keys, self._blamed = np.empty(0, np.uint64), np.empty(0, bool)
+        self._keys, self._reported = np.empty(0, np.uint64), np.empty(0, bool)
         self._used = self._taken = 0
-        self._memory = max(_MEMORY, *(reach.longest / 2 for reach in rule.reaches))
+        self._memory = max(_MEMORY, *(spec.longest / 2 for spec in rule.windows))
         # How old a record may be and still matter, by how many newer ones its key has. Twice a window is kept, so that
-        # a conviction can reach back to where the attack began.
-        self._useful_age = np.zeros(2 * max(reach.size for reach in rule.reaches) + 1)
-        for reach in rule.reaches:
-            ages = self._useful_age[: 2 * reach.size]
-            np.maximum(ages, 2 * reach.longest, out=ages)
+        # a match can spec back to where the attack began.
+        self._useful_age = np.zeros(2 * max(spec.size for spec in rule.windows) + 1)
+        for spec in rule.windows:
+            ages = self._useful_age[: 2 * spec.size]
+            np.maximum(ages, 2 * spec.longest, out=ages)
 
     def __len__(self) -> int:
         return self._used
 
     def add(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Take watched records; return those, new or earlier, that have become part of an attack, and their scores."""
+        """Take selected records; return those, new or earlier, that have become part of an attack, and their scores."""
         if not len(records):
             return records, np.empty(0, np.float32)
-        cuts = range(_TIDY_EVERY - self._taken % _TIDY_EVERY, len(records), _TIDY_EVERY)
+        cuts = range(_EVICT_EVERY - self._taken % _EVICT_EVERY, len(records), _EVICT_EVERY)
         found, scores = zip(*map(self._add, np.split(records, cuts)), strict=True)
         return join(list(found)), np.concatenate(scores)
 
@@ -62,30 +62,30 @@ class RuleTracker:
         first = self._append(records)
         log, states = self._log[: self._used], self._states[: self._used]
         order, bounds, ends = self._grouped(first)
-        depths = _carry(order, bounds, first, ends, states, self._memory)
+        depths = _extend_history(order, bounds, first, ends, states, self._memory)
         ordinals = np.where(order >= first, states["ordinal"][order], -1)
 
         levels, sizes = np.zeros(len(order), np.int8), np.zeros(len(order), np.int32)
-        suspects = np.full(self._used, self.rule.singles_out is None)
-        for reach in self.rule.reaches:
-            due = _due(ordinals, depths, ends, reach.size, float(reach.shortest), float(reach.longest))
-            for part in np.array_split(due, len(due) * reach.size // _MOST_CELLS + 1):
-                windows = Windows(log, states, order, depths, part, reach.size)
-                for level, signs in ((_FITS, self.rule.signs), (_CONVICTS, self.rule.onset)):
-                    windows = _showing(signs, windows)
-                    if self.rule.singles_out and level == _FITS and len(windows):
-                        suspects[windows.index[self.rule.singles_out(windows)]] = True
+        reportable = np.full(self._used, self.rule.reportable_in_window is None)
+        for spec in self.rule.windows:
+            due = _window_ends(ordinals, depths, ends, spec.size, float(spec.shortest), float(spec.longest))
+            for part in np.array_split(due, len(due) * spec.size // _MOST_CELLS + 1):
+                windows = Windows(log, states, order, depths, part, spec.size)
+                for level, conditions in ((_CONTINUES, self.rule.conditions), (_MATCHES, self.rule.onset)):
+                    windows = _meeting(conditions, windows)
+                    if self.rule.reportable_in_window and level == _CONTINUES and len(windows):
+                        reportable[windows.index[self.rule.reportable_in_window(windows)]] = True
                     better = windows.places[levels[windows.places] < level]
-                    levels[better], sizes[better] = level, reach.size
+                    levels[better], sizes[better] = level, spec.size
 
-        hits = _blame(order, depths, first, ends, levels, sizes, states, suspects, self._blamed)
-        guilty = np.flatnonzero(hits)
-        found, scores = log.take(order[guilty]), (1 - 0.3 / np.sqrt(hits[guilty])).astype(np.float32)
+        hits = _report(order, depths, first, ends, levels, sizes, states, reportable, self._reported)
+        matched = np.flatnonzero(hits)
+        found, scores = log.take(order[matched]), (1 - 0.3 / np.sqrt(hits[matched])).astype(np.float32)
         self._taken += len(records)
-        if self._taken % _TIDY_EVERY == 0:
-            self._tidy()
-        if self.rule.blames:
-            kept = self.rule.blames(found)
+        if self._taken % _EVICT_EVERY == 0:
+            self._evict()
+        if self.rule.reportable:
+            kept = self.rule.reportable(found)
             return found.compress(kept), scores[kept]
         return found, scores
 
@@ -109,7 +109,7 @@ class RuleTracker:
             self._move(np.arange(first), self._used * 3 // 2)
         self._log.view(f"V{RECORD.itemsize}")[first : self._used] = records.view(f"V{RECORD.itemsize}")
         self._keys[first : self._used] = self.rule.key(records)
-        self._blamed[first : self._used] = False
+        self._reported[first : self._used] = False
         return first
 
     def _move(self, kept: np.ndarray, room: int) -> None:
@@ -118,14 +118,14 @@ class RuleTracker:
             array.take(kept, out=target[: len(kept)], mode="clip")
             return target
 
-        self._log, self._states, self._keys, self._blamed = map(
-            moved, (self._log, self._states, self._keys, self._blamed)
+        self._log, self._states, self._keys, self._reported = map(
+            moved, (self._log, self._states, self._keys, self._reported)
         )
 
-    def _tidy(self) -> None:
+    def _evict(self) -> None:
         """Drop what no window can use. If that is not enough, the keys seen least and longest ago go."""
         order, bounds, ends = self._grouped(0)
-        now = time_reached(self._log["end"][max(self._used - _TIDY_EVERY // 16, 0) : self._used])
+        now = time_reached(self._log["end"][max(self._used - _EVICT_EVERY // 16, 0) : self._used])
         useful, kept, idle = _useful(order, bounds, ends, self._useful_age, now, self._memory)
         if kept.sum() > CAPACITY:
             # A flood of forged sources makes keys of one flow each, which must not push out a slow attack.
@@ -138,10 +138,10 @@ class RuleTracker:
         self._used = len(index)
 
 
-def _showing(signs: tuple[Condition, ...], windows: Windows) -> Windows:
-    for sign in signs:
+def _meeting(conditions: tuple[Condition, ...], windows: Windows) -> Windows:
+    for condition in conditions:
         if len(windows):
-            windows = windows.where(sign(windows))
+            windows = windows.where(condition(windows))
     return windows
 
 
@@ -163,7 +163,7 @@ def _group(numbers: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @kernel
-def _carry(
+def _extend_history(
     order: np.ndarray, bounds: np.ndarray, first: int, ends: np.ndarray, states: np.ndarray, memory: float
 ) -> np.ndarray:
     """Extend each key's past to its new records, and return how many usable records precede each."""
@@ -182,7 +182,7 @@ def _carry(
 
 
 @kernel
-def _due(
+def _window_ends(
     ordinals: np.ndarray, depths: np.ndarray, ends: np.ndarray, size: int, shortest: float, longest: float
 ) -> np.ndarray:
     """Where windows end that are to be judged: closely spaced while a key is young, then overlapping by half."""
@@ -199,7 +199,7 @@ def _due(
 
 
 @kernel
-def _blame(
+def _report(
     order: np.ndarray,
     depths: np.ndarray,
     first: int,
@@ -207,10 +207,10 @@ def _blame(
     levels: np.ndarray,
     sizes: np.ndarray,
     states: np.ndarray,
-    suspects: np.ndarray,
-    blamed: np.ndarray,
+    reportable: np.ndarray,
+    reported: np.ndarray,
 ) -> np.ndarray:
-    """For each record that is newly blamed, how many windows had shown the attack by then; 0 for the others."""
+    """For each record that is newly reported, how many windows had shown the attack by then; 0 for the others."""
     hits = np.zeros(len(order), np.int32)
     for at in range(len(order)):
         if order[at] < first:
@@ -222,10 +222,10 @@ def _blame(
         if ends[at] > until + _MEMORY:
             count = 0
         begin = at if left and ends[at] <= until else at + 1
-        if levels[at] == _CONVICTS or (levels[at] == _FITS and count):
+        if levels[at] == _MATCHES or (levels[at] == _CONTINUES and count):
             size = sizes[at]
             begin = at + 1 - size
-            # A burst can complete a window that opens with a few old and innocent flows.
+            # A burst can complete a window that opens with a few old and harmless flows.
             for member in range(begin + 1, begin + size // 3 + 1):
                 if ends[member] - ends[member - 1] > max(3 * (ends[at] - ends[member]), _BURST):
                     begin = member
@@ -237,8 +237,8 @@ def _blame(
         state = states[order[at]]
         state["until"], state["left"], state["hits"] = until, left, count
         for member in range(begin, at + 1):
-            if suspects[order[member]] and not blamed[order[member]]:
-                blamed[order[member]], hits[member] = True, count
+            if reportable[order[member]] and not reported[order[member]]:
+                reported[order[member]], hits[member] = True, count
     return hits
 
 

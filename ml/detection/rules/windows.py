@@ -1,4 +1,4 @@
-"""Many windows of flows at once, with the measures that signs are written in."""
+"""Many windows of flows at once, with the measures that conditions are written in."""
 
 from functools import cached_property
 
@@ -7,7 +7,7 @@ import numpy as np
 from ml.flows.keys import key_of, number
 from ml.flows.records import Trait
 
-SETTLED = 300.0
+MIN_HISTORY = 300.0
 """The seconds of history after which a key has a past to be compared with."""
 
 
@@ -17,7 +17,7 @@ class Windows:
     def __init__(
         self, log: np.ndarray, states: np.ndarray, order: np.ndarray, depths: np.ndarray, places: np.ndarray, size: int
     ) -> None:
-        """`order` lists the log key by key, `depths` counts each entry's forerunners, and windows end at `places`."""
+        """`order` lists the log key by key, `depths` counts each entry's predecessors, and windows end at `places`."""
         self.log, self._states, self._order, self._depths = log, states, order, depths
         self.places, self.size = places, size
         self.index = order[places[:, None] + np.arange(1 - size, 1)]
@@ -74,7 +74,7 @@ class Windows:
 
     @cached_property
     def rate(self) -> np.ndarray:
-        """Flows begun a second, over the middle half of the window so that stragglers do not count."""
+        """Flows begun a second, over the middle half of the window so that outliers do not count."""
         low, high = self.size // 4, self.size - 1 - self.size // 4
         middle = self.starts[:, high] - self.starts[:, low]
         whole = self.starts[:, -1] - self.starts[:, 0]
@@ -86,7 +86,7 @@ class Windows:
         return self.durations.sum(axis=1) / np.maximum(self["end"].max(axis=1) - self.starts[:, 0], self.tick)
 
     @cached_property
-    def unheard(self) -> np.ndarray:
+    def one_sided(self) -> np.ndarray:
         """Where the server's side is missing, so that its sizes say nothing."""
         return self.share(Trait.SILENT) > 0.9
 
@@ -96,11 +96,11 @@ class Windows:
         first = self.index[:, 0]
         return self.log["end"][first] - self._states["since"][first]
 
-    def surges(self, factor: float, settled: float = SETTLED) -> np.ndarray:
+    def surges(self, factor: float, min_history: float = MIN_HISTORY) -> np.ndarray:
         """Where flows come this many times faster than in the key's past, or it has no past."""
         usual = self._states["ordinal"][self.index[:, 0]] / np.maximum(self.past_seconds, 1)
         overall = self.size / np.maximum(self.starts[:, -1] - self.starts[:, 0], self.tick)
-        return (self.past_seconds < settled) | (overall >= factor * usual)
+        return (self.past_seconds < min_history) | (overall >= factor * usual)
 
 
 def median(values: np.ndarray) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""The engine for behaviours that are judged over sliding windows of flows."""

@@ -1,0 +1,53 @@
+"""The MITRE ATT&CK techniques that detectors and classes name. Traffic is consistent with one, and never proves it."""
+
+from dataclasses import dataclass
+
+from ml.flows.labels import BOT, DOS, GUESSING, PROBE, WEB, class_key
+
+
+@dataclass(frozen=True)
+class Technique:
+    technique: str
+    name: str
+    tactic: str
+    tactic_name: str
+
+
+_TACTICS = {
+    ("TA0043", "Reconnaissance"): {"T1595": "Active Scanning", "T1595.002": "Vulnerability Scanning"},
+    ("TA0001", "Initial Access"): {"T1190": "Exploit Public-Facing Application"},
+    ("TA0006", "Credential Access"): {"T1110.001": "Password Guessing"},
+    ("TA0007", "Discovery"): {"T1046": "Network Service Discovery"},
+    ("TA0008", "Lateral Movement"): {"T1210": "Exploitation of Remote Services"},
+    ("TA0011", "Command and Control"): {"T1071": "Application Layer Protocol", "T1071.001": "Web Protocols"},
+    ("TA0040", "Impact"): {
+        "T1498.001": "Direct Network Flood",
+        "T1499": "Endpoint Denial of Service",
+        "T1499.001": "OS Exhaustion Flood",
+        "T1499.002": "Service Exhaustion Flood",
+    },
+}
+TECHNIQUES = {key: Technique(key, name, *tactic) for tactic, own in _TACTICS.items() for key, name in own.items()}
+SCANNING, DISCOVERY = TECHNIQUES["T1595"], TECHNIQUES["T1046"]
+
+# The classes of published datasets that say more than their group does.
+_CLASSES = {
+    "T1110.001": ("web attack - brute force", "brute force -web"),
+    "T1499.002": (
+        *(f"{prefix}{tool}" for prefix in ("dos ", "dos attacks-") for tool in ("hulk", "goldeneye", "slowloris")),
+        *("dos slowhttptest", "dos attacks-slowhttptest", "http-flood", "http-loris", "quic-loris"),
+    ),
+    "T1498.001": ("ddos",),
+    "T1595.002": ("fuzzers", "analysis"),
+    "T1190": ("heartbleed", "exploits", "shellcode"),
+    "T1046": ("infiltration", "infilteration", "infiltration - portscan"),
+    "T1210": ("worms",),
+    "T1071.001": ("bot", "botnet"),
+}
+_BY_CLASS = {name: key for key, names in _CLASSES.items() for name in names}
+_BY_GROUP = {PROBE: "T1595", GUESSING: "T1110.001", DOS: "T1499", WEB: "T1190", BOT: "T1071"}
+
+
+def class_technique(family: str, group: str | None) -> str | None:
+    """A model's class declares no technique, so it has that of the published class of its name, or of its group."""
+    return _BY_CLASS.get(class_key(family)) or _BY_GROUP.get(group or "")
