@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 from app.fields import fields_of, first_problem
 from app.store.database import settings
 from ml.errors import InputError
-from ml.files import replacing
+from ml.runtime.atomic_files import atomic_write
 
 Options = TypeVar("Options", bound=BaseModel)
 PAGE_SIZE = 50
@@ -101,7 +101,7 @@ def receive(path: Path, most_bytes: int) -> None:
         raise InputError(f"{path.name} {sizes}.")
     if length > shutil.disk_usage(path.parent).free:
         raise OSError(errno.ENOSPC, "No space left on device")
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with atomic_write(path) as scratch, scratch.open("wb") as file:
         # A client that goes away is a short upload. Any other OSError is the disk's, and is answered with 503.
         with suppress(ConnectionError, TimeoutError):
             shutil.copyfileobj(request.stream, file, 1 << 20)

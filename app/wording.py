@@ -17,7 +17,7 @@ from app.navigation import ACCOUNT
 from app.store.database import now
 from app.store.tables import Dataset, Job, Run, StoredModel
 from ml.correlation.incidents import SEVERITIES
-from ml.explain.units import measure, readable
+from ml.explain.units import format_value, format_with_unit
 from ml.flows import table
 from ml.flows.dialects import title
 
@@ -139,7 +139,7 @@ def field_value(column: table.Column, value: Any) -> str:
         return " ".join(flag for flag in FLAGS if value & getattr(table, flag)) or "none"
     if isinstance(value, str) or not column.unit:
         return value if isinstance(value, str) else f"{value:.12g}"
-    return measure(value, column.unit) if value == 1 else f"{value:,.12g} {column.unit}"
+    return format_with_unit(value, column.unit) if value == 1 else f"{value:,.12g} {column.unit}"
 
 
 def source(record: Dataset | Run | StoredModel) -> str:
@@ -160,7 +160,19 @@ def url_with(**changes: Any) -> str:
 def install(app: Flask) -> None:
     filters = {
         function.__name__: function
-        for function in (count, share, score, moment, span, pathways, without_flags, with_code, stage, source, readable)
+        for function in (
+            count,
+            share,
+            score,
+            moment,
+            span,
+            pathways,
+            without_flags,
+            with_code,
+            stage,
+            source,
+            format_value,
+        )
     }
     app.jinja_env.filters.update(
         filters,

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ml.adaptation.derived import Adapted
-from ml.adaptation.learning import learn
+from ml.adaptation.active_learning import propose
+from ml.adaptation.adapted_model import AdaptedModel
+from ml.adaptation.label_training import learn
 from ml.adaptation.options import LearnOptions, ProposeOptions, RecalibrateOptions
-from ml.adaptation.proposing import propose
 from ml.adaptation.recalibration import recalibrate
-from ml.adaptation.sampling import Held, labelled_as, unlabelled
+from ml.adaptation.sampling import InMemoryStream, labelled_as, unlabelled
 from ml.flows.readers import read_flows
 from ml.flows.table import BENIGN
-from ml.model import Model
-from ml.model_file import SUFFIX, load_model, load_report, save_model
-from ml.options import TrainOptions
-from ml.progress import Progress
+from ml.models.archive import SUFFIX, load_model, load_report, save_model
+from ml.models.model import TrainedModel
+from ml.models.train_options import TrainOptions
+from ml.runtime.progress import Progress
 from ml.training import train
 
 SOURCE, SITE, TEST = "cicids2017/train.csv.gz", "unsw-nb15/train.csv", "unsw-nb15/test.zip"
@@ -35,17 +35,17 @@ def only(flows: pa.Table, asked: np.ndarray) -> pa.Table:
     return labelled_as(flows, *(np.where(asked, flows[name].to_numpy(), None) for name in ("label", "group")))
 
 
-def asked_for(model: Model, site: pa.Table, seed: int) -> np.ndarray:
+def asked_for(model: TrainedModel, site: pa.Table, seed: int) -> np.ndarray:
     asked = np.zeros(site.num_rows, bool)
     for _ in range(ROUNDS):
         asked[propose(model, only(site, asked), asked, ProposeOptions(count=EACH_ROUND, seed=seed))] = True
     return asked
 
 
-def adaptations(source: Adapted, site: pa.Table, seed: int) -> Iterator[tuple[str, int, Model]]:
+def adaptations(source: AdaptedModel, site: pa.Table, seed: int) -> Iterator[tuple[str, int, TrainedModel]]:
     """Each way to adapt, how many labels it uses in all, and its model."""
 
-    def taught(asked: np.ndarray, **choices: Any) -> tuple[int, Model]:
+    def taught(asked: np.ndarray, **choices: Any) -> tuple[int, TrainedModel]:
         options = LearnOptions(seed=seed, **choices)
         return int(asked.sum()), learn(
             source.model, only(site, asked), SITE, options, Progress(), explained=False
@@ -55,7 +55,7 @@ def adaptations(source: Adapted, site: pa.Table, seed: int) -> Iterator[tuple[st
     yield (
         "recalibrated",
         0,
-        recalibrate(source, Held(unlabelled(site)), SITE, RecalibrateOptions(seed=seed), Progress()).model,
+        recalibrate(source, InMemoryStream(unlabelled(site)), SITE, RecalibrateOptions(seed=seed), Progress()).model,
     )
     proposed = asked_for(source.model, site, seed)
     yield "proposed", *taught(proposed)
@@ -63,7 +63,7 @@ def adaptations(source: Adapted, site: pa.Table, seed: int) -> Iterator[tuple[st
     yield "random", *taught(np.random.default_rng(seed).permutation(site.num_rows) < ROUNDS * EACH_ROUND)
 
 
-def figures(model: Model, test: pa.Table) -> dict[str, float]:
+def figures(model: TrainedModel, test: pa.Table) -> dict[str, float]:
     alerts, attacks = model.score(test)["alert"].to_numpy(), test["group"].to_numpy() != BENIGN
     shares = {"accuracy": alerts == attacks, "recall": alerts[attacks], "false_positive_rate": alerts[~attacks]}
     return {name: round(float(each.mean()), 4) for name, each in shares.items()}
@@ -88,7 +88,7 @@ def main() -> None:
                 options = TrainOptions(recipe=recipe, features="core", seed=seed, epochs=given.epochs)
                 trained = train(read_flows([given.data / SOURCE]), SOURCE, options)
                 save_model(trained.model, trained.report, path)
-            for way, labels, model in adaptations(Adapted(load_model(path), load_report(path)), site, seed):
+            for way, labels, model in adaptations(AdaptedModel(load_model(path), load_report(path)), site, seed):
                 line = {"recipe": recipe, "seed": seed, "way": way, "labels": labels, **figures(model, test)}
                 print(json.dumps(line), flush=True)
 

@@ -21,19 +21,19 @@ import pyarrow as pa
 from scipy.stats import spearmanr
 
 from ml.detectors.classifier import Classifier
-from ml.detectors.network import GRAPH
-from ml.explain.flow import POOR_FIT, attention_weights, explain, seen_subject
-from ml.explain.local import FEATURES, fit_local_model
+from ml.detectors.onnx_network import GRAPH
+from ml.explain.background import background_of
+from ml.explain.explained_flow import ExplainedFlow, earlier_flows
+from ml.explain.flow import POOR_FIT, attention_weights, explain, require_explained_flow
+from ml.explain.lime import FEATURES, fit_local_model
 from ml.explain.reason import reason_for
 from ml.explain.shapley import shap_values
-from ml.explain.subject import Subject, earlier_flows
-from ml.explain.usual import usual_of
 from ml.flows.readers import read_flows
-from ml.model import Model
-from ml.model_file import load_model
-from ml.options import TrainOptions
+from ml.models.archive import load_model
+from ml.models.model import TrainedModel
+from ml.models.train_options import TrainOptions
 from ml.preparation.encoding import to_inputs
-from ml.progress import Progress
+from ml.runtime.progress import Progress
 from ml.training import fit_model, read_examples
 from tests.models.generated import Stream, labelled
 
@@ -41,7 +41,7 @@ TOP, DRAWS, REFERENCE_SEEDS = 5, 40, 4
 DECIDING = {"f3", "f12"}
 
 
-def alerts_of(model: Model, flows: pa.Table, count: int) -> Iterator[tuple[pa.Table, pa.Table | None, float]]:
+def alerts_of(model: TrainedModel, flows: pa.Table, count: int) -> Iterator[tuple[pa.Table, pa.Table | None, float]]:
     """A seeded sample of a model's alerts: each flow, the flows before it, and the score that scoring gave it."""
     decisions = model.scorer(lambda: [flows]).score(flows)
     for row in np.random.default_rng(0).permutation(np.flatnonzero(decisions["alert"].to_numpy()))[:count]:
@@ -54,23 +54,23 @@ def timed(work: Callable[..., Any], *arguments: Any, **settings: Any) -> tuple[A
     return work(*arguments, **settings), time.process_time() - began
 
 
-def weights_of(model: Model, explanation: dict[str, Any]) -> np.ndarray:
+def weights_of(model: TrainedModel, explanation: dict[str, Any]) -> np.ndarray:
     found = {feature["name"]: feature["weight"] for feature in explanation["features"]}
-    return np.array([found.get(name, 0.0) for name in usual_of(model).names])
+    return np.array([found.get(name, 0.0) for name in background_of(model).names])
 
 
-def with_medians(model: Model, subject: Subject, choices: list[np.ndarray]) -> np.ndarray:
+def with_medians(model: TrainedModel, subject: ExplainedFlow, choices: list[np.ndarray]) -> np.ndarray:
     """The flow once for each choice of columns, with those at their benign medians."""
     values = np.repeat(subject.values, len(choices), axis=0)
     for row, columns in zip(values, choices, strict=True):
-        row[columns] = usual_of(model).typical[columns]
+        row[columns] = background_of(model).typical[columns]
     return values
 
 
-def on_alerts(model: Model, flows: pa.Table, count: int) -> dict[str, Any]:
+def on_alerts(model: TrainedModel, flows: pa.Table, count: int) -> dict[str, Any]:
     random, found = np.random.default_rng(0), []
     for flow, earlier, score in alerts_of(model, flows, count):
-        subject = seen_subject(model, flow, earlier)
+        subject = require_explained_flow(model, flow, earlier)
         _, reason_seconds = timed(reason_for, model, subject, {})
         shap, shap_seconds = timed(explain, model, flow, "shap", {}, earlier)
         lime, lime_seconds = timed(explain, model, flow, "lime", {}, earlier)
@@ -113,7 +113,7 @@ def on_alerts(model: Model, flows: pa.Table, count: int) -> dict[str, Any]:
     }
 
 
-def keras_scores(model: Model, pathway: int) -> Callable[[np.ndarray], np.ndarray]:
+def keras_scores(model: TrainedModel, pathway: int) -> Callable[[np.ndarray], np.ndarray]:
     """A pathway's raw score by Keras's `predict`, checked against the ONNX graph."""
     from ml.explain.gradients import keras_network  # isort: skip
     import keras
@@ -136,18 +136,18 @@ def keras_scores(model: Model, pathway: int) -> Callable[[np.ndarray], np.ndarra
     return scores
 
 
-def beside_stock(model: Model, flows: pa.Table, count: int) -> dict[str, Any]:
+def beside_stock(model: TrainedModel, flows: pa.Table, count: int) -> dict[str, Any]:
     """On the model's first network. `error` is the distance to the mean of four other seeds, over that mean's size."""
     import shap
     from lime.lime_tabular import LimeTabularExplainer
 
     pathway = next(at for at, detector in enumerate(model.detectors) if isinstance(detector, Classifier))
-    usual, predict = usual_of(model), keras_scores(model, pathway)
+    usual, predict = background_of(model), keras_scores(model, pathway)
     kernel = shap.KernelExplainer(predict, usual.filled(model.background))
     tabular = LimeTabularExplainer(usual.flows, mode="regression", random_state=0)
     found: dict[str, list[dict[str, float]]] = defaultdict(list)
     for flow, *_ in alerts_of(model, flows, count):
-        subject = seen_subject(model, flow)
+        subject = require_explained_flow(model, flow)
         values = usual.filled(subject.values)
         reference = np.mean([shap_values(model, values, pathway, seed=1 + at)[1] for at in range(REFERENCE_SEEDS)], 0)
         (_, ours), our_seconds = timed(shap_values, model, values, pathway)
@@ -190,7 +190,7 @@ def on_generated(recipe: str, count: int) -> dict[str, Any]:
     options = TrainOptions(recipe=recipe, epochs=8, selector="none", balancer="none", capture_order=True)
     (examples, split), flows = read_examples(Stream(generated_flows(0)), options, Progress()), generated_flows(1)
     model = fit_model(examples, split, "generated", options, Progress())
-    names, sizes = usual_of(model).names, defaultdict(list)
+    names, sizes = background_of(model).names, defaultdict(list)
     alerting = np.flatnonzero(model.scorer(capture_order=True).score(flows)["alert"].to_numpy())
     gradients = None
     if model.windowed:
@@ -200,7 +200,7 @@ def on_generated(recipe: str, count: int) -> dict[str, Any]:
     for row in alerting[:count]:
         flow = flows.slice(row, 1)
         earlier = earlier_flows(model, flow, row, lambda: [flows], capture_order=True)
-        subject = seen_subject(model, flow, earlier)
+        subject = require_explained_flow(model, flow, earlier)
         for method in ("shap", "lime"):
             sizes[method].append(np.abs(weights_of(model, explain(model, flow, method, {}, earlier))))
         cues = [cue.name for cue in reason_for(model, subject, {}).features]

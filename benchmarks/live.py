@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmarks.meter_traffic import MIXES, header_frames
-from ml.flows.capture.live import LiveCapture
-from ml.flows.capture.ring import BLOCKS
+from ml.flows.capture.live.capture import LiveCapture
+from ml.flows.capture.live.ring import BLOCKS
 from tests.namespaces import Host, NoNamespaces, Pair, joined_namespaces
 
 _BURST = 500

@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.meter_traffic import MIXES, write_capture
 
 _FLOWGLASS = """
-from ml.flows.capture.stream import CaptureStream
+from ml.flows.capture.file_stream import CaptureStream
 from ml.flows.storage import write_table
 def run(path):
     return write_table(CaptureStream([path]), path.with_suffix(".parquet"))

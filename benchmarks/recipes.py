@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ml.evaluation.figures import Evaluation
 from ml.evaluation.metrics import evaluate
 from ml.flows.readers import read_flows
 from ml.flows.storage import write_table
 from ml.flows.table import BENIGN
-from ml.model_file import SUFFIX, save_model
-from ml.options import TrainOptions
+from ml.models.archive import SUFFIX, save_model
+from ml.models.evaluation_report import EvaluationReport
+from ml.models.train_options import TrainOptions
 from ml.training import train
 
 CIC = "cicids2017/train.csv.gz"
@@ -43,7 +43,7 @@ CASES: dict[str, tuple[list[str], str | None, dict[str, Any]]] = {
 SITES = {"iot23": 0, "iot23-mixed": 5}
 
 
-def figures(evaluation: Evaluation) -> dict[str, Any]:
+def figures(evaluation: EvaluationReport) -> dict[str, Any]:
     binary, multiclass = evaluation.binary.metrics, evaluation.multiclass.metrics
     return {
         "flows": evaluation.flows,
@@ -55,7 +55,7 @@ def figures(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def alerted(evaluation: Evaluation) -> dict[str, Any]:
+def alerted(evaluation: EvaluationReport) -> dict[str, Any]:
     """For each class, the share of its flows that alert, and their number."""
     return {row.name: [row.alerted, row.support] for row in evaluation.multiclass.classes if row.support}
 

@@ -18,11 +18,11 @@ import pyarrow as pa
 from benchmarks.recipes import ORDERED
 from ml.flows.readers import read_flows
 from ml.flows.storage import write_table
-from ml.options import TrainOptions
+from ml.models.train_options import TrainOptions
 from ml.pipeline.files import Scoring
-from ml.preparation.examples import Examples, gather
+from ml.preparation.examples import Examples, read_labelled
 from ml.preparation.splits import Split, split_examples
-from ml.progress import Progress
+from ml.runtime.progress import Progress
 from ml.training import assess_examples, fit_model
 
 SOURCES = {"cicids2017": ["cicids2017/corrected-with-hosts.csv.gz"], "unsw-nb15": ORDERED}
@@ -35,7 +35,7 @@ def sampled(paths: list[Path], features: str, kept: np.ndarray) -> pa.Table:
     """Each flow's inputs as if only the `kept` flows had been recorded. The others take a neighbour's, unused."""
     with TemporaryDirectory() as folder:
         write_table([pa.concat_tables(read_flows(paths)).filter(kept)], path := Path(folder, "sample.parquet"))
-        return gather(read_flows([path]), features, Progress()).inputs.take(np.maximum(kept.cumsum() - 1, 0))
+        return read_labelled(read_flows([path]), features, Progress()).inputs.take(np.maximum(kept.cumsum() - 1, 0))
 
 
 def rates(learnt: Examples, tested: Examples, split: Split, options: TrainOptions, claimed: np.ndarray) -> list[float]:
@@ -54,7 +54,7 @@ def main() -> None:
     for (source, files), features in product(SOURCES.items(), ("native", "core")):
         paths = [data / file for file in files]
         options = TrainOptions(split_by="time", split="60/15/25", without=["dense"])
-        plain, whole = (gather(read_flows(paths), features + more, Progress()) for more in ("", "+context"))
+        plain, whole = (read_labelled(read_flows(paths), features + more, Progress()) for more in ("", "+context"))
         claimed = pa.concat_tables(Scoring(paths))["alert"].to_numpy()[plain.rows]
         split = split_examples(plain, options)
         kept = np.random.default_rng(0).integers(SAMPLED, size=len(plain.rows)) == 0

@@ -16,17 +16,17 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.recipes import CASES
-from ml.budgeting import share_budget
 from ml.detectors import detector_class
-from ml.detectors.contract import CrossValidated, Pathway
+from ml.detectors.contract import AlertPathway, CrossValidated
 from ml.flows.readers import read_flows
-from ml.model import detect_all
-from ml.options import TrainOptions
+from ml.models.false_alarm_budget import allocate_budget
+from ml.models.model import detect_all
+from ml.models.train_options import TrainOptions
 from ml.preparation.encoding import to_inputs, to_values
-from ml.preparation.examples import Examples, gather
+from ml.preparation.examples import Examples, read_labelled
 from ml.preparation.splits import split_examples
 from ml.preparation.task import make_task
-from ml.progress import Progress
+from ml.runtime.progress import Progress
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "fused": {},
@@ -42,7 +42,7 @@ def variants_on(examples: Examples, **chosen: Any) -> dict[str, dict[str, float]
     """The shares of benign flows, known attacks and withheld attacks that each variant flags in the test part."""
     options = TrainOptions(**chosen)
     split = split_examples(examples, options)
-    task, fitted = make_task(examples, split, options.seed), dict[str, Pathway]()
+    task, fitted = make_task(examples, split, options.seed), dict[str, AlertPathway]()
     for name in options.plan.detectors:
         if issubclass(kind := detector_class(name), CrossValidated):
             fitted[name] = detector = kind.fit(task, options.epochs, Progress())
@@ -58,7 +58,7 @@ def variants_on(examples: Examples, **chosen: Any) -> dict[str, dict[str, float]
     for variant, changes in VARIANTS.items():
         varied = TrainOptions(**chosen, **changes)
         detectors = [fitted[name] for name in varied.plan.detectors if name in fitted]
-        budgeted = share_budget(detectors, task, varied, Progress())
+        budgeted = allocate_budget(detectors, task, varied, Progress())
         raw = np.column_stack([each.scores for each in detect_all(budgeted.pathways, inputs, None)])
         alerts = (raw > budgeted.calibration.thresholds).any(axis=1)
         found[variant] = {name: round(alerts[rows].mean(), 5) for name, rows in groups.items() if rows.any()}
@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("case", choices=["each", "unsw"])
     arguments = parser.parse_args()
     files = CASES["cic" if arguments.case == "each" else "unsw"][0]
-    examples = gather(read_flows([arguments.data / file for file in files]), "native", Progress())
+    examples = read_labelled(read_flows([arguments.data / file for file in files]), "native", Progress())
     if arguments.case == "each":
         found = [variants_on(examples, withhold=[name]) for name in examples.classes[1:]]
         # Every other class, in the order of their names, served to design `fused`.

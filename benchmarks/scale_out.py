@@ -33,7 +33,7 @@ from app.store.models import add_model
 from app.store.tables import Dataset, Incident, Segment, StoredModel
 from ml.flows.readers import read_flows
 from ml.flows.storage import write_table
-from ml.model_file import load_model, load_report
+from ml.models.archive import load_model, load_report
 
 
 def repeated(file: Path, flows: int) -> Iterator[pa.Table]:

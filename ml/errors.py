@@ -7,3 +7,11 @@ class InputError(Exception):
     The message is one sentence that says what was expected, what came and what to do. Pages and commands show it as
     it is.
     """
+
+
+class NotFlows(InputError):
+    """A file holds something else. Inside a folder or an archive, it is passed over."""
+
+
+class NeedsMapping(NotFlows):
+    """A file is a table, but no reader knows its columns."""

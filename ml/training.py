@@ -9,44 +9,44 @@ import numpy as np
 import pyarrow as pa
 
 from ml.balancing import balance
-from ml.budgeting import cross_validates, share_budget
-from ml.detectors import detector_class
-from ml.detectors.contract import Detector, Pathway
+from ml.detectors import WINDOW, detector_class
+from ml.detectors.contract import AlertPathway, TrainableDetector
 from ml.errors import InputError
-from ml.evaluation.calibration import too_few
-from ml.evaluation.figures import Evaluation
 from ml.evaluation.metrics import Evaluator
 from ml.explain.summaries import attention_summaries, representatives, shap_summaries
-from ml.familiarity import KNOWN_FLOWS, Familiarity
 from ml.flows.receipt import FlowStream
 from ml.flows.table import plain_name
-from ml.manifest import Manifest, Report
-from ml.model import BENIGN_SAMPLE, Assessment, Model
-from ml.options import SelectOptions, TrainOptions
+from ml.models.calibration import small_sample_warnings
+from ml.models.evaluation_report import EvaluationReport
+from ml.models.false_alarm_budget import allocate_budget, cross_validates
+from ml.models.manifest import ModelManifest, TrainingReport
+from ml.models.model import BENIGN_SAMPLE, Assessment, TrainedModel
+from ml.models.out_of_distribution import KNOWN_FLOWS, TrainingDistribution
+from ml.models.outliers import without_outliers
+from ml.models.recipes import BASELINE_RECIPE
+from ml.models.train_options import SelectOptions, TrainOptions
 from ml.preparation.encoding import hash_values, to_inputs, to_values
-from ml.preparation.examples import Examples, gather, with_habits
-from ml.preparation.flattening import balanced_windows
-from ml.preparation.normal import Normal
+from ml.preparation.examples import Examples, read_labelled, with_host_baseline
+from ml.preparation.presumed_benign import PresumedBenignStream
 from ml.preparation.splits import Split, split_examples, stratified_sample
-from ml.preparation.strays import without_strays
-from ml.preparation.task import Part, Task, make_task
+from ml.preparation.task import DataPart, TrainingTask, make_task
+from ml.preparation.window_balancing import balanced_windows
 from ml.preparation.windows import LENGTH, windows_within
-from ml.progress import Progress
-from ml.recipes import BASELINE_RECIPE, WINDOW
-from ml.selection import Selection, select
+from ml.runtime.progress import Progress
+from ml.selection import FeatureSelection, select
 
 BATCH = 65_536
 
 
 @dataclass
 class Trained:
-    model: Model
-    report: Report
+    model: TrainedModel
+    report: TrainingReport
     test_rows: np.ndarray
     """Positions, in the source, of the flows that the report's figures come from."""
 
 
-def select_features(stream: FlowStream, options: SelectOptions, progress: Progress) -> Selection:
+def select_features(stream: FlowStream, options: SelectOptions, progress: Progress) -> FeatureSelection:
     """Rank features on the training part, as training with the same options would."""
     task = make_task(*read_examples(stream, options, progress), options.seed)
     progress.stage("Selecting features", 1.0)
@@ -59,7 +59,7 @@ def train(stream: FlowStream, name: str, options: TrainOptions, progress: Progre
     progress = progress or Progress()
     labelled = options.plan.needs_labels
     examples, split = read_examples(
-        stream if labelled else Normal(stream, progress), options, progress, normal=not labelled
+        stream if labelled else PresumedBenignStream(stream, progress), options, progress, normal=not labelled
     )
     return train_on(examples, split, name, options, progress, began)
 
@@ -70,9 +70,9 @@ def train_on(
     """Train on examples that are already split. `began` is when the work began, by `time.monotonic`."""
     began = began or time.monotonic()
     task, selection = prepare_task(examples, split, options, progress.span(_preparation_share(options)))
-    plain = TrainOptions(recipe=BASELINE_RECIPE, seed=options.seed, false_alarms=options.false_alarms)
+    baseline_options = TrainOptions(recipe=BASELINE_RECIPE, seed=options.seed, false_alarms=options.false_alarms)
     untouched = not (selection or options.plan.balancer or options.columns)
-    is_baseline = untouched and options.plan.shares == plain.plan.shares
+    is_baseline = untouched and options.plan.shares == baseline_options.plan.shares
     model = fit_model(examples, split, name, options, progress.span(0.6 if is_baseline else 0.85), task=task)
     # The training part is the largest thing in memory, and the baseline is about to make its own.
     validation = task.validation
@@ -82,19 +82,19 @@ def train_on(
     if options.plan.needs_labels and not is_baseline:
         progress.stage("Training the baseline", 0.9)
         fitted = dict(zip(model.manifest.detectors, model.detectors, strict=True)) if untouched else {}
-        trees = fit_model(examples, split, name, plain, progress.aside(), fitted=fitted)
+        trees = fit_model(examples, split, name, baseline_options, progress.silent(), fitted=fitted)
         baseline = test_model(trees, examples, split.test)
     progress.stage("Testing", 0.7 if is_baseline else 0.92)
     evaluation = test_model(model, examples, split.test)
     progress.stage("Explaining", 1.0)
-    report = Report(
+    report = TrainingReport(
         attention=attention_summaries(model, validation),
         shap=shap_summaries(model, validation, progress),
         history=progress.history,
         selection=selection,
         evaluation=evaluation,
         baseline=baseline,
-        notes=_cautions(model, examples, split, options),
+        notes=_warnings(model, examples, split, options),
         seconds=time.monotonic() - began,
     )
     for note in report.notes:
@@ -104,7 +104,7 @@ def train_on(
 
 def prepare_task(
     examples: Examples, split: Split, options: TrainOptions, progress: Progress
-) -> tuple[Task, Selection | None]:
+) -> tuple[TrainingTask, FeatureSelection | None]:
     """Encode, window, select and balance. Only the task's training part ever holds generated rows."""
     plan = options.plan
     task = make_task(examples, split, options.seed, windowed=_wants_windows(options))
@@ -128,9 +128,9 @@ def fit_model(
     options: TrainOptions,
     progress: Progress,
     *,
-    task: Task | None = None,
-    fitted: Mapping[str, Pathway] | None = None,
-) -> Model:
+    task: TrainingTask | None = None,
+    fitted: Mapping[str, AlertPathway] | None = None,
+) -> TrainedModel:
     """Select, balance, fit and calibrate, taking `progress` from 0 to 1.
 
     A given `task` is fitted on as it is. Detectors already `fitted` on the same task are used again, by name.
@@ -141,14 +141,14 @@ def fit_model(
     windowed = _wants_windows(options) and task.train.windows is not None
 
     kinds = {key: detector_class(key) for key in options.plan.detectors}
-    readers = {key: kind for key, kind in kinds.items() if issubclass(kind, Detector)}
+    readers = {key: kind for key, kind in kinds.items() if issubclass(kind, TrainableDetector)}
     efforts = np.cumsum([kind.effort for kind in readers.values()])
-    detectors: list[Pathway] = []
+    detectors: list[AlertPathway] = []
     fitting = progress.span(0.6 if cross_validates(task, options) else 1.0)
     for (key, kind), end in zip(readers.items(), efforts / efforts[-1], strict=True):
         fitting.stage(f"Training the {kind.pathway}", float(end))
         detectors.append(fitted[key] if fitted and key in fitted else kind.fit(task, options.epochs, fitting))
-    budgeted = share_budget(detectors, task, options, progress.span(1.0))
+    budgeted = allocate_budget(detectors, task, options, progress.span(1.0))
     detectors, calibration = budgeted.pathways, budgeted.calibration
 
     # These come from the examples, because the task's training part may hold generated rows and lack real ones.
@@ -157,12 +157,12 @@ def fit_model(
 
     random = np.random.default_rng(task.seed)
     rows = random.permutation(split.train[examples.targets[split.train] == 0])[:BENIGN_SAMPLE]
-    benign = Part(task.features, real(rows), examples.targets[rows])
+    benign = DataPart(task.features, real(rows), examples.targets[rows])
     known = real(split.train[stratified_sample(examples.targets[split.train], KNOWN_FLOWS, random)])
-    familiarity = Familiarity.of(
+    distribution = TrainingDistribution.of(
         to_inputs(task.features, known), task.validation.sample(KNOWN_FLOWS, task.seed).inputs, task.seed
     )
-    manifest = Manifest(
+    manifest = ModelManifest(
         recipe=options.recipe,
         options=options.model_dump(),
         created=datetime.now(UTC),
@@ -178,20 +178,22 @@ def fit_model(
         risk=budgeted.risk,
         namers=1,
         thresholds=dict(zip([each.pathway for each in detectors], calibration.thresholds, strict=True)),
-        reach=familiarity.reach,
+        reach=distribution.radius,
         synthetic=examples.receipt.synthetic,
     )
     background = benign.values[representatives(benign.inputs, task.seed)]
-    hashes = np.unique(np.concatenate([hash_values(real(split.train[piece])) for piece in _pieces(split.train)]))
-    return Model(manifest, detectors, calibration, benign.values, background, hashes, familiarity, examples.habits)
+    hashes = np.unique(np.concatenate([hash_values(real(split.train[piece])) for piece in _batches(split.train)]))
+    return TrainedModel(
+        manifest, detectors, calibration, benign.values, background, hashes, distribution, examples.host_baseline
+    )
 
 
-def assess_examples(model: Model, examples: Examples, rows: np.ndarray) -> Assessment:
+def assess_examples(model: TrainedModel, examples: Examples, rows: np.ndarray) -> Assessment:
     """What a model makes of some examples, every family included. Their windows hold no flow from outside `rows`."""
     return _assessed(model, examples, rows)[1]
 
 
-def test_model(model: Model, examples: Examples, rows: np.ndarray) -> Evaluation:
+def test_model(model: TrainedModel, examples: Examples, rows: np.ndarray) -> EvaluationReport:
     """A model's figures on examples that it was not fitted on."""
     evaluator = Evaluator(model)
     evaluator.record(
@@ -200,13 +202,13 @@ def test_model(model: Model, examples: Examples, rows: np.ndarray) -> Evaluation
     return evaluator.evaluation(f"the test part of {model.manifest.data}, held out from every fitted step")
 
 
-def _assessed(model: Model, examples: Examples, rows: np.ndarray) -> tuple[np.ndarray, Assessment]:
+def _assessed(model: TrainedModel, examples: Examples, rows: np.ndarray) -> tuple[np.ndarray, Assessment]:
     values = model.values(examples.inputs.take(rows))
     windows = windows_within(model.manifest.features, values, examples.places[rows]) if model.windowed else None
     return values, model.assess(values, windows, every_family=True)
 
 
-def _pieces(rows: np.ndarray) -> Iterator[slice]:
+def _batches(rows: np.ndarray) -> Iterator[slice]:
     return (slice(start, start + BATCH) for start in range(0, len(rows), BATCH))
 
 
@@ -214,13 +216,13 @@ def read_examples(
     stream: FlowStream, options: SelectOptions, progress: Progress, *, normal: bool = False
 ) -> tuple[Examples, Split]:
     progress.stage("Reading flows", 0.02)
-    examples = gather(stream, options.features, progress, capture_order=options.capture_order, normal=normal)
+    examples = read_labelled(stream, options.features, progress, capture_order=options.capture_order, normal=normal)
     split = split_examples(examples, options)
     if normal and isinstance(options, TrainOptions):
-        examples, split = without_strays(examples, split, options.false_alarms, options.seed)
-    if examples.strays:
-        progress.log(f"Left out {examples.strays:,} flows that lie far from all the rest.")
-    examples = with_habits(examples, split.train)
+        examples, split = without_outliers(examples, split, options.false_alarms, options.seed)
+    if examples.outliers:
+        progress.log(f"Left out {examples.outliers:,} flows that lie far from all the rest.")
+    examples = with_host_baseline(examples, split.train)
     progress.log(
         f"{len(split.train):,} flows train, {len(split.validation):,} validate and {len(split.test):,} test. "
         f"Features: {examples.inputs.num_columns}. Classes: {len(examples.classes)}."
@@ -236,7 +238,7 @@ def _wants_windows(options: TrainOptions) -> bool:
     return WINDOW in options.plan.parts and WINDOW not in options.without
 
 
-def _named_columns(names: list[str], examples: Examples, task: Task) -> list[str]:
+def _named_columns(names: list[str], examples: Examples, task: TrainingTask) -> list[str]:
     """The columns that a user named, with or without their dialect, less those that never vary in training."""
     known = {name: column for column in examples.inputs.column_names for name in (plain_name(column), column)}
     if unknown := [name for name in names if name not in known]:
@@ -247,8 +249,8 @@ def _named_columns(names: list[str], examples: Examples, task: Task) -> list[str
     raise InputError("The chosen columns have the same values in all training flows; choose others.")
 
 
-def _cautions(model: Model, examples: Examples, split: Split, options: TrainOptions) -> list[str]:
-    notes = too_few(len(model.calibration.benign), model.manifest.false_alarms)
+def _warnings(model: TrainedModel, examples: Examples, split: Split, options: TrainOptions) -> list[str]:
+    notes = small_sample_warnings(len(model.calibration.benign), model.manifest.false_alarms)
     if not options.plan.needs_labels:
         notes.append("Its flows were only assumed benign, so its own test part says nothing about finding attacks.")
     counts = zip(examples.classes, np.bincount(examples.targets[split.train]), strict=False)

@@ -21,7 +21,7 @@ from app.store.database import changed, db, now, store_app
 from app.store.folder import StoreAway
 from app.store.tables import Dataset, Job, StoredModel
 from ml.errors import InputError
-from ml.progress import Progress
+from ml.runtime.progress import Progress
 from worker.db_retry import with_db_retry
 from worker.pieces import Pieces, Superseded, current
 

@@ -14,13 +14,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ml.cores import side_by_side
 from ml.detection.model_adapter import COLUMNS
 from ml.flows.readers import read_flows
 from ml.flows.table import needs_pieces
-from ml.model import Model
+from ml.models.model import TrainedModel
+from ml.models.scorer import file_scorer
 from ml.pipeline.core import unscored
-from ml.streaming import file_scorer
+from ml.runtime.threads import run_in_threads
 from worker.pieces import Pieces
 
 MOST_AHEAD = 12
@@ -39,11 +39,11 @@ class _Waiting:
 class Fanned:
     """A model as `Scoring` needs it, whose verdicts come through `judged`."""
 
-    def __init__(self, model: Model, paths: Sequence[Path], pieces: Pieces) -> None:
+    def __init__(self, model: TrainedModel, paths: Sequence[Path], pieces: Pieces) -> None:
         self.dialect, self.groups = model.dialect, model.groups
         self._model, self._paths, self._pieces = model, paths, pieces
         self._observer, self._scorer = file_scorer(model, paths), file_scorer(model, paths)
-        self._scorer.depth = None
+        self._scorer.out_of_distribution = None
 
     @property
     def warning(self) -> str | None:
@@ -51,14 +51,14 @@ class Fanned:
 
     def take_in(self, batch: pa.Table) -> Callable[[], None]:
         """Only find out whether the model is out of its depth."""
-        if self._observer.depth:
+        if self._observer.out_of_distribution:
             self._observer.take_in(batch)
         return lambda: None
 
     def judged(self, batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
         """Each batch with its verdicts. While a helper is at one, later ones are judged here."""
         waiting: deque[_Waiting] = deque()
-        for piece in side_by_side(starmap(self._take_on, _named(batches))):
+        for piece in run_in_threads(starmap(self._take_on, _named(batches))):
             waiting.append(piece)
             yield from self._release(waiting, MOST_AHEAD)
         self._pieces.invite(False)

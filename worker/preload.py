@@ -6,17 +6,17 @@ from importlib import import_module
 from sqlalchemy.orm import configure_mappers
 
 from app.garbage import collect_less
-from ml.compiled import load_kernels
 from ml.detectors import DETECTORS, detector_class
+from ml.runtime.kernels import load_kernels
 
 _BEFORE_THE_FIRST_INCIDENT = (
     "worker.jobs.read",
     "worker.jobs.score",
     "ml.flows.readers.captures",
     "ml.flows.readers.stream",
-    "ml.flows.readers.forms.parquet",
-    "ml.flows.capture.stream",
-    "ml.model_file",
+    "ml.flows.readers.formats.parquet",
+    "ml.flows.capture.file_stream",
+    "ml.models.archive",
 )
 
 collect_less()

@@ -24,7 +24,7 @@ from app.store.tables.sensors import Push
 from ml.correlation.incidents import Incident, worst_first
 from ml.detection.model_adapter import BatchScorer
 from ml.errors import InputError
-from ml.flows.capture.buffer import PacketBuffer
+from ml.flows.capture.live.packet_buffer import PacketBuffer
 from ml.flows.storage import write_table
 from ml.flows.table import PIECES, needs_pieces
 from ml.pipeline.live import LiveScoring

@@ -22,8 +22,8 @@ from app.store.database import changed, db, now, store_app
 from app.store.sensors import release_sensor
 from app.store.tables import Sensor
 from app.subprocesses import end_with_parent
-from ml.flows.capture.buffer import PacketBuffer
-from ml.flows.capture.interfaces import list_interfaces
+from ml.flows.capture.live.interfaces import list_interfaces
+from ml.flows.capture.live.packet_buffer import PacketBuffer
 from ml.pipeline.live import warm_up
 from worker.attempt import Superseded, sentence_for
 from worker.recording import Recording

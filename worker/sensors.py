@@ -11,7 +11,7 @@ from app.sensors.pushes import has_waiting_pushes
 from app.store.database import changed, db, now, settings
 from app.store.sensors import NO_RIGHTS, claim_sensor, on_this_machine, release_sensor, unattended
 from app.store.tables import Sensor
-from ml.flows.capture.interfaces import can_capture
+from ml.flows.capture.live.interfaces import can_capture
 
 STARTING_SECONDS = 300
 """For this long the worker beats for a process, which cannot do so until its imports are done."""

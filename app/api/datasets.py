@@ -11,7 +11,7 @@ from app.api.shapes import Answer, ById, FileName, Named, Page, Paging, Record, 
 from app.datasets import actions, reading
 from app.store import tables
 from app.store.datasets import upload_sizes
-from ml.flows.readers.mapping import Preview
+from ml.flows.readers.mapping_preview import TablePreview
 from ml.flows.readers.options import ReadOptions
 
 routes = Routes("Datasets")
@@ -39,7 +39,7 @@ class Feature(RootModel[dict[str, Any]]):
 
 class Reading(Answer):
     options: ReadOptions
-    preview: Preview | None = Field(description="For a table that no reader knows, with a proposed mapping.")
+    preview: TablePreview | None = Field(description="For a table that no reader knows, with a proposed mapping.")
 
 
 class FeatureFilter(Paging):

@@ -17,7 +17,7 @@ from app.store import tables
 from app.store.incidents import member_rows
 from app.store.runs import flow_or_404, flows_at, still_stored
 from app.triage.search import Id
-from ml.flows.capture.names import Name, names_in
+from ml.flows.capture.requested_names import RequestedName, names_in
 
 routes = Routes("Flows")
 CAPTURE = ("application/x-pcapng",)
@@ -61,7 +61,7 @@ class Evidence(Answer):
     packets: int = Field(description="How many are kept.")
     total: int = Field(description="How many its stored flows have.")
     full: bool = Field(description="Whether it had more than are kept.")
-    names: list[Name] = Field(description="The DNS, TLS and HTTP names in them.")
+    names: list[RequestedName] = Field(description="The DNS, TLS and HTTP names in them.")
 
 
 class PagedFlowSearch(FlowSearch):

@@ -14,8 +14,8 @@ from app.store import site, tables
 from app.store.database import db
 from app.store.models import derivation_of
 from app.triage.search import Id
-from ml.model_safety import MOST_BYTES
-from ml.options import SelectOptions, TrainOptions
+from ml.models.safety import MAX_BYTES
+from ml.models.train_options import SelectOptions, TrainOptions
 
 routes = Routes("Models")
 
@@ -85,7 +85,7 @@ def score(body: Scoring) -> Any:
 @routes.put("/models/upload", ANALYST, Job, 202)
 def upload_model(query: FileName, raw: Bytes) -> Any:
     """Upload a model file. The job checks it."""
-    return actions.start_import(query.name, lambda path: forms.receive(path, MOST_BYTES), who())
+    return actions.start_import(query.name, lambda path: forms.receive(path, MAX_BYTES), who())
 
 
 @routes.get("/models/active", VIEWER, Model)

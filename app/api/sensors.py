@@ -14,7 +14,7 @@ from app.store.database import db
 from app.store.sensors import all_sensors
 from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError
-from ml.flows.capture.interfaces import list_interfaces
+from ml.flows.capture.live.interfaces import list_interfaces
 
 routes = Routes("Sensors")
 

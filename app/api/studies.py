@@ -14,8 +14,8 @@ from app.studies.exports import exports
 from app.studies.requests import start_study
 from app.triage.search import Id
 from ml.errors import InputError
-from ml.evaluation.studies import STUDIES
-from ml.evaluation.studies.options import StudyOptions, options_for
+from ml.studies import STUDIES
+from ml.studies.options import StudyOptions, options_for
 
 routes = Routes("Studies")
 

@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from app.charts import style
-from ml.explain.units import readable
+from ml.explain.units import format_value
 from ml.flows.table import BENIGN
 
 MOST_CLASSES = 30
@@ -19,7 +19,7 @@ def class_balance(receipt: dict[str, Any]) -> go.Figure:
 
 
 def distribution(feature: dict[str, Any]) -> go.Figure:
-    labels = [style.text(readable(start)) for start in feature["bins"]]
+    labels = [style.text(format_value(start)) for start in feature["bins"]]
     shades = style.colours(feature["counts"])
     traces = [
         go.Bar(

@@ -5,12 +5,12 @@ import plotly.graph_objects as go
 
 from app.charts import style
 from app.wording import decimal
-from ml.evaluation.figures import Curve, Evaluation, Ranking, View
+from ml.models.evaluation_report import Curve, EvaluationReport, MetricsView, RankingMetrics
 
 FEW_CLASSES = 5
 
 
-def confusion_matrix(view: View, *, shares: bool, links: list[list[str]] | None) -> go.Figure:
+def confusion_matrix(view: MetricsView, *, shares: bool, links: list[list[str]] | None) -> go.Figure:
     """Shaded by share of the true class either way, so that small classes stay visible."""
     counts = np.array(view.confusion)
     true = np.flatnonzero(counts.sum(axis=1))
@@ -47,19 +47,19 @@ def confusion_matrix(view: View, *, shares: bool, links: list[list[str]] | None)
     return chart.update_yaxes(type="category", autorange="reversed", showgrid=False, dtick=1)
 
 
-def roc_curves(rankings: dict[str, Ranking]) -> go.Figure:
+def roc_curves(rankings: dict[str, RankingMetrics]) -> go.Figure:
     chart = _curves(
         {f"{name} ({decimal(r.roc_auc)})": r.roc for name, r in rankings.items()}, "False-positive rate", "Recall"
     )
     return chart.update_xaxes(type="log", range=[-4, 0], tickvals=[1e-4, 1e-3, 0.01, 0.1, 1], tickformat=".2~%")
 
 
-def precision_recall_curves(rankings: dict[str, Ranking]) -> go.Figure:
+def precision_recall_curves(rankings: dict[str, RankingMetrics]) -> go.Figure:
     named = {f"{name} ({decimal(r.average_precision)})": r.precision_recall for name, r in rankings.items()}
     return _curves(named, "Recall", "Precision").update_xaxes(range=[0, 1.01], tickformat=".0%")
 
 
-def pathways(evaluation: Evaluation) -> go.Figure:
+def pathways(evaluation: EvaluationReport) -> go.Figure:
     classes = [row for row in evaluation.multiclass.classes if row.support]
     names = sorted(
         {name for counts in evaluation.pathways.values() for name in counts}, key=lambda n: (n == "no alert", n)

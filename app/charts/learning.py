@@ -10,7 +10,7 @@ from app.charts.style import BELOW, BLUE, GREY, PALETTE, RED, colours, figure, t
 
 if TYPE_CHECKING:
     from app.learning.budget import Rung
-    from ml.drift import Findings
+    from ml.evaluation.drift import DriftReport
 
 MOST_LINES = 6
 
@@ -28,7 +28,7 @@ def trade_off(ladder: Sequence["Rung"], chosen: float) -> go.Figure:
     return chart.update_yaxes(tickformat=".0%", hoverformat=".1%", range=[0, 1.03])
 
 
-def feature_drift(findings: "Findings", limit: float) -> go.Figure:
+def feature_drift(findings: "DriftReport", limit: float) -> go.Figure:
     shifts = findings.features[:MOST_LINES]
     colour = colours(shift.name for shift in shifts)
     traces = [
@@ -39,7 +39,7 @@ def feature_drift(findings: "Findings", limit: float) -> go.Figure:
     return chart.add_hline(limit, line_color=GREY, line_dash="dot").update_yaxes(range=[0, 1.03], hoverformat=".2f")
 
 
-def alert_drift(findings: "Findings") -> go.Figure:
+def alert_drift(findings: "DriftReport") -> go.Figure:
     assert findings.alerts
     trace = go.Scatter(x=_periods(findings), y=findings.alerts.distances, name="Flows that alert", line_color=RED)
     chart = figure([trace], 320, _axis(findings), "Flows that alert")
@@ -47,10 +47,10 @@ def alert_drift(findings: "Findings") -> go.Figure:
     return chart.update_yaxes(tickformat=".1%", rangemode="tozero")
 
 
-def _periods(findings: "Findings") -> list:
+def _periods(findings: "DriftReport") -> list:
     timed = [wording.local(start) for start in findings.starts if start]
     return timed if all(findings.starts) else list(range(1, len(findings.starts) + 1))
 
 
-def _axis(findings: "Findings") -> str:
+def _axis(findings: "DriftReport") -> str:
     return f"Start of the period ({wording.zone()})" if all(findings.starts) else "Period"

@@ -7,19 +7,20 @@ import click
 
 from app.cli import flags, paths
 from app.cli.models import model_file
-from app.cli.terminal import print_json, progress_bar, say
-from ml.adaptation.options import MOST_FALSE_ALARMS, LearnOptions, ProposeOptions, RecalibrateOptions
+from app.cli.terminal import print_json, print_line, progress_bar
+from ml.adaptation.options import MAX_FALSE_ALARMS, LearnOptions, ProposeOptions, RecalibrateOptions
+from ml.evaluation.summary import evaluate_files
+from ml.flows.readers import names_of
 from ml.flows.readers.options import ReadOptions
-from ml.questioning import evaluate_files, names_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from ml.adaptation.derived import Adapted
+    from ml.adaptation.adapted_model import AdaptedModel
     from ml.flows.receipt import FlowStream
-    from ml.model import Model
-    from ml.progress import Progress
-    from ml.streaming import Scorer
+    from ml.models.model import TrainedModel
+    from ml.models.scorer import ModelScorer
+    from ml.runtime.progress import Progress
 
 new_model = click.option("--out", required=True, type=paths.Output(), help="The model file to write.")
 label_files = click.option(
@@ -47,7 +48,7 @@ def recalibrate(model_path: Path, files: list[Path], out: Path, options: Recalib
     with progress_bar() as progress:
         after = recalibration.recalibrate(before, _open(before.model, files, read), names_of(files), options, progress)
     _save(after, out)
-    say(f"Of those held out, it flags {after.report.evaluation.binary.metrics['false_positive_rate']:.2%}.")
+    print_line(f"Of those held out, it flags {after.report.evaluation.binary.metrics['false_positive_rate']:.2%}.")
 
 
 @adapt.command()
@@ -63,10 +64,10 @@ def propose(
     """Choose the flows that are most useful to label. Labels in FILE are ignored."""
     import numpy as np
 
-    from ml.adaptation import proposing
+    from ml.adaptation import active_learning
     from ml.adaptation.labels import label_sheet, read_labels
     from ml.flows.storage import write_table
-    from ml.model_file import load_model
+    from ml.models.archive import load_model
 
     paths.refuse_overwriting([model_path, *files, *labels], [out])
     if out.suffix.lower() != ".csv" or out.exists():
@@ -74,9 +75,9 @@ def propose(
     model, given = load_model(model_path), read_labels(labels)
     with progress_bar("Reading flows") as progress:
         flows = _sample(model, files, read, given, options.seed, progress)
-    chosen = proposing.propose(model, flows, np.isin(flows["row"], list(given)), options)
+    chosen = active_learning.propose(model, flows, np.isin(flows["row"], list(given)), options)
     write_table([label_sheet(flows.take(chosen))], out)
-    say(f"Proposed {len(chosen):,} flows. Under label, write benign, attack or a class name, or leave it empty.")
+    print_line(f"Proposed {len(chosen):,} flows. Under label, write benign, attack or a class name, or leave it empty.")
 
 
 @adapt.command()
@@ -90,16 +91,16 @@ def learn(
     model_path: Path, files: list[Path], out: Path, labels: list[Path], options: LearnOptions, read: ReadOptions
 ) -> None:
     """Learn from a few labels. They are those of --labels, or else those in FILE."""
-    from ml.adaptation import learning
+    from ml.adaptation import label_training
     from ml.adaptation.labels import read_labels
-    from ml.model_file import load_model
+    from ml.models.archive import load_model
 
     paths.refuse_overwriting([model_path, *files, *labels], [out])
     model, given = load_model(model_path), read_labels(labels) if labels else None
     with progress_bar() as progress:
         progress.stage("Reading flows", 0.2)
         flows = _sample(model, files, read, given, options.seed, progress)
-        after = learning.learn(model, flows, names_of(files), options, progress.span(1.0))
+        after = label_training.learn(model, flows, names_of(files), options, progress.span(1.0))
     _save(after, out)
 
 
@@ -109,7 +110,7 @@ def learn(
 @click.option(
     "--false-alarms",
     required=True,
-    type=click.FloatRange(0, MOST_FALSE_ALARMS, min_open=True),
+    type=click.FloatRange(0, MAX_FALSE_ALARMS, min_open=True),
     help="The share of benign flows that may alert.",
 )
 @click.option(
@@ -133,7 +134,7 @@ def budget(
 ) -> None:
     """Change the false-alarm budget without retraining. Labelled FILEs show its cost, and never set a threshold."""
     from ml.adaptation import budget
-    from ml.model_file import save_model
+    from ml.models.archive import save_model
 
     paths.refuse_overwriting([model_path, *files], [out])
     if not (files or out) or not false_alarms > 0 < base_rate:
@@ -151,20 +152,22 @@ def budget(
             "precision": None if recall is None else budget.precision(recall, expected, base_rate),
             "flagged": {row.name: row.alerted for row in evaluation.multiclass.classes if row.support},
         }
-    after = budget.reported(before, models["after"], evaluation)
+    after = budget.with_budget_report(before, models["after"], evaluation)
     if out:
         save_model(after.model, after.report, out)
     for note in after.report.notes:
-        say(note, err=True)
+        print_line(note, err=True)
     if as_json:
         print_json({"base_rate": base_rate, **figures})
     elif figures:
         old, new = figures.values()
-        say(f"{'before':>8} {'after':>8}")
+        print_line(f"{'before':>8} {'after':>8}")
         for name in old["flagged"]:
-            say(f"{old['flagged'][name]:>8.2%} {new['flagged'][name]:>8.2%}  {name} flagged")
+            print_line(f"{old['flagged'][name]:>8.2%} {new['flagged'][name]:>8.2%}  {name} flagged")
         if old["precision"] is not None:
-            say(f"{old['precision']:>8.2%} {new['precision']:>8.2%}  precision at a base rate of {base_rate * 100:g}%")
+            print_line(
+                f"{old['precision']:>8.2%} {new['precision']:>8.2%}  precision at a base rate of {base_rate * 100:g}%"
+            )
 
 
 @adapt.command()
@@ -175,47 +178,47 @@ def budget(
 def drift(model_path: Path, files: list[Path], as_json: bool, read: ReadOptions) -> None:
     """Say how traffic has moved from a model's training flows. It names the features and scores, and since when."""
     from ml.adaptation.sampling import sample_of
-    from ml.drift import MOST_FLOWS, in_periods, measure_drift, unclaimed
-    from ml.explain.units import readable
-    from ml.model_file import load_model
+    from ml.evaluation.drift import MAX_FLOWS, in_periods, measure_drift, without_attacks
+    from ml.explain.units import format_value
+    from ml.models.archive import load_model
     from ml.pipeline.files import Scoring
 
     model = load_model(model_path)
     with progress_bar("Scoring") as progress:
         scoring = Scoring(_open(model, files, read), model=_scorer(model, files, read), on_progress=progress.advance)
-        findings = measure_drift(model, in_periods(sample_of(map(unclaimed, scoring), MOST_FLOWS, 0)), live=False)
+        findings = measure_drift(model, in_periods(sample_of(map(without_attacks, scoring), MAX_FLOWS, 0)), live=False)
     if as_json:
         print_json({"drifted": bool(findings.moved), "summary": findings.summary, **findings.model_dump(mode="json")})
         return
-    say(findings.summary)
+    print_line(findings.summary)
     for shift in findings.moved:
         since = f", since {shift.since:%Y-%m-%d %H:%M} UTC" if shift.since else ""
-        change = f"{readable(shift.usual)} -> {readable(shift.now)} {shift.unit}".rstrip()
-        say(f"{shift.distance:5.2f}  {shift.name}: {change}{since}")
+        change = f"{format_value(shift.usual)} -> {format_value(shift.now)} {shift.unit}".rstrip()
+        print_line(f"{shift.distance:5.2f}  {shift.name}: {change}{since}")
 
 
-def _whole(path: Path) -> "Adapted":
-    from ml.adaptation.derived import Adapted
-    from ml.model_file import load_model, load_report
+def _whole(path: Path) -> "AdaptedModel":
+    from ml.adaptation.adapted_model import AdaptedModel
+    from ml.models.archive import load_model, load_report
 
-    return Adapted(load_model(path), load_report(path))
+    return AdaptedModel(load_model(path), load_report(path))
 
 
-def _open(model: "Model", files: list[Path], read: ReadOptions) -> "FlowStream":
+def _open(model: "TrainedModel", files: list[Path], read: ReadOptions) -> "FlowStream":
     from ml.flows.readers import read_flows
     from ml.flows.table import needs_pieces
 
     return read_flows(files, read, pieces=needs_pieces(model.dialect))
 
 
-def _scorer(model: "Model", files: list[Path], read: ReadOptions) -> "Scorer":
-    from ml.streaming import file_scorer
+def _scorer(model: "TrainedModel", files: list[Path], read: ReadOptions) -> "ModelScorer":
+    from ml.models.scorer import file_scorer
 
     return file_scorer(model, files, read)
 
 
 def _sample(
-    model: "Model",
+    model: "TrainedModel",
     files: list[Path],
     read: ReadOptions,
     labels: dict[int, str | None] | None,
@@ -223,18 +226,18 @@ def _sample(
     progress: "Progress",
 ) -> "pa.Table":
     from ml.adaptation.labels import relabelled
-    from ml.adaptation.lessons import MOST_FLOWS
     from ml.adaptation.sampling import sample_of
+    from ml.adaptation.site_examples import MAX_FLOWS
 
-    batches = map(_scorer(model, files, read).in_context, progress.through(_open(model, files, read)))
-    return sample_of(batches if labels is None else relabelled(batches, labels), MOST_FLOWS, seed)
+    batches = map(_scorer(model, files, read).in_context, progress.track(_open(model, files, read)))
+    return sample_of(batches if labels is None else relabelled(batches, labels), MAX_FLOWS, seed)
 
 
-def _save(adapted: "Adapted", out: Path) -> None:
-    from ml.model_file import save_model
+def _save(adapted: "AdaptedModel", out: Path) -> None:
+    from ml.models.archive import save_model
 
     save_model(adapted.model, adapted.report, out)
     for note in adapted.report.notes:
-        say(note, err=True)
+        print_line(note, err=True)
     for step in adapted.model.manifest.adapted[-1:]:
-        say(step)
+        print_line(step)

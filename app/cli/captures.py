@@ -6,7 +6,7 @@ from typing import Literal
 import click
 
 from app.cli import paths
-from app.cli.terminal import progress_bar, say
+from app.cli.terminal import print_line, progress_bar
 
 
 @click.command()
@@ -22,13 +22,13 @@ from app.cli.terminal import progress_bar, say
 def flows(captures: list[Path], out: Path, profile: Literal["standard", "cicids2017"]) -> None:
     """Turn packets into a table of flows."""
     from ml.flows.capture import published
-    from ml.flows.capture.stream import CaptureStream
+    from ml.flows.capture.file_stream import CaptureStream
     from ml.flows.storage import write_table
 
     paths.refuse_overwriting([*captures], [out])
     stream = CaptureStream(captures, profile=profile)
     with progress_bar("Metering") as progress:
-        batches = progress.through(stream)
+        batches = progress.track(stream)
         write_table(batches if profile == "standard" else map(published, batches), out)
     for line in (*stream.receipt.notes, f"Wrote {stream.receipt.flows:,} flows to {out}."):
-        say(line, err=True)
+        print_line(line, err=True)

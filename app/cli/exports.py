@@ -11,7 +11,7 @@ from app.cli.paths import Output
 from app.cli.services import data_dir, settings_from
 from app.cli.users import open_store
 from ml.errors import InputError
-from ml.files import replacing
+from ml.runtime.atomic_files import atomic_write
 
 
 @click.command()
@@ -39,5 +39,5 @@ def export(form: str, search: str, out: Path | None, data_dir: Path | None) -> N
         if out is None:
             sys.stdout.buffer.writelines(chunks)
             return
-        with replacing(out) as scratch, scratch.open("wb") as file:
+        with atomic_write(out) as scratch, scratch.open("wb") as file:
             file.writelines(chunks)

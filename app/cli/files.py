@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from app.cli import flags, paths
-from app.cli.terminal import print_json, progress_bar, say
+from app.cli.terminal import print_json, print_line, progress_bar
 from ml.flows.readers.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def inspect(files: list[Path], as_json: bool, read: ReadOptions) -> None:
 
     stream = read_flows(files, read)
     with progress_bar("Reading") as progress:
-        for _ in progress.through(stream):
+        for _ in progress.track(stream):
             pass
     receipt = stream.receipt
     if as_json:
@@ -32,13 +32,13 @@ def inspect(files: list[Path], as_json: bool, read: ReadOptions) -> None:
         return
     packets = "" if receipt.packets is None else f" from {receipt.packets:,} packets"
     span = f", {receipt.first_time} to {receipt.last_time}" if receipt.first_time else ""
-    say(f"{receipt.format}: {receipt.flows:,} flows{packets}{span}")
+    print_line(f"{receipt.format}: {receipt.flows:,} flows{packets}{span}")
     for name, count in receipt.classes.most_common():
-        say(f"{count:>12,}  {name} ({receipt.groups.get(name) or 'unlabelled'})")
+        print_line(f"{count:>12,}  {name} ({receipt.groups.get(name) or 'unlabelled'})")
     for reason, count in receipt.skipped.most_common():
-        say(f"{count:>12,}  skipped: {reason}")
+        print_line(f"{count:>12,}  skipped: {reason}")
     for note in receipt.notes:
-        say(note)
+        print_line(note)
 
 
 @click.command()
@@ -63,11 +63,11 @@ def score(
     read: ReadOptions,
 ) -> None:
     """Score every flow, and group the alerts into incidents."""
-    from ml.files import replacing
     from ml.flows.storage import write_table
-    from ml.model_file import load_model
+    from ml.models.archive import load_model
+    from ml.models.scorer import file_scorer
     from ml.pipeline.files import Scoring
-    from ml.streaming import file_scorer
+    from ml.runtime.atomic_files import atomic_write
 
     paths.refuse_overwriting([*files, model_path], [out, incidents])
     model = load_model(model_path) if model_path else None
@@ -78,9 +78,9 @@ def score(
         )
         count = write_table(scoring, out)
     if incidents:
-        with replacing(incidents) as scratch:
+        with atomic_write(incidents) as scratch:
             scratch.write_text("".join(json.dumps(incident.as_json()) + "\n" for incident in scoring.incidents))
     alerts = sum(incident.flows for incident in scoring.incidents)
     summary = f"Flows: {count:,}. Alerts: {alerts:,}. Incidents: {len(scoring.incidents):,}."
     for line in (*scoring.receipt.notes, summary):
-        say(line, err=True)
+        print_line(line, err=True)

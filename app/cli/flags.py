@@ -12,7 +12,7 @@ import click
 from pydantic import BaseModel, ValidationError
 
 from app.fields import Field, fields_of, first_problem
-from ml.options import SelectOptions
+from ml.models.train_options import SelectOptions
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING
 import click
 
 from app.cli import flags, paths
-from app.cli.terminal import print_json, progress_bar, say
+from app.cli.terminal import print_json, print_line, progress_bar
+from ml.evaluation.summary import evaluate_files
+from ml.explain.files import explain_row
+from ml.flows.readers import names_of
 from ml.flows.readers.options import ReadOptions
-from ml.options import SelectOptions, TrainOptions
-from ml.questioning import evaluate_files, explain_row, names_of
-from ml.recipes import RECIPES
+from ml.models.recipes import RECIPES
+from ml.models.train_options import SelectOptions, TrainOptions
 
 if TYPE_CHECKING:
-    from ml.evaluation.figures import Evaluation
     from ml.explain.flow import Method
+    from ml.models.evaluation_report import EvaluationReport
 
 model_file = click.argument("model_path", metavar="MODEL", type=paths.existing_file)
 
@@ -38,7 +40,7 @@ def select(files: list[Path], as_json: bool, options: SelectOptions, read: ReadO
         print_json({"selector": selection.selector, "kept": kept, "importances": importances})
     else:
         for name in kept:
-            say(f"{importances[name]:.4f}  {name}")
+            print_line(f"{importances[name]:.4f}  {name}")
 
 
 @click.command(epilog="\n\n".join(f"{name}: {recipe.summary}" for name, recipe in RECIPES.items()))
@@ -54,7 +56,7 @@ def train(files: list[Path], out: Path, as_json: bool, options: TrainOptions, re
     """
     from ml import training
     from ml.flows.readers import read_flows
-    from ml.model_file import save_model
+    from ml.models.archive import save_model
 
     paths.refuse_overwriting([*files], [out])
     with progress_bar() as progress:
@@ -74,7 +76,7 @@ def evaluate(model_path: Path, files: list[Path], as_json: bool, capture_order: 
 
     The figures are the model's alone, without the behaviours.
     """
-    from ml.model_file import load_model
+    from ml.models.archive import load_model
 
     model = load_model(model_path)
     with progress_bar("Evaluating") as progress:
@@ -110,8 +112,8 @@ def explain(
     read: ReadOptions,
 ) -> None:
     """Say why a model gives one flow its score."""
-    from ml.explain.text import lines_of
-    from ml.model_file import load_model
+    from ml.explain.flow import lines_of
+    from ml.models.archive import load_model
 
     explanation = explain_row(
         load_model(model_path), [file], read, row, method, pathway=pathway, seed=seed, capture_order=capture_order
@@ -120,10 +122,10 @@ def explain(
         print_json(explanation)
         return
     for line in lines_of(explanation):
-        say(line)
+        print_line(line)
 
 
-def _report(evaluation: "Evaluation", as_json: bool) -> None:
+def _report(evaluation: "EvaluationReport", as_json: bool) -> None:
     from ml.evaluation.summary import summary
 
     if as_json:
@@ -131,4 +133,4 @@ def _report(evaluation: "Evaluation", as_json: bool) -> None:
         print_json(evaluation.model_dump(exclude={"binary": curves, "multiclass": curves}))  # type: ignore[arg-type]
         return
     for line in summary(evaluation):
-        say(line)
+        print_line(line)

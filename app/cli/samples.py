@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from app.cli.terminal import progress_bar, say
+from app.cli.terminal import print_line, progress_bar
 
 
 @click.command()
@@ -15,9 +15,9 @@ def demo(folder: Path) -> None:
 
     FOLDER gets a capture of a made-up site under seven attacks, and the day before's flows with their labels.
     """
-    from ml.demo.days import write_days
+    from ml.demo import write_days
 
     folder.mkdir(parents=True, exist_ok=True)
     with progress_bar() as progress:
         capture, labelled = write_days(folder, datetime.now(UTC).replace(microsecond=0), progress)
-    say(f"Wrote the capture {capture} and the labelled flows {labelled}. Both are synthetic.", err=True)
+    print_line(f"Wrote the capture {capture} and the labelled flows {labelled}. Both are synthetic.", err=True)

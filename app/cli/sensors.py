@@ -86,7 +86,7 @@ def _watch(interface: str, expression: str | None, settings: "Settings") -> None
     from app.store.database import migrate, store_app
     from app.store.sensors import claim_sensor
     from app.store.tables import Sensor
-    from ml.flows.capture import interfaces
+    from ml.flows.capture.live import interfaces
 
     if settings.is_foreign or not interfaces.can_capture():
         raise InputError(

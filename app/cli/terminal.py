@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from ml.terminal import progress_bar, say
+from ml.runtime.terminal import print_line, progress_bar
 
-__all__ = ["print_json", "progress_bar", "say"]
+__all__ = ["print_json", "print_line", "progress_bar"]
 
 
 def print_json(document: Any) -> None:

@@ -14,7 +14,7 @@ from app.store.datasets import uploads
 from app.store.tables import Dataset, Job
 from ml.errors import InputError
 from ml.flows.labels import UNLABELLED
-from ml.flows.readers.mapping import ColumnPreview, NeedsMapping, Preview, preview
+from ml.flows.readers.mapping_preview import ColumnPreview, NeedsMapping, TablePreview, preview
 from ml.flows.readers.options import Group, ReadOptions, Role, Unit
 from ml.flows.table import BENIGN
 
@@ -52,7 +52,7 @@ def options_from_form(dataset: Dataset) -> ReadOptions:
     return forms.validated(ReadOptions, options | {"groups": stated.groups | moved})
 
 
-def last_tried(dataset: Dataset) -> tuple[ReadOptions, Preview | None]:
+def last_tried(dataset: Dataset) -> tuple[ReadOptions, TablePreview | None]:
     """The options last tried and, for a table that no reader knows, a preview of it."""
     job = last_read(dataset)
     stated = _last_options(dataset, job)
@@ -69,7 +69,7 @@ def _last_options(dataset: Dataset, job: Job | None) -> ReadOptions:
     return ReadOptions.model_validate(job.request if job and job.state != "done" else dataset.read_options)
 
 
-def _as_shown(dataset: Dataset, stated: ReadOptions, table: Preview | None) -> ReadOptions:
+def _as_shown(dataset: Dataset, stated: ReadOptions, table: TablePreview | None) -> ReadOptions:
     """The options with a field for each label's group, so that two people's changes to different labels both hold."""
     fields: dict[str, Any] = {
         _label_key(label): (Group, Field(stated.groups.get(label, group or UNLABELLED), title=f"the group of {label}"))
@@ -85,11 +85,11 @@ def _label_key(label: str) -> str:
     return f"label_{hashlib.sha256(label.encode()).hexdigest()[:12]}"
 
 
-def _label_values(table: Preview, column: ColumnPreview) -> list[str]:
+def _label_values(table: TablePreview, column: ColumnPreview) -> list[str]:
     return list(table.labels) if column.role == "label" else column.values
 
 
-def _mapping_from_form(table: Preview) -> dict[str, Any]:
+def _mapping_from_form(table: TablePreview) -> dict[str, Any]:
     mapping: dict[str, Any] = {"columns": {}, BENIGN: [], UNLABELLED: [], "signature": table.signature}
     for index, column in enumerate(table.columns):
         role = request.form.get(f"role-{index}", column.role)

@@ -15,8 +15,8 @@ from app.store.incidents import member_rows
 from app.store.runs import flows_at
 from app.store.tables import Incident
 from app.store.tables.sensors import Pin
-from ml.flows.capture.frames import Frame, unpack
-from ml.flows.capture.selection import Address, Selection
+from ml.flows.capture.decode.frames import Frame, unpack
+from ml.flows.capture.packet_selection import Address, PacketSelection
 from ml.flows.table import CORE, IDENTITY
 
 MOST_PACKETS = 5_000
@@ -34,7 +34,7 @@ class PacketSummary:
     """How many its stored flows have."""
 
 
-def selection_of(incident: Incident) -> Selection | None:
+def selection_of(incident: Incident) -> PacketSelection | None:
     """Its hosts, ports and times. A side with more hosts than the incident lists is left open, if the other is not."""
     sources, targets = _addresses(incident, "source"), _addresses(incident, "target")
     if not (sources and targets and incident.first_seen and incident.last_seen):
@@ -48,7 +48,7 @@ def selection_of(incident: Incident) -> Selection | None:
     ports = tuple(sorted(incident.ports)) if incident.port_count == len(incident.ports) else ()
     first, last = ((moment - _EPOCH) // _MICROSECOND for moment in (incident.first_seen, incident.last_seen))
     # Times have been through floating point, which can move them by a microsecond.
-    return Selection(sources, targets, ports, max(first - 1, 0), last + 1)
+    return PacketSelection(sources, targets, ports, max(first - 1, 0), last + 1)
 
 
 def member_flows(incident: Incident) -> pa.Table:
@@ -58,7 +58,7 @@ def member_flows(incident: Incident) -> pa.Table:
 
 def packets_of(incident: Incident) -> Iterable[Frame]:
     """All that are kept. None are for flows that came from a log or a remote sensor."""
-    from ml.flows.capture.packets import frames_of
+    from ml.flows.packet_extraction import frames_of
 
     dataset = incident.run.dataset
     if dataset and dataset.is_capture:
@@ -67,7 +67,7 @@ def packets_of(incident: Incident) -> Iterable[Frame]:
 
 
 def packet_summary(incident: Incident) -> PacketSummary:
-    from ml.flows.capture.packets import count_packets, frames_of
+    from ml.flows.packet_extraction import count_packets, frames_of
 
     dataset, flows = incident.run.dataset, member_flows(incident)
     total = count_packets(flows)

@@ -13,8 +13,8 @@ from app.store.runs import flow_or_404
 from app.store.tables import Incident
 from app.store.tables.sensors import Pin
 from ml.errors import InputError
-from ml.flows.capture.frames import write_frames
-from ml.flows.capture.names import MOST_DISSECTED, names_in
+from ml.flows.capture.decode.frames import write_frames
+from ml.flows.capture.requested_names import MAX_DISSECTED, names_in
 
 pages = Blueprint("evidence", __name__)
 SHOWN_PACKETS = 100
@@ -44,7 +44,7 @@ def incident_packets(incident_id: int) -> str:
         found=found,
         names=names_in(found.first),
         shown=SHOWN_NAMES,
-        dissected=MOST_DISSECTED,
+        dissected=MAX_DISSECTED,
     )
 
 
@@ -58,7 +58,7 @@ def download_incident(incident_id: int) -> Any:
 @pages.get("/runs/<int:run_id>/flows/<int:row>/packets")
 @allow(ANALYST)
 def packets(run_id: int, row: int) -> str:
-    from ml.flows.capture.packets import flow_packets
+    from ml.flows.packet_extraction import flow_packets
 
     captures, flow = _captured(run_id, row)
     return render_template("evidence/packets.html", flow=flow, packets=flow_packets(captures, flow, SHOWN_PACKETS))
@@ -67,7 +67,7 @@ def packets(run_id: int, row: int) -> str:
 @pages.get("/runs/<int:run_id>/flows/<int:row>/packets.pcapng")
 @allow(ANALYST)
 def download_packets(run_id: int, row: int) -> Any:
-    from ml.flows.capture.packets import write_flow_packets
+    from ml.flows.packet_extraction import write_flow_packets
 
     return _download(f"flow-{run_id}-{row}", lambda file: write_flow_packets(*_captured(run_id, row), file))
 

@@ -10,8 +10,8 @@ from app.sensors.settings import SensorSettings
 from app.store.database import db
 from app.store.tables import Incident
 from app.store.tables.sensors import Pin
-from ml.flows.capture.buffer import PacketBuffer
-from ml.flows.capture.frames import pack
+from ml.flows.capture.decode.frames import pack
+from ml.flows.capture.live.packet_buffer import PacketBuffer
 
 
 def pin_packets(buffer: PacketBuffer, incidents: Iterable[int]) -> None:

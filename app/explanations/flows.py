@@ -16,14 +16,14 @@ from app.store.runs import find_rows, flow_or_404, flows_at, still_stored
 from app.store.tables import Explanation, Run
 from ml.errors import InputError
 from ml.explain import flow as explainers
+from ml.explain.background import background_of
 from ml.explain.consensus import Consensus, consensus
+from ml.explain.counterfactuals import earlier_weights
+from ml.explain.explained_flow import ExplainedFlow, earlier_flows
 from ml.explain.reason import Reason, reason_for
-from ml.explain.subject import Subject, earlier_flows
-from ml.explain.usual import usual_of
-from ml.explain.window import earlier_weights
 from ml.flows.storage import ROW_GROUP
 from ml.flows.table import PIECES
-from ml.model import Model
+from ml.models.model import TrainedModel
 
 # A page asks for several explanations at once, and some of them need the others.
 _working = threading.Lock()
@@ -46,7 +46,7 @@ class StoredFlow:
         self.row: int = self.fields["row"]
 
     @cached_property
-    def model(self) -> Model:
+    def model(self) -> TrainedModel:
         if self.run.model:
             return loaded(self.run.model)
         if self.run.model_name:
@@ -81,8 +81,8 @@ class StoredFlow:
         return flows_at(self.run, found["row"].to_numpy()) if found else None
 
     @cached_property
-    def subject(self) -> Subject:
-        return explainers.seen_subject(self.model, self.table, self.earlier)
+    def subject(self) -> ExplainedFlow:
+        return explainers.require_explained_flow(self.model, self.table, self.earlier)
 
     @cached_property
     def reason(self) -> Reason:
@@ -142,6 +142,6 @@ class StoredFlow:
             del found["LIME"]
         weights = {name: {each["name"]: each["weight"] for each in one["features"]} for name, one in found.items()}
         for layer in self.attention:
-            if layer["labels"] == usual_of(self.model).names:
+            if layer["labels"] == background_of(self.model).names:
                 weights["attention"] = dict(zip(layer["labels"], layer["weights"], strict=True))
         return consensus(weights)

@@ -13,7 +13,7 @@ from app.store.incidents import member_rows
 from app.store.runs import flows_at, runs_from, still_stored
 from app.store.tables import Incident, IncidentSummary
 from ml.errors import InputError
-from ml.explain.subject import subject_of
+from ml.explain.explained_flow import explained_flow_of
 
 SAMPLE = 20
 # A window costs ten times what a flow does, and finding it reads all of its host's flows.
@@ -37,7 +37,7 @@ def shap_summary(incident: Incident) -> dict[str, Any]:
     rows = still_stored(incident.run, rows[rows < incident.run.flows])
     drawn = np.sort(np.random.default_rng(0).choice(rows, min(size, len(rows)), replace=False))
     flows = [StoredFlow(incident.run, table) for table in by_row(flows_at(incident.run, drawn)).values()]
-    subjects = [subject for flow in flows if (subject := subject_of(flow.model, flow.table, flow.earlier))]
+    subjects = [subject for flow in flows if (subject := explained_flow_of(flow.model, flow.table, flow.earlier))]
     if not subjects:
         raise InputError("None of this incident's sampled flows is still stored in a form that its model reads.")
     model = flows[0].model

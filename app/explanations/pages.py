@@ -16,8 +16,8 @@ from app.store.database import db
 from app.store.tables import Incident
 from app.studies.exports import REPORT, exports
 from app.studies.results import download
-from ml.evaluation.studies.result import Result
 from ml.explain.flow import POOR_FIT, Method
+from ml.studies.result import StudyReport
 
 pages = Blueprint("explanations", __name__)
 pages.add_app_template_global(reason_of)
@@ -106,7 +106,7 @@ def _incident(flow: StoredFlow) -> Incident | None:
     return incident_of(flow, _asked()["incident"])
 
 
-def _export(report: Result, name: str, prefix: str) -> Any:
+def _export(report: StudyReport, name: str, prefix: str) -> Any:
     """A file of a report. Its name may leave out the number, which depends on what else the report holds."""
     numbered = {re.sub(r"^\d+-", "", each): each for each in exports(report)}
     return download(report, numbered.get(name, name), prefix)

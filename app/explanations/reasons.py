@@ -11,8 +11,8 @@ from app.store.runs import flows_at
 from app.store.tables import Incident, Run
 from ml.detection.contract import PATHWAY
 from ml.errors import InputError
+from ml.explain.explained_flow import explained_flow_of
 from ml.explain.reason import Reason, reason_for
-from ml.explain.subject import subject_of
 
 log = logging.getLogger(__name__)
 
@@ -71,5 +71,5 @@ def strongest_row(incident: Incident) -> int | None:
 def _work_out(run: Run, rows: dict[int, int]) -> dict[int, Reason]:
     assert run.model
     model, flows = loaded(run.model), by_row(flows_at(run, sorted(set(rows.values()))))
-    subjects = {at: subject_of(model, flows[row]) for at, row in rows.items() if row in flows}
+    subjects = {at: explained_flow_of(model, flows[row]) for at, row in rows.items() if row in flows}
     return {at: reason_for(model, subject, run.spellings) for at, subject in subjects.items() if subject}

@@ -20,21 +20,21 @@ from app.triage.attack import hint_for
 from app.triage.changes import summary
 from ml.correlation.incidents import SEVERITIES
 from ml.errors import InputError
-from ml.evaluation.calibration import THRESHOLD
-from ml.evaluation.studies.result import Axis, Chart, Format, Result, Series, Table, bars, table
+from ml.explain.background import NOMINAL_COLUMNS
 from ml.explain.flow import POOR_FIT
 from ml.explain.reason import Reason
-from ml.explain.usual import NAMING
 from ml.flows.table import BENIGN, PIECES, plain_name
+from ml.models.calibration import THRESHOLD
+from ml.studies.result import Axis, CellFormat, Chart, ResultTable, Series, StudyReport, bars, table
 
 SHOWN = 15
 _FLOW_HEADINGS = ("Began", "Client", "Server", "Duration", "Community ID")
-Items = Iterator[Table | Chart]
+Items = Iterator[ResultTable | Chart]
 
 log = logging.getLogger(__name__)
 
 
-def flow_report(flow: StoredFlow, incident: Incident | None) -> Result:
+def flow_report(flow: StoredFlow, incident: Incident | None) -> StudyReport:
     fields, reason = flow.shown_fields, flow_reason(flow, incident)
     facts = {
         "Family": fields["family"] if fields["alert"] else "No alert",
@@ -49,7 +49,7 @@ def flow_report(flow: StoredFlow, incident: Incident | None) -> Result:
     return _result(f"Row {flow.row} of {flow.run.name}", notes, items)
 
 
-def incident_report(incident: Incident) -> Result:
+def incident_report(incident: Incident) -> StudyReport:
     reason, hint = reason_of(incident), hint_for(incident)
     facts = {
         "Family": incident.family,
@@ -88,14 +88,14 @@ def incident_report(incident: Incident) -> Result:
     return _result(f"Incident {incident.id}: {incident.title}", notes, items)
 
 
-def _result(title: str, notes: list[str], items: list[Any]) -> Result:
+def _result(title: str, notes: list[str], items: list[Any]) -> StudyReport:
     notes = [*dict.fromkeys(notes), f"Written by Flowglass at {_moment(now())}."]
-    return Result(study="report", title=title, protocol=notes, items=items)
+    return StudyReport(study="report", title=title, protocol=notes, items=items)
 
 
-def _explained(make: Callable[[], Items], notes: list[str]) -> list[Table | Chart]:
+def _explained(make: Callable[[], Items], notes: list[str]) -> list[ResultTable | Chart]:
     """What could be made, with a note if that is not all: a report is still wanted when its model is gone."""
-    made: list[Table | Chart] = []
+    made: list[ResultTable | Chart] = []
     try:
         made.extend(make())
     except InputError as error:
@@ -139,7 +139,7 @@ def _explanations(flow: StoredFlow, incident: Incident | None) -> Items:
     else:
         yield _pushes("LIME", {each["condition"]: each["weight"] for each in lime["features"]}, lime["scale"], note)
     agreed = flow.consensus()
-    ranks: list[tuple[str, Format]] = [(method, "count") for method in agreed.methods]
+    ranks: list[tuple[str, CellFormat]] = [(method, "count") for method in agreed.methods]
     rows: list[list[Any]] = [[name, *places] for name, places in agreed.ranks.items()]
     note = f"{agreed.sentence} The figures are ranks in each method's top five."
     yield table("Where the methods agree", [("Feature", "text"), *ranks], rows, note)
@@ -153,7 +153,7 @@ def _explanations(flow: StoredFlow, incident: Incident | None) -> Items:
             for each in similar
         ]
         yield _texts("Similar past flows", ["Incident", "Features alike", "Verdict"], rows)
-    columns: list[tuple[str, Format]] = [("Column", "text"), ("Value", "number"), ("Unit", "text")]
+    columns: list[tuple[str, CellFormat]] = [("Column", "text"), ("Value", "number"), ("Unit", "text")]
     rows = [[each["column"], _value(each), each["unit"], each["usual"], each["weight"]] for each in shap["features"]]
     note = f"Every feature of row {flow.row}. A weight is its effect on the {shap['scale']}."
     yield table("SHAP values", [*columns, ("Nine in ten benign flows", "text"), ("Weight", "number")], rows, note)
@@ -161,7 +161,7 @@ def _explanations(flow: StoredFlow, incident: Incident | None) -> Items:
 
 def _value(feature: dict[str, Any]) -> Any:
     """A number that names something, such as a port, takes no separator of thousands."""
-    return feature["shown"] if feature["name"] in NAMING and feature["value"] is not None else feature["value"]
+    return feature["shown"] if feature["name"] in NOMINAL_COLUMNS and feature["value"] is not None else feature["value"]
 
 
 def _inside(flow: StoredFlow) -> Items:
@@ -196,12 +196,12 @@ def _cues(reason: Reason, heading: str) -> Items:
         yield _texts("Why it fired", ["Feature", heading, "Nine in ten benign flows", "Meaning"], rows)
 
 
-def _texts(title: str, headings: list[str], rows: Iterable[list[Any]], note: str = "") -> Table:
+def _texts(title: str, headings: list[str], rows: Iterable[list[Any]], note: str = "") -> ResultTable:
     cells = (["" if cell is None else str(cell) for cell in row] for row in rows)
     return table(title, [(heading, "text") for heading in headings], cells, note)
 
 
-def _facts(facts: dict[str, Any]) -> Table:
+def _facts(facts: dict[str, Any]) -> ResultTable:
     return _texts("Facts", ["Fact", "Value"], ([name, value] for name, value in facts.items() if value))
 
 

@@ -11,7 +11,7 @@ from app.store.database import db
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run
 from ml.errors import InputError
-from ml.explain.changes import ALIKE, gaps
+from ml.explain.counterfactuals import SIMILAR_WITHIN, feature_distances
 from ml.preparation.pieces import scored_rows
 
 JUDGED, RECENT = 60, 30
@@ -40,12 +40,12 @@ def similar_flows(flow: StoredFlow, own: Incident | None) -> list[Similar]:
         flows = flows_at(run, sorted(incidents))
         pieces, parents = scored_rows(flows)
         try:
-            apart = gaps(flow.model, values, flow.model.values(pieces))
+            apart = feature_distances(flow.model, values, flow.model.values(pieces))
         except InputError:
             continue
         rows = flows["row"].to_numpy()[slice(None) if parents is None else parents].tolist()
         found += [
-            Similar(incidents[row], row, float(np.linalg.norm(each)), float((each <= ALIKE).mean()))
+            Similar(incidents[row], row, float(np.linalg.norm(each)), float((each <= SIMILAR_WITHIN).mean()))
             for row, each in zip(rows, apart, strict=True)
         ]
     nearest: dict[Incident, Similar] = {}

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from app.explanations.flows import StoredFlow
-from ml.explain.changes import nearest_benign, rescore
-from ml.explain.usual import Usual, usual_of
+from ml.explain.background import BenignBackground, background_of
+from ml.explain.counterfactuals import nearest_benign, rescore
 
 DIFFERENCES = 8
 
@@ -36,7 +36,7 @@ class Comparison:
 
 
 def comparison(flow: StoredFlow) -> Comparison:
-    nearest, usual = nearest_benign(flow.model, flow.subject), usual_of(flow.model)
+    nearest, usual = nearest_benign(flow.model, flow.subject), background_of(flow.model)
     order = list(dict.fromkeys([*nearest.enough, *nearest.differing, *range(len(usual.names))]))
     fields = [_field(usual, flow, at, float(nearest.values[at]), at in nearest.enough) for at in order]
     sentence = f"The nearest of the model's benign flows differs in {len(nearest.differing)} of {len(order)} features."
@@ -55,7 +55,7 @@ def what_if(flow: StoredFlow, edits: dict[str, str]) -> dict[str, Any]:
     return assessment.decisions().to_pylist()[0] | {"scores": scores}
 
 
-def _field(usual: Usual, flow: StoredFlow, index: int, benign: float, ends_alert: bool) -> Field:
+def _field(usual: BenignBackground, flow: StoredFlow, index: int, benign: float, ends_alert: bool) -> Field:
     feature = usual.features[index]
     value, choices = flow.subject.shown[feature.column], feature.categories and [*feature.categories, "other"]
     if choices:

@@ -17,8 +17,8 @@ pages = Blueprint("flows", __name__, url_prefix="/runs/<int:run_id>/flows")
 @pages.get("/<int:row>")
 @allow(VIEWER)
 def show(run_id: int, row: int) -> str:
-    from ml.flows.capture.packets import wireshark_filter
-    from ml.flows.context import CONTEXT
+    from ml.flows.host_context import CONTEXT
+    from ml.flows.packet_extraction import wireshark_filter
 
     stored = stored_flow(run_id, row)
     run, fields = stored.run, stored.shown_fields

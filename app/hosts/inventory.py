@@ -16,7 +16,7 @@ from app.store.database import db, take_turns
 from app.store.tables import Host, Incident, IncidentHost
 from app.store.tables.incidents import QUEUED
 from ml.errors import InputError
-from ml.flows.packing import packed
+from ml.flows.packed_addresses import packed
 
 LONGEST_ADDRESS = 200
 

@@ -15,7 +15,7 @@ from app.store.database import db
 from app.store.tables import Host
 from app.triage.search import Search
 from app.wording import zone
-from ml.flows.packing import packed
+from ml.flows.packed_addresses import packed
 
 pages = Blueprint("hosts", __name__, url_prefix="/hosts")
 pages.add_app_template_global(home.is_home)

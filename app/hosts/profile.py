@@ -16,7 +16,7 @@ from app.search.flows import searched_runs
 from app.store import files
 from app.store.database import db
 from app.store.tables import Run, Segment
-from ml.flows.storage import Stored
+from ml.flows.storage import FlowFileReader
 
 MOST_READ, MOST_FILES = 3_000_000, 1_000
 """How far back a profile looks: flows of any host, and files of them."""
@@ -120,7 +120,7 @@ def _batches(names: Sequence[str], columns: Sequence[str]) -> Iterator[pa.Table]
     for name in names:
         # Retention may delete a segment at any moment.
         with suppress(FileNotFoundError):
-            stored = Stored(files.path_of(name))
+            stored = FlowFileReader(files.path_of(name))
             if set(_NEEDED) <= set(stored.columns):
                 yield from (batch for _, batch in stored.groups(columns))
 

@@ -9,7 +9,7 @@ from app.hosts.profile import addresses_in_flows
 from app.store import networks
 from app.store.database import db
 from app.store.tables import Host, Incident, IncidentHost
-from ml.flows.packing import pack_all, packed
+from ml.flows.packed_addresses import pack_all, packed
 
 
 def find_hosts(text: str) -> list[str]:

@@ -10,8 +10,7 @@ from app.store.database import db, take_turns
 from app.store.site import audit
 from app.store.tables import Dataset, Job, Run, Sensor, StoredModel
 from app.store.tables.models import Labelling
-from ml.errors import InputError
-from ml.flows.readers.errors import NeedsMapping, NotFlows
+from ml.errors import InputError, NeedsMapping, NotFlows
 
 _REFUSALS = {error.__name__ for error in (InputError, NotFlows, NeedsMapping)}
 _NEED_DATASET = ("read", "profile", "score", "evaluate", "select", "train", "study")

@@ -17,7 +17,7 @@ from ml.adaptation.options import LearnOptions, ProposeOptions, RecalibrateOptio
 from ml.errors import InputError
 
 if TYPE_CHECKING:
-    from ml.adaptation.derived import Adapted
+    from ml.adaptation.adapted_model import AdaptedModel
 
 _SEPARATOR = ", then "
 
@@ -44,7 +44,7 @@ def start_learning(model: StoredModel, traffic: Traffic, options: LearnOptions, 
 
 
 def add_derived(
-    parent: StoredModel, file: Path, adapted: "Adapted", step: str, words: str, user: str, **comparison: Any
+    parent: StoredModel, file: Path, adapted: "AdaptedModel", step: str, words: str, user: str, **comparison: Any
 ) -> StoredModel:
     """Keep a saved model under the name of its first ancestor and of the step, in `words`, that made it."""
     name = f"{parent.name.split(_SEPARATOR)[0][: LONGEST_NAME // 2]}{_SEPARATOR}{words}"[: LONGEST_NAME - 15]

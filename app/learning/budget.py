@@ -17,12 +17,12 @@ from app.store.admission import MOST_BUDGET, daily_budget
 from app.store.database import db
 from app.store.models import lineage, loaded
 from app.store.tables import Incident, Job, Run, StoredModel
-from ml.adaptation.budget import Examined, false_alarms_of, precision, score_needed, with_budget
-from ml.adaptation.options import MOST_FALSE_ALARMS
+from ml.adaptation.budget import LabelledScores, false_alarms_of, precision, score_needed, with_budget
+from ml.adaptation.options import MAX_FALSE_ALARMS
 from ml.adaptation.sampling import readable_by
 from ml.errors import InputError
-from ml.evaluation.calibration import Calibration, too_few
 from ml.flows.table import BENIGN
+from ml.models.calibration import Calibration, small_sample_warnings
 
 RATES = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05)
 EXAMINED_FLOWS = 20_000
@@ -36,7 +36,7 @@ class BudgetOptions(BaseModel):
     false_alarms: float | None = Field(
         default=None,
         gt=0,
-        le=MOST_FALSE_ALARMS,
+        le=MAX_FALSE_ALARMS,
         title="False-alarm rate",
         description="0.01 is one benign flow in a hundred. If empty, the rate that fits the incidents a day.",
     )
@@ -97,8 +97,8 @@ def preview(model: StoredModel | None, options: BudgetOptions) -> Preview:
 
 def start_budget_change(model: StoredModel, false_alarms: float | None, user: str) -> Job:
     """Make a copy of a model with this budget, and put it in the model's place if that is in use."""
-    if not false_alarms or not 0 < false_alarms <= MOST_FALSE_ALARMS or false_alarms == model.manifest["false_alarms"]:
-        raise InputError(f"Choose a false-alarm rate up to {MOST_FALSE_ALARMS} that is not the model's own.")
+    if not false_alarms or not 0 < false_alarms <= MAX_FALSE_ALARMS or false_alarms == model.manifest["false_alarms"]:
+        raise InputError(f"Choose a false-alarm rate up to {MAX_FALSE_ALARMS} that is not the model's own.")
     title, request = f"Set {model.name} to {false_alarms * 100:g}% false alarms", {"false_alarms": false_alarms}
     return queue.submit("adapt", title, user, model=model, request={"step": "budget", "options": request})
 
@@ -150,11 +150,11 @@ def _outlook(stored: StoredModel, options: BudgetOptions, workload: Workload) ->
         recall_from="the ROC curve in the model's file" if curve else recall_from,
         base_rate=base_rate,
         base_rate_from=base_rate_from,
-        cautions=cautions + too_few(calibrated_on, rate),
+        cautions=cautions + small_sample_warnings(calibrated_on, rate),
     )
 
 
-def _examined(stored: StoredModel) -> tuple[Examined | None, str | None]:
+def _examined(stored: StoredModel) -> tuple[LabelledScores | None, str | None]:
     """Labelled attacks that the model can read: from its latest evaluation or test, or else from verdicts."""
     ancestors = [each.id for each in lineage(stored)]
     runs = sa.select(Run).where(Run.model_id.in_(ancestors), Run.kind.in_(("test", "evaluation")))
@@ -163,17 +163,19 @@ def _examined(stored: StoredModel) -> tuple[Examined | None, str | None]:
             return examined, run.name
     model, confirmed = loaded(stored), reviewed(stored, Incident.verdict == CONFIRMED)[:EXAMINED_INCIDENTS]
     if flows := judged_flows(confirmed, model.dialect, model.inputs_of).taught:
-        return Examined.of(model, pa.concat_tables(flows)), "confirmed incidents, which leave out what was never found"
+        return LabelledScores.of(
+            model, pa.concat_tables(flows)
+        ), "confirmed incidents, which leave out what was never found"
     return None, None
 
 
 @lru_cache(maxsize=16)
-def _examined_run(_file: Path, model_id: int, run_id: int) -> Examined | None:
+def _examined_run(_file: Path, model_id: int, run_id: int) -> LabelledScores | None:
     """Neither a model nor a labelled run ever changes. The file tells one installation's ids from another's."""
     model = loaded(db.session.get_one(StoredModel, model_id))
     flows = Ordinary.of(db.session.get_one(Run, run_id)).flows(EXAMINED_FLOWS)
     try:
-        examined = Examined.of(model, readable_by(model.dialect, flows))
+        examined = LabelledScores.of(model, readable_by(model.dialect, flows))
     except InputError:
         return None
     return examined if examined.counts.keys() - {BENIGN} else None

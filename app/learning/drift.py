@@ -18,7 +18,7 @@ from app.store.tables.models import Drift
 from ml.errors import InputError
 
 if TYPE_CHECKING:
-    from ml.drift import Findings
+    from ml.evaluation.drift import DriftReport
 
 KINDS = ("sensor", "scoring")
 LOOK_BACK = timedelta(days=7)
@@ -33,11 +33,11 @@ def drift_of(run: Run) -> Drift | None:
     return drift if drift and drift.summary else None
 
 
-def findings_of(run: Run) -> "Findings | None":
-    from ml.drift import Findings
+def findings_of(run: Run) -> "DriftReport | None":
+    from ml.evaluation.drift import DriftReport
 
     drift = drift_of(run)
-    return Findings.model_validate(drift.findings) if drift and drift.findings else None
+    return DriftReport.model_validate(drift.findings) if drift and drift.findings else None
 
 
 def watched_runs() -> Sequence[Run]:
@@ -55,7 +55,7 @@ def start_drift(run: Run, user: str) -> Job:
 
 def measured(run: Run) -> dict[str, Any]:
     """The columns of a run's `Drift` as of now. If it cannot be measured, the summary says why."""
-    from ml.drift import measure_drift
+    from ml.evaluation.drift import measure_drift
 
     try:
         model = loaded(run.model) if run.model else None
@@ -76,16 +76,16 @@ def note_drift(run: Run, **columns: Any) -> None:
 
 def _periods(run: Run, dialect: str | None) -> list[pa.Table]:
     from ml.adaptation.sampling import readable_by
-    from ml.drift import FEWEST_FLOWS, MOST_FLOWS, MOST_PERIODS, in_periods, unclaimed
+    from ml.evaluation.drift import MAX_FLOWS, MAX_PERIODS, MIN_FLOWS, in_periods, without_attacks
 
     latest = db.session.scalar(sa.select(sa.func.max(Segment.created)).filter_by(run_id=run.id))
     ordinary = Ordinary.of(run, latest - LOOK_BACK if latest and run.kind == "sensor" else None)
     count = ordinary.count
     if not count:
         return []
-    if run.kind != "sensor" or count <= FEWEST_FLOWS * MOST_PERIODS:
-        return in_periods(readable_by(dialect, unclaimed(ordinary.flows(MOST_FLOWS))))
-    lengths = np.geomspace(0.25, LATEST_SHARE, MOST_PERIODS)
-    lengths = FEWEST_FLOWS + lengths / lengths.sum() * (count - FEWEST_FLOWS * MOST_PERIODS)
+    if run.kind != "sensor" or count <= MIN_FLOWS * MAX_PERIODS:
+        return in_periods(readable_by(dialect, without_attacks(ordinary.flows(MAX_FLOWS))))
+    lengths = np.geomspace(0.25, LATEST_SHARE, MAX_PERIODS)
+    lengths = MIN_FLOWS + lengths / lengths.sum() * (count - MIN_FLOWS * MAX_PERIODS)
     edges = np.cumsum([0, *lengths]).round().astype(int)
     return [readable_by(dialect, ordinary.flows(PERIOD_FLOWS, *each, PERIOD_BLOCKS)) for each in pairwise(edges)]

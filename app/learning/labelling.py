@@ -104,7 +104,7 @@ def labels_csv(labelling: Labelling) -> bytes:
 def refusal(model: StoredModel, labelling: Labelling) -> str | None:
     """Why a model cannot learn from a labelling, or None if it can."""
     # This loads Numba, which most pages never need.
-    from ml.flows.context import CONTEXT
+    from ml.flows.host_context import CONTEXT
 
     if model == labelling.model:
         return None

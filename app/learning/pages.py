@@ -25,8 +25,8 @@ from app.store.models import all_models, derivation_of
 from app.store.tables import Job, Run, StoredModel
 from app.store.tables.models import Labelling, Promotion
 from ml.adaptation.options import LearnOptions, ProposeOptions, RecalibrateOptions
-from ml.drift import MOVED
 from ml.errors import InputError
+from ml.evaluation.drift import DRIFT_THRESHOLD
 
 pages = Blueprint("learning", __name__, url_prefix="/learning")
 
@@ -226,7 +226,7 @@ def drift(run_id: int) -> str:
         findings=drifts.findings_of(run),
         hours=min(max(ceil(hours), 1), MOST_HOURS),
         job=db.session.scalar(sa.select(Job).where(own, ACTIVE).limit(1)),
-        limit=MOVED,
+        limit=DRIFT_THRESHOLD,
         charts=charts,
     )
 

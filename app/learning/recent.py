@@ -17,7 +17,7 @@ from ml.adaptation.comparison import missing_from, replay
 from ml.adaptation.sampling import ROW, readable_by
 from ml.correlation import incidents
 from ml.errors import InputError
-from ml.model import Model
+from ml.models.model import TrainedModel
 
 MOST_RUNS = 4
 MOST_FLOWS = 50_000
@@ -30,7 +30,7 @@ class Recent:
     flows: pa.Table
     """Its latest flows, none left out."""
 
-    def replayed(self, before: Model, after: Model) -> Replay:
+    def replayed(self, before: TrainedModel, after: TrainedModel) -> Replay:
         behaviours = site.behaviour_settings()
         old, new = (replay(model, self.flows, behaviours) for model in (before, after))
         gained, lost = missing_from(old, new), missing_from(new, old)
@@ -65,7 +65,7 @@ class Recent:
         return sorted(listed, key=lambda entry: entry.verdict is None)[:LISTED]
 
 
-def recent_traffic(stored: StoredModel, model: Model) -> list[Recent]:
+def recent_traffic(stored: StoredModel, model: TrainedModel) -> list[Recent]:
     """Of the sensors' latest runs and the latest scoring run, those that a model can read."""
     found: list[Recent] = []
     for run in watched_runs():

@@ -16,7 +16,7 @@ from app.store.database import db, now
 from app.store.datasets import flow_files, ready_datasets
 from app.store.sensors import all_sensors
 from app.store.tables import Dataset, Run, Sensor
-from ml.adaptation.sampling import ROW, Held, numbered, readable_by
+from ml.adaptation.sampling import ROW, InMemoryStream, numbered, readable_by
 from ml.errors import InputError
 from ml.flows.readers import read_flows
 from ml.flows.receipt import FlowStream
@@ -67,7 +67,7 @@ class Traffic(BaseModel):
         ordinary = Ordinary.of(record) if isinstance(record, Run) else Ordinary.since(record, now() - self._span)
         if not ordinary.count:
             raise InputError(f"No ordinary flow is stored for {self.name}; choose other traffic, or more hours.")
-        return Held(readable_by(dialect, ordinary.flows(most))), ordinary.origin
+        return InMemoryStream(readable_by(dialect, ordinary.flows(most))), ordinary.origin
 
     @property
     def _span(self) -> timedelta:

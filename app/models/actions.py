@@ -14,7 +14,7 @@ from app.store.database import db, take_turns
 from app.store.datasets import flow_schema
 from app.store.tables import Dataset, Job, StoredModel
 from ml.errors import InputError
-from ml.options import SelectOptions, TrainOptions
+from ml.models.train_options import SelectOptions, TrainOptions
 
 
 def start_training(dataset: Dataset | None, options: TrainOptions, user: str) -> Job:

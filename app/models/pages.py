@@ -16,11 +16,11 @@ from app.store.database import db, take_turns
 from app.store.datasets import flow_schema, ready_datasets
 from app.store.tables import Dataset, Job, StoredModel
 from ml.errors import InputError
-from ml.flows.table import BENIGN, PLACING
-from ml.model_file import SUFFIX
-from ml.model_safety import MOST_BYTES
-from ml.options import SelectOptions, TrainOptions
-from ml.recipes import RECIPES
+from ml.flows.table import BENIGN, HOST_AND_TIME
+from ml.models.archive import SUFFIX
+from ml.models.recipes import RECIPES
+from ml.models.safety import MAX_BYTES
+from ml.models.train_options import SelectOptions, TrainOptions
 
 pages = Blueprint("models", __name__, url_prefix="/models")
 
@@ -103,7 +103,7 @@ def score() -> Any:
         dataset=dataset,
         models=models,
         chosen=next(iter(fitting), None),
-        has_hosts=dataset and set(PLACING) <= set(flow_schema(dataset).names),
+        has_hosts=dataset and set(HOST_AND_TIME) <= set(flow_schema(dataset).names),
     )
 
 
@@ -124,7 +124,7 @@ def download(model_id: int) -> Any:
 @pages.put("/upload")
 @allow(ANALYST)
 def upload() -> dict[str, str]:
-    job = actions.start_import(request.args["name"], lambda path: forms.receive(path, MOST_BYTES), who())
+    job = actions.start_import(request.args["name"], lambda path: forms.receive(path, MAX_BYTES), who())
     return {"next": url_for("jobs.show", job_id=job.id)}
 
 

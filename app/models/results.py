@@ -15,8 +15,8 @@ from app.charts.explanations import Summary
 from app.dashboard.parts import chart, nothing, panel, remembered, table, tile
 from app.store.database import db
 from app.store.tables import Run, StoredModel
-from ml.evaluation.figures import Evaluation, View
 from ml.flows.table import BENIGN
+from ml.models.evaluation_report import EvaluationReport, MetricsView
 
 HALF = "col-xl-6"
 HELD_OUT = 0
@@ -88,8 +88,8 @@ def add_callbacks(app: dash.Dash) -> None:
             run = db.get_or_404(Run, rows)
             figures, baseline = run.evaluation, None
         kind = "binary" if view == "binary" else "multiclass"
-        compared = getattr(Evaluation.model_validate(baseline), kind) if baseline else None
-        return _evaluation(Evaluation.model_validate(figures), kind, compared, run, shares=cells == "shares")
+        compared = getattr(EvaluationReport.model_validate(baseline), kind) if baseline else None
+        return _evaluation(EvaluationReport.model_validate(figures), kind, compared, run, shares=cells == "shares")
 
     @app.callback(Output("attention", "children"), Input("attended", "value"), State("model", "data"))
     def attention(family: str, model_id: int) -> list[Any]:
@@ -126,9 +126,9 @@ def add_callbacks(app: dash.Dash) -> None:
 
 
 def _evaluation(
-    evaluation: Evaluation, kind: str, baseline: View | None, run: Run | None, *, shares: bool
+    evaluation: EvaluationReport, kind: str, baseline: MetricsView | None, run: Run | None, *, shares: bool
 ) -> list[Any]:
-    view: View = getattr(evaluation, kind)
+    view: MetricsView = getattr(evaluation, kind)
     origin = f"These figures come from {wording.count(evaluation.flows, 'flow')}: {evaluation.rows}."
     if evaluation.seen:
         origin += f" The model was trained on flows with the same inputs as {evaluation.seen:,} of them."
@@ -170,13 +170,13 @@ def _evaluation(
     return [html.P(origin, id="origin"), html.Div(tiles, className="tiles"), html.Div(panels, className="row g-3")]
 
 
-def _figure(view: View, name: str) -> str:
+def _figure(view: MetricsView, name: str) -> str:
     value = view.metrics.get(name)
     is_share = not name.endswith(("f1", "mcc", "roc_auc", "average_precision"))
     return wording.share(value) if is_share else wording.decimal(value)
 
 
-def _class_table(view: View, baseline: View | None) -> Any:
+def _class_table(view: MetricsView, baseline: MetricsView | None) -> Any:
     theirs = {row.name: row.f1 for row in baseline.classes} if baseline else {}
     headings = ["Class", "Flows", "Alerted", "Precision", "Recall", "ROC-AUC", "Average precision", "F1"]
     rows = [
@@ -196,7 +196,7 @@ def _class_table(view: View, baseline: View | None) -> Any:
     return table(headings + ["F1 of trees"] * bool(baseline), rows)
 
 
-def _cell_links(view: View, kind: str, run: Run) -> list[list[str]]:
+def _cell_links(view: MetricsView, kind: str, run: Run) -> list[list[str]]:
     def link(true: str, said: str) -> str:
         binary = {"attack": int(true != BENIGN), "alert": int(said != BENIGN)}
         cell: dict[str, Any] = binary if kind == "binary" else {"truth": true, "family": said}

@@ -13,7 +13,7 @@ from app.store import files
 from app.store.database import connect, database_name, is_embedded, now, revision_of
 from app.store.folder import flush
 from ml.errors import InputError
-from ml.files import replacing
+from ml.runtime.atomic_files import atomic_write
 
 
 def back_up(path: Path) -> Manifest:
@@ -24,7 +24,7 @@ def back_up(path: Path) -> Manifest:
     """
     if not path.parent.is_dir():
         raise InputError(f"There is no folder {path.parent} to write the backup in.")
-    with replacing(path) as part, files.holding():
+    with atomic_write(path) as part, files.holding():
         part.touch(mode=0o600)
         with zipfile.ZipFile(part, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as backup:
             manifest = _write_tables(backup)

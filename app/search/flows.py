@@ -23,8 +23,8 @@ from app.triage.search import Search, Words
 from app.wording import PROTOCOLS
 from ml.errors import InputError
 from ml.flows import table
-from ml.flows.packing import pack_all
-from ml.flows.storage import Stored, write_table
+from ml.flows.packed_addresses import pack_all
+from ml.flows.storage import FlowFileReader, write_table
 
 LISTED = (*table.IDENTITY, *table.CORE, "label", "truth", "alert", "score", "family", "pathway")
 """The columns that a list of flows shows."""
@@ -96,7 +96,7 @@ class FlowSearch(BaseModel):
         for first_row, file in db.session.execute(
             sa.select(Segment.first_row, Segment.file).filter_by(run_id=run.id)
         ).all():
-            groups = Stored(files.path_of(file)).groups(self.columns or ["alert"])
+            groups = FlowFileReader(files.path_of(file)).groups(self.columns or ["alert"])
             found += [first_row + start + np.flatnonzero(self.holds(batch)) for start, batch in groups]
         return np.sort(np.concatenate(found))
 
@@ -169,7 +169,7 @@ def _read(found: Matches) -> pa.Table:
         group, own = found.groups[number], np.flatnonzero(numbers == number)
         with suppress(FileNotFoundError, sa.exc.NoResultFound):
             run = db.session.get_one(Run, group.latest.run_id)
-            flows = Stored(files.path_of(group.file)).rows(rows[own] - group.file_start, _SCHEMA.names[2:])
+            flows = FlowFileReader(files.path_of(group.file)).rows(rows[own] - group.file_start, _SCHEMA.names[2:])
             flows = flows.append_column("row", [rows[own]]).append_column("run_id", pa.repeat(run.id, len(own)))
             parts.append(without_empty_scores(_uniform(flows), run))
             ranks.append(own)

@@ -22,7 +22,7 @@ import sqlalchemy as sa
 from app.store import files
 from app.store.database import db
 from app.store.tables import Segment
-from ml.flows.storage import Stored
+from ml.flows.storage import FlowFileReader
 
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
@@ -89,7 +89,9 @@ def latest_matches(
         # Retention may delete a segment at any moment.
         with suppress(FileNotFoundError):
             _, batch = next(
-                Stored(files.path_of(group.file)).groups(sorted({*columns, "time", "alert"}), before=group.start + 1)
+                FlowFileReader(files.path_of(group.file)).groups(
+                    sorted({*columns, "time", "alert"}), before=group.start + 1
+                )
             )
             rows = np.flatnonzero(holds(batch))
             parts = (_times(batch)[rows], group.latest.run_id, rows + group.earliest.row)
@@ -127,7 +129,9 @@ def _row_groups(segments: sa.ColumnElement[bool], before: Position) -> Iterator[
 @lru_cache(maxsize=4096)
 def _spans(path: Path) -> list[tuple[int, int, int, int]]:
     """Each row group's first row, size, earliest time and latest time. A stored file never changes."""
-    groups = ((start, _times(batch)) for start, batch in Stored(path).groups(["time", "alert"]) if batch.num_rows)
+    groups = (
+        (start, _times(batch)) for start, batch in FlowFileReader(path).groups(["time", "alert"]) if batch.num_rows
+    )
     return [(start, len(times), int(times.min()), int(times.max())) for start, times in groups]
 
 

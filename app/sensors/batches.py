@@ -8,11 +8,11 @@ import pyarrow.parquet as pq
 
 from ml.errors import InputError
 from ml.flows.dialects import columns_of
+from ml.flows.readers.archives import InputFiles
 from ml.flows.readers.limits import MIB
-from ml.flows.readers.members import Walk
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.stream import TableStream
-from ml.flows.table import PIECES, PLACING
+from ml.flows.table import HOST_AND_TIME, PIECES
 
 MOST_BYTES = 32 * MIB
 MOST_UNPACKED = 256 * MIB
@@ -34,7 +34,7 @@ def read_batch(path: Path, options: ReadOptions | None = None) -> tuple[pa.Table
     stream, parts = TableStream([path], options or ReadOptions()), []
     try:
         for part in stream:
-            if missing := [name for name in PLACING if name not in part.column_names]:
+            if missing := [name for name in HOST_AND_TIME if name not in part.column_names]:
                 raise InputError(f"A sensor's flows need a time and both addresses, and these lack {missing[0]}.")
             if stream.receipt.flows > (most := min(MOST_FLOWS, MOST_CELLS // part.num_columns)):
                 raise InputError(f"A push may hold {most:,} of these flows: send smaller batches.")
@@ -50,7 +50,7 @@ def read_batch(path: Path, options: ReadOptions | None = None) -> tuple[pa.Table
 def _check_unpacked(path: Path) -> None:
     """Records that are not flows cost time too, and the limit on flows would never stop them."""
     size = 0
-    for member in Walk([path]):
+    for member in InputFiles([path]):
         while part := member.stream.read(MIB):
             if (size := size + len(part)) > MOST_UNPACKED:
                 raise InputError(f"A push may unpack to {MOST_UNPACKED // MIB} MiB: send smaller batches.")

@@ -20,8 +20,7 @@ from app.sensors.delivery import Away, Remote, Server
 from app.sensors.figures import RECENT_SECONDS, Figures
 from app.sensors.logs import Log
 from app.sensors.spool import Spool, Spooled
-from ml.errors import InputError
-from ml.flows.readers.errors import NotFlows
+from ml.errors import InputError, NotFlows
 from ml.flows.readers.options import ReadOptions
 
 BATCH_SECONDS = 1.0

@@ -10,7 +10,7 @@ from app.store.sensors import interface_sensor, lock_sensor, set_wanted
 from app.store.tables import Sensor, StoredModel
 from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError
-from ml.flows.capture.interfaces import check_filter
+from ml.flows.capture.live.interfaces import check_filter
 
 
 class SensorOptions(BaseModel):

@@ -19,7 +19,7 @@ from app.store.tables import Sensor
 from ml.detection.contract import DetectorSettings
 from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError
-from ml.flows.capture import interfaces
+from ml.flows.capture.live import interfaces
 
 pages = Blueprint("sensors", __name__)
 BEHAVIOURS = {

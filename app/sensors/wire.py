@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from app.sensors.figures import RECENT_SECONDS, Figures
-from ml.flows.capture.buffer import PacketBuffer
-from ml.flows.capture.live import LiveCapture
+from ml.flows.capture.live.capture import LiveCapture
+from ml.flows.capture.live.packet_buffer import PacketBuffer
 
 POLL_SECONDS = 0.5
 

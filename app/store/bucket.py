@@ -13,7 +13,7 @@ from pyarrow import fs
 
 from app.settings import Settings
 from app.store.folder import Entry, StoreAway, discard, entries_under
-from ml.files import replacing
+from ml.runtime.atomic_files import atomic_write
 
 IN_USE_SECONDS = 60
 """How long a file stays in the cache after its path was given out, even if the cache is over its limit."""
@@ -93,7 +93,7 @@ class Bucket:
         if self._added > self._most_bytes / 100 or time.monotonic() > self._trimmed + TRIM_SECONDS:
             self._trim(room=file.stat().st_size)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as part:
+        with atomic_write(path) as part:
             shutil.move(file, part)
             os.utime(part)
 

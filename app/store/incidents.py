@@ -18,7 +18,7 @@ from app.store.suppressing import apply_rules
 from app.store.tables import Activity, Incident, IncidentHost, IncidentTerms, Run, Table
 from app.store.tables.incidents import QUEUED
 from ml.correlation import incidents
-from ml.flows.packing import packed
+from ml.flows.packed_addresses import packed
 
 _COPIED = (
     *("family", "group", "pathway", "title", "evidence", "score", "flows", "source_count", "target_count"),

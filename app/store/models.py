@@ -14,19 +14,21 @@ from app.store.tables import Run, Segment, StoredModel
 from app.store.tables.models import Derivation
 from ml.errors import InputError
 from ml.flows.dialects import columns_of
-from ml.flows.inputs import model_inputs
+from ml.flows.model_inputs import model_inputs
 from ml.flows.table import CORE, IDENTITY
-from ml.preparation.habits import HABITS, sightings
+from ml.preparation.host_baseline import BASELINE_COLUMNS, host_observations
 
 if TYPE_CHECKING:
-    from ml.manifest import Manifest, Report
-    from ml.model import Model
+    from ml.models.manifest import ModelManifest, TrainingReport
+    from ml.models.model import TrainedModel
 
 LOCK = "models"
 """Held while a model is added, renamed, deleted or put to use."""
 
 
-def add_model(name: str, file: Path, manifest: "Manifest", report: "Report", *, trained: bool = True) -> StoredModel:
+def add_model(
+    name: str, file: Path, manifest: "ModelManifest", report: "TrainingReport", *, trained: bool = True
+) -> StoredModel:
     """Keep a model file under a name of its own. The first real model that is `trained` here becomes the active one."""
     binary, multiclass = report.evaluation.binary.metrics, report.evaluation.multiclass.metrics
     kept = files.keep(file, "models")
@@ -96,26 +98,26 @@ def all_models() -> Sequence[StoredModel]:
     return db.session.scalars(sa.select(StoredModel).order_by(StoredModel.id.desc())).all()
 
 
-def loaded(stored: StoredModel) -> "Model":
+def loaded(stored: StoredModel) -> "TrainedModel":
     return _load(files.path_of(stored.file))
 
 
 def refusal(stored: StoredModel, schema: pa.Schema | None) -> str | None:
     """Why a model cannot score flows of this schema, or None if it can. No schema means flows metered from packets."""
     # These load Numba, which most jobs never need.
-    from ml.flows.context import CONTEXT
-    from ml.preparation.surroundings import require_hosts
+    from ml.flows.host_context import CONTEXT
+    from ml.preparation.context_features import require_hosts
 
     if schema is None:
         metered = IDENTITY | CORE | columns_of("flowglass") | columns_of("cicids2017")
         schema = pa.schema([(column.name, column.type) for column in metered.values()])
     columns = [feature["column"] for feature in stored.manifest["features"]]
     try:
-        model_inputs(schema.empty_table(), [column for column in columns if column not in HABITS | CONTEXT])
+        model_inputs(schema.empty_table(), [column for column in columns if column not in BASELINE_COLUMNS | CONTEXT])
         if CONTEXT.keys() & set(columns):
             require_hosts(schema.names)
-        if HABITS.keys() & set(columns):
-            sightings(schema.empty_table())
+        if BASELINE_COLUMNS.keys() & set(columns):
+            host_observations(schema.empty_table())
     except InputError as error:
         return str(error)
     return None
@@ -132,7 +134,7 @@ def delete_model(stored: StoredModel) -> None:
 
 
 @lru_cache(maxsize=4)
-def _load(path: Path) -> "Model":
-    from ml.model_file import load_model
+def _load(path: Path) -> "TrainedModel":
+    from ml.models.archive import load_model
 
     return load_model(path)

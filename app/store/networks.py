@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import AfterValidator
 
-from ml.flows.packing import IPV4_PREFIX
+from ml.flows.packed_addresses import IPV4_PREFIX
 
 
 def as_network(text: str) -> str:

@@ -18,7 +18,7 @@ from flask import abort
 from app.store import files
 from app.store.database import db
 from app.store.tables import Dataset, Run, Segment, StoredModel
-from ml.flows.storage import Stored, time_span
+from ml.flows.storage import FlowFileReader, time_span
 
 
 def run_on(dataset: Dataset, kind: str, model: StoredModel | None) -> Run:
@@ -44,7 +44,7 @@ class Placed(NamedTuple):
 
     @property
     def end(self) -> int:
-        return self.start + (Stored(files.path_of(self.file)).flows if self.flows is None else self.flows)
+        return self.start + (FlowFileReader(files.path_of(self.file)).flows if self.flows is None else self.flows)
 
 
 def add_segment(run: Run, file: Path, flows: int) -> Segment:
@@ -64,7 +64,7 @@ def flows_at(run: Run, rows: Sequence[int] | np.ndarray, columns: Sequence[str] 
     rows = np.asarray(rows, dtype=np.int64)
     parts, places = [], []
     for segment, asked in segments_at(run, rows):
-        stored = Stored(files.path_of(segment.file))
+        stored = FlowFileReader(files.path_of(segment.file))
         parts.append(stored.rows(rows[asked] - segment.start, columns).append_column("row", pa.array(rows[asked])))
         places.append(asked)
     if not parts:
@@ -118,7 +118,7 @@ def find_rows(run: Run, columns: Sequence[str], condition: pc.Expression) -> np.
     """The stored rows at which a condition on some of `columns` holds."""
     found = [np.empty(0, dtype=np.int64)]
     for segment in _segments(run, 0, run.flows):
-        stored = Stored(files.path_of(segment.file))
+        stored = FlowFileReader(files.path_of(segment.file))
         if set(columns) <= set(stored.columns):
             for at, batch in stored.groups(columns):
                 numbers = pa.array(np.arange(batch.num_rows) + segment.start + at)
@@ -129,7 +129,7 @@ def find_rows(run: Run, columns: Sequence[str], condition: pc.Expression) -> np.
 def run_columns(run: Run) -> list[str]:
     """Of its latest flows."""
     latest = _segments(run, run.flows, run.flows)
-    return [name for segment in latest for name in Stored(files.path_of(segment.file)).columns]
+    return [name for segment in latest for name in FlowFileReader(files.path_of(segment.file)).columns]
 
 
 def _segments(run: Run, first: int, last: int, offset: int = 0) -> list[Placed]:

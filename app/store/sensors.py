@@ -9,7 +9,7 @@ from app.sensors.settings import SensorSettings
 from app.store.database import changed, db, is_embedded, now, take_turns
 from app.store.tables import Run, Sensor
 from ml.errors import InputError
-from ml.flows.capture.interfaces import list_interfaces
+from ml.flows.capture.live.interfaces import list_interfaces
 
 NO_RIGHTS = "No process with the right to capture packets is running for this interface."
 

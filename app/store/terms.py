@@ -13,7 +13,7 @@ from app.store.database import db
 from app.store.runs import flows_at
 from app.store.tables import Incident, IncidentHost, IncidentTerms, Run
 from ml.correlation.incidents import MOST_HOSTS
-from ml.flows.packing import pack_all, packed
+from ml.flows.packed_addresses import pack_all, packed
 
 FLOWS_AT_ONCE = 500_000
 MOST_LIVE_FLOWS = 500_000

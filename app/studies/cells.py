@@ -3,10 +3,10 @@
 from decimal import Decimal
 
 from app import wording
-from ml.evaluation.studies.result import Cell, Estimate, Format
+from ml.studies.result import Cell, CellFormat, Estimate
 
 
-def cell_parts(cell: Cell, form: Format) -> tuple[str, str]:
+def cell_parts(cell: Cell, form: CellFormat) -> tuple[str, str]:
     """A cell's figure, and its spread or interval if it has one."""
     if not isinstance(cell, Estimate):
         return cell if isinstance(cell, str) else figure_text(cell, form), ""
@@ -22,7 +22,7 @@ def _two_digits(value: float) -> str:
     return f"{Decimal(f'{value:.2g}'):,f}"
 
 
-def figure_text(value: float | None, form: Format) -> str:
+def figure_text(value: float | None, form: CellFormat) -> str:
     if value is None:
         return wording.NOTHING
     match form:

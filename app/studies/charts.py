@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 from app.charts import style
 from app.studies import marks
-from ml.evaluation.studies.result import Axis, Chart, Series
+from ml.studies.result import Axis, Chart, Series
 
 
 def page_chart(chart: Chart) -> go.Figure:

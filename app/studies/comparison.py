@@ -12,9 +12,9 @@ from app.store.models import derivation_of, lineage, loaded
 from app.store.tables import Dataset, Run, StoredModel
 from app.studies.cells import settings_text
 from ml.adaptation.options import EARLIER_BUDGET
-from ml.evaluation.figures import Evaluation
-from ml.evaluation.studies import side_by_side
-from ml.evaluation.studies.result import Result, table
+from ml.models.evaluation_report import EvaluationReport
+from ml.studies import model_comparison
+from ml.studies.result import StudyReport, table
 
 # Two models have the same test part when they share their data and these options.
 SPLITTING = ("split", "split_by", "capture_order", "sample", "withhold", "seed")
@@ -39,13 +39,13 @@ def same_test_part(models: Sequence[StoredModel]) -> bool:
     return all(key == keys[0] for key in keys)
 
 
-def figures_of(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> tuple[list[Evaluation], bool]:
+def figures_of(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> tuple[list[EvaluationReport], bool]:
     """The figures of `runs`, or else each model's own, and whether all come from the same flows.
 
     An adapted model's parent was measured on that model's flows when it was made, so it is shown on those.
     """
     if runs:
-        found = [Evaluation.model_validate(run.evaluation) for run in runs]
+        found = [EvaluationReport.model_validate(run.evaluation) for run in runs]
         # A dataset may have been read again, with other options, between two evaluations.
         return found, len(set(map(_class_sizes, found))) == 1
     figures = [{_flows_key(model): model.report["evaluation"]} for model in models]
@@ -54,10 +54,10 @@ def figures_of(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> tup
             figures[models.index(made.parent)][_flows_key(model)] = made.comparison["parent"]
     common = next((key for key in figures[0] if all(key in each for each in figures)), None)
     stored = [each[common] for each in figures] if common else [model.report["evaluation"] for model in models]
-    return list(map(Evaluation.model_validate, stored)), common is not None
+    return list(map(EvaluationReport.model_validate, stored)), common is not None
 
 
-def comparison(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> Result:
+def comparison(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> StudyReport:
     repeated = Counter(model.name for model in models)
     names = [model.name + f" (model {model.id})" * (repeated[model.name] > 1) for model in models]
     figures, same = figures_of(models, runs)
@@ -95,20 +95,22 @@ def comparison(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> Res
         "Speed is measured on this server, on benign flows that are each scored alone, without reading a file.",
     )
     items = [
-        side_by_side.metrics_table(evaluations),
+        model_comparison.metrics_table(evaluations),
         costs,
-        side_by_side.roc_chart(evaluations),
-        side_by_side.precision_recall_chart(evaluations),
-        side_by_side.class_differences(evaluations),
-        side_by_side.class_table(evaluations, "f1"),
-        side_by_side.class_table(evaluations, "alerted"),
+        model_comparison.roc_chart(evaluations),
+        model_comparison.precision_recall_chart(evaluations),
+        model_comparison.class_differences(evaluations),
+        model_comparison.class_table(evaluations, "f1"),
+        model_comparison.class_table(evaluations, "alerted"),
     ]
-    return Result.model_validate({"study": "models", "title": "Comparing models", "protocol": protocol, "items": items})
+    return StudyReport.model_validate(
+        {"study": "models", "title": "Comparing models", "protocol": protocol, "items": items}
+    )
 
 
 def _flows_key(model: StoredModel) -> str:
     """Equal for two models when their own figures come from the same flows."""
-    evaluation = Evaluation.model_validate(model.report["evaluation"])
+    evaluation = EvaluationReport.model_validate(model.report["evaluation"])
     if not _is_test_part(evaluation.rows):
         # An adapted model's manifest describes its ancestor's data, and only a copy of it has the very same figures.
         return repr([evaluation.binary, evaluation.multiclass, evaluation.rows.partition(EARLIER_BUDGET)[0]])
@@ -122,10 +124,10 @@ def _is_test_part(rows: str) -> bool:
     return rows.startswith("the test part of ")
 
 
-def _class_sizes(evaluation: Evaluation) -> tuple[int, ...]:
+def _class_sizes(evaluation: EvaluationReport) -> tuple[int, ...]:
     return tuple(row.support for row in evaluation.binary.classes)
 
 
 @lru_cache(maxsize=64)
 def _speed(model_id: int, _file: str) -> float:
-    return side_by_side.scoring_speed(loaded(db.session.get_one(StoredModel, model_id)))
+    return model_comparison.scoring_speed(loaded(db.session.get_one(StoredModel, model_id)))

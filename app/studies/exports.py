@@ -13,13 +13,13 @@ from jinja2 import Environment, FileSystemLoader
 from app.exports.spreadsheet import inert
 from app.settings import RESOURCES
 from app.studies.cells import cell_parts, settings_text
-from ml.evaluation.studies.result import Chart, Estimate, Result, Table
+from ml.studies.result import Chart, Estimate, ResultTable, StudyReport
 
 REPORT = "report.html"
 _DETAILS = {"deviation": "standard deviation", "low": "low", "high": "high"}
 
 
-def exports(result: Result) -> dict[str, Callable[[], bytes]]:
+def exports(result: StudyReport) -> dict[str, Callable[[], bytes]]:
     """Each file's name, and the way to make it."""
     files = {REPORT: partial(_report, result), "result.json": lambda: result.model_dump_json().encode()}
     for stem, item in zip(stems(result), result.items, strict=True):
@@ -29,7 +29,7 @@ def exports(result: Result) -> dict[str, Callable[[], bytes]]:
     return files  # type: ignore[return-value]
 
 
-def stems(result: Result) -> list[str]:
+def stems(result: StudyReport) -> list[str]:
     return [
         f"{at:02}-{'-'.join(re.findall('[a-z0-9]+', item.title.lower()))}" for at, item in enumerate(result.items, 1)
     ]
@@ -41,7 +41,7 @@ def _image(*arguments: Any, **settings: Any) -> bytes:
     return image(*arguments, **settings)
 
 
-def _report(result: Result) -> bytes:
+def _report(result: StudyReport) -> bytes:
     def source(chart: Chart) -> str:
         return "data:image/svg+xml;base64," + base64.b64encode(_image(chart, "svg", titled=False)).decode()
 
@@ -50,10 +50,10 @@ def _report(result: Result) -> bytes:
     return templates.get_template("studies/report.html").render(result=result, source=source).encode()
 
 
-def _csv(item: Table | Chart) -> bytes:
+def _csv(item: ResultTable | Chart) -> bytes:
     """Figures in full precision, with shares as fractions."""
     text = io.StringIO()
-    rows = _table_rows(item) if isinstance(item, Table) else _chart_rows(item)
+    rows = _table_rows(item) if isinstance(item, ResultTable) else _chart_rows(item)
     csv.writer(text).writerows([_plain(cell) for cell in row] for row in rows)
     return text.getvalue().encode()
 
@@ -64,7 +64,7 @@ def _plain(cell: Any) -> Any:
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
-def _table_rows(table: Table) -> Iterator[list[Any]]:
+def _table_rows(table: ResultTable) -> Iterator[list[Any]]:
     """An estimate's deviation and the ends of its interval each get a column of their own."""
     details = [
         [part for part in _DETAILS if any(getattr(row[at], part, None) is not None for row in table.rows)]

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from app.studies import marks
-from ml.evaluation.studies.result import Axis, Chart
+from ml.studies.result import Axis, Chart
 
 DPI = 300
 WIDTH, TALLEST = 7.0, 40.0

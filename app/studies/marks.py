@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from app.charts import style
-from ml.evaluation.studies.result import Axis, Chart, Series
+from ml.studies.result import Axis, Chart, Series
 
 LOG_FLOOR = 1e-4
 """Where a log axis starts. It has no zero, so smaller values are drawn just outside it."""

@@ -16,10 +16,10 @@ from app.studies.exports import stems
 from app.studies.requests import candidates, start_study
 from app.studies.results import all_studies, download, models_to_compare, result_of, study_or_404
 from ml.errors import InputError
-from ml.evaluation.studies import STUDIES
-from ml.evaluation.studies.options import LABELLED, options_for
 from ml.flows.table import BENIGN
-from ml.recipes import RECIPES
+from ml.models.recipes import RECIPES
+from ml.studies import STUDIES
+from ml.studies.options import LABELLED, options_for
 
 pages = Blueprint("studies", __name__, url_prefix="/studies")
 for function in (cell_parts, settings_text, page_chart, stems):

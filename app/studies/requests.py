@@ -8,8 +8,8 @@ from app.store.database import db
 from app.store.datasets import ready_datasets
 from app.store.tables import Dataset, Job
 from ml.errors import InputError
-from ml.evaluation.studies import STUDIES
-from ml.evaluation.studies.options import StudyOptions
+from ml.studies import STUDIES
+from ml.studies.options import StudyOptions
 
 
 def add_study(name: str, options: StudyOptions, sources: dict[str, list[int]], dataset: Dataset, user: str) -> Job:

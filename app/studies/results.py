@@ -12,7 +12,7 @@ from app.store.database import db
 from app.store.tables import Job, StoredModel
 from app.studies.exports import exports
 from ml.errors import InputError
-from ml.evaluation.studies.result import Result
+from ml.studies.result import StudyReport
 
 ARCHIVE = "all.zip"
 MOST_MODELS = 8
@@ -26,10 +26,10 @@ def study_or_404(job_id: int) -> Job:
     return db.one_or_404(all_studies().filter_by(id=job_id))
 
 
-def result_of(job: Job) -> Result:
+def result_of(job: Job) -> StudyReport:
     if "file" not in job.result:
         abort(404)
-    return Result.model_validate_json(files.path_of(job.result["file"]).read_bytes())
+    return StudyReport.model_validate_json(files.path_of(job.result["file"]).read_bytes())
 
 
 def models_to_compare(ids: Sequence[int]) -> list[StoredModel]:
@@ -39,7 +39,7 @@ def models_to_compare(ids: Sequence[int]) -> list[StoredModel]:
     return [db.get_or_404(StoredModel, model_id) for model_id in ids]
 
 
-def download(result: Result, name: str, prefix: str) -> Response:
+def download(result: StudyReport, name: str, prefix: str) -> Response:
     makers, file = exports(result), io.BytesIO()
     if name == ARCHIVE:
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:

@@ -17,7 +17,7 @@ from app.store.runs import flows_at
 from app.store.tables import Change, Incident, IncidentTerms, Run
 from app.store.tables.explanations import IncidentSummary
 from ml.correlation import incidents
-from ml.flows.table import IDENTITY, PLACING
+from ml.flows.table import HOST_AND_TIME, IDENTITY
 
 
 class _Overlap(NamedTuple):
@@ -115,7 +115,7 @@ def _positions(run: Run, rows: np.ndarray, earlier_run: Run, earlier_rows: np.nd
 
 def _identities(run: Run, rows: np.ndarray) -> pa.ChunkedArray | pa.Array:
     flows = flows_at(run, rows, list(IDENTITY))
-    if not set(PLACING) <= set(flows.column_names):
+    if not set(HOST_AND_TIME) <= set(flows.column_names):
         return pa.nulls(len(rows), pa.string())
     texts = (flows[name].cast(pa.string()) for name in IDENTITY if name in flows.column_names)
     return pc.binary_join_element_wise(*texts, " ", null_handling="replace")

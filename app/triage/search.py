@@ -14,7 +14,7 @@ from app.store.networks import Network
 from app.store.tables import Host, Incident, Run
 from app.store.tables.incidents import CURRENT, QUEUED
 from ml.correlation.incidents import SEVERITIES
-from ml.flows.packing import packed
+from ml.flows.packed_addresses import packed
 
 SORTS = {
     "severity": Incident.severity,

@@ -34,7 +34,7 @@ Curve = list[tuple[float, float]]
 
 
 def networks(inputs: Inputs) -> None:
-    from ml.recipes import RECIPES
+    from ml.models.recipes import RECIPES
 
     heading("Training", "Recipe", "Network", "Validation score", "Flowglass", "Keras", "Ratio", "Target")
     speeds = []
@@ -63,8 +63,8 @@ def networks(inputs: Inputs) -> None:
 def _prepare(flows: Path, recipe: str) -> bytes:
     """The recipe's selected and balanced rows, which both contenders learn from."""
     from ml.flows.readers import read_flows
-    from ml.options import TrainOptions
-    from ml.progress import Progress
+    from ml.models.train_options import TrainOptions
+    from ml.runtime.progress import Progress
     from ml.training import prepare_task, read_examples
 
     options = TrainOptions(recipe=recipe)
@@ -76,9 +76,12 @@ def _merit(figures: dict[str, float]) -> float:
 
 
 def _train(name: str, task: bytes) -> tuple[Curve, dict[str, bytes]]:
-    from ml.detectors import detector_class, fitting  # noqa: F401
-    from ml.options import TrainOptions
-    from ml.progress import Progress
+    from ml.detectors import (
+        detector_class,
+        keras_training,  # noqa: F401
+    )
+    from ml.models.train_options import TrainOptions
+    from ml.runtime.progress import Progress
 
     class Timed(Progress):
         def epoch(self, learner: str, figures: dict[str, float]) -> None:
@@ -89,10 +92,10 @@ def _train(name: str, task: bytes) -> tuple[Curve, dict[str, bytes]]:
 
 
 def _plain_keras() -> Any:
-    from ml.detectors import fitting
+    from ml.detectors import keras_training
 
-    fitting.keras.utils.set_random_seed(0)
-    return fitting.keras
+    keras_training.keras.utils.set_random_seed(0)
+    return keras_training.keras
 
 
 def _lesson(name: str, task: Any) -> tuple[Any, Any]:
@@ -101,30 +104,34 @@ def _lesson(name: str, task: Any) -> tuple[Any, Any]:
 
     kind = detector_class(name)
     if name == "autoencoder":
-        lesson, _ = kind.lesson(task)
-        return lesson.network, lesson
+        training_spec, _ = kind.training_spec(task)
+        return training_spec.network, training_spec
     design = kind.design(task)
-    return design.network, kind.lesson(task, design)[0]
+    return design.network, kind.training_spec(task, design)[0]
 
 
 def _fit(name: str, task: bytes, enough: float) -> Curve:
     keras, (rate, batch, epochs) = _plain_keras(), PLAIN[name]
     curve, loaded, began = [], pickle.loads(task), time.perf_counter()
-    _, lesson = _lesson(name, loaded)
+    _, training_spec = _lesson(name, loaded)
 
     def validate(_: int, logs: dict[str, float]) -> None:
-        logs["merit"] = _merit(lesson.validate())
+        logs["merit"] = _merit(training_spec.validate())
         curve.append((time.perf_counter() - began, logs["merit"]))
-        lesson.network.stop_training = logs["merit"] >= enough
+        training_spec.network.stop_training = logs["merit"] >= enough
 
-    weights, losses = map(list, zip(*lesson.losses, strict=True))
-    lesson.network.compile(keras.optimizers.Adam(rate, weight_decay=lesson.pace.weight_decay), losses, weights)
+    weights, losses = map(list, zip(*training_spec.losses, strict=True))
+    training_spec.network.compile(
+        keras.optimizers.Adam(rate, weight_decay=training_spec.config.weight_decay), losses, weights
+    )
     callbacks = [
         keras.callbacks.LambdaCallback(on_epoch_end=validate),
         keras.callbacks.ReduceLROnPlateau("merit", 0.5, 3, mode="max", min_delta=0),
         keras.callbacks.EarlyStopping("merit", patience=10, mode="max"),
     ]
-    lesson.network.fit(*lesson.batch_of(np.arange(lesson.rows)), batch, epochs, verbose=0, callbacks=callbacks)
+    training_spec.network.fit(
+        *training_spec.batch_of(np.arange(training_spec.rows)), batch, epochs, verbose=0, callbacks=callbacks
+    )
     return curve
 
 
@@ -133,8 +140,8 @@ def _score(name: str, task: bytes, files: dict[str, bytes], table: Path) -> tupl
     import pyarrow as pa
 
     from ml.detectors import detector_class
-    from ml.detectors.network import WEIGHTS
-    from ml.flows.inputs import model_inputs
+    from ml.detectors.onnx_network import WEIGHTS
+    from ml.flows.model_inputs import model_inputs
     from ml.flows.readers import read_flows
     from ml.preparation.encoding import to_inputs, to_values
 

@@ -6,45 +6,45 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from ml.adaptation.derived import Adapted, calibrated, noted
+from ml.adaptation.adapted_model import AdaptedModel, calibrated, with_history
 from ml.adaptation.options import EARLIER_BUDGET
-from ml.evaluation.calibration import THRESHOLD, Calibration, too_few
-from ml.evaluation.figures import Evaluation
 from ml.flows.table import BENIGN
-from ml.model import Model
+from ml.models.calibration import THRESHOLD, Calibration, small_sample_warnings
+from ml.models.evaluation_report import EvaluationReport
+from ml.models.model import TrainedModel
 from ml.preparation.examples import true_families
 
 
-def with_budget(model: Model, false_alarms: float) -> Model:
+def with_budget(model: TrainedModel, false_alarms: float) -> TrainedModel:
     """The same detectors, with new thresholds from the benign flows that set the old ones."""
     step = f"Its false-alarm budget went from {model.manifest.false_alarms * 100:g}% to {false_alarms * 100:g}%."
-    return noted(calibrated(model, model.calibration.benign, false_alarms, model.manifest.risk), step)
+    return with_history(calibrated(model, model.calibration.benign, false_alarms, model.manifest.risk), step)
 
 
-def reported(before: Adapted, after: Model, evaluation: Evaluation | None) -> Adapted:
+def with_budget_report(before: AdaptedModel, after: TrainedModel, evaluation: EvaluationReport | None) -> AdaptedModel:
     """A model with a new budget, and its figures. Without new ones, the old ones say that they are old."""
     old = before.report.evaluation
     stale = f"{EARLIER_BUDGET} of {before.model.manifest.false_alarms * 100:g}%"
     rows = old.rows if EARLIER_BUDGET in old.rows else old.rows + stale
-    was_too_few = too_few(len(after.calibration.benign), before.model.manifest.false_alarms)
+    was_too_few = small_sample_warnings(len(after.calibration.benign), before.model.manifest.false_alarms)
     changes = {
         "evaluation": evaluation or old.model_copy(update={"rows": rows}),
         "baseline": None,
         "notes": [note for note in before.report.notes if note not in was_too_few]
-        + too_few(len(after.calibration.benign), after.manifest.false_alarms),
+        + small_sample_warnings(len(after.calibration.benign), after.manifest.false_alarms),
     }
-    return Adapted(after, before.report.model_copy(update=changes))
+    return AdaptedModel(after, before.report.model_copy(update=changes))
 
 
 @dataclass
-class Examined:
+class LabelledScores:
     """A model's raw scores of labelled flows, from which its alerts under any budget follow."""
 
     raw: np.ndarray
     families: np.ndarray
 
     @classmethod
-    def of(cls, model: Model, flows: pa.Table) -> Self:
+    def of(cls, model: TrainedModel, flows: pa.Table) -> Self:
         values, windows, parents = model.scorer().read(flows)
         raw = model.assess(values, windows).raw
         if parents is not None:
@@ -73,7 +73,7 @@ def false_alarms_of(calibration: Calibration) -> float:
     return float((alerts.sum() + 1) / (len(alerts) + 1))
 
 
-def score_needed(model: Model, calibration: Calibration) -> float:
+def score_needed(model: TrainedModel, calibration: Calibration) -> float:
     """Roughly the score, as the model gives it now, that a flow needs to alert under other thresholds."""
     if (calibration.thresholds <= model.calibration.thresholds).all():
         return THRESHOLD

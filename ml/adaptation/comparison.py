@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from ml.adaptation.sampling import Held
+from ml.adaptation.sampling import InMemoryStream
 from ml.correlation.incidents import Incident
 from ml.detection.settings import BehaviourSettings
 from ml.flows.labels import class_key
 from ml.flows.table import BENIGN
-from ml.model import Model
+from ml.models.model import TrainedModel
 from ml.pipeline.files import Scoring
 from ml.preparation.examples import true_families
 
@@ -30,7 +30,7 @@ class ClassComparison(BaseModel):
     regressed: bool
 
 
-def by_class(models: Mapping[str, Model], flows: pa.Table) -> list[ClassComparison]:
+def by_class(models: Mapping[str, TrainedModel], flows: pa.Table) -> list[ClassComparison]:
     """Compare models on labelled flows, less any flow that one of them was trained on."""
     unseen = np.ones(flows.num_rows, bool)
     for model in models.values():
@@ -55,8 +55,8 @@ def by_class(models: Mapping[str, Model], flows: pa.Table) -> list[ClassComparis
     return rows
 
 
-def replay(model: Model, flows: pa.Table, behaviours: BehaviourSettings) -> list[Incident]:
-    scoring = Scoring(Held(flows), model=model.scorer(), behaviours=behaviours, slim=True)
+def replay(model: TrainedModel, flows: pa.Table, behaviours: BehaviourSettings) -> list[Incident]:
+    scoring = Scoring(InMemoryStream(flows), model=model.scorer(), behaviours=behaviours, slim=True)
     for _ in scoring:
         pass
     return scoring.incidents

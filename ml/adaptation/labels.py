@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ml.adaptation.sampling import ROW, labelled_as, numbered
 from ml.errors import InputError
-from ml.flows.labels import group_of, tidy
+from ml.flows.labels import clean_label, group_of
 from ml.flows.table import CONNECTION, CORE, IDENTITY
 
 LONGEST_LABEL = 100
@@ -19,7 +19,7 @@ _SHOWN = (ROW, "label", *IDENTITY, *CORE, *CONNECTION)
 
 def checked_label(text: str) -> str | None:
     """A label as it is kept, or None for a flow that was passed over."""
-    label = tidy(text)
+    label = clean_label(text)
     if label and (len(label) > LONGEST_LABEL or group_of(label) is None):
         raise InputError(
             f"The label {label[:LONGEST_LABEL]!r} does not say whether a flow is an attack; write benign, attack, or a "

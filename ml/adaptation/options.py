@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-MOST_FALSE_ALARMS = 0.5
+MAX_FALSE_ALARMS = 0.5
 EARLIER_BUDGET = ", at the earlier budget"
 """Ends the description of figures that were not measured again when the model's budget changed."""
 
@@ -21,7 +21,7 @@ class RecalibrateOptions(Seeded):
     false_alarms: float | None = Field(
         default=None,
         gt=0,
-        le=MOST_FALSE_ALARMS,
+        le=MAX_FALSE_ALARMS,
         title="False-alarm budget",
         description="The share of benign flows that may alert. The model's own if unset.",
     )

@@ -6,20 +6,20 @@ import numpy as np
 import pyarrow as pa
 
 from ml.adaptation.sampling import labelled_as
-from ml.evaluation.calibration import THRESHOLD
-from ml.flows.context import CONTEXT
+from ml.flows.host_context import CONTEXT
 from ml.flows.labels import class_key
-from ml.model import Model
-from ml.preparation.examples import Examples, fingerprint, narrowed, true_families
+from ml.models.calibration import THRESHOLD
+from ml.models.model import TrainedModel
+from ml.preparation.examples import Examples, as_float32, fingerprint, true_families
 from ml.preparation.splits import Split
-from ml.preparation.windows import places_of
+from ml.preparation.windows import hosts_and_ends
 
 UNJUDGED_SHARE = 0.9
 
 
 def with_verdicts(examples: Examples, split: Split, judged: pa.Table) -> tuple[Examples, Split]:
     """Add labelled flows to the training part alone, so that validation and test stay the same in every retraining."""
-    inputs = narrowed(judged.select(examples.inputs.column_names))
+    inputs = as_float32(judged.select(examples.inputs.column_names))
     fingerprints = fingerprint(inputs.select([name for name in inputs.column_names if name not in CONTEXT]))
     held = examples.fingerprints[np.concatenate([split.validation, split.test])]
     fresh = np.flatnonzero(~np.isin(fingerprints, held))
@@ -38,13 +38,13 @@ def with_verdicts(examples: Examples, split: Split, judged: pa.Table) -> tuple[E
         targets=np.concatenate([examples.targets, np.array([targets[name] for name in names], int)]),
         rows=np.concatenate([examples.rows, np.full(len(fresh), -1)]),
         fingerprints=np.concatenate([examples.fingerprints, fingerprints[fresh]]),
-        places=np.concatenate([examples.places, places_of(judged, None)[fresh]]),
+        places=np.concatenate([examples.places, hosts_and_ends(judged, None)[fresh]]),
         receipt=replace(examples.receipt, groups=dict(zip(names, groups, strict=True)) | examples.receipt.groups),
     )
     return joined, replace(split, train=np.concatenate([split.train, start + np.arange(len(fresh))]))
 
 
-def as_background(model: Model, presumed: pa.Table, false_alarms: float) -> pa.Table:
+def as_background(model: TrainedModel, presumed: pa.Table, false_alarms: float) -> pa.Table:
     """Of flows presumed benign, the quiet ones, and as many of the weakest alerts as the budget has room for.
 
     Those alerts lose their label, since nobody has judged them. They only count against the budget.

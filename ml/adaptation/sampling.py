@@ -13,12 +13,12 @@ from ml.preparation.pieces import scored_rows
 
 ROW = "row"
 BATCH = 65_536
-Reading = Callable[[pa.Table], pa.Table]
+InputReader = Callable[[pa.Table], pa.Table]
 """Gives the columns that a model learns from, and refuses flows that lack them."""
 
 
 @dataclass
-class Held:
+class InMemoryStream:
     """A table as a stream of flows."""
 
     flows: pa.Table
@@ -70,7 +70,7 @@ def readable_by(dialect: str | None, flows: pa.Table) -> pa.Table:
     return flows if needs_pieces(dialect) or PIECES not in flows.column_names else flows.drop_columns(PIECES)
 
 
-def plain(flows: pa.Table, dialect: str | None, reading: Reading) -> pa.Table:
+def inputs_and_labels(flows: pa.Table, dialect: str | None, reading: InputReader) -> pa.Table:
     """A model's inputs and the labels, one row for each piece if it reads pieces. Such tables of any sources join."""
     rows, parents = scored_rows(readable_by(dialect, flows))
     labels = (flows[name] if parents is None else flows[name].take(parents) for name in LABEL)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from ml.progress import Progress
+from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:
-    from ml.preparation.task import Part, Task
+    from ml.preparation.task import DataPart, TrainingTask
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,11 @@ BALANCERS = {
 }
 
 
-def balance(name: str, task: "Task", progress: Progress) -> "Task":
+def balance(name: str, task: "TrainingTask", progress: Progress) -> "TrainingTask":
     """The task with generated rows of its rare classes after the real training rows. Validation is untouched."""
     import numpy as np
 
-    from ml.balancing.quotas import undersampled
+    from ml.balancing.generated_rows import undersampled
 
     made = generate(name, task, progress)
     if not len(made.targets):
@@ -43,21 +43,20 @@ def balance(name: str, task: "Task", progress: Progress) -> "Task":
     return replace(task, train=replace(made, values=values, targets=targets))
 
 
-def generate(name: str, task: "Task", progress: Progress) -> "Part":
+def generate(name: str, task: "TrainingTask", progress: Progress) -> "DataPart":
     """Only the generated rows, as values that a real flow of their class could have."""
     import numpy as np
 
-    from ml.balancing.quotas import rare_classes
-    from ml.balancing.validity import valid_values
-    from ml.preparation.task import Part
+    from ml.balancing.generated_rows import rare_classes, valid_values
+    from ml.preparation.task import DataPart
 
     rare = rare_classes(task.train.targets)
     if not rare:
         progress.log("No class is rare enough to need generated flows.")
-        return Part(task.features, task.train.values[:0], task.train.targets[:0])
+        return DataPart(task.features, task.train.values[:0], task.train.targets[:0])
     real = [task.train.values[task.train.targets == target] for target in rare]
-    inputs = [Part(task.features, values, np.zeros(len(values))).inputs for values in real]
+    inputs = [DataPart(task.features, values, np.zeros(len(values))).inputs for values in real]
     made = resolve_name(BALANCERS[name].generate)(inputs, list(rare.values()), task.seed, progress)
     values = np.concatenate([valid_values(task.features, *pair) for pair in zip(made, real, strict=True)])
     progress.log(f"Generated {len(values):,} training flows for {', '.join(task.classes[target] for target in rare)}.")
-    return Part(task.features, values, np.repeat(list(rare), list(rare.values())))
+    return DataPart(task.features, values, np.repeat(list(rare), list(rare.values())))

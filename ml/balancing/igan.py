@@ -8,53 +8,53 @@ from typing import Any
 
 import numpy as np
 
-from ml.balancing.adversarial import BATCH, RareRows
-from ml.progress import Progress
+from ml.balancing.gan_data import BATCH, RareRows
+from ml.runtime.progress import Progress
 
 NOISE = 16
 EXTRACTED = 32
 EXTRACTOR_STEPS = 2000
-FEWEST_STEPS, MOST_STEPS = 1000, 3000
+MIN_STEPS, MAX_STEPS = 1000, 3000
 REPORT_EVERY = 100
 # Training ends once the discriminator's mean answer, on real rows and on generated ones, is this near one half.
-NEAR = 0.05
+EQUILIBRIUM_TOLERANCE = 0.05
 # Left as published, the generator makes one row per class over and over. Two additions prevent that: noise on what the
 # discriminator sees, and a charge for each class's energy distance from its real rows.
-BLUR = 0.05
-SPREAD = 10.0
+INSTANCE_NOISE = 0.05
+ENERGY_WEIGHT = 10.0
 
 
 def generate(classes: list[np.ndarray], counts: list[int], seed: int, progress: Progress) -> list[np.ndarray]:
-    from ml.detectors import fitting  # isort: skip
+    from ml.detectors import keras_training  # isort: skip
     import tensorflow as tf
     from keras import optimizers
 
-    fitting.begin(seed)
+    keras_training.set_seed(seed)
     rows = RareRows(classes, seed)
     extractor, decoder = _fit_extractor(rows, progress)
     generator, discriminator = _generator(len(classes)), _discriminator(len(classes))
-    teach_generator, teach_discriminator = (optimizers.Adam(5e-4, beta_1=0.5) for _ in range(2))
+    g_optimizer, d_optimizer = (optimizers.Adam(5e-4, beta_1=0.5) for _ in range(2))
 
     @tf.function(autograph=False)
     def step(points: Any, conditions: Any) -> Any:
-        made = generator([tf.random.normal((BATCH, NOISE)), conditions], training=True)
+        fakes = generator([tf.random.normal((BATCH, NOISE)), conditions], training=True)
         extracted = extractor(points)
         real, fake = (
-            discriminator([features + tf.random.normal(features.shape, stddev=BLUR), conditions])
-            for features in (extracted, made)
+            discriminator([features + tf.random.normal(features.shape, stddev=INSTANCE_NOISE), conditions])
+            for features in (extracted, fakes)
         )
-        mistaken = tf.reduce_mean(tf.nn.softplus(-real) + tf.nn.softplus(fake))
-        caught = tf.reduce_mean(tf.nn.softplus(-fake)) + SPREAD * _energy_distance(extracted, made, conditions)
-        lessons = ((teach_generator, caught, generator), (teach_discriminator, mistaken, discriminator))
-        for teach, loss, network in lessons:
-            teach.apply(fitting.gradients(loss, network.trainable_weights), network.trainable_weights)
-        return mistaken, tf.reduce_mean(tf.sigmoid(real)), tf.reduce_mean(tf.sigmoid(fake))
+        d_loss = tf.reduce_mean(tf.nn.softplus(-real) + tf.nn.softplus(fake))
+        g_loss = tf.reduce_mean(tf.nn.softplus(-fake)) + ENERGY_WEIGHT * _energy_distance(extracted, fakes, conditions)
+        updates = ((g_optimizer, g_loss, generator), (d_optimizer, d_loss, discriminator))
+        for optimizer, loss, network in updates:
+            optimizer.apply(keras_training.gradients(loss, network.trainable_weights), network.trainable_weights)
+        return d_loss, tf.reduce_mean(tf.sigmoid(real)), tf.reduce_mean(tf.sigmoid(fake))
 
-    for done in range(REPORT_EVERY, MOST_STEPS + 1, REPORT_EVERY):
+    for done in range(REPORT_EVERY, MAX_STEPS + 1, REPORT_EVERY):
         loss, *answers = np.mean([step(*batch) for batch in zip(*rows.batches(REPORT_EVERY), strict=True)], axis=0)
         progress.epoch("IGAN", {"loss": float(loss)})
-        progress.advance(0.2 + 0.8 * done / MOST_STEPS)
-        if done >= FEWEST_STEPS and all(abs(answer - 0.5) < NEAR for answer in answers):
+        progress.advance(0.2 + 0.8 * done / MAX_STEPS)
+        if done >= MIN_STEPS and all(abs(answer - 0.5) < EQUILIBRIUM_TOLERANCE for answer in answers):
             break
     progress.log(
         f"After {done:,} steps IGAN's discriminator answers {answers[0]:.2f} on real flows "
@@ -63,17 +63,17 @@ def generate(classes: list[np.ndarray], counts: list[int], seed: int, progress: 
     return rows.draw(counts, NOISE, lambda given: decoder(generator(given)))
 
 
-def _energy_distance(real: Any, made: Any, conditions: Any) -> Any:
+def _energy_distance(real: Any, fakes: Any, conditions: Any) -> Any:
     """Up to a constant: how far generated rows lie from real ones of their class, less how far from each other."""
     import tensorflow as tf
 
     pairs = tf.matmul(conditions, conditions, transpose_b=True) - tf.eye(BATCH)
 
-    def apart(others: Any) -> Any:
-        squares = tf.reduce_sum(made**2, 1)[:, None] + tf.reduce_sum(others**2, 1) - 2 * made @ tf.transpose(others)
+    def mean_distance(others: Any) -> Any:
+        squares = tf.reduce_sum(fakes**2, 1)[:, None] + tf.reduce_sum(others**2, 1) - 2 * fakes @ tf.transpose(others)
         return tf.reduce_sum(tf.sqrt(tf.maximum(squares, 1e-6)) * pairs) / tf.maximum(tf.reduce_sum(pairs), 1)
 
-    return 2 * apart(real) - apart(made)
+    return 2 * mean_distance(real) - mean_distance(fakes)
 
 
 def _fit_extractor(rows: RareRows, progress: Progress) -> tuple[Any, Any]:

@@ -3,7 +3,7 @@
 import numpy as np
 from imblearn.over_sampling import SMOTE
 
-from ml.progress import Progress
+from ml.runtime.progress import Progress
 
 NEIGHBOURS = 5
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ml.balancing.adversarial import BATCH, RareRows
-from ml.progress import Progress
+from ml.balancing.gan_data import BATCH, RareRows
+from ml.runtime.progress import Progress
 
 NOISE = 10
 GENERATOR_UNITS = (64, 128, 128)
@@ -17,40 +17,40 @@ REPORT_EVERY = 50
 
 
 def generate(classes: list[np.ndarray], counts: list[int], seed: int, progress: Progress) -> list[np.ndarray]:
-    from ml.detectors import fitting  # isort: skip
+    from ml.detectors import keras_training  # isort: skip
     import tensorflow as tf
     from keras import optimizers
 
-    fitting.begin(seed)
+    keras_training.set_seed(seed)
     rows = RareRows(classes, seed)
     generator, critic = (build(rows.points.shape[1], len(classes)) for build in (_generator, _critic))
-    teach_generator, teach_critic = (optimizers.Adam(1e-3, beta_1=0.5, beta_2=0.9) for _ in range(2))
-    teach_generator.build(generator.trainable_weights)
-    teach_critic.build(critic.trainable_weights)
+    generator_optimizer, critic_optimizer = (optimizers.Adam(1e-3, beta_1=0.5, beta_2=0.9) for _ in range(2))
+    generator_optimizer.build(generator.trainable_weights)
+    critic_optimizer.build(critic.trainable_weights)
 
     @tf.function(autograph=False)
-    def criticise(real: Any, conditions: Any, noise: Any, mixes: Any) -> Any:
-        made = generator([noise, conditions], training=True)
-        between = real + mixes * (made - real)
-        (slope,) = fitting.gradients(critic([between, conditions]), [between])
+    def critic_step(real: Any, conditions: Any, noise: Any, mixes: Any) -> Any:
+        generated = generator([noise, conditions], training=True)
+        between = real + mixes * (generated - real)
+        (slope,) = keras_training.gradients(critic([between, conditions]), [between])
         slopes = tf.sqrt(tf.reduce_sum(tf.square(slope), axis=1) + 1e-12)
-        on_real, on_made = tf.split(critic([tf.concat([real, made], 0), tf.tile(conditions, (2, 1))]), 2)
-        distance = tf.reduce_mean(on_real - on_made)
+        on_real, on_generated = tf.split(critic([tf.concat([real, generated], 0), tf.tile(conditions, (2, 1))]), 2)
+        distance = tf.reduce_mean(on_real - on_generated)
         loss = PENALTY * tf.reduce_mean(tf.square(slopes - 1)) - distance
-        teach_critic.apply(fitting.gradients(loss, critic.trainable_weights))
+        critic_optimizer.apply(keras_training.gradients(loss, critic.trainable_weights))
         return distance
 
     @tf.function(autograph=False)
-    def improve(conditions: Any, noise: Any) -> None:
+    def generator_step(conditions: Any, noise: Any) -> None:
         loss = -tf.reduce_mean(critic([generator([noise, conditions], training=True), conditions]))
-        teach_generator.apply(fitting.gradients(loss, generator.trainable_weights))
+        generator_optimizer.apply(keras_training.gradients(loss, generator.trainable_weights))
 
     def step() -> float:
         real, conditions = rows.batches(CRITIC_STEPS)
         noise = rows.random.standard_normal((CRITIC_STEPS + 1, BATCH, NOISE), dtype=np.float32)
         mixes = rows.random.random((CRITIC_STEPS, BATCH, 1), dtype=np.float32)
-        distances = [criticise(*batch) for batch in zip(real, conditions, noise[1:], mixes, strict=True)]
-        improve(conditions[0], noise[0])
+        distances = [critic_step(*batch) for batch in zip(real, conditions, noise[1:], mixes, strict=True)]
+        generator_step(conditions[0], noise[0])
         return float(distances[-1])
 
     for done in range(REPORT_EVERY, STEPS + 1, REPORT_EVERY):

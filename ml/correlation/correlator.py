@@ -12,7 +12,7 @@ from ml.correlation.incidents import Incident, worst_first
 from ml.detection.contract import Finding
 from ml.detection.policy import LONG_PAUSE, VICTIM, IncidentPolicy
 from ml.flows.addresses import AddressBook
-from ml.flows.keys import key_of
+from ml.flows.hash_keys import key_of
 
 MOST_INCIDENTS = 100_000
 """Past this many, new alerts of a family share one incident, which keeps memory bounded."""

@@ -10,12 +10,12 @@ from ml.correlation.incidents import MOST_HOSTS, Incident
 from ml.detection.contract import Finding
 from ml.detection.facts import IncidentFacts
 from ml.flows.addresses import HASHED, AddressBook
-from ml.flows.records import RECORD, Trait, has, join
+from ml.flows.records import RECORD, FlowFlag, has, join
 
 MOST_PORTS, MOST_ALERTS = 20, 20
 _SAMPLE = 128
 _MOST_NAMES = 20_000
-_COUNTED = (Trait.FAILED, Trait.SILENT, Trait.REFUSED, Trait.UNSERVED, Trait.FROM_HOME)
+_COUNTED = (FlowFlag.FAILED, FlowFlag.SILENT, FlowFlag.REFUSED, FlowFlag.UNSERVED, FlowFlag.FROM_HOME)
 
 
 class IncidentState:
@@ -41,8 +41,8 @@ class IncidentState:
         self.flows += len(records)
         self._score = max(self._score, float(finding.scores.max()))
         self._pathways.update(finding.pathways.tolist())
-        for trait in _COUNTED:
-            self._flag_counts[trait] += int(has(records, trait).sum())
+        for flag in _COUNTED:
+            self._flag_counts[flag] += int(has(records, flag).sum())
         for counter, hosts in ((self.sources, records["src"]), (self.targets, records["dst"])):
             counter.add(hosts[hosts != 0])
             self._names.update((host, addresses.name(host)) for host in set(hosts[hosts >= HASHED].tolist()))
@@ -94,7 +94,7 @@ class IncidentState:
             target_count=len(self.targets),
             port_count=len(self.ports),
             seconds=self.last - self.first if timed else 0.0,
-            shares={trait: self._flag_counts[trait] / self.flows for trait in _COUNTED},
+            shares={flag: self._flag_counts[flag] / self.flows for flag in _COUNTED},
             sample=self._sample,
         )
         rows = np.concatenate([np.empty(0, np.int64), *self._rows])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 
-from ml.demo.wire import Turn, Wire, answers, says
+from ml.demo.capture_builder import CaptureBuilder, Turn, client_sends, server_sends
 from ml.flows.table import ACK, RST
 
 SECONDS = 5400
@@ -26,31 +26,33 @@ def get(path: str, host: str = "www.example.com") -> bytes:
 
 def over_tls(*turns: Turn) -> list[Turn]:
     """The same turns as opaque records, after two of the size of a handshake."""
-    turns = (says(517), answers(3100), *turns)
+    turns = (client_sends(517), server_sends(3100), *turns)
     return [(wait, who, size, _TLS + min(size - 5, 16_384).to_bytes(2)) for wait, who, size, _ in turns]
 
 
-def ordinary_day(wire: Wire) -> None:
+def ordinary_day(builder: CaptureBuilder) -> None:
     for activity in (_browsing, _visitors, _file_sharing, _monitoring, _housekeeping, _backup):
-        activity(wire)
+        activity(builder)
 
 
-def _at_random(wire: Wire, count: int) -> Iterator[float]:
-    return (wire.random.uniform(0, SECONDS - 60) for _ in range(count))
+def _at_random(builder: CaptureBuilder, count: int) -> Iterator[float]:
+    return (builder.random.uniform(0, SECONDS - 60) for _ in range(count))
 
 
-def _every(wire: Wire, period: int) -> Iterator[float]:
-    phase = wire.random.uniform(0, period)
-    return (phase + tick + wire.random.uniform(0, 0.02) for tick in range(0, SECONDS - period - 5, period))
+def _every(builder: CaptureBuilder, period: int) -> Iterator[float]:
+    phase = builder.random.uniform(0, period)
+    return (phase + tick + builder.random.uniform(0, 0.02) for tick in range(0, SECONDS - period - 5, period))
 
 
-def _fetches(wire: Wire, host: str) -> list[Turn]:
-    random, turns = wire.random, []
+def _fetches(builder: CaptureBuilder, host: str) -> list[Turn]:
+    random, turns = builder.random, []
     for number in range(random.choice((1, 1, 1, 2, 3))):
         turns.append(
-            says(random.randint(220, 900), get(f"/page/{random.randint(1, 400)}", host), number * random.random())
+            client_sends(
+                random.randint(220, 900), get(f"/page/{random.randint(1, 400)}", host), number * random.random()
+            )
         )
-        turns.append(answers(min(int(random.lognormvariate(7.8, 1.1)), 60_000), OK, random.expovariate(20)))
+        turns.append(server_sends(min(int(random.lognormvariate(7.8, 1.1)), 60_000), OK, random.expovariate(20)))
     return turns
 
 
@@ -62,71 +64,80 @@ def _lookup(name: str, address: str) -> tuple[bytes, bytes]:
     return bytes(DNS(qd=question)), bytes(DNS(qr=1, qd=question, an=DNSRR(rrname=name, rdata=address)))
 
 
-def _browsing(wire: Wire) -> None:
-    random = wire.random
-    for at in _at_random(wire, 1100):
+def _browsing(builder: CaptureBuilder) -> None:
+    random = builder.random
+    for at in _at_random(builder, 1100):
         site = random.choices(range(len(_SITES)), [1 / (rank + 3) for rank in range(len(_SITES))])[0]
         name = f"{('news', 'shop', 'documents', 'mail', 'cdn-images')[site % 5]}{site}.example.net"
         question, answer = _lookup(name, _SITES[site])
-        wire.ask(at, PROXY, RESOLVER, 53, question, answer)
+        builder.ask(at, PROXY, RESOLVER, 53, question, answer)
         if random.random() < 0.4:
-            wire.ask(
+            builder.ask(
                 at + 0.0001, RESOLVER, random.choice(_NAME_SERVERS), 53, question, answer * (random.random() > 0.03)
             )
-        turns = over_tls(*_fetches(wire, name))
-        tunnel = [says(0, f"CONNECT {name}:443 HTTP/1.1\r\n\r\n".encode()), answers(0, OK, 0.05)]
-        wire.connect(at, random.choice(DESKS), PROXY, 3128, tunnel + turns)
+        turns = over_tls(*_fetches(builder, name))
+        tunnel = [client_sends(0, f"CONNECT {name}:443 HTTP/1.1\r\n\r\n".encode()), server_sends(0, OK, 0.05)]
+        builder.connect(at, random.choice(DESKS), PROXY, 3128, tunnel + turns)
         if random.random() < 0.02:
-            wire.knock(at + 0.05, PROXY, _SITES[site], 443)
-        wire.connect(at + 0.05, PROXY, _SITES[site], 443, turns)
+            builder.syn_probe(at + 0.05, PROXY, _SITES[site], 443)
+        builder.connect(at + 0.05, PROXY, _SITES[site], 443, turns)
 
 
-def _visitors(wire: Wire) -> None:
-    random = wire.random
-    for at in _at_random(wire, 450):
+def _visitors(builder: CaptureBuilder) -> None:
+    random = builder.random
+    for at in _at_random(builder, 450):
         visitor = random.choice(_VISITORS)
         for _ in range(random.randint(1, 4)):
-            turns, secure = _fetches(wire, "www.example.com"), random.random() < 0.6
-            wire.connect(
+            turns, secure = _fetches(builder, "www.example.com"), random.random() < 0.6
+            builder.connect(
                 at + random.random(), visitor, WEB, 443 if secure else 80, over_tls(*turns) if secure else turns
             )
 
 
-def _file_sharing(wire: Wire) -> None:
-    random = wire.random
-    for at in _at_random(wire, 150):
-        turns = [says(240), answers(410), says(random.randint(300, 5000)), answers(random.randint(200, 30_000))]
-        wire.connect(at, random.choice(DESKS), FILES, 445, turns)
-    for at in _at_random(wire, 12):
-        turns = [answers(1100, SSH_BANNER), says(1500, SSH_BANNER)]
+def _file_sharing(builder: CaptureBuilder) -> None:
+    random = builder.random
+    for at in _at_random(builder, 150):
+        turns = [
+            client_sends(240),
+            server_sends(410),
+            client_sends(random.randint(300, 5000)),
+            server_sends(random.randint(200, 30_000)),
+        ]
+        builder.connect(at, random.choice(DESKS), FILES, 445, turns)
+    for at in _at_random(builder, 12):
+        turns = [server_sends(1100, SSH_BANNER), client_sends(1500, SSH_BANNER)]
         for _ in range(random.randint(3, 20)):
-            turns += [says(36, wait=random.expovariate(0.5)), answers(random.randint(36, 2500))]
-        wire.connect(at, DESKS[0], random.choice((WEB, FILES)), 22, turns)
+            turns += [client_sends(36, wait=random.expovariate(0.5)), server_sends(random.randint(36, 2500))]
+        builder.connect(at, DESKS[0], random.choice((WEB, FILES)), 22, turns)
 
 
-def _monitoring(wire: Wire) -> None:
-    for at in _every(wire, 15):
-        wire.connect(at, CHECKER, WEB, 80, [says(78, get("/healthz")), answers(121, OK)])
+def _monitoring(builder: CaptureBuilder) -> None:
+    for at in _every(builder, 15):
+        builder.connect(at, CHECKER, WEB, 80, [client_sends(78, get("/healthz")), server_sends(121, OK)])
     for server, port in ((PROXY, 3128), (FILES, 445), (BACKUP, 22)):
-        for at in _every(wire, 60):
-            wire.connect(at, CHECKER, server, port, [])
-    for at in _every(wire, 120):
-        wire.knock(at, CHECKER, FILES, 9100, RST | ACK)
+        for at in _every(builder, 60):
+            builder.connect(at, CHECKER, server, port, [])
+    for at in _every(builder, 120):
+        builder.syn_probe(at, CHECKER, FILES, 9100, RST | ACK)
 
 
-def _housekeeping(wire: Wire) -> None:
+def _housekeeping(builder: CaptureBuilder) -> None:
     question, answer = b"\x23".ljust(48, b"\0"), b"\x24\x02".ljust(48, b"\0")
-    for at in _every(wire, 64):
-        wire.ask(at, CLOCK, _TIME_SERVER, 123, question, answer)
+    for at in _every(builder, 64):
+        builder.ask(at, CLOCK, _TIME_SERVER, 123, question, answer)
     for desk in DESKS:
-        for at in _every(wire, 512):
-            wire.ask(at, desk, CLOCK, 123, question, answer)
-        for at in _every(wire, 300):
-            wire.connect(at, desk, _UPDATES, 443, over_tls(says(340), answers(210)))
+        for at in _every(builder, 512):
+            builder.ask(at, desk, CLOCK, 123, question, answer)
+        for at in _every(builder, 300):
+            builder.connect(at, desk, _UPDATES, 443, over_tls(client_sends(340), server_sends(210)))
 
 
-def _backup(wire: Wire) -> None:
-    at = wire.random.uniform(300, 900)
+def _backup(builder: CaptureBuilder) -> None:
+    at = builder.random.uniform(300, 900)
     for _ in range(12):
-        turns = [answers(1100, SSH_BANNER), says(1500, SSH_BANNER), says(wire.random.randint(200_000, 900_000))]
-        at = wire.connect(at, FILES, BACKUP, 22, [*turns, answers(120)]) + 1
+        turns = [
+            server_sends(1100, SSH_BANNER),
+            client_sends(1500, SSH_BANNER),
+            client_sends(builder.random.randint(200_000, 900_000)),
+        ]
+        at = builder.connect(at, FILES, BACKUP, 22, [*turns, server_sends(120)]) + 1

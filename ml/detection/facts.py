@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ml.flows.records import Trait, has
+from ml.flows.records import FlowFlag, has
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,11 @@ class IncidentFacts:
     @property
     def failures(self) -> str:
         """Such as "90% unanswered, 9% refused"."""
-        silent = min(self.shares[Trait.SILENT], self.shares[Trait.FAILED] - self.shares[Trait.REFUSED])
+        silent = min(self.shares[FlowFlag.SILENT], self.shares[FlowFlag.FAILED] - self.shares[FlowFlag.REFUSED])
         parts = {
             "unanswered": silent,
-            "refused": self.shares[Trait.REFUSED],
-            "left half open": self.shares[Trait.FAILED] - silent - self.shares[Trait.REFUSED],
+            "refused": self.shares[FlowFlag.REFUSED],
+            "left half open": self.shares[FlowFlag.FAILED] - silent - self.shares[FlowFlag.REFUSED],
         }
         said = [f"{percent(share)} {word}" for word, share in parts.items() if share >= 0.01]
         return ", ".join(said) or "nearly all answered"
@@ -60,7 +60,7 @@ class IncidentFacts:
 
     def typical(self, field: str) -> int:
         """The median among flows that carried data, if any did."""
-        talked = has(self.sample, Trait.TALKED)
+        talked = has(self.sample, FlowFlag.TALKED)
         return int(np.median(self.sample[field][talked] if talked.any() else self.sample[field]))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ml.detection.facts import IncidentFacts
-from ml.flows.records import Trait
+from ml.flows.records import FlowFlag
 
 SOURCE, VICTIM = ("src",), ("dst",)
 PAIR, SERVICE, PAIR_AND_SERVICE = ("src", "dst"), ("dst", "port"), ("src", "dst", "port")
@@ -33,13 +33,13 @@ class IncidentPolicy:
 
 def probing_severity(facts: IncidentFacts) -> str:
     """The internet probes every address all day; a home host that does so may be compromised."""
-    return "medium" if facts.shares[Trait.FROM_HOME] > 0.5 and facts.flows >= _FEW else "low"
+    return "medium" if facts.shares[FlowFlag.FROM_HOME] > 0.5 and facts.flows >= _FEW else "low"
 
 
 def guessing_severity(facts: IncidentFacts) -> str:
     if facts.flows < _FEW:
         return "low"
-    return "high" if facts.shares[Trait.FROM_HOME] > 0.5 and facts.flows >= 100 else "medium"
+    return "high" if facts.shares[FlowFlag.FROM_HOME] > 0.5 and facts.flows >= 100 else "medium"
 
 
 def flood_severity(facts: IncidentFacts) -> str:

@@ -7,10 +7,10 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from ml.detectors.contract import Pathway
+    from ml.detectors.contract import AlertPathway
 
 
-class Listing(NamedTuple):
+class DetectorEntry(NamedTuple):
     """What forms and recipes need to know of a detector without loading it."""
 
     path: str
@@ -23,19 +23,19 @@ class Listing(NamedTuple):
 
 
 DETECTORS = {
-    "agreement": Listing("ml.detectors.agreement:Agreement", share=1.3, combines=True),
-    "autoencoder": Listing("ml.detectors.autoencoder:Autoencoder", share=0.15),
-    "cnn-gru": Listing("ml.detectors.cnn_gru:CnnGru", ("attention", "gru", "squeeze-excitation")),
-    "dense": Listing("ml.detectors.dense:Dense", ("attention",), share=0.15),
-    "ensemble": Listing("ml.detectors.ensemble:Ensemble", ("gate", "attention", "cnn", "lstm", "feed-forward")),
-    "lenet-lstm": Listing("ml.detectors.lenet_lstm:LenetLstm", ("extractor", "lenet", "lstm")),
-    "novelty": Listing("ml.detectors.novelty:Novelty", share=0.6),
-    "sequence": Listing("ml.detectors.sequence:Sequence", ("window", "attention", "cnn", "lstm")),
-    "trees": Listing("ml.detectors.trees:Trees"),
+    "agreement": DetectorEntry("ml.detectors.agreement:AgreementCombiner", share=1.3, combines=True),
+    "autoencoder": DetectorEntry("ml.detectors.autoencoder:Autoencoder", share=0.15),
+    "cnn-gru": DetectorEntry("ml.detectors.cnn_gru:CnnGru", ("attention", "gru", "squeeze-excitation")),
+    "dense": DetectorEntry("ml.detectors.dense:Dense", ("attention",), share=0.15),
+    "ensemble": DetectorEntry("ml.detectors.ensemble:Ensemble", ("gate", "attention", "cnn", "lstm", "feed-forward")),
+    "lenet-lstm": DetectorEntry("ml.detectors.lenet_lstm:LenetLstm", ("extractor", "lenet", "lstm")),
+    "novelty": DetectorEntry("ml.detectors.novelty:Novelty", share=0.6),
+    "sequence": DetectorEntry("ml.detectors.sequence:Sequence", ("window", "attention", "cnn", "lstm")),
+    "trees": DetectorEntry("ml.detectors.trees:Trees"),
 }
 # What adapting adds to a model. No recipe trains it.
-ADAPTED = {"local": Listing("ml.adaptation.local:Local")}
+ADAPTED = {"local": DetectorEntry("ml.adaptation.local_detector:LocalDetector")}
 
 
-def detector_class(name: str) -> "type[Pathway]":
+def detector_class(name: str) -> "type[AlertPathway]":
     return resolve_name((DETECTORS | ADAPTED)[name].path)

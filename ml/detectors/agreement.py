@@ -8,12 +8,12 @@ from typing import Self
 import numpy as np
 
 from ml.detectors.contract import Combiner, Detection
-from ml.evaluation.rarity import Rarity
+from ml.detectors.rarity import Rarity
 
 BENIGN, MEMBERS = "benign-scores.npy", "members.json"
 
 
-class Agreement(Combiner):
+class AgreementCombiner(Combiner):
     pathway = "agreement"
     scale = "summed rarity among benign flows"
 

@@ -5,53 +5,53 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ml.detectors.contract import Detection
-from ml.detectors.network import GRAPH, Network
-from ml.detectors.pace import Pace
-from ml.progress import Progress
+from ml.detectors.onnx_network import GRAPH, OnnxDetector
+from ml.detectors.schedule import TrainingConfig
+from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:
-    from ml.detectors.fitting import Lesson
-    from ml.preparation.task import Task
+    from ml.detectors.keras_training import TrainingSpec
+    from ml.preparation.task import TrainingTask
 
 WIDTHS = (1024, 512, 256)
 CODE = 16
 # Trained harder, or on the rows that it rebuilds worst, it learns to rebuild unfamiliar flows too.
-PACE = Pace(1e-3, epochs=6, weight_decay=1e-4, hard_share=0)
+TRAINING = TrainingConfig(1e-3, epochs=6, weight_decay=1e-4, hard_share=0)
 
 
-class Autoencoder(Network):
+class Autoencoder(OnnxDetector):
     pathway = "autoencoder"
     scale = "log of the reconstruction error"
     effort = 4.0
 
     @classmethod
-    def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:
-        from ml.detectors import fitting
-        from ml.detectors.integers import in_integers
+    def fit(cls, task: "TrainingTask", epochs: int, progress: Progress) -> Self:
+        from ml.detectors import keras_training
+        from ml.detectors.quantization import quantize
 
-        fitting.begin(task.seed)
-        lesson, held = cls.lesson(task)
-        fitting.train(cls.pathway, lesson, epochs, task.seed, progress)
-        files = fitting.export(cls, {GRAPH: lesson.network}, held).files
+        keras_training.set_seed(task.seed)
+        training_spec, held = cls.training_spec(task)
+        keras_training.train(cls.pathway, training_spec, epochs, task.seed, progress)
+        files = keras_training.export(cls, {GRAPH: training_spec.network}, held).files
         # Most of a flow passes by the outer skip connection, in full precision, so the error barely feels the rounding.
-        return cls(files | {GRAPH: in_integers(files[GRAPH])})
+        return cls(files | {GRAPH: quantize(files[GRAPH])})
 
     @staticmethod
-    def lesson(task: "Task") -> tuple["Lesson", np.ndarray]:
+    def training_spec(task: "TrainingTask") -> tuple["TrainingSpec", np.ndarray]:
         """What a new network is to learn, and the inputs that it is validated on."""
-        from ml.detectors import fitting  # isort: skip
+        from ml.detectors import keras_training  # isort: skip
         from keras import losses
 
-        inputs, held = task.train.inputs, task.validation.sample(fitting.MOST_VALIDATION_ROWS, task.seed).inputs
+        inputs, held = task.train.inputs, task.validation.sample(keras_training.MAX_VALIDATION_ROWS, task.seed).inputs
         network, squared = _build(inputs.shape[1]), [(1.0, losses.MeanSquaredError())]
 
         def batch_of(rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
             return inputs[rows], [inputs[rows]]
 
         def validate() -> dict[str, float]:
-            return {"val_loss": float(np.square(fitting.predict(network, held)[0] - held).mean())}
+            return {"val_loss": float(np.square(keras_training.predict(network, held)[0] - held).mean())}
 
-        return fitting.Lesson(network, squared, PACE, len(inputs), batch_of, validate), held
+        return keras_training.TrainingSpec(network, squared, TRAINING, len(inputs), batch_of, validate), held
 
     def detect(self, inputs: np.ndarray) -> Detection:
         return Detection(np.log(self.errors(inputs).mean(axis=1, dtype=np.float64) + 1e-12))

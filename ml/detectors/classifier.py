@@ -1,5 +1,7 @@
 """Networks with two heads: the log-odds of attack, and each class's probability."""
 
+import itertools
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,66 +10,66 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ml.detectors.contract import Detection
-from ml.detectors.network import GRAPH, Network
-from ml.detectors.pace import Pace
-from ml.progress import Progress
+from ml.detectors.onnx_network import GRAPH, OnnxDetector
+from ml.detectors.schedule import TrainingConfig
+from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:
-    from ml.detectors.fitting import Lesson
-    from ml.preparation.task import Part, Task
+    from ml.detectors.keras_training import TrainingSpec
+    from ml.preparation.task import DataPart, TrainingTask
 
 
 @dataclass
-class Design:
+class NetworkDesign:
     """A Keras network and how to train it. Its first two outputs are the heads."""
 
     network: Any
-    pace: Pace
+    config: TrainingConfig
     losses: list[tuple[float, Any]]
     """A weight and a loss for each leading output. The first learns whether a flow is an attack, the rest its class."""
     graphs: dict[str, Any] = field(default_factory=dict)
     """What to export by file name, if not just the network."""
 
 
-class Classifier(Network):
+class Classifier(OnnxDetector):
     scale = "log-odds of attack"
 
     @classmethod
     @abstractmethod
-    def design(cls, task: "Task") -> Design: ...
+    def design(cls, task: "TrainingTask") -> NetworkDesign: ...
 
     @classmethod
-    def feed(cls, task: "Task", part: "Part") -> Callable[[np.ndarray], np.ndarray]:
+    def feed(cls, task: "TrainingTask", part: "DataPart") -> Callable[[np.ndarray], np.ndarray]:
         """What gives the network's input for some rows of the task's training part or of a validation sample."""
         return part.inputs.__getitem__
 
     @classmethod
-    def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:
-        from ml.detectors import fitting
+    def fit(cls, task: "TrainingTask", epochs: int, progress: Progress) -> Self:
+        from ml.detectors import keras_training
 
         design, held_inputs = cls.trained(task, epochs, progress)
-        return fitting.export(cls, design.graphs or {GRAPH: design.network}, held_inputs)
+        return keras_training.export(cls, design.graphs or {GRAPH: design.network}, held_inputs)
 
     @classmethod
-    def trained(cls, task: "Task", epochs: int, progress: Progress) -> tuple[Design, np.ndarray]:
+    def trained(cls, task: "TrainingTask", epochs: int, progress: Progress) -> tuple[NetworkDesign, np.ndarray]:
         """The design with its network trained, and the inputs that it was validated on."""
-        from ml.detectors import fitting
+        from ml.detectors import keras_training
 
-        fitting.begin(task.seed)
+        keras_training.set_seed(task.seed)
         design = cls.design(task)
-        lesson, held_inputs = cls.lesson(task, design)
-        fitting.train(cls.pathway, lesson, epochs, task.seed, progress)
+        training_spec, held_inputs = cls.training_spec(task, design)
+        keras_training.train(cls.pathway, training_spec, epochs, task.seed, progress)
         return design, held_inputs
 
     @classmethod
-    def lesson(cls, task: "Task", design: Design) -> tuple["Lesson", np.ndarray]:
+    def training_spec(cls, task: "TrainingTask", design: NetworkDesign) -> tuple["TrainingSpec", np.ndarray]:
         """What the design's heads are to learn, and the inputs that they are validated on."""
-        from ml.detectors import fitting  # isort: skip
+        from ml.detectors import keras_training  # isort: skip
         from keras import Model
         from sklearn.metrics import f1_score
 
         heads = Model(design.network.input, design.network.outputs[: len(design.losses)])
-        held = task.validation.sample(min(fitting.MOST_VALIDATION_ROWS, design.pace.most_rows // 3), task.seed)
+        held = task.validation.sample(min(keras_training.MAX_VALIDATION_ROWS, design.config.most_rows // 3), task.seed)
         held_inputs, inputs = cls.feed(task, held)(np.arange(len(held.targets))), cls.feed(task, task.train)
 
         def answers(targets: np.ndarray) -> list[np.ndarray]:
@@ -77,7 +79,7 @@ class Classifier(Network):
             return inputs(rows), answers(task.train.targets[rows])
 
         def validate() -> dict[str, float]:
-            odds, families, *_ = outputs = fitting.predict(heads, held_inputs)
+            odds, families, *_ = outputs = keras_training.predict(heads, held_inputs)
             parts = zip(design.losses, answers(held.targets), outputs, strict=True)
             loss = sum(weight * criterion(truth, output) for (weight, criterion), truth, output in parts)
             binary = f1_score(held.targets > 0, odds[:, 0] > 0, zero_division=0)
@@ -85,7 +87,7 @@ class Classifier(Network):
             return {"val_loss": float(loss + sum(heads.losses)), "val_f1": (binary + named) / 2}
 
         rows = len(task.train.targets)
-        return fitting.Lesson(heads, design.losses, design.pace, rows, batch_of, validate), held_inputs
+        return keras_training.TrainingSpec(heads, design.losses, design.config, rows, batch_of, validate), held_inputs
 
     def detect(self, inputs: np.ndarray) -> Detection:
         odds, families, *_ = self.run(inputs)
@@ -97,3 +99,37 @@ def cross_entropies() -> list[tuple[float, Any]]:
     from keras import losses
 
     return [(1.0, losses.BinaryCrossentropy(from_logits=True)), (1.0, losses.SparseCategoricalCrossentropy())]
+
+
+def one_per_feature(flow: Any, widths: list[int], dense: Callable[..., Any]) -> Any:
+    """Inputs with each category's one-hot columns turned into one learned number."""
+    from keras import ops
+
+    pieces, at = [], 0
+    for width, run in itertools.groupby(widths):
+        count = len(list(run))
+        for span in [count] if width == 1 else [width] * count:
+            piece = flow[:, at : at + span]
+            pieces.append(piece if width == 1 else dense(1)(piece))
+            at += span
+    return ops.concatenate(pieces, axis=1) if len(pieces) > 1 else pieces[0]
+
+
+def softmax_weights(signal: Any, count: int, dense: Callable[..., Any]) -> Any:
+    """Attention over `count` things, which starts out even."""
+    from keras import ops
+
+    return ops.softmax(dense(count, kernel_initializer="zeros")(signal))
+
+
+def side_of(count: int) -> int:
+    """The side of the smallest square that holds so many features."""
+    return math.ceil(math.sqrt(count))
+
+
+def as_square(signal: Any) -> Any:
+    """Columns laid out row by row in the smallest square, shape (flows, side, side), with zeros after them."""
+    from keras import layers, ops
+
+    side = side_of(signal.shape[1])
+    return layers.Reshape((side, side))(ops.pad(signal, [(0, 0), (0, side * side - signal.shape[1])]))

@@ -6,18 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ml.detectors.blocks import as_square, one_per_feature, side_of, softmax_weights
-from ml.detectors.classifier import Classifier, Design
+from ml.detectors.classifier import Classifier, NetworkDesign, as_square, one_per_feature, side_of, softmax_weights
 from ml.detectors.contract import Attention
-from ml.detectors.pace import Pace
+from ml.detectors.schedule import TrainingConfig
 
 if TYPE_CHECKING:
-    from ml.preparation.task import Task
+    from ml.preparation.task import TrainingTask
 
 FILTERS = (16, 32, 64)
 GRU_UNITS = 64
 DENSE_UNITS = 128
-PACE = Pace(1.5e-3, epochs=10, weight_decay=1e-4)
+TRAINING = TrainingConfig(1.5e-3, epochs=10, weight_decay=1e-4)
 
 
 class CnnGru(Classifier):
@@ -25,12 +24,12 @@ class CnnGru(Classifier):
     effort = 20.0
 
     @classmethod
-    def design(cls, task: "Task") -> Design:
+    def design(cls, task: "TrainingTask") -> NetworkDesign:
         from keras import losses
 
         focal = losses.BinaryFocalCrossentropy(apply_class_balancing=True, alpha=0.25, gamma=2.0, from_logits=True)
         # Focal loss is about a tenth the size of cross-entropy; its weight evens the two heads.
-        return Design(_build(task), PACE, [(10.0, focal), (1.0, losses.SparseCategoricalCrossentropy())])
+        return NetworkDesign(_build(task), TRAINING, [(10.0, focal), (1.0, losses.SparseCategoricalCrossentropy())])
 
     def attention(self, inputs: np.ndarray, names: Sequence[str]) -> list[Attention]:
         _, _, *weights = self.run(inputs)
@@ -49,7 +48,7 @@ class CnnGru(Classifier):
         return [Attention("Features", list(names), gates), Attention("GRU steps", labels, steps)]
 
 
-def _build(task: "Task") -> Any:
+def _build(task: "TrainingTask") -> Any:
     """The network. After its heads come the attention over features and over steps."""
     from keras import Input, Model, layers, ops, regularizers
 

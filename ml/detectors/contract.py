@@ -2,15 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from ml.progress import Progress
+from ml.preparation.encoding import hash_values
+from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:
-    from ml.preparation.task import Task
+    from ml.preparation.task import TrainingTask
 
 
 @dataclass
@@ -29,7 +30,7 @@ class Attention:
     """Shape (flows, labels); each row sums to 1."""
 
 
-class Pathway:
+class AlertPathway:
     """One way for a flow to alert. All its state is in `files`, which go into the model file as they are."""
 
     pathway: ClassVar[str]
@@ -55,7 +56,7 @@ class Pathway:
         return np.empty(0)
 
 
-class Detector(Pathway, ABC):
+class TrainableDetector(AlertPathway, ABC):
     """A pathway that reads flows."""
 
     effort: ClassVar[float]
@@ -63,22 +64,22 @@ class Detector(Pathway, ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self: ...
+    def fit(cls, task: "TrainingTask", epochs: int, progress: Progress) -> Self: ...
 
     @abstractmethod
     def detect(self, inputs: np.ndarray) -> Detection:
         """Score inputs of shape (flows, width). A flow's result does not depend on the others."""
 
 
-class CrossValidated(Detector, ABC):
+class CrossValidated(TrainableDetector, ABC):
     """A detector whose thresholds can be set on the training flows too."""
 
     @abstractmethod
-    def cross_scores(self, task: "Task", epochs: int, progress: Progress) -> np.ndarray:
+    def cross_scores(self, task: "TrainingTask", epochs: int, progress: Progress) -> np.ndarray:
         """The score of each flow of the training part that it was fitted on, as if it had not learnt that flow."""
 
 
-class Combiner(Pathway, ABC):
+class Combiner(AlertPathway, ABC):
     """A pathway that reads the scores of the detectors before it."""
 
     @classmethod
@@ -88,3 +89,22 @@ class Combiner(Pathway, ABC):
 
     @abstractmethod
     def combine(self, found: Sequence[Detection]) -> Detection: ...
+
+
+if TYPE_CHECKING:
+    from ml.preparation.task import TrainingTask
+
+
+def out_of_fold(
+    task: "TrainingTask", count: int, progress: Progress, fit_and_score: "Callable[[Task, np.ndarray], np.ndarray]"
+) -> np.ndarray:
+    """Each training flow's score from `fit_and_score`, which fits on a task without some flows and scores their inputs."""
+    # Equal flows share a fold, as they share a part.
+    duplicate_ids = np.unique(hash_values(task.train.values), return_inverse=True)[1]
+    folds = np.random.default_rng(task.seed).permutation(duplicate_ids.max() + 1)[duplicate_ids] % count
+    scores = np.empty(len(folds))
+    for fold in np.unique(folds):
+        rest = replace(task, train=task.train.take(np.flatnonzero(folds != fold)))
+        scores[folds == fold] = fit_and_score(rest, task.train.inputs[folds == fold])
+        progress.advance((fold + 1) / count)
+    return scores

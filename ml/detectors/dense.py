@@ -5,18 +5,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ml.detectors.blocks import softmax_weights
-from ml.detectors.classifier import Classifier, Design, cross_entropies
-from ml.detectors.contract import Attention, CrossValidated
-from ml.detectors.folds import out_of_fold
-from ml.detectors.pace import Pace
-from ml.progress import Progress
+from ml.detectors.classifier import Classifier, NetworkDesign, cross_entropies, softmax_weights
+from ml.detectors.contract import Attention, CrossValidated, out_of_fold
+from ml.detectors.schedule import TrainingConfig
+from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:
-    from ml.preparation.task import Task
+    from ml.preparation.task import TrainingTask
 
 FOLDS = 2
-PACE = Pace(8e-3, epochs=12)
+TRAINING = TrainingConfig(8e-3, epochs=12)
 
 
 class Dense(Classifier, CrossValidated):
@@ -25,7 +23,7 @@ class Dense(Classifier, CrossValidated):
     batch = 512
 
     @classmethod
-    def design(cls, task: "Task") -> Design:
+    def design(cls, task: "TrainingTask") -> NetworkDesign:
         from keras import Input, Model, layers, ops
 
         widths = [feature.width for feature in task.features]
@@ -40,14 +38,14 @@ class Dense(Classifier, CrossValidated):
         signal = layers.Dense(64, "relu")(layers.Dense(128, "relu")(signal))
         heads = [layers.Dense(1)(signal), layers.Dense(len(task.classes), "softmax")(signal)]
         network = Model(flow, [*heads, *attention])
-        return Design(network, PACE, cross_entropies())
+        return NetworkDesign(network, TRAINING, cross_entropies())
 
-    def cross_scores(self, task: "Task", epochs: int, progress: Progress) -> np.ndarray:
-        def rehearse(rest: "Task", inputs: np.ndarray) -> np.ndarray:
+    def cross_scores(self, task: "TrainingTask", epochs: int, progress: Progress) -> np.ndarray:
+        def fit_and_score(rest: "TrainingTask", inputs: np.ndarray) -> np.ndarray:
             design, _ = self.trained(rest, epochs, Progress())
             return np.asarray(design.network(inputs)[0])[:, 0]
 
-        return out_of_fold(task, FOLDS, progress, rehearse)
+        return out_of_fold(task, FOLDS, progress, fit_and_score)
 
     def attention(self, inputs: np.ndarray, names: Sequence[str]) -> list[Attention]:
         return [Attention("Features", list(names), weights) for weights in self.run(inputs)[2:]]

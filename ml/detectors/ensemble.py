@@ -7,21 +7,20 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ml.detectors.blocks import one_per_feature, softmax_weights
-from ml.detectors.classifier import Classifier, Design, cross_entropies
+from ml.detectors.classifier import Classifier, NetworkDesign, cross_entropies, one_per_feature, softmax_weights
 from ml.detectors.contract import Attention
-from ml.detectors.pace import Pace
+from ml.detectors.schedule import TrainingConfig
 from ml.errors import InputError
-from ml.progress import Progress
+from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:
-    from ml.preparation.task import Task
+    from ml.preparation.task import TrainingTask
 
 LEARNERS = {"cnn": "CNN", "lstm": "LSTM", "feed-forward": "Feed-forward"}
 NAMES = "learners.json"
 # The LSTM takes several features a step: one a step costs four times as much, and features have no order to learn.
 LSTM_STEPS = 6
-PACE = Pace(1e-2, epochs=8)
+TRAINING = TrainingConfig(1e-2, epochs=8)
 
 
 class Ensemble(Classifier):
@@ -29,16 +28,16 @@ class Ensemble(Classifier):
     effort = 10.0
 
     @classmethod
-    def design(cls, task: "Task") -> Design:
+    def design(cls, task: "TrainingTask") -> NetworkDesign:
         from keras import losses
 
         network = _build(task)
         # Each learner also answers for itself, or the gate would settle on the quickest and the others never learn.
         own = [(1 / len(_learners(task)), losses.SparseCategoricalCrossentropy()) for _ in _learners(task)]
-        return Design(network, PACE, [*cross_entropies(), *own])
+        return NetworkDesign(network, TRAINING, [*cross_entropies(), *own])
 
     @classmethod
-    def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:
+    def fit(cls, task: "TrainingTask", epochs: int, progress: Progress) -> Self:
         detector = super().fit(task, epochs, progress)
         detector.files[NAMES] = json.dumps([LEARNERS[name] for name in _learners(task)]).encode()
         return detector
@@ -53,13 +52,13 @@ class Ensemble(Classifier):
         return [Attention("Learners", learners, gate), *(Attention("Features", list(names), each) for each in features)]
 
 
-def _learners(task: "Task") -> list[str]:
+def _learners(task: "TrainingTask") -> list[str]:
     if kept := [name for name in LEARNERS if name not in task.without]:
         return kept
     raise InputError(f"The ensemble needs at least one of its learners: {', '.join(LEARNERS)}.")
 
 
-def _build(task: "Task") -> Any:
+def _build(task: "TrainingTask") -> Any:
     """The network. After its heads come each learner's probabilities, the gate, and the attention over features."""
     from keras import Input, Model, layers, ops
 

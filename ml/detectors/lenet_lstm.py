@@ -4,18 +4,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ml.detectors.blocks import as_square
-from ml.detectors.classifier import Classifier, Design, cross_entropies
-from ml.detectors.pace import Pace
+from ml.detectors.classifier import Classifier, NetworkDesign, as_square, cross_entropies
+from ml.detectors.schedule import TrainingConfig
 from ml.errors import InputError
 
 if TYPE_CHECKING:
-    from ml.preparation.task import Task
+    from ml.preparation.task import TrainingTask
 
 EXTRACTED = 100
 LSTM_UNITS = 128
 SLOPE = 0.1
-PACE = Pace(3e-3, epochs=11, weight_decay=1e-5)
+TRAINING = TrainingConfig(3e-3, epochs=11, weight_decay=1e-5)
 
 
 class LenetLstm(Classifier):
@@ -23,11 +22,11 @@ class LenetLstm(Classifier):
     effort = 15.0
 
     @classmethod
-    def design(cls, task: "Task") -> Design:
-        return Design(_build(task), PACE, cross_entropies())
+    def design(cls, task: "TrainingTask") -> NetworkDesign:
+        return NetworkDesign(_build(task), TRAINING, cross_entropies())
 
 
-def _build(task: "Task") -> Any:
+def _build(task: "TrainingTask") -> Any:
     from keras import Input, Model, layers, ops
 
     def activated(signal: Any) -> Any:

@@ -8,11 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from ml.compiled import kernel
-from ml.lanes import LANES, load, plus_squared_gap, spread, store
+from ml.runtime.kernels import kernel
+from ml.runtime.simd import LANES, add_squared_difference, broadcast, load, store
 
 NEAREST = 3
-MOST_POINTS = 32_000
+MAX_POINTS = 32_000
 CELL = 320
 """How many known flows a search looks at. About half are the cell's own, and the rest lie just over its borders."""
 _TAKEN = np.int32(2**31 - 1)
@@ -34,7 +34,7 @@ class Neighbours:
         from threadpoolctl import threadpool_limits
 
         random = np.random.default_rng(seed)
-        points = points[random.permutation(len(points))[:MOST_POINTS]]
+        points = points[random.permutation(len(points))[:MAX_POINTS]]
         with warnings.catch_warnings(), threadpool_limits(1):
             warnings.simplefilter("ignore", ConvergenceWarning)
             clusters = KMeans(max(1, 2 * len(points) // CELL), max_iter=10, random_state=seed).fit(points)
@@ -51,11 +51,11 @@ class Neighbours:
         centres, cells = self._by_column
         if flows.shape[1] != self.points.shape[1]:
             raise ValueError("the flows are not as wide as the known ones")
-        _, homes = _search(flows, np.arange(len(flows)), np.array([0, len(flows)]), centres, 1)
-        homes = homes[:, 0].astype(np.uint16)
-        starts = np.append(0, np.bincount(homes, minlength=len(self.cells)).cumsum())
+        _, nearest_cells = _search(flows, np.arange(len(flows)), np.array([0, len(flows)]), centres, 1)
+        nearest_cells = nearest_cells[:, 0].astype(np.uint16)
+        starts = np.append(0, np.bincount(nearest_cells, minlength=len(self.cells)).cumsum())
         nearest = min(nearest + known, self.cells.shape[1])
-        squares, _ = _search(flows, np.argsort(homes, kind="stable"), starts, cells, nearest)
+        squares, _ = _search(flows, np.argsort(nearest_cells, kind="stable"), starts, cells, nearest)
         return np.sqrt(squares[:, int(known) :], dtype=np.float64).mean(axis=1)
 
     @cached_property
@@ -104,13 +104,13 @@ def _search(
                 rows[at] = order[first + min(at, taken - 1)]
             a, b, c, d = rows[0], rows[1], rows[2], rows[3]
             for tile in range(0, size, LANES):
-                to_a = to_b = to_c = to_d = spread(np.float32(0))
+                to_a = to_b = to_c = to_d = broadcast(np.float32(0))
                 for column in range(width):
                     points = load(groups, (column * count + group) * size + tile)
-                    to_a = plus_squared_gap(to_a, points, spread(flows[a, np.uint64(column)]))
-                    to_b = plus_squared_gap(to_b, points, spread(flows[b, np.uint64(column)]))
-                    to_c = plus_squared_gap(to_c, points, spread(flows[c, np.uint64(column)]))
-                    to_d = plus_squared_gap(to_d, points, spread(flows[d, np.uint64(column)]))
+                    to_a = add_squared_difference(to_a, points, broadcast(flows[a, np.uint64(column)]))
+                    to_b = add_squared_difference(to_b, points, broadcast(flows[b, np.uint64(column)]))
+                    to_c = add_squared_difference(to_c, points, broadcast(flows[c, np.uint64(column)]))
+                    to_d = add_squared_difference(to_d, points, broadcast(flows[d, np.uint64(column)]))
                 store(squares, tile, to_a)
                 store(squares, size + tile, to_b)
                 store(squares, 2 * size + tile, to_c)

@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from ml.detectors.contract import CrossValidated, Detection
-from ml.detectors.neighbours import MOST_POINTS, NEAREST, Neighbours
+from ml.detectors.neighbours import MAX_POINTS, NEAREST, Neighbours
 from ml.detectors.ranks import Ranks
 from ml.flows.table import plain_name
 from ml.preparation.encoding import hash_values
-from ml.progress import Progress
+from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:
-    from ml.preparation.task import Task
+    from ml.preparation.task import TrainingTask
 
 POINTS, SERVICES, RANKS = "benign.npy", "services.json", "ranks.npy"
 PORT_COLUMNS = {"dst_port", "Destination Port", "L4_DST_PORT", "dest_port", "id.resp_p"}
-LEAST_SERVICE_SHARE = 0.004
-MOST_SERVICES = 24
+MIN_SERVICE_SHARE = 0.004
+MAX_SERVICES = 24
 # As numbers, ports 443 and 444 are neighbours. This puts two services four deviations apart.
 SERVICE_WEIGHT = 8**0.5
-SMALLEST_DISTANCE = 0.05
-CROWD = 10
+MIN_DISTANCE = 0.05
+ISOLATION_NEIGHBOURS = 10
 
 
 class Novelty(CrossValidated):
@@ -37,14 +37,14 @@ class Novelty(CrossValidated):
         self._ranks = Ranks.from_bytes(files[RANKS]) if RANKS in files else None
 
     @classmethod
-    def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:
-        benign = task.train.take(np.flatnonzero(task.train.targets == 0)).sample(MOST_POINTS, task.seed).inputs
+    def fit(cls, task: "TrainingTask", epochs: int, progress: Progress) -> Self:
+        benign = task.train.take(np.flatnonzero(task.train.targets == 0)).sample(MAX_POINTS, task.seed).inputs
         services, at = [], 0
         for feature in task.features:
             if plain_name(feature.column) in PORT_COLUMNS:
                 ports, counts = np.unique(benign[:, at], return_counts=True)
-                common = np.argsort(-counts, kind="stable")[:MOST_SERVICES]
-                services.append([at, ports[common[counts[common] >= LEAST_SERVICE_SHARE * len(benign)]].tolist()])
+                common = np.argsort(-counts, kind="stable")[:MAX_SERVICES]
+                services.append([at, ports[common[counts[common] >= MIN_SERVICE_SHARE * len(benign)]].tolist()])
             at += feature.width
         files, ranks = {SERVICES: json.dumps(services).encode()}, None
         if len(task.classes) > 1:
@@ -62,9 +62,11 @@ class Novelty(CrossValidated):
 
     def isolation(self, inputs: np.ndarray, *, known: bool) -> np.ndarray:
         """The mean distance to more flows than a score takes, so that a few of a kind cannot vouch for each other."""
-        return self._benign.distances(_points(inputs, self._services, self._ranks), known=known, nearest=CROWD)
+        return self._benign.distances(
+            _points(inputs, self._services, self._ranks), known=known, nearest=ISOLATION_NEIGHBOURS
+        )
 
-    def cross_scores(self, task: "Task", epochs: int, progress: Progress) -> np.ndarray:
+    def cross_scores(self, task: "TrainingTask", epochs: int, progress: Progress) -> np.ndarray:
         points = _points(task.train.inputs, self._services, self._ranks)
         learnt = np.isin(hash_values(points), hash_values(self._benign.points))
         scores = np.empty(len(points))
@@ -75,7 +77,7 @@ class Novelty(CrossValidated):
     def _scores(self, points: np.ndarray, *, known: bool) -> np.ndarray:
         # One flow that is labelled benign vouches for its like. One that was only assumed benign does not.
         nearest = 1 if self._ranks else NEAREST
-        return np.log(self._benign.distances(points, known=known, nearest=nearest) + SMALLEST_DISTANCE)
+        return np.log(self._benign.distances(points, known=known, nearest=nearest) + MIN_DISTANCE)
 
 
 def _points(inputs: np.ndarray, services: list, ranks: Ranks | None) -> np.ndarray:

@@ -10,14 +10,14 @@ from typing import Self
 
 import numpy as np
 
-from ml.compiled import kernel
-from ml.preparation.encoding import MOST_DEVIATIONS
+from ml.preparation.encoding import MAX_DEVIATIONS
+from ml.runtime.kernels import kernel
 
 LEVELS = 8_192
 """Inputs are rounded to this many levels, so that ranking one is a single look-up."""
 SPAN = 12**0.5
 """Gives evenly spread ranks the deviation of a standard score."""
-_PER_DEVIATION, _MIDDLE = np.float32((LEVELS - 1) / (2 * MOST_DEVIATIONS)), np.float32(LEVELS / 2 - 0.25)
+_PER_DEVIATION, _MIDDLE = np.float32((LEVELS - 1) / (2 * MAX_DEVIATIONS)), np.float32(LEVELS / 2 - 0.25)
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Ranks:
         # Ranks end where benign flows do, so beyond them a value goes on in deviations.
         each = np.arange(LEVELS)
         beyond = each - np.clip(each, levels.min(axis=0)[:, None], levels.max(axis=0)[:, None])
-        return cls((ranks + beyond * 2 * MOST_DEVIATIONS / LEVELS).astype(np.float32))
+        return cls((ranks + beyond * 2 * MAX_DEVIATIONS / LEVELS).astype(np.float32))
 
     def of(self, inputs: np.ndarray) -> np.ndarray:
         if self.table.shape != (inputs.shape[1], LEVELS):

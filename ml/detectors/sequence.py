@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ml.detectors.classifier import Classifier, Design, cross_entropies
+from ml.detectors import WINDOW
+from ml.detectors.classifier import Classifier, NetworkDesign, cross_entropies
 from ml.detectors.contract import Attention
-from ml.detectors.network import GRAPH
-from ml.detectors.pace import Pace
+from ml.detectors.onnx_network import GRAPH
+from ml.detectors.schedule import TrainingConfig
 from ml.preparation.windows import LENGTH
-from ml.recipes import WINDOW
 
 if TYPE_CHECKING:
-    from ml.preparation.task import Part, Task
+    from ml.preparation.task import DataPart, TrainingTask
 
 WINDOW_GRAPH = "window.onnx"
 FILTERS = (128, 128, 256, 256)
@@ -28,8 +28,8 @@ DENSE_UNITS = (256, 128)
 DROPOUT = 0.35
 # This share of training windows is cut short, as the first windows of any host or file are.
 SHORTENED = 0.2
-PACE = Pace(3e-3, epochs=13, correction=0.3)
-WINDOW_PACE = Pace(2e-3, epochs=12, batch=128, most_rows=12_288, correction=0.3)
+TRAINING = TrainingConfig(3e-3, epochs=13, correction=0.3)
+WINDOW_TRAINING = TrainingConfig(2e-3, epochs=12, batch=128, most_rows=12_288, correction=0.3)
 
 
 class Sequence(Classifier):
@@ -38,15 +38,15 @@ class Sequence(Classifier):
     reads_windows = True
 
     @classmethod
-    def design(cls, task: "Task") -> Design:
+    def design(cls, task: "TrainingTask") -> NetworkDesign:
         network = _networks(task)
         if not _windowed(task):
-            return Design(network(1), PACE, cross_entropies())
+            return NetworkDesign(network(1), TRAINING, cross_entropies())
         graphs = {WINDOW_GRAPH: network(LENGTH), GRAPH: network(1)}
-        return Design(graphs[WINDOW_GRAPH], WINDOW_PACE, cross_entropies(), graphs)
+        return NetworkDesign(graphs[WINDOW_GRAPH], WINDOW_TRAINING, cross_entropies(), graphs)
 
     @classmethod
-    def feed(cls, task: "Task", part: "Part") -> abc.Callable[[np.ndarray], np.ndarray]:
+    def feed(cls, task: "TrainingTask", part: "DataPart") -> abc.Callable[[np.ndarray], np.ndarray]:
         if not _windowed(task):
             return super().feed(task, part)
         random = np.random.default_rng(task.seed)
@@ -58,7 +58,7 @@ class Sequence(Classifier):
                 # Half of the shortened windows keep the flow alone.
                 cuts = random.integers(2 * LENGTH, size=len(rows)).clip(max=LENGTH - 1)
                 stack[np.arange(LENGTH) < (cuts * (random.random(len(rows)) < SHORTENED))[:, None]] = np.nan
-            return marked(stack)
+            return with_presence_mask(stack)
 
         return windows
 
@@ -67,7 +67,9 @@ class Sequence(Classifier):
             return super().run(inputs, graph)
         outputs = super().run(np.ascontiguousarray(inputs[:, -1]))
         if len(followers := np.flatnonzero(~np.isnan(inputs[:, -2, 0]))):
-            for output, windowed in zip(outputs, super().run(marked(inputs[followers]), WINDOW_GRAPH), strict=True):
+            for output, windowed in zip(
+                outputs, super().run(with_presence_mask(inputs[followers]), WINDOW_GRAPH), strict=True
+            ):
                 output[followers] = windowed
         return outputs
 
@@ -77,11 +79,11 @@ class Sequence(Classifier):
         return [Attention("Flows in the window", labels, each[:, -len(labels) :]) for each in self.run(inputs)[2:]]
 
 
-def _windowed(task: "Task") -> bool:
+def _windowed(task: "TrainingTask") -> bool:
     return task.train.windows is not None and WINDOW not in task.without
 
 
-def marked(stack: np.ndarray) -> np.ndarray:
+def with_presence_mask(stack: np.ndarray) -> np.ndarray:
     """Windows as the network takes them: zeros for an absent flow, and a last column that is 1 for a present one."""
     present = ~np.isnan(stack[:, :, :1])
     return np.concatenate([np.where(present, stack, 0), present], axis=2, dtype=np.float32)
@@ -103,15 +105,15 @@ def _self_attention(width: int) -> abc.Callable[[Any, Any], tuple[Any, Any]]:
             # A lone step has all the attention, whatever its query and key.
             return merge(projections[-1](flat))[:, None], ops.ones_like(signal[:, :, None, :HEADS])
         queries, keys, values = (ops.reshape(project(flat), (-1, steps, HEADS, size)) for project in projections)
-        likeness = ops.sum(queries[:, :, None] * keys[:, None], axis=4) / size**0.5
-        weights = ops.softmax(likeness if present is None else likeness + (present[:, None] - 1) * 1e9, axis=2)
+        similarity = ops.sum(queries[:, :, None] * keys[:, None], axis=4) / size**0.5
+        weights = ops.softmax(similarity if present is None else similarity + (present[:, None] - 1) * 1e9, axis=2)
         mixed = ops.sum(weights[..., None] * values[:, None], axis=2)
         return ops.reshape(merge(ops.reshape(mixed, (-1, width))), (-1, steps, width)), weights
 
     return attend
 
 
-def _networks(task: "Task") -> abc.Callable[[int], Any]:
+def _networks(task: "TrainingTask") -> abc.Callable[[int], Any]:
     """What builds the network for windows of a given length. All that it builds share their weights."""
     from keras import Input, Model, layers, ops
 

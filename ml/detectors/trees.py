@@ -4,19 +4,18 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ml.detectors.contract import CrossValidated, Detection
-from ml.detectors.folds import out_of_fold
-from ml.detectors.forest import Forest
-from ml.detectors.network import GRAPH
-from ml.progress import Progress
+from ml.detectors.contract import CrossValidated, Detection, out_of_fold
+from ml.detectors.onnx_network import GRAPH
+from ml.detectors.tree_inference import CompiledTrees
+from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:
     from lightgbm import Booster
 
-    from ml.preparation.task import Task
+    from ml.preparation.task import TrainingTask
 
 FAMILY = "family.onnx"
-MOST_ROWS = 500_000
+MAX_ROWS = 500_000
 # Below this, threads spend longer waiting for each other than working.
 THREADED_ROWS = 100_000
 CHECKED_ROWS = 512
@@ -39,24 +38,24 @@ class Trees(CrossValidated):
 
     def __init__(self, files: dict[str, bytes]) -> None:
         super().__init__(files)
-        self._attack, self._family = Forest(files[GRAPH]), Forest(files[FAMILY])
+        self._attack, self._family = CompiledTrees(files[GRAPH]), CompiledTrees(files[FAMILY])
 
     @classmethod
-    def fit(cls, task: "Task", epochs: int, progress: Progress) -> Self:
+    def fit(cls, task: "TrainingTask", epochs: int, progress: Progress) -> Self:
         def exported(booster: "Booster") -> bytes:
             graph, sample = as_onnx(booster.dump_model()), task.validation.inputs[:CHECKED_ROWS]
             expected = np.asarray(booster.predict(sample, raw_score=True)).reshape(len(sample), -1)
-            found = Forest(graph).margins(sample)
+            found = CompiledTrees(graph).margins(sample)
             np.testing.assert_allclose(found, expected, atol=1e-3, err_msg="The ONNX export differs from LightGBM")
             return graph
 
         return cls({name: exported(_boost(task, progress, families=name == FAMILY)) for name in (GRAPH, FAMILY)})
 
-    def cross_scores(self, task: "Task", epochs: int, progress: Progress) -> np.ndarray:
-        def rehearse(rest: "Task", inputs: np.ndarray) -> np.ndarray:
+    def cross_scores(self, task: "TrainingTask", epochs: int, progress: Progress) -> np.ndarray:
+        def fit_and_score(rest: "TrainingTask", inputs: np.ndarray) -> np.ndarray:
             return np.asarray(_boost(rest, Progress(), families=False).predict(inputs, raw_score=True))
 
-        return out_of_fold(task, FOLDS, progress, rehearse)
+        return out_of_fold(task, FOLDS, progress, fit_and_score)
 
     def detect(self, inputs: np.ndarray) -> Detection:
         def families(rows: np.ndarray) -> np.ndarray:
@@ -70,11 +69,11 @@ def softmax(margins: np.ndarray) -> np.ndarray:
     return odds / odds.sum(axis=1, keepdims=True)
 
 
-def _boost(task: "Task", progress: Progress, *, families: bool) -> "Booster":
+def _boost(task: "TrainingTask", progress: Progress, *, families: bool) -> "Booster":
     """The booster that tells attacks from benign flows, as the first half of `progress`, or the one that names them."""
     import lightgbm
 
-    train, validation = (part.sample(MOST_ROWS, task.seed) for part in (task.train, task.validation))
+    train, validation = (part.sample(MAX_ROWS, task.seed) for part in (task.train, task.validation))
     settings = {**SETTINGS, "seed": task.seed, "num_threads": 0 if len(train.targets) > THREADED_ROWS else 1}
     if families:
         counts = np.bincount(train.targets)

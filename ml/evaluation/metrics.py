@@ -9,32 +9,32 @@ import pandas as pd
 import pyarrow as pa
 from sklearn import metrics
 
-from ml.cores import side_by_side
 from ml.errors import InputError
-from ml.evaluation.figures import ClassFigures, Curve, Evaluation, Ranking, View
 from ml.flows.labels import class_key
 from ml.flows.table import BENIGN
-from ml.model import Assessment, Model
+from ml.models.evaluation_report import ClassMetrics, Curve, EvaluationReport, MetricsView, RankingMetrics
+from ml.models.model import Assessment, TrainedModel
+from ml.models.scorer import ModelScorer
 from ml.preparation.examples import true_families
-from ml.streaming import Scorer
+from ml.runtime.threads import run_in_threads
 
 ATTACK = "attack"
 NO_ALERT = "no alert"
 CURVE_POINTS = 300
-MOST_MICRO_ROWS = 200_000
+MAX_MICRO_ROWS = 200_000
 
 
 class Evaluator:
     """Collects a model's results batch by batch."""
 
-    def __init__(self, model: Model, scorer: Scorer | None = None) -> None:
+    def __init__(self, model: TrainedModel, scorer: ModelScorer | None = None) -> None:
         self._model, self._scorer = model, scorer or model.scorer()
         self._results: list[tuple[pd.DataFrame, np.ndarray, np.ndarray]] = []
         self._seen = 0
 
     def scored(self, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """Score and count the labelled flows, and yield them with their scores, and their `truth` as a family."""
-        for batch, values, assessment in side_by_side(filter(None, map(self._take_in, batches))):
+        for batch, values, assessment in run_in_threads(filter(None, map(self._take_in, batches))):
             decisions = self.record(true_families(batch), values, assessment)
             batch = batch.drop_columns([name for name in decisions.column_names if name in batch.column_names])
             for name in decisions.column_names:
@@ -60,13 +60,13 @@ class Evaluator:
         self._seen += int(self._model.was_trained_on(values).sum())
         return decisions
 
-    def evaluation(self, rows: str) -> Evaluation:
+    def evaluation(self, rows: str) -> EvaluationReport:
         if not self._results:
             raise InputError("None of these flows has a label, so there is nothing to evaluate against; score them.")
         frames, scores, probabilities = zip(*self._results, strict=True)
         results = pd.concat(frames, ignore_index=True)
         caught = results.fillna({"pathway": NO_ALERT}).groupby(["truth", "pathway"]).size()
-        return Evaluation(
+        return EvaluationReport(
             rows=rows,
             flows=len(results),
             seen=self._seen,
@@ -76,14 +76,16 @@ class Evaluator:
         )
 
 
-def evaluate(model: Model, batches: Iterable[pa.Table], rows: str, scorer: Scorer | None = None) -> Evaluation:
+def evaluate(
+    model: TrainedModel, batches: Iterable[pa.Table], rows: str, scorer: ModelScorer | None = None
+) -> EvaluationReport:
     evaluator = Evaluator(model, scorer)
     for _ in evaluator.scored(batches):
         pass
     return evaluator.evaluation(rows)
 
 
-def _binary(results: pd.DataFrame, pathways: dict[str, np.ndarray]) -> View:
+def _binary(results: pd.DataFrame, pathways: dict[str, np.ndarray]) -> MetricsView:
     attacks, alerts, scores = (results["truth"] != BENIGN).to_numpy(), results["alert"].to_numpy(), results["score"]
     rankings = _, overall = _rankings([(~attacks, -scores.to_numpy()), (attacks, scores.to_numpy())])
     view = _view([BENIGN, ATTACK], attacks * 1, alerts * 1, alerts, rankings)
@@ -103,7 +105,7 @@ def _binary(results: pd.DataFrame, pathways: dict[str, np.ndarray]) -> View:
     return view
 
 
-def _multiclass(results: pd.DataFrame, classes: list[str], probabilities: np.ndarray) -> View:
+def _multiclass(results: pd.DataFrame, classes: list[str], probabilities: np.ndarray) -> MetricsView:
     labels = list(dict.fromkeys([*classes, *sorted(results["truth"].unique()), *results["family"].unique()]))
     truth, predicted = (pd.Index(labels).get_indexer(results[name]) for name in ("truth", "family"))
     names_classes = probabilities.any()
@@ -114,7 +116,7 @@ def _multiclass(results: pd.DataFrame, classes: list[str], probabilities: np.nda
         "roc_auc": _mean([ranking.roc_auc for ranking in ranked]),
         "average_precision": _mean([ranking.average_precision for ranking in ranked]),
     }
-    step = len(truth) // MOST_MICRO_ROWS + 1
+    step = len(truth) // MAX_MICRO_ROWS + 1
     each_class = (truth[::step, None] == np.arange(len(classes))).ravel()
     if names_classes and (micro := ranking_of(each_class, probabilities[::step].ravel())):
         view.rankings = {"micro-average": micro}
@@ -122,8 +124,12 @@ def _multiclass(results: pd.DataFrame, classes: list[str], probabilities: np.nda
 
 
 def _view(
-    labels: list[str], truth: np.ndarray, predicted: np.ndarray, alerts: np.ndarray, rankings: list[Ranking | None]
-) -> View:
+    labels: list[str],
+    truth: np.ndarray,
+    predicted: np.ndarray,
+    alerts: np.ndarray,
+    rankings: list[RankingMetrics | None],
+) -> MetricsView:
     indexes = np.arange(len(labels))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "A single label was found")
@@ -142,7 +148,7 @@ def _view(
     figures["false_positive_rate"] = float(wrongly_named[present].mean())
     figures["false_negative_rate"] = 1 - figures["macro_recall"]
     classes = [
-        ClassFigures(
+        ClassMetrics(
             name=label,
             support=support[index],
             precision=precision[index] if confusion[:, index].any() else None,
@@ -153,10 +159,10 @@ def _view(
         )
         for index, label in enumerate(labels)
     ]
-    return View(metrics={**figures}, labels=labels, confusion=confusion.tolist(), classes=classes, rankings={})
+    return MetricsView(metrics={**figures}, labels=labels, confusion=confusion.tolist(), classes=classes, rankings={})
 
 
-def ranking_of(positive: np.ndarray, scores: np.ndarray) -> Ranking | None:
+def ranking_of(positive: np.ndarray, scores: np.ndarray) -> RankingMetrics | None:
     if positive.all() or not positive.any():
         return None
     # Each of scikit-learn's curves and scores would sort the flows again.
@@ -166,20 +172,20 @@ def ranking_of(positive: np.ndarray, scores: np.ndarray) -> Ranking | None:
         np.r_[0, true / true[-1]],
         np.r_[1, true / (true + false)],
     )
-    return Ranking(
+    return RankingMetrics(
         roc_auc=metrics.auc(false_rate, recall),
         average_precision=np.sum(np.diff(recall) * precision[1:]),
         # The low false-positive rates are the ones that matter, so they keep the most points.
-        roc=_thinned(false_rate, recall, np.cbrt(false_rate)),
-        precision_recall=_thinned(recall, precision, recall),
+        roc=_downsampled(false_rate, recall, np.cbrt(false_rate)),
+        precision_recall=_downsampled(recall, precision, recall),
     )
 
 
-def _rankings(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> list[Ranking | None]:
-    return list(side_by_side(partial(ranking_of, *pair) for pair in pairs))
+def _rankings(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> list[RankingMetrics | None]:
+    return list(run_in_threads(partial(ranking_of, *pair) for pair in pairs))
 
 
-def _thinned(x: np.ndarray, y: np.ndarray, along: np.ndarray) -> Curve:
+def _downsampled(x: np.ndarray, y: np.ndarray, along: np.ndarray) -> Curve:
     """Points spaced evenly along the curve, rounded for storage."""
     distance = np.cumsum(np.hypot(np.diff(along, prepend=along[0]), np.diff(y, prepend=y[0])))
     kept = np.unique(np.searchsorted(distance, np.linspace(0, distance[-1], CURVE_POINTS)).clip(max=len(x) - 1))

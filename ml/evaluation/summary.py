@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ml.evaluation.figures import Evaluation
+from ml.models.evaluation_report import EvaluationReport
 
 
-def headline(evaluation: Evaluation) -> Iterator[str]:
+def headline(evaluation: EvaluationReport) -> Iterator[str]:
     binary, multiclass = evaluation.binary.metrics, evaluation.multiclass.metrics
     yield f"On {evaluation.flows:,} flows: {evaluation.rows}."
     if evaluation.seen:
@@ -14,7 +14,7 @@ def headline(evaluation: Evaluation) -> Iterator[str]:
     yield f"Class named correctly {_share(multiclass['accuracy'])}, macro F1 {multiclass['macro_f1']:.3f}."
 
 
-def summary(evaluation: Evaluation) -> Iterator[str]:
+def summary(evaluation: EvaluationReport) -> Iterator[str]:
     yield from headline(evaluation)
     yield f"{'flows':>9} {'alerted':>8} {'recall':>8} {'precision':>9}  class"
     for row in evaluation.multiclass.classes:

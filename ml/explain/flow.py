@@ -1,6 +1,7 @@
 """One flow's decision and its explanations, in the source's own columns and units."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -8,9 +9,9 @@ import pyarrow as pa
 
 from ml.detectors.ensemble import Ensemble
 from ml.errors import InputError
-from ml.explain.subject import Subject, subject_of
-from ml.explain.usual import Usual, usual_of
-from ml.model import Model
+from ml.explain.background import BenignBackground, background_of
+from ml.explain.explained_flow import ExplainedFlow, explained_flow_of
+from ml.models.model import TrainedModel
 from ml.preparation.encoding import per_feature, to_inputs
 
 ERROR_SAMPLE = 500
@@ -18,21 +19,21 @@ POOR_FIT = 0.5
 Method = Literal["shap", "lime", "gradient"]
 
 
-def seen_subject(model: Model, flow: pa.Table, earlier: pa.Table | None = None) -> Subject:
-    if subject := subject_of(model, flow, earlier):
-        return subject
+def require_explained_flow(model: TrainedModel, flow: pa.Table, earlier: pa.Table | None = None) -> ExplainedFlow:
+    if explained := explained_flow_of(model, flow, earlier):
+        return explained
     raise InputError("The model never saw this flow: its profile drops one-packet flows, IPv6 and ARP.")
 
 
-def pathway_scores(model: Model, flow: pa.Table, earlier: pa.Table | None = None) -> list[dict[str, Any]]:
+def pathway_scores(model: TrainedModel, flow: pa.Table, earlier: pa.Table | None = None) -> list[dict[str, Any]]:
     """Each pathway's score of a one-row table, beside its threshold. Empty if the model could not see the flow.
 
-    Here and below, `earlier` is what `ml.explain.subject.earlier_flows` finds. Only a windowed model needs it.
+    Here and below, `earlier` is what `ml.explain.explained_flow.earlier_flows` finds. Only a windowed model needs it.
     """
-    subject = subject_of(model, flow, earlier)
-    if subject is None:
+    explained = explained_flow_of(model, flow, earlier)
+    if explained is None:
         return []
-    (raw,), (scores,) = subject.assessment.raw, subject.assessment.scores
+    (raw,), (scores,) = explained.assessment.raw, explained.assessment.scores
     return [
         {
             "pathway": detector.pathway,
@@ -47,7 +48,7 @@ def pathway_scores(model: Model, flow: pa.Table, earlier: pa.Table | None = None
 
 
 def explain(
-    model: Model,
+    model: TrainedModel,
     flow: pa.Table,
     method: Method,
     spellings: dict[str, str],
@@ -60,58 +61,58 @@ def explain(
 
     Features come strongest first. For `shap` and `lime`, the earlier flows of its window stay as they were.
     """
-    subject, usual = seen_subject(model, flow, earlier), usual_of(model)
-    index = _pathway(model, subject, method, pathway)
+    explained, background = require_explained_flow(model, flow, earlier), background_of(model)
+    index = _pathway(model, explained, method, pathway)
     explanation = {
         "method": method,
-        **subject.assessment.decisions().to_pylist()[0],
+        **explained.assessment.decisions().to_pylist()[0],
         "explains": model.detectors[index].pathway,
         "scale": model.detectors[index].scale,
-        "output": float(subject.assessment.raw[0, index]),
+        "output": float(explained.assessment.raw[0, index]),
         "threshold": float(model.calibration.thresholds[index]),
-        "earlier_flows": int(subject.windows.depths[0]) if subject.windows else 0,
+        "earlier_flows": int(explained.windows.depths[0]) if explained.windows else 0,
     }
     if method == "lime":
-        from ml.explain.local import fit_local_model
+        from ml.explain.lime import fit_local_model
 
-        local = fit_local_model(model, subject.values, index, subject.windows, seed)
+        local = fit_local_model(model, explained.values, index, explained.windows, seed)
         features = [
-            _entry(model, subject, spellings, at, weight)
-            | {"condition": _condition(usual, at, subject, float(local.low[at]), float(local.high[at]))}
+            _entry(model, explained, spellings, at, weight)
+            | {"condition": _condition(background, at, explained, float(local.low[at]), float(local.high[at]))}
             for at, weight in local.weights.items()
         ]
         return explanation | {"fit": local.fit, "alerting": local.alerting, "features": _strongest_first(features)}
     if method == "shap":
         from ml.explain.shapley import explainer_name, shap_values
 
-        base, weights = shap_values(model, subject.values, index, subject.windows, seed)
+        base, weights = shap_values(model, explained.values, index, explained.windows, seed)
         explanation |= {"explainer": explainer_name(model, index), "base": base}
     else:
         from ml.explain.gradients import WindowGradients
 
         gradients = WindowGradients(model, index)
-        window = gradients.weights(subject.values, subject.windows, seed=seed)[-1 - explanation["earlier_flows"] :]
-        weights, by_flow = window.sum(axis=0), dict(zip(usual.names, window.T.tolist(), strict=True))
+        window = gradients.weights(explained.values, explained.windows, seed=seed)[-1 - explanation["earlier_flows"] :]
+        weights, by_flow = window.sum(axis=0), dict(zip(background.names, window.T.tolist(), strict=True))
         explanation |= {"explainer": "GradientSHAP", "base": gradients.base(), "window": by_flow}
-    features = [_entry(model, subject, spellings, *each) for each in enumerate(weights)]
+    features = [_entry(model, explained, spellings, *each) for each in enumerate(weights)]
     return explanation | {"features": _strongest_first(features)}
 
 
-def attention_weights(model: Model, flow: pa.Table, earlier: pa.Table | None = None) -> list[dict[str, Any]]:
+def attention_weights(model: TrainedModel, flow: pa.Table, earlier: pa.Table | None = None) -> list[dict[str, Any]]:
     """This flow's `weights` in each of the model's attention layers, with their `labels` and a `title`."""
-    subject = subject_of(model, flow, earlier)
+    explained = explained_flow_of(model, flow, earlier)
     return [
         {"title": attention.title, "labels": attention.labels, "weights": attention.weights[0].tolist()}
-        for attention in (model.attention(subject.values, subject.windows) if subject else [])
+        for attention in (model.attention(explained.values, explained.windows) if explained else [])
     ]
 
 
-def learner_answers(model: Model, subject: Subject) -> list[dict[str, Any]]:
+def learner_answers(model: TrainedModel, explained: ExplainedFlow) -> list[dict[str, Any]]:
     """An ensemble's learners, the one that decided first: each one's weight at the gate, and its own answer.
 
     `share` is its part of the ensemble's belief in the class that won. Empty for any other model.
     """
-    inputs, answers = to_inputs(model.manifest.features, subject.values), []
+    inputs, answers = to_inputs(model.manifest.features, explained.values), []
     for ensemble in (detector for detector in model.detectors if isinstance(detector, Ensemble)):
         gate, learners = ensemble.attention(inputs, model.columns)[0].weights[0], ensemble.learners(inputs)
         chances = np.concatenate(list(learners.values()))
@@ -129,51 +130,71 @@ def learner_answers(model: Model, subject: Subject) -> list[dict[str, Any]]:
     return sorted(answers, key=lambda answer: -answer["share"])
 
 
-def reconstruction_errors(model: Model, flow: pa.Table, spellings: dict[str, str]) -> list[dict[str, Any]]:
+def reconstruction_errors(model: TrainedModel, flow: pa.Table, spellings: dict[str, str]) -> list[dict[str, Any]]:
     """The features that the autoencoder rebuilt worst, first. Empty for a model without one.
 
     Entries are like those of `explain`. `weight` is the feature's share of the flow's squared error, `error` its own
     squared error in scaled units, and `benign_error` the one that 95% of benign flows stay under.
     """
-    subject = subject_of(model, flow)
-    if subject is None:
+    explained = explained_flow_of(model, flow)
+    if explained is None:
         return []
     features = model.manifest.features
-    inputs = to_inputs(features, np.concatenate([subject.values, model.benign[:ERROR_SAMPLE]]))
+    inputs = to_inputs(features, np.concatenate([explained.values, model.benign[:ERROR_SAMPLE]]))
     entries = []
     for detector in model.detectors:
         if (errors := detector.errors(inputs)) is not None:
             own, *benign = per_feature(features, errors).astype(np.float64)
-            shares, usual = own / (own.sum() or 1.0), np.percentile(benign, 95, axis=0)
+            shares, background = own / (own.sum() or 1.0), np.percentile(benign, 95, axis=0)
             entries += [
-                _entry(model, subject, spellings, index, share)
-                | {"error": float(own[index]), "benign_error": float(usual[index])}
+                _entry(model, explained, spellings, index, share)
+                | {"error": float(own[index]), "benign_error": float(background[index])}
                 for index, share in enumerate(shares)
             ]
     return _strongest_first(entries)
 
 
-def _pathway(model: Model, subject: Subject, method: Method, name: str | None) -> int:
+def _pathway(model: TrainedModel, explained: ExplainedFlow, method: Method, name: str | None) -> int:
     able = [each.pathway for each in model.detectors if method != "gradient" or (model.windowed and each.reads_windows)]
     if not able:
         raise InputError("GradientSHAP is for a model that reads windows, and this one reads flows alone; use shap.")
     if name is not None and name not in able:
         raise InputError(f"There is no pathway {name!r} to explain; choose one of: {', '.join(able)}.")
-    return max(map(model.pathways.index, [name] if name else able), key=subject.assessment.scores[0].__getitem__)
+    return max(map(model.pathways.index, [name] if name else able), key=explained.assessment.scores[0].__getitem__)
 
 
-def _entry(model: Model, subject: Subject, spellings: dict[str, str], index: int, weight: float) -> dict[str, Any]:
-    return usual_of(model).entry(index, subject.shown[model.columns[index]], spellings) | {"weight": float(weight)}
+def _entry(
+    model: TrainedModel, explained: ExplainedFlow, spellings: dict[str, str], index: int, weight: float
+) -> dict[str, Any]:
+    return background_of(model).entry(index, explained.shown[model.columns[index]], spellings) | {
+        "weight": float(weight)
+    }
 
 
 def _strongest_first(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return sorted(entries, key=lambda entry: -abs(entry["weight"]))
 
 
-def _condition(usual: Usual, index: int, subject: Subject, low: float, high: float) -> str:
-    name, value = usual.names[index], subject.shown[usual.features[index].column]
-    if value is None or usual.naming[index]:
-        return f"{name} is {usual.shown(index, value)}"
+def _condition(background: BenignBackground, index: int, explained: ExplainedFlow, low: float, high: float) -> str:
+    name, value = background.names[index], explained.shown[background.features[index].column]
+    if value is None or background.nominal[index]:
+        return f"{name} is {background.shown(index, value)}"
     if math.isinf(high):
-        return f"{name} > {usual.shown(index, low)}"
-    return f"{'' if math.isinf(low) else f'{usual.shown(index, low)} < '}{name} ≤ {usual.shown(index, high)}"
+        return f"{name} > {background.shown(index, low)}"
+    return f"{'' if math.isinf(low) else f'{background.shown(index, low)} < '}{name} ≤ {background.shown(index, high)}"
+
+
+MOST_FEATURES = 15
+
+
+def lines_of(explanation: dict[str, Any]) -> Iterator[str]:
+    yield explanation["reason"]
+    yield "{family}, score {score:.2f}. The {explains} pathway gives {output:.2f} ({scale}).".format(**explanation)
+    if explanation["method"] == "lime":
+        yield f"The local model's fit (R squared) is {explanation['fit']:.2f}."
+        if explanation["fit"] < POOR_FIT:
+            yield "That is too poor to rank features by; use the shap method."
+            return
+    for feature in explanation["features"][:MOST_FEATURES]:
+        value = feature.get("condition") or f"{feature['name']} = {feature['shown']}"
+        yield f"{feature['weight']:+8.3f}  {value} (benign: {feature['usual']})"

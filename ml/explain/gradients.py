@@ -3,7 +3,7 @@
 It needs the network's gradients, and so TensorFlow. Only training, a job and the command import this module.
 """
 
-from ml.detectors import fitting  # isort: skip
+from ml.detectors import keras_training  # isort: skip
 
 import io
 from typing import Any
@@ -12,27 +12,29 @@ import numpy as np
 import shap
 
 from ml.detectors.classifier import Classifier
-from ml.detectors.network import WEIGHTS
-from ml.detectors.sequence import marked
+from ml.detectors.onnx_network import WEIGHTS
+from ml.detectors.sequence import with_presence_mask
 from ml.explain.shapley import seeded
-from ml.model import Model
+from ml.models.model import TrainedModel
 from ml.preparation.encoding import per_feature, to_inputs
-from ml.preparation.task import Part, Task
-from ml.preparation.windows import ABSENT, LENGTH, PLACE, Windows, windows_within
+from ml.preparation.task import DataPart, TrainingTask
+from ml.preparation.windows import ABSENT, HOST_END, LENGTH, FlowWindows, windows_within
 
 BACKGROUND_WINDOWS = 40
 SAMPLES = 400
 
 
-def keras_network(model: Model, pathway: int) -> Any:
+def keras_network(model: TrainedModel, pathway: int) -> Any:
     """A classifier as it was trained, built again around its stored weights."""
     detector, manifest = model.detectors[pathway], model.manifest
     assert isinstance(detector, Classifier)
     count = len(model.benign)
-    windows = windows_within(manifest.features, model.benign, np.zeros(count, PLACE)) if model.windowed else None
-    part = Part(manifest.features, model.benign, np.zeros(count, dtype=int), windows)
-    fitting.begin(0)
-    network = detector.design(Task(manifest.classes, part, part, 0, frozenset(manifest.options["without"]))).network
+    windows = windows_within(manifest.features, model.benign, np.zeros(count, HOST_END)) if model.windowed else None
+    part = DataPart(manifest.features, model.benign, np.zeros(count, dtype=int), windows)
+    keras_training.set_seed(0)
+    network = detector.design(
+        TrainingTask(manifest.classes, part, part, 0, frozenset(manifest.options["without"]))
+    ).network
     with np.load(io.BytesIO(detector.files[WEIGHTS]), allow_pickle=False) as weights:
         network.set_weights(list(weights.values()))
     return network
@@ -41,10 +43,10 @@ def keras_network(model: Model, pathway: int) -> Any:
 class WindowGradients:
     """Explains a windowed pathway against windows of benign flows that are as long as the explained one."""
 
-    def __init__(self, model: Model, pathway: int) -> None:
+    def __init__(self, model: TrainedModel, pathway: int) -> None:
         self._features = model.manifest.features
         network = keras_network(model, pathway)
-        self._network = fitting.keras.Model([network.input], network.outputs[0])
+        self._network = keras_training.keras.Model([network.input], network.outputs[0])
         drawn = np.random.default_rng(0).integers(len(model.benign), size=(BACKGROUND_WINDOWS, LENGTH))
         self._benign = to_inputs(self._features, model.benign)[drawn]
         # The explainer keeps this very array, so each window can set its own length without tracing the network again.
@@ -55,12 +57,14 @@ class WindowGradients:
         """The mean score of the background of the last window explained."""
         return float(np.mean(self._network([self._background])))
 
-    def weights(self, values: np.ndarray, windows: Windows | None, samples: int = SAMPLES, seed: int = 0) -> np.ndarray:
+    def weights(
+        self, values: np.ndarray, windows: FlowWindows | None, samples: int = SAMPLES, seed: int = 0
+    ) -> np.ndarray:
         """Shape (LENGTH, features), for one flow, which comes last. They sum to about its score less the `base`."""
         inputs = to_inputs(self._features, values)
-        alone = Windows(self._features, values, np.full((1, LENGTH - 1), ABSENT))
+        alone = FlowWindows(self._features, values, np.full((1, LENGTH - 1), ABSENT))
         stack = (windows or alone).stacked(inputs)
-        self._background[:] = marked(np.where(np.isnan(stack), np.nan, self._benign))
+        self._background[:] = with_presence_mask(np.where(np.isnan(stack), np.nan, self._benign))
         with seeded(seed):
-            found = self._explainer.shap_values(marked(stack), nsamples=samples, rseed=seed)
+            found = self._explainer.shap_values(with_presence_mask(stack), nsamples=samples, rseed=seed)
         return per_feature(self._features, found[0, :, :-1, 0])

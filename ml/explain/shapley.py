@@ -9,48 +9,49 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
+import onnx
 import shap
 from threadpoolctl import ThreadpoolController
 
-from ml.detectors.network import GRAPH
+from ml.detectors.onnx_network import GRAPH
 from ml.detectors.trees import Trees
-from ml.explain.boosters import trees_of
-from ml.explain.usual import per_model, usual_of
-from ml.model import Model
+from ml.explain.background import background_of, per_model
+from ml.models.model import TrainedModel
 from ml.preparation.encoding import per_feature, to_inputs
-from ml.preparation.windows import Windows
+from ml.preparation.windows import FlowWindows
 
 COALITIONS_PER_FEATURE, EXTRA_COALITIONS = 4, 64
-SUMMARY_THINNING = 4
+SUMMARY_STRIDE = 4
 
 _global_generator = threading.Lock()
 _pools = ThreadpoolController()
 
 
-def explainer_name(model: Model, pathway: int) -> str:
+def explainer_name(model: TrainedModel, pathway: int) -> str:
     return "TreeSHAP" if pathway in _tree_explainers(model) else "KernelSHAP"
 
 
 def shap_values(
-    model: Model,
+    model: TrainedModel,
     values: np.ndarray,
     pathway: int,
-    windows: Windows | None = None,
+    windows: FlowWindows | None = None,
     seed: int = 0,
-    thinning: int = 1,
+    stride: int = 1,
 ) -> tuple[float, np.ndarray]:
     """The mean score of the benign background, and a weight for each feature of one flow. They sum to its score.
 
-    With `thinning`, KernelSHAP takes only one in so many of the background's flows.
+    With `stride`, KernelSHAP takes only one in so many of the background's flows.
     """
-    usual = usual_of(model)
+    usual = background_of(model)
     flow, background = usual.filled(values[0]), usual.filled(model.background)
     if explainer := _tree_explainers(model).get(pathway):
         weights = explainer.shap_values(to_inputs(usual.features, values), check_additivity=False)[0]
         return float(explainer.expected_value), per_feature(usual.features, weights)
-    background = background[::thinning]
+    background = background[::stride]
     output, *bases = model.raw_scores(np.vstack([flow, background]), pathway, windows)
 
     def against(benign: np.ndarray, base: float) -> np.ndarray:
@@ -76,12 +77,12 @@ def shap_values(
 
 
 def shap_of_many(
-    model: Model, values: np.ndarray, pathway: int, windows: Windows | None = None
+    model: TrainedModel, values: np.ndarray, pathway: int, windows: FlowWindows | None = None
 ) -> Iterator[np.ndarray]:
     """Each flow's weights, for a summary, against a part of the background that is the same for all."""
     for row in range(len(values)):
         yield shap_values(
-            model, values[[row]], pathway, windows and windows.take(np.array([row])), row, SUMMARY_THINNING
+            model, values[[row]], pathway, windows and windows.take(np.array([row])), row, SUMMARY_STRIDE
         )[1]
 
 
@@ -95,10 +96,37 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 @per_model
-def _tree_explainers(model: Model) -> dict[int, shap.TreeExplainer]:
+def _tree_explainers(model: TrainedModel) -> dict[int, shap.TreeExplainer]:
     background = to_inputs(model.manifest.features, model.background)
     return {
         pathway: shap.TreeExplainer(trees_of(detector.files[GRAPH]), background)
         for pathway, detector in enumerate(model.detectors)
         if type(detector) is Trees
     }
+
+
+def trees_of(graph: bytes) -> dict[str, Any]:
+    (forest,) = onnx.load_from_string(graph).graph.node
+    fields = {each.name: np.array(onnx.helper.get_attribute_value(each)) for each in forest.attribute}
+    trees = []
+    for tree in np.unique(fields["nodes_treeids"]):
+        # A tree's nodes are numbered from 0 in the order that they are listed.
+        nodes, leaves = fields["nodes_treeids"] == tree, fields["target_treeids"] == tree
+        ends = fields["nodes_modes"][nodes] == b"LEAF"
+        left, right, features = (
+            np.where(ends, -1, fields[f"nodes_{name}"][nodes]) for name in ("truenodeids", "falsenodeids", "featureids")
+        )
+        values = np.zeros((len(ends), 1))
+        values[fields["target_nodeids"][leaves], 0] = fields["target_weights"][leaves]
+        trees.append(
+            {
+                "children_left": left,
+                "children_right": right,
+                "children_default": left,
+                "features": features,
+                "thresholds": fields["nodes_values"][nodes].astype(np.float64),
+                "values": values,
+                "node_sample_weight": np.ones(len(ends)),
+            }
+        )
+    return {"trees": trees, "input_dtype": np.float32, "internal_dtype": np.float64, "tree_output": "raw_value"}

@@ -12,13 +12,13 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
+from ml.explain.background import background_of
+from ml.explain.explained_flow import ExplainedFlow
 from ml.explain.shapley import explainer_name, shap_of_many, shap_values
-from ml.explain.subject import Subject
-from ml.explain.usual import usual_of
-from ml.manifest import AttentionSummary, ShapSummary
-from ml.model import Model
-from ml.preparation.task import Part
-from ml.progress import Progress
+from ml.models.manifest import AttentionSummary, ShapSummary
+from ml.models.model import TrainedModel
+from ml.preparation.task import DataPart
+from ml.runtime.progress import Progress
 
 CENTROIDS = 20
 EXPLAINED_FLOWS = 60
@@ -34,7 +34,7 @@ def representatives(inputs: np.ndarray, seed: int) -> np.ndarray:
     return np.unique(distances.argmin(axis=0))
 
 
-def attention_summaries(model: Model, part: Part) -> list[AttentionSummary]:
+def attention_summaries(model: TrainedModel, part: DataPart) -> list[AttentionSummary]:
     part = part.sample(ATTENDED_FLOWS, 0)
     return [
         AttentionSummary(
@@ -49,7 +49,7 @@ def attention_summaries(model: Model, part: Part) -> list[AttentionSummary]:
     ]
 
 
-def shap_summaries(model: Model, part: Part, progress: Progress) -> list[ShapSummary]:
+def shap_summaries(model: TrainedModel, part: DataPart, progress: Progress) -> list[ShapSummary]:
     """SHAP values of each pathway, on as many flows of each class as of any other."""
     order = np.random.default_rng(0).permutation(len(part.targets))
     turns = pd.Series(part.targets[order]).groupby(part.targets[order]).cumcount().to_numpy()
@@ -67,16 +67,18 @@ def shap_summaries(model: Model, part: Part, progress: Progress) -> list[ShapSum
     return summaries
 
 
-def sample_summary(model: Model, subjects: list[Subject], family: str) -> dict[str, Any]:
+def sample_summary(model: TrainedModel, explained_flows: list[ExplainedFlow], family: str) -> dict[str, Any]:
     """The same for some flows of one family, and for the pathway that scores most of them highest."""
-    pathway = mode(subject.pathway for subject in subjects)
-    weights = [shap_values(model, each.values, pathway, each.windows)[1] for each in subjects]
-    values = np.concatenate([subject.values for subject in subjects])
-    return _summary(model, pathway, values, np.array(weights), [family] * len(subjects)).model_dump()
+    pathway = mode(explained.pathway for explained in explained_flows)
+    weights = [shap_values(model, each.values, pathway, each.windows)[1] for each in explained_flows]
+    values = np.concatenate([explained.values for explained in explained_flows])
+    return _summary(model, pathway, values, np.array(weights), [family] * len(explained_flows)).model_dump()
 
 
-def _summary(model: Model, pathway: int, values: np.ndarray, weights: np.ndarray, families: list[str]) -> ShapSummary:
-    values = usual_of(model).filled(values)
+def _summary(
+    model: TrainedModel, pathway: int, values: np.ndarray, weights: np.ndarray, families: list[str]
+) -> ShapSummary:
+    values = background_of(model).filled(values)
     return ShapSummary(
         pathway=model.detectors[pathway].pathway,
         scale=model.detectors[pathway].scale,
@@ -88,7 +90,7 @@ def _summary(model: Model, pathway: int, values: np.ndarray, weights: np.ndarray
     )
 
 
-def _over_windows(model: Model, part: Part, pathway: int) -> Iterator[np.ndarray]:
+def _over_windows(model: TrainedModel, part: DataPart, pathway: int) -> Iterator[np.ndarray]:
     """Each feature's weight, summed over the flows of a window."""
     from ml.explain.gradients import WindowGradients
 

@@ -40,7 +40,7 @@ _RULES = [
 _DASHES = re.compile(r"(?<= )(?:ï¿½|â€“|Â–|[\x96\ufffd?]+)(?= )|[\u2010-\u2015\x96]")
 
 
-def tidy(label: str) -> str:
+def clean_label(label: str) -> str:
     """A class name without padding, control characters or damaged dashes."""
     text = unicodedata.normalize("NFKC", _DASHES.sub("-", label))
     return " ".join(re.sub(r"[\x00-\x1f\x7f\ufeff]", " ", text).split())
@@ -48,7 +48,7 @@ def tidy(label: str) -> str:
 
 def class_key(label: str) -> str:
     """What all spellings of one class have in common."""
-    return tidy(label).casefold().rstrip(".")
+    return clean_label(label).casefold().rstrip(".")
 
 
 def group_of(label: str) -> str | None:

@@ -1,13 +1,13 @@
 """Flows cut down to the fixed-size records that context, behaviours and incidents work on.
 
-Sources differ in what they supply, so how a connection went is decided here once, as `Trait` bits.
+Sources differ in what they supply, so how a connection went is decided here once, as `FlowFlag` bits.
 """
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.flows.addresses import HOME, SHARED, AddressBook
+from ml.flows.addresses import HOME, MULTICAST, AddressBook
 from ml.flows.table import ACK, ARP, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
 
 RECORD = np.dtype(
@@ -23,14 +23,14 @@ RECORD = np.dtype(
         ("dst_bytes", "f4"),
         ("port", "i4"),
         ("protocol", "u2"),
-        ("traits", "u2"),
+        ("flags", "u2"),
     ]
 )
 """Times are seconds since 1970, or NaN. `port` is the TCP or UDP destination port, or -1. Unknown counts are 0."""
 
 
-class Trait:
-    """The bits of a record's `traits`."""
+class FlowFlag:
+    """The bits of a record's `flags`."""
 
     OPENED = 1 << 0
     """The client began a TCP connection, as far as the source shows."""
@@ -66,12 +66,12 @@ EPHEMERAL = 32768
 _SLACK_PER_PACKET = 20
 
 
-def has(records: np.ndarray, traits: int) -> np.ndarray:
+def has(records: np.ndarray, flags: int) -> np.ndarray:
     """Which records have any of these traits."""
-    return records["traits"] & traits != 0
+    return records["flags"] & flags != 0
 
 
-def placed(records: np.ndarray) -> np.ndarray:
+def has_hosts_and_time(records: np.ndarray) -> np.ndarray:
     """Which records have both hosts and a time."""
     return (records["src"] != 0) & (records["dst"] != 0) & ~np.isnan(records["start"])
 
@@ -107,15 +107,15 @@ def to_records(batch: pa.Table, first_row: int, book: AddressBook) -> np.ndarray
     records["protocol"] = protocol
     records["port"] = np.where(((protocol == TCP) | (protocol == UDP)) & (port >> 16 == 0), port, -1)
 
-    traits = _outcome(batch, protocol, port, **counts)
-    for side, home in (("src", Trait.FROM_HOME), ("dst", Trait.TO_HOME)):
+    flags = _outcome(batch, protocol, port, **counts)
+    for side, home in (("src", FlowFlag.FROM_HOME), ("dst", FlowFlag.TO_HOME)):
         if f"{side}_ip" in batch.schema.names:
             records[side], places = book.encode(batch[f"{side}_ip"])
-            traits |= {home: places & HOME != 0, Trait.TO_MANY: places & SHARED != 0}
+            flags |= {home: places & HOME != 0, FlowFlag.TO_MANY: places & MULTICAST != 0}
     bits = np.zeros(len(records), np.uint16)
-    for trait, where in traits.items():
-        bits |= where * np.uint16(trait)
-    records["traits"] = bits
+    for flag, where in flags.items():
+        bits |= where * np.uint16(flag)
+    records["flags"] = bits
     return records
 
 
@@ -150,11 +150,11 @@ def _outcome(
 
     opened = tcp & (~flagged | ((sent | received) & SYN != 0) | (src_packets == 0) & (received & RST != 0))
     # The client's own ACK shows a completed handshake even where the server's side is not seen.
-    shook = np.where(flagged, sent & (SYN | ACK) == SYN | ACK, (src_packets >= 3) & (dst_packets >= 2))
-    shook |= (src_packets == 0) & (received & SYN != 0) & (received & ~(SYN | ACK) != 0)
+    handshake_done = np.where(flagged, sent & (SYN | ACK) == SYN | ACK, (src_packets >= 3) & (dst_packets >= 2))
+    handshake_done |= (src_packets == 0) & (received & SYN != 0) & (received & ~(SYN | ACK) != 0)
     lone = silent & (src_packets == 1) & opened
     counted = flagged | (src_packets >= 0) | (src_bytes >= 0)
-    failed = np.where(tcp, counted & ~talked & ~shook | lone, silent & (src_packets <= 10))
+    failed = np.where(tcp, counted & ~talked & ~handshake_done | lone, silent & (src_packets <= 10))
 
     icmp = (protocol == ICMP) | (protocol == ICMPV6)
     # Most sources give the ICMP type as the source port; NetFlow packs it into the destination port.
@@ -164,13 +164,13 @@ def _outcome(
     reset_only = (sent & RST != 0) & (sent & SYN == 0) & ~talked
     reply = silent & (from_service & ~bare_syn & (protocol != ARP) | reset_only)
     return {
-        Trait.OPENED: opened,
-        Trait.TALKED: talked,
-        Trait.FAILED: failed,
-        Trait.SILENT: silent,
-        Trait.UNSERVED: dst_bytes == 0,
-        Trait.REFUSED: failed & tcp & ~silent & (received & SYN == 0),
-        Trait.REPLY: np.where(icmp, ~ping & (icmp_type > 0), reply),
-        Trait.PING: ping,
-        Trait.CLOSED: sent & FIN != 0,
+        FlowFlag.OPENED: opened,
+        FlowFlag.TALKED: talked,
+        FlowFlag.FAILED: failed,
+        FlowFlag.SILENT: silent,
+        FlowFlag.UNSERVED: dst_bytes == 0,
+        FlowFlag.REFUSED: failed & tcp & ~silent & (received & SYN == 0),
+        FlowFlag.REPLY: np.where(icmp, ~ping & (icmp_type > 0), reply),
+        FlowFlag.PING: ping,
+        FlowFlag.CLOSED: sent & FIN != 0,
     }

@@ -14,7 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from ml.errors import InputError
-from ml.files import replacing
+from ml.runtime.atomic_files import atomic_write
 
 FORMAT_KEY = b"flowglass.format"
 FORMAT_VERSION = 1
@@ -30,14 +30,14 @@ def write_table(batches: Iterable[pa.Table], path: Path) -> int:
     if kind not in (".parquet", ".csv"):
         raise InputError(f"The output must end in .parquet or .csv, but it is named {path.name}.")
     rows = 0
-    with replacing(path) as scratch, ExitStack() as stack, ThreadPoolExecutor(1) as pool:
+    with atomic_write(path) as scratch, ExitStack() as stack, ThreadPoolExecutor(1) as pool:
         # Each batch is written while the next is made.
         writer = writing = None
         for batch in batches:
             if writing:
                 writing.result()
             if kind == ".csv":
-                batch = _inert(batch)
+                batch = _escape_formulas(batch)
                 writer = writer or stack.enter_context(pyarrow.csv.CSVWriter(scratch, batch.schema))
                 writing = pool.submit(writer.write_table, batch)
             else:
@@ -50,63 +50,63 @@ def write_table(batches: Iterable[pa.Table], path: Path) -> int:
     return rows
 
 
-class Stored:
+class FlowFileReader:
     """A Parquet file of flows that never changes, read by row group."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._about = path, _about(path)
-        self.columns, self.flows = self._about.columns, self._about.metadata.num_rows
+        self._path, self._footer = path, _footer(path)
+        self.columns, self.flows = self._footer.columns, self._footer.metadata.num_rows
 
     def rows(self, rows: Sequence[int] | np.ndarray, columns: Sequence[str] | None = None) -> pa.Table:
         """Rows by position, in the order asked, with whichever of `columns` the file has."""
-        wanted, starts, present = np.asarray(rows, dtype=np.int64), self._about.starts, self._present(columns)
-        homes = np.searchsorted(starts, wanted, side="right") - 1
+        wanted, starts, present = np.asarray(rows, dtype=np.int64), self._footer.starts, self._present(columns)
+        row_groups = np.searchsorted(starts, wanted, side="right") - 1
         with self._open() as file:
             parts = [
-                file.read_row_group(group, present, use_threads=False).take(wanted[homes == group] - starts[group])
-                for group in np.unique(homes)
+                file.read_row_group(group, present, use_threads=False).take(wanted[row_groups == group] - starts[group])
+                for group in np.unique(row_groups)
             ]
             if not parts:
                 return file.read_row_groups([], present)
-        return pa.concat_tables(parts).take(np.argsort(np.argsort(homes, kind="stable")))
+        return pa.concat_tables(parts).take(np.argsort(np.argsort(row_groups, kind="stable")))
 
     def groups(self, columns: Sequence[str], *, before: int | None = None) -> Iterator[tuple[int, pa.Table]]:
         """Each row group and its first row. With `before`, those that start before that row, last first."""
-        starts, present = self._about.starts, self._present(columns)
+        starts, present = self._footer.starts, self._present(columns)
         order = range(len(starts)) if before is None else np.flatnonzero(starts < before)[::-1]
         with self._open() as file:
             for group in order:
                 yield int(starts[group]), file.read_row_group(group, present, use_threads=False)
 
     def _open(self) -> pq.ParquetFile:
-        return pq.ParquetFile(self._path, metadata=self._about.metadata, pre_buffer=False)
+        return pq.ParquetFile(self._path, metadata=self._footer.metadata, pre_buffer=False)
 
     def _present(self, columns: Sequence[str] | None) -> list[str] | None:
         return None if columns is None else [name for name in columns if name in self.columns]
 
 
-class _About(NamedTuple):
+class _Footer(NamedTuple):
     metadata: pq.FileMetaData
     columns: list[str]
     starts: np.ndarray
 
 
 @lru_cache(maxsize=8)
-def _about(path: Path) -> _About:
+def _footer(path: Path) -> _Footer:
     """A large file's footer takes longer to parse than one of its row groups."""
     with pq.ParquetFile(path) as file:
         check_format("A stored flow file", file.metadata)
         sizes = np.array([file.metadata.row_group(index).num_rows for index in range(file.num_row_groups)], np.int64)
-        return _About(file.metadata, file.schema_arrow.names, np.cumsum(sizes) - sizes)
+        return _Footer(file.metadata, file.schema_arrow.names, np.cumsum(sizes) - sizes)
 
 
-def check_format(name: str, about: pq.FileMetaData) -> None:
-    if (about.metadata or {}).get(FORMAT_KEY, b"1") not in (str(n + 1).encode() for n in range(FORMAT_VERSION)):
+def check_format(name: str, metadata: pq.FileMetaData) -> None:
+    if (metadata.metadata or {}).get(FORMAT_KEY, b"1") not in (str(n + 1).encode() for n in range(FORMAT_VERSION)):
         raise InputError(f"{name} was written by a newer Flowglass: upgrade to read it.")
 
 
 def read_rows(path: Path, rows: Sequence[int] | np.ndarray) -> pa.Table:
-    return Stored(path).rows(rows)
+    return FlowFileReader(path).rows(rows)
 
 
 def time_span(path: Path) -> tuple[datetime | None, datetime | None]:
@@ -125,7 +125,7 @@ def _parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
     return pq.ParquetWriter(path, stamped, use_dictionary=text, write_statistics=False)
 
 
-def _inert(batch: pa.Table) -> pa.Table:
+def _escape_formulas(batch: pa.Table) -> pa.Table:
     """Quote text that a spreadsheet would run as a formula."""
     import pyarrow.compute as pc
 

@@ -35,7 +35,7 @@ IDENTITY = _by_name(
     Column("protocol", pa.int32(), "", "IP protocol number; 2054, its EtherType, for ARP"),
     Column("community_id", pa.string(), "", "Community ID v1, which other sensors give the same flow"),
 )
-PLACING = ("time", "src_ip", "dst_ip")
+HOST_AND_TIME = ("time", "src_ip", "dst_ip")
 """What host context and the behaviours need of a flow."""
 
 CORE = _by_name(

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from ml.errors import InputError
 from ml.flows.readers import ReadOptions, read_flows
 from ml.flows.receipt import Receipt
-from ml.terminal import progress_bar, say
+from ml.runtime.terminal import print_line, progress_bar
 
 File = str | PathLike[str]
 Data: TypeAlias = pd.DataFrame | File | Iterable[File]
@@ -24,7 +24,7 @@ _NAME = "the DataFrame"
 
 
 @dataclass
-class Source:
+class NotebookInput:
     paths: list[Path]
     index: pd.Index | None = None
     """A DataFrame's labels for the rows in `paths`."""
@@ -56,16 +56,18 @@ class Source:
 
 
 @contextmanager
-def opened(data: Data) -> Iterator[Source]:
+def opened(data: Data) -> Iterator[NotebookInput]:
     if not isinstance(data, pd.DataFrame):
-        yield Source([Path(path).expanduser() for path in ([data] if isinstance(data, str | PathLike) else data)])
+        yield NotebookInput(
+            [Path(path).expanduser() for path in ([data] if isinstance(data, str | PathLike) else data)]
+        )
         return
     frame = data.dropna(how="all")
     with TemporaryDirectory(prefix="flowglass-") as folder:
         path = Path(folder, _NAME)
         # Packed, a large and regular table could pass the readers' limit on how far a file may expand.
         pq.write_table(_as_table(frame), path, compression="none", use_dictionary=False, write_statistics=False)
-        yield Source([path], frame.index)
+        yield NotebookInput([path], frame.index)
 
 
 def read(data: Data, **options: Any) -> pd.DataFrame:
@@ -75,11 +77,11 @@ def read(data: Data, **options: Any) -> pd.DataFrame:
     """
     with opened(data) as source, progress_bar("Reading") as progress:
         stream = read_flows(source.paths, ReadOptions(**options))
-        frame = as_frame(progress.through(stream))
+        frame = as_frame(progress.track(stream))
     if source.index is not None and len(source.index) == len(frame):
         frame.index = source.index
     frame.attrs["receipt"] = stream.receipt.as_json()
-    tell_of(stream.receipt)
+    print_notes(stream.receipt)
     return frame
 
 
@@ -90,9 +92,9 @@ def as_frame(batches: Iterable[pa.Table]) -> pd.DataFrame:
     return pa.concat_tables(tables).to_pandas(types_mapper=whole.get) if tables else pd.DataFrame()
 
 
-def tell_of(receipt: Receipt) -> None:
+def print_notes(receipt: Receipt) -> None:
     for note in [*receipt.notes, *([f"Skipped: {_skipped(receipt)}."] if receipt.skipped else [])]:
-        say(note, err=True)
+        print_line(note, err=True)
 
 
 def _skipped(receipt: Receipt) -> str:

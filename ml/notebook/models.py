@@ -6,26 +6,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 from ml.errors import InputError
-from ml.evaluation.summary import headline
-from ml.flows.readers import ReadOptions, read_flows
-from ml.notebook.frames import Data, File, opened, tell_of
+from ml.evaluation.summary import evaluate_files, headline
+from ml.explain.files import explain_row
+from ml.flows.readers import ReadOptions, names_of, read_flows
+from ml.notebook.frames import Data, File, opened, print_notes
 from ml.notebook.results import Evaluation, Explanation
 from ml.notebook.scoring import Scored, score
-from ml.questioning import evaluate_files, explain_row, names_of
-from ml.terminal import progress_bar
+from ml.runtime.terminal import progress_bar
 
 if TYPE_CHECKING:
-    from ml import model
     from ml.explain.flow import Method
-    from ml.manifest import Report
+    from ml.models import model
+    from ml.models.manifest import TrainingReport
 
 
 @dataclass(eq=False)
 class Model:
     """What `train` and `load` give. Each method that takes flows also takes the options of `read`."""
 
-    fitted: "model.Model"
-    report: "Report"
+    fitted: "model.TrainedModel"
+    report: "TrainingReport"
 
     @property
     def evaluation(self) -> Evaluation:
@@ -34,7 +34,7 @@ class Model:
 
     def save(self, path: File) -> None:
         """Write the file that `load`, the commands and the Models page take."""
-        from ml.model_file import save_model
+        from ml.models.archive import save_model
 
         save_model(self.fitted, self.report, Path(path).expanduser())
 
@@ -88,20 +88,20 @@ def train(data: Data, **options: Any) -> Model:
     The options are those of `flowglass train`, such as `recipe`, `false_alarms`, `features`, `withhold` and `seed`.
     """
     from ml import training
-    from ml.options import TrainOptions
+    from ml.models.train_options import TrainOptions
 
     read = ReadOptions(**{name: options.pop(name) for name in ReadOptions.model_fields if name in options})
     chosen = TrainOptions(**options)
     with opened(data) as source, progress_bar() as progress:
         stream = read_flows(source.paths, read)
         trained = training.train(stream, names_of(source.paths), chosen, progress)
-    tell_of(stream.receipt)
+    print_notes(stream.receipt)
     return Model(trained.model, trained.report)
 
 
 def load(path: File) -> Model:
     """Open a model file, after checking that it can run no code."""
-    from ml.model_file import load_model, load_report
+    from ml.models.archive import load_model, load_report
 
     file = Path(path).expanduser()
     return Model(load_model(file), load_report(file))

@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from ml.evaluation import figures
 from ml.evaluation.summary import summary
+from ml.models import evaluation_report
 
 
 @dataclass(eq=False)
 class Evaluation:
-    details: figures.Evaluation
+    details: evaluation_report.EvaluationReport
     """Everything that `flowglass evaluate --json` prints, and the curves."""
 
     @property
@@ -52,6 +52,6 @@ class Explanation:
         return table.filter(["weight", "condition", "value", "unit", "benign", "column", "meaning"])
 
     def __repr__(self) -> str:
-        from ml.explain.text import lines_of
+        from ml.explain.flow import lines_of
 
         return "\n".join(lines_of(self.details))

@@ -9,8 +9,8 @@ import pandas as pd
 from ml.correlation.incidents import SEVERITIES, Incident
 from ml.detection.settings import BehaviourSettings
 from ml.flows.readers import ReadOptions
-from ml.notebook.frames import Data, as_frame, opened, tell_of
-from ml.terminal import progress_bar
+from ml.notebook.frames import Data, as_frame, opened, print_notes
+from ml.runtime.terminal import progress_bar
 
 if TYPE_CHECKING:
     from ml.notebook.models import Model
@@ -50,8 +50,8 @@ def score(
 
     `behaviours` tunes them, as in `{"port_scan": {"ports": 50}}`. Other options are those of `read`.
     """
+    from ml.models.scorer import file_scorer
     from ml.pipeline.files import Scoring
-    from ml.streaming import file_scorer
 
     read, settings = ReadOptions(**options), BehaviourSettings.model_validate(behaviours or {})
     with opened(data) as source, progress_bar("Scoring") as progress:
@@ -65,7 +65,7 @@ def score(
     for number, incident in enumerate(scoring.incidents):
         owners[incident.rows] = number
     flows["incident"] = pd.arrays.IntegerArray(owners, owners < 0)
-    tell_of(scoring.receipt)
+    print_notes(scoring.receipt)
     return Scored(flows, _table_of(scoring.incidents), scoring.receipt.as_json())
 
 

@@ -16,9 +16,9 @@ from ml.detection.model_adapter import COLUMNS, BatchScorer, model_findings
 from ml.detection.registry import DETECTORS
 from ml.detection.settings import BehaviourSettings
 from ml.flows.addresses import AddressBook
-from ml.flows.community import with_community_ids
-from ml.flows.context import CONTEXT, LATENESS, HostContext, with_context
-from ml.flows.records import Trait, has, to_records
+from ml.flows.community_id import with_community_ids
+from ml.flows.host_context import CONTEXT, LATENESS, HostContext, with_context
+from ml.flows.records import FlowFlag, has, to_records
 from ml.flows.table import PIECES, dialect_of
 from ml.pipeline.findings import gathered, with_columns, with_model, without_rivals
 
@@ -76,7 +76,7 @@ class Pipeline:
     def detect(self, traffic: Traffic) -> tuple[list[Finding], np.ndarray | None]:
         """The new findings, and the host context of the flows that have ended."""
         flows = traffic.flows
-        ended = flows.compress(~is_open) if (is_open := has(flows, Trait.OPEN)).any() else flows
+        ended = flows.compress(~is_open) if (is_open := has(flows, FlowFlag.OPEN)).any() else flows
         context = self._context.add(ended, traffic.now) if self._context else None
         if not len(flows):
             return [], context
@@ -107,9 +107,11 @@ class Pipeline:
 
     def _mark_one_sided(self, flows: np.ndarray) -> None:
         """Learn whether the sensor sees replies, from the connections that were evidently established."""
-        established = (flows["traits"] & (Trait.OPENED | Trait.FAILED) == Trait.OPENED) & (flows["src_packets"] > 0)
+        established = (flows["flags"] & (FlowFlag.OPENED | FlowFlag.FAILED) == FlowFlag.OPENED) & (
+            flows["src_packets"] > 0
+        )
         decay = _RECENT_CONNECTIONS / max(self._established, _RECENT_CONNECTIONS)
         self._established = self._established * decay + np.count_nonzero(established)
-        self._unanswered = self._unanswered * decay + np.count_nonzero(established & has(flows, Trait.SILENT))
+        self._unanswered = self._unanswered * decay + np.count_nonzero(established & has(flows, FlowFlag.SILENT))
         if self._unanswered > self._established / 2:
-            flows["traits"] |= Trait.ONE_SIDED
+            flows["flags"] |= FlowFlag.ONE_SIDED

@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from ml.cores import side_by_side
 from ml.correlation.incidents import Incident
 from ml.detection.contract import Finding, Traffic
 from ml.detection.model_adapter import BatchScorer
 from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError
-from ml.flows.context import COUNTS
-from ml.flows.ordering import EndOrder, RowOrder
+from ml.flows.external_sort import EndTimeSorter, RowSorter
+from ml.flows.host_context import COUNTS
 from ml.flows.receipt import FlowStream, Receipt
-from ml.flows.records import placed
-from ml.flows.table import COMMON, PLACING, needs_pieces
+from ml.flows.records import has_hosts_and_time
+from ml.flows.table import COMMON, HOST_AND_TIME, needs_pieces
 from ml.pipeline.core import Pipeline
+from ml.runtime.threads import run_in_threads
 
 if TYPE_CHECKING:
     from ml.flows.readers import ReadOptions
@@ -72,12 +72,12 @@ class Scoring:
         first = next(batches, None)
         if first is None:
             first = pa.schema([(column.name, column.type) for column in COMMON.values()]).empty_table()
-        missing = [name for name in PLACING if name not in first.schema.names]
+        missing = [name for name in HOST_AND_TIME if name not in first.schema.names]
         if missing and self._needs_behaviours:
             raise _needs_model(f"the columns {', '.join(missing)}" if len(missing) > 1 else f"a {missing[0]} column")
 
         self._pipeline = Pipeline(self._model, self._settings, slim=self._slim)
-        scored = side_by_side(map(self._pipeline.with_verdicts, chain([first], filter(len, batches))))
+        scored = run_in_threads(map(self._pipeline.with_verdicts, chain([first], filter(len, batches))))
         yield from self._by_model(stream, scored) if missing else self._with_detectors(stream, scored)
         self.receipt = stream.receipt
         if self._model and self._model.warning:
@@ -100,11 +100,11 @@ class Scoring:
 
     def _with_detectors(self, stream: FlowStream, scored: Iterator[pa.Table]) -> Iterator[pa.Table]:
         with TemporaryFile() as spool:
-            ordered, findings, contexts = EndOrder(), _StoredFindings(), RowOrder(COUNTS)
+            ordered, findings, contexts = EndTimeSorter(), _StoredFindings(), RowSorter(COUNTS)
             total = batches = done = 0
             for batch in scored:
                 records = self._pipeline.records(batch, total)
-                ordered.add(records.compress(placed(records)))
+                ordered.add(records.compress(has_hosts_and_time(records)))
                 with pa.ipc.new_stream(spool, batch.schema) as writer:
                     writer.write_table(batch)
                 total, batches = total + batch.num_rows, batches + 1
@@ -133,7 +133,7 @@ class _StoredFindings:
     """Findings that wait for their flows' batch. Their rows and scores are on disk."""
 
     def __init__(self) -> None:
-        self._rows = RowOrder(_FOUND)
+        self._rows = RowSorter(_FOUND)
         self._emptied: list[Finding] = []
 
     def add(self, findings: list[Finding]) -> None:

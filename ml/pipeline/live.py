@@ -14,9 +14,9 @@ from ml.correlation.incidents import Incident, worst_first
 from ml.detection.contract import Finding, Traffic
 from ml.detection.model_adapter import BatchScorer
 from ml.detection.settings import BehaviourSettings
-from ml.flows.context import LATENESS
-from ml.flows.keys import key_of
-from ml.flows.records import Trait, numbers, placed, time_reached
+from ml.flows.hash_keys import key_of
+from ml.flows.host_context import LATENESS
+from ml.flows.records import FlowFlag, has_hosts_and_time, numbers, time_reached
 from ml.flows.table import CONNECTION, CORE, IDENTITY, SYN, TCP
 from ml.pipeline.core import Pipeline
 from ml.pipeline.findings import gathered
@@ -94,10 +94,10 @@ class LiveScoring:
         """Records and ids: of the ended flows in order, then of the last snapshot of each open flow."""
         records = self._pipeline.records(batch, 0)
         records["row"] = np.where(snapshot, -1, first_row + np.cumsum(~snapshot) - 1)
-        records["traits"][snapshot] |= Trait.OPEN
+        records["flags"][snapshot] |= FlowFlag.OPEN
         identities = _identities(batch, records)
 
-        finals, snapshots = np.flatnonzero(~snapshot), np.flatnonzero(snapshot & placed(records))[::-1]
+        finals, snapshots = np.flatnonzero(~snapshot), np.flatnonzero(snapshot & has_hosts_and_time(records))[::-1]
         snapshots = snapshots[np.unique(identities[snapshots], return_index=True)[1]]
         snapshots = np.sort(snapshots[~np.isin(identities[snapshots], identities[finals])])
         entries, known = self._open.get(identities[snapshots])
@@ -112,7 +112,7 @@ class LiveScoring:
         return records.take(index), ids[index]
 
     def _traffic(self, records: np.ndarray, ids: np.ndarray) -> Traffic:
-        index = np.flatnonzero(placed(records))
+        index = np.flatnonzero(has_hosts_and_time(records))
         index = index[np.argsort(records["end"][index], kind="stable")]
         flows = records.take(index)
         flows["row"] = ids[index]

@@ -13,15 +13,15 @@ from pydantic import BaseModel, Field
 
 from ml.errors import InputError
 
-MOST_CATEGORIES = 16
+MAX_CATEGORIES = 16
 # Bounds what one wild value can do to a network, while leaving it far outside the usual range.
-MOST_DEVIATIONS = 12.0
+MAX_DEVIATIONS = 12.0
 LARGEST = 1e30
 # On the log scale. Without it, a column that hardly varies would make the smallest change look wild.
-LEAST_NOVEL_DEVIATION = 0.25
+MIN_NOVEL_DEVIATION = 0.25
 
 
-class Feature(BaseModel):
+class EncodedFeature(BaseModel):
     """One column, and all that was fitted to encode it."""
 
     column: str
@@ -38,7 +38,7 @@ class Feature(BaseModel):
         return 1 if self.categories is None else len(self.categories) + 1
 
 
-def fit_features(table: pa.Table, *, keep_constant: bool = False) -> list[Feature]:
+def fit_features(table: pa.Table, *, keep_constant: bool = False) -> list[EncodedFeature]:
     """Fit the training part's columns. A constant one tells no class from another, but any change in it is novel."""
     features = []
     for name, column in zip(table.column_names, table.columns, strict=True):
@@ -50,7 +50,7 @@ def fit_features(table: pa.Table, *, keep_constant: bool = False) -> list[Featur
     return features
 
 
-def to_values(features: Sequence[Feature], table: pa.Table) -> np.ndarray:
+def to_values(features: Sequence[EncodedFeature], table: pa.Table) -> np.ndarray:
     values = np.empty((table.num_rows, len(features)), dtype=np.float32, order="F")
     for index, feature in enumerate(features):
         column = table[feature.column]
@@ -63,20 +63,20 @@ def to_values(features: Sequence[Feature], table: pa.Table) -> np.ndarray:
     return values
 
 
-def to_inputs(features: Sequence[Feature], values: np.ndarray) -> np.ndarray:
+def to_inputs(features: Sequence[EncodedFeature], values: np.ndarray) -> np.ndarray:
     inputs = np.empty((sum(feature.width for feature in features), len(values)), dtype=np.float32)
     at = 0
     for feature, column in zip(features, np.asfortranarray(values, dtype=np.float32).T, strict=True):
         if feature.categories is None:
             logged = signed_log(np.where(np.isnan(column), feature.fill, column) / feature.unit)
-            np.clip((logged - feature.mean) / feature.deviation, -MOST_DEVIATIONS, MOST_DEVIATIONS, out=inputs[at])
+            np.clip((logged - feature.mean) / feature.deviation, -MAX_DEVIATIONS, MAX_DEVIATIONS, out=inputs[at])
         else:
             inputs[at : at + feature.width] = column == np.arange(feature.width)[:, None]
         at += feature.width
     return np.ascontiguousarray(inputs.T)
 
 
-def per_feature(features: Sequence[Feature], amounts: np.ndarray) -> np.ndarray:
+def per_feature(features: Sequence[EncodedFeature], amounts: np.ndarray) -> np.ndarray:
     """Amounts for each input, along the last axis, summed over the one-hot columns of each category."""
     widths = np.array([feature.width for feature in features])
     return np.add.reduceat(amounts, np.cumsum(widths) - widths, axis=-1)
@@ -92,19 +92,21 @@ def signed_log(values: np.ndarray) -> np.ndarray:
     return np.copysign(np.log1p(np.abs(values)), values)
 
 
-def _fit_numbers(name: str, column: pa.ChunkedArray, keep_constant: bool) -> Feature | None:
+def _fit_numbers(name: str, column: pa.ChunkedArray, keep_constant: bool) -> EncodedFeature | None:
     values = column.to_numpy().astype(np.float64)
     values = values[np.isfinite(values)]
     if not len(values) or (values.min() == values.max() and not keep_constant):
         return None
     unit = float(np.clip(np.quantile(np.abs(values[values != 0]), 0.05), 1e-6, 1.0)) if values.any() else 1.0
     logged = signed_log(values / unit)
-    deviation = max(float(logged.std()), LEAST_NOVEL_DEVIATION if keep_constant else 1e-6)
-    return Feature(column=name, fill=float(np.median(values)), unit=unit, mean=logged.mean(), deviation=deviation)
+    deviation = max(float(logged.std()), MIN_NOVEL_DEVIATION if keep_constant else 1e-6)
+    return EncodedFeature(
+        column=name, fill=float(np.median(values)), unit=unit, mean=logged.mean(), deviation=deviation
+    )
 
 
-def _fit_categories(name: str, column: pa.ChunkedArray, keep_constant: bool) -> Feature | None:
+def _fit_categories(name: str, column: pa.ChunkedArray, keep_constant: bool) -> EncodedFeature | None:
     counts = sorted(column.value_counts().to_pylist(), key=lambda entry: (-entry["counts"], entry["values"]))
     if len(counts) < (1 if keep_constant else 2):
         return None
-    return Feature(column=name, categories=[entry["values"] for entry in counts[:MOST_CATEGORIES]])
+    return EncodedFeature(column=name, categories=[entry["values"] for entry in counts[:MAX_CATEGORIES]])

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.errors import InputError
-from ml.flows.context import CONTEXT
-from ml.flows.inputs import input_columns, model_inputs
+from ml.flows.host_context import CONTEXT
+from ml.flows.model_inputs import input_columns, model_inputs
 from ml.flows.receipt import FlowStream, Receipt
 from ml.flows.table import BENIGN, COMMON
-from ml.preparation.habits import NEEDED, Habits, sightings
-from ml.preparation.surroundings import Surroundings, require_hosts
-from ml.preparation.windows import places_of
-from ml.progress import Progress
+from ml.preparation.context_features import ContextFeatures, require_hosts
+from ml.preparation.host_baseline import NEEDED, HostBaseline, host_observations
+from ml.preparation.windows import hosts_and_ends
+from ml.runtime.progress import Progress
 
 
 @dataclass
@@ -32,10 +32,10 @@ class Examples:
     receipt: Receipt
     places: np.ndarray
     """Each flow's source host and end, which order flows and are never inputs."""
-    sightings: np.ndarray | None = None
+    host_observations: np.ndarray | None = None
     """For learning normal traffic from flows that have hosts."""
-    habits: Habits | None = None
-    strays: int = 0
+    host_baseline: HostBaseline | None = None
+    outliers: int = 0
     """How many flows were too odd to be learnt as normal, and so are in no part."""
 
     @property
@@ -55,13 +55,13 @@ def fingerprint(inputs: pa.Table) -> np.ndarray:
     return pd.util.hash_pandas_object(inputs.to_pandas(), index=False).to_numpy()
 
 
-def narrowed(inputs: pa.Table) -> pa.Table:
+def as_float32(inputs: pa.Table) -> pa.Table:
     """Model inputs at the precision that models see them."""
     fields = [(field.name, pa.float32() if pa.types.is_floating(field.type) else field.type) for field in inputs.schema]
     return inputs.cast(pa.schema(fields), safe=False)
 
 
-def gather(
+def read_labelled(
     stream: FlowStream,
     features: str,
     progress: Progress,
@@ -73,7 +73,7 @@ def gather(
     inputs, families, fingerprints, places, seen = [], [], [], [], []
     labelled: list[np.ndarray] = []
     traffic: list[pa.Table] = []
-    for batch in progress.through(stream):
+    for batch in progress.track(stream):
         if features.endswith("+context"):
             require_hosts(batch.column_names)
             traffic.append(batch.select([name for name in batch.column_names if name in COMMON]))
@@ -82,11 +82,11 @@ def gather(
         labelled.append(truth.is_valid().to_numpy())
         if labelled[-1].any():
             part = model_inputs(batch, input_columns(batch.schema, "core" if features.startswith("core") else "native"))
-            inputs.append(narrowed(part).filter(labelled[-1]))
+            inputs.append(as_float32(part).filter(labelled[-1]))
             fingerprints.append(fingerprint(inputs[-1]))
-            places.append(places_of(batch, first_row)[labelled[-1]])
+            places.append(hosts_and_ends(batch, first_row)[labelled[-1]])
             if normal and set(NEEDED) <= set(batch.column_names):
-                seen.append(sightings(batch)[labelled[-1]])
+                seen.append(host_observations(batch)[labelled[-1]])
             families.extend(truth.drop_null().chunks)
     if not inputs:
         raise InputError(
@@ -106,7 +106,7 @@ def gather(
     table = pa.concat_tables(inputs)
     if traffic:
         # Unlabelled flows count too. Flows that differ only in context stay twins, and so share a part.
-        counted = pa.concat_tables(map(Surroundings(lambda: traffic).added_to, traffic))
+        counted = pa.concat_tables(map(ContextFeatures(lambda: traffic).added_to, traffic))
         for name in CONTEXT:
             table = table.append_column(name, counted[name].take(rows).cast(pa.float32()))
     return Examples(
@@ -121,10 +121,14 @@ def gather(
     )
 
 
-def with_habits(examples: Examples, learnt: np.ndarray) -> Examples:
+def with_host_baseline(examples: Examples, learnt: np.ndarray) -> Examples:
     """The examples with features that compare each flow with what its host did in the rows `learnt`."""
-    if examples.sightings is None:
+    if examples.host_observations is None:
         return examples
-    habits, own = Habits.of(examples.sightings[learnt]), np.zeros(len(examples.targets), dtype=int)
+    host_baseline, own = HostBaseline.of(examples.host_observations[learnt]), np.zeros(len(examples.targets), dtype=int)
     own[learnt] = 1
-    return replace(examples, inputs=habits.added_to(examples.inputs, examples.sightings, own), habits=habits)
+    return replace(
+        examples,
+        inputs=host_baseline.added_to(examples.inputs, examples.host_observations, own),
+        host_baseline=host_baseline,
+    )

@@ -6,24 +6,24 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from ml.flows.ordering import EndOrder, RowOrder
+from ml.flows.external_sort import EndTimeSorter, RowSorter
 from ml.flows.records import join
-from ml.preparation.encoding import Feature
-from ml.preparation.windows import ABSENT, LENGTH, PLACE, Timeline, Windows
+from ml.preparation.encoding import EncodedFeature
+from ml.preparation.windows import ABSENT, HOST_END, LENGTH, FlowWindows, Timeline
 
-MOST_MAPPED = 131_072
+MAX_MAPPED = 131_072
 """How many flows' values may be mapped into memory at a time."""
-_PLACED = np.dtype([*PLACE.descr, ("row", "i8")])
+_PLACED = np.dtype([*HOST_END.descr, ("row", "i8")])
 _EARLIER = np.dtype([("row", "i8"), ("earlier", "i8", LENGTH - 1)])
 
 
 class FileWindows:
-    def __init__(self, features: Sequence[Feature], parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
+    def __init__(self, features: Sequence[EncodedFeature], parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
         """`parts` gives the places and the values of all the flows, batch by batch."""
         self._features, self._flows, self._taken = features, 0, 0
-        self._values, self._earlier = TemporaryFile(), RowOrder(_EARLIER)  # noqa: SIM115
+        self._values, self._earlier = TemporaryFile(), RowSorter(_EARLIER)  # noqa: SIM115
         weakref.finalize(self, self._values.close)
-        ordered = EndOrder(_PLACED, within="host")
+        ordered = EndTimeSorter(_PLACED, within="host")
         for places, values in parts:
             placed = np.empty(len(places), _PLACED)
             placed[["host", "end"]], placed["row"] = places, self._flows + np.arange(len(places))
@@ -40,15 +40,15 @@ class FileWindows:
             self._earlier.add(found)
             before = both[1 - LENGTH :]
 
-    def following(self, count: int) -> Windows:
+    def following(self, count: int) -> FlowWindows:
         """The windows of the next flows."""
         first, self._taken = self._taken, self._taken + count
         found, earlier = self._earlier.until(self._taken), np.full((count, LENGTH - 1), ABSENT)
         earlier[found["row"] - first] = found["earlier"]
         present = earlier != ABSENT
         rows, earlier[present] = np.unique(earlier[present], return_inverse=True)
-        stretches = np.split(rows, np.flatnonzero(np.diff(rows // MOST_MAPPED)) + 1)
-        return Windows(self._features, np.concatenate([self._read(each) for each in stretches]), earlier)
+        stretches = np.split(rows, np.flatnonzero(np.diff(rows // MAX_MAPPED)) + 1)
+        return FlowWindows(self._features, np.concatenate([self._read(each) for each in stretches]), earlier)
 
     def _read(self, rows: np.ndarray) -> np.ndarray:
         # A map that was kept would hold on to every page that it had touched.

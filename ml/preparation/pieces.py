@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.flows.context import CONTEXT
+from ml.flows.host_context import CONTEXT
 from ml.flows.table import PIECES
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from ml.errors import InputError
 from ml.flows.labels import class_key
-from ml.options import SelectOptions
+from ml.models.train_options import SelectOptions
 from ml.preparation.examples import Examples
 
-FEWEST_BENIGN = 20
-FEWEST_SAMPLED = 50
+MIN_BENIGN = 20
+MIN_SAMPLED = 50
 TRAIN, VALIDATION, TEST, UNUSED = range(4)
 
 
@@ -25,17 +25,17 @@ class Split:
 
 def split_examples(examples: Examples, options: SelectOptions) -> Split:
     """Split by class or by time. Withheld classes, and any flow identical to one of theirs, go to the test part."""
-    twins = _Twins(examples, options)
+    duplicates = _DuplicateGroups(examples, options)
     shares = _shares(options)
     if options.split_by == "time":
-        return twins.split(_by_time(examples.places["end"][twins.rows], twins.numbers, shares))
-    parts = np.empty(len(twins.classes), dtype=np.int8)
-    for members in twins.shuffled_classes():
+        return duplicates.split(_by_time(examples.places["end"][duplicates.rows], duplicates.numbers, shares))
+    parts = np.empty(len(duplicates.classes), dtype=np.int8)
+    for members in duplicates.shuffled_classes():
         # A class with one distinct flow only trains, and one with two is also tested.
         tested = max(round(len(members) * shares[TEST]), len(members) >= 2)
         validated = max(round(len(members) * shares[VALIDATION]), len(members) >= 3)
         parts[members] = np.repeat([TEST, VALIDATION, TRAIN], [tested, validated, len(members) - tested - validated])
-    return twins.split(parts[twins.numbers])
+    return duplicates.split(parts[duplicates.numbers])
 
 
 def folds(examples: Examples, options: SelectOptions, count: int) -> list[Split]:
@@ -43,19 +43,19 @@ def folds(examples: Examples, options: SelectOptions, count: int) -> list[Split]
 
     What a fold does not test is divided between training and validation in the proportions of `options.split`.
     """
-    twins = _Twins(examples, options)
+    duplicates = _DuplicateGroups(examples, options)
     shares = _shares(options)
-    parts = np.full((count, len(twins.classes)), TRAIN, dtype=np.int8)
-    dealt = 0
-    for members in twins.shuffled_classes():
-        turns = (dealt + np.arange(len(members))) % count
-        dealt += len(members)
+    parts = np.full((count, len(duplicates.classes)), TRAIN, dtype=np.int8)
+    assigned = 0
+    for members in duplicates.shuffled_classes():
+        fold_numbers = (assigned + np.arange(len(members))) % count
+        assigned += len(members)
         for fold in range(count):
-            rest = twins.random.permutation(members[turns != fold])
+            rest = duplicates.random.permutation(members[fold_numbers != fold])
             validated = max(round(len(rest) * shares[VALIDATION] / (1 - shares[TEST])), len(rest) >= 2)
-            parts[fold, members[turns == fold]] = TEST
+            parts[fold, members[fold_numbers == fold]] = TEST
             parts[fold, rest[:validated]] = VALIDATION
-    return [twins.split(fold[twins.numbers]) for fold in parts]
+    return [duplicates.split(fold[duplicates.numbers]) for fold in parts]
 
 
 def stratified_sample(targets: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
@@ -65,11 +65,11 @@ def stratified_sample(targets: np.ndarray, size: int, random: np.random.Generato
     picked = []
     for target in np.unique(targets):
         members = np.flatnonzero(targets == target)
-        picked.append(random.permutation(members)[: max(FEWEST_SAMPLED, round(len(members) * size / len(targets)))])
+        picked.append(random.permutation(members)[: max(MIN_SAMPLED, round(len(members) * size / len(targets)))])
     return np.sort(np.concatenate(picked))
 
 
-class _Twins:
+class _DuplicateGroups:
     """The sampled examples, in sets of flows with equal inputs."""
 
     def __init__(self, examples: Examples, options: SelectOptions) -> None:
@@ -84,8 +84,8 @@ class _Twins:
         self.classes = self._targets[np.sort(firsts)]
         withheld = np.isin(self._targets, _withheld(examples.classes, options.withhold))
         self._withheld = np.isin(self.numbers, self.numbers[withheld])
-        if (benign := int((self.classes == 0).sum())) < FEWEST_BENIGN:
-            raise InputError(f"Setting thresholds needs at least {FEWEST_BENIGN} distinct benign flows, not {benign}.")
+        if (benign := int((self.classes == 0).sum())) < MIN_BENIGN:
+            raise InputError(f"Setting thresholds needs at least {MIN_BENIGN} distinct benign flows, not {benign}.")
 
     def shuffled_classes(self) -> list[np.ndarray]:
         return [self.random.permutation(np.flatnonzero(self.classes == target)) for target in np.unique(self.classes)]
@@ -110,7 +110,7 @@ def _shares(options: SelectOptions) -> np.ndarray:
     return np.array([int(share) for share in options.split.split("/")]) / 100
 
 
-def _by_time(ends: np.ndarray, twins: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def _by_time(ends: np.ndarray, duplicates: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Each flow's part. One without a time, or equal to a flow of an earlier part, is left out."""
     if np.isnan(ends).all():
         raise InputError(
@@ -118,9 +118,9 @@ def _by_time(ends: np.ndarray, twins: np.ndarray, shares: np.ndarray) -> np.ndar
         )
     cuts = np.nanquantile(ends, np.cumsum(shares)[:TEST])
     parts = np.where(np.isnan(ends), UNUSED, np.searchsorted(cuts, ends))
-    earliest = np.full(twins.max() + 1, UNUSED)
-    np.minimum.at(earliest, twins, parts)
-    return np.where(parts == earliest[twins], parts, UNUSED)
+    earliest = np.full(duplicates.max() + 1, UNUSED)
+    np.minimum.at(earliest, duplicates, parts)
+    return np.where(parts == earliest[duplicates], parts, UNUSED)
 
 
 def _withheld(classes: list[str], names: list[str]) -> list[int]:

@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ml.preparation.encoding import Feature, to_inputs
+from ml.preparation.encoding import EncodedFeature, to_inputs
 
 LENGTH = 20
 ABSENT = -1
-PLACE = np.dtype([("host", "u8"), ("end", "f8")])
+HOST_END = np.dtype([("host", "u8"), ("end", "f8")])
 
 
-def places_of(batch: pa.Table, first_row: int | None = None) -> np.ndarray:
-    """Each flow's `PLACE`. Given `first_row`, a batch without times is taken to be in capture order."""
-    places = np.zeros(batch.num_rows, PLACE)
+def hosts_and_ends(batch: pa.Table, first_row: int | None = None) -> np.ndarray:
+    """Each flow's `HOST_END`. Given `first_row`, a batch without times is taken to be in capture order."""
+    places = np.zeros(batch.num_rows, HOST_END)
     if "time" in batch.column_names:
         places["end"] = batch["time"].cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy() / 1e6
         if "duration" in batch.column_names:
@@ -50,10 +50,10 @@ class Timeline:
 
 
 @dataclass
-class Windows:
+class FlowWindows:
     """What came before each of some flows."""
 
-    features: Sequence[Feature]
+    features: Sequence[EncodedFeature]
     pool: np.ndarray
     """The values of the earlier flows."""
     earlier: np.ndarray
@@ -64,8 +64,8 @@ class Windows:
         """How many earlier flows each window holds."""
         return (self.earlier != ABSENT).sum(axis=1)
 
-    def take(self, rows: np.ndarray | slice) -> "Windows":
-        return Windows(self.features, self.pool, self.earlier[rows])
+    def take(self, rows: np.ndarray | slice) -> "FlowWindows":
+        return FlowWindows(self.features, self.pool, self.earlier[rows])
 
     def stacked(self, inputs: np.ndarray) -> np.ndarray:
         """The flows' inputs after those of their earlier flows: shape (flows, LENGTH, width), NaN where absent."""
@@ -77,8 +77,8 @@ class Windows:
         return stack
 
 
-def windows_within(features: Sequence[Feature], values: np.ndarray, places: np.ndarray) -> Windows | None:
+def windows_within(features: Sequence[EncodedFeature], values: np.ndarray, places: np.ndarray) -> FlowWindows | None:
     """Windows made of these flows and no others, or None if they have no times."""
     if np.isnan(places["end"]).all():
         return None
-    return Windows(features, values, Timeline(places).earlier(np.arange(len(places))))
+    return FlowWindows(features, values, Timeline(places).earlier(np.arange(len(places))))

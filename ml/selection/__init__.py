@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict
 
-from ml.progress import Progress
+from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:
-    from ml.preparation.task import Task
+    from ml.preparation.task import TrainingTask
 
 SELECTORS = {
-    "forest": "ml.selection.forest:choose",
+    "forest": "ml.selection.random_forest:choose",
     "imoa": "ml.selection.imoa:choose",
-    "pso": "ml.selection.pso:choose",
-    "ga": "ml.selection.ga:choose",
-    "gwo": "ml.selection.gwo:choose",
+    "pso": "ml.selection.swarms:choose_pso",
+    "ga": "ml.selection.genetic:choose",
+    "gwo": "ml.selection.swarms:choose_gwo",
 }
 
 
 @dataclass
-class Choice:
+class SelectorResult:
     """What a selector answers, by position among the task's features."""
 
     importances: Sequence[float]
@@ -31,7 +31,7 @@ class Choice:
     convergence: list[float] = field(default_factory=list)
 
 
-class Selection(BaseModel):
+class FeatureSelection(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     selector: str
@@ -46,19 +46,19 @@ class Selection(BaseModel):
     seconds: float = 0.0
 
 
-def select(name: str, task: "Task", keep: int, progress: Progress) -> Selection:
+def select(name: str, task: "TrainingTask", keep: int, progress: Progress) -> FeatureSelection:
     """Choose at most `keep` features from the task's training part."""
     from ml.selection.collinearity import inflation_factors
 
     choose = resolve_name(SELECTORS[name])
     began = time.monotonic()
-    choice: Choice = choose(task, keep, progress)
+    choice: SelectorResult = choose(task, keep, progress)
     seconds = time.monotonic() - began
     columns = [feature.column for feature in task.features]
     order = sorted(range(len(columns)), key=lambda index: -choice.importances[index])
     kept = [columns[index] for index in order if index in choice.kept]
     progress.log(f"Kept {len(kept)} of {len(columns)} features.")
-    return Selection(
+    return FeatureSelection(
         selector=name,
         importances={columns[index]: choice.importances[index] for index in order},
         kept=kept,

@@ -8,20 +8,20 @@ from collections import deque
 
 import numpy as np
 
-from ml.preparation.task import Task
-from ml.progress import Progress
-from ml.selection import Choice
+from ml.preparation.task import TrainingTask
+from ml.runtime.progress import Progress
+from ml.selection import SelectorResult
 from ml.selection.fitness import ITERATIONS, POPULATION, Fitness
 
 ALPHA, BETA, GAMMA, DELTA, EPSILON = 0.3, 0.3, 0.3, 0.3, 0.1
 MATING_CHANCE = 0.5
 # The paper's millipedes seek shade above 26 degrees. Here the fittest feels 20 and the least fit 32.
 COOLEST, HOTTEST, TOO_HOT = 20, 32, 26
-MOST_STALLS = 15
+MAX_STALLS = 15
 REMEMBERED = 10 * POPULATION
 
 
-def choose(task: Task, keep: int, progress: Progress) -> Choice:
+def choose(task: TrainingTask, keep: int, progress: Progress) -> SelectorResult:
     fitness = Fitness(task, keep, progress)
     colony = Colony(fitness, np.random.default_rng(task.seed))
     for iteration in range(1, ITERATIONS):
@@ -46,7 +46,7 @@ class Colony:
         moved = self.seek_shade(moved)
         moved = self.seek_food(moved)
         moved = self.follow_group(moved)
-        hunted = self.stalls >= MOST_STALLS
+        hunted = self.stalls >= MAX_STALLS
         moved = self.flee_predator(moved, hunted).clip(0, 1)
 
         scores = self._evaluate(moved)

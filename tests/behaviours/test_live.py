@@ -7,7 +7,7 @@ import pytest
 
 from ml.detection.rules import tracker
 from ml.detection.settings import BehaviourSettings
-from ml.flows.context import CONTEXT
+from ml.flows.host_context import CONTEXT
 from ml.flows.labels import PROBE
 from ml.pipeline import flow_cache
 from ml.pipeline.live import LiveScoring

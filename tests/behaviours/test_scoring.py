@@ -9,14 +9,14 @@ import pyarrow as pa
 import pytest
 
 from ml.correlation import counters
-from ml.demo.wire import Wire
+from ml.demo.capture_builder import CaptureBuilder
 from ml.detection.behaviours import port_scan
 from ml.detection.contract import Traffic
 from ml.detection.rules import tracker
 from ml.errors import InputError
-from ml.flows import context, ordering
+from ml.flows import external_sort, host_context
 from ml.flows.addresses import AddressBook
-from ml.flows.context import CONTEXT
+from ml.flows.host_context import CONTEXT
 from ml.flows.labels import DOS, GUESSING, PROBE
 from ml.flows.records import to_records
 from ml.flows.storage import write_table
@@ -39,7 +39,7 @@ def summary(incidents):
 
 @pytest.fixture
 def small_runs(monkeypatch):
-    monkeypatch.setattr(ordering, "RUN", 1024)
+    monkeypatch.setattr(external_sort, "RUN", 1024)
 
 
 def test_verdicts_do_not_depend_on_order_or_batch_size(monkeypatch):
@@ -48,7 +48,7 @@ def test_verdicts_do_not_depend_on_order_or_batch_size(monkeypatch):
     table = changed(table, time=table["time"].cast("int64").to_numpy() + np.arange(len(table)))
     expected, incidents = score(table, slim=False)
     assert len(incidents) >= 5
-    monkeypatch.setattr(ordering, "RUN", 1024)
+    monkeypatch.setattr(external_sort, "RUN", 1024)
     shuffle = rng.permutation(len(table))
     scored, again = score(table.take(shuffle), size=777, slim=False)
     assert scored.drop_columns("score").equals(expected.take(shuffle).drop_columns("score"))
@@ -74,7 +74,7 @@ def test_what_is_dropped_under_load_does_not_depend_on_batch_size(small_runs, mo
 
 @pytest.mark.parametrize("most", [100_000, 25])
 def test_context_matches_a_plain_count(small_runs, monkeypatch, most):
-    monkeypatch.setattr(context, "MOST_FLOWS", most)
+    monkeypatch.setattr(host_context, "MAX_FLOWS", most)
     rng, size = np.random.default_rng(1), 2500
     src, dst, port, failed = (rng.integers(0, top, size) for top in (6, 5, 4, 2))
     start, duration = rng.integers(0, 900, size), rng.choice([0, 2, 300], size)
@@ -175,9 +175,9 @@ def test_zero_flows_give_one_empty_batch():
 
 
 def test_a_file_is_scored_with_progress_and_can_be_scored_again(tmp_path):
-    wire = Wire(Random(0), 1e9)
+    wire = CaptureBuilder(Random(0), 1e9)
     for port in range(1, 201):
-        wire.knock(port / 10, ATTACKER, VICTIM, port)
+        wire.syn_probe(port / 10, ATTACKER, VICTIM, port)
     wire.write(tmp_path / "scan.pcap", 60)
     progress = []
     scoring = Scoring([tmp_path / "scan.pcap"], on_progress=progress.append)
@@ -191,8 +191,8 @@ def test_a_file_is_scored_with_progress_and_can_be_scored_again(tmp_path):
 
 
 def test_memory_does_not_grow_with_the_file(monkeypatch):
-    monkeypatch.setattr(ordering, "RUN", 8192)
-    monkeypatch.setattr(ordering, "_PAGE", 32)
+    monkeypatch.setattr(external_sort, "RUN", 8192)
+    monkeypatch.setattr(external_sort, "_PAGE", 32)
     monkeypatch.setattr(tracker, "CAPACITY", 2000)
     monkeypatch.setattr(tracker, "_EVICT_EVERY", 4096)
     monkeypatch.setattr("ml.pipeline.files.BLOCK", 8192)

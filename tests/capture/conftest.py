@@ -3,7 +3,7 @@ import itertools
 import pyarrow as pa
 import pytest
 
-from ml.flows.capture.stream import CaptureStream
+from ml.flows.capture.file_stream import CaptureStream
 from tests.capture.traffic import pcap
 
 

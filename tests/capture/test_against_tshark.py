@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from ml.flows.capture.packets import wireshark_filter, write_flow_packets
+from ml.flows.packet_extraction import wireshark_filter, write_flow_packets
 
 pytestmark = pytest.mark.skipif(not shutil.which("tshark"), reason="tshark is not installed")
 FIELDS = """

@@ -6,8 +6,8 @@ from scapy.layers.inet import ICMP, IP, UDP
 from scapy.layers.inet6 import IPv6
 
 from ml.flows.capture import published
-from ml.flows.capture.stream import CaptureStream
-from ml.flows.capture.tracking import MOST_PIECES
+from ml.flows.capture.file_stream import CaptureStream
+from ml.flows.capture.meter.open_flows import MAX_PIECES
 from ml.flows.dialects.cicids2017 import COLUMNS
 from tests.capture.traffic import CLIENT, ETHER, SERVER, connection, datagram, down, pick, timed, up
 
@@ -73,4 +73,4 @@ def test_pieces_are_the_rows_of_the_profile(meter):
 
 def test_a_flow_keeps_a_bounded_number_of_pieces(meter):
     (row,), _ = meter(timed([bytes(up("FA"))] * 400), pieces=True)
-    assert len(row["pieces"]) == MOST_PIECES - 1
+    assert len(row["pieces"]) == MAX_PIECES - 1

@@ -1,7 +1,7 @@
 import pytest
 
-from ml import compiled
-from ml.flows.capture.compiled import _sources
+from ml.flows.capture.jit import _sources
+from ml.runtime import kernels
 
 
 @pytest.fixture
@@ -10,14 +10,14 @@ def steps(tmp_path, monkeypatch):
     folder = tmp_path / "package"
     folder.mkdir()
     (folder / "steps.py").write_text("def first(): ...")
-    monkeypatch.setattr(compiled, "__file__", str(folder / "compiled.py"))
-    monkeypatch.setattr(compiled.platformdirs, "user_cache_dir", lambda _: tmp_path / "user")
+    monkeypatch.setattr(kernels, "__file__", str(folder / "compiled.py"))
+    monkeypatch.setattr(kernels.platformdirs, "user_cache_dir", lambda _: tmp_path / "user")
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     return folder / "steps.py"
 
 
 def folder_for(source):
-    return compiled.cache_folder.__wrapped__((source,))
+    return kernels.cache_folder.__wrapped__((source,))
 
 
 def test_a_package_that_cannot_be_written_caches_in_the_users_folder(steps):

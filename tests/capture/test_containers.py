@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ml.errors import InputError
 from ml.flows.capture import is_capture
-from ml.flows.capture.stream import CaptureStream
+from ml.flows.capture.file_stream import CaptureStream
 from tests.capture.traffic import connection, counts, pcap, pcapng, timed
 
 PACKETS = timed(map(bytes, connection() + connection(40001)), gap=1 / 64)

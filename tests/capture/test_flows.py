@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ml.flows.capture.containers import CaptureFile
-from ml.flows.capture.meter import Meter
-from ml.flows.capture.stream import CaptureStream
+from ml.flows.capture.decode.capture_file import CaptureFile
+from ml.flows.capture.file_stream import CaptureStream
+from ml.flows.capture.meter.flow_meter import Meter
 from ml.flows.dialects.flowglass import COLUMNS
 from ml.flows.table import CONNECTION, CORE, IDENTITY
 from tests.capture.traffic import CLIENT, connection, counts, datagram, down, pick, timed, up

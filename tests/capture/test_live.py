@@ -9,7 +9,7 @@ from scapy.layers.inet import IP, fragment
 from scapy.layers.l2 import Dot1Q
 
 from ml.errors import InputError
-from ml.flows.capture.live import LiveCapture, check_filter, list_interfaces
+from ml.flows.capture.live.capture import LiveCapture, check_filter, list_interfaces
 from tests.capture.traffic import ETHER, connection, counts, datagram, pick, timed, up
 from tests.namespaces import namespaces  # noqa: F401
 from tests.serving import eventually
@@ -41,7 +41,7 @@ def test_interfaces_are_listed_and_unusable_ones_are_explained(pair):
 
 def test_missing_rights_are_explained(pair):
     code = """
-from ml.flows.capture import interfaces
+from ml.flows.capture.live import interfaces
 try:
     interfaces.open_listener("lo")
 except interfaces.InputError as error:

@@ -2,7 +2,7 @@ import io
 
 from scapy.layers.inet import fragment
 
-from ml.flows.capture.packets import flow_packets, wireshark_filter, write_flow_packets
+from ml.flows.packet_extraction import flow_packets, wireshark_filter, write_flow_packets
 from tests.capture.traffic import CLIENT, START, connection, datagram, pcap, timed
 
 PACKETS = timed([*connection(), *fragment(datagram(2500), 1000)[::-1], *connection(), datagram(port=7)])

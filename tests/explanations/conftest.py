@@ -4,8 +4,8 @@ import pytest
 
 from ml.explain import summaries
 from ml.flows.readers import read_flows
-from ml.model_file import save_model
-from ml.options import TrainOptions
+from ml.models.archive import save_model
+from ml.models.train_options import TrainOptions
 from ml.training import train
 from tests.explanations.stock import STRANGER, Stocked
 from tests.serving import make_app

@@ -11,9 +11,9 @@ from app.store.models import add_model, loaded
 from app.store.runs import add_segment
 from app.store.tables import Incident, Run
 from ml.flows.storage import write_table
-from ml.model_file import SUFFIX, load_model, load_report
+from ml.models.archive import SUFFIX, load_model, load_report
+from ml.models.scorer import file_scorer
 from ml.pipeline.files import Scoring
-from ml.streaming import file_scorer
 
 STRANGER = "10.0.0.99"
 

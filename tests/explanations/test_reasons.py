@@ -10,7 +10,7 @@ from app.store.models import delete_model
 from app.store.runs import flows_at
 from app.store.tables import Incident, Segment, StoredModel
 from ml.explain.consensus import consensus
-from ml.explain.units import measure, span
+from ml.explain.units import format_range, format_with_unit
 from tests.explanations.stock import add_run
 from tests.serving import signed_in
 
@@ -71,14 +71,14 @@ def test_an_alert_that_cannot_be_explained_is_still_shown_and_reported(stocked, 
 
 
 def test_times_take_a_readable_unit_and_a_range_says_its_unit_once():
-    assert [measure(value, "µs") for value in (0, 640, 1500, 12e6, None)] == [
+    assert [format_with_unit(value, "µs") for value in (0, 640, 1500, 12e6, None)] == [
         "0 µs",
         "640 µs",
         "1.5 ms",
         "12 s",
         "missing",
     ]
-    assert (span(0, 2664, "bytes"), span(3, 9e7, "µs"), span(1, 1, "packets")) == (
+    assert (format_range(0, 2664, "bytes"), format_range(3, 9e7, "µs"), format_range(1, 1, "packets")) == (
         "0 to 2,664 bytes",
         "3 µs to 90 s",
         "1 packet",

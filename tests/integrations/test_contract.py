@@ -38,7 +38,7 @@ def worked(tmp_path_factory):
 
 
 def test_a_program_can_upload_train_score_and_explain(worked, tmp_path):
-    from ml.model_file import load_model
+    from ml.models.archive import load_model
 
     _, api, dataset, model, run = worked
     assert api("GET", f"/datasets/{dataset}")["receipt"]["flows"] == api("GET", f"/runs/{run}")["flows"] == 600

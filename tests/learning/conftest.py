@@ -1,8 +1,8 @@
 import pytest
 
-from ml.adaptation.derived import Adapted
-from ml.adaptation.sampling import Held
-from ml.options import TrainOptions
+from ml.adaptation.adapted_model import AdaptedModel
+from ml.adaptation.sampling import InMemoryStream
+from ml.models.train_options import TrainOptions
 from ml.training import train
 from tests.learning.site import LAB, flows
 from tests.models.conftest import short_summaries  # noqa: F401
@@ -12,5 +12,5 @@ from tests.models.conftest import short_summaries  # noqa: F401
 def lab():
     """A model with the pathways of `fused`, less the network that takes long to train."""
     options = TrainOptions(detectors=["trees", "novelty", "agreement"], features="core")
-    trained = train(Held(flows(**LAB)), "the lab", options)
-    return Adapted(trained.model, trained.report)
+    trained = train(InMemoryStream(flows(**LAB)), "the lab", options)
+    return AdaptedModel(trained.model, trained.report)

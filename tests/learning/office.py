@@ -13,9 +13,9 @@ from app.store.models import loaded
 from app.store.runs import add_segment
 from app.store.tables import Incident, Job, Run, StoredModel
 from app.triage.changes import Action, change_incidents
-from ml.adaptation.sampling import Held, unlabelled
+from ml.adaptation.sampling import InMemoryStream, unlabelled
 from ml.flows.storage import write_table
-from ml.options import TrainOptions
+from ml.models.train_options import TrainOptions
 from ml.pipeline.files import Scoring
 from tests.learning.site import LAB, flows
 from worker.attempt import Attempt
@@ -60,7 +60,7 @@ def record(sensor, *tables):
     run = Run(kind="sensor", name=f"sensor {sensor.name}", sensor_id=sensor.id, model_id=sensor.model_id, flows=0)
     for table in tables:
         first = run.flows
-        scoring = Scoring(Held(unlabelled(table)), model=sensor.model and loaded(sensor.model).scorer())
+        scoring = Scoring(InMemoryStream(unlabelled(table)), model=sensor.model and loaded(sensor.model).scorer())
         count = write_table(scoring, path := files.path_of(files.new_name("scratch", ".parquet")))
         add_segment(run, path, count)
         for incident in scoring.incidents:

@@ -10,19 +10,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.cli import main
+from ml.adaptation.active_learning import propose
 from ml.adaptation.budget import precision, with_budget
+from ml.adaptation.label_training import learn
 from ml.adaptation.labels import read_labels, with_labels
-from ml.adaptation.learning import learn
 from ml.adaptation.options import LearnOptions, ProposeOptions, RecalibrateOptions
-from ml.adaptation.proposing import propose
 from ml.adaptation.recalibration import recalibrate
-from ml.adaptation.sampling import Held, sample_of, unlabelled
-from ml.drift import in_periods, measure_drift
+from ml.adaptation.sampling import InMemoryStream, sample_of, unlabelled
 from ml.errors import InputError
+from ml.evaluation.drift import in_periods, measure_drift
 from ml.flows.storage import write_table
-from ml.model_file import load_model, save_model
+from ml.models.archive import load_model, save_model
 from ml.pipeline.files import Scoring
-from ml.progress import Progress
+from ml.runtime.progress import Progress
 from tests.behaviours import traffic
 from tests.learning.site import flagged, flows
 
@@ -35,7 +35,7 @@ def reloaded(adapted, folder):
 def test_recalibration_keeps_the_budget_on_another_network_and_still_finds_known_attacks(lab, tmp_path):
     before = lab.model.manifest.model_dump()
     site = unlabelled(flows(1, web=1500, video=1500))
-    model = reloaded(recalibrate(lab, Held(site), "the site", RecalibrateOptions(), Progress()), tmp_path)
+    model = reloaded(recalibrate(lab, InMemoryStream(site), "the site", RecalibrateOptions(), Progress()), tmp_path)
     later = flows(2, web=2000, video=2000)
     assert flagged(lab.model, later) > 0.4
     assert flagged(model, later) < 0.025
@@ -49,13 +49,13 @@ def test_recalibration_leaves_out_what_a_behaviour_claims_or_a_label_calls_an_at
     site = flows(1, web=400, theft=300).drop_columns("flowglass:noise")
     scan = traffic.flows(np.arange(500) / 50, "10.0.0.9", "10.0.0.7", np.arange(1, 501), **traffic.REFUSED)
     both = pa.concat_tables([site, scan.append_column("group", scan["label"])])
-    adapted = recalibrate(lab, Held(both), "the site", RecalibrateOptions(), Progress())
+    adapted = recalibrate(lab, InMemoryStream(both), "the site", RecalibrateOptions(), Progress())
     assert adapted.model.manifest.adapted == ["Recalibrated on 400 ordinary flows of the site."]
     with pytest.raises(InputError, match="needs 100 ordinary flows"):
-        recalibrate(lab, Held(flows(web=50)), "a few", RecalibrateOptions(), Progress())
+        recalibrate(lab, InMemoryStream(flows(web=50)), "a few", RecalibrateOptions(), Progress())
 
 
-def test_a_few_labels_teach_a_new_attack_excuse_a_false_alarm_and_keep_what_was_known(lab, tmp_path):
+def test_a_few_labels_add_a_new_attack_exclude_a_false_alarm_and_keep_what_was_known(lab, tmp_path):
     site = flows(1, web=3000, backup=60, shell=40)
     labels = np.where(np.random.default_rng(0).random(site.num_rows) < 0.05, "benign", None)
     odd = site["dst_port"].to_numpy() != 443
@@ -92,7 +92,7 @@ def test_a_budget_moves_thresholds_alone_and_its_own_rate_changes_nothing(lab):
 def test_a_file_has_drifted_when_only_its_last_quarter_has(lab):
     late = flows(2, video=1000, days=0.25)
     table = pa.concat_tables([flows(1, web=3000, days=0.75, ago=0.25), late])
-    table = pa.concat_tables(Scoring(Held(table), model=lab.model.scorer()))
+    table = pa.concat_tables(Scoring(InMemoryStream(table), model=lab.model.scorer()))
     findings = measure_drift(lab.model, in_periods(table), live=False)
     assert {"dst_bytes", "duration", "alerts"} <= {shift.name for shift in findings.moved}
     assert abs(findings.since - late["time"][0].as_py()) < timedelta(hours=2)

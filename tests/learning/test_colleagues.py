@@ -18,7 +18,7 @@ from app.store.tables import Sensor, StoredModel
 from app.store.tables.models import Derivation, Labelling, Proposal
 from ml.adaptation.sampling import numbered, unlabelled
 from ml.flows.storage import write_table
-from ml.model_file import save_model
+from ml.models.archive import save_model
 from tests.learning.office import USER, done, incident_from, judge, record
 from tests.learning.site import flows
 from tests.serving import signed_in

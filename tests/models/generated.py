@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from ml.flows.receipt import Receipt
-from ml.options import TrainOptions
-from ml.preparation.examples import gather
-from ml.progress import Progress
+from ml.models.train_options import TrainOptions
+from ml.preparation.examples import read_labelled
+from ml.runtime.progress import Progress
 
 DECISIVE = {"table:size", "table:gap"}
 
@@ -65,7 +65,7 @@ def timed_flows(count=2000, seed=0):
 
 
 def examples_of(flows, **settings):
-    return gather(Stream(flows), "native", Progress(), **settings)
+    return read_labelled(Stream(flows), "native", Progress(), **settings)
 
 
 def quick(recipe, **choices):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ml.evaluation.calibration import OVERSPEND, THRESHOLD, Calibration, tolerable_risk
+from ml.models.calibration import OVERSPEND, THRESHOLD, Calibration, tolerable_risk
 
 
 def test_pathways_share_one_budget_in_proportion():

@@ -6,9 +6,9 @@ import pytest
 
 from ml.detectors import DETECTORS
 from ml.explain.flow import attention_weights, explain, pathway_scores, reconstruction_errors
-from ml.model_file import load_model, load_report, save_model
+from ml.models.archive import load_model, load_report, save_model
+from ml.models.recipes import RECIPES
 from ml.preparation.encoding import to_inputs
-from ml.recipes import RECIPES
 from tests.models.generated import DECISIVE, batches, plain_flows
 
 FLOWS = plain_flows(400, seed=1)

@@ -7,14 +7,14 @@ import pytest
 
 from app.explanations.flows import stored_flow
 from app.store.tables import Job
-from ml.explain.changes import nearest_benign, rescore
-from ml.explain.flow import explain, learner_answers, seen_subject
+from ml.explain.background import background_of
+from ml.explain.counterfactuals import nearest_benign, rescore
+from ml.explain.flow import explain, learner_answers, require_explained_flow
 from ml.explain.reason import reason_for
 from ml.explain.shapley import shap_values
-from ml.explain.usual import usual_of
 from ml.flows.storage import write_table
-from ml.model_file import save_model
-from ml.recipes import RECIPES
+from ml.models.archive import save_model
+from ml.models.recipes import RECIPES
 from tests.desk import new_desk
 from tests.explanations.stock import add_model_file, add_run
 from tests.models.generated import plain_flows, timed_flows
@@ -31,15 +31,18 @@ def model(request, trained):
 def test_every_method_ranks_the_deciding_features_first(model):
     for method in ("shap", "lime"):
         assert {feature["name"] for feature in explain(model, BOTH, method, {})["features"][:2]} == {"size", "gap"}
-    assert {cue.name for cue in reason_for(model, seen_subject(model, BOTH), {}).features[:2]} == {"size", "gap"}
+    assert {cue.name for cue in reason_for(model, require_explained_flow(model, BOTH), {}).features[:2]} == {
+        "size",
+        "gap",
+    }
 
 
 def test_the_nearest_benign_flows_values_of_the_deciding_features_end_the_alert(model):
-    subject = seen_subject(model, BOTH)
+    subject = require_explained_flow(model, BOTH)
     nearest = nearest_benign(model, subject)
     edits = {model.columns[at]: str(nearest.values[at]) for at in nearest.enough}
     if (at := model.columns.index("table:service")) in nearest.enough:
-        edits["table:service"] = usual_of(model).name_of(at, nearest.values[at])
+        edits["table:service"] = background_of(model).name_of(at, nearest.values[at])
     assert edits.keys() >= {"table:size", "table:gap"}
     assert rescore(model, subject, edits).decisions()["alert"].to_pylist() == [False]
 
@@ -47,7 +50,7 @@ def test_the_nearest_benign_flows_values_of_the_deciding_features_end_the_alert(
 @pytest.mark.parametrize("pathway", ["trees", "network", "agreement"])
 def test_shap_values_are_shapleys_with_a_category_as_one_feature(trained, pathway):
     model = trained("fused").model
-    index, usual = model.pathways.index(pathway), usual_of(model)
+    index, usual = model.pathways.index(pathway), background_of(model)
     flow, background = usual.filled(model.values(BOTH)), usual.filled(model.background)
     orders, exact = list(permutations(range(flow.shape[1]))), np.zeros(flow.shape[1])
     for order in orders:
@@ -68,7 +71,7 @@ def test_lime_repeats_with_its_seed_and_crosses_the_threshold(trained):
 
 def test_the_learner_that_decided_comes_first(trained):
     model = trained("ensemble").model
-    answers = learner_answers(model, seen_subject(model, BOTH))
+    answers = learner_answers(model, require_explained_flow(model, BOTH))
     assert {answer["learner"] for answer in answers} == {"CNN", "LSTM", "Feed-forward"}
     assert sum(answer["share"] for answer in answers) == pytest.approx(1)
     assert answers[0]["share"] == max(answer["share"] for answer in answers)

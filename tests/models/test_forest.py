@@ -4,7 +4,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from ml.detectors.forest import Forest
+from ml.detectors.tree_inference import CompiledTrees
 from ml.detectors.trees import as_onnx
 
 INPUTS = np.random.default_rng(0).normal(size=(700, 5)).round(1).astype(np.float32)
@@ -23,7 +23,7 @@ def test_margins_are_those_of_the_graph_even_on_a_threshold(settings):
     (limits,) = (each for each in onnx.load_from_string(graph).graph.node[0].attribute if each.name == "nodes_values")
     inputs = np.concatenate([INPUTS, np.repeat(np.float32(limits.floats)[:, None], 5, axis=1)])
     (expected,) = onnxruntime.InferenceSession(graph).run(None, {"x": inputs})
-    np.testing.assert_allclose(Forest(graph).margins(inputs), expected, atol=1e-5)
+    np.testing.assert_allclose(CompiledTrees(graph).margins(inputs), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("field", ["nodes_featureids", "nodes_truenodeids", "nodes_treeids", "target_ids"])
@@ -32,9 +32,9 @@ def test_trees_that_point_outside_themselves_are_refused(field):
     numbers = next(each for each in graph.graph.node[0].attribute if each.name == field).ints
     numbers[:] = [10**6] * len(numbers)
     with pytest.raises((ValueError, IndexError)):
-        Forest(graph.SerializeToString()).margins(INPUTS)
+        CompiledTrees(graph.SerializeToString()).margins(INPUTS)
 
 
 def test_a_tree_with_too_many_leaves_is_refused():
     with pytest.raises(ValueError, match="more than 32 leaves"):
-        Forest(graph_of(num_leaves=40))
+        CompiledTrees(graph_of(num_leaves=40))

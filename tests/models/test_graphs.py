@@ -5,8 +5,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from ml.detectors.autoencoder import Autoencoder
-from ml.detectors.integers import in_integers
-from ml.detectors.network import FLOWS, GRAPH
+from ml.detectors.onnx_network import FLOWS, GRAPH
+from ml.detectors.quantization import quantize
 
 RANDOM = np.random.default_rng(0)
 MATRIX = RANDOM.normal(size=(400, 400)).astype("f4")
@@ -26,9 +26,9 @@ def test_any_number_of_flows_comes_back_in_order(first_dimension, count):
     np.testing.assert_allclose(Autoencoder({GRAPH: product(first_dimension)}).run(flows)[0], flows @ MATRIX, atol=1e-3)
 
 
-def test_a_product_in_integers_is_close_at_every_scale_and_owes_nothing_to_other_flows():
+def test_a_quantized_product_is_close_at_every_scale_and_independent_of_other_flows():
     flows = RANDOM.random((5, 400), "f4") * np.float32([[0], [1e-6], [1], [1], [1e6]])
-    network = Autoencoder({GRAPH: in_integers(product())})
+    network = Autoencoder({GRAPH: quantize(product())})
     found, exact = network.run(flows)[0], flows @ MATRIX
     assert len(network.files[GRAPH]) < MATRIX.nbytes / 3
     assert (np.linalg.norm(found - exact, axis=1) <= 0.02 * np.linalg.norm(exact, axis=1)).all()

@@ -8,12 +8,12 @@ import pytest
 
 from ml.errors import InputError
 from ml.evaluation.metrics import Evaluator
-from ml.flows.context import CONTEXT
+from ml.flows.host_context import CONTEXT
 from ml.pipeline.files import Scoring
 from ml.pipeline.live import LiveScoring
-from ml.preparation.examples import gather
+from ml.preparation.examples import read_labelled
 from ml.preparation.pieces import scored_rows
-from ml.progress import Progress
+from ml.runtime.progress import Progress
 from ml.training import train
 from tests.models.generated import Stream, batches, labelled, quick
 
@@ -54,7 +54,7 @@ def test_a_shuffled_file_a_sensor_and_training_count_the_same_context(model):
     live = pa.concat_tables(sensor.feed(batch, datetime.now(UTC))[0] for batch in batches(flows, 250)).take(order)
     from_file = scored(model, shuffled)
     assert from_file.select(["score", *CONTEXT]) == live.select(["score", *CONTEXT])
-    learnt = gather(Stream(shuffled), "native+context", Progress()).inputs
+    learnt = read_labelled(Stream(shuffled), "native+context", Progress()).inputs
     np.testing.assert_allclose(model.values(learnt), model.values(from_file))
 
 

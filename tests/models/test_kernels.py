@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ml.cores import MOST_THREADS, side_by_side
 from ml.detectors.neighbours import Neighbours
-from ml.detectors.pace import Pace, Schedule
-from ml.evaluation.rarity import Rarity
+from ml.detectors.rarity import Rarity
+from ml.detectors.schedule import Schedule, TrainingConfig
+from ml.runtime.threads import MAX_THREADS, run_in_threads
 
 
 @given(st.integers(1, 70), st.integers(1, 9), st.integers(0, 11), st.integers(1, 4), st.integers(1, 5))
@@ -48,7 +48,7 @@ def test_rarity_is_linear_between_benign_scores_and_keeps_growing_past_them(beni
     np.testing.assert_allclose(Rarity(benign[:, None]).of(raw[:, None])[:, 0], expected)
 
 
-def test_work_side_by_side_keeps_its_order_and_draws_only_a_few_calls_ahead(monkeypatch):
+def test_threads_keep_results_in_order_and_take_only_a_few_calls_ahead(monkeypatch):
     monkeypatch.setattr(pa, "cpu_count", lambda: 64)
     drawn, second_done = [], threading.Event()
 
@@ -57,19 +57,19 @@ def test_work_side_by_side_keeps_its_order_and_draws_only_a_few_calls_ahead(monk
         second_done.set()
         return number
 
-    for number, result in enumerate(side_by_side(drawn.append(n) or partial(work, n) for n in range(100))):
+    for number, result in enumerate(run_in_threads(drawn.append(n) or partial(work, n) for n in range(100))):
         assert result == number
-        assert len(drawn) <= number + MOST_THREADS + 1
+        assert len(drawn) <= number + MAX_THREADS + 1
     assert len(drawn) == 100
 
 
-def test_a_failure_side_by_side_reaches_the_caller():
+def test_a_failure_in_a_thread_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
-        list(side_by_side(partial(divmod, 1, number) for number in range(5, -5, -1)))
+        list(run_in_threads(partial(divmod, 1, number) for number in range(5, -5, -1)))
 
 
 def test_an_epoch_passes_over_every_row_and_then_favours_the_hard_ones():
-    schedule = Schedule(Pace(0.01, epochs=10, correction=0.3), rows=10_000, most_epochs=60, seed=0)
+    schedule = Schedule(TrainingConfig(0.01, epochs=10, correction=0.3), rows=10_000, most_epochs=60, seed=0)
     assert set(schedule.draw()[0].flat) == set(range(10_000))
     schedule.losses[100:] = 1e-4
     rows, weights = schedule.draw()
@@ -81,7 +81,7 @@ def test_an_epoch_passes_over_every_row_and_then_favours_the_hard_ones():
 
 @pytest.mark.parametrize(("rows", "most", "epochs"), [(50_000, 60, 10), (50_000, 3, 3), (300, 60, 38), (10**7, 60, 30)])
 def test_the_rate_falls_to_nothing_over_the_planned_epochs(rows, most, epochs):
-    schedule = Schedule(Pace(0.01, epochs=10), rows, most, seed=0)
+    schedule = Schedule(TrainingConfig(0.01, epochs=10), rows, most, seed=0)
     rates = [schedule.rate(step) for step in range(schedule.epochs * schedule.steps)]
     assert schedule.epochs == epochs
     assert 0 < rates[-1] < max(rates) / 100 < 1e-4

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from ml.budgeting import cross_validates
-from ml.detectors.folds import out_of_fold
-from ml.detectors.network import WEIGHTS
+from ml.detectors.contract import out_of_fold
 from ml.detectors.novelty import Novelty
+from ml.detectors.onnx_network import WEIGHTS
+from ml.models.false_alarm_budget import cross_validates
 from ml.preparation.encoding import hash_values, to_values
 from ml.preparation.splits import split_examples
 from ml.preparation.task import make_task
 from ml.preparation.windows import ABSENT
-from ml.progress import Progress
+from ml.runtime.progress import Progress
 from ml.training import fit_model, prepare_task
 from tests.models.generated import WINDOWED, examples_of, labelled, plain_flows, quick, timed_flows
 
@@ -50,7 +50,7 @@ def fitted(model):
         model.benign,
         model.background,
         model.trained_on,
-        model.familiarity.known.points,
+        model.distribution.known.points,
     )
     return state | {"arrays": [array.tobytes() for array in arrays]}
 
@@ -84,7 +84,7 @@ def test_a_withheld_class_changes_no_fitted_value():
     assert fitted(fit(altered(flows, scans), options)[0]) == fitted(model)
 
 
-def test_a_flow_is_cross_validated_by_a_detector_that_saw_neither_it_nor_its_twin():
+def test_a_flow_is_cross_validated_by_a_detector_that_saw_neither_it_nor_a_duplicate():
     examples = examples_of(pa.concat_tables([plain_flows(300)] * 2))
     task = make_task(examples, split_examples(examples, quick("fused")), 0)
 

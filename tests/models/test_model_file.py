@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from ml.errors import InputError
-from ml.model_file import MANIFEST, load_model, save_model
+from ml.models.archive import MANIFEST, load_model, save_model
 
 GRAPH = "cnn-gru/network.onnx"
 

@@ -9,11 +9,11 @@ from scipy.spatial.distance import cdist
 from ml.detectors.neighbours import Neighbours
 from ml.detectors.ranks import Ranks
 from ml.errors import InputError
-from ml.evaluation.calibration import known_attacks_first
 from ml.explain.flow import explain
-from ml.model import Assessment
-from ml.model_file import load_model, save_model
-from ml.options import TrainOptions
+from ml.models.archive import load_model, save_model
+from ml.models.calibration import split_budget
+from ml.models.model import Assessment
+from ml.models.train_options import TrainOptions
 from ml.training import train
 from tests.models.generated import Stream, plain_flows
 
@@ -93,7 +93,7 @@ def test_fused_is_reported_beside_the_same_trees_as_the_trees_recipe_trains(trai
     assert trained("fused").report.baseline == trained("trees").report.evaluation
 
 
-def test_the_network_has_no_say_in_the_agreement(trained):
+def test_the_agreement_combines_only_the_first_classifier(trained):
     model = trained("fused").model
     assert [model.pathways[at] for at in model.detectors[-1].members] == ["trees", "novelty"]
 
@@ -109,7 +109,7 @@ def test_in_ranks_a_step_off_a_common_value_is_longer_than_one_through_a_thin_ta
 def test_the_first_pathway_takes_more_of_the_budget_only_when_known_attacks_need_it(margin, grows):
     random = np.random.default_rng(0)
     benign, attacks = random.normal(size=(20_000, 2)), random.normal([margin, 0], 0.2, (1000, 2))
-    assert (known_attacks_first(benign, attacks, [0.1, 0.9], 0.01)[0] > 0.11) == grows
+    assert (split_budget(benign, attacks, [0.1, 0.9], 0.01)[0] > 0.11) == grows
 
 
 def test_a_model_says_when_traffic_is_unlike_its_training_flows(trained):
@@ -163,6 +163,6 @@ def test_a_few_attack_flows_that_no_behaviour_claims_are_not_learnt_as_normal():
     assert alerting(model, site(2000, seed=1)) < 0.025
 
 
-def test_a_baseline_with_habits_refuses_flows_without_hosts(baseline):
+def test_a_host_baseline_refuses_flows_without_hosts(baseline):
     with pytest.raises(InputError, match="no src_ip"):
         baseline.score(site(5).drop_columns("src_ip"))

@@ -7,10 +7,10 @@ from pydantic import ValidationError
 
 from ml.detectors import DETECTORS, detector_class
 from ml.errors import InputError
-from ml.options import TrainOptions
+from ml.models.train_options import TrainOptions
 from ml.preparation.splits import split_examples
 from ml.preparation.task import make_task
-from ml.progress import Progress
+from ml.runtime.progress import Progress
 from ml.training import assess_examples, train
 from tests.models.generated import DECISIVE, Stream, examples_of, labelled, plain_flows, quick, timed_flows
 
@@ -49,9 +49,9 @@ def test_every_removable_part_makes_a_smaller_network(name):
         network = detector_class(name).design(task).network
         return network.count_params() * np.prod(network.input.shape[1:])
 
-    from ml.detectors import fitting
+    from ml.detectors import keras_training
 
-    fitting.begin(0)
+    keras_training.set_seed(0)
     examples = examples_of(timed_flows(300))
     task = make_task(examples, split_examples(examples, TrainOptions()), 0, windowed=True)
     whole = size()
@@ -86,7 +86,7 @@ def test_examples_are_assessed_as_flows_are_scored(trained):
 
 
 @pytest.mark.parametrize("count", [1, 2])
-def test_a_tiny_class_trains_with_a_caution(count):
+def test_a_tiny_class_trains_with_a_warning(count):
     flows = relabelled(["tiny"] * count + FLOWS["label"].to_pylist()[count:])
     result = train(Stream(flows), "generated", quick("trees", balancer="smote"))
     assert "tiny" in result.model.manifest.classes

@@ -6,20 +6,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ml import streaming
 from ml.detectors.sequence import WINDOW_GRAPH
+from ml.explain.explained_flow import earlier_flows
 from ml.explain.flow import attention_weights, explain
-from ml.explain.subject import earlier_flows
-from ml.flows import ordering
+from ml.flows import external_sort as ordering
 from ml.flows.table import PIECES
-from ml.model_file import load_model, save_model
+from ml.models import scorer as streaming
+from ml.models.archive import load_model, save_model
 from ml.preparation import file_windows
 from ml.preparation.encoding import to_inputs
 from ml.preparation.file_windows import FileWindows
-from ml.preparation.flattening import balanced_windows
 from ml.preparation.splits import split_examples
 from ml.preparation.task import make_task
-from ml.preparation.windows import ABSENT, LENGTH, PLACE, Timeline, places_of
+from ml.preparation.window_balancing import balanced_windows
+from ml.preparation.windows import ABSENT, HOST_END, LENGTH, Timeline, hosts_and_ends
 from tests.models.generated import WINDOWED, batches, examples_of, timed_flows
 
 FLOWS = timed_flows(300, seed=1)
@@ -31,14 +31,14 @@ def scores(scorer, flows, size=41):
 
 
 def test_a_window_holds_the_hosts_earlier_flows_in_order_of_their_ends():
-    places = np.array([(1, 5.0), (2, 1.0), (1, 3.0), (1, np.nan), (1, 5.0), (2, 9.0)], PLACE)
+    places = np.array([(1, 5.0), (2, 1.0), (1, 3.0), (1, np.nan), (1, 5.0), (2, 9.0)], HOST_END)
     earlier = Timeline(places).earlier(np.arange(len(places)))
     assert [row[row != ABSENT].tolist() for row in earlier] == [[2], [], [], [], [2, 0], [1]]
 
 
 def test_a_flow_takes_its_place_when_it_ends():
     flows = FLOWS.slice(0, 2).append_column("duration", pa.array([5.0, None]))
-    assert np.diff(places_of(flows)["end"]) == pytest.approx(-4)
+    assert np.diff(hosts_and_ends(flows)["end"]) == pytest.approx(-4)
 
 
 @given(
@@ -47,7 +47,7 @@ def test_a_flow_takes_its_place_when_it_ends():
     st.integers(1, 50),
 )
 def test_windows_sorted_on_disk_are_those_sorted_in_memory(found, repeats, size):
-    places = np.array(found * repeats, PLACE)
+    places = np.array(found * repeats, HOST_END)
     values, starts = np.arange(len(places), dtype=np.float32)[:, None], range(0, len(places), size)
     with pytest.MonkeyPatch.context() as patch:
         for module, name, small in ((ordering, "RUN", 16), (ordering, "_PAGE", 4), (file_windows, "MOST_MAPPED", 8)):
@@ -66,7 +66,7 @@ def test_flattening_for_a_balancer_loses_nothing():
     np.testing.assert_array_equal(after.windows.stacked(after.inputs), before.windows.stacked(before.inputs))
 
 
-def test_finds_an_attack_that_only_its_window_gives_away(windowed):
+def test_finds_an_attack_that_shows_only_in_its_window(windowed):
     def alerted(evaluation):
         return {row.name: row.alerted for row in evaluation.multiclass.classes}["follow-up"]
 
@@ -117,7 +117,7 @@ def test_the_scorer_remembers_a_bounded_number_of_flows(windowed, monkeypatch):
         return len(scorer.read(FLOWS.slice(0, 1))[1].pool) - 1
 
     assert remembered() == 5 * (LENGTH - 1)
-    monkeypatch.setattr(streaming, "MOST_REMEMBERED", 30)
+    monkeypatch.setattr(streaming, "MAX_REMEMBERED", 30)
     assert remembered() == 30
 
 

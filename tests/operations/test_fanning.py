@@ -11,8 +11,8 @@ from app.store.database import db
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run
 from app.store.tables.jobs import Piece
-from ml.evaluation.studies.result import Result
-from ml.flows.readers.forms import parquet
+from ml.flows.readers.formats import parquet
+from ml.studies.result import StudyReport
 from tests.desk import Desk
 from tests.operations.by_hand import attempt_at, begin, finish, work
 from tests.serving import make_app, signed_in
@@ -92,7 +92,7 @@ def test_scoring_with_a_helper_that_dies_equals_scoring_alone(desk, monkeypatch,
 
 def test_a_study_whose_folds_are_shared_equals_one_run_alone(desk, monkeypatch):
     def folds(job):
-        result = Result.model_validate_json(files.read(job.result["file"]))
+        result = StudyReport.model_validate_json(files.read(job.result["file"]))
         return next(item for item in result.items if item.title == "Every fold")
 
     form = {"study": "compare", "recipes": "trees", "baselines": "random-forest", "folds": 2, "features": "core"}

@@ -21,9 +21,9 @@ from app.studies.cells import cell_parts
 from app.studies.charts import page_chart
 from app.studies.images import image
 from ml.errors import InputError
-from ml.evaluation.studies.result import Axis, Estimate, bars
 from ml.flows.dialects import describe
 from ml.flows.readers import read_flows
+from ml.studies.result import Axis, Estimate, bars
 from tests.serving import make_app, signed_in
 
 

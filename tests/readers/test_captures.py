@@ -9,8 +9,8 @@ import pytest
 
 from ml.errors import InputError
 from ml.flows.capture import published
-from ml.flows.capture.stream import CaptureStream
-from ml.flows.inputs import input_columns
+from ml.flows.capture.file_stream import CaptureStream
+from ml.flows.model_inputs import input_columns
 from ml.flows.storage import write_table
 from ml.flows.table import CORE
 from tests.readers.sources import SOURCES, read

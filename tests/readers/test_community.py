@@ -1,7 +1,7 @@
 import pyarrow as pa
 import pytest
 
-from ml.flows.community import with_community_ids
+from ml.flows.community_id import with_community_ids
 
 NAMES = ("protocol", "src_ip", "src_port", "dst_ip", "dst_port")
 IPV6 = ("2001:470:e5bf:dead:4957:2174:e82c:4887", 63943, "2607:f8b0:400c:c03::1a", 25)

@@ -18,10 +18,10 @@ from hypothesis import strategies as st
 
 from ml.errors import InputError
 from ml.flows.dialects import describe
-from ml.flows.inputs import input_columns, model_inputs, source_column
 from ml.flows.labels import DOS, is_label_like
-from ml.flows.readers.forms import text as text_form
-from ml.flows.readers.records import key
+from ml.flows.model_inputs import input_columns, model_inputs, source_column
+from ml.flows.readers.formats import lines as text_form
+from ml.flows.readers.raw_records import key
 from ml.flows.storage import write_table
 from ml.flows.table import BENIGN, COMMON, dialect_of
 from tests.readers.sources import EVERYTHING, FLOWS, SOURCES, as_csv, made_up, read
@@ -154,7 +154,7 @@ def test_removing_the_labels_changes_nothing_else(name, saved):
 
 
 @every_source
-def test_every_saved_form_gives_the_same_flows(source, saved):
+def test_every_saved_format_gives_the_same_flows(source, saved):
     clean, _ = read(saved(source.text()))
     contents = {form: change(source.text()) for form, change in SAVED_TEXT.items()}
     if source.form != "json":

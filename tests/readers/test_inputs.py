@@ -8,7 +8,7 @@ import pytest
 from ml.errors import InputError
 from ml.flows import labels
 from ml.flows.dialects import DIALECTS, columns_of, describe
-from ml.flows.inputs import input_columns, model_inputs, source_column
+from ml.flows.model_inputs import input_columns, model_inputs, source_column
 from ml.flows.readers.options import Group
 from ml.flows.table import BENIGN
 from tests.readers.sources import FLOWS, SOURCES, read

@@ -6,8 +6,9 @@ import random
 import pytest
 
 from ml.errors import InputError
-from ml.flows.readers import members, read_flows
-from ml.flows.readers.forms import text
+from ml.flows.readers import archives as members
+from ml.flows.readers import read_flows
+from ml.flows.readers.formats import lines as text
 from tests.readers.oversized import HEADER, OVERSIZED, ROW
 from tests.readers.sources import SOURCES, made_up, read
 

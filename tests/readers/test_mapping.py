@@ -4,10 +4,10 @@ import pytest
 from pydantic import ValidationError
 
 from ml.errors import InputError
-from ml.flows.inputs import input_columns
 from ml.flows.labels import DOS, OTHER
+from ml.flows.model_inputs import input_columns
 from ml.flows.readers import ReadOptions
-from ml.flows.readers.mapping import Mapping, NeedsMapping, preview
+from ml.flows.readers.mapping_preview import Mapping, NeedsMapping, preview
 from ml.flows.storage import write_table
 from ml.flows.table import BENIGN
 from tests.readers.sources import EVERYTHING, FLOWS, as_csv, read

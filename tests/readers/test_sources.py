@@ -7,9 +7,8 @@ import sys
 
 import pytest
 
-from ml.errors import InputError
+from ml.errors import InputError, NeedsMapping
 from ml.flows.labels import BOT, OTHER, WEB
-from ml.flows.readers.errors import NeedsMapping
 from ml.flows.table import ACK, BENIGN, FIN, PSH, RST, SYN
 from tests.readers.sources import FLOWS, SOURCES, as_csv, read
 

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from ml.errors import InputError
 from ml.flows.readers import ReadOptions
-from ml.flows.readers.clock import Clock
-from ml.flows.readers.forms import text as text_form
+from ml.flows.readers.formats import lines as text_form
 from ml.flows.readers.numbers import parse_numbers
+from ml.flows.readers.timestamps import TimeParser
 from tests.readers.sources import FLOWS, SOURCES, as_csv, read
 
 
@@ -57,7 +57,7 @@ def test_a_time_means_the_same_however_it_is_spelled(times, stamp):
     ),
 )
 def test_any_time_survives_its_spelling(time, spelling):
-    clock = Clock(ReadOptions(date_order="day-first"))
+    clock = TimeParser(ReadOptions(date_order="day-first"))
     assert clock.from_text(pa.array([f"{time:{spelling}}"]), (), print).to_pylist() == [time.replace(tzinfo=UTC)]
 
 

@@ -20,13 +20,13 @@ from hypothesis import strategies as st
 
 from app.sensors.batches import read_batch
 from ml.errors import InputError
-from ml.flows.capture.decoding import decode
-from ml.flows.capture.frames import Frame
-from ml.flows.capture.names import names_in
+from ml.flows.capture.decode.decoder import decode
+from ml.flows.capture.decode.frames import Frame
+from ml.flows.capture.file_stream import CaptureStream
 from ml.flows.capture.records import FRAME, PACKET, SKIP_REASONS
-from ml.flows.capture.stream import CaptureStream
+from ml.flows.capture.requested_names import names_in
 from ml.flows.readers import ReadOptions, read_flows
-from ml.flows.readers.mapping import NeedsMapping, preview
+from ml.flows.readers.mapping_preview import NeedsMapping, preview
 from tests.capture.traffic import pcap
 from tests.conftest import REFERENCE
 from tests.security import hostile_packets, hostile_tables

@@ -13,9 +13,10 @@ from click.testing import CliRunner
 from onnx import TensorProto, helper
 
 from app.cli import main
-from ml import model_safety, onnx_outline
+from ml.detectors import onnx_outline
 from ml.errors import InputError
-from ml.model_file import load_model, load_report
+from ml.models import safety
+from ml.models.archive import load_model, load_report
 from tests.readers.sources import SOURCES
 
 GRAPH, WEIGHTS = "dense/network.onnx", "dense/keras-weights.npz"
@@ -140,8 +141,8 @@ def test_every_command_checks_its_model(path, command):
     ids=["large", "large inside weights", "large JSON", "bzip2", "twice"],
 )
 def test_an_archive_past_a_limit_is_refused(path, monkeypatch, content, reason):
-    monkeypatch.setattr(model_safety, "MOST_BYTES", 1 << 20)
-    monkeypatch.setattr(model_safety, "MOST_JSON_BYTES", 1 << 12)
+    monkeypatch.setattr(safety, "MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(safety, "MAX_JSON_BYTES", 1 << 12)
     path.write_bytes(content)
     with pytest.raises(InputError, match=reason):
         load_model(path)
@@ -152,10 +153,10 @@ def test_content_that_belies_its_stated_size_is_damage():
     longer = zipfile.ZipFile(io.BytesIO(zipped({"a.json": "{}" + " " * 10**6})))
     longer.infolist()[0].file_size, longer.infolist()[0].CRC = honest.file_size, honest.CRC
     with pytest.raises(zipfile.BadZipFile):
-        model_safety.check_archive(longer, "model")
+        safety.check_archive(longer, "model")
     promising = saved(np.zeros(1)).replace(b"(1,), }     ", b"(999999,), }")
     with pytest.raises(ValueError, match="cut off"):
-        model_safety.check_archive(zipfile.ZipFile(io.BytesIO(zipped({"a.npy": promising}))), "model")
+        safety.check_archive(zipfile.ZipFile(io.BytesIO(zipped({"a.npy": promising}))), "model")
 
 
 def test_the_outline_agrees_with_onnx_and_misses_no_way_to_a_tensor():

@@ -32,7 +32,7 @@ def add_trees(tmp_path_factory):
     from app.store.database import db
     from app.store.models import add_model
     from ml.flows.readers import read_flows
-    from ml.model_file import load_model, load_report, save_model
+    from ml.models.archive import load_model, load_report, save_model
     from ml.training import train
     from tests.models.generated import quick
     from tests.synthetic import write_cicids

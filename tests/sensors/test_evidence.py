@@ -21,15 +21,15 @@ from app.evidence import packets as evidence
 from app.store.database import db
 from app.store.tables import Incident
 from app.store.tables.sensors import Pin
-from ml.flows.capture.buffer import PacketBuffer
-from ml.flows.capture.containers import CaptureFile
+from ml.flows.capture.decode.capture_file import CaptureFile
+from ml.flows.capture.decode.decoder import Decoder
+from ml.flows.capture.decode.frames import Frame
 from ml.flows.capture.flow_set import FlowSet
-from ml.flows.capture.frames import Frame
-from ml.flows.capture.meter import Decoder
-from ml.flows.capture.names import names_in
-from ml.flows.capture.packets import frames_of
+from ml.flows.capture.live.packet_buffer import PacketBuffer
+from ml.flows.capture.packet_selection import PacketSelection
 from ml.flows.capture.records import FRAME
-from ml.flows.capture.selection import Selection
+from ml.flows.capture.requested_names import names_in
+from ml.flows.packet_extraction import frames_of
 from ml.flows.readers import read_flows
 from tests.capture.traffic import CLIENT, ETHER, SERVER, START, connection, datagram, down, pcap, timed, up
 from tests.sensors.site import hello, push, started, stored
@@ -51,7 +51,7 @@ MIXED = [
 
 def selection(sources, targets, ports=(), seconds=(0, 100)):
     sides = (tuple(map(ip_address, side)) for side in (sources, targets))
-    return Selection(*sides, ports, *(round((START + second) * 1e6) for second in seconds))
+    return PacketSelection(*sides, ports, *(round((START + second) * 1e6) for second in seconds))
 
 
 def names(*packets):

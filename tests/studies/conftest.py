@@ -3,7 +3,7 @@ import gc
 import pytest
 
 from ml.detectors import trees
-from ml.evaluation.studies import importance
+from ml.studies import importance
 from tests.synthetic import cicids_frame
 
 

@@ -1,11 +1,11 @@
 """Small flows and quick studies for these tests."""
 
-from ml.evaluation.studies.bench import Source, run_study
-from ml.evaluation.studies.options import options_for
-from ml.options import SelectOptions
+from ml.models.train_options import SelectOptions
 from ml.preparation.splits import split_examples
 from ml.preparation.task import make_task
-from ml.progress import Progress
+from ml.runtime.progress import Progress
+from ml.studies.options import options_for
+from ml.studies.runner import StudyInput, run_study
 from tests.models.generated import examples_of
 
 
@@ -28,8 +28,8 @@ def task_of(flows):
 
 def study(name, path, folder, others=None, progress=None, **choices):
     options = options_for(name)(**{"recipe": "trees", "folds": 2, "features": "core", **choices})
-    sources = {role: [Source(file.name, [file])] for role, file in (others or {}).items()}
-    return run_study(name, Source(path.name, [path]), sources, options, folder, progress or Progress())
+    sources = {role: [StudyInput(file.name, [file])] for role, file in (others or {}).items()}
+    return run_study(name, StudyInput(path.name, [path]), sources, options, folder, progress or Progress())
 
 
 def item(result, title):

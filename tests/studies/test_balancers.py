@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from ml.balancing import BALANCERS, balance, generate, igan, wgan_gp
-from ml.balancing.quotas import MOST_PER_CLASS, rare_classes
-from ml.progress import Progress
+from ml.balancing.generated_rows import MAX_PER_CLASS, rare_classes
+from ml.runtime.progress import Progress
 from tests.models.generated import labelled
 from tests.studies.small import task_of
 
@@ -18,7 +18,7 @@ from tests.studies.small import task_of
 def short_training(monkeypatch):
     monkeypatch.setattr(wgan_gp, "STEPS", 100)
     monkeypatch.setattr(igan, "EXTRACTOR_STEPS", 300)
-    monkeypatch.setattr(igan, "MOST_STEPS", 300)
+    monkeypatch.setattr(igan, "MAX_STEPS", 300)
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def test_generated_rows_are_valid_varied_repeatable_and_follow_the_real_ones(tas
 
 @pytest.mark.parametrize("name", ["wgan-gp", "igan"])
 def test_no_weight_of_a_running_step_can_be_read_either_before_or_after_its_update(task, name, monkeypatch):
-    from ml.detectors import fitting  # noqa: F401  isort: skip
+    from ml.detectors import keras_training  # noqa: F401  isort: skip
     from tensorflow.python.eager.context import collect_graphs
 
     for module, setting in ((wgan_gp, "STEPS"), (igan, "EXTRACTOR_STEPS"), (igan, "MOST_STEPS")):
@@ -93,4 +93,4 @@ def test_a_task_without_rare_classes_is_left_alone(task):
 
 def test_quotas_stay_bounded_on_millions_of_rows():
     quotas = rare_classes(np.repeat([0, 1, 2, 3], [2_300_000, 230_000, 1_000, 11]))
-    assert quotas == {2: MOST_PER_CLASS - 1_000, 3: 550}
+    assert quotas == {2: MAX_PER_CLASS - 1_000, 3: 550}

@@ -11,7 +11,7 @@ from PIL import Image
 from app.cli import main
 from app.studies.charts import page_chart
 from app.studies.exports import exports
-from ml.evaluation.studies.result import Axis, Estimate, Result, bars, table
+from ml.studies.result import Axis, Estimate, StudyReport, bars, table
 
 NAMES = ["=SUM(A1:A9)", "<script>alert(1)</script>", r"$\nonsense{$", "_hidden"]
 
@@ -23,7 +23,7 @@ def result():
         table("Odd names", [("Class", "text"), ("Change", "points"), (NAMES[0], "share")], rows),
         bars("Odd bars", Axis(title="Share", format="share"), NAMES, {name: [0.1, None, 0.3, 1] for name in NAMES}),
     ]
-    return Result(study="compare", title=NAMES[1], protocol=[NAMES[1]], items=items)
+    return StudyReport(study="compare", title=NAMES[1], protocol=[NAMES[1]], items=items)
 
 
 def test_csv_keeps_formulas_as_text_and_numbers_as_numbers(result):

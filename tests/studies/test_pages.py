@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from app.store.database import db
 from app.store.tables import Job
-from ml.evaluation.studies import STUDIES, trials
 from ml.explain import summaries
+from ml.studies import STUDIES, trials
 from tests.serving import signed_in
 from worker.attempt import Attempt
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ml.progress import Progress
+from ml.runtime.progress import Progress
 from ml.selection import SELECTORS, fitness, imoa, select
 from ml.selection.collinearity import inflation_factors, without_collinear
 from tests.models.generated import labelled

@@ -4,12 +4,12 @@ import pytest
 from scipy import stats
 
 from ml.errors import InputError
-from ml.evaluation.studies import ablation, cross_domain, trials
-from ml.evaluation.studies.embedding import separation
-from ml.evaluation.studies.options import StudyOptions
-from ml.evaluation.studies.packet_loss import thinned
-from ml.evaluation.studies.statistics import bootstrap_share, exact_share, paired
 from ml.selection import collinearity
+from ml.studies import ablation, cross_domain, trials
+from ml.studies.embedding import separation
+from ml.studies.options import StudyOptions
+from ml.studies.packet_loss import flows_after_loss
+from ml.studies.statistics import bootstrap_share, exact_share, paired_t_test
 from tests.capture import traffic
 from tests.models.generated import examples_of, timed_flows
 from tests.studies.small import Log, item, rows, study
@@ -72,7 +72,7 @@ def test_selection_reports_convergence_and_holds_selectors_to_one_limit(flows, t
     assert rows(result, "Scores")["imoa"]["Accuracy"].value > 0.9
 
 
-def test_balancing_counts_only_real_test_flows_and_pictures_both_kinds(flows, tmp_path):
+def test_balancing_counts_only_real_test_flows_and_plots_both_kinds(flows, tmp_path):
     result = study("balancing", flows, tmp_path, balancers=["smote"])
     assert rows(result, "Recall of each rare class")["FTP-Patator"]["Test flows"] == 30
     real, made = item(result, "Real and generated flows: smote").series[:2]
@@ -144,7 +144,7 @@ def capture(tmp_path):
 
 def test_packets_are_lost_at_the_rate_asked_and_only_of_the_protocol_asked(capture):
     def packets(loss, **only):
-        table = pd.concat(batch.to_pandas() for batch in thinned(capture, loss, 0, pieces=False, **only))
+        table = pd.concat(batch.to_pandas() for batch in flows_after_loss(capture, loss, 0, pieces=False, **only))
         return (table["src_packets"] + table["dst_packets"]).groupby(table["protocol"]).sum().to_dict()
 
     assert packets(0) == {6: 320, 17: 40}
@@ -190,8 +190,8 @@ def test_intervals_and_tests_agree_with_known_values():
     interval = bootstrap_share(22, 36, 0)
     assert (interval.low, interval.high) == pytest.approx((0.444, 0.75), abs=0.03)
     ours, theirs = [0.9, 0.92, 0.95], [0.88, 0.91, 0.9]
-    assert paired(ours, theirs)[1] == pytest.approx(stats.ttest_rel(ours, theirs).pvalue)
-    assert paired(ours, ours)[1] is None
+    assert paired_t_test(ours, theirs)[1] == pytest.approx(stats.ttest_rel(ours, theirs).pvalue)
+    assert paired_t_test(ours, ours)[1] is None
 
 
 def test_separation_is_distance_to_the_nearest_class_over_spread():

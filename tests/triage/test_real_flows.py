@@ -2,7 +2,7 @@ import pandas as pd
 
 from ml.flows.readers import read_flows
 from ml.flows.table import BENIGN
-from ml.options import TrainOptions
+from ml.models.train_options import TrainOptions
 from ml.pipeline.files import Scoring
 from ml.training import train
 

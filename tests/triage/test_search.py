@@ -10,7 +10,7 @@ from app.store import networks
 from app.store.database import db
 from app.store.incidents import index_older
 from app.store.tables import Incident, IncidentTerms
-from ml.flows.packing import pack_all
+from ml.flows.packed_addresses import pack_all
 from tests.behaviours.traffic import hosts
 from tests.serving import make_app, signed_in
 from tests.triage.stock import act, attack, community_id, listed, stock, stored

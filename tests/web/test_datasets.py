@@ -8,9 +8,9 @@ import pytest
 from app.store.database import db
 from app.store.datasets import open_flows
 from app.store.tables import Dataset, Incident, Job, Run
-from ml.options import TrainOptions
-from ml.profiling import profile_flows
-from ml.progress import Progress
+from ml.evaluation.dataset_profile import profile_flows
+from ml.models.train_options import TrainOptions
+from ml.runtime.progress import Progress
 from tests.synthetic import cicids_frame, write_cicids
 
 MARKUP = '<img src=x onerror="alert(1)">'

@@ -33,7 +33,7 @@ def test_a_worker_without_rights_says_how_to_grant_them_and_that_command_works(n
 
 
 def test_only_the_pages_own_connections_are_left_out(namespaces):
-    from ml.flows.capture.live import LiveCapture
+    from ml.flows.capture.live.capture import LiveCapture
 
     attacker, victim = namespaces.attacker, namespaces.victim
     expression = without_own_traffic("tcp", (victim.address, 8050))

@@ -4,8 +4,8 @@ from app.store.tables import Dataset
 from ml.flows.readers import read_flows
 from ml.flows.receipt import SYNTHETIC_FILES
 from ml.flows.storage import write_table
-from ml.options import TrainOptions
-from ml.progress import Progress
+from ml.models.train_options import TrainOptions
+from ml.runtime.progress import Progress
 from ml.training import train
 from tests.synthetic import write_cicids
 

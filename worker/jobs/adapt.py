@@ -17,15 +17,15 @@ from app.store.models import add_model, held_out, loaded
 from app.store.runs import add_segment
 from app.store.tables import Run, StoredModel
 from app.store.tables.models import Labelling, Proposal
-from ml.adaptation import budget, lessons
-from ml.adaptation.derived import Adapted, amended
+from ml.adaptation import budget, site_examples
+from ml.adaptation.adapted_model import AdaptedModel, with_manifest
 from ml.adaptation.options import LearnOptions, ProposeOptions, RecalibrateOptions
 from ml.adaptation.sampling import BATCH, ROW, readable_by, sample_of, unlabelled
 from ml.errors import InputError
 from ml.flows.storage import write_table
-from ml.manifest import Report
-from ml.model_file import SUFFIX, save_model
-from ml.options import TrainOptions
+from ml.models.archive import SUFFIX, save_model
+from ml.models.manifest import TrainingReport
+from ml.models.train_options import TrainOptions
 from worker.attempt import Attempt
 
 MOST_STORED_FLOWS = 200_000
@@ -35,8 +35,8 @@ def run(attempt: Attempt) -> None:
     _STEPS[attempt.job.request["step"]](attempt, attempt.job.request["options"])
 
 
-def saved(attempt: Attempt, adapted: Adapted, synthetic: bool) -> Path:
-    adapted.model, file = amended(adapted.model, synthetic=synthetic), attempt.scratch / f"model{SUFFIX}"
+def saved(attempt: Attempt, adapted: AdaptedModel, synthetic: bool) -> Path:
+    adapted.model, file = with_manifest(adapted.model, synthetic=synthetic), attempt.scratch / f"model{SUFFIX}"
     save_model(adapted.model, adapted.report, file)
     return file
 
@@ -56,7 +56,7 @@ def _baseline(attempt: Attempt, options: dict[str, Any]) -> None:
     traffic, given = _traffic(attempt), {name: value for name, value in options.items() if value is not None}
     stream, _ = traffic.flows(None, MOST_STORED_FLOWS)
     trained = train(stream, traffic.name, TrainOptions(recipe="site-baseline", **given), attempt)
-    baseline = Adapted(trained.model, trained.report)
+    baseline = AdaptedModel(trained.model, trained.report)
     file = saved(attempt, baseline, traffic.synthetic)
     with attempt.finishing() as result:
         name = f"site-baseline on {traffic.name}"
@@ -64,13 +64,13 @@ def _baseline(attempt: Attempt, options: dict[str, Any]) -> None:
 
 
 def _sample(attempt: Attempt, options: dict[str, Any]) -> None:
-    from ml.adaptation.proposing import propose
+    from ml.adaptation.active_learning import propose
 
     model, traffic, choices = loaded(attempt.model), _traffic(attempt), ProposeOptions(**options)
     attempt.stage("Reading flows", 0.6)
-    stream, origin = traffic.flows(model.dialect, lessons.MOST_FLOWS)
-    batches = map(model.scorer().in_context, attempt.through(stream))
-    flows = sample_of(map(unlabelled, batches), lessons.MOST_FLOWS, choices.seed)
+    stream, origin = traffic.flows(model.dialect, site_examples.MAX_FLOWS)
+    batches = map(model.scorer().in_context, attempt.track(stream))
+    flows = sample_of(map(unlabelled, batches), site_examples.MAX_FLOWS, choices.seed)
     attempt.stage("Choosing flows", 1.0)
     positions = propose(model, flows, np.zeros(flows.num_rows, bool), choices)
     write_table([flows], file := attempt.scratch / "flows.parquet")
@@ -83,7 +83,7 @@ def _sample(attempt: Attempt, options: dict[str, Any]) -> None:
 
 
 def _propose(attempt: Attempt, options: dict[str, Any]) -> None:
-    from ml.adaptation.proposing import propose
+    from ml.adaptation.active_learning import propose
 
     labelling = _labelling(attempt)
     attempt.stage("Choosing flows", 1.0)
@@ -103,13 +103,13 @@ def _teach(attempt: Attempt, options: dict[str, Any]) -> None:
 def _learn(attempt: Attempt, options: dict[str, Any]) -> None:
     model, traffic, choices = loaded(attempt.model), _traffic(attempt), LearnOptions(**options)
     attempt.stage("Reading flows", 0.2)
-    stream, _ = traffic.flows(model.dialect, lessons.MOST_FLOWS, suspect=True)
-    flows = sample_of(map(model.scorer().in_context, attempt.through(stream)), lessons.MOST_FLOWS, choices.seed)
+    stream, _ = traffic.flows(model.dialect, site_examples.MAX_FLOWS, suspect=True)
+    flows = sample_of(map(model.scorer().in_context, attempt.track(stream)), site_examples.MAX_FLOWS, choices.seed)
     _learn_from(attempt, flows, traffic.name, choices, traffic.synthetic)
 
 
 def _learn_from(attempt: Attempt, flows: pa.Table, name: str, options: LearnOptions, synthetic: bool) -> None:
-    from ml.adaptation.learning import learn
+    from ml.adaptation.label_training import learn
 
     after = learn(loaded(attempt.model), flows, name, options, attempt.span(1.0))
     _keep(attempt, after, "learn", f"taught labels of {name}", synthetic)
@@ -127,7 +127,7 @@ def _budget(attempt: Attempt, options: dict[str, Any]) -> None:
         batches = (stored.flows(BATCH, at, min(at + BATCH, stored.count)) for at in range(0, stored.count, BATCH))
         flows = write_table(evaluator.scored(batch.drop_columns(ROW) for batch in batches), table)
         evaluation = evaluator.evaluation(before.report.evaluation.rows)
-    after = budget.reported(before, model, evaluation)
+    after = budget.with_budget_report(before, model, evaluation)
     file, user = saved(attempt, after, parent.synthetic), attempt.job.user
     with attempt.finishing() as result:
         copy = add_derived(parent, file, after, "budget", f"set to {rate * 100:g}% false alarms", user)
@@ -142,7 +142,7 @@ def _budget(attempt: Attempt, options: dict[str, Any]) -> None:
         result["model"] = copy.id
 
 
-def _keep(attempt: Attempt, after: Adapted, step: str, words: str, synthetic: bool) -> None:
+def _keep(attempt: Attempt, after: AdaptedModel, step: str, words: str, synthetic: bool) -> None:
     file = saved(attempt, after, synthetic or attempt.model.synthetic)
     with attempt.finishing() as result:
         result["model"] = add_derived(attempt.model, file, after, step, words, attempt.job.user).id
@@ -155,8 +155,8 @@ def _add_round(labelling: Labelling, positions: np.ndarray) -> dict[str, Any]:
     return {"labelling": labelling.id, "next": f"/learning/labels/{labelling.id}", "next_label": "Label the flows"}
 
 
-def _whole(stored: StoredModel) -> Adapted:
-    return Adapted(loaded(stored), Report.model_validate(stored.report))
+def _whole(stored: StoredModel) -> AdaptedModel:
+    return AdaptedModel(loaded(stored), TrainingReport.model_validate(stored.report))
 
 
 def _traffic(attempt: Attempt) -> Traffic:

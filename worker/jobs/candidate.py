@@ -18,20 +18,20 @@ from app.store.runs import add_segment, run_on
 from app.store.tables import Dataset, StoredModel
 from app.wording import count
 from ml import training
-from ml.adaptation import lessons
+from ml.adaptation import site_examples
+from ml.adaptation.adapted_model import LOCAL, AdaptedModel, with_history
 from ml.adaptation.comparison import ACTIVE, CANDIDATE, TREES, by_class
-from ml.adaptation.derived import LOCAL, Adapted, noted
-from ml.adaptation.learning import learn
+from ml.adaptation.label_training import learn
 from ml.adaptation.options import LearnOptions
 from ml.adaptation.retraining import as_background, with_verdicts
-from ml.adaptation.sampling import ROW, Reading, labelled_as, plain
+from ml.adaptation.sampling import ROW, InputReader, inputs_and_labels, labelled_as
 from ml.errors import InputError
-from ml.flows.inputs import model_inputs
+from ml.flows.model_inputs import model_inputs
 from ml.flows.storage import write_table
 from ml.flows.table import BENIGN
-from ml.model import Model
-from ml.options import TrainOptions
-from ml.recipes import BASELINE_RECIPE
+from ml.models.model import TrainedModel
+from ml.models.recipes import BASELINE_RECIPE
+from ml.models.train_options import TrainOptions
 from worker.attempt import Attempt
 from worker.jobs.adapt import saved
 from worker.jobs.train import tested_flows
@@ -41,8 +41,8 @@ MOST_HELD_OUT = 50_000
 
 @dataclass
 class Made:
-    candidate: Adapted
-    trees: Model | None
+    candidate: AdaptedModel
+    trees: TrainedModel | None
     method: str
     holdouts: dict[str, pa.Table]
     tested: int = 0
@@ -79,7 +79,7 @@ def run(attempt: Attempt) -> None:
         result.update(model=new.id, next=f"/learning/candidates/{new.id}", next_label="Compare it")
 
 
-def _retrained(attempt: Attempt, model: Model, dataset: Dataset) -> Made:
+def _retrained(attempt: Attempt, model: TrainedModel, dataset: Dataset) -> Made:
     options, progress = TrainOptions(**model.manifest.options), attempt.span(0.8)
     examples, split = training.read_examples(open_flows(dataset), options, progress)
     judged, counted = _verdicts(attempt, model, partial(model_inputs, columns=examples.inputs.column_names))
@@ -89,9 +89,9 @@ def _retrained(attempt: Attempt, model: Model, dataset: Dataset) -> Made:
     simple = TrainOptions(recipe=BASELINE_RECIPE, seed=options.seed, false_alarms=options.false_alarms)
     trees = trained.model
     if trained.report.baseline:
-        trees = training.fit_model(examples, split, dataset.name, simple, attempt.aside())
+        trees = training.fit_model(examples, split, dataset.name, simple, attempt.silent())
     return Made(
-        Adapted(noted(trained.model, f"Trained with {counted}."), trained.report),
+        AdaptedModel(with_history(trained.model, f"Trained with {counted}."), trained.report),
         trees,
         f"The {options.recipe} recipe was trained again on {dataset.name}, with {counted}. The trees had the same.",
         {"Flows held back from the verdicts": pa.concat_tables(judged.held)},
@@ -112,13 +112,13 @@ def _corrected(attempt: Attempt, stored: StoredModel, recent: list[Recent]) -> M
     judged, counted = _verdicts(attempt, older, older.inputs_of)
     taught, held = [], []
     for ordinary in filter(lambda each: each.count, (Ordinary.of(each.run) for each in recent)):
-        flows = ordinary.flows(lessons.MOST_FLOWS // 2 // len(recent))
+        flows = ordinary.flows(site_examples.MAX_FLOWS // 2 // len(recent))
         groups = flows["group"].to_pylist() if "group" in flows.column_names else [None] * flows.num_rows
         flows = flows.filter([group in (None, BENIGN) for group in groups])
         flows = labelled_as(flows, [BENIGN] * flows.num_rows, [BENIGN] * flows.num_rows)
         is_held = flows[ROW].to_numpy() % HELD_EVERY == HELD_EVERY - 1
-        taught.append(plain(flows.filter(~is_held), older.dialect, older.inputs_of))
-        held.append(plain(flows.filter(is_held), older.dialect, older.inputs_of))
+        taught.append(inputs_and_labels(flows.filter(~is_held), older.dialect, older.inputs_of))
+        held.append(inputs_and_labels(flows.filter(is_held), older.dialect, older.inputs_of))
     rate = stored.manifest["false_alarms"]
     options = LearnOptions(features="model", false_alarms=rate)
     flows = pa.concat_tables([*judged.taught, *(as_background(older, each, rate) for each in taught)])
@@ -134,7 +134,7 @@ def _corrected(attempt: Attempt, stored: StoredModel, recent: list[Recent]) -> M
     return Made(candidate, trees, method, {title: pa.concat_tables(each) for title, each in holdouts.items() if each})
 
 
-def _verdicts(attempt: Attempt, model: Model, reading: Reading) -> tuple[Judged, str]:
+def _verdicts(attempt: Attempt, model: TrainedModel, reading: InputReader) -> tuple[Judged, str]:
     judged = judged_flows(ticked(attempt.model), model.dialect, reading)
     if not judged.taught:
         raise InputError(

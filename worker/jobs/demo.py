@@ -6,9 +6,9 @@ from app.jobs.queue import add_job
 from app.store.database import now
 from app.store.datasets import adding_upload, new_dataset
 from app.studies.requests import add_study
-from ml.demo.days import write_days
-from ml.evaluation.studies.options import StudyOptions
-from ml.options import TrainOptions
+from ml.demo import write_days
+from ml.models.train_options import TrainOptions
+from ml.studies.options import StudyOptions
 from worker.attempt import Attempt
 
 # One unanswered SYN looks like any other, so only its hosts' context tells a sweep from a flood or a lost packet.

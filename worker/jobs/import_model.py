@@ -7,7 +7,7 @@ from app.store.database import db
 from app.store.models import add_model, model_named
 from app.store.tables.models import Derivation
 from ml.errors import InputError
-from ml.model_file import SUFFIX, load_model, load_report
+from ml.models.archive import SUFFIX, load_model, load_report
 from worker.attempt import Attempt
 
 

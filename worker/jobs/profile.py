@@ -1,7 +1,7 @@
 """Works out what a dataset's page shows beyond the receipt."""
 
 from app.store import files
-from ml.profiling import profile_flows
+from ml.evaluation.dataset_profile import profile_flows
 from worker.attempt import Attempt
 
 

@@ -12,11 +12,11 @@ from app.store.datasets import uploads
 from app.store.models import refusal
 from app.store.tables import SavedMapping, StoredModel
 from ml.flows.readers import read_flows
-from ml.flows.readers.mapping import NeedsMapping, preview
+from ml.flows.readers.mapping_preview import NeedsMapping, preview
 from ml.flows.readers.options import Mapping, ReadOptions
 from ml.flows.receipt import Receipt
-from ml.flows.storage import Stored, write_table
-from ml.flows.table import PLACING
+from ml.flows.storage import FlowFileReader, write_table
+from ml.flows.table import HOST_AND_TIME
 from worker.attempt import Attempt
 
 
@@ -56,14 +56,16 @@ def run(attempt: Attempt) -> None:
 
 def _read(attempt: Attempt, options: ReadOptions, table: Path) -> Receipt:
     stream = read_flows(uploads(attempt.dataset), options)
-    write_table(attempt.through(stream), table)
+    write_table(attempt.track(stream), table)
     return stream.receipt
 
 
 def _has_placed_flow(table: Path) -> bool:
     """Whether any flow has a time and both hosts, without which the behaviours refuse a file."""
-    stored = Stored(table)
-    return set(PLACING) <= set(stored.columns) and any(len(batch.drop_null()) for _, batch in stored.groups(PLACING))
+    stored = FlowFileReader(table)
+    return set(HOST_AND_TIME) <= set(stored.columns) and any(
+        len(batch.drop_null()) for _, batch in stored.groups(HOST_AND_TIME)
+    )
 
 
 def _fitting_model(receipt: Receipt, table: Path, synthetic: bool) -> StoredModel | None:

@@ -8,8 +8,8 @@ from app.store.models import loaded
 from app.store.runs import add_segment, run_on
 from ml.detection.model_adapter import BatchScorer
 from ml.flows.storage import write_table
+from ml.models.scorer import file_scorer
 from ml.pipeline.files import Scoring
-from ml.streaming import file_scorer
 from worker.attempt import Attempt
 from worker.fanning import Fanned
 

@@ -1,7 +1,7 @@
 """Ranks a dataset's features."""
 
 from app.store.datasets import open_flows
-from ml.options import SelectOptions
+from ml.models.train_options import SelectOptions
 from ml.training import select_features
 from worker.attempt import Attempt
 

@@ -8,15 +8,15 @@ from app.store.datasets import flow_files
 from app.store.tables import Dataset
 from app.wording import source
 from ml.errors import InputError
-from ml.evaluation.studies.bench import Source, run_study
-from ml.evaluation.studies.options import StudyOptions
-from ml.evaluation.studies.result import Result
-from ml.evaluation.studies.shelf import Shelf
+from ml.studies.checkpoints import CheckpointStore
+from ml.studies.options import StudyOptions
+from ml.studies.result import StudyReport
+from ml.studies.runner import StudyInput, run_study
 from worker.attempt import Attempt
 from worker.pieces import Superseded
 
 
-class _StoredShelf(Shelf):
+class _StoredShelf(CheckpointStore):
     def __init__(self, attempt: Attempt) -> None:
         self._folder, self._pieces = attempt.job.request["folder"], attempt.pieces
 
@@ -51,7 +51,7 @@ def assist(attempt: Attempt) -> None:
     _study(attempt)
 
 
-def _study(attempt: Attempt) -> Result:
+def _study(attempt: Attempt) -> StudyReport:
     request = attempt.job.request
     others = {
         role: [_source(db.session.get(Dataset, each)) for each in ids] for role, ids in request["sources"].items()
@@ -60,7 +60,7 @@ def _study(attempt: Attempt) -> Result:
     return run_study(request["study"], _source(attempt.dataset), others, options, shelf, attempt)
 
 
-def _source(dataset: Dataset | None) -> Source:
+def _source(dataset: Dataset | None) -> StudyInput:
     if dataset is None:
         raise InputError("One of the study's datasets has been deleted; upload it again and start a new study.")
-    return Source(source(dataset), flow_files(dataset))
+    return StudyInput(source(dataset), flow_files(dataset))

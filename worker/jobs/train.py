@@ -12,8 +12,8 @@ from app.store.runs import add_segment, run_on
 from app.store.tables import Dataset
 from ml.evaluation.metrics import Evaluator
 from ml.flows.storage import write_table
-from ml.model_file import SUFFIX, save_model
-from ml.options import TrainOptions
+from ml.models.archive import SUFFIX, save_model
+from ml.models.train_options import TrainOptions
 from ml.training import Trained, train
 from worker.attempt import Attempt
 

@@ -99,4 +99,4 @@ class Drift(Table):
     drifted: Mapped[bool] = mapped_column(default=False)
     since: Mapped[datetime | None]
     findings: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
-    """`ml.drift.Findings`, or nothing if the summary says why there are none."""
+    """`ml.evaluation.drift.DriftReport`, or nothing if the summary says why there are none."""

@@ -12,7 +12,7 @@ from ml.detection.rules.engine import rule_detector
 from ml.detection.rules.rule import Rule, WindowSpec, by
 from ml.detection.rules.windows import Windows, alike, median
 from ml.flows.labels import BOT
-from ml.flows.records import Trait, has
+from ml.flows.records import FlowFlag, has
 
 _MOST_BYTES = 32_000
 _LONGEST_PERIOD = 2 * 3600.0
@@ -54,11 +54,11 @@ def _on_schedule(windows: Windows) -> np.ndarray:
 
 def _idle_between(windows: Windows) -> np.ndarray:
     """Long polls and guessers are regular only because each connection follows the last."""
-    return (windows.overlap < 0.4) | (windows.share(Trait.FAILED) >= 0.5)
+    return (windows.overlap < 0.4) | (windows.share(FlowFlag.FAILED) >= 0.5)
 
 
 def _same_message(windows: Windows) -> np.ndarray:
-    sent, failed = windows["src_bytes"], windows.has(Trait.FAILED)
+    sent, failed = windows["src_bytes"], windows.has(FlowFlag.FAILED)
     return (alike(sent, 0.3, 32) >= 0.7) | (failed.mean(axis=1) >= 0.5)
 
 
@@ -82,8 +82,8 @@ def _not_a_monitor(windows: Windows) -> np.ndarray:
 
 def _rules(settings: Beaconing) -> list[Rule]:
     def goes_out(records: np.ndarray) -> np.ndarray:
-        outward = records["traits"] & (Trait.FROM_HOME | Trait.TO_HOME | Trait.OPEN) == Trait.FROM_HOME
-        outward &= (records["src_packets"] > 0) | has(records, Trait.SILENT)
+        outward = records["flags"] & (FlowFlag.FROM_HOME | FlowFlag.TO_HOME | FlowFlag.OPEN) == FlowFlag.FROM_HOME
+        outward &= (records["src_packets"] > 0) | has(records, FlowFlag.SILENT)
         return outward & (records["port"] >= 0) & ~np.isin(records["port"], settings.ignored_ports)
 
     def rare_destination(windows: Windows) -> np.ndarray:
@@ -109,7 +109,7 @@ def _rules(settings: Beaconing) -> list[Rule]:
 def _evidence(facts: IncidentFacts) -> str:
     gaps = np.diff(np.sort(facts.sample["start"]))
     period = f", about every {duration(float(np.median(gaps)))}" if len(gaps) else ""
-    failed = facts.shares[Trait.FAILED]
+    failed = facts.shares[FlowFlag.FAILED]
     outcome = f"{percent(failed)} failed" if failed >= 0.5 else f"each sent about {facts.typical('src_bytes'):,} bytes"
     return f"{count(facts.flows, 'contact')} over {facts.span}{period}, with an address that few hosts use; {outcome}."
 

@@ -14,9 +14,9 @@ from ml.detection.rules.engine import rule_detector
 from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, by_source_and_subnet
 from ml.detection.rules.windows import Windows, alike, distinct
 from ml.flows.addresses import network_of
-from ml.flows.keys import key_of
+from ml.flows.hash_keys import key_of
 from ml.flows.labels import PROBE
-from ml.flows.records import Trait, has
+from ml.flows.records import FlowFlag, has
 from ml.flows.table import ARP, ICMP, ICMPV6, TCP, UDP
 
 _SECONDS_PER_HOST = 120
@@ -41,7 +41,7 @@ class HostSweep(DetectorSettings, title="Host sweep"):
 
 def _is_attempt(records: np.ndarray) -> np.ndarray:
     """Leaves out the ends of connections that began before the capture."""
-    return (records["protocol"] != TCP) | has(records, Trait.OPENED)
+    return (records["protocol"] != TCP) | has(records, FlowFlag.OPENED)
 
 
 def _by_network(records: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ def _in_sequence(windows: Windows) -> np.ndarray:
 
 def _replies_unseen(windows: Windows) -> np.ndarray:
     """Only TCP shows success from the client's side alone."""
-    return (windows.last("protocol") != TCP) & (windows.last("traits") & Trait.ONE_SIDED != 0)
+    return (windows.last("protocol") != TCP) & (windows.last("flags") & FlowFlag.ONE_SIDED != 0)
 
 
 def _same_probe(windows: Windows) -> np.ndarray:
@@ -66,7 +66,7 @@ def _same_probe(windows: Windows) -> np.ndarray:
 def _rules(settings: HostSweep) -> list[Rule]:
     def mostly_fail(windows: Windows) -> np.ndarray:
         """Nobody else walks through the addresses one by one, so that needs fewer failures."""
-        failed = windows.share(Trait.FAILED)
+        failed = windows.share(FlowFlag.FAILED)
         doubtful = (failed >= settings.failed_share / 2) & (windows.size > settings.hosts)
         return (failed >= settings.failed_share) | (doubtful & _in_sequence(windows) if doubtful.any() else False)
 
@@ -78,7 +78,7 @@ def _rules(settings: HostSweep) -> list[Rule]:
         # A switch hides most ARP replies, so a router that refreshes its table seems to fail too, but slowly.
         rapid = (hosts >= 2 * settings.hosts) & ((windows.rate >= _ARP_PER_SECOND) | _in_sequence(windows))
         # Pages and name servers cluster in the networks of a few providers, which can be down or blocked.
-        popular = np.isin(windows.last("port"), (*WEB, DNS, NTP)) & (windows.last("traits") & Trait.TO_HOME == 0)
+        popular = np.isin(windows.last("port"), (*WEB, DNS, NTP)) & (windows.last("flags") & FlowFlag.TO_HOME == 0)
         close = distinct(network_of(windows["dst"], 24)) * 8 <= hosts
         return np.select(
             [_replies_unseen(windows), windows.last("protocol") == ARP, popular],
@@ -101,7 +101,7 @@ def _rules(settings: HostSweep) -> list[Rule]:
         return ~_replies_unseen(windows) & (~popular | (windows.size >= 10 * settings.hosts))
 
     def is_scattered_attempt(records: np.ndarray) -> np.ndarray:
-        return _is_attempt(records) & ((records["port"] >= 0) | has(records, Trait.PING))
+        return _is_attempt(records) & ((records["port"] >= 0) | has(records, FlowFlag.PING))
 
     def specs(*multiples: int) -> tuple[WindowSpec, ...]:
         return tuple(
@@ -128,7 +128,7 @@ def _is_brief(records: np.ndarray) -> np.ndarray:
 
 def _is_follow_up(records: np.ndarray) -> np.ndarray:
     """A sweeper goes on to knock at the hosts that it found."""
-    return has(records, Trait.PING) | (records["traits"] & (Trait.OPENED | Trait.TALKED) == Trait.OPENED)
+    return has(records, FlowFlag.PING) | (records["flags"] & (FlowFlag.OPENED | FlowFlag.TALKED) == FlowFlag.OPENED)
 
 
 def _evidence(facts: IncidentFacts) -> str:

@@ -15,7 +15,7 @@ from ml.detection.rules.engine import rule_detector
 from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, is_tcp
 from ml.detection.rules.windows import Windows, alike, frequent, median, near_median
 from ml.flows.labels import DOS
-from ml.flows.records import Trait, has
+from ml.flows.records import FlowFlag, has
 
 _MIN_HISTORY = 60.0
 _HANDSHAKE = 8000
@@ -38,22 +38,22 @@ class HttpFlood(DetectorSettings, title="HTTP flood"):
 
 
 def _is_request(records: np.ndarray) -> np.ndarray:
-    talked = records["traits"] & (Trait.TALKED | Trait.FAILED) == Trait.TALKED
+    talked = records["flags"] & (FlowFlag.TALKED | FlowFlag.FAILED) == FlowFlag.TALKED
     # An open connection that has had only a TLS handshake or a small page may yet fetch anything.
-    informative = (records["traits"] & (Trait.UNSERVED | Trait.SILENT) == Trait.UNSERVED) | (
+    informative = (records["flags"] & (FlowFlag.UNSERVED | FlowFlag.SILENT) == FlowFlag.UNSERVED) | (
         records["dst_bytes"] > _HANDSHAKE
     )
-    informative |= ~has(records, Trait.OPEN)
+    informative |= ~has(records, FlowFlag.OPEN)
     return is_tcp(records) & talked & informative & (records["src_bytes"] > 0) & may_be_web(records["port"])
 
 
 def _fresh(windows: Windows) -> np.ndarray:
     """Connections that began before the capture all seem to start at once."""
-    return windows.share(Trait.OPENED) >= 0.5
+    return windows.share(FlowFlag.OPENED) >= 0.5
 
 
 def _sent_whole(windows: Windows) -> np.ndarray:
-    over_quickly = (windows.share(Trait.OPEN) < 0.5) & (median(windows.durations) < 3)
+    over_quickly = (windows.share(FlowFlag.OPEN) < 0.5) & (median(windows.durations) < 3)
     return over_quickly | whole_and_varied(windows)
 
 
@@ -76,7 +76,7 @@ def _same_one_sided(windows: Windows) -> np.ndarray:
     same = (alike(sent, 0.02, 4) >= 0.8) | (alike(sent, 0.25) >= 0.9) & (windows.rate >= _EXTREME_RATE)
     same &= alike(windows["src_packets"], 0.1, 1) >= 0.8
     piled_up = (median(windows.durations) >= 5) & (median(windows["src_packets"]) <= 12)
-    piled_up &= (windows.overlap >= windows.size / 4) & (median(sent) < 1500) & (windows.share(Trait.CLOSED) < 0.5)
+    piled_up &= (windows.overlap >= windows.size / 4) & (median(sent) < 1500) & (windows.share(FlowFlag.CLOSED) < 0.5)
     return (same | piled_up) & _sent_whole(windows)
 
 
@@ -122,8 +122,8 @@ def _rules(settings: HttpFlood) -> list[Rule]:
 
 
 def _evidence(facts: IncidentFacts) -> str:
-    if facts.shares[Trait.UNSERVED] >= 0.3 and facts.shares[Trait.SILENT] < 0.9:
-        sign = f"{percent(facts.shares[Trait.UNSERVED])} got no answer to their request"
+    if facts.shares[FlowFlag.UNSERVED] >= 0.3 and facts.shares[FlowFlag.SILENT] < 0.9:
+        sign = f"{percent(facts.shares[FlowFlag.UNSERVED])} got no answer to their request"
     elif facts.typical("dst_bytes"):
         sign = f"most fetched the same {count(facts.typical('dst_bytes'), 'byte')}"
     else:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ml.detection.rules.windows import Windows, alike, median
-from ml.flows.records import Trait
+from ml.flows.records import FlowFlag
 
 _DRIP = 45
 """Bytes per packet, averaged over all that the client sent. A request sent whole makes it higher."""
@@ -12,7 +12,7 @@ ERROR_PAGE = 3000
 
 def ignored(windows: Windows) -> np.ndarray:
     """The server took the connections but sent nothing on them."""
-    return (windows["traits"] & (Trait.UNSERVED | Trait.SILENT) == Trait.UNSERVED).mean(axis=1) >= 0.6
+    return (windows["flags"] & (FlowFlag.UNSERVED | FlowFlag.SILENT) == FlowFlag.UNSERVED).mean(axis=1) >= 0.6
 
 
 def dripped(windows: Windows) -> np.ndarray:

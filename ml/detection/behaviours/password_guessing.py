@@ -15,7 +15,7 @@ from ml.detection.rules.engine import rule_detector
 from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, is_tcp
 from ml.detection.rules.windows import Windows, alike, distinct, median
 from ml.flows.labels import GUESSING
-from ml.flows.records import Trait
+from ml.flows.records import FlowFlag
 
 _MOST_BYTES = 16_000
 _STALL = 1.5
@@ -42,7 +42,7 @@ class PasswordGuessing(DetectorSettings, title="Password guessing"):
 
 
 def _is_conversation(records: np.ndarray) -> np.ndarray:
-    finished = records["traits"] & (Trait.TALKED | Trait.FAILED | Trait.OPEN) == Trait.TALKED
+    finished = records["flags"] & (FlowFlag.TALKED | FlowFlag.FAILED | FlowFlag.OPEN) == FlowFlag.TALKED
     return is_tcp(records) & finished & (records["src_bytes"] > 0)
 
 
@@ -52,7 +52,7 @@ def _is_short(records: np.ndarray) -> np.ndarray:
 
 def _like_a_login(windows: Windows) -> np.ndarray:
     small = median(windows["src_bytes"] + windows["dst_bytes"]) <= _MOST_BYTES
-    answered = windows.one_sided | (windows.share(Trait.UNSERVED) < 0.5)
+    answered = windows.one_sided | (windows.share(FlowFlag.UNSERVED) < 0.5)
     return (
         small
         & answered
@@ -90,7 +90,7 @@ class _LoginTraits:
         self.steady &= longest_wait <= 4 * median(windows.gaps) + windows.tick
         self.rapid = self.steady & (self.period < 4)
         on_a_clock = alike(windows.gaps, 0.03, np.minimum(windows.tick, 1)) >= 0.8
-        self.from_outside = windows.last("traits") & (Trait.FROM_HOME | Trait.TO_HOME) == Trait.TO_HOME
+        self.from_outside = windows.last("flags") & (FlowFlag.FROM_HOME | FlowFlag.TO_HOME) == FlowFlag.TO_HOME
         self.unscheduled = self.steady & ~on_a_clock | self.from_outside
 
 

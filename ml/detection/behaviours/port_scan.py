@@ -10,7 +10,7 @@ from ml.detection.rules.engine import rule_detector
 from ml.detection.rules.rule import Rule, WindowSpec, by_source_and_subnet
 from ml.detection.rules.windows import Windows, distinct
 from ml.flows.labels import PROBE
-from ml.flows.records import EPHEMERAL, Trait, has
+from ml.flows.records import EPHEMERAL, FlowFlag, has
 from ml.flows.table import UDP
 
 _SECONDS_PER_PORT = 400
@@ -30,7 +30,7 @@ class PortScan(DetectorSettings, title="Port scan"):
 def _is_probe(records: np.ndarray) -> np.ndarray:
     udp, port = records["protocol"] == UDP, records["port"]
     tracing = udp & (port >= _TRACEROUTE[0]) & (port <= _TRACEROUTE[1])
-    return (port >= 0) & ~tracing & np.where(udp, has(records, Trait.FAILED), ~has(records, Trait.TALKED))
+    return (port >= 0) & ~tracing & np.where(udp, has(records, FlowFlag.FAILED), ~has(records, FlowFlag.TALKED))
 
 
 def _rules(settings: PortScan) -> list[Rule]:
@@ -39,15 +39,15 @@ def _rules(settings: PortScan) -> list[Rule]:
         return windows.distinct("port") >= max(settings.ports, windows.size // 4)
 
     def mostly_fail(windows: Windows) -> np.ndarray:
-        return windows.share(Trait.FAILED) >= settings.failed_share
+        return windows.share(FlowFlag.FAILED) >= settings.failed_share
 
     def seeks_services(windows: Windows) -> np.ndarray:
         """Late replies, media streams and blocked FTP transfers also spec many ports, but only high ones."""
         ports = windows["port"]
         well_known = distinct(ports.clip(max=_WELL_KNOWN)) >= 3
-        opened = windows.share(Trait.OPENED) > 0.8
+        opened = windows.share(FlowFlag.OPENED) > 0.8
         one_host = windows.distinct("dst") == 1
-        heard = windows.share(Trait.ONE_SIDED) == 0
+        heard = windows.share(FlowFlag.ONE_SIDED) == 0
         bare = (windows["src_bytes"] == 0).mean(axis=1) > 0.8
         vast = (windows.size >= 8 * settings.ports) & (opened | one_host & heard & bare)
         return well_known | opened & ((ports < EPHEMERAL).mean(axis=1) >= 0.5) | vast

@@ -15,7 +15,7 @@ from ml.detection.rules.engine import rule_detector
 from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, is_tcp
 from ml.detection.rules.windows import Windows, alike, frequent, median
 from ml.flows.labels import DOS
-from ml.flows.records import Trait, has
+from ml.flows.records import FlowFlag, has
 
 _MOST_BYTES_A_SECOND = 200
 _LONGEST = 900.0
@@ -35,7 +35,7 @@ class SlowConnections(DetectorSettings, title="Slow connections"):
 
 def _starved(windows: Windows) -> np.ndarray:
     """A stream that began before the capture may simply be one that is never answered, such as a log."""
-    expects_answer = (windows.share(Trait.OPENED) >= 0.5) | np.isin(windows.last("port"), WEB)
+    expects_answer = (windows.share(FlowFlag.OPENED) >= 0.5) | np.isin(windows.last("port"), WEB)
     return ignored(windows) & expects_answer & ~whole_and_varied(windows)
 
 
@@ -43,18 +43,18 @@ def _dripping(windows: Windows) -> np.ndarray:
     """Heartbeats are small too, but they are answered in kind, or on HTTPS connections of long standing."""
     sent, received = windows["src_bytes"], windows["dst_bytes"]
     echoed = (np.abs(sent - received) <= 0.25 * sent).mean(axis=1) >= 0.5
-    secure_channel = (windows.last("port") == _HTTPS) & (windows.share(Trait.OPENED) < 0.5)
+    secure_channel = (windows.last("port") == _HTTPS) & (windows.share(FlowFlag.OPENED) < 0.5)
     return dripped(windows) & ~echoed & ~secure_channel & may_be_web(windows.last("port"))
 
 
 def _holders(windows: Windows) -> np.ndarray:
-    return windows.has(Trait.UNSERVED) & frequent(windows["src"], 2)
+    return windows.has(FlowFlag.UNSERVED) & frequent(windows["src"], 2)
 
 
 def _rules(settings: SlowConnections) -> list[Rule]:
     def is_held(records: np.ndarray) -> np.ndarray:
         seconds = records["end"] - records["start"]
-        connected = is_tcp(records) & ~has(records, Trait.FAILED)
+        connected = is_tcp(records) & ~has(records, FlowFlag.FAILED)
         quiet = (records["src_bytes"] <= 1000 + _MOST_BYTES_A_SECOND * seconds) & (records["dst_bytes"] <= 16_000)
         return connected & (seconds >= settings.seconds) & quiet
 
@@ -66,7 +66,7 @@ def _rules(settings: SlowConnections) -> list[Rule]:
         same = (alike(windows["src_bytes"], 0.15) >= 0.8) & (alike(windows["dst_bytes"], 0.03) >= 0.8)
         pooled = np.isin(windows.last("port"), BACK_ENDS)
         mass = (windows.size > settings.connections) & np.isin(windows.last("port"), WEB) & (windows.rate >= 5)
-        mass &= windows.share(Trait.OPENED) >= 0.5
+        mass &= windows.share(FlowFlag.OPENED) >= 0.5
         return ~pooled & (_starved(windows) | _dripping(windows) | mass & same)
 
     def opened_together(windows: Windows) -> np.ndarray:

@@ -10,7 +10,7 @@ from ml.detection.rules.engine import rule_detector
 from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, is_tcp
 from ml.detection.rules.windows import Windows, median
 from ml.flows.labels import DOS
-from ml.flows.records import Trait, has
+from ml.flows.records import FlowFlag, has
 
 _SURGE = 2
 _LONG = 12
@@ -26,23 +26,23 @@ class SynFlood(DetectorSettings, title="SYN flood"):
 
 
 def _is_attempt(records: np.ndarray) -> np.ndarray:
-    return is_tcp(records) & has(records, Trait.OPENED | Trait.TALKED)
+    return is_tcp(records) & has(records, FlowFlag.OPENED | FlowFlag.TALKED)
 
 
 def _failed(records: np.ndarray) -> np.ndarray:
-    return records["traits"] & (Trait.OPENED | Trait.FAILED) == Trait.OPENED | Trait.FAILED
+    return records["flags"] & (FlowFlag.OPENED | FlowFlag.FAILED) == FlowFlag.OPENED | FlowFlag.FAILED
 
 
 def _never_connects(windows: Windows) -> np.ndarray:
     """A source that completes some of its connections means to, and is merely more than the server can take."""
     main_source = windows["src"] == median(windows["src"])[:, None]
-    failed = windows.has(Trait.FAILED)
+    failed = windows.has(FlowFlag.FAILED)
     return ((main_source & failed).mean(axis=1) < 0.25) | ((main_source & ~failed).mean(axis=1) < 0.03)
 
 
 def _rules(settings: SynFlood) -> list[Rule]:
     def mostly_fail(windows: Windows) -> np.ndarray:
-        return windows.share(Trait.FAILED) >= 0.5
+        return windows.share(FlowFlag.FAILED) >= 0.5
 
     def fast(windows: Windows) -> np.ndarray:
         """A flood that lasts may be slower."""
@@ -50,10 +50,10 @@ def _rules(settings: SynFlood) -> list[Rule]:
 
     def not_an_outage(windows: Windows) -> np.ndarray:
         """Real clients of a dead server repeat their SYN or are refused, and they come at their usual pace."""
-        patient = (windows["src_packets"] >= 2) & windows.has(Trait.SILENT) & (windows.durations >= 0.9)
-        like_clients = ((patient | windows.has(Trait.REFUSED)) & windows.has(Trait.FAILED)).mean(axis=1)
+        patient = (windows["src_packets"] >= 2) & windows.has(FlowFlag.SILENT) & (windows.durations >= 0.9)
+        like_clients = ((patient | windows.has(FlowFlag.REFUSED)) & windows.has(FlowFlag.FAILED)).mean(axis=1)
         strong = (windows.size > settings.attempts) & (windows.rate >= 2 * settings.rate)
-        return windows.surges(_SURGE, min_history=60) & ((like_clients < windows.share(Trait.FAILED) / 2) | strong)
+        return windows.surges(_SURGE, min_history=60) & ((like_clients < windows.share(FlowFlag.FAILED) / 2) | strong)
 
     def sprayed(windows: Windows) -> np.ndarray:
         return (windows.distinct("src") >= windows.size / 2) & (windows.distinct("port") >= windows.size / 4)

@@ -10,7 +10,7 @@ from ml.detection.policy import IncidentPolicy
 from ml.detection.rules.related_flows import RelatedFlowFinder
 from ml.detection.rules.rule import RelatedFlows, Rule
 from ml.detection.rules.tracker import RuleTracker
-from ml.flows.records import Trait, has, join
+from ml.flows.records import FlowFlag, has, join
 
 _RELATED_SCORE = 0.6
 _OPEN_SECONDS = 3600.0
@@ -39,14 +39,14 @@ class RuleEngine:
 
     def __call__(self, traffic: Traffic) -> Iterator[Finding]:
         flows, matched = traffic.flows, []
-        eligible = ~has(flows, Trait.REPLY | Trait.TO_MANY)
+        eligible = ~has(flows, FlowFlag.REPLY | FlowFlag.TO_MANY)
         for tracker, repeats in zip(self.trackers, self._filters, strict=True):
             found, scores = tracker.add(flows.compress(repeats.first(traffic, eligible & tracker.rule.selects(flows))))
             matched.append(found)
             yield self._detector.finding(found, scores)
         if self._related:
             spec = self._related.spec
-            candidates = flows.compress(spec.selects(flows) & (spec.overrules | ~has(flows, Trait.OPEN)))
+            candidates = flows.compress(spec.selects(flows) & (spec.overrules | ~has(flows, FlowFlag.OPEN)))
             found = self._related.add(candidates, join(matched), traffic.now)
             yield self._detector.finding(found, _RELATED_SCORE, indirect=not spec.overrules)
 
@@ -59,7 +59,7 @@ class _RepeatFilter:
 
     def first(self, traffic: Traffic, selected: np.ndarray) -> np.ndarray:
         """Which of the selected flows the rule has not taken before."""
-        rows, is_open = traffic.flows["row"], has(traffic.flows, Trait.OPEN)
+        rows, is_open = traffic.flows["row"], has(traffic.flows, FlowFlag.OPEN)
         if len(self._rows):
             at = np.searchsorted(self._rows, rows).clip(max=len(self._rows) - 1)
             taken = self._rows[at] == rows

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ml.detection.rules.rule import RelatedFlows
-from ml.flows.keys import among, key_of
+from ml.flows.hash_keys import among, key_of
 from ml.flows.records import RECORD, join
 
 _SLOT = 15.0

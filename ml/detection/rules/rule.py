@@ -12,7 +12,7 @@ import numpy as np
 
 from ml.detection.rules.windows import Windows
 from ml.flows.addresses import network_of
-from ml.flows.keys import key_of
+from ml.flows.hash_keys import key_of
 from ml.flows.table import TCP
 
 Condition = Callable[[Windows], np.ndarray]

@@ -6,11 +6,11 @@ cut into batches. Records are dropped at fixed counts, so neither does what is k
 
 import numpy as np
 
-from ml.compiled import kernel
 from ml.detection.rules.rule import Condition, Rule
 from ml.detection.rules.windows import Windows
-from ml.flows.keys import number
+from ml.flows.hash_keys import number
 from ml.flows.records import RECORD, join, time_reached
+from ml.runtime.kernels import kernel
 
 CAPACITY = 120_000
 _EVICT_EVERY = 65_536

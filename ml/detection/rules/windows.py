@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ml.flows.keys import key_of, number
-from ml.flows.records import Trait
+from ml.flows.hash_keys import key_of, number
+from ml.flows.records import FlowFlag
 
 MIN_HISTORY = 300.0
 """The seconds of history after which a key has a past to be compared with."""
@@ -45,11 +45,11 @@ class Windows:
         """A field of each window's newest flow, for those that its key fixes."""
         return self.log[name][self.index[:, -1]]
 
-    def has(self, traits: int) -> np.ndarray:
-        return self["traits"] & traits != 0
+    def has(self, flags: int) -> np.ndarray:
+        return self["flags"] & flags != 0
 
-    def share(self, traits: int) -> np.ndarray:
-        return self.has(traits).mean(axis=1)
+    def share(self, flags: int) -> np.ndarray:
+        return self.has(flags).mean(axis=1)
 
     def distinct(self, name: str) -> np.ndarray:
         return distinct(self[name])
@@ -88,7 +88,7 @@ class Windows:
     @cached_property
     def one_sided(self) -> np.ndarray:
         """Where the server's side is missing, so that its sizes say nothing."""
-        return self.share(Trait.SILENT) > 0.9
+        return self.share(FlowFlag.SILENT) > 0.9
 
     @cached_property
     def past_seconds(self) -> np.ndarray:

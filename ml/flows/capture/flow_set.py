@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from ml.flows.capture.identity import WITH_PORTS
+from ml.flows.capture.meter.identity_columns import WITH_PORTS
 from ml.flows.capture.records import SECOND
-from ml.flows.keys import key_of
-from ml.flows.packing import pack_all
+from ml.flows.hash_keys import key_of
+from ml.flows.packed_addresses import pack_all
 
 
 class FlowSet:

@@ -50,11 +50,11 @@ PACKET = layout(
     trailing="?",  # A fragment other than the first, which has no ports of its own.
 )
 
-SPREAD = layout(count="f8", total="f8", squares="f8", min="f8", max="f8")
+RUNNING_SUMS = layout(count="f8", total="f8", squares="f8", min="f8", max="f8")
 
 SIDE = layout(
-    length=SPREAD,
-    gap=SPREAD,
+    length=RUNNING_SUMS,
+    gap=RUNNING_SUMS,
     last="i8",
     header_bytes="i8",
     data_packets="u4",
@@ -86,9 +86,9 @@ FLOW = layout(
     pieces="u1",  # How many of its pieces have finished.
     src=SIDE,
     dst=SIDE,
-    gap=SPREAD,
-    active=SPREAD,
-    idle=SPREAD,
+    gap=RUNNING_SUMS,
+    active=RUNNING_SUMS,
+    idle=RUNNING_SUMS,
 )
 
 END_REASONS = ("", "fin", "reset", "idle", "reused", "table full", "clock jump", "capture end", "checkpoint")

@@ -64,13 +64,13 @@ def columns_of(dialect: str) -> dict[str, Column]:
 
 def describe(column: str) -> Column:
     """The unit and meaning of any column of the flow table."""
-    from ml.flows.dialects.harmonized import DERIVED
+    from ml.flows.dialects.derived_features import DERIVED
 
     dialect = dialect_of(column)
     known = columns_of(dialect) if dialect else COMMON | DERIVED
     if not dialect and column not in known:
         # Last, because it loads Numba.
-        from ml.flows.context import CONTEXT
+        from ml.flows.host_context import CONTEXT
 
         known = CONTEXT
     return known.get(column) or Column(column, pa.float64(), "", f"The source's own {plain_name(column)} column")

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ml.errors import InputError
-from ml.flows.readers.members import Member, Walk
+from ml.flows.readers.archives import InputFile, InputFiles
 from ml.flows.receipt import FlowStream
 
 
-def is_packets(member: Member) -> bool:
+def is_packets(member: InputFile) -> bool:
     # Every capture header has a zero byte, so text files never load the meter.
     if b"\0" not in member.head[:24] or member.head.startswith((b"PAR1", b"PK", b"\xff\xfe", b"\xfe\xff")):
         return False
@@ -23,7 +23,7 @@ def is_packets(member: Member) -> bool:
 def holds_captures(paths: Sequence[Path]) -> bool:
     """Whether the input is packets. This first walk also refuses too many files before any is parsed."""
     captures, others = [], []
-    for member in Walk(paths):
+    for member in InputFiles(paths):
         if is_packets(member):
             captures.append(member.name)
         elif member.named:
@@ -37,13 +37,13 @@ def holds_captures(paths: Sequence[Path]) -> bool:
 
 def open_captures(paths: Sequence[Path], *, pieces: bool, checkpoints: bool) -> FlowStream:
     """Meter every capture in the input. Packed ones are unpacked to a folder that lasts as long as the stream."""
-    from ml.flows.capture.stream import CaptureStream
+    from ml.flows.capture.file_stream import CaptureStream
 
     scratch = tempfile.TemporaryDirectory(prefix="flowglass-")
     files: list[Path] = []
     passed: list[str] = []
     try:
-        for member in Walk(paths):
+        for member in InputFiles(paths):
             if is_packets(member):
                 files.append(member.path or _unpack(member, Path(scratch.name, str(len(files)))))
             else:
@@ -60,7 +60,7 @@ def open_captures(paths: Sequence[Path], *, pieces: bool, checkpoints: bool) -> 
     return stream
 
 
-def _unpack(member: Member, folder: Path) -> Path:
+def _unpack(member: InputFile, folder: Path) -> Path:
     folder.mkdir()
     # A file system limits a name's bytes, not its letters.
     name = member.name.encode(errors="replace")[-100:].decode(errors="ignore")

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.errors import InputError
-from ml.flows.readers.ledger import printable
+from ml.flows.readers.skip_counter import printable
 
 Decimal = Literal[".", ","] | None
 """A file's decimal mark; None where the file does not settle it."""

@@ -31,11 +31,11 @@ UNITS: dict[str, tuple[Unit, ...]] = {
 """The units that each role allows. Other roles have none."""
 
 
-class _Stated(BaseModel):
+class _StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class ColumnRole(_Stated):
+class ColumnRole(_StrictModel):
     """What one column of a table holds."""
 
     role: Role = Field(title="Role", description="A feature is a number and a category is text; both are model inputs.")
@@ -56,7 +56,7 @@ class ColumnRole(_Stated):
         return self.unit not in ("IP bytes", "frame bytes") or all(role in roles for role in needed)
 
 
-class Mapping(_Stated):
+class Mapping(_StrictModel):
     """How to read a table that no reader recognises."""
 
     columns: dict[str, ColumnRole] = Field(title="Columns", description="Each column's role. Others are ignored.")
@@ -83,7 +83,7 @@ class Mapping(_Stated):
         return self
 
 
-class ReadOptions(_Stated):
+class ReadOptions(_StrictModel):
     """Everything here is worked out from the file unless it is stated."""
 
     date_order: Literal["day-first", "month-first"] | None = Field(

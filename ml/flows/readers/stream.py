@@ -8,18 +8,17 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.errors import InputError
+from ml.errors import InputError, NeedsMapping, NotFlows
 from ml.flows.dialects import title
-from ml.flows.readers.classes import Classes
-from ml.flows.readers.clock import Clock
-from ml.flows.readers.errors import NeedsMapping, NotFlows
-from ml.flows.readers.forms import Form, forms_in
-from ml.flows.readers.ledger import Ledger
-from ml.flows.readers.members import Walk
+from ml.flows.readers.archives import InputFiles
+from ml.flows.readers.contract import COARSE_LABEL, Columns, Reader
+from ml.flows.readers.formats import TableFile, tables_in
+from ml.flows.readers.label_groups import LabelGrouper
 from ml.flows.readers.options import ReadOptions
-from ml.flows.readers.reader import VERDICT, Columns, Reader
-from ml.flows.readers.records import Records, Request
+from ml.flows.readers.raw_records import ColumnRequest, RawRecords
+from ml.flows.readers.skip_counter import SkipCounter
 from ml.flows.readers.sources import reader_for
+from ml.flows.readers.timestamps import TimeParser
 from ml.flows.receipt import Receipt
 from ml.flows.table import COMMON, LABEL
 
@@ -30,23 +29,23 @@ class TableStream:
     def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
         self.receipt = Receipt()
         self._options = options
-        self._walk = Walk(paths)
-        self._clock = Clock(options)
-        self._readers: dict[int, tuple[Reader, Request]] = {}
+        self._input_files = InputFiles(paths)
+        self._time_parser = TimeParser(options)
+        self._readers: dict[int, tuple[Reader, ColumnRequest]] = {}
         """By the form's place in the walk."""
         self._types: dict[str, pa.DataType] = {}
         self._first_name = ""
         self._span: list[datetime] = []
         self._started = False
-        self._survey()
-        if self._clock.undecided:
+        self._choose_readers()
+        if self._time_parser.undecided:
             with closing(self._converted(Receipt())) as batches:
-                next((batch for batch in batches if not self._clock.undecided), None)
-        self._clock.settle(self.receipt.notes.append)
+                next((batch for batch in batches if not self._time_parser.undecided), None)
+        self._time_parser.settle(self.receipt.notes.append)
 
     @property
     def fraction_read(self) -> float:
-        return self._walk.fraction if self._started else 0.0
+        return self._input_files.fraction if self._started else 0.0
 
     def __iter__(self) -> Iterator[pa.Table]:
         self._started = True
@@ -55,10 +54,10 @@ class TableStream:
         leading = [name for name in COMMON if name not in LABEL]
         names = dict.fromkeys([*leading, *(name for name in self._types if name not in LABEL), *LABEL])
         schema = pa.schema([(name, self._types[name]) for name in names if name in self._types])
-        classes = Classes(self._options, self.receipt)
+        classes = LabelGrouper(self._options, self.receipt)
         for columns, rows in self._converted(self.receipt):
             if "label" in columns:
-                columns["label"], columns["group"] = classes.fold(columns["label"], columns.get(VERDICT))
+                columns["label"], columns["group"] = classes.assign_groups(columns["label"], columns.get(COARSE_LABEL))
             if "time" in columns:
                 self._widen_span(columns["time"])
             self.receipt.flows += rows
@@ -72,15 +71,15 @@ class TableStream:
                 "export it again with flow records in it."
             )
 
-    def _survey(self) -> None:
+    def _choose_readers(self) -> None:
         refusals: list[NotFlows] = []
-        for place, form in enumerate(forms_in(self._walk, self._options)):
+        for place, table_file in enumerate(tables_in(self._input_files, self._options)):
             try:
-                if isinstance(form, NotFlows):
-                    raise form
-                self._readers[place] = self._admit(form)
+                if isinstance(table_file, NotFlows):
+                    raise table_file
+                self._readers[place] = self._choose_reader(table_file)
             except NotFlows as refusal:
-                if not isinstance(form, NotFlows) and form.required:
+                if not isinstance(table_file, NotFlows) and table_file.required:
                     raise
                 refusals.append(refusal)
         if not self._readers:
@@ -89,45 +88,54 @@ class TableStream:
         if refusals:
             self.receipt.notes.append(f"Files or sheets passed over: {len(refusals):,}. {refusals[0]}")
 
-    def _admit(self, form: Form) -> tuple[Reader, Request]:
-        request = Request()
-        sample = Records(form.sample, form.decimal, form.sparse, self._clock, Ledger(form.name), request)
+    def _choose_reader(self, table_file: TableFile) -> tuple[Reader, ColumnRequest]:
+        request = ColumnRequest()
+        sample = RawRecords(
+            table_file.sample,
+            table_file.decimal,
+            table_file.sparse,
+            self._time_parser,
+            SkipCounter(table_file.name),
+            request,
+        )
         reader = reader_for(sample, self._options)
         columns = reader.convert(sample)
         receipt = self.receipt
         if not self._readers:
-            receipt.format, receipt.dialect, self._first_name = reader.format, reader.dialect, form.name
+            receipt.format, receipt.dialect, self._first_name = reader.format, reader.dialect, table_file.name
         elif reader.dialect != receipt.dialect:
             raise InputError(
-                f"{self._first_name} comes from {title(receipt.dialect)} and {form.name} from "
+                f"{self._first_name} comes from {title(receipt.dialect)} and {table_file.name} from "
                 f"{title(reader.dialect)}, whose columns mean different things: read them as separate datasets."
             )
-        columns.pop(VERDICT, None)
+        columns.pop(COARSE_LABEL, None)
         if self._readers and set(columns) != set(self._types):
-            Ledger(form.name, receipt).note("The files differ in their columns; what one lacks is empty in its flows.")
+            SkipCounter(table_file.name, receipt).note(
+                "The files differ in their columns; what one lacks is empty in its flows."
+            )
         self._types |= {name: values.type for name, values in columns.items()}
         receipt.spellings = reader.spellings | receipt.spellings
         return reader, request
 
     def _converted(self, receipt: Receipt) -> Generator[tuple[Columns, int]]:
-        for place, form in enumerate(forms_in(self._walk, self._options)):
-            if isinstance(form, NotFlows) or place not in self._readers:
+        for place, table_file in enumerate(tables_in(self._input_files, self._options)):
+            if isinstance(table_file, NotFlows) or place not in self._readers:
                 continue
             reader, request = self._readers[place]
-            ledger = Ledger(form.name, receipt)
-            for table in form.batches(request, ledger):
-                records = Records(table, form.decimal, form.sparse, self._clock, ledger, request)
+            skips = SkipCounter(table_file.name, receipt)
+            for table in table_file.batches(request, skips):
+                records = RawRecords(table, table_file.decimal, table_file.sparse, self._time_parser, skips, request)
                 records.skip_empty()
                 columns = reader.convert(records)
                 rows = len(records) - int(records.dropped.sum())
-                ledger.flows += rows
-                ledger.check()
+                skips.flows += rows
+                skips.check()
                 if rows < len(records):
                     kept = pa.array(~records.dropped)
                     columns = {name: values.filter(kept) for name, values in columns.items()}
                 if rows:
                     yield columns, rows
-            ledger.close()
+            skips.close()
 
     def _widen_span(self, times: pa.Array) -> None:
         if times.null_count < len(times):

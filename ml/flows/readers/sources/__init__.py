@@ -2,12 +2,12 @@
 
 from pkgutil import resolve_name
 
+from ml.errors import NeedsMapping
 from ml.flows.dialects import DIALECTS
-from ml.flows.readers.errors import NeedsMapping
-from ml.flows.readers.ledger import printable
+from ml.flows.readers.contract import Reader
 from ml.flows.readers.options import ReadOptions
-from ml.flows.readers.reader import Reader
-from ml.flows.readers.records import Records, by_key
+from ml.flows.readers.raw_records import RawRecords, by_key
+from ml.flows.readers.skip_counter import printable
 from ml.flows.readers.sources.mapped import Mapped
 
 READERS: tuple[type[Reader], ...] = tuple(
@@ -15,7 +15,7 @@ READERS: tuple[type[Reader], ...] = tuple(
 )
 
 
-def reader_for(sample: Records, options: ReadOptions) -> Reader:
+def reader_for(sample: RawRecords, options: ReadOptions) -> Reader:
     """The user's mapping if there is one, or else the first reader that knows these columns."""
     if options.mapping:
         return Mapped(sample, options)
@@ -25,6 +25,6 @@ def reader_for(sample: Records, options: ReadOptions) -> Reader:
             return reader(sample, options)
     listed = ", ".join(sample.names[:4]) + (", ..." if len(sample.names) > 4 else "")
     raise NeedsMapping(
-        f"{sample.ledger.name} is a table, but its columns ({printable(listed)}) match no known format: "
+        f"{sample.skips.name} is a table, but its columns ({printable(listed)}) match no known format: "
         "say what they hold with a column mapping (--mapping)."
     )

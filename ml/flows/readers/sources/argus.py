@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.dialects import CATEGORY, define
+from ml.flows.readers.contract import Columns, Keys, Reader
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import ETHERNET, SCTP, only_for, payload, state_flags
-from ml.flows.readers.reader import Columns, Keys, Reader
-from ml.flows.readers.records import Records
+from ml.flows.readers.raw_records import RawRecords
 from ml.flows.table import ICMP, ICMPV6, TCP, UDP
 
 DIALECT = "argus"
@@ -48,7 +48,7 @@ class Argus(Reader):
     format = "Argus"
     dialect = DIALECT
 
-    def __init__(self, sample: Records, options: ReadOptions) -> None:
+    def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
         super().__init__(sample, options)
         # Argus counts whole frames. A tunnel's have no Ethernet header, which shows in packets too small to hold one.
         sizes = pc.divide(
@@ -66,10 +66,10 @@ class Argus(Reader):
             and len({"srcaddr", "dstaddr", "dport", "dur", "dir"} & set(keys)) >= 3
         )
 
-    def convert(self, records: Records) -> Columns:
+    def convert(self, records: RawRecords) -> Columns:
         take = partial(self.take, records)
         records.skip(pc.equal(records.keyword("Proto"), "man"), "management record")
-        columns = self.natives(records, readers={"State": records.capitals}) | self.labels(records)
+        columns = self.native_columns(records, readers={"State": records.capitals}) | self.labels(records)
         columns |= take("time", records.time, "StartTime") | take("duration", records.amount, "Dur")
         columns |= take("protocol", records.protocol, "Proto")
         protocol = columns["protocol"]
@@ -87,14 +87,14 @@ class Argus(Reader):
             columns["dst_port"] = pc.coalesce(columns["dst_port"], pc.shift_right(packed, 8).cast(pa.int32()))
         return columns | self._counts(records, columns)
 
-    def _counts(self, records: Records, columns: Columns) -> Columns:
+    def _counts(self, records: RawRecords, columns: Columns) -> Columns:
         sizes, packets = _each_way(records, "Bytes"), _each_way(records, "Pkts")
         total = records.count("TotPkts")
         counts: Columns = {}
         if not records.find("SrcPkts", "DstPkts", "SrcBytes", "DstBytes"):
             return counts
         if not records.find("SrcPkts", "DstPkts"):
-            records.ledger.note(
+            records.skips.note(
                 "The file has no SrcPkts, so each side's packets are unknown where both sides sent some."
             )
         for side, other, own in (("src", "dst", "Src"), ("dst", "src", "Dst")):
@@ -115,13 +115,13 @@ class Argus(Reader):
         return counts
 
 
-def _each_way(records: Records, what: str) -> Columns:
+def _each_way(records: RawRecords, what: str) -> Columns:
     total, source, target = (records.count(f"{way}{what}") for way in ("Tot", "Src", "Dst"))
     rest = (pc.max_element_wise(pc.subtract(total, known), 0, skip_nulls=False) for known in (target, source))
     return {"src": pc.coalesce(source, next(rest)), "dst": pc.coalesce(target, next(rest))}
 
 
-def _port(records: Records, name: str) -> pa.Array:
+def _port(records: RawRecords, name: str) -> pa.Array:
     """Without -n, `ra` prints the names of services."""
     numbers, cells = records.port(name, records.number(name, lenient=True)), records.cells(name).cast(pa.string())
     named = pc.if_else(numbers.is_null(), pc.utf8_trim_whitespace(cells), None).dictionary_encode()

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from ml.errors import InputError
 from ml.flows.dialects import cicids2017
 from ml.flows.dialects.cicflowmeter import CORRECTED, IDS2018, JAVA, PYTHON, PYTHON_MICROSECONDS
-from ml.flows.readers.clock import Recording
+from ml.flows.readers.contract import Columns, Keys, Reader
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import ETHERNET, only_for
-from ml.flows.readers.reader import Columns, Keys, Reader
-from ml.flows.readers.records import Records, key
+from ml.flows.readers.raw_records import RawRecords, key
+from ml.flows.readers.timestamps import DatasetPeriod
 from ml.flows.table import ACK, FIN, PSH, RST, SYN, TCP, native
 
 _FORMATS = {
@@ -26,8 +26,8 @@ _FORMATS = {
     PYTHON_MICROSECONDS: "Python cicflowmeter",
 }
 _RECORDINGS = {
-    cicids2017.DIALECT: [Recording("CICIDS2017", date(2017, 7, 3), date(2017, 7, 7), "America/Moncton")],
-    IDS2018: [Recording("CSE-CIC-IDS2018", date(2018, 2, 14), date(2018, 3, 2))],
+    cicids2017.DIALECT: [DatasetPeriod("CICIDS2017", date(2017, 7, 3), date(2017, 7, 7), "America/Moncton")],
+    IDS2018: [DatasetPeriod("CSE-CIC-IDS2018", date(2018, 2, 14), date(2018, 3, 2))],
 }
 _ABBREVIATIONS = {
     "Total": "Tot", "Packet": "Pkt", "Length": "Len", "Bytes": "Byts", "Count": "Cnt", "Variance": "Var",
@@ -84,7 +84,7 @@ _ENOUGH_NAMES = 8
 
 
 class CicFlowMeter(Reader):
-    def __init__(self, sample: Records, options: ReadOptions) -> None:
+    def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
         super().__init__(sample, options)
         self.dialect = options.dialect or _version(sample)
         self.format = "CICDDoS2019" if sample.find("Inbound", "SimillarHTTP") else _FORMATS[self.dialect]
@@ -95,16 +95,16 @@ class CicFlowMeter(Reader):
                 self.dialect in (JAVA, CORRECTED, IDS2018)
                 and pc.all(pc.match_substring_regex(stamps, own_spelling)).as_py()
             ):
-                sample.clock.day_first_by_custom = True
+                sample.time_parser.day_first_by_convention = True
 
     @classmethod
     def recognises(cls, keys: Keys) -> bool:
         # Tools that imitate this one borrow some of its names, but not their units.
         return len(_KEYS.intersection(keys)) >= max(_ENOUGH_NAMES, len(keys) / 2)
 
-    def convert(self, records: Records) -> Columns:
+    def convert(self, records: RawRecords) -> Columns:
         take = partial(self.take, records)
-        columns = self.natives(records, _ALIASES) | self.labels(records)
+        columns = self.native_columns(records, _ALIASES) | self.labels(records)
         columns |= take("time", partial(records.time, recordings=_RECORDINGS.get(self.dialect, ())), "Timestamp")
         columns |= self.endpoints(
             records, ("Source IP|Src IP", "Source Port|Src Port", "Destination IP|Dst IP", "Destination Port|Dst Port")
@@ -128,7 +128,7 @@ class CicFlowMeter(Reader):
         return columns
 
 
-def _version(sample: Records) -> str:
+def _version(sample: RawRecords) -> str:
     def values(name: str) -> np.ndarray:
         found = sample.find(name, *_ALIASES[name])
         return sample.number(found).to_numpy(zero_copy_only=False) if found else np.full(len(sample), np.nan)
@@ -154,7 +154,7 @@ def _version(sample: Records) -> str:
         return PYTHON
     if not 3e5 < per_second < 3e6:
         raise InputError(
-            f"{sample.ledger.name} has CICFlowMeter's columns, but its durations and packet rates do not agree in "
+            f"{sample.skips.name} has CICFlowMeter's columns, but its durations and packet rates do not agree in "
             "microseconds, so its values were rescaled: use the original file, read it with a column mapping "
             "(--mapping), or state the CICFlowMeter version (--dialect)."
         )

@@ -4,9 +4,9 @@ A row sums up a window of 10 or 100 packets, not one flow, so it has no core col
 """
 
 from ml.flows.dialects import define
+from ml.flows.readers.contract import Columns, Reader
 from ml.flows.readers.options import ReadOptions
-from ml.flows.readers.reader import Columns, Reader
-from ml.flows.readers.records import Records
+from ml.flows.readers.raw_records import RawRecords
 
 DIALECT = "ciciot2023"
 FIRST_RELEASE = "ciciot2023-first"
@@ -69,9 +69,11 @@ class CicIot2023(Reader):
     format = "CICIoT2023"
     signature = ("Header_Length", "Protocol Type", "syn_flag_number", "Tot sum")
 
-    def __init__(self, sample: Records, options: ReadOptions) -> None:
+    def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
         super().__init__(sample, options)
         self.dialect = FIRST_RELEASE if sample.find("Srate", "Drate", "Covariance", "Weight") else DIALECT
 
-    def convert(self, records: Records) -> Columns:
-        return self.natives(records, {"Time_To_Live": ["Duration"], "Magnitue": ["Magnitude"]}) | self.labels(records)
+    def convert(self, records: RawRecords) -> Columns:
+        return self.native_columns(records, {"Time_To_Live": ["Duration"], "Magnitue": ["Magnitude"]}) | self.labels(
+            records
+        )

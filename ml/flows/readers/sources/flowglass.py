@@ -7,9 +7,9 @@ import pyarrow.compute as pc
 
 from ml.flows.dialects import DIALECTS, columns_of
 from ml.flows.labels import GROUPS, UNLABELLED
+from ml.flows.readers.contract import COARSE_LABEL, Columns, Keys, Reader
 from ml.flows.readers.options import ReadOptions
-from ml.flows.readers.reader import VERDICT, Columns, Keys, Reader
-from ml.flows.readers.records import Records, key
+from ml.flows.readers.raw_records import RawRecords, key
 from ml.flows.table import COMMON, dialect_of, native, plain_name
 
 _SCORED = {"alert", "score", "family", "pathway"}
@@ -19,7 +19,7 @@ _GROUPS = {group.lower(): group for group in GROUPS}
 class Flowglass(Reader):
     format = "Flowglass table"
 
-    def __init__(self, sample: Records, options: ReadOptions) -> None:
+    def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
         super().__init__(sample, options)
         prefixes = (dialect_of(name.lower()) for name in sample.names)
         self.dialect = next((prefix for prefix in prefixes if prefix in DIALECTS), "flowglass")
@@ -36,7 +36,7 @@ class Flowglass(Reader):
         # Other tables have the plain names too, in other units, so verdicts or a dialect's column must vouch for them.
         return _SCORED.issubset(keys) or any(dialect_of(name.lower()) in DIALECTS for name in keys.values())
 
-    def convert(self, records: Records) -> Columns:
+    def convert(self, records: RawRecords) -> Columns:
         def number(name: str, kind: pa.DataType) -> pa.Array:
             if kind == pa.float64():
                 return records.number(name)
@@ -60,5 +60,5 @@ class Flowglass(Reader):
         if columns.pop("group", None) is not None and "label" in columns:
             groups = records.text("group", lambda group: _GROUPS.get(group.lower()))
             # A class without a group was set aside on purpose, whatever its name suggests.
-            columns[VERDICT] = pc.if_else(columns["label"].is_valid(), groups.fill_null(UNLABELLED), groups)
+            columns[COARSE_LABEL] = pc.if_else(columns["label"].is_valid(), groups.fill_null(UNLABELLED), groups)
         return columns

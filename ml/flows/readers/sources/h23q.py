@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from ml.flows.dialects import CATEGORY, define, describe
 from ml.flows.labels import is_label_like
+from ml.flows.readers.contract import Columns, Keys, Reader
 from ml.flows.readers.numbers import finite, parse_numbers
 from ml.flows.readers.options import ReadOptions
-from ml.flows.readers.reader import Columns, Keys, Reader
-from ml.flows.readers.records import Records, key
+from ml.flows.readers.raw_records import RawRecords, key
 from ml.flows.table import TCP, UDP, native, plain_name
 
 DIALECT = "h23q"
@@ -49,7 +49,7 @@ class H23q(Reader):
     format = "H23Q"
     dialect = DIALECT
 
-    def __init__(self, sample: Records, options: ReadOptions) -> None:
+    def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
         super().__init__(sample, options)
         fields = {_DEFINED.get(key(name), name.lower()): name for name in sample.names}
         self._fields = {
@@ -62,7 +62,7 @@ class H23q(Reader):
     def recognises(cls, keys: Keys) -> bool:
         return "framelen" in keys and sum(name.startswith(("ip", "tcp", "udp", "quic", "http")) for name in keys) >= 3
 
-    def convert(self, records: Records) -> Columns:
+    def convert(self, records: RawRecords) -> Columns:
         take = partial(self.take, records)
         columns = self.labels(records)
         for field, name in self._fields.items():
@@ -83,7 +83,7 @@ class H23q(Reader):
         return columns
 
 
-def _values(records: Records, name: str, summed: bool = False) -> pa.Array:
+def _values(records: RawRecords, name: str, summed: bool = False) -> pa.Array:
     """A field that a packet repeats has its values joined by +. Lengths add up; others take the first."""
     cells = records.cells(name)
     if not pa.types.is_string(cells.type) or not pc.match_substring(cells, "+").true_count:

@@ -7,14 +7,14 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.flows.labels import tidy
-from ml.flows.readers.clock import SECONDS
-from ml.flows.readers.errors import NotFlows
-from ml.flows.readers.ledger import printable
+from ml.errors import NotFlows
+from ml.flows.labels import clean_label
+from ml.flows.readers.contract import Columns, Reader
 from ml.flows.readers.options import ColumnRole, ReadOptions
 from ml.flows.readers.protocols import ETHERNET
-from ml.flows.readers.reader import Columns, Reader
-from ml.flows.readers.records import Records
+from ml.flows.readers.raw_records import RawRecords
+from ml.flows.readers.skip_counter import printable
+from ml.flows.readers.timestamps import SECONDS
 from ml.flows.table import native
 
 
@@ -22,7 +22,7 @@ class Mapped(Reader):
     format = "Mapped table"
     dialect = "table"
 
-    def __init__(self, sample: Records, options: ReadOptions) -> None:
+    def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
         super().__init__(sample, options)
         columns = options.mapping.columns if options.mapping else {}
         self._roles = {name: column for name, column in sorted(columns.items()) if column.role != "ignore"}
@@ -31,15 +31,19 @@ class Mapped(Reader):
             name for name, column in self._roles.items() if column.role != "label" and not sample.find(name)
         ]:
             raise NotFlows(
-                f"{sample.ledger.name} lacks columns that the mapping names ({printable(', '.join(missing[:4]))}): "
+                f"{sample.skips.name} lacks columns that the mapping names ({printable(', '.join(missing[:4]))}): "
                 "map this file afresh."
             )
 
-    def convert(self, records: Records) -> Columns:
+    def convert(self, records: RawRecords) -> Columns:
         columns: Columns = {}
         for name, column in self._roles.items():
             is_own = column.role in ("feature", "category")
-            target = native(self.dialect, re.sub(r"\W+", "_", tidy(name).lower()).strip("_")) if is_own else column.role
+            target = (
+                native(self.dialect, re.sub(r"\W+", "_", clean_label(name).lower()).strip("_"))
+                if is_own
+                else column.role
+            )
             if records.find(name):
                 columns |= self.take(records, target, _reader(records, column), name)
         for column in self._roles.values():
@@ -55,7 +59,7 @@ def label_text(cell: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0$", r"\1", cell)
 
 
-def _reader(records: Records, column: ColumnRole) -> Callable[[str], pa.Array]:
+def _reader(records: RawRecords, column: ColumnRole) -> Callable[[str], pa.Array]:
     per_second = round(1 / SECONDS.get(column.unit, 1.0))
     readers: dict[str, Callable[[str], pa.Array]] = {
         "feature": lambda name: pc.divide(records.number(name), float(per_second)),

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.dialects import define
+from ml.flows.readers.contract import Columns, Reader
 from ml.flows.readers.protocols import only_for
-from ml.flows.readers.reader import Columns, Reader
-from ml.flows.readers.records import Records
+from ml.flows.readers.raw_records import RawRecords
 from ml.flows.table import TCP
 
 DIALECT = "netflow"
@@ -77,9 +77,9 @@ class NetFlow(Reader):
     signature = ("IN_BYTES", "IN_PKTS", "OUT_BYTES", "OUT_PKTS", "FLOW_DURATION_MILLISECONDS")
     flag_names: ClassVar = {"0": "Benign", "1": "Attack"}
 
-    def convert(self, records: Records) -> Columns:
+    def convert(self, records: RawRecords) -> Columns:
         take = partial(self.take, records)
-        columns = self.natives(records) | self.labels(records)
+        columns = self.native_columns(records) | self.labels(records)
         columns |= take("time", partial(records.time, unit="ms", epoch=True), "FLOW_START_MILLISECONDS")
         columns |= self.endpoints(
             records, ("IPV4_SRC_ADDR|IPV6_SRC_ADDR", "L4_SRC_PORT", "IPV4_DST_ADDR|IPV6_DST_ADDR", "L4_DST_PORT")
@@ -98,9 +98,9 @@ class NetFlow(Reader):
         return columns
 
 
-def _unwrapped(seconds: pa.Array, records: Records) -> pa.Array:
+def _unwrapped(seconds: pa.Array, records: RawRecords) -> pa.Array:
     true = pc.round(pc.subtract(_WRAP_SECONDS, seconds), 3)
     wrapped = pc.and_(pc.greater_equal(true, 0.0), pc.less(true, _LONGEST_SECONDS))
     if wrapped.true_count:
-        records.ledger.note("Durations just under 4,294,967 ms are an overflow in the exporter, and were repaired.")
+        records.skips.note("Durations just under 4,294,967 ms are an overflow in the exporter, and were repaired.")
     return pc.if_else(wrapped, true, seconds)

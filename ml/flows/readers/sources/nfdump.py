@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.dialects import CATEGORY, define
+from ml.flows.readers.contract import Columns, Keys, Reader
 from ml.flows.readers.protocols import flag_bits, only_for
-from ml.flows.readers.reader import Columns, Keys, Reader
-from ml.flows.readers.records import Records
+from ml.flows.readers.raw_records import RawRecords
 from ml.flows.table import ACK, ICMP, ICMPV6, SYN, TCP, UDP
 
 DIALECT = "nfdump"
@@ -56,11 +56,11 @@ class Nfdump(Reader):
     def recognises(cls, keys: Keys) -> bool:
         return any(names <= set(keys) for names in ({"sa", "da", "ipkt", "ibyt"}, {"firstseen", "srcaddr", "dstaddr"}))
 
-    def convert(self, records: Records) -> Columns:
+    def convert(self, records: RawRecords) -> Columns:
         def take(column: str, read: Callable[[str], pa.Array], name: str) -> Columns:
             return self.take(records, column, read, name, *_LONG_NAMES[name])
 
-        columns = self.natives(records, _LONG_NAMES, {"flg": lambda name: records.text(name, str.upper)})
+        columns = self.native_columns(records, _LONG_NAMES, {"flg": lambda name: records.text(name, str.upper)})
         columns |= self.labels(records) | self.take(records, "time", records.time, "ts", "firstSeen")
         columns |= take("protocol", records.protocol, "pr") | take("duration", records.amount, "td")
         for side, own, way in (("src", "s", "i"), ("dst", "d", "o")):
@@ -80,11 +80,11 @@ class Nfdump(Reader):
         for side in ("src", "dst"):
             columns |= self.without_headers(columns, side, exact_flags=True)
         if one_way.true_count == len(records):
-            records.ledger.note("Each record is one direction, so a conversation is two flows; nfdump -B joins them.")
+            records.skips.note("Each record is one direction, so a conversation is two flows; nfdump -B joins them.")
         return _client_first(columns, one_way)
 
 
-def _port(records: Records, protocol: pa.Array | None, side: str, name: str) -> pa.Array:
+def _port(records: RawRecords, protocol: pa.Array | None, side: str, name: str) -> pa.Array:
     """For ICMP, the destination port holds type.code, or type * 256 + code. They become the two ports."""
     if protocol is None or not (target := records.find("dp", "dstPort")):
         return records.port(name)

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.dialects import CATEGORY, define
-from ml.flows.readers.ledger import printable
+from ml.flows.readers.contract import Columns, Keys, Reader
 from ml.flows.readers.protocols import ETHERNET, only_for
-from ml.flows.readers.reader import Columns, Keys, Reader
-from ml.flows.readers.records import Records
+from ml.flows.readers.raw_records import RawRecords
+from ml.flows.readers.skip_counter import printable
 from ml.flows.table import TCP
 
 DIALECT = "suricata"
@@ -45,14 +45,14 @@ class Suricata(Reader):
     def recognises(cls, keys: Keys) -> bool:
         return "eventtype" in keys and any(name in keys for name in ("flowid", "flowpktstoserver", "statsuptime"))
 
-    def convert(self, records: Records) -> Columns:
+    def convert(self, records: RawRecords) -> Columns:
         take = partial(self.take, records)
         events = records.keyword("event_type").fill_null("unnamed")
         for event in pc.unique(events)[:_NAMED_EVENTS].to_pylist():
             if event != "flow":
                 records.skip(pc.equal(events, event), f"{printable(event)} event")
         records.skip(pc.not_equal(events, "flow"), "other event")
-        columns = self.natives(records) | self.labels(records)
+        columns = self.native_columns(records) | self.labels(records)
         # The event's own timestamp is when the flow was logged, which may be long after it ended.
         columns |= take("time", records.time, "flow.start")
         if "time" in columns and records.may_have("flow.end"):

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.dialects import CATEGORY, define
+from ml.flows.readers.contract import Columns, Keys, Reader
 from ml.flows.readers.protocols import only_for, state_flags
-from ml.flows.readers.reader import Columns, Keys, Reader
-from ml.flows.readers.records import Records, key
+from ml.flows.readers.raw_records import RawRecords, key
 from ml.flows.table import SYN, TCP, native, plain_name
 
 DIALECT = "unsw-nb15"
@@ -107,10 +107,10 @@ class Unsw(Reader):
                 return [""] * index + names[: len(cells)]
         return None
 
-    def convert(self, records: Records) -> Columns:
+    def convert(self, records: RawRecords) -> Columns:
         take = partial(self.take, records)
         readers = {name: lambda found: records.number(found).fill_null(0.0) for name in _EMPTY_FOR_ZERO}
-        columns = self.natives(records, _RAW_NAMES, {**readers, "state": records.capitals})
+        columns = self.native_columns(records, _RAW_NAMES, {**readers, "state": records.capitals})
         columns |= self.labels(records)
         columns |= take("time", partial(records.time, epoch=True), "Stime")
         columns |= self.endpoints(records, ("srcip", "sport", "dstip", "dsport"))

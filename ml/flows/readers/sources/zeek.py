@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.dialects import CATEGORY, define
+from ml.flows.readers.contract import COARSE_LABEL, Columns, Keys, Reader
 from ml.flows.readers.protocols import only_for, payload
-from ml.flows.readers.reader import VERDICT, Columns, Keys, Reader
-from ml.flows.readers.records import Records
+from ml.flows.readers.raw_records import RawRecords
 from ml.flows.table import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP
 
 DIALECT = "zeek"
@@ -49,12 +49,12 @@ class Zeek(Reader):
     def recognises(cls, keys: Keys) -> bool:
         return "connstate" in keys and len({"idorigh", "idrespp", "origpkts", "origbytes", "history"} & set(keys)) >= 2
 
-    def convert(self, records: Records) -> Columns:
+    def convert(self, records: RawRecords) -> Columns:
         take = partial(self.take, records)
         # JSON logs of every kind are often shipped in one file.
         others = pc.and_(records.keyword("conn_state").is_null(), records.number("orig_pkts").is_null())
         records.skip(others, "not a connection")
-        columns = self.natives(
+        columns = self.native_columns(
             records, readers={"history": records.text, "conn_state": records.capitals}
         ) | self.labels(records)
         columns |= take("time", partial(records.time, epoch=True), "ts")
@@ -83,13 +83,13 @@ class Zeek(Reader):
                 columns[f"{side}_bytes"] = pc.coalesce(pc.if_else(usable, columns[f"{side}_bytes"], None), estimate)
         return columns
 
-    def labels(self, records: Records) -> Columns:
+    def labels(self, records: RawRecords) -> Columns:
         # IoT-23 appends its two labels with spaces, not tabs, so they share the last column.
         shared = records.find("tunnel_parents label detailed-label", "tunnel_parents label det_label")
         if not shared:
             return super().labels(records)
         self.spellings["label"] = "detailed-label"
-        return {name: records.text(shared, partial(_word, place)) for name, place in (("label", 2), (VERDICT, 1))}
+        return {name: records.text(shared, partial(_word, place)) for name, place in (("label", 2), (COARSE_LABEL, 1))}
 
 
 def _word(place: int, cell: str) -> str | None:
@@ -109,7 +109,7 @@ def _flags(side: str, history: str) -> int:
     return bits
 
 
-def _protocol(records: Records, addresses: pa.Array | None, name: str) -> pa.Array:
+def _protocol(records: RawRecords, addresses: pa.Array | None, name: str) -> pa.Array:
     """Zeek calls both kinds of ICMP by one name, and numbers other protocols in a column of their own."""
     protocol = pc.coalesce(records.protocol(name), records.count("ip_proto", 255).cast(pa.int32()))
     if addresses is None:

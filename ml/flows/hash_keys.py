@@ -1,0 +1,54 @@
+"""Flows grouped by several columns at once, through one 64-bit key."""
+
+import numpy as np
+
+from ml.runtime.kernels import kernel
+
+
+def key_of(*columns: np.ndarray) -> np.ndarray:
+    """One well-mixed key for each row of some integer columns."""
+    keys = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        _mix(keys, column.astype(np.uint64))
+    return keys
+
+
+def among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Which keys are also among others. Unlike `np.isin` it does not sort, so it takes linear time."""
+    numbers, count = number(np.concatenate([others, keys]), len(others))
+    found = np.zeros(count + 1, bool)
+    found[numbers[: len(others)]] = True
+    return found[numbers[len(others) :]]
+
+
+@kernel
+def _mix(keys: np.ndarray, values: np.ndarray) -> None:
+    for index in range(len(keys)):
+        key = (keys[index] ^ values[index]) + np.uint64(0x9E3779B97F4A7C15)
+        key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        key = (key ^ (key >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        keys[index] = key ^ (key >> np.uint64(31))
+
+
+@kernel
+def number(keys: np.ndarray, first: int) -> tuple[np.ndarray, int]:
+    """Number the distinct keys of `keys[first:]` from 0, and say how many there are.
+
+    An earlier key gets the same number as its like, or -1 if it has none.
+    """
+    size = 64
+    while size < 3 * (len(keys) - first):
+        size *= 2
+    slots = np.full(size, -1, np.int32)
+    found = np.empty(len(keys) - first, np.uint64)
+    numbers = np.empty(len(keys), np.int32)
+    count = 0
+    for index in range(len(keys) - 1, -1, -1):
+        slot = np.int64(keys[index] & np.uint64(size - 1))
+        while slots[slot] >= 0 and found[slots[slot]] != keys[index]:
+            slot = (slot + 1) & (size - 1)
+        if slots[slot] < 0 and index >= first:
+            slots[slot], found[count] = count, keys[index]
+            count += 1
+        numbers[index] = slots[slot]
+    return numbers, count

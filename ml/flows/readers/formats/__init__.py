@@ -1,0 +1,81 @@
+"""The forms that a table comes in: delimited text, JSON lines, Parquet and workbooks."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Protocol
+
+import pyarrow as pa
+
+from ml.errors import NotFlows
+from ml.flows.readers.archives import InputFile, InputFiles
+from ml.flows.readers.formats.delimited import Delimited
+from ml.flows.readers.formats.jsonlines import JsonLines, is_json
+from ml.flows.readers.formats.lines import text_blocks
+from ml.flows.readers.numbers import Decimal
+from ml.flows.readers.options import ReadOptions
+from ml.flows.readers.raw_records import ColumnRequest
+from ml.flows.readers.skip_counter import SkipCounter
+
+__all__ = ["Form", "tables_in"]
+
+_UNSUPPORTED = {
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook: save it as .xlsx or CSV",
+    b"\x0c\xa5": "nfdump's binary file: export it with nfdump -r FILE -o csv",
+    b"\x83\x10\x00\x20": "Argus's binary file: export it with ra -n -c , -r FILE",
+    b"7z\xbc\xaf": "a 7z archive: unpack it, or pack it as zip or gzip",
+    b"Rar!": "a RAR archive: unpack it, or pack it as zip or gzip",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it, or pack it as zip or gzip",
+    b"%PDF": "a PDF document: choose a table of flows, a sensor log or a packet capture",
+}
+
+
+def tables_in(input_files: InputFiles, options: ReadOptions) -> Iterator[TableFile | NotFlows]:
+    """Each table in the input, or the reason why a file that the user did not name is none."""
+    for member in input_files:
+        try:
+            yield from _tables_of(member, options)
+        except NotFlows as refusal:
+            if member.named:
+                raise
+            yield refusal
+
+
+def _tables_of(member: InputFile, options: ReadOptions) -> Iterator[TableFile | NotFlows]:
+    for magic, what in _UNSUPPORTED.items():
+        if member.head.startswith(magic):
+            raise NotFlows(f"{member.name} is {what}.")
+    if member.is_workbook:
+        from ml.flows.readers.formats.workbook import sheets_in
+
+        yield from sheets_in(member, options)
+    elif member.head.startswith(b"PAR1"):
+        from ml.flows.readers.formats.parquet import Parquet
+
+        with member.seekable() as file:
+            yield Parquet(member, file)
+    else:
+        blocks = text_blocks(member)
+        head = next((block for block in blocks if not block.isspace()), "")
+        if not head:
+            raise NotFlows(f"{member.name} is empty: export the flows again.")
+        if is_json(head):
+            yield JsonLines(member.name, member.named, head, chain([head], blocks))
+        else:
+            yield Delimited(member.name, member.named, head, blocks, options)
+
+
+class TableFile(Protocol):
+    """One table, under its own column names."""
+
+    name: str
+    required: bool
+    """Whether it is an error, and not just a note, if no reader knows it."""
+    sample: pa.Table
+    """The first records, with every column."""
+    decimal: Decimal
+    sparse: bool
+    """Whether records leave out the fields that are unset."""
+
+    def batches(self, request: ColumnRequest, skips: SkipCounter) -> Iterator[pa.Table]:
+        """All records from the first, with the requested columns. Any of them may come as text."""
+        ...

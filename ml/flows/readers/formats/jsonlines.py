@@ -1,0 +1,129 @@
+"""One JSON object on each line. Nested fields are named with dots."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+
+from ml.errors import InputError, NotFlows
+from ml.flows.readers import limits
+from ml.flows.readers.numbers import Decimal
+from ml.flows.readers.raw_records import ColumnRequest, key
+from ml.flows.readers.skip_counter import SkipCounter, quoted
+
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
+_ALL_BUT_OPENINGS = bytes(set(range(256)) - set(b"[{\n"))
+_Path = tuple[str, ...]
+
+
+def is_json(head: str) -> bool:
+    return bool(re.match(r'\s*(?:(?://|```)[^\n]*\s*)?(\{\s*["{}]|\[\s*[\[{])', head))
+
+
+class JsonLines:
+    """Zeek's JSON logs, Suricata's EVE and their like."""
+
+    sparse = True
+    decimal: Decimal = "."
+
+    def __init__(self, name: str, required: bool, head: str, blocks: Iterator[str]) -> None:
+        self.name = name
+        self._blocks = blocks
+        self._check_depth(head, head.encode())
+        rows = list(self._objects(head, SkipCounter(name)))
+        if not rows:
+            raise NotFlows(f"{name} is JSON, but not one whole object on each line: convert it, as with jq -c '.[]'.")
+        first = {path: value for row in reversed(rows) for path, value in row.items() if value is not None}
+        limits.check_columns(name, len(first))
+        self._known = {key(".".join(path)): (path, value) for path, value in first.items()}
+        self.sample = _as_text(rows, list(first))
+        # Zeek's other logs come along whenever its folder is uploaded.
+        self.required = required and "ts" not in self._known
+
+    def batches(self, request: ColumnRequest, skips: SkipCounter) -> Iterator[pa.Table]:
+        fields = self._fields(request)
+        options = pyarrow.json.ParseOptions(pa.schema(_nested(fields)), unexpected_field_behavior="ignore")
+        for block in self._blocks:
+            data = block.encode()
+            self._check_depth(block, data)
+            try:
+                table = pyarrow.json.read_json(pa.py_buffer(data), pyarrow.json.ReadOptions(block_size=2**22), options)
+            except pa.ArrowInvalid:
+                table = _as_text(list(self._objects(block, skips)), list(fields))
+            while any(pa.types.is_struct(column.type) for column in table.schema):
+                table = table.flatten()
+            yield table
+
+    def _fields(self, request: ColumnRequest) -> dict[_Path, pa.DataType]:
+        """Where each requested field is and its type: as first seen, or else as the reader expects."""
+        parents = {path[0] for path, _ in self._known.values() if len(path) == 1 and "." in path[0]}
+        fields = {}
+        for wanted, name in request.names.items():
+            if wanted in self._known:
+                path, value = self._known[wanted]
+                fields[path] = {bool: pa.bool_(), int: pa.float64(), float: pa.float64()}.get(type(value), pa.string())
+            else:
+                fields[(name,) if parents else tuple(name.split("."))] = request.types[wanted]
+        return fields
+
+    def _objects(self, block: str, skips: SkipCounter) -> Iterator[dict[_Path, Any]]:
+        lines = block.split("\n")
+        for line in filter(str.strip, lines):
+            try:
+                record = json.loads(line.strip().lstrip("\ufeff[").rstrip(",]") or "null")
+            except ValueError:
+                record = line
+            if isinstance(record, dict):
+                yield dict(_leaves(record, ()))
+            elif record is not None and not line.startswith(("//", "```")):
+                skips.damage("cut-off or broken JSON", 1, f"the line {quoted(line)} is not a JSON object")
+                if skips.too_damaged(len(lines)):
+                    return
+
+    def _check_depth(self, block: str, data: bytes) -> None:
+        # Only a line with that many opening brackets can be too deep, and few lines have.
+        openings = data.translate(None, _ALL_BUT_OPENINGS).split(b"\n")
+        if max(map(len, openings)) <= limits.JSON_DEPTH:
+            return
+        for line, opened in zip(block.split("\n"), openings, strict=True):
+            if len(opened) > limits.JSON_DEPTH:
+                steps = (1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", _STRING.sub("", line)))
+                if max(accumulate(steps), default=0) > limits.JSON_DEPTH:
+                    raise InputError(
+                        f"{self.name} nests JSON deeper than the limit of {limits.JSON_DEPTH} levels: "
+                        "export flat flow records."
+                    )
+
+
+def _leaves(record: dict[str, Any], path: _Path) -> Iterator[tuple[_Path, Any]]:
+    for given, value in record.items():
+        # JSON can spell half of a surrogate pair, which Arrow refuses.
+        name = given if given.isascii() else given.encode(errors="replace").decode()
+        if isinstance(value, dict):
+            yield from _leaves(value, (*path, name))
+        else:
+            yield (*path, name), value
+
+
+def _as_text(rows: list[dict[_Path, Any]], paths: list[_Path]) -> pa.Table:
+    def cell(value: Any) -> bytes | None:
+        return None if value is None else str(value).encode(errors="replace")
+
+    columns = {".".join(path): [cell(row.get(path)) for row in rows] for path in paths}
+    return pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
+
+
+def _nested(fields: dict[_Path, pa.DataType]) -> list[tuple[str, pa.DataType]]:
+    return [
+        (
+            name,
+            fields[name,]
+            if (name,) in fields
+            else pa.struct(_nested({p[1:]: t for p, t in fields.items() if p[0] == name})),
+        )
+        for name in dict.fromkeys(path[0] for path in fields)
+    ]

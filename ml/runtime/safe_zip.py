@@ -1,0 +1,47 @@
+"""Zip members, read within a bound. `zipfile` unpacks first and only then cuts a member to the size that it states."""
+
+import copy
+import io
+import zipfile
+from typing import IO, Any
+
+STREAMABLE = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+"""The methods that `zipfile` can be made to unpack a little at a time."""
+
+
+def read_whole(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    """The content of a member packed by a `STREAMABLE` method, provided that it is of the size that it states."""
+    longer = copy.copy(member)
+    longer.file_size += 1
+    with archive.open(longer) as file:
+        content = file.read(longer.file_size)
+    if len(content) != member.file_size:
+        raise zipfile.BadZipFile("a member is not of its stated size")
+    return content
+
+
+def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    """A stream whose every read takes bounded memory. A bzip2 member comes still packed, for `bz2` to stream."""
+    if member.compress_type == zipfile.ZIP_BZIP2:
+        packed = copy.copy(member)
+        packed.compress_type, packed.file_size = zipfile.ZIP_STORED, member.compress_size
+        # It is that of the unpacked bytes, which bzip2 checks for itself.
+        del packed.CRC
+        return archive.open(packed)
+    stream = archive.open(member)
+    return stream if member.compress_type in STREAMABLE else io.BufferedReader(_SmallReads(stream))
+
+
+class _SmallReads(io.RawIOBase):
+    """`zipfile` unpacks as many packed bytes as a read asks for, and 4 KiB of LZMA make at most about 30 MB."""
+
+    def __init__(self, source: IO[bytes]) -> None:
+        self._source = source
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._source.read(min(len(buffer), 4096))
+        buffer[: len(data)] = data
+        return len(data)

@@ -1,0 +1,44 @@
+"""Work spread over the processor's cores. Threads suffice: Arrow, ONNX Runtime and the kernels free the interpreter."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
+from typing import TypeVar
+
+import pyarrow as pa
+
+T = TypeVar("T")
+
+MAX_THREADS = 8
+"""Each holds a batch in memory, and one reader cannot feed more."""
+_NAME = "side-by-side"
+
+
+def prefetch(items: Iterable[T]) -> Iterator[T]:
+    """The same items, each made in another thread while the one before it is used."""
+    made = ((item,) for item in items)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, made, None)
+        while found := coming.result():
+            coming = pool.submit(next, made, None)
+            yield found[0]
+
+
+def run_in_threads(calls: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """The results of some calls, in order. Calls are drawn in the caller's thread, a few ahead of the results."""
+    threads, calls = min(pa.cpu_count(), MAX_THREADS), iter(calls)
+    first = list(islice(calls, 2))
+    if threads == 1 or len(first) == 1 or threading.current_thread().name.startswith(_NAME):
+        yield from (call() for call in chain(first, calls))
+        return
+    with ThreadPoolExecutor(threads, _NAME) as pool:
+        waiting: deque[Future[T]] = deque(map(pool.submit, first))
+        del first
+        for call in calls:
+            waiting.append(pool.submit(call))
+            while waiting and (len(waiting) > threads or waiting[0].done()):
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
