@@ -115,8 +115,8 @@ def test_a_verdict_takes_one_key_and_moves_to_the_next_incident(site):
     press(page, "Escape", "t", "f", "a", "u")
     expect(page.locator("#told")).to_contain_text("Undid")
     expect(rows(page)).to_have_count(4)
-    expect(cursor(page)).to_contain_text(sources[3])
-    press(page, "c")
+    expect(cursor(page)).to_contain_text(sources[2])
+    press(page, "j", "c")
     assert page.evaluate("navigator.clipboard.readText()") == sources[3]
 
     press(page, "Enter")
@@ -127,6 +127,75 @@ def test_a_verdict_takes_one_key_and_moves_to_the_next_incident(site):
     expect(cursor(page)).to_contain_text(sources[4])
     verdicts = [stored(app, run_id=run)[source].verdict for source in sources]
     assert verdicts == ["true positive", "false positive", None, "false positive", None, None]
+
+
+@pytest.fixture
+def four(site):
+    """The queue on a run of four incidents, and a function that reads them afresh, in the queue's order."""
+    page, app, _ = site
+    sources = hosts("10.5.0", np.arange(1, 5))
+    run = stock(app, *(attack("Guess", 20 - n, each, "10.5.1.1", 22) for n, each in enumerate(sources)))
+    page.goto(f"/triage?run={run}")
+    return lambda: [*map(stored(app, run_id=run).get, sources)]
+
+
+def notes(incidents):
+    return [[event.change.note for event in each.history if event.change.note] for each in incidents]
+
+
+def told(page, words):
+    expect(page.locator("#told")).to_contain_text(words)
+
+
+@pytest.mark.parametrize("pause", [0, 100])
+def test_quick_keys_apply_in_order_and_an_undo_returns_to_its_incident(site, four, pause):
+    page = site[0]
+    for key in "futmtxjxmaud":
+        page.keyboard.press(key, delay=pause)
+    told(page, "duplicate (2 incidents)")
+    assert [(each.verdict, each.owner) for each in four()] == [
+        ("true positive", None),
+        ("true positive", "ada"),
+        ("duplicate", "ada"),
+        ("duplicate", "ada"),
+    ]
+
+
+def test_a_refused_action_leaves_its_tick_and_note_in_view(site, four):
+    page, _, bob = site
+    press(page, "x", "n", *"Mine", "Escape")
+    act(bob, "assign:bob", four()[0])
+    press(page, "t", "j", "d")
+    told(page, re.compile("bob changed.*left out"))
+    expect(rows(page).first.get_by_role("checkbox")).to_be_checked()
+    expect(page.get_by_label("Note")).to_have_value("Mine")
+    press(page, "t")
+    told(page, f"true positive (1 incident). {four()[0].title}")
+    assert notes(four()) == [["Mine"], [], [], []]
+    assert [each.verdict for each in four()] == ["true positive", None, None, None]
+
+
+def test_an_unsaved_note_stays_with_its_incident_on_every_page(site, four):
+    page = site[0]
+    press(page, "n", *"First", "Escape", "j", "d", "n", *"Third", "Escape", "o")
+    expect(page.get_by_role("heading", level=1)).to_have_text(four()[2].title)
+    expect(page.get_by_label("Note")).to_have_value("Third")
+    press(page, "n", "End", "!", "Escape", "p")
+    expect(page.locator("#preview")).to_be_visible()
+    page.go_back()
+    press(page, "j")
+    expect(page.locator("#unsaved a")).to_have_text(["First", "Third!"])
+    expect(page.get_by_label("Note")).to_have_value("")
+    press(page, "k", "m", "f", "u", "t")
+    told(page, f"true positive (1 incident). {four()[2].title}")
+    expect(page.locator("#unsaved a")).to_have_text(["First"])
+    press(page, "q")
+    expect(rows(page)).to_have_count(2)
+    page.wait_for_load_state()
+    press(page, "k", "N")
+    told(page, "Added a note")
+    assert notes(four()) == [["First"], [], ["Third!"], []]
+    assert [each.verdict for each in four()] == [None, "duplicate", "true positive", None]
 
 
 def test_situation_4_the_tuesday_scanner_is_suppressed_from_its_alert(site):
