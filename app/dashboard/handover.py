@@ -9,7 +9,7 @@ from app import wording
 from app.dashboard.parts import tag
 from app.dashboard.summary import Handover
 from app.store.database import db
-from app.store.tables import Change, Incident
+from app.store.tables import Change
 from app.triage.changes import only_incident, summary
 from app.triage.search import Search
 
@@ -38,7 +38,7 @@ def lines(handover: Handover, run: int | None) -> list[Any]:
 
 
 def _note(change: Change) -> Any:
-    incident = db.session.get(Incident, only_incident(change) or 0)
+    incident = only_incident(change)
     about = html.A(incident.title, href=url_for("triage.show", incident_id=incident.id)) if incident else None
     note = change.note[:LONGEST_NOTE] + "…" * (len(change.note) > LONGEST_NOTE)
     said = f"{change.user} {summary(change, counted=not incident)}: {note}"

@@ -68,6 +68,7 @@ def test_every_figure_is_the_count_of_the_list_that_it_opens(app, ada, query):
     sweep = flows(500 + np.arange(150), D, hosts("10.0.0", range(150, 0, -1)), 80, label="Scan")
     guesses = [attack("Guess", 9, source, at=at) for source, at in ((A, 600), (C, 870))]
     stock(app, attack("Guess", 900, B), *guesses, sweep)
+    act(ada, "note", stored(app)[C], note="Asked its owner")
     figures = []
     for each in drawn(ada, query):
         if each.get("type") == "bar":
