@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -133,15 +134,16 @@ def find_flows(search: FlowSearch, limit: int = 50, seconds: float = PAGE_SECOND
     return Found(_read(found), "_".join(map(str, found.next)), found.next.time if found.next.microseconds else None)
 
 
-def write_found(search: FlowSearch, path: Path) -> None:
-    """Write every match to a `.csv` or `.parquet` file."""
+def write_found(search: FlowSearch, path: Path, zone: ZoneInfo) -> None:
+    """Write every match to a `.csv` or `.parquet` file, with times in a zone."""
     found = find_flows(search.model_copy(update={"after": None}), MOST_DOWNLOADED, DOWNLOAD_SECONDS)
     if found.next:
         raise InputError(
             f"A download may hold {MOST_DOWNLOADED:,} flows and take {DOWNLOAD_SECONDS:.0f} seconds to find: "
             "narrow the search, as by its times."
         )
-    write_table([found.flows], path)
+    times = found.flows["time"].cast(pa.timestamp("us", zone.key))
+    write_table([found.flows.set_column(_SCHEMA.get_field_index("time"), "time", times)], path)
 
 
 def searched_runs() -> sa.ColumnElement[bool]:

@@ -5,6 +5,7 @@ from flask import Blueprint, redirect, render_template, request, send_file, url_
 
 from app import forms
 from app.accounts.access import VIEWER, allow
+from app.exports.pages import asked_zone
 from app.flows.fields import without_empty_scores
 from app.search.flows import LISTED, FlowSearch, find_flows, searched_runs, write_found
 from app.store import files
@@ -47,7 +48,7 @@ def index() -> Any:
 @allow(VIEWER)
 def download() -> Any:
     with files.scratch_folder() as folder:
-        write_found(_asked(), folder / "flows.csv")
+        write_found(_asked(), folder / "flows.csv", asked_zone())
         return send_file((folder / "flows.csv").open("rb"), "text/csv", as_attachment=True, download_name="flows.csv")
 
 

@@ -126,7 +126,8 @@ def test_times_without_a_zone_are_the_users_own(site):
     with app.app_context():
         db.session.execute(db.update(User).filter_by(name="tokyo").values(time_zone="Asia/Tokyo"))
         db.session.commit()
-    assert ports(client.get("/flows.csv?since=2023-11-15T07:15:00&until=2023-11-15T07:15:01").text) == [1124]
+    download = client.get("/flows.csv?since=2023-11-15T07:15:00&until=2023-11-15T07:15:01").text
+    assert ports(download) == [1124] and "2023-11-15 07:15:00.000000+0900" in download
 
 
 @pytest.mark.parametrize("query", ["address=<b>", "port=70000", "community_id=1:x", "since=soon", "after=9"])
