@@ -19,9 +19,13 @@ def announce(incidents: sa.ColumnElement[bool], activity: str) -> None:
     """
     for destination in _held():
         wanted = Incident.severity >= destination.least_severity
-        if activity == "close":
+        is_new = Incident.created >= destination.created
+        if activity == "update":
+            # Routine work on an incident that was over before the destination was added is no news there.
+            wanted &= is_new | (Incident.last_seen >= destination.created) | (Incident.state == "escalated")
+        elif activity == "close":
             # Closing raises no alert, except for a confirmed attack that the budget or a suppression had kept back.
-            wanted &= (Incident.verdict == "true positive") & (Incident.created >= destination.created)
+            wanted &= is_new & (Incident.verdict == "true positive")
         _queue(destination, incidents, wanted, activity)
 
 

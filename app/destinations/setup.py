@@ -112,8 +112,7 @@ class ShownDestination(BaseModel):
 def lock(destination: Destination) -> None:
     """Wait for other admins' changes, and read what they left."""
     take_turns(_LOCK)
-    if not db.session.get(Destination, destination.id, populate_existing=True):
-        raise InputError("That destination has been deleted.")
+    db.get_or_404(Destination, destination.id, populate_existing=True)
 
 
 def all_destinations() -> sa.Select[Destination]:

@@ -140,7 +140,7 @@ def findings_of(ids: Sequence[int], *, explained: bool) -> dict[int, Finding]:
         origin, model, synthetic = origins[each.run_id]
         found[each.id] = Finding(
             id=each.id,
-            activity="close" if each.state == "closed" else "update" if each.revision else "create",
+            activity="close" if each.state == "closed" else "update" if each.changed else "create",
             time=each.changed or each.created,
             title=each.title[: 2 * LONGEST_NAME],
             reason=(reasons.get(each.id) or each.evidence or _plain_reason(each.family, each.flows))[:LONGEST_TEXT],

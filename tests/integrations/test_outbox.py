@@ -99,6 +99,7 @@ def test_a_change_made_while_its_incident_is_being_sent_is_sent_too(app, api, ho
 def test_an_earlier_incident_is_created_when_it_is_escalated_and_not_when_it_is_closed(app, api, hook, filled):
     api.destination("webhook", hook.url)
     api.change("Scan", action="escalate")
+    api.change("Guess", action="assign", owner="root")
     api.change("Guess", verdict="expected")
     api.change("Flood", verdict="true positive")
     drain(app)

@@ -1,14 +1,18 @@
 from datetime import timedelta
+from runpy import run_path
 
 import numpy as np
 import pyarrow as pa
 import pytest
 import sqlalchemy as sa
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
 
 from app.destinations import outbox
 from app.destinations.setup import DestinationOptions, add_destination
 from app.operations.retention import apply_retention
 from app.operations.settings import Retention
+from app.settings import RESOURCES
 from app.store import files
 from app.store.database import db, now
 from app.store.incidents import _pack
@@ -76,6 +80,17 @@ def test_a_message_that_waits_for_a_dead_destination_keeps_no_flows(site):
     outbox.announce(sa.true(), "create")
     apply_retention(Retention(keep_flow_bytes=1))
     assert (left(run), run.stored_flows, outbox.backlogs()) == ([], 0, {1: 1})
+
+
+def test_an_upgrade_counts_the_flows_that_were_cleared_before_it(site):
+    runs = [stored_run() for _ in range(3)]
+    db.session.execute(sa.delete(Segment).where(Segment.run_id == runs[1].id, Segment.first_row < 20))
+    db.session.execute(sa.delete(Segment).where(Segment.run_id == runs[2].id))
+    db.session.execute(sa.text("ALTER TABLE runs DROP COLUMN cleared_flows"))
+    with Operations.context(MigrationContext.configure(db.session.connection())):
+        run_path(str(RESOURCES / "migrations/versions/0011_cleared_flows.py"))["upgrade"]()
+    db.session.expire_all()
+    assert [run.stored_flows for run in runs] == [50, 30, 0]
 
 
 @pytest.mark.parametrize("columns", [{"kind": "scoring", "created": LONG_AGO}, {"created": None, "size": None}])
