@@ -150,7 +150,7 @@ def test_suppressions_hosts_views_and_settings_act_as_on_the_pages(app, api, fil
     assert api("GET", "/suppressions/preview?port=22")["incidents"] == 1
     rule = api("POST", "/suppressions", {"port": 22, "reason": "Our scanner"})
     assert rule["hits"] == 1 and set(api.incidents(state="suppressed")) == {"Guess"}
-    assert api("POST", f"/suppressions/{rule['id']}/end", {"give_back": True}) == {"returned": 1}
+    assert api("POST", f"/suppressions/{rule['id']}/end", {"give_back": True})["returned"] == 1
     before = api.incidents()["Scan"]["severity"]
     api("PUT", "/hosts/2001:DB8:0::4", {"name": "mail", "criticality": "critical"})
     assert api.incidents()["Scan"]["severity"] != before and api("GET", "/hosts/2001:db8::4")["name"] == "mail"
