@@ -4,13 +4,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ml.detectors.neighbours import Neighbours
 from ml.models.calibration import Calibration
+from ml.models.evaluation_report import EvaluationReport
 from ml.models.manifest import TrainingReport
 from ml.models.model import BENIGN_SAMPLE, TrainedModel
 from ml.models.out_of_distribution import KNOWN_FLOWS, TrainingDistribution
 from ml.preparation.encoding import hash_values, to_inputs
+from ml.preparation.task import DataPart
 
 LOCAL = "local"
 """The one detector of a model that has learnt from a site's labels."""
@@ -20,6 +23,8 @@ LOCAL = "local"
 class AdaptedModel:
     model: TrainedModel
     report: TrainingReport
+    parent_evaluation: EvaluationReport | None = None
+    """The figures of the model that it was made from, on the same flows as those in its report."""
 
 
 def with_manifest(model: TrainedModel, **changes: Any) -> TrainedModel:
@@ -42,6 +47,16 @@ def calibrated(model: TrainedModel, benign: np.ndarray, false_alarms: float, ris
         options=manifest.options | {"false_alarms": false_alarms},
         thresholds=dict(zip(model.pathways, calibration.thresholds.tolist(), strict=True)),
     )
+
+
+def evaluated(model: TrainedModel, flows: DataPart, classes: list[str], rows: str) -> EvaluationReport:
+    """A model's figures on flows whose targets index `classes`, and whose first features are the model's."""
+    from ml.evaluation.metrics import Evaluator
+
+    evaluator, values = Evaluator(model), np.ascontiguousarray(flows.values[:, : len(model.columns)])
+    assessment = model.assess(values, flows.windows, every_family=True)
+    evaluator.record(pa.chunked_array([classes]).take(flows.targets), values, assessment)
+    return evaluator.evaluation(rows)
 
 
 def with_site_background(

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ml.adaptation.adapted_model import AdaptedModel, calibrated, with_history
+from ml.adaptation.options import EARLIER_BUDGET
 from ml.flows.table import BENIGN
 from ml.models.calibration import THRESHOLD, Calibration, small_sample_warnings
 from ml.models.evaluation_report import EvaluationReport
@@ -23,8 +24,8 @@ def with_budget(model: TrainedModel, false_alarms: float) -> TrainedModel:
 def reported(before: AdaptedModel, after: TrainedModel, evaluation: EvaluationReport | None) -> AdaptedModel:
     """A model with a new budget, and its figures. Without new ones, the old ones say that they are old."""
     old = before.report.evaluation
-    stale = f", at the earlier budget of {before.model.manifest.false_alarms * 100:g}%"
-    rows = old.rows if ", at the earlier budget" in old.rows else old.rows + stale
+    stale = f"{EARLIER_BUDGET} of {before.model.manifest.false_alarms * 100:g}%"
+    rows = old.rows if EARLIER_BUDGET in old.rows else old.rows + stale
     was_too_few = small_sample_warnings(len(after.calibration.benign), before.model.manifest.false_alarms)
     changes = {
         "evaluation": evaluation or old.model_copy(update={"rows": rows}),

@@ -12,6 +12,7 @@ from ml.adaptation.adapted_model import (
     LOCAL,
     AdaptedModel,
     calibrated,
+    evaluated,
     with_history,
     with_manifest,
     with_site_background,
@@ -49,8 +50,12 @@ def learn(
     trusts: Sequence[float] = PRIOR_WEIGHTS,
     *,
     explained: bool = True,
+    parent: TrainedModel | None = None,
 ) -> AdaptedModel:
-    """Learn from the labelled ones among `flows`. The others show what the site's traffic is like."""
+    """Learn from the labelled ones among `flows`. The others show what the site's traffic is like.
+
+    The result is compared with `parent`, which is `model` unless another with the same features is given.
+    """
     began, seed = time.monotonic(), options.seed
     progress.stage("Learning from the labels", 0.6)
     site = SiteExamples.of(model, flows, native=options.features == "native")
@@ -106,7 +111,9 @@ def learn(
         shap=shap_summaries(after, labelled_part, progress) if explained else [],
         notes=notes,
     )
-    return AdaptedModel(after, report)
+    parent = parent or model
+    rows = f"the labelled flows of {name}" + ", each read without the flows before it" * parent.windowed
+    return AdaptedModel(after, report, evaluated(parent, labelled_part, site.classes, rows))
 
 
 def _exclusions(
