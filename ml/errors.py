@@ -1,4 +1,4 @@
-"""The one error that users are meant to read."""
+"""The errors whose messages users are meant to read."""
 
 
 class InputError(Exception):
@@ -10,7 +10,7 @@ class InputError(Exception):
 
 
 class NotFlows(InputError):
-    """A file holds something else. Inside a folder or an archive, it is passed over."""
+    """A file does not hold flows. Inside a folder or an archive, it is skipped."""
 
 
 class NeedsMapping(NotFlows):

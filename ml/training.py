@@ -82,7 +82,7 @@ def train_on(
     if options.plan.needs_labels and not is_baseline:
         progress.stage("Training the baseline", 0.9)
         fitted = dict(zip(model.manifest.detectors, model.detectors, strict=True)) if untouched else {}
-        trees = fit_model(examples, split, name, baseline_options, progress.aside(), fitted=fitted)
+        trees = fit_model(examples, split, name, baseline_options, progress.silent(), fitted=fitted)
         baseline = test_model(trees, examples, split.test)
     progress.stage("Testing", 0.7 if is_baseline else 0.92)
     evaluation = test_model(model, examples, split.test)
@@ -159,7 +159,7 @@ def fit_model(
     rows = random.permutation(split.train[examples.targets[split.train] == 0])[:BENIGN_SAMPLE]
     benign = DataPart(task.features, real(rows), examples.targets[rows])
     known = real(split.train[stratified_sample(examples.targets[split.train], KNOWN_FLOWS, random)])
-    familiarity = TrainingDistribution.of(
+    distribution = TrainingDistribution.of(
         to_inputs(task.features, known), task.validation.sample(KNOWN_FLOWS, task.seed).inputs, task.seed
     )
     manifest = ModelManifest(
@@ -178,23 +178,23 @@ def fit_model(
         risk=budgeted.risk,
         namers=1,
         thresholds=dict(zip([each.pathway for each in detectors], calibration.thresholds, strict=True)),
-        reach=familiarity.reach,
+        reach=distribution.radius,
         synthetic=examples.receipt.synthetic,
     )
     background = benign.values[representatives(benign.inputs, task.seed)]
     hashes = np.unique(np.concatenate([hash_values(real(split.train[piece])) for piece in _batches(split.train)]))
     return TrainedModel(
-        manifest, detectors, calibration, benign.values, background, hashes, familiarity, examples.host_baseline
+        manifest, detectors, calibration, benign.values, background, hashes, distribution, examples.host_baseline
     )
 
 
 def assess_examples(model: TrainedModel, examples: Examples, rows: np.ndarray) -> Assessment:
-    """What a model makes of some examples, every family included. Their windows hold no flow from outside `rows`."""
+    """A model's assessment of some examples, with every family. Their windows hold no flow from outside `rows`."""
     return _assessed(model, examples, rows)[1]
 
 
 def test_model(model: TrainedModel, examples: Examples, rows: np.ndarray) -> EvaluationReport:
-    """A model's figures on examples that it was not fitted on."""
+    """Evaluate a model on examples that it was not fitted on."""
     evaluator = Evaluator(model)
     evaluator.record(
         pa.chunked_array([examples.classes]).take(examples.targets[rows]), *_assessed(model, examples, rows)

@@ -42,7 +42,7 @@ class Fanned:
         self.dialect, self.groups = model.dialect, model.groups
         self._model, self._paths, self._pieces = model, paths, pieces
         self._observer, self._scorer = file_scorer(model, paths), file_scorer(model, paths)
-        self._scorer.depth = None
+        self._scorer.out_of_distribution = None
 
     @property
     def warning(self) -> str | None:
@@ -50,7 +50,7 @@ class Fanned:
 
     def take_in(self, batch: pa.Table) -> Callable[[], None]:
         """Only find out whether the model is out of its depth."""
-        if self._observer.depth:
+        if self._observer.out_of_distribution:
             self._observer.take_in(batch)
         return lambda: None
 

@@ -152,7 +152,7 @@ def budget(
             "precision": None if recall is None else budget.precision(recall, expected, base_rate),
             "flagged": {row.name: row.alerted for row in evaluation.multiclass.classes if row.support},
         }
-    after = budget.reported(before, models["after"], evaluation)
+    after = budget.with_budget_report(before, models["after"], evaluation)
     if out:
         save_model(after.model, after.report, out)
     for note in after.report.notes:
@@ -229,7 +229,7 @@ def _sample(
     from ml.adaptation.sampling import sample_of
     from ml.adaptation.site_examples import MAX_FLOWS
 
-    batches = map(_scorer(model, files, read).in_context, progress.through(_open(model, files, read)))
+    batches = map(_scorer(model, files, read).in_context, progress.track(_open(model, files, read)))
     return sample_of(batches if labels is None else relabelled(batches, labels), MAX_FLOWS, seed)
 
 

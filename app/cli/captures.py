@@ -28,7 +28,7 @@ def flows(captures: list[Path], out: Path, profile: Literal["standard", "cicids2
     paths.refuse_overwriting([*captures], [out])
     stream = CaptureStream(captures, profile=profile)
     with progress_bar("Metering") as progress:
-        batches = progress.through(stream)
+        batches = progress.track(stream)
         write_table(batches if profile == "standard" else map(published, batches), out)
     for line in (*stream.receipt.notes, f"Wrote {stream.receipt.flows:,} flows to {out}."):
         print_line(line, err=True)

@@ -21,7 +21,7 @@ def inspect(files: list[Path], as_json: bool, read: ReadOptions) -> None:
 
     stream = read_flows(files, read)
     with progress_bar("Reading") as progress:
-        for _ in progress.through(stream):
+        for _ in progress.track(stream):
             pass
     receipt = stream.receipt
     if as_json:

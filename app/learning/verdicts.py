@@ -13,7 +13,7 @@ from app.store.incidents import member_rows
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run, StoredModel
 from app.store.tables.models import UntickedVerdict
-from ml.adaptation.sampling import InputReader, labelled_as, plain
+from ml.adaptation.sampling import InputReader, inputs_and_labels, labelled_as
 from ml.errors import InputError
 from ml.flows.labels import OTHER, group_of
 from ml.flows.table import BENIGN, UNKNOWN
@@ -30,7 +30,7 @@ _UNTICKED = Incident.id.in_(sa.select(UntickedVerdict.incident_id))
 
 @dataclass
 class Judged:
-    """The flows of ticked verdicts, as `ml.adaptation.sampling.plain` gives them."""
+    """The flows of ticked verdicts, as `ml.adaptation.sampling.inputs_and_labels` gives them."""
 
     taught: list[pa.Table] = field(default_factory=list)
     held: list[pa.Table] = field(default_factory=list)
@@ -86,7 +86,7 @@ def judged_flows(incidents: Sequence[Incident], dialect: str | None, reading: In
         flows = labelled_as(flows, [label] * flows.num_rows, [group] * flows.num_rows)
         is_held = np.isin(flows["row"].to_numpy(), held)
         try:
-            parts = [plain(flows.filter(chosen), dialect, reading) for chosen in (~is_held, is_held)]
+            parts = [inputs_and_labels(flows.filter(chosen), dialect, reading) for chosen in (~is_held, is_held)]
         except InputError:
             parts = []
         if parts and parts[0].num_rows:

@@ -1,4 +1,4 @@
-"""Choosing the flows whose labels would teach a model most."""
+"""Active learning: chooses the flows whose labels would improve a model most."""
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from ml.models.model import TrainedModel
 ALERTS_SHARE = 0.2
 """While too few attacks are labelled, the model's own alerts get this much of the weight, however few they are."""
 ATTACK_ODDS = 4
-"""Doubt peaks where an attack is this many times likelier than not, since that is where a threshold will lie."""
+"""Uncertainty peaks where an attack is this many times likelier than not, since the threshold will lie there."""
 MIN_UNCERTAINTY = 0.004
 
 
@@ -51,7 +51,7 @@ def _uncertainties(site: SiteExamples, seed: int) -> np.ndarray:
         chances = scale.predict_proba(ensemble.margins(inputs))[:, 1]
         uncertainties = chances**ATTACK_ODDS * (1 - chances)
         return uncertainties + MIN_UNCERTAINTY * uncertainties.max()
-    # Too little is known to be in doubt, so explore: away from the labels so far, and among the model's alerts.
+    # There are too few labels to estimate uncertainty, so explore: far from labelled flows, and among the alerts.
     far = pairwise_distances_argmin_min(inputs, inputs[labelled])[1] if labelled.any() else np.ones(len(inputs))
     alerts = site.priors >= ALERT_PRIOR
     return far * np.where(alerts, max(1.0, ALERTS_SHARE * len(alerts) / max(alerts.sum(), 1)), 1.0)

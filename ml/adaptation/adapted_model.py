@@ -1,4 +1,4 @@
-"""What every step of adaptation ends with: thresholds, a line in the model's history, and the flows it knows."""
+"""The steps that end every adaptation: setting thresholds, recording the history and updating the known flows."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -62,21 +62,21 @@ def evaluated(model: TrainedModel, flows: DataPart, classes: list[str], rows: st
 def with_site_background(
     model: TrainedModel, benign: np.ndarray, learnt: np.ndarray, seen: np.ndarray, seed: int
 ) -> TrainedModel:
-    """A model that explains against a site's `benign` values, and is familiar with all that it has `seen` there."""
+    """A model whose explanations compare with a site's `benign` values, and whose known flows include those `seen`."""
     from ml.explain.summaries import representatives
 
     random, features = np.random.default_rng(seed), model.manifest.features
     benign = random.permutation(benign)[:BENIGN_SAMPLE]
     known, others = np.array_split(to_inputs(features, random.permutation(seen)[: 2 * KNOWN_FLOWS]), 2)
-    familiarity, before = TrainingDistribution.of(known, others, seed), model.familiarity
+    distribution, before = TrainingDistribution.of(known, others, seed), model.distribution
     if before and before.known.points.shape[1] == known.shape[1]:
-        # Attacks that it learnt elsewhere must not come to look foreign.
+        # Keep the earlier known flows, so that attacks learnt elsewhere do not count as out of distribution.
         both = np.concatenate([known, random.permutation(before.known.points)[:KNOWN_FLOWS]])
-        familiarity = TrainingDistribution(Neighbours.among(both, seed), max(familiarity.reach, before.reach))
+        distribution = TrainingDistribution(Neighbours.among(both, seed), max(distribution.radius, before.radius))
     return replace(
-        with_manifest(model, reach=familiarity.reach),
+        with_manifest(model, reach=distribution.radius),
         benign=benign,
         background=benign[representatives(to_inputs(features, benign), seed)],
         trained_on=np.union1d(model.trained_on, hash_values(learnt)),
-        familiarity=familiarity,
+        distribution=distribution,
     )

@@ -1,4 +1,4 @@
-"""The alerts of an older model that people have called benign. Each excuses the flows close to it, and no others."""
+"""False alarms of the base model that people labelled benign. Each suppresses its alerts within a small radius."""
 
 import io
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import numpy as np
 
 MAX_FLOWS = 4_000
 NEAREST, RADIUS_FACTOR = 3, 3.0
-"""An excuse reaches this many times as far as its third nearest fellow, so it covers a cluster of any density."""
+"""The exclusion radius is this multiple of the distance to the third-nearest excluded flow, so it adapts to density."""
 ROUNDING = 1e-3
 CHUNK = 512
 
@@ -22,7 +22,7 @@ class BenignExclusions:
 
     @classmethod
     def of(cls, excluded: np.ndarray, quiet: np.ndarray, attacks: np.ndarray, seed: int) -> Self:
-        """No excuse reaches past the nearest quiet flow, or more than halfway to an attack."""
+        """A radius stops at the nearest benign flow that did not alert, and halfway to the nearest attack."""
         points = np.random.default_rng(seed).permutation(excluded)[:MAX_FLOWS]
         limits = (
             RADIUS_FACTOR * _nearest(points, points, NEAREST),
@@ -31,8 +31,8 @@ class BenignExclusions:
         )
         return cls(points, np.nan_to_num(np.min(limits, axis=0), posinf=0) + ROUNDING)
 
-    def cover(self, inputs: np.ndarray, *, own: bool = False) -> np.ndarray:
-        """Whether each flow is excused. With `own`, a flow's own excuse does not count."""
+    def contains(self, inputs: np.ndarray, *, own: bool = False) -> np.ndarray:
+        """Whether each flow is within an exclusion. With `own`, the flow's own exclusion does not count."""
         counts = [(each <= self.radii).sum(axis=1) for each in _distances(inputs, self.points)]
         return np.concatenate([np.empty(0, int), *counts]) > own
 

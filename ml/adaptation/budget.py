@@ -1,4 +1,4 @@
-"""Changing a model's false-alarm budget, and foreseeing what that costs. Labelled flows never set a threshold."""
+"""Changes a model's false-alarm budget, and predicts the effect. Labelled flows never set a threshold."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -21,8 +21,8 @@ def with_budget(model: TrainedModel, false_alarms: float) -> TrainedModel:
     return with_history(calibrated(model, model.calibration.benign, false_alarms, model.manifest.risk), step)
 
 
-def reported(before: AdaptedModel, after: TrainedModel, evaluation: EvaluationReport | None) -> AdaptedModel:
-    """A model with a new budget, and its figures. Without new ones, the old ones say that they are old."""
+def with_budget_report(before: AdaptedModel, after: TrainedModel, evaluation: EvaluationReport | None) -> AdaptedModel:
+    """A model with a new budget, and its metrics. Old metrics that are kept say which budget they were measured at."""
     old = before.report.evaluation
     stale = f"{EARLIER_BUDGET} of {before.model.manifest.false_alarms * 100:g}%"
     rows = old.rows if EARLIER_BUDGET in old.rows else old.rows + stale

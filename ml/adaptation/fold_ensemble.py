@@ -1,4 +1,4 @@
-"""Trees for few labels. With none to spare for validation, each label is judged by the trees that did not see it."""
+"""Boosted trees for few labels. There are none to spare for validation, so each label is scored out of fold."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,7 +10,7 @@ from ml.detectors.trees import as_onnx
 
 FOLDS = 5
 ROUNDS = 100
-# Random splits on random features keep a few hundred flows from being learnt by heart.
+# Random splits on random features prevent overfitting to a few hundred flows.
 SETTINGS = {
     "extra_trees": True,
     "feature_fraction": 0.4,
@@ -33,7 +33,7 @@ class FoldEnsemble:
 
     boosters: list[lightgbm.Booster]
     unseen: np.ndarray
-    """Each training row's margins, from the booster that left it out."""
+    """Each training row's out-of-fold margins."""
 
     @classmethod
     def of_attacks(cls, inputs: np.ndarray, attacks: np.ndarray, seed: int) -> Self:

@@ -35,10 +35,10 @@ from ml.runtime.progress import Progress
 
 MIN_BENIGN = 10
 PRIOR_WEIGHTS = (3.0, 1.0, 0.0)
-"""The weights that the older model's opinion may have. It keeps the highest that the labels do not speak against."""
+"""The weights to try for the base model's score. The highest is kept whose loss on the labels is near the best."""
 TOLERATED_LOSS = 0.01
 BUDGET_RISK = 0.5
-"""The risk taken of passing the budget. A margin would let the few attacks that resemble benign flows set it."""
+"""The accepted chance of exceeding the budget. With a safety margin, a few benign-looking attacks would set it."""
 
 
 def learn(
@@ -70,7 +70,7 @@ def learn(
     unseen = ensemble.unseen + trust * priors[:, None]
     named, places = np.unique(labelled_part.targets, return_inverse=True)
     families = FoldEnsemble.of_families(labelled_part.inputs, places, seed) if len(named) > 1 else None
-    local = LocalDetector.upon(model, trust, exclusions, ensemble, families, named.tolist(), len(site.classes))
+    local = LocalDetector.from_base(model, trust, exclusions, ensemble, families, named.tolist(), len(site.classes))
     after = with_manifest(
         replace(model, detectors=[local]),
         features=labelled_part.features,
@@ -119,13 +119,13 @@ def learn(
 def _exclusions(
     model: TrainedModel, labelled_part: DataPart, priors: np.ndarray, seed: int
 ) -> tuple[BenignExclusions, np.ndarray]:
-    """The model's false alarms among the labels, and each labelled flow's prior had its own label not been given."""
+    """Exclusions for the model's false alarms, and each labelled flow's prior without its own exclusion."""
     inputs = labelled_part.inputs[:, : sum(feature.width for feature in model.manifest.features)]
     alerts, benign = priors >= ALERT_PRIOR, labelled_part.targets == 0
     exclusions = BenignExclusions.of(inputs[alerts & benign], inputs[~alerts & benign], inputs[~benign], seed)
     priors = priors.copy()
     for rows, own in ((np.flatnonzero(alerts & benign), True), (np.flatnonzero(alerts & ~benign), False)):
-        priors[rows[exclusions.cover(inputs[rows], own=own)]] = 0
+        priors[rows[exclusions.contains(inputs[rows], own=own)]] = 0
     return exclusions, priors
 
 

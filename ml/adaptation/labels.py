@@ -18,7 +18,7 @@ _SHOWN = (ROW, "label", *IDENTITY, *CORE, *CONNECTION)
 
 
 def checked_label(text: str) -> str | None:
-    """A label as it is kept, or None for a flow that was passed over."""
+    """A label as it is stored, or None for a flow that was skipped."""
     label = clean_label(text)
     if label and (len(label) > LONGEST_LABEL or group_of(label) is None):
         raise InputError(

@@ -1,4 +1,4 @@
-"""Trees that learnt from a site's labels, added to an older model's opinion wherever the labels do not excuse it."""
+"""A detector that adds trees trained on a site's labels to a base model's score, except within benign exclusions."""
 
 import io
 import json
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from ml.preparation.task import TrainingTask
 
 FAMILY, TERMS, EXCLUSIONS = "family.onnx", "terms.json", "excuses.npy"
-OLDER = "older/"
-MANIFEST, CALIBRATION = f"{OLDER}manifest.json", f"{OLDER}calibration.npy"
-# Where both name a flow, the site's own word for it wins.
+BASE = "older/"
+MANIFEST, CALIBRATION = f"{BASE}manifest.json", f"{BASE}calibration.npy"
+# Where both models name a family, the site's labels outweigh the base model.
 BASE_FAMILY_WEIGHT = 0.5
 ALERT_PRIOR = 1.0
 
@@ -42,12 +42,12 @@ class LocalDetector(OnnxDetector):
     effort = 1.0
 
     def __init__(self, files: dict[str, bytes]) -> None:
-        super().__init__({name: content for name, content in files.items() if not name.startswith(OLDER)})
+        super().__init__({name: content for name, content in files.items() if not name.startswith(BASE)})
         self.files, self._terms = files, json.loads(files[TERMS])
         self._exclusions = BenignExclusions.from_bytes(files[EXCLUSIONS])
         manifest = ModelManifest.model_validate_json(files[MANIFEST])
         self._width, self._namers = sum(feature.width for feature in manifest.features), manifest.namers
-        self._older = [detector_class(name)(_within(files, f"{OLDER}{name}/")) for name in manifest.detectors]
+        self._base_detectors = [detector_class(name)(_within(files, f"{BASE}{name}/")) for name in manifest.detectors]
         benign = np.load(io.BytesIO(files[CALIBRATION]), allow_pickle=False)
         self._calibration = Calibration(benign, np.array(list(manifest.thresholds.values())))
 
@@ -56,9 +56,9 @@ class LocalDetector(OnnxDetector):
         raise TypeError("It is made from an older model, by `ml.adaptation.label_training.learn`.")
 
     @classmethod
-    def upon(
+    def from_base(
         cls,
-        older: TrainedModel,
+        base: TrainedModel,
         trust: float,
         exclusions: BenignExclusions,
         attacks: "FoldEnsemble",
@@ -69,25 +69,25 @@ class LocalDetector(OnnxDetector):
         """`trust` weighs the older model's prior. `families` tells apart those of the `classes` that are `named`."""
         terms = {"trust": trust, "boosters": len(attacks.boosters), "named": named, "classes": classes}
         calibration = io.BytesIO()
-        np.save(calibration, older.calibration.benign, allow_pickle=False)
+        np.save(calibration, base.calibration.benign, allow_pickle=False)
         files = {
             GRAPH: attacks.graph(),
             **({FAMILY: families.graph()} if families else {}),
             EXCLUSIONS: exclusions.as_bytes(),
             TERMS: json.dumps(terms).encode(),
-            MANIFEST: older.manifest.model_dump_json().encode(),
+            MANIFEST: base.manifest.model_dump_json().encode(),
             CALIBRATION: calibration.getvalue(),
         }
-        for name, detector in zip(older.manifest.detectors, older.detectors, strict=True):
-            files |= {f"{OLDER}{name}/{file}": content for file, content in detector.files.items()}
+        for name, detector in zip(base.manifest.detectors, base.detectors, strict=True):
+            files |= {f"{BASE}{name}/{file}": content for file, content in detector.files.items()}
         return cls(files)
 
     def detect(self, inputs: np.ndarray) -> Detection:
         terms, shared = self._terms, np.ascontiguousarray(inputs[:, : self._width])
-        found = detect_all(self._older, shared, None)
+        found = detect_all(self._base_detectors, shared, None)
         priors = prior_of(self._calibration.scores(np.column_stack([each.scores for each in found])))
         alerts = np.flatnonzero(priors >= ALERT_PRIOR)
-        priors[alerts[self._exclusions.cover(shared[alerts])]] = 0
+        priors[alerts[self._exclusions.contains(shared[alerts])]] = 0
         upheld = (priors >= ALERT_PRIOR) & bool(terms["trust"])
         namers = [each.families for each in found if each.families]
 
@@ -96,8 +96,8 @@ class LocalDetector(OnnxDetector):
             chances[:, terms["named"]] = 1.0
             if FAMILY in self.files:
                 chances[:, terms["named"]] = softmax(self.run(inputs[rows], FAMILY)[0] / terms["boosters"])
-            if older := [families(rows) for families in namers[: self._namers]]:
-                chances[:, : older[0].shape[1]] += BASE_FAMILY_WEIGHT * upheld[rows, None] * np.mean(older, axis=0)
+            if base := [families(rows) for families in namers[: self._namers]]:
+                chances[:, : base[0].shape[1]] += BASE_FAMILY_WEIGHT * upheld[rows, None] * np.mean(base, axis=0)
             return chances / chances.sum(axis=1, keepdims=True)
 
         return Detection(terms["trust"] * priors + self.run(inputs)[0][:, 0] / terms["boosters"], named)

@@ -1,4 +1,4 @@
-"""Setting a model's idea of normal on a site's own traffic. It needs no labels."""
+"""Recalibrates a model on a site's own benign traffic. It needs no labels."""
 
 from dataclasses import replace
 
@@ -33,13 +33,13 @@ def recalibrate(
     model, seed = before.model, options.seed
     false_alarms = options.false_alarms or model.manifest.false_alarms
     if len(model.manifest.classes) == 1 and LOCAL not in model.manifest.detectors:
-        # A baseline is nothing but its idea of normal.
+        # A site baseline has only learnt normal traffic, so it is trained again.
         choices = model.manifest.options | {"false_alarms": false_alarms, "seed": seed}
         trained = train(stream, name, TrainOptions.model_validate(choices), progress)
         return AdaptedModel(with_history(trained.model, f"Learnt afresh from {name}."), trained.report)
 
     progress.stage("Reading flows", 0.5)
-    ordinary = (batch.filter(is_labelled(batch)) for batch in progress.through(PresumedBenignStream(stream, progress)))
+    ordinary = (batch.filter(is_labelled(batch)) for batch in progress.track(PresumedBenignStream(stream, progress)))
     values, windows, _ = model.scorer().read(sample_of(ordinary, MAX_FLOWS, seed))
     if len(values) < MIN_FLOWS:
         raise InputError(f"Recalibrating needs {MIN_FLOWS} ordinary flows, and {name} has {len(values)}; give more.")
@@ -56,7 +56,7 @@ def recalibrate(
             found.append(detector.combine(found))
         else:
             if isinstance(detector, Novelty):
-                detector = detector.fit(TrainingTask([BENIGN], learnt, held, seed), 0, progress.aside())
+                detector = detector.fit(TrainingTask([BENIGN], learnt, held, seed), 0, progress.silent())
             found += detect_all([detector], held.inputs, held.windows)
         detectors.append(detector)
     raw = np.column_stack([each.scores for each in found])

@@ -45,9 +45,9 @@ def with_verdicts(examples: Examples, split: Split, judged: pa.Table) -> tuple[E
 
 
 def as_background(model: TrainedModel, presumed: pa.Table, false_alarms: float) -> pa.Table:
-    """Of flows presumed benign, the quiet ones, and as many of the weakest alerts as the budget has room for.
+    """Of flows presumed benign, those that do not alert, and as many of the weakest alerts as the budget allows.
 
-    Those alerts lose their label, since nobody has judged them. They only count against the budget.
+    Those alerts lose their label, since nobody has reviewed them. They only count against the budget.
     """
     if not presumed.num_rows:
         return presumed

@@ -1,4 +1,4 @@
-"""A bounded number of flows, held in memory."""
+"""Samples a bounded number of flows into memory, and numbers and labels them."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -70,8 +70,8 @@ def readable_by(dialect: str | None, flows: pa.Table) -> pa.Table:
     return flows if needs_pieces(dialect) or PIECES not in flows.column_names else flows.drop_columns(PIECES)
 
 
-def plain(flows: pa.Table, dialect: str | None, reading: InputReader) -> pa.Table:
-    """A model's inputs and the labels, one row for each piece if it reads pieces. Such tables of any sources join."""
+def inputs_and_labels(flows: pa.Table, dialect: str | None, reading: InputReader) -> pa.Table:
+    """A model's inputs and the labels, one row for each piece if it reads pieces. Any two such tables concatenate."""
     rows, parents = scored_rows(readable_by(dialect, flows))
     labels = (flows[name] if parents is None else flows[name].take(parents) for name in LABEL)
     return labelled_as(reading(rows), *labels)

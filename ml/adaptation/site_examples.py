@@ -1,4 +1,4 @@
-"""A site's flows, a few of them labelled, in the terms of the model that is to learn from them."""
+"""A site's flows, a few of them labelled, encoded with the features and classes of the model to be adapted."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -30,7 +30,7 @@ class SiteExamples:
     """The model's classes, then those that only the labels have."""
     groups: dict[str, str | None]
     priors: np.ndarray
-    """What the model makes of each row."""
+    """The base model's log-odds of attack for each row."""
     flows: np.ndarray
     """The flow that each row belongs to."""
 

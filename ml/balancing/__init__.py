@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Balancer:
     generate: str
     undersamples: bool = False
-    """Whether it also thins the largest classes."""
+    """Whether it also undersamples the largest classes."""
 
 
 BALANCERS = {

@@ -18,8 +18,8 @@ MIN_STEPS, MAX_STEPS = 1000, 3000
 REPORT_EVERY = 100
 # Training ends once the discriminator's mean answer, on real rows and on generated ones, is this near one half.
 EQUILIBRIUM_TOLERANCE = 0.05
-# Left as published, the generator makes one row per class over and over. Two additions prevent that: noise on what the
-# discriminator sees, and a charge for each class's energy distance from its real rows.
+# As published, the generator collapses to one row per class. Two additions prevent that: noise on the discriminator's
+# input, and a penalty on each class's energy distance from its real rows.
 INSTANCE_NOISE = 0.05
 ENERGY_WEIGHT = 10.0
 
@@ -69,7 +69,7 @@ def generate(classes: list[np.ndarray], counts: list[int], seed: int, progress: 
 
 
 def _energy_distance(real: Any, generated: Any, conditions: Any) -> Any:
-    """Up to a constant: how far generated rows lie from real ones of their class, less how far from each other."""
+    """Up to a constant: generated rows' mean distance to real ones of their class, less that to each other."""
     import tensorflow as tf
 
     pairs = tf.matmul(conditions, conditions, transpose_b=True) - tf.eye(BATCH)

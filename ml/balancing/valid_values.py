@@ -11,9 +11,10 @@ FEW_LEVELS = 4
 
 
 def valid_values(features: Sequence[EncodedFeature], inputs: np.ndarray, real: np.ndarray) -> np.ndarray:
-    """Values for one class's generated inputs, held to what its `real` values show.
+    """Values for one class's generated inputs, limited to what its `real` values allow.
 
-    Numbers stay in the class's range, and whole where all of its own are. Categories are among the class's own.
+    Numbers stay in the class's range, and are rounded if all its real ones are integers. Categories are the class's
+    own.
     """
     values = np.empty((len(inputs), len(features)), dtype=np.float32)
     at = 0

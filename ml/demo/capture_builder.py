@@ -1,4 +1,4 @@
-"""Turns exchanges into frames, which Scapy writes to a capture file.
+"""Builds the frames of synthetic conversations, which Scapy writes to a capture file.
 
 Scapy takes about half a millisecond to build a packet, too long for a whole capture, so headers are packed directly.
 """
@@ -19,7 +19,7 @@ SNAP_LENGTH = 256
 _SEGMENT = 1448
 
 Turn = tuple[float, bool, int, bytes]
-"""The seconds to wait, whether the client speaks, how many bytes, and how they begin."""
+"""One message: the seconds to wait, whether the client sends it, its size in bytes, and its first bytes."""
 
 
 def client_sends(size: int, start: bytes = b"", wait: float = 0.0) -> Turn:

@@ -15,9 +15,9 @@ class DetectorEntry(NamedTuple):
 
     path: str
     parts: tuple[str, ...] = ()
-    """What it can be built without. It finds the user's choice in `Task.without`."""
+    """The parts that an ablation may leave out. The detector finds the user's choice in `TrainingTask.without`."""
     share: float = 0.85
-    """Its claim on the false-alarm budget, relative to the model's other detectors."""
+    """Its share of the false-alarm budget, relative to the model's other detectors."""
     combines: bool = False
     """Whether it reads the other detectors' scores, and so must come after them."""
 
@@ -35,7 +35,7 @@ DETECTORS = {
     "sequence": DetectorEntry("ml.detectors.sequence:Sequence", (WINDOW, "attention", "cnn", "lstm")),
     "trees": DetectorEntry("ml.detectors.trees:Trees"),
 }
-# What adapting adds to a model. No recipe trains it.
+# Detectors that adaptation adds to a model. No recipe trains them.
 ADAPTED = {"local": DetectorEntry("ml.adaptation.local_detector:LocalDetector")}
 
 

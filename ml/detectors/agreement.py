@@ -1,4 +1,4 @@
-"""Fisher's combination of a classifier and novelty: a flow that each finds a little odd is very odd."""
+"""Fisher's method: combines a classifier and novelty, so that a flow that both find slightly unusual can alert."""
 
 import io
 import json
@@ -22,11 +22,11 @@ class AgreementCombiner(Combiner):
         benign = np.load(io.BytesIO(files[BENIGN]), allow_pickle=False)
         self._rarity = Rarity(benign)
         self.members: list[int] = json.loads(files[MEMBERS]) if MEMBERS in files else list(range(benign.shape[1]))
-        """The places, in the model, of the detectors that it adds up."""
+        """The positions, in the model, of the detectors that it combines."""
 
     @classmethod
     def fit_to(cls, benign: Sequence[Detection]) -> Self:
-        # Classifiers taught by the same labels err together, and two would outvote the detectors that need none.
+        # Classifiers trained on the same labels make the same errors, so two would outweigh the unsupervised detectors.
         classifiers = [at for at, each in enumerate(benign) if each.families]
         members = [at for at in range(len(benign)) if at not in classifiers[1:]]
         file = io.BytesIO()

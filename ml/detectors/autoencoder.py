@@ -1,4 +1,4 @@
-"""An autoencoder with skip connections, trained on all known classes. What it rebuilds badly is unfamiliar."""
+"""An autoencoder with skip connections, trained on all known classes. A high reconstruction error means novelty."""
 
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 WIDTHS = (1024, 512, 256)
 CODE = 16
-# Trained harder, or on the rows that it rebuilds worst, it learns to rebuild unfamiliar flows too.
+# With more training, or with hard-example sampling, it learns to reconstruct novel flows too.
 TRAINING = TrainingConfig(1e-3, epochs=6, weight_decay=1e-4, hard_share=0)
 
 
@@ -33,12 +33,13 @@ class Autoencoder(OnnxDetector):
         training_spec, held = cls.training_spec(task)
         keras_training.train(cls.pathway, training_spec, epochs, task.seed, progress)
         files = keras_training.export(cls, {GRAPH: training_spec.network}, held).files
-        # Most of a flow passes by the outer skip connection, in full precision, so the error barely feels the rounding.
+        # Most of the signal takes the outer skip connection in full precision, so quantization hardly changes the
+        # error.
         return cls(files | {GRAPH: quantize(files[GRAPH])})
 
     @staticmethod
     def training_spec(task: "TrainingTask") -> tuple["TrainingSpec", np.ndarray]:
-        """What a new network is to learn, and the inputs that it is validated on."""
+        """A new network with its training data, and the inputs that it is validated on."""
         from ml.detectors import keras_training  # isort: skip
         from keras import losses
 

@@ -38,7 +38,7 @@ class Classifier(OnnxDetector):
 
     @classmethod
     def feed(cls, task: "TrainingTask", part: "DataPart") -> Callable[[np.ndarray], np.ndarray]:
-        """What gives the network's input for some rows of the task's training part or of a validation sample."""
+        """A function from rows of the training part, or of a validation sample, to the network's input."""
         return part.inputs.__getitem__
 
     @classmethod
@@ -61,7 +61,7 @@ class Classifier(OnnxDetector):
 
     @classmethod
     def training_spec(cls, task: "TrainingTask", design: NetworkDesign) -> tuple["TrainingSpec", np.ndarray]:
-        """What the design's heads are to learn, and the inputs that they are validated on."""
+        """The training data and losses for the design's heads, and the inputs that they are validated on."""
         from ml.detectors import keras_training  # isort: skip
         from keras import Model
         from sklearn.metrics import f1_score

@@ -1,4 +1,4 @@
-"""What every detector does."""
+"""The base classes of trainable detectors, and out-of-fold scoring for those that cross-validate."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ class Attention:
 
 
 class AlertPathway:
-    """One way for a flow to alert. All its state is in `files`, which go into the model file as they are."""
+    """One score on which a flow can alert. All its state is in `files`, which go into the model file unchanged."""
 
     pathway: ClassVar[str]
     """The name that alerts carry."""
@@ -48,11 +48,11 @@ class AlertPathway:
         return []
 
     def errors(self, inputs: np.ndarray) -> np.ndarray | None:
-        """The squared error of each input, from a detector that rebuilds them."""
+        """The squared reconstruction error of each input, if the detector is an autoencoder."""
         return None
 
     def left_out(self) -> np.ndarray:
-        """The score of each benign training flow as if it had not been learnt, from a detector that can tell."""
+        """The leave-one-out score of each benign training flow, if the detector can compute it."""
         return np.empty(0)
 
 
@@ -76,7 +76,7 @@ class CrossValidated(TrainableDetector, ABC):
 
     @abstractmethod
     def cross_scores(self, task: "TrainingTask", epochs: int, progress: Progress) -> np.ndarray:
-        """The score of each flow of the training part that it was fitted on, as if it had not learnt that flow."""
+        """The out-of-fold score of each flow of the training part."""
 
 
 class Combiner(AlertPathway, ABC):
@@ -98,7 +98,7 @@ def out_of_fold(
     fit_and_score: "Callable[[TrainingTask, np.ndarray], np.ndarray]",
 ) -> np.ndarray:
     """Each training flow's out-of-fold score. `fit_and_score` fits on the other folds and scores this one's inputs."""
-    # Equal flows share a fold, as they share a part.
+    # Duplicate flows go in the same fold, as they go in the same part of a split.
     duplicate_ids = np.unique(hash_values(task.train.values), return_inverse=True)[1]
     folds = np.random.default_rng(task.seed).permutation(duplicate_ids.max() + 1)[duplicate_ids] % count
     scores = np.empty(len(folds))

@@ -1,4 +1,4 @@
-"""A small dense network with attention over features. It draws smooth borders where trees draw steps."""
+"""A small dense network with attention over features. Its decision boundary is smooth, unlike that of trees."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -32,7 +32,7 @@ class Dense(Classifier, CrossValidated):
         attention = []
         if "attention" not in task.without:
             attention.append(softmax_weights(flow, len(widths), layers.Dense))
-            # A product spreads the weights over one-hot columns far faster than ONNX Runtime gathers them.
+            # A matrix product repeats the weights over one-hot columns far faster than ONNX Runtime's Gather.
             spreading = np.repeat(np.eye(len(widths), dtype=np.float32), widths, axis=1)
             gates = attention[0] if max(widths) == 1 else ops.matmul(attention[0], spreading)
             signal = flow * gates * len(widths)

@@ -1,4 +1,4 @@
-"""Three learners under a gate that weighs them afresh for each flow."""
+"""A mixture of three networks, with a gate that weights them for each flow."""
 
 import json
 import math
@@ -33,7 +33,8 @@ class Ensemble(Classifier):
         from keras import losses
 
         network = _build(task)
-        # Each learner also answers for itself, or the gate would settle on the quickest and the others never learn.
+        # Each learner has its own loss too, or the gate would favour the fastest to converge and the others never
+        # train.
         own = [(1 / len(_learners(task)), losses.SparseCategoricalCrossentropy()) for _ in _learners(task)]
         return NetworkDesign(network, TRAINING, [*cross_entropies(), *own])
 

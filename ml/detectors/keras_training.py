@@ -51,7 +51,7 @@ MAX_VALIDATION_ROWS = 20_000
 
 @dataclass
 class TrainingSpec:
-    """A network, and what it is to learn."""
+    """A network with its losses, training data and validation."""
 
     network: keras.Model
     losses: list[tuple[float, keras.losses.Loss]]
@@ -59,7 +59,7 @@ class TrainingSpec:
     config: TrainingConfig
     rows: int
     batch_of: Callable[[np.ndarray], tuple[np.ndarray, list[np.ndarray]]]
-    """Gives the inputs of some training rows, and their answers for each output."""
+    """Gives the inputs of some training rows, and their targets for each output."""
     validate: Callable[[], dict[str, float]]
     """The best epoch has the highest `val_f1`, or the lowest `val_loss` where there is none."""
 
@@ -69,18 +69,18 @@ def set_seed(seed: int) -> None:
     keras.backend.clear_session()
     keras.utils.set_random_seed(seed)
     tf.config.experimental.enable_op_determinism()
-    # The first would join sums of two into sums of many: see `gradients`. The second can drop the rule that a weight is
-    # read before it is updated, and then a busy machine sometimes reads it after.
+    # Both break determinism. The first merges additions (see `gradients`). The second can drop the dependency that
+    # makes a weight be read before it is updated.
     tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False, "dependency_optimization": False})
     tf.get_logger().setLevel(logging.ERROR)
-    # Attention may have just one thing to attend to.
+    # An attention layer may have only one step.
     warnings.filterwarnings("ignore", "You are using a softmax over axis")
 
 
 def gradients(loss: tf.Tensor, variables: list[Any]) -> list[tf.Tensor]:
-    """Inside a `tf.function`, the same on every run.
+    """Deterministic gradients, for use inside a `tf.function`.
 
-    A tape sums many terms at once, starting from whichever is free first, so its rounding depends on timing.
+    A gradient tape adds terms in whichever order they are ready, so its rounding depends on timing.
     """
     tensors = [each.value if isinstance(each, keras.Variable) else each for each in variables]
     return tf.gradients(loss, tensors, aggregation_method=tf.AggregationMethod.EXPERIMENTAL_TREE)
@@ -128,7 +128,7 @@ def predict(network: keras.Model, inputs: np.ndarray) -> list[np.ndarray]:
 
 
 def export(kind: type[NetworkType], graphs: dict[str, keras.Model], sample: np.ndarray) -> NetworkType:
-    """Convert networks to ONNX, by file name, provided that the first then answers `sample` as Keras does."""
+    """Convert networks to ONNX, by file name, and check that the first gives the same outputs on `sample` as Keras."""
     (first, network), *_ = graphs.items()
     expected = keras.tree.flatten(network(sample[:BATCH]))
     weights = io.BytesIO()

@@ -1,4 +1,4 @@
-"""How far a flow lies from the nearest of many known flows."""
+"""Approximate nearest-neighbour distances from flows to a set of known flows."""
 
 import io
 import warnings
@@ -14,7 +14,7 @@ from ml.runtime.simd import LANES, add_squared_difference, broadcast, load, stor
 NEAREST = 3
 MAX_POINTS = 32_000
 CELL = 320
-"""How many known flows a search looks at. About half are the cell's own, and the rest lie just over its borders."""
+"""How many known flows a search compares with. About half are in the cell's cluster, and the rest just outside it."""
 _TAKEN = np.int32(2**31 - 1)
 
 
@@ -46,7 +46,7 @@ class Neighbours:
         return cls(points, clusters.cluster_centers_, np.array(cells, dtype=np.int32))
 
     def distances(self, flows: np.ndarray, *, known: bool = False, nearest: int = NEAREST) -> np.ndarray:
-        """Each flow's mean distance to its `nearest` known flows, itself aside if it is one of the `known`."""
+        """Each flow's mean distance to its `nearest` known flows. With `known`, a flow does not count itself."""
         flows = np.ascontiguousarray(flows, np.float32)
         centres, cells = self._by_column
         if flows.shape[1] != self.points.shape[1]:
@@ -78,7 +78,7 @@ class Neighbours:
 
 
 def _grouped(points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The points at each group's positions, of shape (width, groups, size). Far-off ones fill up the last `LANES`."""
+    """The points of each group, of shape (width, groups, size), padded with infinities to a multiple of `LANES`."""
     columns = np.full((points.shape[1], len(points) + 1), np.inf, np.float32)
     columns[:, :-1] = points.T
     return columns.take(np.pad(groups, [(0, 0), (0, -groups.shape[1] % LANES)], constant_values=len(points)), axis=1)
@@ -95,7 +95,7 @@ def _search(
     width, count, size = groups.shape
     least, places = np.empty((len(flows), nearest), np.int32), np.empty((len(flows), nearest), np.int32)
     squares, rows = np.empty((4, size), np.float32), np.empty(4, np.int64)
-    # Numbers that are not negative sort as their bits do.
+    # Non-negative floats sort in the same order as their bit patterns.
     bits = squares.view(np.int32)
     for group in range(count):
         for first in range(starts[group], starts[group + 1], 4):

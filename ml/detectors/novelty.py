@@ -19,7 +19,7 @@ POINTS, SERVICES, RANKS = "benign.npy", "services.json", "ranks.npy"
 PORT_COLUMNS = {"dst_port", "Destination Port", "L4_DST_PORT", "dest_port", "id.resp_p"}
 MIN_SERVICE_SHARE = 0.004
 MAX_SERVICES = 24
-# As numbers, ports 443 and 444 are neighbours. This puts two services four deviations apart.
+# As numbers, ports 443 and 444 are close. One-hot columns with this weight put services four deviations apart.
 SERVICE_WEIGHT = 8**0.5
 MIN_DISTANCE = 0.05
 ISOLATION_NEIGHBOURS = 10
@@ -50,7 +50,7 @@ class Novelty(CrossValidated):
         if len(task.classes) > 1:
             ranks = Ranks.among(benign)
             files[RANKS] = ranks.as_bytes()
-            # Labelled flows have no twin in another part, so a flow that is left out must leave none behind either.
+            # Splits keep duplicates together, so remove them here too, or a left-out flow would find its own copy.
             benign = benign[np.sort(np.unique(hash_values(benign), return_index=True)[1])]
         return cls(files | {POINTS: Neighbours.among(_points(benign, services, ranks), task.seed).as_bytes()})
 
@@ -61,7 +61,7 @@ class Novelty(CrossValidated):
         return self._scores(self._benign.points, known=True)
 
     def isolation(self, inputs: np.ndarray, *, known: bool) -> np.ndarray:
-        """The mean distance to more flows than a score takes, so that a few of a kind cannot vouch for each other."""
+        """The mean distance to more neighbours than a score uses, so that a small cluster is still isolated."""
         return self._benign.distances(
             _points(inputs, self._services, self._ranks), known=known, nearest=ISOLATION_NEIGHBOURS
         )
@@ -75,7 +75,7 @@ class Novelty(CrossValidated):
         return scores
 
     def _scores(self, points: np.ndarray, *, known: bool) -> np.ndarray:
-        # One flow that is labelled benign vouches for its like. One that was only assumed benign does not.
+        # One neighbour that is labelled benign is enough. Flows that were only presumed benign need several.
         nearest = 1 if self._ranks else NEAREST
         return np.log(self._benign.distances(points, known=known, nearest=nearest) + MIN_DISTANCE)
 

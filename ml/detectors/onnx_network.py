@@ -47,8 +47,8 @@ class OnnxDetector(TrainableDetector):
     def _session(self, graph: bytes) -> onnxruntime.InferenceSession:
         settings = onnxruntime.SessionOptions()
         settings.log_severity_level = 4
-        # These layers are too small to split: a core does better with a batch of its own.
+        # These layers are too small to split among threads, so each thread takes its own batch.
         settings.intra_op_num_threads = 1
-        # Knowing every shape, it fuses more steps, and works out beforehand those on a recurrent layer's empty state.
+        # With fixed shapes, ONNX Runtime fuses more operators, and precomputes those on a recurrent layer's zero state.
         settings.add_free_dimension_override_by_name(FLOWS, self.batch)
         return onnxruntime.InferenceSession(graph, settings, providers=["CPUExecutionProvider"])

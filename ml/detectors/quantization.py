@@ -1,7 +1,7 @@
-"""Rewrites a graph's large matrix products in 8-bit integers, which processors multiply about three times as fast.
+"""Quantizes a graph's large matrix products to 8-bit integers, which run about three times as fast.
 
-Each flow is scaled by its own largest value. ONNX Runtime's own quantizers scale a whole batch at once, so that a
-flow's score would depend on its neighbours, or else clip whatever lies outside the training range.
+Each flow is scaled by its own largest value. ONNX Runtime's own quantizers either scale a whole batch at once, which
+makes a flow's score depend on its batch, or clip values outside the training range.
 """
 
 from typing import Any
@@ -11,12 +11,12 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 MIN_WEIGHTS = 100_000
-"""In a smaller product, the rounding takes as long as it saves."""
+"""In a smaller product, quantizing the inputs costs as much time as it saves."""
 _LEVELS = 127
 
 
 def quantize(content: bytes) -> bytes:
-    """A graph of products whose inputs are never negative."""
+    """The quantized graph. The inputs of its matrix products must never be negative."""
     model = onnx.load_from_string(content)
     graph = model.graph
     weights = {each.name: each for each in graph.initializer}

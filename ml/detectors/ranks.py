@@ -1,7 +1,7 @@
-"""Inputs as their ranks among benign flows.
+"""A rank transform of the inputs, fitted on benign flows.
 
-Benign flows repeat a few values, such as a window size or an empty reply, and spread the rest thinly. In ranks, a step
-off a common value is long however small it is in units, and a step through a long thin tail is short.
+Benign flows repeat a few values, such as a window size or an empty reply, and spread the rest thinly. In ranks, a small
+change from a common value is a long distance, and a large change within a sparse tail is a short one.
 """
 
 import io
@@ -16,7 +16,7 @@ from ml.runtime.kernels import kernel
 LEVELS = 8_192
 """Inputs are rounded to this many levels, so that ranking one is a single look-up."""
 SPAN = 12**0.5
-"""Gives evenly spread ranks the deviation of a standard score."""
+"""Scales uniform ranks to a standard deviation of 1."""
 _PER_DEVIATION, _MIDDLE = np.float32((LEVELS - 1) / (2 * MAX_DEVIATIONS)), np.float32(LEVELS / 2 - 0.25)
 
 
@@ -30,7 +30,7 @@ class Ranks:
         levels = _levels(np.ascontiguousarray(benign, np.float32))
         counts = np.array([np.bincount(column, minlength=LEVELS) for column in levels.T])
         ranks = (counts.cumsum(axis=1) - counts / 2) / len(benign) * SPAN
-        # Ranks end where benign flows do, so beyond them a value goes on in deviations.
+        # Outside the benign range, the rank keeps growing by one for each standard deviation.
         each = np.arange(LEVELS)
         beyond = each - np.clip(each, levels.min(axis=0)[:, None], levels.max(axis=0)[:, None])
         return cls((ranks + beyond * 2 * MAX_DEVIATIONS / LEVELS).astype(np.float32))

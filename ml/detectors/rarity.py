@@ -25,7 +25,7 @@ class Rarity:
 
 @kernel
 def _rarities(scores: np.ndarray, levels: np.ndarray, rarities: np.ndarray) -> np.ndarray:
-    """Linear between levels. Many searches step together, so that none waits on a branch as `np.interp` does."""
+    """Linear interpolation, with branchless binary searches run together, which is faster than `np.interp`."""
     found, below = np.empty(len(scores)), np.empty(_CHUNK, np.uint32)
     for start in range(0, len(scores), _CHUNK):
         some, left = scores[start : start + _CHUNK], len(levels)

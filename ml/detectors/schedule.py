@@ -1,7 +1,7 @@
-"""How a network passes over its rows: which of them, how often, and at what learning rate.
+"""The training schedule of a network: its epochs, learning rate and sampling of rows.
 
-The rate is high and falls to nothing, and the rows that the network gets wrong come round most often. That reaches the
-validation score of a constant rate over shuffled rows in under half the steps.
+The rate starts high and decays to zero, and rows with a high loss are sampled more often. That reaches the validation
+score of a constant rate over shuffled rows in under half the steps.
 """
 
 import math
@@ -24,13 +24,13 @@ class TrainingConfig:
     """The most rows in an epoch."""
     weight_decay: float | None = None
     hard_share: float = 0.7
-    """The share of an epoch's draws that go by loss. The rest go evenly."""
+    """The share of an epoch's rows that are sampled by loss. The rest are sampled uniformly."""
     correction: float = 0.0
-    """How far a row's weight undoes its being drawn more often. Undone wholly, at 1, rare classes are learnt worse."""
+    """The exponent of the importance weights that correct for sampling by loss. At 1, rare classes are learnt worse."""
 
 
 class Schedule:
-    """Small data is passed over several times an epoch and large data in pieces, so training takes a similar time."""
+    """An epoch repeats small data and samples large data, so training takes a similar time on both."""
 
     def __init__(self, config: TrainingConfig, rows: int, most_epochs: int, seed: int) -> None:
         self.steps = max(math.ceil(min(rows, config.most_rows) / config.batch), MIN_STEPS)
@@ -38,7 +38,7 @@ class Schedule:
         self.epochs = min(most_epochs, math.ceil(max(config.epochs * stretch, MIN_TOTAL_STEPS / self.steps)))
         self._config, self._batch, self._random = config, min(rows, config.batch), np.random.default_rng(seed)
         self.losses = np.full(rows, np.nan, np.float32)
-        """Each row's, when it was last drawn. One that has not been counts as hard."""
+        """Each row's loss when it was last sampled. A row that was never sampled counts as hard."""
 
     def rate(self, step: int) -> float:
         total = self.epochs * self.steps
@@ -48,7 +48,7 @@ class Schedule:
         """An epoch's rows and their weights, both of shape (steps, batch)."""
         hardness = np.sqrt(np.fmin(self.losses, 1).clip(1e-12), dtype=np.float64)
         odds = 1 + self._config.hard_share * (hardness / hardness.mean() - 1)
-        # Evenly spaced draws give each row its share almost exactly, and so pass over every row while all are alike.
+        # Systematic sampling gives each row its share almost exactly, so with equal losses every row is used.
         count, ends = self.steps * self._batch, odds.cumsum()
         rows = np.searchsorted(ends[:-1], (np.arange(count) + self._random.random()) * ends[-1] / count)
         rows = self._random.permutation(rows).reshape(self.steps, self._batch)

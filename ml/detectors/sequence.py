@@ -90,9 +90,9 @@ def with_presence_mask(stack: np.ndarray) -> np.ndarray:
 
 
 def _self_attention(width: int) -> abc.Callable[[Any, Any], tuple[Any, Any]]:
-    """What gives the attended steps, and the weights with shape (flows, steps, attended steps, heads).
+    """A function that gives the attended steps, and the weights with shape (flows, steps, attended steps, heads).
 
-    On so few steps, Keras's own layer spent ten times as long as the rest of the network.
+    On so few steps, Keras's own layer takes ten times as long as the rest of the network.
     """
     from keras import layers, ops
 
@@ -114,7 +114,7 @@ def _self_attention(width: int) -> abc.Callable[[Any, Any], tuple[Any, Any]]:
 
 
 def _networks(task: "TrainingTask") -> abc.Callable[[int], Any]:
-    """What builds the network for windows of a given length. All that it builds share their weights."""
+    """A function that builds the network for windows of a given length. All that it builds share their weights."""
     from keras import Input, Model, layers, ops
 
     class Convolution(layers.Conv1D):

@@ -1,4 +1,4 @@
-"""Pieces that several networks share. Keras is imported only when they are called."""
+"""Layers that several networks share. Keras is imported only when they are called."""
 
 import itertools
 import math
@@ -21,7 +21,7 @@ def one_per_feature(flow: Any, widths: list[int], dense: Callable[..., Any]) -> 
 
 
 def softmax_weights(signal: Any, count: int, dense: Callable[..., Any]) -> Any:
-    """Attention over `count` things, which starts out even."""
+    """Attention weights over `count` items, initially uniform."""
     from keras import ops
 
     return ops.softmax(dense(count, kernel_initializer="zeros")(signal))

@@ -1,7 +1,7 @@
-"""The margins of boosted trees, from their ONNX graph, several times faster than ONNX Runtime gives them.
+"""Scores boosted trees from their ONNX graph, several times faster than ONNX Runtime.
 
 Walking a tree mispredicts a branch at every level. Here every node is tested instead, on many flows at once, and a
-failed test strikes out the leaves to its left. The first leaf that remains is the flow's (Lucchese and others,
+failed test masks out the leaves to its left. The first leaf that remains is the flow's (Lucchese and others,
 QuickScorer, 2015).
 """
 
@@ -15,7 +15,7 @@ from ml.runtime.simd import LANES, broadcast, load, mask_where_greater, store
 
 MAX_LEAVES = 32
 BLOCK = 2 * LANES
-# Times this de Bruijn number, each of the 32 single bits gives its own five top bits.
+# Multiplied by this de Bruijn number, each of the 32 powers of two has different top five bits.
 _DE_BRUIJN = 0x077CB531
 
 

@@ -1,1 +1,1 @@
-"""How good a model is, and where its thresholds lie."""
+"""Measurements of models and data: metrics, drift and dataset profiles."""

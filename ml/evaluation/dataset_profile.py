@@ -1,4 +1,4 @@
-"""What an analyst should know about a dataset before training on it."""
+"""Profiles a dataset before training: duplicates, distributions, columns that leak the label, and a t-SNE plot."""
 
 from pathlib import Path
 from typing import Any
@@ -117,7 +117,7 @@ def _leaking_columns(columns: dict[str, pa.ChunkedArray], kinds: np.ndarray) -> 
     found: list[dict[str, Any]] = []
     for name, column in columns.items():
         column = column.filter(labelled)
-        # Ranks keep apart the times and addresses that a tree's 32-bit numbers would merge.
+        # Ranks keep times and addresses distinct that the tree's float32 would round together.
         ranks = pc.rank(column, tiebreaker="dense").to_numpy()
         accuracy = cross_val_score(tree, ranks[:, None], attacks, cv=folds, scoring="balanced_accuracy").mean()
         if accuracy >= LEAK_ACCURACY:

@@ -1,4 +1,4 @@
-"""Which features and scores of some traffic have moved from what a model learnt, and since when."""
+"""Drift: which features and scores of some traffic differ from a model's training flows, and since when."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,9 +22,9 @@ from ml.preparation.host_baseline import BASELINE_COLUMNS
 MIN_FLOWS, MAX_FLOWS = 200, 20_000
 MAX_PERIODS = 16
 DRIFT_THRESHOLD = 0.25
-"""A feature has moved when its distribution differs by this share of the flows. Chance gives 0.1 on 200 flows."""
+"""A feature has drifted when its Kolmogorov-Smirnov distance is at least this. Chance gives 0.1 on 200 flows."""
 ALERTS_FACTOR, ALERTS_MARGIN = 3, 0.02
-"""Alerts have risen when their share is above the usual one by both."""
+"""The alert rate has risen when it exceeds the expected one by both this factor and this margin."""
 RECENT = 2
 """A sensor has drifted when this many of its latest periods agree, so that one burst is not drift."""
 
@@ -85,7 +85,7 @@ class _Period:
 
 
 def without_attacks(scored: pa.Table) -> pa.Table:
-    """Scored flows less those that a behaviour claims or a label calls an attack, since an attack is not drift."""
+    """Scored flows without those that a behaviour detected or a label calls an attack, since an attack is not drift."""
     attacks = pc.match_substring(scored["pathway"].cast(pa.string()), PATHWAY).fill_null(False)
     if "group" in scored.column_names:
         attacks = pc.or_(attacks, pc.not_equal(scored["group"], BENIGN).fill_null(False))
@@ -123,7 +123,7 @@ def measure_drift(model: TrainedModel | None, periods: Sequence[pa.Table], *, li
     latest = RECENT if live else max(RECENT, len(measured) // 4)
 
     def current_periods(flags: np.ndarray) -> slice:
-        """The periods that speak for the traffic now, given which of all have moved."""
+        """The periods that represent the current traffic, given which periods have drifted."""
         return slice(-latest if live or (flags[-latest:].all() and not flags.all()) else 0, None)
 
     def shift(
@@ -177,14 +177,14 @@ def _alert_limit(budget: float) -> float:
 def _scored(model: TrainedModel, flows: pa.Table) -> _Period:
     values, _, parents = model.scorer().read(flows)
     owners = slice(None) if parents is None else parents
-    # An attack that the model can name is not drift. If it names most of the traffic, it is the model that is off.
+    # An attack that the model recognises is not drift, unless it calls most of the traffic an attack.
     unnamed = pc.is_in(flows["family"].cast(pa.string()), pa.array([BENIGN, UNKNOWN])).to_numpy()[owners]
     ordinary = values[unnamed] if 2 * unnamed.sum() > len(unnamed) else values
     return _Period(_start(flows), ordinary, flows["score"].to_numpy()[owners])
 
 
 def _start(flows: pa.Table) -> datetime | None:
-    """A few long flows began well before their period, so the very earliest is not its start."""
+    """A period's start is its 2nd percentile of times, since a few long flows began well before it."""
     times = flows["time"].drop_null().sort() if "time" in flows.column_names else []
     return times[len(times) // 50].as_py() if len(times) else None
 

@@ -43,4 +43,4 @@ def evaluate_files(
     from ml.models.scorer import file_scorer
 
     scorer = file_scorer(model, paths, read, capture_order=capture_order)
-    return evaluate(model, progress.through(read_flows(paths, read)), names_of(paths), scorer)
+    return evaluate(model, progress.track(read_flows(paths, read)), names_of(paths), scorer)

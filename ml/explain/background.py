@@ -1,4 +1,4 @@
-"""What benign flows are like, which every explanation compares a flow with."""
+"""Statistics of a model's benign flows, which every explanation compares a flow with."""
 
 import weakref
 from collections.abc import Callable
@@ -19,13 +19,13 @@ if TYPE_CHECKING:
     from ml.models.model import TrainedModel
 
 Cached = TypeVar("Cached")
-# Numbers that name something, so that neither their order nor a range of them means anything.
+# Nominal columns: they hold numbers, but their order and ranges mean nothing.
 NOMINAL_COLUMNS = PORT_COLUMNS | {"Dst Port", "protocol", "Protocol"}
 COMMONEST = 3
 
 
 def per_model(make: Callable[["TrainedModel"], Cached]) -> Callable[["TrainedModel"], Cached]:
-    """Keep what a function makes of a model for as long as the model lives."""
+    """Cache a function of a model for as long as the model lives."""
     made: dict[int, Cached] = {}
 
     @wraps(make)
@@ -65,12 +65,12 @@ class BenignBackground:
 
     @cached_property
     def by_typicality(self) -> np.ndarray:
-        """The flows, from the nearest to `typical` to the furthest. Unlike it, they can occur."""
+        """The flows, sorted by distance from `typical`. Unlike `typical`, each is a real flow."""
         distances = np.abs(self.inputs - to_inputs(self.features, self.typical[None])).sum(axis=1)
         return self.flows[np.argsort(distances, kind="stable")]
 
     def representative_flows(self, count: int) -> np.ndarray:
-        """A few flows that stand for equal shares of them all."""
+        """A few flows at even intervals of `by_typicality`."""
         return self.by_typicality[((np.arange(count) + 0.5) * len(self.flows) / count).astype(int)]
 
     @cached_property
@@ -86,7 +86,7 @@ class BenignBackground:
         return found
 
     def tail_shares(self, flow: np.ndarray) -> np.ndarray:
-        """For each feature, the share of benign flows with a value as far out, or with the same name."""
+        """For each feature, the share of benign flows with a value as extreme, or for a nominal one the same value."""
         above, below = (self.flows >= flow).mean(axis=0), (self.flows <= flow).mean(axis=0)
         return np.where(self.nominal, (self.flows == flow).mean(axis=0), np.minimum(above, below))
 
@@ -103,7 +103,7 @@ class BenignBackground:
         return format_with_unit(value, self.columns[index].unit)
 
     def entry(self, index: int, value: Any, spellings: dict[str, str]) -> dict[str, Any]:
-        """A feature's value beside what is usual. `shown` and `usual` are `value` and `benign` with their units."""
+        """A feature's value and its benign range. `shown` and `usual` are `value` and `benign` with their units."""
         column, low, high = self.columns[index], float(self.low[index]), float(self.high[index])
         if self.nominal[index]:
             common = self._commonest(index)[: 1 if self.features[index].categories else COMMONEST]

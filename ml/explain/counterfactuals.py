@@ -1,4 +1,4 @@
-"""What would change a flow's answer: the benign flow nearest to it, and values that an analyst tries."""
+"""Counterfactual explanations: the nearest benign flow, values that an analyst tries, and replaced earlier flows."""
 
 import math
 from collections.abc import Mapping
@@ -24,11 +24,11 @@ SIMILAR_WITHIN = 0.25
 class NearestBenignFlow:
     values: np.ndarray
     score: float
-    """In the flow's place, and so after the flow's own window."""
+    """Its score with the explained flow's window."""
     differing: list[int]
     """The features that are not alike, the most different first."""
     enough: list[int]
-    """A few features whose values, taken from it, end the alert. Empty if no few do."""
+    """A few features which, given this flow's values, stop the alert. Empty if more than `MAX_CHANGES` are needed."""
 
 
 def feature_distances(model: TrainedModel, values: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -38,7 +38,7 @@ def feature_distances(model: TrainedModel, values: np.ndarray, others: np.ndarra
 
 
 def nearest_benign(model: TrainedModel, explained: ExplainedFlow) -> NearestBenignFlow:
-    """Of the model's benign flows, the nearest that raises no alert, if any of the nearest few does not."""
+    """The nearest benign flow that raises no alert, or simply the nearest if all `CANDIDATES` alert."""
     background = background_of(model)
     apart = feature_distances(model, explained.values, background.flows)
     nearest = np.argsort(np.square(apart).sum(axis=1), kind="stable")[:CANDIDATES]
@@ -58,7 +58,7 @@ def nearest_benign(model: TrainedModel, explained: ExplainedFlow) -> NearestBeni
 
 
 def rescore(model: TrainedModel, explained: ExplainedFlow, edits: Mapping[str, str]) -> Assessment:
-    """The flow with some values typed anew, by the model's column. An empty one is missing."""
+    """Score the flow with edited values, given as text by column. An empty one means missing."""
     values, features = (
         explained.values.copy(),
         dict(zip(model.columns, enumerate(model.manifest.features), strict=True)),
@@ -89,7 +89,7 @@ STAND_INS = 8
 
 
 def earlier_weights(model: TrainedModel, explained: ExplainedFlow) -> list[float]:
-    """For each earlier flow, oldest first, how far the raw score falls when ordinary benign flows stand in for it."""
+    """For each earlier flow, oldest first, how far the raw score falls when benign flows replace it."""
     if explained.windows is None:
         return []
     windows = explained.windows

@@ -1,4 +1,4 @@
-"""The flow to be explained, as the model saw it: its worst piece if it was cut up, and its window."""
+"""The flow to be explained, as the model scored it: its highest-scoring piece if it has pieces, and its window."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -28,12 +28,12 @@ class ExplainedFlow:
         return int(self.assessment.scores.argmax())
 
     def variations(self, model: TrainedModel, values: np.ndarray) -> Assessment:
-        """What the model makes of other values in this flow's place."""
+        """The model's assessment of other values with this flow's window."""
         return model.assess(values, self.windows and self.windows.take(np.zeros(len(values), dtype=int)))
 
 
 def explained_flow_of(model: TrainedModel, flow: pa.Table, earlier: pa.Table | None = None) -> ExplainedFlow | None:
-    """None if the model's profile made nothing of the flow. `earlier` is what `earlier_flows` finds."""
+    """None if the model's capture profile drops the flow. `earlier` is what `earlier_flows` returns."""
     rows, _ = scored_rows(flow)
     if not rows.num_rows:
         return None

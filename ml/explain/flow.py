@@ -108,9 +108,9 @@ def attention_weights(model: TrainedModel, flow: pa.Table, earlier: pa.Table | N
 
 
 def learner_answers(model: TrainedModel, explained: ExplainedFlow) -> list[dict[str, Any]]:
-    """An ensemble's learners, the one that decided first: each one's weight at the gate, and its own answer.
+    """Each learner of an ensemble with its gate weight and its own prediction, the most influential first.
 
-    `share` is its part of the ensemble's belief in the class that won. Empty for any other model.
+    `share` is its contribution to the probability of the predicted class. Empty for any other model.
     """
     inputs, answers = to_inputs(model.manifest.features, explained.values), []
     for ensemble in (detector for detector in model.detectors if isinstance(detector, Ensemble)):

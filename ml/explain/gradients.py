@@ -25,7 +25,7 @@ SAMPLES = 400
 
 
 def keras_network(model: TrainedModel, pathway: int) -> Any:
-    """A classifier as it was trained, built again around its stored weights."""
+    """The Keras network of a classifier, rebuilt with its stored weights."""
     detector, manifest = model.detectors[pathway], model.manifest
     assert isinstance(detector, Classifier)
     count = len(model.benign)
@@ -49,7 +49,7 @@ class WindowGradients:
         self._network = keras_training.keras.Model([network.input], network.outputs[0])
         drawn = np.random.default_rng(0).integers(len(model.benign), size=(BACKGROUND_WINDOWS, LENGTH))
         self._benign = to_inputs(self._features, model.benign)[drawn]
-        # The explainer keeps this very array, so each window can set its own length without tracing the network again.
+        # The explainer keeps a reference to this array, so it can be refilled for each window without tracing again.
         self._background = np.zeros((BACKGROUND_WINDOWS, LENGTH, self._benign.shape[2] + 1), np.float32)
         self._explainer = shap.GradientExplainer(self._network, self._background, batch_size=100)
 

@@ -21,7 +21,7 @@ SAMPLES = 5_000
 DONORS = 50
 FRESH_SAMPLES = 1_000
 PERCENTILES = (1, 10, 25, 50, 75, 90, 99)
-# Below 1, so that even twin columns sometimes part, and the fit can tell which of them the model reads.
+# Below 1, so that even identical columns are sometimes varied apart, and the fit can tell which the model uses.
 CORRELATION_WEIGHT = 0.8
 KERNEL_WIDTH = 0.75
 
@@ -47,11 +47,11 @@ def fit_local_model(
     low = np.where(background.nominal, flow - 0.5, np.where(cuts < flow, cuts, -np.inf).max(axis=0))
     high = np.where(background.nominal, flow, np.where(cuts >= flow, cuts, np.inf).min(axis=0))
 
-    # Each neighbour keeps its own share of the flow, from none to all, so the neighbourhood crosses the threshold.
+    # Each neighbour keeps a random share of the flow's values, so the neighbourhood crosses the threshold.
     kept = random.standard_normal((pairs, len(flow))) @ coupling < random.standard_normal((pairs, 1))
     kept[0] = True
     donors = random.choice(_donors(model, pathway), pairs)
-    # Each comes with its opposite, which cancels much of the noise that interactions put in the weights.
+    # Each neighbour is paired with its complement, which cancels much of the noise from feature interactions.
     neighbours = np.stack([np.where(kept, flow, donors), np.where(kept, donors, flow)], axis=1).reshape(-1, len(flow))
     on = ((neighbours > low) & (neighbours <= high)).astype(np.float64)
     scores = model.raw_scores(neighbours, pathway, windows)
@@ -84,12 +84,12 @@ def _kernel_weights(distances: np.ndarray) -> np.ndarray:
 
 @per_model
 def _layout(model: TrainedModel) -> tuple[np.ndarray, np.ndarray]:
-    """Where ranges are cut, and what turns independent noise into noise that is as correlated as the columns are."""
+    """The percentiles that bound the ranges, and a matrix that gives independent noise the columns' correlations."""
     background = background_of(model)
     ties = CORRELATION_WEIGHT * np.abs(background.correlations) + (1 - CORRELATION_WEIGHT) * np.eye(
         len(background.features)
     )
-    # Without their signs, correlations need not form a valid matrix, so its negative part is dropped.
+    # Absolute correlations need not be positive definite, so the eigenvalues are clipped.
     sizes, axes = np.linalg.eigh(ties)
     root = axes * np.sqrt(sizes.clip(min=1 - CORRELATION_WEIGHT)) @ axes.T
     return np.percentile(background.flows, PERCENTILES, axis=0, method="nearest"), root / np.linalg.norm(root, axis=0)

@@ -13,14 +13,14 @@ from ml.models.model import TrainedModel
 
 MIN_FEATURES, MAX_FEATURES = 3, 5
 STARTS = 4
-# Past this correlation among benign flows, a second feature only repeats the first.
+# A feature is redundant if its correlation with a chosen one, among benign flows, is above this.
 REDUNDANT_CORRELATION = 0.9
-# A fourth or fifth feature is shown if it lies outside the benign range, and has this share of the first one's merit.
+# A fourth or fifth feature is shown if it is outside the benign range and has this share of the top importance.
 MIN_RELATIVE_RANK = 0.02
 
 
 class ReasonFeature(BaseModel):
-    """One feature of a flow, beside what is usual."""
+    """One feature of a flow, compared with benign flows."""
 
     name: str
     column: str
@@ -43,7 +43,7 @@ class Reason(BaseModel):
     """For an alert that fits no family, the one that it is most like."""
 
     def worded(self, family: str, flows: int = 1, evidence: str = "") -> "Reason":
-        """With its sentence, as the strongest of `flows` flows of a family. A behaviour's `evidence` comes first."""
+        """Add the sentence, for a flow that is the strongest of `flows` in a family. Any `evidence` is used instead."""
         explained, be, look = ("This flow", "is", "looks") if flows == 1 else (f"{flows:,} flows", "are", "look")
         claims = {BENIGN: "raised no alert", UNKNOWN: f"{be} unusual, family unknown"}
         sentence = f"{explained} {claims.get(family, f'{look} like {family}')}"
@@ -56,7 +56,7 @@ class Reason(BaseModel):
 
 
 def reason_for(model: TrainedModel, explained: ExplainedFlow, spellings: dict[str, str]) -> Reason:
-    """A flow's reason, still to be `worded` for the flow or for the incident that it speaks for."""
+    """A flow's reason without its sentence, which `worded` adds for the flow or for its incident."""
     nearest = explained.assessment.nearest_families()[0].as_py()
     return Reason(features=_top_features(model, explained, spellings), nearest_family=nearest)
 
@@ -68,7 +68,7 @@ def _top_features(model: TrainedModel, explained: ExplainedFlow, spellings: dict
     contributions, shares = np.maximum(_contributions(model, flow, explained.pathway), 0), background.tail_shares(flow)
     outside = np.where(background.nominal, shares < 0.05, (flow < background.low) | (flow > background.high))
     rarities = -np.log(np.clip(2 * shares, 0.01, 0.95)) * (1 + outside)
-    # The small term ranks by rarity alone the features that push nothing.
+    # The small term orders features with no contribution by their rarity.
     importance = (contributions + 1e-3 * contributions.max() + 1e-12) * rarities
     order = np.argsort(-importance, kind="stable").tolist()
     chosen: list[int] = []
@@ -94,7 +94,7 @@ def _top_features(model: TrainedModel, explained: ExplainedFlow, spellings: dict
 
 
 def _contributions(model: TrainedModel, flow: np.ndarray, pathway: int) -> np.ndarray:
-    """What each feature adds as a few benign flows are turned into this one, in random orders and their reverses."""
+    """Each feature's contribution, estimated by changing a few benign flows into this one in random orders."""
     random = np.random.default_rng(0)
     orders, walks = [], []
     for start in background_of(model).representative_flows(STARTS):

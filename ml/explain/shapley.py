@@ -79,7 +79,7 @@ def shap_values(
 def shap_of_many(
     model: TrainedModel, values: np.ndarray, pathway: int, windows: FlowWindows | None = None
 ) -> Iterator[np.ndarray]:
-    """Each flow's weights, for a summary, against a part of the background that is the same for all."""
+    """Each flow's SHAP values, against the same subset of the background, for a summary."""
     for row in range(len(values)):
         yield shap_values(
             model, values[[row]], pathway, windows and windows.take(np.array([row])), row, SUMMARY_STRIDE

@@ -1,4 +1,4 @@
-"""What a model attends to and relies on, over many flows."""
+"""Attention weights and SHAP values summarized over many flows."""
 
 import warnings
 from collections.abc import Iterator

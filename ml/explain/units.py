@@ -1,4 +1,4 @@
-"""Values as people read them."""
+"""Formats values with their units for display."""
 
 import math
 from typing import Any

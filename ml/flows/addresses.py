@@ -16,13 +16,13 @@ from ml.runtime.kernels import kernel
 
 IPV4 = 1 << 32
 HASHED = 1 << 63
-HOME, SHARED = 1, 2
-"""Where an address lies: in a home network, or among those that reach many hosts at once."""
+HOME, MULTICAST = 1, 2
+"""Bits for an address: in a home network, or multicast or broadcast."""
 
 _HOST_BITS = 40
 _REMEMBERED = 300_000
 _ALWAYS_HOME = [ip_network(text) for text in ("127.0.0.0/8", "169.254.0.0/16", "::1/128", "fe80::/10")]
-_SHARED = [ip_network(text) for text in ("224.0.0.0/4", "255.255.255.255/32", "ff00::/8")]
+_MULTICAST = [ip_network(text) for text in ("224.0.0.0/4", "255.255.255.255/32", "ff00::/8")]
 
 
 class AddressBook:
@@ -35,12 +35,12 @@ class AddressBook:
 
     def set_home(self, home: Sequence[IPv4Network | IPv6Network]) -> None:
         self._ranges: dict[int, list[tuple[int, int, int]]] = {4: [], 6: []}
-        for place, networks in ((HOME, [*home, *_ALWAYS_HOME]), (SHARED, _SHARED)):
+        for place, networks in ((HOME, [*home, *_ALWAYS_HOME]), (MULTICAST, _MULTICAST)):
             for network in networks:
                 self._ranges[network.version].append((int(network[0]), int(network[-1]), place))
 
     def encode(self, column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-        """Each address's number, and its `HOME` and `SHARED` bits."""
+        """Each address's number, and its `HOME` and `MULTICAST` bits."""
         texts = column.cast(pa.string()).fill_null("").combine_chunks()
         _, offsets, characters = texts.buffers()
         bounds = np.frombuffer(offsets or bytes(4), np.int32)[texts.offset : texts.offset + len(texts) + 1]

@@ -1,4 +1,4 @@
-"""Records of any number put in time order on disk, and results put back in input order."""
+"""External sorting: records are sorted by end time on disk, and results are put back in input order."""
 
 import weakref
 from bisect import bisect_left
@@ -16,7 +16,7 @@ _PAGE = 512
 
 
 class _SpillFile:
-    """Records of one kind, in a temporary file that lasts as long as this does."""
+    """Records of one dtype, in a temporary file that is deleted with this object."""
 
     def __init__(self, kind: np.dtype) -> None:
         self._kind, self._file = kind, TemporaryFile()  # noqa: SIM115

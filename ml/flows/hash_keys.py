@@ -1,4 +1,4 @@
-"""Flows grouped by several columns at once, through one 64-bit key."""
+"""64-bit hash keys, for grouping flows by several columns at once."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from ml.runtime.kernels import kernel
 
 
 def key_of(*columns: np.ndarray) -> np.ndarray:
-    """One well-mixed key for each row of some integer columns."""
+    """One hash key for each row of some integer columns."""
     keys = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
         _mix(keys, column.astype(np.uint64))
@@ -34,7 +34,7 @@ def _mix(keys: np.ndarray, values: np.ndarray) -> None:
 def number(keys: np.ndarray, first: int) -> tuple[np.ndarray, int]:
     """Number the distinct keys of `keys[first:]` from 0, and say how many there are.
 
-    An earlier key gets the same number as its like, or -1 if it has none.
+    A key before `first` gets the number of the equal key after it, or -1 if there is none.
     """
     size = 64
     while size < 3 * (len(keys) - first):

@@ -1,4 +1,4 @@
-"""Class names as files spell them, and the groups that they fold into across sources."""
+"""Class names as files spell them, and the groups that they map to across sources."""
 
 import re
 import unicodedata
@@ -47,7 +47,7 @@ def clean_label(label: str) -> str:
 
 
 def class_key(label: str) -> str:
-    """What all spellings of one class have in common."""
+    """A normalised class name, which is the same for all spellings of one class."""
     return clean_label(label).casefold().rstrip(".")
 
 

@@ -1,4 +1,4 @@
-"""An address as sixteen bytes, in which IPv4 has the place that IPv6 keeps for it."""
+"""Addresses packed into sixteen bytes, with IPv4 as IPv4-mapped IPv6."""
 
 import socket
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ IPV4_PREFIX = bytes(10) + b"\xff\xff"
 
 
 def packed(address: str) -> bytes | None:
-    """None for what is no IP address, such as the hardware address that some sensors log."""
+    """None for text that is not an IP address, such as the hardware address that some sensors log."""
     try:
         if ":" in address:
             return socket.inet_pton(socket.AF_INET6, address)
@@ -17,5 +17,5 @@ def packed(address: str) -> bytes | None:
 
 
 def pack_all(addresses: Iterable[str]) -> bytes:
-    """Addresses end to end. What is no IP address is packed as zeros."""
+    """The packed addresses, concatenated. Text that is not an IP address is packed as zeros."""
     return b"".join(packed(address) or bytes(16) for address in addresses)

@@ -1,4 +1,4 @@
-"""The account of what was read."""
+"""The receipt: a summary of what was read and skipped."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 SYNTHETIC_FILES = ("synthetic-today.pcap", "synthetic-yesterday.parquet")
-"""The names of the demo's files, by which they are known again."""
+"""The names of the demo's files, which mark their flows as synthetic."""
 
 
 @dataclass

@@ -1,13 +1,13 @@
-"""Flows cut down to the fixed-size records that context, behaviours and incidents work on.
+"""Flows reduced to the fixed-size records that host context, behaviours and incidents work on.
 
-Sources differ in what they supply, so how a connection went is decided here once, as `FlowFlag` bits.
+Sources differ in what they supply, so the outcome of a connection is derived here once, as `FlowFlag` bits.
 """
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.flows.addresses import HOME, SHARED, AddressBook
+from ml.flows.addresses import HOME, MULTICAST, AddressBook
 from ml.flows.table import ACK, ARP, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
 
 RECORD = np.dtype(
@@ -37,7 +37,7 @@ class FlowFlag:
     TALKED = 1 << 1
     """Either side sent data."""
     FAILED = 1 << 2
-    """Nothing came of it: no completed handshake, or for other protocols no reply."""
+    """There was no completed handshake or, for other protocols, no reply."""
     SILENT = 1 << 3
     """No packet from the server was seen."""
     REFUSED = 1 << 4
@@ -67,7 +67,7 @@ _SLACK_PER_PACKET = 20
 
 
 def has(records: np.ndarray, flags: int) -> np.ndarray:
-    """Which records have any of these traits."""
+    """Which records have any of these flags."""
     return records["flags"] & flags != 0
 
 
@@ -77,7 +77,7 @@ def has_hosts_and_time(records: np.ndarray) -> np.ndarray:
 
 
 def time_reached(ends: np.ndarray) -> float:
-    """How far the traffic has certainly come, by some recent end times. A minority of wrong clocks cannot move it."""
+    """The time that the traffic has certainly reached, from recent end times. A few wrong clocks cannot move it."""
     return float(np.partition(ends, len(ends) // 4)[len(ends) // 4])
 
 
@@ -111,7 +111,7 @@ def to_records(batch: pa.Table, first_row: int, book: AddressBook) -> np.ndarray
     for side, home in (("src", FlowFlag.FROM_HOME), ("dst", FlowFlag.TO_HOME)):
         if f"{side}_ip" in batch.schema.names:
             records[side], places = book.encode(batch[f"{side}_ip"])
-            flags |= {home: places & HOME != 0, FlowFlag.TO_MANY: places & SHARED != 0}
+            flags |= {home: places & HOME != 0, FlowFlag.TO_MANY: places & MULTICAST != 0}
     bits = np.zeros(len(records), np.uint16)
     for flag, where in flags.items():
         bits |= where * np.uint16(flag)
@@ -128,7 +128,7 @@ def _outcome(
     src_bytes: np.ndarray,
     dst_bytes: np.ndarray,
 ) -> dict[int, np.ndarray]:
-    """How each exchange went. Counts and flags are -1 where the source does not give them."""
+    """The flags for each flow's outcome. Counts and TCP flags are -1 where the source does not give them."""
     src_port = numbers(batch, "src_port", -1, "i4")
     sent, received = numbers(batch, "src_flags", -1, "i4"), numbers(batch, "dst_flags", -1, "i4")
     flagged = (sent > 0) | (received > 0)
@@ -144,7 +144,7 @@ def _outcome(
     likely = np.where(flagged, pushed, packets > 6)
     talked = np.where(tcp, (payload > _SLACK_PER_PACKET * packets) | likely & ((payload > 0) | (src_bytes < 0)), True)
 
-    # Data that rides on a SYN is padding, not a conversation.
+    # Data in a bare SYN is padding, not a conversation.
     bare_syn = sent & (SYN | ACK) == SYN
     talked &= ~(bare_syn & (dst_bytes <= 0))
 

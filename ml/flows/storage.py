@@ -20,7 +20,7 @@ FORMAT_KEY = b"flowglass.format"
 FORMAT_VERSION = 1
 # Small enough that opening one flow reads little, large enough to compress well.
 ROW_GROUP = 32_768
-# Scattered flows are read sooner from smaller groups, but a very large file's list of them must fit in memory.
+# Smaller row groups make scattered reads faster, but in a very large file their metadata would fill memory.
 _FIRST_ROWS, _FIRST_GROUP = 2_000_000, 8_192
 
 

@@ -41,8 +41,8 @@ def save_model(model: TrainedModel, report: TrainingReport, path: Path) -> None:
         manifest = model.manifest.model_copy(update={"format_version": FORMAT_VERSION})
         archive.writestr(MANIFEST, manifest.model_dump_json(indent=1))
         archive.writestr(REPORT, report.model_dump_json(), zipfile.ZIP_DEFLATED)
-        if model.familiarity:
-            archive.writestr(KNOWN, model.familiarity.known.as_bytes())
+        if model.distribution:
+            archive.writestr(KNOWN, model.distribution.known.as_bytes())
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w") as member:
                 np.save(member, array, allow_pickle=False)
@@ -98,8 +98,8 @@ def _smoke_test(model: TrainedModel) -> None:
     windows = windows_within(model.manifest.features, values, places) if model.windowed else None
     if not np.isfinite(model.assess(values, windows, every_family=True).scores).all():
         raise ValueError("scores are not numbers")
-    if model.familiarity:
-        model.familiarity.known.distances(to_inputs(model.manifest.features, values))
+    if model.distribution:
+        model.distribution.known.distances(to_inputs(model.manifest.features, values))
 
 
 @contextmanager

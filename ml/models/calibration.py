@@ -1,4 +1,4 @@
-"""One false-alarm budget, shared by all of a model's pathways and set on benign flows that they never learnt."""
+"""Thresholds that keep all of a model's pathways within one false-alarm budget, set on held-out benign flows."""
 
 from typing import Self
 
@@ -9,9 +9,9 @@ from ml.detectors.rarity import Rarity
 THRESHOLD = 0.5
 """Every model's scores run from 0 to 1, and a flow alerts from this score up."""
 RISK = 0.01
-"""The chance that validation flows, by luck, give thresholds that break the budget on traffic like theirs."""
+"""The accepted chance that thresholds set on a sample exceed the budget on traffic like that sample."""
 OVERSPEND = 1.3
-"""Thresholds set by cross-validation aim at the budget itself, and take that chance only of this multiple of it."""
+"""Cross-validated thresholds aim at the budget itself, and `RISK` applies to this multiple of it."""
 DEFAULT_BUDGET = 0.01
 RECALL_TOLERANCE = 0.001
 """The share of known attacks that may be missed to leave more of the budget for unseen ones."""
@@ -20,7 +20,7 @@ RECALL_TOLERANCE = 0.001
 class Calibration:
     """Puts each pathway's raw scores on one scale.
 
-    A pathway's score is its rarity over the sum of that and its threshold's rarity, which is one half at the threshold.
+    A score is `rarity / (rarity + rarity of the threshold)`, which is one half at the threshold.
     """
 
     def __init__(self, benign: np.ndarray, thresholds: np.ndarray) -> None:
@@ -43,7 +43,7 @@ class Calibration:
 
 
 def small_sample_warnings(benign: int, budget: float) -> list[str]:
-    """A caution, if there are so few benign flows that even their highest score may be too low a threshold."""
+    """A warning, if there are so few benign flows that even their highest score may be too low a threshold."""
     if (1 - budget) ** benign <= RISK:
         return []
     return [
@@ -53,7 +53,7 @@ def small_sample_warnings(benign: int, budget: float) -> list[str]:
 
 
 def tolerable_risk(benign: int, budget: float) -> float:
-    """The greatest chance of passing the budget, up to evens, that leaves only `RISK` of passing it by `OVERSPEND`."""
+    """The highest chance of exceeding the budget, up to 0.5, that keeps that of exceeding `OVERSPEND` at `RISK`."""
     from scipy.special import bdtr
 
     allowed = _allowed(benign, budget * OVERSPEND, RISK)
@@ -83,8 +83,7 @@ def _allowed(benign: int, budget: float, risk: float) -> int:
     """How many of the benign flows may alert."""
     from scipy.special import bdtr
 
-    # The threshold above which k of n flows lie lets through more than the budget of all such flows as often as a
-    # binomial count with that rate is k or less.
+    # A threshold that k of n flows exceed is over budget with probability P(Binomial(n, budget) <= k).
     chances = bdtr(np.arange(benign * budget), benign, budget)
     return max(0, int(np.searchsorted(chances, risk)) - 1)
 

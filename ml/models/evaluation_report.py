@@ -1,6 +1,6 @@
-"""The shape of an evaluation, as model files, the database and `flowglass evaluate` hold it.
+"""The schema of an evaluation, as model files, the database and `flowglass evaluate` hold it.
 
-A figure that the rows cannot give, such as recall with no attacks among them, is None.
+A metric that is undefined on the rows, such as recall with no attacks among them, is None.
 """
 
 from pydantic import BaseModel

@@ -1,4 +1,4 @@
-"""From a model's fitted detectors to its thresholds: which flows set them, and how the pathways share the budget."""
+"""Sets a model's thresholds: chooses the calibration flows, and divides the false-alarm budget among the pathways."""
 
 from dataclasses import dataclass, replace
 
@@ -35,9 +35,9 @@ class BudgetAllocation:
 
 
 def cross_validates(task: TrainingTask, options: TrainOptions) -> bool:
-    """Whether training flows set the thresholds too.
+    """Whether out-of-fold scores of the training flows help to set the thresholds.
 
-    Random folds would hide the drift that a split by time is there to show, and would hold a balancer's rows.
+    Not with a split by time, whose drift random folds would hide, nor with a balancer, whose rows are not real.
     """
     plan = options.plan
     supported = all(issubclass(detector_class(name), CrossValidated | Combiner) for name in plan.detectors)
@@ -65,7 +65,7 @@ def allocate_budget(
     risk, tolerance = RISK, RECALL_TOLERANCE
     if cross_validated:
         risk = tolerable_risk(len(raw), budget)
-        # A stricter budget says that alerts must be right, so less is given up for the sake of unseen attacks.
+        # A stricter budget favours precision, so less recall on known attacks is traded for unseen ones.
         tolerance = CROSS_VALIDATED_RECALL_TOLERANCE * min(1.0, budget / DEFAULT_BUDGET) ** 2
     if attacks and len(shares) > 1:
         known = _raw(attacks, combiners)
@@ -73,7 +73,7 @@ def allocate_budget(
         shares = dict(zip(shares, divided, strict=True))
     if len(task.classes) == 1:
         raw = np.concatenate([raw, np.column_stack([each.left_out() for each in detectors])])
-        # Strays may be benign, so they take up to half of the budget. They may be attacks, so they set no threshold.
+        # Outliers may be benign, so they use up to half of the budget. They may be attacks, so they set no threshold.
         outliers = min(task.outliers, round(len(raw) * budget / 2))
         raw, risk = np.concatenate([raw, np.repeat(raw.max(axis=0, keepdims=True), outliers, axis=0)]), 0.5
     calibration = Calibration.within(raw, list(shares.values()), budget, risk)

@@ -37,15 +37,15 @@ class ModelManifest(BaseModel):
     """Each detector's share of the false-alarm budget."""
     false_alarms: float = Field(gt=0, lt=1)
     risk: float = Field(default=RISK, gt=0, le=0.5)
-    """The chance that was taken, in setting the thresholds, of passing that budget."""
+    """The chance of exceeding that budget that was accepted when the thresholds were set."""
     namers: int | None = Field(default=None, ge=1)
-    """How many of its classifiers, from the first, name a family together. All do if unset."""
+    """How many of its classifiers, from the first, are averaged to predict the family. All are if unset."""
     thresholds: dict[str, float]
     """Each pathway's raw threshold."""
     adapted: list[str] = []
     """What has been done to it since it was trained, a sentence for each step."""
     reach: float = 0.0
-    """How far from the training flows a familiar flow may lie."""
+    """The largest distance from the training flows at which a flow is still in distribution."""
 
 
 class AttentionSummary(BaseModel):
@@ -70,7 +70,7 @@ class ShapSummary(BaseModel):
 
 
 class TrainingReport(BaseModel):
-    """How training went and how good the model is."""
+    """The training history, the evaluation and the summary explanations of a model."""
 
     seconds: float
     history: dict[str, list[dict[str, float]]]

@@ -27,7 +27,7 @@ BENIGN_SAMPLE = 2_000
 
 @dataclass
 class Assessment:
-    """What a model makes of some flows. Arrays have one row per flow."""
+    """A model's scores of some flows. Arrays have one row per flow."""
 
     pathways: list[str]
     classes: list[str]
@@ -73,10 +73,10 @@ class TrainedModel:
     benign: np.ndarray
     """Values of a sample of benign training flows, which explanations compare with."""
     background: np.ndarray
-    """A few of them that stand for the rest."""
+    """A few representatives of those flows, which are SHAP's background."""
     trained_on: np.ndarray
     """Sorted hashes of the training flows' values."""
-    familiarity: TrainingDistribution | None = None
+    distribution: TrainingDistribution | None = None
     """Absent from the baselines that studies make."""
     host_baseline: HostBaseline | None = None
 
@@ -117,7 +117,7 @@ class TrainedModel:
         return to_values(self.manifest.features, self.inputs_of(batch))
 
     def raw_scores(self, values: np.ndarray, pathway: int, windows: FlowWindows | None = None) -> np.ndarray:
-        """One pathway's scores of variations on a flow, which all follow that flow's window."""
+        """One pathway's scores of variations on a flow, all with that flow's window."""
         windows = windows and windows.take(np.zeros(len(values), dtype=int))
         first = 0 if isinstance(self.detectors[pathway], Combiner) else pathway
         inputs = to_inputs(self.manifest.features, values)
@@ -139,11 +139,11 @@ class TrainedModel:
         return Assessment(self.pathways, self.manifest.classes, raw, scores, probabilities)
 
     def scorer(self, whole: FlowSource | None = None, *, capture_order: bool = False) -> ModelScorer:
-        """What scores one file or one sensor, batch after batch. Only a windowed or contextual model calls `whole`."""
+        """A scorer for the batches of one file or one sensor. Only a windowed or contextual model calls `whole`."""
         return ModelScorer(self, whole, capture_order)
 
     def score(self, batch: pa.Table) -> pa.Table:
-        """The columns `alert`, `score`, `family` and `pathway` for each flow of a batch that stands alone."""
+        """The columns `alert`, `score`, `family` and `pathway` for one batch, with no context from other batches."""
         return self.scorer().score(batch)
 
     def attention(self, values: np.ndarray, windows: FlowWindows | None = None) -> list[Attention]:

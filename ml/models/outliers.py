@@ -1,4 +1,4 @@
-"""Flows that lie far from all the rest of an unlabelled site's traffic. They may be attacks, so they are not learnt."""
+"""Removes outliers from a site's unlabelled traffic before it is learnt as normal, since they may be attacks."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ MAX_OUTLIERS = 0.8
 """As a share of the false-alarm budget, since benign flows like them will alert."""
 INLIER_QUANTILE = 0.98
 OUTLIER_FACTOR = 1.5
-"""A stray is this many times as isolated as any of the `INLIER_QUANTILE` share of flows."""
+"""An outlier's distance to its neighbours is at least this multiple of the `INLIER_QUANTILE` of those distances."""
 
 
 def without_outliers(examples: Examples, split: Split, budget: float, seed: int) -> tuple[Examples, Split]:

@@ -14,7 +14,7 @@ class Recipe:
     selector: str | None = None
     balancer: str | None = None
     cross_validated: bool = False
-    """If so, its training flows help to set its thresholds, each scored by detectors that never learnt it."""
+    """Whether out-of-fold scores of its training flows help to set its thresholds."""
     needs_labels: bool = True
     """If not, it learns what is normal from all the flows that it is given."""
 

@@ -1,6 +1,6 @@
-"""What a model file may hold: JSON, plain arrays and graphs of arithmetic. None of these can run code or name a file.
+"""Checks that a model file holds only JSON, plain arrays and graphs of arithmetic, which cannot run code or open files.
 
-Everything here runs before any library is given the content to act on.
+These checks run before any library loads the content.
 """
 
 import io
@@ -57,7 +57,7 @@ def _unpacked(archive: zipfile.ZipFile, remaining: int) -> Iterator[tuple[str, b
         if not member.filename.endswith(".npz"):
             yield member.filename, content
             continue
-        # NumPy goes by the first bytes, and zipfile by the last.
+        # NumPy detects a zip file by its first bytes and zipfile by its last, so the two could disagree.
         if not content.startswith(b"PK"):
             raise _Unsafe("holds weights that are not plain arrays")
         with zipfile.ZipFile(io.BytesIO(content)) as weights:
@@ -114,7 +114,7 @@ def _check_graph(content: bytes) -> None:
     tensors = [*model.graph.initializer, *(tensor for each in attributes for tensor in (*each.t, *each.tensors))]
     if any(any(tensor.data_location) or tensor.external_data for tensor in tensors):
         raise _Unsafe("refers to files outside itself")
-    # ONNX Runtime can be told to take its settings, and so paths to write to, from there.
+    # This entry can give ONNX Runtime its settings, including paths to write to.
     if any(entry.key == "ort_config" for entry in model.metadata_props):
         raise _Unsafe("carries settings for ONNX Runtime")
     for node in model.graph.node:
@@ -126,7 +126,7 @@ def _check_graph(content: bytes) -> None:
 
 
 def _check_trees(node: Any) -> None:
-    """Compiled code uses these numbers as positions in memory."""
+    """Check the indexes, since compiled code uses them without bounds checks."""
     attributes_by_name = {attribute.name: attribute for attribute in node.attribute}
     features, targets = attributes_by_name["nodes_featureids"].ints, attributes_by_name["target_ids"].ints
     inside = (

@@ -1,4 +1,4 @@
-"""Scoring batch after batch, for models that read a flow together with earlier ones."""
+"""Scores a stream of batches with a model, and keeps the windows and host context that span batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -28,8 +28,8 @@ FlowSource = Callable[[], Iterable[pa.Table]]
 class ModelScorer:
     """Scores the batches of one file or one sensor, in order.
 
-    Given `whole`, to read beforehand, windows are exact whatever order the flows are in. Otherwise a
-    flow's window is drawn from its own batch and from each host's latest flows, `MAX_REMEMBERED` in all.
+    If `whole` is given, it is read first and windows are exact in any order of flows. Otherwise a flow's window is
+    drawn from its own batch and from each host's latest flows, `MAX_REMEMBERED` in all.
     """
 
     def __init__(self, model: "TrainedModel", whole: FlowSource | None = None, capture_order: bool = False) -> None:
@@ -40,9 +40,9 @@ class ModelScorer:
         self._windows: FileWindows | None = None
         self._flows = 0
         self._context = ContextFeatures(whole) if model.contextual else None
-        # To a baseline of normal traffic, being unfamiliar is the very thing to report.
-        self.depth = (
-            OutOfDistribution(model.familiarity) if model.familiarity and len(model.manifest.classes) > 1 else None
+        # A site baseline reports unfamiliar flows as alerts, so it needs no separate warning.
+        self.out_of_distribution = (
+            OutOfDistribution(model.distribution) if model.distribution and len(model.manifest.classes) > 1 else None
         )
 
     def score(self, batch: pa.Table) -> pa.Table:
@@ -50,11 +50,11 @@ class ModelScorer:
         return self.take_in(batch)()
 
     def take_in(self, batch: pa.Table) -> Callable[[], pa.Table]:
-        """Note the next batch, and return what scores it. That may be called later, or left to another process."""
+        """Take in the next batch, and return a function that scores it, which may run later or elsewhere."""
         batch = self.in_context(batch)
-        if self.depth:
-            sample, _ = scored_rows(batch.take(self.depth.sample(batch)))
-            self.depth.observe(to_inputs(self._model.manifest.features, self._model.values(sample)))
+        if self.out_of_distribution:
+            sample, _ = scored_rows(batch.take(self.out_of_distribution.sample(batch)))
+            self.out_of_distribution.observe(to_inputs(self._model.manifest.features, self._model.values(sample)))
         if self._model.windowed:
             return partial(self._decide, *self.read(batch), batch.num_rows)
         return lambda: self._decide(*self.read(batch), batch.num_rows)
@@ -71,8 +71,8 @@ class ModelScorer:
 
     @property
     def warning(self) -> str | None:
-        """Why the model's verdicts on the flows so far are not to be trusted, if it is out of its depth."""
-        return self.depth.warning if self.depth else None
+        """A warning for the analyst, if too many of the flows so far are out of distribution."""
+        return self.out_of_distribution.warning if self.out_of_distribution else None
 
     def in_context(self, batch: pa.Table) -> pa.Table:
         """The next batch with its host context, if the model reads that. It can be scored later, whole or in part."""
@@ -109,7 +109,7 @@ class ModelScorer:
         pool, places = np.concatenate([self._pool, values]), np.concatenate([self._places, places])
         timeline = Timeline(places)
         earlier = timeline.earlier(np.arange(known, len(places)))
-        # A host's latest flows are the ones that are not a full window behind any other.
+        # Keep only each host's latest `LENGTH - 1` flows.
         needed = ~np.isnan(places["end"])
         order = timeline.order[needed[timeline.order]]
         hosts = places["host"][order]

@@ -108,8 +108,8 @@ class TrainOptions(SelectOptions):
     )
 
     @property
-    def mixed(self) -> Recipe:
-        """The recipe with the user's own selector, balancer and detectors."""
+    def customized(self) -> Recipe:
+        """The recipe with the user's selector, balancer and detectors in place of its own."""
         recipe = RECIPES[self.recipe]
         selector = self.selector or (None if self.columns else recipe.selector)
         balancer = self.balancer or recipe.balancer
@@ -123,8 +123,8 @@ class TrainOptions(SelectOptions):
 
     @property
     def plan(self) -> Recipe:
-        """What will be trained: the mixed recipe, less the steps and detectors that are left out."""
-        recipe = self.mixed
+        """What will be trained: `customized`, without the steps and detectors that are left out."""
+        recipe = self.customized
         return replace(
             recipe,
             detectors=tuple(name for name in recipe.detectors if name not in self.without),
@@ -135,7 +135,7 @@ class TrainOptions(SelectOptions):
 
     @model_validator(mode="after")
     def _parts_exist(self) -> Self:
-        parts = self.mixed.parts
+        parts = self.customized.parts
         if absent := [part for part in self.without if part not in parts]:
             raise ValueError(f"this recipe has no {absent[0]} to leave out; it has {', '.join(parts) or 'no parts'}")
         plan = self.plan

@@ -30,7 +30,7 @@ class NotebookInput:
     """A DataFrame's labels for the rows in `paths`."""
 
     def labels(self, receipt: Receipt) -> pd.Index:
-        """One for each flow that was read. They must never slip, since results are joined to the input by them."""
+        """An index label for each flow that was read. They must line up exactly, since results are joined by them."""
         if self.index is None:
             return pd.RangeIndex(receipt.flows)
         if receipt.flows != len(self.index):
@@ -77,7 +77,7 @@ def read(data: Data, **options: Any) -> pd.DataFrame:
     """
     with opened(data) as source, progress_bar("Reading") as progress:
         stream = read_flows(source.paths, ReadOptions(**options))
-        frame = as_frame(progress.through(stream))
+        frame = as_frame(progress.track(stream))
     if source.index is not None and len(source.index) == len(frame):
         frame.index = source.index
     frame.attrs["receipt"] = stream.receipt.as_json()

@@ -1,4 +1,4 @@
-"""Training, saving and questioning a model."""
+"""Training, saving, evaluating and explaining a model."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Host context as features: counted before a model scores a flow, and alike in training, in files and live."""
+"""Host context as model features, computed in the same way for training, files and live traffic."""
 
 from collections.abc import Callable, Collection, Iterable
 
@@ -21,9 +21,10 @@ def require_hosts(columns: Collection[str]) -> None:
 
 
 class ContextFeatures:
-    """Adds context to the batches of one file or one sensor, in order.
+    """Adds host context to the batches of one file or one sensor, in order.
 
-    Given `whole`, to read beforehand, it is exact in any order of flows. Otherwise it is counted as on a sensor.
+    If `whole` is given, it is read first and the context is exact in any order of flows. Otherwise it is counted as on
+    a sensor.
     """
 
     def __init__(self, whole: Callable[[], Iterable[pa.Table]] | None = None) -> None:

@@ -14,10 +14,10 @@ from pydantic import BaseModel, Field
 from ml.errors import InputError
 
 MAX_CATEGORIES = 16
-# Bounds what one wild value can do to a network, while leaving it far outside the usual range.
+# Limits the effect of one extreme value on a network, while leaving it far outside the usual range.
 MAX_DEVIATIONS = 12.0
 LARGEST = 1e30
-# On the log scale. Without it, a column that hardly varies would make the smallest change look wild.
+# On the log scale. Without it, the smallest change in a nearly constant column would look extreme.
 MIN_NOVEL_DEVIATION = 0.25
 
 
@@ -39,7 +39,7 @@ class EncodedFeature(BaseModel):
 
 
 def fit_features(table: pa.Table, *, keep_constant: bool = False) -> list[EncodedFeature]:
-    """Fit the training part's columns. A constant one tells no class from another, but any change in it is novel."""
+    """Fit an encoding to each training column. Constant ones are dropped unless they are kept for novelty detection."""
     features = []
     for name, column in zip(table.column_names, table.columns, strict=True):
         fit = _fit_categories if pa.types.is_string(column.type) else _fit_numbers

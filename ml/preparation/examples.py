@@ -33,10 +33,10 @@ class Examples:
     places: np.ndarray
     """Each flow's source host and end, which order flows and are never inputs."""
     host_observations: np.ndarray | None = None
-    """For learning normal traffic from flows that have hosts."""
+    """Input for the host baseline, if the flows have addresses and only normal traffic is learnt."""
     host_baseline: HostBaseline | None = None
     outliers: int = 0
-    """How many flows were too odd to be learnt as normal, and so are in no part."""
+    """How many flows were removed as outliers, and so are in no part."""
 
     @property
     def digest(self) -> str:
@@ -73,7 +73,7 @@ def read_labelled(
     inputs, families, fingerprints, places, seen = [], [], [], [], []
     labelled: list[np.ndarray] = []
     traffic: list[pa.Table] = []
-    for batch in progress.through(stream):
+    for batch in progress.track(stream):
         if features.endswith("+context"):
             require_hosts(batch.column_names)
             traffic.append(batch.select([name for name in batch.column_names if name in COMMON]))
@@ -105,7 +105,7 @@ def read_labelled(
     rows = np.flatnonzero(np.concatenate(labelled))
     table = pa.concat_tables(inputs)
     if traffic:
-        # Unlabelled flows count too. Flows that differ only in context stay twins, and so share a part.
+        # Unlabelled flows count too. Flows that differ only in context are still duplicates, and go in the same part.
         counted = pa.concat_tables(map(ContextFeatures(lambda: traffic).added_to, traffic))
         for name in CONTEXT:
             table = table.append_column(name, counted[name].take(rows).cast(pa.float32()))

@@ -1,4 +1,4 @@
-"""The exact windows of a whole file, whatever order its flows are in. They wait on disk, so memory does not grow."""
+"""The exact windows of a whole file, whatever order its flows are in. They are kept on disk, to bound memory."""
 
 import weakref
 from collections.abc import Iterable, Sequence
@@ -51,5 +51,5 @@ class FileWindows:
         return FlowWindows(self._features, np.concatenate([self._read(each) for each in stretches]), earlier)
 
     def _read(self, rows: np.ndarray) -> np.ndarray:
-        # A map that was kept would hold on to every page that it had touched.
+        # A long-lived memory map would keep every page that it had touched resident.
         return np.memmap(self._values, np.float32, "r", shape=(self._flows, len(self._features)))[rows]

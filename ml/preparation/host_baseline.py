@@ -1,4 +1,4 @@
-"""Each host's usual services, peers and volumes, as features of its later flows."""
+"""A baseline of each host's usual services, peers and volumes, which gives features for its later flows."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,7 +11,7 @@ from ml.errors import InputError
 from ml.flows.table import Column
 
 MAX_COUNT = 10
-"""Counts stop here: what matters is whether something is a habit, and not how strong a one."""
+"""Counts are capped here: what matters is whether a host does something regularly, not how often."""
 BASELINE_COLUMNS = {
     name: Column(name, pa.float64(), unit, meaning)
     for name, unit, meaning in (

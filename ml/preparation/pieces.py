@@ -1,4 +1,4 @@
-"""Flows of a capture that another profile has cut into pieces. A model scores the pieces."""
+"""Scoring by piece. A capture read for a CICIDS2017 model has each flow cut into that dataset's shorter rows."""
 
 import numpy as np
 import pyarrow as pa

@@ -1,4 +1,4 @@
-"""Flows to learn normal traffic from, which need no labels."""
+"""Presumes unlabelled flows benign, so that normal traffic can be learnt without labels."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from ml.scoring import Scoring
 
 
 class PresumedBenignStream:
-    """A stream with every flow labelled benign, but for those that a label or a behaviour calls an attack."""
+    """A stream with every flow labelled benign, except those that a label or a behaviour calls an attack."""
 
     def __init__(self, stream: FlowStream, progress: Progress) -> None:
         self._stream, self._progress = stream, progress

@@ -84,14 +84,15 @@ def stratified_sample(targets: np.ndarray, size: int, random: np.random.Generato
 
 
 class _DuplicateGroups:
-    """The sampled examples, in sets of flows with equal inputs."""
+    """The sampled examples, grouped into sets of flows with equal inputs."""
 
     def __init__(self, examples: Examples, options: SplitOptions) -> None:
         self.random = np.random.default_rng(options.seed)
         self.rows = stratified_sample(examples.targets, options.sample or len(examples.targets), self.random)
         self._targets = examples.targets[self.rows]
-        # Sets are numbered by first appearance, not by hash, so a flow's values have no say in where others land.
-        # Normal traffic repeats itself, and a baseline that never saw the repeats would be set far too loosely.
+        # Groups are numbered by first appearance, not by hash, so one flow's values cannot change where others go. For
+        # a site baseline, duplicates are not grouped: normal traffic repeats, and thresholds set without repeats are
+        # too high.
         keys = examples.fingerprints[self.rows] if len(examples.classes) > 1 else self.rows
         _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
         self.numbers = np.argsort(np.argsort(firsts))[numbers]

@@ -19,7 +19,7 @@ class DataPart:
     targets: np.ndarray
     """Indexes into the task's classes; 0 is benign."""
     windows: FlowWindows | None = None
-    """Only for a detector that reads them. Balancers never meet them: see `ml.preparation.window_balancing`."""
+    """Only for a detector that reads them. Balancers get them flattened: see `ml.preparation.window_balancing`."""
 
     @cached_property
     def inputs(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Windows as plain rows, so that any balancer can generate whole windows without knowing of them."""
+"""Balances windows of flows by flattening each into one row, so that any balancer can generate them."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -43,7 +43,7 @@ def _flattened(part: DataPart) -> DataPart:
 
 
 def _capped(targets: np.ndarray, seed: int) -> np.ndarray:
-    """Rows drawn at random, with the highest limit on each class that leaves `MAX_WINDOWS`."""
+    """A random sample of `MAX_WINDOWS` rows, which cuts the largest classes first."""
     order = np.random.default_rng(seed).permutation(len(targets))
     turns = np.empty(len(targets), dtype=np.int64)
     for target in np.unique(targets):

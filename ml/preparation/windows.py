@@ -33,7 +33,7 @@ def hosts_and_ends(batch: pa.Table, first_row: int | None = None) -> np.ndarray:
 
 
 class Timeline:
-    """Some flows in order, host by host. Flows that ended together keep the order given."""
+    """Flows sorted by source host, then by end time. Ties keep the order given."""
 
     def __init__(self, places: np.ndarray) -> None:
         self.order = np.lexsort((places["end"], places["host"]))
@@ -43,7 +43,7 @@ class Timeline:
         self._firsts = np.maximum.accumulate(np.where(begins, ranks, 0))
 
     def earlier(self, rows: np.ndarray) -> np.ndarray:
-        """For each row, the positions of the flows before it, oldest first, after as many `ABSENT` as are lacking."""
+        """For each row, the positions of the flows before it, oldest first, padded on the left with `ABSENT`."""
         ranks = self._ranks[rows, None]
         wanted = ranks - np.arange(LENGTH - 1, 0, -1)
         return np.where(wanted >= self._firsts[ranks], self.order[wanted.clip(min=0)], ABSENT).astype(np.int32)
@@ -51,7 +51,7 @@ class Timeline:
 
 @dataclass
 class FlowWindows:
-    """What came before each of some flows."""
+    """The earlier flows in the window of each of some flows."""
 
     features: Sequence[EncodedFeature]
     pool: np.ndarray

@@ -1,4 +1,4 @@
-"""How long work reports on itself."""
+"""Progress reporting for long work."""
 
 from collections.abc import Iterator
 from typing import Protocol, TypeVar
@@ -30,7 +30,7 @@ class Progress:
         """Say how much of the current stage is done."""
         self.show(self.start + (self.end - self.start) * min(fraction, 1.0))
 
-    def through(self, stream: MeasuredStream[Item]) -> Iterator[Item]:
+    def track(self, stream: MeasuredStream[Item]) -> Iterator[Item]:
         """A stream's batches, with the current stage advancing as they are used."""
         for batch in stream:
             yield batch
@@ -40,9 +40,9 @@ class Progress:
         """Progress for a step with stages of its own, from 0 to 1, which take this job from here to `until`."""
         return _SubtaskProgress(self, until)
 
-    def aside(self) -> "Progress":
+    def silent(self) -> "Progress":
         """Progress for a step that only advances the current stage: its own stages, epochs and log are not shown."""
-        return _QuietProgress(self)
+        return _SilentProgress(self)
 
     def epoch(self, learner: str, figures: dict[str, float]) -> None:
         """Record the losses of one finished epoch or boosting round."""
@@ -75,7 +75,7 @@ class _SubtaskProgress(Progress):
         self._parent.log(text)
 
 
-class _QuietProgress(Progress):
+class _SilentProgress(Progress):
     def __init__(self, whole: Progress) -> None:
         super().__init__()
         self._parent = whole

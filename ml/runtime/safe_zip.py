@@ -1,4 +1,4 @@
-"""Zip members, read within a bound. `zipfile` unpacks first and only then cuts a member to the size that it states."""
+"""Reads zip members in bounded memory. `zipfile` decompresses first, and only then truncates to the stated size."""
 
 import copy
 import io
@@ -10,7 +10,7 @@ STREAMABLE = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
 def read_whole(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
-    """The content of a member packed by a `STREAMABLE` method, provided that it is of the size that it states."""
+    """The content of a member compressed by a `STREAMABLE` method. It must have its stated size."""
     longer = copy.copy(member)
     longer.file_size += 1
     with archive.open(longer) as file:
@@ -25,7 +25,7 @@ def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
     if member.compress_type == zipfile.ZIP_BZIP2:
         packed = copy.copy(member)
         packed.compress_type, packed.file_size = zipfile.ZIP_STORED, member.compress_size
-        # It is that of the unpacked bytes, which bzip2 checks for itself.
+        # The CRC is of the decompressed bytes, which bzip2 checks itself.
         del packed.CRC
         return archive.open(packed)
     stream = archive.open(member)
@@ -33,7 +33,7 @@ def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
 
 
 class _SmallReads(io.RawIOBase):
-    """`zipfile` unpacks as many packed bytes as a read asks for, and 4 KiB of LZMA make at most about 30 MB."""
+    """Limits each read to 4 KiB. `zipfile` decompresses that many compressed bytes, at most about 30 MB with LZMA."""
 
     def __init__(self, source: IO[bytes]) -> None:
         self._source = source

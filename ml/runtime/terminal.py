@@ -31,7 +31,7 @@ def is_interactive() -> bool:
 
 @contextmanager
 def progress_bar(stage: str = "") -> Iterator[Progress]:
-    """A bar on stderr if someone watches it. Naming a stage makes it the whole job."""
+    """A progress bar on stderr if that is interactive. A given `stage` is the job's only one."""
     with ExitStack() as stack:
         progress: Progress = _LogProgress()
         if is_interactive():
@@ -52,5 +52,5 @@ class _LogProgress(Progress):
 
 
 def print_line(text: str, *, err: bool = False) -> None:
-    """Print a line. Names from a file may hold control characters, which a terminal would obey."""
+    """Print a line, with control characters replaced: names from a file may hold some that a terminal would act on."""
     click.echo("".join(letter if letter.isprintable() else "?" for letter in text), err=err)

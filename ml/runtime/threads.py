@@ -1,4 +1,4 @@
-"""Work spread over the processor's cores. Threads suffice: Arrow, ONNX Runtime and the kernels free the interpreter."""
+"""Runs work on several cores. Threads suffice, since Arrow, ONNX Runtime and the kernels release the GIL."""
 
 import threading
 from collections import deque
@@ -17,7 +17,7 @@ _NAME = "side-by-side"
 
 
 def prefetch(items: Iterable[T]) -> Iterator[T]:
-    """The same items, each made in another thread while the one before it is used."""
+    """The same items, each produced in another thread while the one before it is used."""
     made = ((item,) for item in items)
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, made, None)
@@ -27,7 +27,7 @@ def prefetch(items: Iterable[T]) -> Iterator[T]:
 
 
 def run_in_threads(calls: Iterable[Callable[[], T]]) -> Iterator[T]:
-    """The results of some calls, in order. Calls are drawn in the caller's thread, a few ahead of the results."""
+    """The results of some calls, in order. `calls` is iterated in the caller's thread, a few ahead of the results."""
     threads, calls = min(pa.cpu_count(), MAX_THREADS), iter(calls)
     first = list(islice(calls, 2))
     if threads == 1 or len(first) == 1 or threading.current_thread().name.startswith(_NAME):

@@ -24,7 +24,7 @@ SELECTORS = {
 
 @dataclass
 class SelectorResult:
-    """What a selector answers, by position among the task's features."""
+    """A selector's result, by position among the task's features."""
 
     importances: Sequence[float]
     kept: Sequence[int]

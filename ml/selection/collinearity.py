@@ -8,7 +8,7 @@ from ml.preparation.encoding import to_inputs
 from ml.preparation.task import TrainingTask
 
 MAX_ROWS = 50_000
-# Flow tables hold exact copies of columns, whose factor is infinite. This stops it near a million.
+# Flow tables hold exact copies of columns, whose factor is infinite. This caps it near a million.
 RIDGE = 1e-6
 HIGH = 10
 
@@ -20,7 +20,7 @@ def inflation_factors(task: TrainingTask, columns: Sequence[str]) -> dict[str, f
 
 
 def without_collinear(task: TrainingTask) -> list[str]:
-    """The task's columns after dropping the one with the highest factor, again and again, until none is high."""
+    """The task's columns after repeatedly dropping the one with the highest factor, until none is high."""
     columns = [feature.column for feature in task.features]
     names, correlations = _correlations(task, columns)
     while (factors := _factors(correlations)).max(initial=0) > HIGH:

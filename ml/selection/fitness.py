@@ -75,10 +75,10 @@ class Fitness:
 
 
 def _information(part: DataPart, seed: int, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's information about the label, and at [j, i] how much of feature j's is carried by feature i.
+    """Each feature's mutual information with the label, and at [j, i] how much of feature j's is also in feature i.
 
-    Both are shares of the label's entropy. The same count on shuffled labels is taken off, since a table with many
-    cells finds information in noise.
+    Both are shares of the label's entropy. The estimate on shuffled labels is subtracted, to remove the bias of a table
+    with many cells.
     """
     bins = min(max(round((len(part.targets) / ROWS_PER_CELL) ** 0.5), MIN_BINS), MAX_BINS)
     codes = [_binned(column, bins) for column in part.values.T]

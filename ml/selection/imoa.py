@@ -15,7 +15,7 @@ from ml.selection.fitness import ITERATIONS, POPULATION, Fitness
 
 ALPHA, BETA, GAMMA, DELTA, EPSILON = 0.3, 0.3, 0.3, 0.3, 0.1
 MATING_CHANCE = 0.5
-# The paper's millipedes seek shade above 26 degrees. Here the fittest feels 20 and the least fit 32.
+# The paper's millipedes seek shade above 26 degrees. Here the fittest is at 20 degrees and the least fit at 32.
 COOLEST, HOTTEST, TOO_HOT = 20, 32, 26
 MAX_STALLS = 15
 REMEMBERED = 10 * POPULATION
@@ -83,7 +83,7 @@ class Colony:
         return positions + EPSILON * (self.positions.mean(axis=0) - positions)
 
     def mate(self, positions: np.ndarray) -> np.ndarray:
-        """Eq. 11: some give way to a blend of themselves and a random partner, with eta drawn for each feature."""
+        """Eq. 11: some are replaced by a blend of themselves and a random partner, with eta drawn for each feature."""
         eta = self.random.random(positions.shape)
         offspring = eta * positions + (1 - eta) * self.random.permutation(positions)
         return np.where(self.random.random((POPULATION, 1)) < MATING_CHANCE, offspring, positions)

@@ -1,4 +1,4 @@
-"""Studies, by name. Each is a module with `run(bench) -> Findings`, loaded on first use."""
+"""Studies, by name. Each is a module with `run(context) -> StudyFindings`, loaded on first use."""
 
 from typing import Any, NamedTuple
 

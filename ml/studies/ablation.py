@@ -45,7 +45,7 @@ def run(context: StudyContext) -> StudyFindings:
 
 def _removals(options: StudyOptions) -> dict[str, list[str]]:
     """Each variant's name and the parts that it goes without."""
-    present, stepwise = options.mixed.parts, options.steps == "stepwise"
+    present, stepwise = options.customized.parts, options.steps == "stepwise"
     if absent := [part for part in options.parts if part not in present]:
         raise InputError(f"This recipe has no {absent[0]} to study; it has {', '.join(present) or 'no parts'}.")
     parts = list(dict.fromkeys(options.parts)) or [part for part in present if not (stepwise and part in LEARNERS)]

@@ -77,7 +77,7 @@ def anomaly_baselines(task: TrainingTask, budget: float, progress: Progress) -> 
     models = {}
     for name, (estimator, most) in estimators.items():
         with warnings.catch_warnings():
-            # Flow tables have tied rows and collinear columns, which these estimators remark on and survive.
+            # Flow tables have tied rows and collinear columns. These estimators warn about that, and still work.
             warnings.simplefilter("ignore")
             estimator.fit(task.train.sample(most, seed).inputs)
         models[name] = _calibrated(task, partial(_anomaly_scores, estimator), budget)

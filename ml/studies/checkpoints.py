@@ -1,4 +1,4 @@
-"""Where a study keeps its finished steps, so that it can go on after an interruption or share them out."""
+"""Checkpoints of a study's finished steps, so that it can resume after an interruption or run on several workers."""
 
 from pathlib import Path
 from typing import Protocol

@@ -1,4 +1,4 @@
-"""A model trained on one source and tested on another: untouched, then adapted with a few of the other's flows."""
+"""Trains a model on one source and tests it on another: unchanged, then adapted with a few of the other's flows."""
 
 from dataclasses import replace
 from functools import partial
@@ -137,7 +137,7 @@ def _joined(source: Examples, target: Examples) -> Examples:
     places = np.r_[source.places, target.places]
     # The same address in two sources is two hosts, whose flows must not share a window.
     places["host"][len(source.places) :] = ~target.places["host"]
-    # Thresholds set on lone flows would not hold for windows, so unless both sources have times, neither has.
+    # Thresholds set on single flows would not hold for windows, so if either source lacks times, both drop them.
     if any(np.isnan(each.places["end"]).all() for each in (source, target)):
         places["end"] = np.nan
     return replace(

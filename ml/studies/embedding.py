@@ -1,4 +1,4 @@
-"""Flows as points: t-SNE pictures, and the hybrid paper's class separation score."""
+"""Embeddings of flows: t-SNE plots, and the hybrid paper's class separation score."""
 
 from collections.abc import Sequence
 

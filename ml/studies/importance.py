@@ -1,4 +1,4 @@
-"""Which features a model leans on for some flows, by SHAP and by LIME."""
+"""Feature importance for some flows, by SHAP and by LIME."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""Evaluations next to each other: their figures, their curves overlaid, and how each class differs."""
+"""Tables and charts that compare evaluations: their metrics, their curves, and the differences by class."""
 
 import time
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 TIMED_FLOWS = 2_048
 Evaluations = Mapping[str, EvaluationReport]
-# The title of each headline figure, its view and its name there.
+# Each headline metric's title, with its view and its key in that view.
 HEADLINE_METRICS: dict[str, tuple[str, str, CellFormat]] = {
     "Accuracy": ("multiclass", "accuracy", "share"),
     "Macro F1": ("multiclass", "macro_f1", "share"),

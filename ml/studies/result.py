@@ -1,4 +1,4 @@
-"""The one shape of every study's result. It says what to show, and pages and exports decide how."""
+"""The schema of every study's result. It says what to show, and pages and exports decide how."""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""What a study works with: its flows, its options, and a shelf that keeps each finished step."""
+"""Runs a study: reads its flows, and saves a checkpoint after each step."""
 
 import hashlib
 import time
@@ -68,7 +68,7 @@ class StudyContext:
         self._steps_left = steps
 
     def step(self, name: str, shape: type[Outcome], work: Callable[[Progress], Outcome]) -> Outcome:
-        """Do one piece of work and keep its outcome, unless an interrupted run has kept it already."""
+        """Run one step and save its result, unless an interrupted run has saved it already."""
         return self._kept(name, shape, "kept from an earlier run") or self._do(name, work)
 
     def steps(self, shape: type[Outcome], works: Mapping[str, Callable[[Progress], Outcome]]) -> list[Outcome]:
@@ -94,7 +94,7 @@ class StudyContext:
     def _kept(self, name: str, shape: type[Outcome], how: str) -> Outcome | None:
         try:
             kept = shape.model_validate_json(self._checkpoints.get(self._key_of(name)) or b"")
-        # There is none, or another version of Flowglass kept it in another shape.
+        # There is no checkpoint, or another version of Flowglass saved it with another schema.
         except ValidationError:
             return None
         self._begin(name)
@@ -103,7 +103,7 @@ class StudyContext:
 
     def _do(self, name: str, work: Callable[[Progress], Outcome]) -> Outcome:
         self._begin(name)
-        outcome = work(self.progress.aside())
+        outcome = work(self.progress.silent())
         self.progress.advance(1.0)
         self._checkpoints.put(self._key_of(name), outcome.model_dump_json().encode())
         return outcome
@@ -126,7 +126,7 @@ def run_study(
     checkpoints: CheckpointStore | Path,
     progress: Progress,
 ) -> StudyReport:
-    """Run a study, or the rest of one whose finished steps are on `checkpoints`, or in that folder."""
+    """Run a study, or resume one whose finished steps are in `checkpoints`, which may be a folder."""
     began, listing = time.monotonic(), STUDIES[study]
     context = StudyContext(
         study,

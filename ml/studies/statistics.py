@@ -1,4 +1,4 @@
-"""Spreads, intervals and tests."""
+"""Means, confidence intervals and significance tests."""
 
 from collections.abc import Iterable, Sequence
 

@@ -48,7 +48,7 @@ class Trial(BaseModel):
 
     figures: dict[str, float | None]
     named: dict[str, tuple[int, int]]
-    """For each class, how many test flows were given its name, and how many it had."""
+    """For each class, how many test flows were classified correctly, and how many it had."""
     seconds: float
     memory: int
     flows_per_second: float
@@ -104,7 +104,7 @@ def _trial(examples: Examples, split: Split, variant: Variant, fold: int, progre
 
 
 def _arg_max_accuracy(model: TrainedModel, examples: Examples, rows: np.ndarray) -> float | None:
-    """Accuracy as the papers count it. It has none of the noise that a threshold on few benign flows brings."""
+    """Accuracy of the likeliest class, as the papers count it. It has no noise from thresholds set on few flows."""
     chances = assess_examples(model, examples, rows).probabilities
     named = np.array([examples.classes.index(name) for name in model.manifest.classes])[chances.argmax(axis=1)]
     return float((named == examples.targets[rows]).mean()) if chances.any() else None
@@ -155,7 +155,7 @@ def fold_protocol(context: StudyContext, examples: Examples, splits: Sequence[Sp
 
 def threshold_warnings(context: StudyContext, examples: Examples, split: Split) -> list[str]:
     warnings = small_sample_warnings(int((examples.targets[split.validation] == 0).sum()), context.options.false_alarms)
-    exempt = " That count leaves out any cross-validated training flows." * context.options.mixed.cross_validated
+    exempt = " That count leaves out any cross-validated training flows." * context.options.customized.cross_validated
     return [caution + exempt for caution in warnings]
 
 
@@ -229,7 +229,7 @@ def folds_table(trials: Trials, heading: str) -> ResultTable:
 
 
 def pooled(runs: Sequence[Trial], name: str) -> tuple[int, int]:
-    """How many test flows of a class were given its name over all folds, and how many it had."""
+    """How many test flows of a class were classified correctly over all folds, and how many it had."""
     counts = [run.named.get(name, (0, 0)) for run in runs]
     return sum(hits for hits, _ in counts), sum(flows for _, flows in counts)
 

@@ -1,4 +1,4 @@
-"""Fitting a recipe without some attack classes, and measuring what it makes of them."""
+"""Fits a recipe without some attack classes, and measures how well it detects them."""
 
 from collections import Counter
 from dataclasses import dataclass

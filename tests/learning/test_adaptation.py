@@ -55,7 +55,7 @@ def test_recalibration_leaves_out_what_a_behaviour_claims_or_a_label_calls_an_at
         recalibrate(lab, InMemoryStream(flows(web=50)), "a few", RecalibrateOptions(), Progress())
 
 
-def test_a_few_labels_teach_a_new_attack_excuse_a_false_alarm_and_keep_what_was_known(lab, tmp_path):
+def test_a_few_labels_add_a_new_attack_exclude_a_false_alarm_and_keep_what_was_known(lab, tmp_path):
     site = flows(1, web=3000, backup=60, shell=40)
     labels = np.where(np.random.default_rng(0).random(site.num_rows) < 0.05, "benign", None)
     odd = site["dst_port"].to_numpy() != 443

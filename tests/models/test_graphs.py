@@ -26,7 +26,7 @@ def test_any_number_of_flows_comes_back_in_order(first_dimension, count):
     np.testing.assert_allclose(Autoencoder({GRAPH: product(first_dimension)}).run(flows)[0], flows @ MATRIX, atol=1e-3)
 
 
-def test_a_product_in_integers_is_close_at_every_scale_and_owes_nothing_to_other_flows():
+def test_a_quantized_product_is_close_at_every_scale_and_independent_of_other_flows():
     flows = RANDOM.random((5, 400), "f4") * np.float32([[0], [1e-6], [1], [1], [1e6]])
     network = Autoencoder({GRAPH: quantize(product())})
     found, exact = network.run(flows)[0], flows @ MATRIX

@@ -48,7 +48,7 @@ def test_rarity_is_linear_between_benign_scores_and_keeps_growing_past_them(beni
     np.testing.assert_allclose(Rarity(benign[:, None]).of(raw[:, None])[:, 0], expected)
 
 
-def test_work_side_by_side_keeps_its_order_and_draws_only_a_few_calls_ahead(monkeypatch):
+def test_threads_keep_results_in_order_and_take_only_a_few_calls_ahead(monkeypatch):
     monkeypatch.setattr(pa, "cpu_count", lambda: 64)
     drawn, second_done = [], threading.Event()
 
@@ -63,7 +63,7 @@ def test_work_side_by_side_keeps_its_order_and_draws_only_a_few_calls_ahead(monk
     assert len(drawn) == 100
 
 
-def test_a_failure_side_by_side_reaches_the_caller():
+def test_a_failure_in_a_thread_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         list(run_in_threads(partial(divmod, 1, number) for number in range(5, -5, -1)))
 

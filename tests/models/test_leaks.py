@@ -50,7 +50,7 @@ def fitted(model):
         model.benign,
         model.background,
         model.trained_on,
-        model.familiarity.known.points,
+        model.distribution.known.points,
     )
     return state | {"arrays": [array.tobytes() for array in arrays]}
 
@@ -84,7 +84,7 @@ def test_a_withheld_class_changes_no_fitted_value():
     assert fitted(fit(altered(flows, scans), options)[0]) == fitted(model)
 
 
-def test_a_flow_is_cross_validated_by_a_detector_that_saw_neither_it_nor_its_twin():
+def test_a_flow_is_cross_validated_by_a_detector_that_saw_neither_it_nor_a_duplicate():
     examples = examples_of(pa.concat_tables([plain_flows(300)] * 2))
     task = make_task(examples, split_examples(examples, quick("fused")), 0)
 

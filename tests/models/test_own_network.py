@@ -93,7 +93,7 @@ def test_fused_is_reported_beside_the_same_trees_as_the_trees_recipe_trains(trai
     assert trained("fused").report.baseline == trained("trees").report.evaluation
 
 
-def test_the_network_has_no_say_in_the_agreement(trained):
+def test_the_agreement_combines_only_the_first_classifier(trained):
     model = trained("fused").model
     assert [model.pathways[at] for at in model.detectors[-1].members] == ["trees", "novelty"]
 
@@ -163,6 +163,6 @@ def test_a_few_attack_flows_that_no_behaviour_claims_are_not_learnt_as_normal():
     assert alerting(model, site(2000, seed=1)) < 0.025
 
 
-def test_a_baseline_with_habits_refuses_flows_without_hosts(baseline):
+def test_a_host_baseline_refuses_flows_without_hosts(baseline):
     with pytest.raises(InputError, match="no src_ip"):
         baseline.score(site(5).drop_columns("src_ip"))

@@ -57,7 +57,7 @@ def test_a_split_by_time_needs_benign_flows_to_set_thresholds_on():
         split_examples(examples_of(flows), SelectOptions(split_by="time"))
 
 
-def test_folds_test_every_flow_once_and_keep_twins_together():
+def test_folds_test_every_flow_once_and_keep_duplicates_together():
     examples = examples_of(repeated(timed_flows()))
     splits = folds(examples, SelectOptions(), 5)
     assert sorted(np.concatenate([split.test for split in splits])) == [*range(2000)]

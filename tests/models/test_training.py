@@ -86,7 +86,7 @@ def test_examples_are_assessed_as_flows_are_scored(trained):
 
 
 @pytest.mark.parametrize("count", [1, 2])
-def test_a_tiny_class_trains_with_a_caution(count):
+def test_a_tiny_class_trains_with_a_warning(count):
     flows = relabelled(["tiny"] * count + FLOWS["label"].to_pylist()[count:])
     result = train(Stream(flows), "generated", quick("trees", balancer="smote"))
     assert "tiny" in result.model.manifest.classes

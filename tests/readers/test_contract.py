@@ -154,7 +154,7 @@ def test_removing_the_labels_changes_nothing_else(name, saved):
 
 
 @every_source
-def test_every_saved_form_gives_the_same_flows(source, saved):
+def test_every_saved_format_gives_the_same_flows(source, saved):
     clean, _ = read(saved(source.text()))
     contents = {form: change(source.text()) for form, change in SAVED_TEXT.items()}
     if source.form != "json":

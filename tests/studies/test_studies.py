@@ -72,7 +72,7 @@ def test_selection_reports_convergence_and_holds_selectors_to_one_limit(flows, t
     assert rows(result, "Scores")["imoa"]["Accuracy"].value > 0.9
 
 
-def test_balancing_counts_only_real_test_flows_and_pictures_both_kinds(flows, tmp_path):
+def test_balancing_counts_only_real_test_flows_and_plots_both_kinds(flows, tmp_path):
     result = study("balancing", flows, tmp_path, balancers=["smote"])
     assert rows(result, "Recall of each rare class")["FTP-Patator"]["Test flows"] == 30
     real, made = item(result, "Real and generated flows: smote").series[:2]

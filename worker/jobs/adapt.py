@@ -69,7 +69,7 @@ def _sample(attempt: Attempt, options: dict[str, Any]) -> None:
     model, traffic, choices = loaded(attempt.model), _traffic(attempt), ProposeOptions(**options)
     attempt.stage("Reading flows", 0.6)
     stream, origin = traffic.flows(model.dialect, site_examples.MAX_FLOWS)
-    batches = map(model.scorer().in_context, attempt.through(stream))
+    batches = map(model.scorer().in_context, attempt.track(stream))
     flows = sample_of(map(unlabelled, batches), site_examples.MAX_FLOWS, choices.seed)
     attempt.stage("Choosing flows", 1.0)
     positions = propose(model, flows, np.zeros(flows.num_rows, bool), choices)
@@ -104,7 +104,7 @@ def _learn(attempt: Attempt, options: dict[str, Any]) -> None:
     model, traffic, choices = loaded(attempt.model), _traffic(attempt), LearnOptions(**options)
     attempt.stage("Reading flows", 0.2)
     stream, _ = traffic.flows(model.dialect, site_examples.MAX_FLOWS, suspect=True)
-    flows = sample_of(map(model.scorer().in_context, attempt.through(stream)), site_examples.MAX_FLOWS, choices.seed)
+    flows = sample_of(map(model.scorer().in_context, attempt.track(stream)), site_examples.MAX_FLOWS, choices.seed)
     _learn_from(attempt, flows, traffic.name, choices, traffic.synthetic)
 
 
@@ -127,7 +127,7 @@ def _budget(attempt: Attempt, options: dict[str, Any]) -> None:
         batches = (stored.flows(BATCH, at, min(at + BATCH, stored.count)) for at in range(0, stored.count, BATCH))
         flows = write_table(evaluator.scored(batch.drop_columns(ROW) for batch in batches), table)
         evaluation = evaluator.evaluation(before.report.evaluation.rows)
-    after = budget.reported(before, model, evaluation)
+    after = budget.with_budget_report(before, model, evaluation)
     file, user = saved(attempt, after, parent.synthetic), attempt.job.user
     with attempt.finishing() as result:
         copy = add_derived(parent, file, after, "budget", f"set to {rate * 100:g}% false alarms", user)

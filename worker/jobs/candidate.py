@@ -24,7 +24,7 @@ from ml.adaptation.comparison import ACTIVE, CANDIDATE, TREES, by_class
 from ml.adaptation.label_training import learn
 from ml.adaptation.options import LearnOptions
 from ml.adaptation.retraining import as_background, with_verdicts
-from ml.adaptation.sampling import ROW, InputReader, labelled_as, plain
+from ml.adaptation.sampling import ROW, InputReader, inputs_and_labels, labelled_as
 from ml.errors import InputError
 from ml.flows.model_inputs import model_inputs
 from ml.flows.storage import write_table
@@ -89,7 +89,7 @@ def _retrained(attempt: Attempt, model: TrainedModel, dataset: Dataset) -> Made:
     simple = TrainOptions(recipe=BASELINE_RECIPE, seed=options.seed, false_alarms=options.false_alarms)
     trees = trained.model
     if trained.report.baseline:
-        trees = training.fit_model(examples, split, dataset.name, simple, attempt.aside())
+        trees = training.fit_model(examples, split, dataset.name, simple, attempt.silent())
     return Made(
         AdaptedModel(with_history(trained.model, f"Trained with {counted}."), trained.report),
         trees,
@@ -117,8 +117,8 @@ def _corrected(attempt: Attempt, stored: StoredModel, recent: list[Recent]) -> M
         flows = flows.filter([group in (None, BENIGN) for group in groups])
         flows = labelled_as(flows, [BENIGN] * flows.num_rows, [BENIGN] * flows.num_rows)
         is_held = flows[ROW].to_numpy() % HELD_EVERY == HELD_EVERY - 1
-        taught.append(plain(flows.filter(~is_held), older.dialect, older.inputs_of))
-        held.append(plain(flows.filter(is_held), older.dialect, older.inputs_of))
+        taught.append(inputs_and_labels(flows.filter(~is_held), older.dialect, older.inputs_of))
+        held.append(inputs_and_labels(flows.filter(is_held), older.dialect, older.inputs_of))
     rate = stored.manifest["false_alarms"]
     options = LearnOptions(features="model", false_alarms=rate)
     flows = pa.concat_tables([*judged.taught, *(as_background(older, each, rate) for each in taught)])

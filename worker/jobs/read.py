@@ -56,7 +56,7 @@ def run(attempt: Attempt) -> None:
 
 def _read(attempt: Attempt, options: ReadOptions, table: Path) -> Receipt:
     stream = read_flows(uploads(attempt.dataset), options)
-    write_table(attempt.through(stream), table)
+    write_table(attempt.track(stream), table)
     return stream.receipt
 
 

@@ -1,6 +1,6 @@
-"""The flow meter: packets from files and interfaces in, the flow table out.
+"""Packet captures: `decode` turns bytes into packets, `meter` packets into flows, and `live` reads an interface.
 
-Importing this package loads neither Numba nor Scapy; `stream`, `live` and `packets` do.
+Importing this package loads neither Numba nor Scapy.
 """
 
 from ml.flows.capture.decode.signatures import is_capture

@@ -1,4 +1,4 @@
-"""Telling which packets belong to some flows."""
+"""Finds the packets that belong to some flows."""
 
 import numpy as np
 import pyarrow as pa
@@ -68,5 +68,5 @@ def _packet_keys(keys: np.ndarray) -> np.ndarray:
 
 
 def _flow_key(protocol: np.ndarray, *ends: tuple[np.ndarray, ...]) -> np.ndarray:
-    """The ends' keys are added, so that both directions get the same."""
+    """The two endpoints' hashes are added, so that both directions get the same key."""
     return key_of(protocol, key_of(*ends[0]) + key_of(*ends[1]))

@@ -12,7 +12,7 @@ SECOND = 1_000_000
 """Packet and flow times are in microseconds."""
 
 CLOCK_JUMP = 60 * SECOND
-"""Time that runs further back than this, and stays there, closes every flow and restarts the clock."""
+"""If packet times jump back by more than this and stay there, every flow is closed and the clock restarts."""
 
 # Where a frame lies in a buffer. `length` is its size on the wire, and `link` a LINKTYPE_ number.
 FRAME = layout(time_ns="i8", start="i8", captured="i8", length="i8", link="i8")
@@ -37,7 +37,7 @@ PACKET = layout(
     time="i8",
     number="i8",  # Its position among the frames, from 0.
     flow_start="i8",  # Filled in by the meter.
-    datagram="i8",  # Names the fragmented datagram that it is part of, or 0.
+    datagram="i8",  # A hash of the fragmented datagram that it is part of, or 0.
     carrier="i8",  # The same for a fragmented tunnel packet around it.
     payload="i8",
     sequence="u4",

@@ -32,7 +32,7 @@ def names_in(frames: Iterable[Frame]) -> list[RequestedName]:
     found: Counter[tuple[str, bytes]] = Counter()
     hellos: dict[tuple[int, int, int], bytes] = {}
     long_enough = [frame for frame in frames if len(frame.data) >= _SHORTEST_NAMED]
-    # Where there are too many, those that look as if they open a request come first.
+    # If there are too many, prefer those that look like the start of a request.
     if len(long_enough) > MAX_DISSECTED:
         long_enough.sort(key=lambda frame: (not _may_open(frame.data), len(frame.data) < 75))
     for frame in long_enough[:MAX_DISSECTED]:

@@ -1,7 +1,7 @@
 """What each source's own columns mean. One name means different things in different tools, so each is a dialect.
 
-A dialect's `COLUMNS` stand in its reader's module, under `ml.flows.readers.sources`. Those that the flow meter or
-other dialects share stand in this package.
+A dialect's `COLUMNS` are defined in its reader's module, under `ml.flows.readers.sources`. Those that the flow meter or
+other dialects share are defined in this package.
 """
 
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The published CICIDS2017 columns, faults included. CICDDoS2019 was made by the same rules."""
+"""The published CICIDS2017 columns, bugs included. CICDDoS2019 was made by the same rules."""
 
 from ml.flows.dialects import define
 

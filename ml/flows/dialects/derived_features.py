@@ -6,7 +6,7 @@ from ml.flows.table import Column
 
 _PACKETS, _BYTES = ("src_packets", "dst_packets"), ("src_bytes", "dst_bytes")
 
-# Name, unit, meaning, the columns summed above the line and those summed below it.
+# Name, unit, meaning, the columns summed in the numerator and those summed in the denominator.
 _FEATURES: list[tuple[str, str, str, tuple[str, ...], tuple[str, ...]]] = [
     ("total_packets", "packets", "Packets in both directions", _PACKETS, ()),
     ("total_bytes", "bytes", "Payload in both directions", _BYTES, ()),

@@ -10,19 +10,19 @@ COUNTED_FLAGS = ("fin", "syn", "rst", "psh", "ack", "urg")
 _STATISTICS = {"min": "Smallest", "max": "Largest", "mean": "Mean", "std": "Standard deviation of the"}
 
 
-def _spread(name: str, unit: str, subject: str) -> Iterator[tuple[str, str, str]]:
+def _statistics(name: str, unit: str, subject: str) -> Iterator[tuple[str, str, str]]:
     return ((f"{name}_{statistic}", unit, f"{words} {subject}") for statistic, words in _STATISTICS.items())
 
 
 def _definitions() -> Iterator[tuple[str, str, str]]:
-    yield from _spread("length", "bytes", "payload of a packet")
-    yield from _spread("gap", "s", "time between packets")
-    yield from _spread("active", "s", "length of a burst, which a pause of over 5 s ends")
-    yield from _spread("idle", "s", "pause of over 5 s")
+    yield from _statistics("length", "bytes", "payload of a packet")
+    yield from _statistics("gap", "s", "time between packets")
+    yield from _statistics("active", "s", "length of a burst, which a pause of over 5 s ends")
+    yield from _statistics("idle", "s", "pause of over 5 s")
     yield "idle_count", "pauses", "Pauses of over 5 s"
     for side, host in SIDES.items():
-        yield from _spread(f"{side}_length", "bytes", f"payload of a packet from the {host}")
-        yield from _spread(f"{side}_gap", "s", f"time between packets from the {host}")
+        yield from _statistics(f"{side}_length", "bytes", f"payload of a packet from the {host}")
+        yield from _statistics(f"{side}_gap", "s", f"time between packets from the {host}")
         yield f"{side}_data_packets", "packets", f"Packets with a payload from the {host}"
         yield f"{side}_header_bytes", "bytes", f"Transport headers sent by the {host}"
         for flag in COUNTED_FLAGS:

@@ -1,6 +1,6 @@
 """Files of any supported format, as batches of the flow table.
 
-`members` unpacks what was given, `forms` turns each member into named columns, and the reader in `sources` that
+`archives` unpacks what was given, `formats` turns each file into named columns, and the reader in `sources` that
 recognises those names maps them to the flow table.
 """
 

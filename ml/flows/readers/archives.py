@@ -1,4 +1,4 @@
-"""The files inside what was given: folders, archives and compression opened, within the limits."""
+"""Lists the input's files, opening folders, archives and compression within the size limits."""
 
 import bz2
 import gzip
@@ -31,25 +31,25 @@ _COMPRESSION: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"\xfd7zXZ\x00": lzma.open,
 }
 _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, NotImplementedError)
-# What zipfile and tarfile let through from a name that is empty or not UTF-8, a header that should be a number, or a
-# long chain of headers.
+# What zipfile and tarfile raise for a name that is empty or not UTF-8, a header field that is not a number, or a long
+# chain of headers.
 _BAD_HEADER = (IndexError, ValueError, RecursionError)
 _LONGEST_NAME = 200
 
 
 @dataclass
 class InputFile:
-    """One unpacked file. It can be read until the walk moves on."""
+    """One unpacked file. It can be read until the iteration moves to the next."""
 
     name: str
     stream: IO[bytes]
     head: bytes
     named: bool
-    """Whether the user gave this very file, and not a folder or archive that happens to hold it."""
+    """Whether the user named this file itself, and not a folder or archive that holds it."""
     path: Path | None
     """Where it lies on disk, if it is not packed."""
     advance: Callable[[float], None]
-    """Reports the fraction read, for a form that does not read the stream from start to end."""
+    """Reports the fraction read, for a format that does not read the stream from start to end."""
     is_workbook: bool = False
 
     @contextmanager
@@ -63,7 +63,7 @@ class InputFile:
 
 
 class InputFiles:
-    """Every member of the given paths, in order. Each iteration opens them afresh."""
+    """Every file in the given paths, in order. Each iteration opens them again."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         if not paths:
@@ -154,7 +154,7 @@ class InputFiles:
     def _count_bytes(self, name: str, depth: int, count: int) -> None:
         self._unpacked[depth] += count
         self._position = self._file.tell() if depth else self._unpacked[0]
-        # The ratio is held against what has been consumed so far, so that a large bomb stops as early as a small one.
+        # The ratio is checked against the bytes read so far, so that a large zip bomb stops as early as a small one.
         if depth:
             limits.check_unpacked(name, self._unpacked[depth], self._finished + self._position)
 

@@ -21,7 +21,7 @@ def is_packets(member: InputFile) -> bool:
 
 
 def holds_captures(paths: Sequence[Path]) -> bool:
-    """Whether the input is packets. This first walk also refuses too many files before any is parsed."""
+    """Whether the input is packet captures. This first pass also refuses too many files before any is parsed."""
     captures, others = [], []
     for member in InputFiles(paths):
         if is_packets(member):

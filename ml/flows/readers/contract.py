@@ -14,7 +14,7 @@ from ml.flows.table import plain_name
 
 Columns = dict[str, pa.Array]
 Keys = Mapping[str, str]
-"""A file's column names, by their keys."""
+"""A file's column names, by their normalised form."""
 
 # Label columns, from the most detailed to the least.
 _LABELS = (
@@ -22,7 +22,7 @@ _LABELS = (
     "Attack Label", "Class", "Category", "Target",
 )  # fmt: skip
 COARSE_LABEL = "verdict"
-"""Beside `label`, a reader may give this coarser one, which decides the group where the label's name does not."""
+"""A second label column that a reader may give. It decides the group where the label's name does not."""
 
 
 class Reader(ABC):
@@ -33,9 +33,9 @@ class Reader(ABC):
     signature: ClassVar[Sequence[str]] = ()
     """Columns that together belong to this source alone."""
     omits_unset: ClassVar[bool] = False
-    """Whether the source's JSON has fields that the first records may not show."""
+    """Whether the source's JSON omits unset fields, so that the first records may not show them all."""
     flag_names: ClassVar[dict[str, str]] = {}
-    """What the source calls the classes that its label column numbers."""
+    """Class names for the numbers in the source's label column."""
 
     def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
         self.spellings: dict[str, str] = {}
@@ -84,7 +84,7 @@ class Reader(ABC):
         return columns
 
     def without_headers(self, columns: Columns, side: str, link: int = 0, exact_flags: bool = False) -> Columns:
-        """One side's bytes as payload. Without the packets and the protocol that this takes, they are removed."""
+        """One side's bytes as payload. The column is removed if the packet count or the protocol is missing."""
         name = f"{side}_bytes"
         counted = columns.pop(name, None)
         if counted is None or f"{side}_packets" not in columns or "protocol" not in columns:
@@ -95,7 +95,7 @@ class Reader(ABC):
         }
 
     def labels(self, records: RawRecords) -> Columns:
-        """The most detailed label column, and the next as its verdict."""
+        """The most detailed label column, and the next as `COARSE_LABEL`."""
         found = [spelled for name in _LABELS if (spelled := records.find(name))]
         if found:
             self.spellings["label"] = found[0]

@@ -13,7 +13,7 @@ from ml.flows.table import BENIGN
 
 
 class LabelGrouper:
-    """Folds labels into groups, and counts them on the receipt."""
+    """Maps labels to groups, and counts them on the receipt."""
 
     def __init__(self, options: ReadOptions, receipt: Receipt) -> None:
         self._receipt = receipt

@@ -1,4 +1,4 @@
-"""A first look at a table that no reader knows, with a proposed role and unit for each column."""
+"""Previews a table that no reader recognises, and proposes a role and a unit for each column."""
 
 import hashlib
 import re
@@ -79,7 +79,7 @@ class TablePreview(BaseModel):
 
     @property
     def mapping(self) -> Mapping:
-        """The proposal, as it stands."""
+        """The proposed mapping."""
         roles = {column.name: ColumnRole(role=column.role, unit=column.unit) for column in self.columns}
         return Mapping(columns=roles, benign=self.benign, unlabelled=self.unlabelled, signature=self.signature)
 
@@ -104,7 +104,7 @@ def _preview(table_file: TableFile, options: ReadOptions) -> TablePreview:
     sample = records(table_file.sample, ColumnRequest())
     columns = [_propose(sample, name) for name in sample.names]
     candidates = [column for column in columns if column.role == "label"]
-    # Names say more than numbers, and a detailed label more than a coarse one.
+    # Prefer a column of class names to one of numbers, and a detailed label to a coarse one.
     label = max(candidates, key=lambda c: (any(map(group_of, c.values)), len(c.values)), default=None)
     taken: set[str] = set()
     for column in columns:

@@ -1,4 +1,4 @@
-"""Numbers as tools, spreadsheets and people write them."""
+"""Parses numbers as tools, spreadsheets and people write them."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ from ml.errors import InputError
 from ml.flows.readers.skip_counter import printable
 
 Decimal = Literal[".", ","] | None
-"""A file's decimal mark; None where the file does not settle it."""
+"""A file's decimal mark, or None if it is ambiguous."""
 
 MISSING = ["", "-", "?", "NaN", "nan", "NA", "N/A", "n/a", "null", "NULL", "None", "(empty)"]
 MISSING += ["#N/A", "#DIV/0!", "#NUM!"]

@@ -51,7 +51,7 @@ class ColumnRole(_StrictModel):
         return self
 
     def can_give_payload(self, roles: Collection[str]) -> bool:
-        """False for a count that includes headers, unless other columns have the roles that removing them takes."""
+        """False for a byte count that includes headers, unless the packet count and the protocol are mapped too."""
         needed = ("protocol", self.role.replace("bytes", "packets"))
         return self.unit not in ("IP bytes", "frame bytes") or all(role in roles for role in needed)
 

@@ -65,10 +65,10 @@ def payload(
     flags: pa.Array | None = None,
     link: int = 0,
 ) -> pa.Array:
-    """An estimate of the payload in a count that includes headers: the count less the least that they can take.
+    """Estimate the payload in a byte count that includes headers, by subtracting their minimum size.
 
-    `link` is the size of the link header, if that is counted too. `flags`, where they are the side's real ones, tell a
-    side that sent only options and padding from one that sent data.
+    `link` is the size of the link header, if that is counted too. `flags`, if they are exactly this side's, tell a side
+    that sent only options and padding from one that sent data.
     """
     sent, size, number = (values.to_numpy(zero_copy_only=False) for values in (packets, counted, protocol))
     network: int | np.ndarray = 20

@@ -25,7 +25,7 @@ _LARGEST_COUNT = 2.0**62
 
 @lru_cache(maxsize=8192)
 def key(name: str) -> str:
-    """What all spellings of a column's name have in common, whatever their case, padding and punctuation."""
+    """A normalised column name, without case, padding or punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
@@ -52,11 +52,11 @@ class RawRecords:
         table: pa.Table,
         decimal: Decimal,
         sparse: bool,
-        clock: TimeParser,
+        time_parser: TimeParser,
         skips: SkipCounter,
         request: ColumnRequest,
     ) -> None:
-        self.clock = clock
+        self.time_parser = time_parser
         self.skips = skips
         self.dropped = np.zeros(table.num_rows, dtype=bool)
         self._table = table
@@ -78,7 +78,7 @@ class RawRecords:
         return next((self._names[key(name)] for name in names if key(name) in self._names), None)
 
     def may_have(self, name: str) -> bool:
-        """JSON leaves out what is unset, so any of its fields may still turn up."""
+        """Whether the column exists or may appear later, since JSON omits unset fields."""
         return self._sparse or key(name) in self._names
 
     def skip(self, rows: pa.Array, reason: str) -> None:
@@ -131,7 +131,7 @@ class RawRecords:
         return self.count(name, 65535, values).cast(pa.int32())
 
     def text(self, name: str, read: Callable[[str], Any] = str, result: pa.DataType | None = None) -> pa.Array:
-        """Tidy text, null where empty, passed through `read` once for each distinct value."""
+        """Cleaned text, null where empty, passed through `read` once for each distinct value."""
         encoded = self.cells(name).cast(pa.string()).dictionary_encode()
         texts = (clean_label(text) for text in encoded.dictionary.to_pylist())
         values = [None if text in _NO_TEXT else read(text) for text in texts]
@@ -172,12 +172,12 @@ class RawRecords:
         if cells.null_count == len(cells):
             return pa.nulls(len(cells), UTC_TIME)
         if pa.types.is_temporal(cells.type):
-            return self.clock.from_timestamps(cells, recordings, self.skips.note)
+            return self.time_parser.from_timestamps(cells, recordings, self.skips.note)
         if self._is_numeric(name):
             cells = self.number(name)
-            times = self.clock.from_numbers(cells, unit, not epoch, self.skips.note)
+            times = self.time_parser.from_numbers(cells, unit, not epoch, self.skips.note)
         else:
-            times = self.clock.from_text(cells, recordings, self.skips.note)
+            times = self.time_parser.from_text(cells, recordings, self.skips.note)
         if times.null_count > cells.null_count:
             self._reject_lost(times, name, cells.cast(pa.string()), "a date with a time")
         return times

@@ -1,9 +1,9 @@
-"""Keeping count of the records in one file that did not become flows."""
+"""Counts the records in one file that did not become flows."""
 
 from ml.errors import InputError
 from ml.flows.receipt import Receipt
 
-# A few bad records in a long log are skipped. More than this means that the file is not what it seems.
+# A few bad records in a long log are skipped. With more than this, the file is refused.
 MAX_DAMAGED_SHARE = 0.01
 ALWAYS_TOLERATED = 2
 
@@ -23,12 +23,12 @@ class SkipCounter:
             self.receipt.notes.append(sentence)
 
     def skip(self, reason: str, count: int = 1) -> None:
-        """Count records that were never meant to be flows."""
+        """Count records that are not flows by design, such as headers and other event types."""
         if count:
             self.receipt.skipped[reason] += count
 
     def damage(self, reason: str, count: int, example: str) -> None:
-        """Count records that should have been flows. The example is a clause about the first of them."""
+        """Count records that should have been flows but are unreadable. `example` describes the first of them."""
         self.skip(reason, count)
         self._damaged += count
         self._example = self._example or printable(example)
@@ -52,7 +52,7 @@ class SkipCounter:
 
 
 def printable(text: str) -> str:
-    """Text from a file, with escapes for what a terminal would obey or a database refuse."""
+    """Text from a file, with escapes for control characters that a terminal would act on or a database refuse."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 

@@ -29,23 +29,23 @@ class TableStream:
     def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
         self.receipt = Receipt()
         self._options = options
-        self._walk = InputFiles(paths)
-        self._clock = TimeParser(options)
+        self._input_files = InputFiles(paths)
+        self._time_parser = TimeParser(options)
         self._readers: dict[int, tuple[Reader, ColumnRequest]] = {}
-        """By the form's place in the walk."""
+        """By the table's position in the input."""
         self._types: dict[str, pa.DataType] = {}
         self._first_name = ""
         self._span: list[datetime] = []
         self._started = False
         self._choose_readers()
-        if self._clock.undecided:
+        if self._time_parser.undecided:
             with closing(self._converted(Receipt())) as batches:
-                next((batch for batch in batches if not self._clock.undecided), None)
-        self._clock.settle(self.receipt.notes.append)
+                next((batch for batch in batches if not self._time_parser.undecided), None)
+        self._time_parser.settle(self.receipt.notes.append)
 
     @property
     def fraction_read(self) -> float:
-        return self._walk.fraction if self._started else 0.0
+        return self._input_files.fraction if self._started else 0.0
 
     def __iter__(self) -> Iterator[pa.Table]:
         self._started = True
@@ -73,7 +73,7 @@ class TableStream:
 
     def _choose_readers(self) -> None:
         refusals: list[NotFlows] = []
-        for place, table_file in enumerate(tables_in(self._walk, self._options)):
+        for place, table_file in enumerate(tables_in(self._input_files, self._options)):
             try:
                 if isinstance(table_file, NotFlows):
                     raise table_file
@@ -91,7 +91,12 @@ class TableStream:
     def _choose_reader(self, table_file: TableFile) -> tuple[Reader, ColumnRequest]:
         request = ColumnRequest()
         sample = RawRecords(
-            table_file.sample, table_file.decimal, table_file.sparse, self._clock, SkipCounter(table_file.name), request
+            table_file.sample,
+            table_file.decimal,
+            table_file.sparse,
+            self._time_parser,
+            SkipCounter(table_file.name),
+            request,
         )
         reader = reader_for(sample, self._options)
         columns = reader.convert(sample)
@@ -113,13 +118,13 @@ class TableStream:
         return reader, request
 
     def _converted(self, receipt: Receipt) -> Generator[tuple[Columns, int]]:
-        for place, table_file in enumerate(tables_in(self._walk, self._options)):
+        for place, table_file in enumerate(tables_in(self._input_files, self._options)):
             if isinstance(table_file, NotFlows) or place not in self._readers:
                 continue
             reader, request = self._readers[place]
             skips = SkipCounter(table_file.name, receipt)
             for table in table_file.batches(request, skips):
-                records = RawRecords(table, table_file.decimal, table_file.sparse, self._clock, skips, request)
+                records = RawRecords(table, table_file.decimal, table_file.sparse, self._time_parser, skips, request)
                 records.skip_empty()
                 columns = reader.convert(records)
                 rows = len(records) - int(records.dropped.sum())

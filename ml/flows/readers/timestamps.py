@@ -1,4 +1,4 @@
-"""Start times in any spelling, as UTC. Where the spelling allows two readings, the file or the user must settle it."""
+"""Parses timestamps in any format to UTC. An ambiguous date must be resolved by other dates or by the user."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -38,7 +38,7 @@ class DatasetPeriod:
 
 
 class TimeParser:
-    """Reads the times of one dataset. Until `settle` is called, it only learns the order of day and month."""
+    """Parses the times of one dataset. Until `settle` is called, it only learns the order of day and month."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
@@ -47,7 +47,7 @@ class TimeParser:
         self._unclear = ""
         self._settled = False
         self.day_first_by_convention = False
-        """Set where the dates are spelled exactly as a tool that puts the day first spells them."""
+        """Set if the dates have the exact format of a tool that puts the day first."""
 
     @property
     def undecided(self) -> bool:
@@ -62,7 +62,7 @@ class TimeParser:
         self._settled = True
 
     def from_numbers(self, values: pa.Array, unit: str, spreadsheet: bool, note: Callable[[str], None]) -> pa.Array:
-        """Counts from 1970 in a stated unit, or the one that their size shows; or a spreadsheet's count of days."""
+        """Epoch times in the stated unit, or in the one that their size implies, or a spreadsheet's serial dates."""
         # Far beyond any time in any unit, and small enough to be multiplied.
         counts = values.to_numpy(zero_copy_only=False).clip(-1e30, 1e30)
         if unit := unit or self._options.time_unit or "":

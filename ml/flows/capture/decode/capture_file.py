@@ -85,7 +85,7 @@ class CaptureFile:
             self._ending = f"{self._ending or 'is cut off'} at byte {passed + held:,}"
 
     def _fill(self, source: io.BufferedIOBase, free_space: np.ndarray) -> int:
-        """Read until the room is full, keeping what a broken gzip stream gave before it broke."""
+        """Fill the buffer. If a gzip stream is damaged, keep what it gave before the damage."""
         filled = 0
         try:
             while (
@@ -106,7 +106,7 @@ class CaptureFile:
         return 0, at, framing.HEADER
 
     def _header(self, data: np.ndarray, at: int) -> tuple[int, int]:
-        """Take the file, section or interface header at `at`. Return where to go on, and whether that is possible."""
+        """Parse the file, section or interface header at `at`. Return the next position and a `framing` status."""
         head = data[at : at + 24].tobytes()
         if len(head) < 12:
             return at, framing.MORE_DATA

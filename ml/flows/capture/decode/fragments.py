@@ -11,7 +11,7 @@ _WAITING = 1024
 
 
 class FragmentTracker:
-    """Remembers recent first parts, and holds back the fragments that overtook theirs."""
+    """Remembers recent first fragments, and holds back the fragments that arrive before their first."""
 
     def __init__(self, skipped: np.ndarray) -> None:
         self._skipped = skipped

@@ -1,6 +1,6 @@
 """Find the frames in a buffer of pcap records or pcapng blocks.
 
-Each walk stops at the first thing that it cannot take, and returns the number of frames, where it stopped and why.
+Each function stops at the first thing that it cannot parse, and returns the frame count, the position and a status.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Numbers read from a buffer. Callers check the bounds."""
+"""Integers read from a byte buffer. Callers check the bounds."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from ml.flows.capture.jit import int64, step
 
 @step
 def u8(data: np.ndarray, at: int) -> int:
-    # An unsigned index spares the check for counting from the end.
+    # An unsigned index avoids Numba's check for a negative one.
     return int64(data[np.uint64(at)])
 
 
@@ -43,6 +43,6 @@ def word(data: np.ndarray, at: int, big_endian: bool) -> int:
 
 @step
 def mix(seed: int, value: int) -> int:
-    """Fold a value into a 64-bit hash."""
+    """Mix a value into a 64-bit hash."""
     product = (seed ^ value) * 0x2545F4914F6CDD1D
     return product ^ (product >> 32 & 0xFFFFFFFF)

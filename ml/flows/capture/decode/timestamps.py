@@ -13,7 +13,7 @@ _NOT_READ_YET = -2
 
 
 class TimestampRepair:
-    """One stray time would otherwise end every open flow. Such a frame takes the time of the frame before it."""
+    """One wrong time would otherwise expire every open flow. Such a frame takes the previous frame's time."""
 
     def __init__(self) -> None:
         self._state = np.array([UNTIMED, 0])  # The latest time, and how many were replaced.
@@ -41,7 +41,7 @@ class TimestampRepair:
 
 @kernel
 def _repair(frames: np.ndarray, after_last: int, state: np.ndarray) -> int:
-    """Return how many frames are settled: all, or all but a last one that only the next can judge."""
+    """Return how many frames are done: all, or all but the last, if checking it needs the next frame."""
     for index in range(len(frames)):
         frame, before = frames[index], state[0]
         unusable = frame.time_ns == UNTIMED

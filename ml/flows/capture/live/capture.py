@@ -20,7 +20,7 @@ from ml.flows.capture.records import FRAME, SECOND
 __all__ = ["CaptureCounters", "LiveCapture", "NetworkInterface", "can_capture", "check_filter", "list_interfaces"]
 
 QUEUE_PACKETS = 1 << 20
-# No packet older than this is still hidden in the kernel's open block, so the clock may safely come this close.
+# The kernel has handed over every packet older than this, so the meter's clock may lag real time by this much.
 _SETTLING = round(5 * ring.BLOCK_TIMEOUT_S * SECOND)
 _ENOUGH_BATCHES = 4
 
@@ -72,7 +72,7 @@ class LiveCapture:
         self._failure: Exception | None = None
 
     def __enter__(self) -> Self:
-        # Metering nothing compiles everything, before any packet has to wait for that.
+        # Running on empty input compiles the kernels before the first packet arrives.
         ring.compile_walk()
         list(self._meter.feed(self._meter.decoder.packets(np.zeros(0, np.uint8), np.zeros(0, FRAME))))
         self._meter.take()

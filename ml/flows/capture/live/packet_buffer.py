@@ -15,18 +15,18 @@ _BYTES_PER_ENTRY = 256
 
 
 class PacketBuffer:
-    """Two rings, of bytes and of what lies where. One thread may add while another selects."""
+    """Two ring buffers: the packets' bytes, and an index of them. One thread may add while another selects."""
 
     def __init__(self, size: int) -> None:
         self._entries = np.zeros(size // _BYTES_PER_ENTRY, _ENTRY)
         self._data = np.zeros(size - self._entries.nbytes, np.uint8)
-        # Both run on for ever. A place in a ring is their remainder.
+        # Both only grow. A position in a ring is the counter modulo the ring's size.
         self._added = self._written = 0
         self._lock = threading.Lock()
 
     def add(self, data: np.ndarray, frames: np.ndarray, packets: np.ndarray, first_number: int) -> None:
         """Copy a block of frames, of which the first has this number, and note the packets that they decoded to."""
-        # A fragment that waited for its first part comes from a block that has gone.
+        # A fragment that waited for its first part belongs to an earlier block, whose bytes are no longer available.
         packets = packets[packets["number"] >= first_number][-len(self._entries) :]
         begin, end = int(frames["start"][0]), int(frames["start"][-1] + frames["captured"][-1])
         if not len(packets) or end - begin > len(self._data):

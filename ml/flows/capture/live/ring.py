@@ -1,4 +1,4 @@
-"""Frames from the kernel in blocks, through a TPACKET_V3 ring that both sides map."""
+"""Reads frames from the kernel in blocks, through a memory-mapped TPACKET_V3 ring."""
 
 import fcntl
 import mmap
@@ -109,7 +109,7 @@ class Ring:
         interfaces.attach_program(self._socket, interfaces.REJECT_ALL)
 
     def close(self) -> None:
-        del self._blocks  # The mapping goes with its last view.
+        del self._blocks  # The memory is unmapped when its last view is freed.
         self._listener.close()
 
 

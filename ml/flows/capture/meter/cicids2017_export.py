@@ -1,4 +1,4 @@
-"""The `cicids2017` profile in the layout of the dataset's own files."""
+"""Exports the `cicids2017` profile in the layout of the dataset's own files."""
 
 import pyarrow as pa
 

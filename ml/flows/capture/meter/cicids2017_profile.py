@@ -1,4 +1,4 @@
-"""Pieces as rows of CICIDS2017, with the faults of the program that made that dataset."""
+"""The `cicids2017` profile: pieces as rows of that dataset, with the bugs of the program that made it."""
 
 from collections.abc import Iterator
 
@@ -77,5 +77,5 @@ def _each_direction(pieces: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
             yield f"{way} Avg {bulk}", np.zeros(len(pieces))
 
 
-def _statistics(name: str, spreads: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    return ((f"{name} {statistic.title()}", values) for statistic, values in summarize(spreads)._asdict().items())
+def _statistics(name: str, all_sums: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    return ((f"{name} {statistic.title()}", values) for statistic, values in summarize(all_sums)._asdict().items())

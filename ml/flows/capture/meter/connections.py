@@ -39,7 +39,7 @@ def comes_from_server(packet: Record) -> bool:
 
 @step
 def opens_new_connection(flow: Record, packet: Record, from_server: bool) -> bool:
-    """Whether a packet opens another connection between the same ports."""
+    """Whether a packet opens a new connection between the same ports."""
     if packet.flags & (SYN | ACK) != SYN:
         return False
     if flow.reason != OPEN:
@@ -52,7 +52,7 @@ def opens_new_connection(flow: Record, packet: Record, from_server: bool) -> boo
 
 @step
 def update_state(flow: Record, packet: Record) -> int:
-    """Note whether the flow has closed, and return the queue that times it out."""
+    """Record whether the flow has closed, and return the timer queue that expires it."""
     if flow.key.protocol != TCP:
         return timers.CONNECTIONLESS
     either = flow.src.flags | flow.dst.flags

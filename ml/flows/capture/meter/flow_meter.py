@@ -1,4 +1,4 @@
-"""The meter that files and interfaces share."""
+"""The flow meter, which groups packets into flows for both files and interfaces."""
 
 import secrets
 from collections import Counter
@@ -30,7 +30,7 @@ class FinishedFlows(NamedTuple):
 
 
 class Meter:
-    """Frames in through `decoder`, batches of the flow table out. Each method's batches must be taken to the end."""
+    """Takes packets from `decoder` and gives batches of the flow table. Every returned iterator must be exhausted."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Meter:
         """Holds the counts `open`, `evicted`, `backward` and `jumps`."""
         self.state["connections"], self.state["pieces"] = self._standard, pieces or not self._standard
         self.state["checkpoints"] = checkpoints and self._standard
-        # Unknown to senders, so that they cannot crowd one bucket.
+        # A secret hash seed, so that an attacker cannot put many flows in one bucket.
         self.state["seed"] = secrets.randbits(63)
 
     @property
@@ -79,7 +79,7 @@ class Meter:
             self.state["rows"] = 0
 
     def finish(self) -> Iterator[pa.Table]:
-        """Close every open flow, longest silent first, and yield all that is left. The last batch may be empty."""
+        """Close every open flow, longest idle first, and yield all that is left. The last batch may be empty."""
         return map(self.rows, self.drain())
 
     def drain(self) -> Iterator[FinishedFlows]:
@@ -104,7 +104,7 @@ class Meter:
         return batch.append_column(PIECES, self._pieces.column(flows, pieces)) if self._pieces else batch
 
     def _finished(self) -> FinishedFlows:
-        """A copy, since the table's own rows are about to be written over."""
+        """A copy of the finished rows, since the table reuses their memory."""
         flows, pieces = self._table.rows[: self.state["rows"]], self._table.piece_rows[: self.state["piece_rows"]]
         self.state["rows"] = self.state["piece_rows"] = 0
         return FinishedFlows(join([flows]), join([pieces]))

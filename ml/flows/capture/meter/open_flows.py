@@ -20,7 +20,7 @@ MAX_PIECES = 64
 """A flow keeps its first pieces and the one still open, this many at most."""
 
 _STATE = layout(
-    connections="?",  # False where only pieces are wanted, so that standard flows must not cut them short.
+    connections="?",  # False if only pieces are wanted, so that the end of a standard flow does not end one.
     pieces="?",
     checkpoints="?",
     draining="u1",  # The reason for which every flow is being closed, or OPEN.
@@ -73,9 +73,9 @@ def new_table(capacity: int, batch_rows: int, skipped: np.ndarray) -> OpenFlowTa
 
 @kernel
 def track(table: OpenFlowTable, packets: np.ndarray, index: int, now: int) -> int:
-    """Take the packets from `index` on, then move the clock up to `now`.
+    """Process the packets from `index` on, then advance the clock to `now`.
 
-    Returns -1 when done, or the index to go on from once the finished rows have been taken.
+    Returns -1 when done. If the output rows are full, it returns the index to resume from after they are taken.
     """
     state = table.state[0]
     while state.rows < len(table.rows) and state.piece_rows < len(table.piece_rows):
@@ -133,7 +133,7 @@ def _next_deadline(queues: np.ndarray, state: Record, time: int) -> tuple[int, i
 
 @step
 def _take(table: OpenFlowTable, packet: Record) -> tuple[int, int]:
-    """Count a packet. Return a slot to close, if any; with a reason, the packet must wait until that is done."""
+    """Count a packet, and return a slot to close, if any. If a reason is returned too, retry the packet afterwards."""
     state, key, queues = table.state[0], packet.key, table.timers
     if not state.connections:
         if not _is_ipv4(key):
@@ -251,13 +251,13 @@ def _report(table: OpenFlowTable, slot: int, reason: int) -> None:
 
 @step
 def _add_to_piece(table: OpenFlowTable, slot: int, packet: Record) -> bool:
-    """Count a packet by the rules of CICIDS2017, faults included. Return whether it ended its piece."""
+    """Count a packet by the rules of CICIDS2017, bugs included. Return whether it ended its piece."""
     state, key, piece = table.state[0], packet.key, table.pieces[slot]
     length = header = 0
     if key.protocol == TCP and not packet.trailing:
         state.tcp_header = packet.header
     if key.protocol in (TCP, UDP):
-        # Ethernet padding counts as payload, and UDP is booked with the header of the latest TCP packet.
+        # Ethernet padding counts as payload, and a UDP packet gets the header length of the latest TCP packet.
         length, header = max(packet.payload, 46 - int64(packet.ip_header) - packet.header), state.tcp_header
     reverse = piece.key.src_low != key.src_low  # Addresses alone decide.
     opening = piece.serial == 0 or packet.time - piece.first > PIECE_LIFETIME
@@ -275,7 +275,7 @@ def _add_to_piece(table: OpenFlowTable, slot: int, packet: Record) -> bool:
 
 @step
 def _cut_piece(table: OpenFlowTable, slot: int) -> None:
-    """End the piece of a flow that goes on."""
+    """End the current piece of a flow that stays open."""
     flow = table.flows[slot]
     if flow.pieces < MAX_PIECES - 1 or not table.state[0].connections:
         flow.pieces += _report_piece(table, slot, -1, True)

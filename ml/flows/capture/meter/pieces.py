@@ -1,4 +1,4 @@
-"""Attach to each standard flow the rows that the CICIDS2017 profile cuts it into."""
+"""Attaches its pieces to each standard flow. A piece is a row that the CICIDS2017 profile would make of the flow."""
 
 import numpy as np
 import pyarrow as pa

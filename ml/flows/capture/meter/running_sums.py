@@ -69,12 +69,12 @@ def end_burst(flow: Record) -> None:
 
 
 @step
-def _observe(spread: Record, sample: int) -> None:
+def _observe(sums: Record, sample: int) -> None:
     value = np.float64(sample)
-    if spread.count == 0 or value < spread.min:
-        spread.min = value
-    if spread.count == 0 or value > spread.max:
-        spread.max = value
-    spread.count += 1
-    spread.total += value
-    spread.squares += value * value
+    if sums.count == 0 or value < sums.min:
+        sums.min = value
+    if sums.count == 0 or value > sums.max:
+        sums.max = value
+    sums.count += 1
+    sums.total += value
+    sums.squares += value * value

@@ -17,10 +17,10 @@ class SummaryStatistics(NamedTuple):
     std: np.ndarray
 
 
-def summarize(spreads: np.ndarray, unit: float = 1) -> SummaryStatistics:
-    out = np.empty((4, len(spreads)))
-    # One compiled version serves strided fields, whole arrays and single rows alike.
-    _summarize(_contiguous(spreads), float(unit), out)
+def summarize(all_sums: np.ndarray, unit: float = 1) -> SummaryStatistics:
+    out = np.empty((4, len(all_sums)))
+    # Contiguous input needs only one compiled version, whether it was a strided field, a whole array or one row.
+    _summarize(_contiguous(all_sums), float(unit), out)
     return SummaryStatistics(*out)
 
 
@@ -35,18 +35,18 @@ def both_ways(flows: np.ndarray) -> np.ndarray:
     return both
 
 
-def _contiguous(spreads: np.ndarray) -> np.ndarray:
+def _contiguous(all_sums: np.ndarray) -> np.ndarray:
     """Contiguous, copied as plain bytes and not field by field."""
-    return np.ascontiguousarray(spreads.view(f"V{RUNNING_SUMS.itemsize}")).view(RUNNING_SUMS)
+    return np.ascontiguousarray(all_sums.view(f"V{RUNNING_SUMS.itemsize}")).view(RUNNING_SUMS)
 
 
 @kernel
-def _summarize(spreads: np.ndarray, unit: float, out: np.ndarray) -> None:
-    for index in range(len(spreads)):
-        spread = spreads[index]
-        mean = spread.total / max(spread.count, 1.0)
+def _summarize(all_sums: np.ndarray, unit: float, out: np.ndarray) -> None:
+    for index in range(len(all_sums)):
+        sums = all_sums[index]
+        mean = sums.total / max(sums.count, 1.0)
         variance = 0.0
-        if spread.max > spread.min:
-            variance = max(spread.squares - spread.total * mean, 0.0) / (spread.count - 1)
-        out[0, index], out[1, index] = spread.min / unit, spread.max / unit
+        if sums.max > sums.min:
+            variance = max(sums.squares - sums.total * mean, 0.0) / (sums.count - 1)
+        out[0, index], out[1, index] = sums.min / unit, sums.max / unit
         out[2, index], out[3, index] = mean / unit, np.sqrt(variance) / unit

@@ -1,4 +1,4 @@
-"""Deadlines in constant time.
+"""Flow timeouts in constant time.
 
 Each queue has one delay and the clock never runs backward, so adding at the tail keeps a queue sorted. The queues are
 circular linked lists in one array, whose first rows are their heads.
@@ -9,7 +9,7 @@ import numpy as np
 from ml.flows.capture.jit import int64, step
 from ml.flows.capture.records import SECOND, layout
 
-# LOOSE is for protocols without connections, and for a close that was not acknowledged.
+# CONNECTIONLESS is also used for a TCP close that was not acknowledged.
 CLOSING, CONNECTIONLESS, OPENING, ESTABLISHED, FIRST_CHECKPOINT, NEXT_CHECKPOINT = range(6)
 # OPENING outlasts the longest pause between SYN retries, which is about 64 s.
 DELAYS = np.array([2, 60, 90, 300, 2, 15]) * SECOND

@@ -1,4 +1,4 @@
-"""The forms that a table comes in: delimited text, JSON lines, Parquet and workbooks."""
+"""The file formats that a table comes in: delimited text, JSON lines, Parquet and workbooks."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -44,9 +44,9 @@ class TableFile(Protocol):
         ...
 
 
-def tables_in(walk: InputFiles, options: ReadOptions) -> Iterator[TableFile | NotFlows]:
-    """Each table in the input, or the reason why a file that the user did not name is none."""
-    for member in walk:
+def tables_in(input_files: InputFiles, options: ReadOptions) -> Iterator[TableFile | NotFlows]:
+    """Each table in the input. A file inside a folder or archive that holds no table gives its error instead."""
+    for member in input_files:
         try:
             yield from _tables_of(member, options)
         except NotFlows as refusal:

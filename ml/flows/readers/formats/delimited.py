@@ -1,4 +1,4 @@
-"""Text with separators. Arrow parses a clean block in one call; only a block that it refuses is looked at closely."""
+"""Delimited text. Arrow parses a clean block in one call, and only a block that fails takes the slow path."""
 
 import re
 from collections.abc import Iterator
@@ -82,7 +82,7 @@ class Delimited:
         yield from self._rows(block[start:], request, skips)
 
     def _headers(self, block: str) -> Iterator[re.Match[str]]:
-        """The headers of further files that were joined to this one. Their columns may differ."""
+        """The header lines of other files that were concatenated to this one. Their columns may differ."""
         if not self._has_header:
             return
         known = set(map(key, self._names))

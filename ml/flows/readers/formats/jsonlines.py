@@ -25,7 +25,7 @@ def is_json(head: str) -> bool:
 
 
 class JsonLines:
-    """Zeek's JSON logs, Suricata's EVE and their like."""
+    """Zeek's JSON logs, Suricata's EVE and similar logs."""
 
     sparse = True
     decimal: Decimal = "."

@@ -95,7 +95,7 @@ class CicFlowMeter(Reader):
                 self.dialect in (JAVA, CORRECTED, IDS2018)
                 and pc.all(pc.match_substring_regex(stamps, own_spelling)).as_py()
             ):
-                sample.clock.day_first_by_convention = True
+                sample.time_parser.day_first_by_convention = True
 
     @classmethod
     def recognises(cls, keys: Keys) -> bool:

@@ -33,7 +33,8 @@ class Flowglass(Reader):
 
     @classmethod
     def recognises(cls, keys: Keys) -> bool:
-        # Other tables have the plain names too, in other units, so verdicts or a dialect's column must vouch for them.
+        # Other tables have these plain names too, in other units, so scoring columns or a dialect's column are
+        # required.
         return _SCORED.issubset(keys) or any(dialect_of(name.lower()) in DIALECTS for name in keys.values())
 
     def convert(self, records: RawRecords) -> Columns:

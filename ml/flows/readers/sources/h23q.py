@@ -35,7 +35,7 @@ COLUMNS = define(
         ("http2.headers.method", CATEGORY, "HTTP/2 method"),
     ],
 )
-# Fields that tell when, where or which, and would let a model learn the lab instead of the attack.
+# Fields that identify a time, host or connection would let a model learn the lab instead of the attack.
 _IDENTIFYING = re.compile(
     r"^eth\.|^frame\.(number|time(_epoch|_relative|_utc)?)$|[._](src|dst|addr|host|srcport|port|stream|id|[sd]cid)$"
     r"|\.(src|dst)[._]|\.(seq|ack)_raw$|checksum$|timestamp|connection\.number|random"

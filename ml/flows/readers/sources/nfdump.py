@@ -101,7 +101,7 @@ def _bits(flags: str) -> int:
 
 
 def _client_first(columns: Columns, one_way: pa.Array) -> Columns:
-    """Turn round the records that a server sent: those from a service's port to a client's, unless they only ask."""
+    """Swap the sides of records that a server sent: those from a service's port to a client's, except a bare SYN."""
     sides = [name.removeprefix("src_") for name in columns if name.startswith("src_")]
     if not {"protocol", "src_port", *(f"dst_{name}" for name in sides)} <= set(columns):
         return columns
