@@ -15,7 +15,7 @@ def demo(folder: Path) -> None:
 
     FOLDER gets a capture of a made-up site under seven attacks, and the day before's flows with their labels.
     """
-    from ml.demo.files import write_days
+    from ml.demo import write_days
 
     folder.mkdir(parents=True, exist_ok=True)
     with progress_bar() as progress:

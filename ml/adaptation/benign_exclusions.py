@@ -1,11 +1,12 @@
 """False alarms of the base model that people labelled benign. Each suppresses its alerts within a small radius."""
 
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+
+from ml.runtime.npy import from_npy, to_npy
 
 MAX_FLOWS = 4_000
 NEAREST, RADIUS_FACTOR = 3, 3.0
@@ -37,12 +38,11 @@ class BenignExclusions:
         return np.concatenate([np.empty(0, int), *counts]) > own
 
     def as_bytes(self) -> bytes:
-        np.save(file := io.BytesIO(), np.column_stack([self.points, self.radii]), allow_pickle=False)
-        return file.getvalue()
+        return to_npy(np.column_stack([self.points, self.radii]))
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        table = np.load(io.BytesIO(content), allow_pickle=False)
+        table = from_npy(content)
         return cls(table[:, :-1], table[:, -1])
 
 

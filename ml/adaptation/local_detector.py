@@ -1,6 +1,5 @@
 """A detector that adds trees trained on a site's labels to a base model's score, except within benign exclusions."""
 
-import io
 import json
 from typing import TYPE_CHECKING, Self
 
@@ -14,6 +13,7 @@ from ml.detectors.trees import softmax
 from ml.models.calibration import THRESHOLD, Calibration
 from ml.models.manifest import ModelManifest
 from ml.models.model import TrainedModel, detect_all
+from ml.runtime.npy import from_npy, to_npy
 from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class LocalDetector(OnnxDetector):
         manifest = ModelManifest.model_validate_json(files[MANIFEST])
         self._width, self._namers = sum(feature.width for feature in manifest.features), manifest.namers
         self._base_detectors = [detector_class(name)(_within(files, f"{BASE}{name}/")) for name in manifest.detectors]
-        benign = np.load(io.BytesIO(files[CALIBRATION]), allow_pickle=False)
+        benign = from_npy(files[CALIBRATION])
         self._calibration = Calibration(benign, np.array(list(manifest.thresholds.values())))
 
     @classmethod
@@ -68,15 +68,13 @@ class LocalDetector(OnnxDetector):
     ) -> Self:
         """`trust` weighs the older model's prior. `families` tells apart those of the `classes` that are `named`."""
         terms = {"trust": trust, "boosters": len(attacks.boosters), "named": named, "classes": classes}
-        calibration = io.BytesIO()
-        np.save(calibration, base.calibration.benign, allow_pickle=False)
         files = {
             GRAPH: attacks.graph(),
             **({FAMILY: families.graph()} if families else {}),
             EXCLUSIONS: exclusions.as_bytes(),
             TERMS: json.dumps(terms).encode(),
             MANIFEST: base.manifest.model_dump_json().encode(),
-            CALIBRATION: calibration.getvalue(),
+            CALIBRATION: to_npy(base.calibration.benign),
         }
         for name, detector in zip(base.manifest.detectors, base.detectors, strict=True):
             files |= {f"{BASE}{name}/{file}": content for file, content in detector.files.items()}

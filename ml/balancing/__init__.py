@@ -32,7 +32,7 @@ def balance(name: str, task: "TrainingTask", progress: Progress) -> "TrainingTas
     """The task with generated rows of its rare classes after the real training rows. Validation is untouched."""
     import numpy as np
 
-    from ml.balancing.rare_classes import undersampled
+    from ml.balancing.generated_rows import undersampled
 
     made = generate(name, task, progress)
     if not len(made.targets):
@@ -47,8 +47,7 @@ def generate(name: str, task: "TrainingTask", progress: Progress) -> "DataPart":
     """Only the generated rows, as values that a real flow of their class could have."""
     import numpy as np
 
-    from ml.balancing.rare_classes import rare_classes
-    from ml.balancing.valid_values import valid_values
+    from ml.balancing.generated_rows import rare_classes, valid_values
     from ml.preparation.task import DataPart
 
     rare = rare_classes(task.train.targets)

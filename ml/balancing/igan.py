@@ -33,27 +33,22 @@ def generate(classes: list[np.ndarray], counts: list[int], seed: int, progress: 
     rows = RareRows(classes, seed)
     extractor, decoder = _fit_extractor(rows, progress)
     generator, discriminator = _generator(len(classes)), _discriminator(len(classes))
-    generator_optimizer, discriminator_optimizer = (optimizers.Adam(5e-4, beta_1=0.5) for _ in range(2))
+    g_optimizer, d_optimizer = (optimizers.Adam(5e-4, beta_1=0.5) for _ in range(2))
 
     @tf.function(autograph=False)
     def step(points: Any, conditions: Any) -> Any:
-        generated = generator([tf.random.normal((BATCH, NOISE)), conditions], training=True)
+        fakes = generator([tf.random.normal((BATCH, NOISE)), conditions], training=True)
         extracted = extractor(points)
         real, fake = (
             discriminator([features + tf.random.normal(features.shape, stddev=INSTANCE_NOISE), conditions])
-            for features in (extracted, generated)
+            for features in (extracted, fakes)
         )
-        discriminator_loss = tf.reduce_mean(tf.nn.softplus(-real) + tf.nn.softplus(fake))
-        generator_loss = tf.reduce_mean(tf.nn.softplus(-fake)) + ENERGY_WEIGHT * _energy_distance(
-            extracted, generated, conditions
-        )
-        updates = (
-            (generator_optimizer, generator_loss, generator),
-            (discriminator_optimizer, discriminator_loss, discriminator),
-        )
+        d_loss = tf.reduce_mean(tf.nn.softplus(-real) + tf.nn.softplus(fake))
+        g_loss = tf.reduce_mean(tf.nn.softplus(-fake)) + ENERGY_WEIGHT * _energy_distance(extracted, fakes, conditions)
+        updates = ((g_optimizer, g_loss, generator), (d_optimizer, d_loss, discriminator))
         for optimizer, loss, network in updates:
             optimizer.apply(keras_training.gradients(loss, network.trainable_weights), network.trainable_weights)
-        return discriminator_loss, tf.reduce_mean(tf.sigmoid(real)), tf.reduce_mean(tf.sigmoid(fake))
+        return d_loss, tf.reduce_mean(tf.sigmoid(real)), tf.reduce_mean(tf.sigmoid(fake))
 
     for done in range(REPORT_EVERY, MAX_STEPS + 1, REPORT_EVERY):
         loss, *answers = np.mean([step(*batch) for batch in zip(*rows.batches(REPORT_EVERY), strict=True)], axis=0)
@@ -68,19 +63,17 @@ def generate(classes: list[np.ndarray], counts: list[int], seed: int, progress: 
     return rows.draw(counts, NOISE, lambda given: decoder(generator(given)))
 
 
-def _energy_distance(real: Any, generated: Any, conditions: Any) -> Any:
+def _energy_distance(real: Any, fakes: Any, conditions: Any) -> Any:
     """Up to a constant: generated rows' mean distance to real ones of their class, less that to each other."""
     import tensorflow as tf
 
     pairs = tf.matmul(conditions, conditions, transpose_b=True) - tf.eye(BATCH)
 
     def mean_distance(others: Any) -> Any:
-        squares = (
-            tf.reduce_sum(generated**2, 1)[:, None] + tf.reduce_sum(others**2, 1) - 2 * generated @ tf.transpose(others)
-        )
+        squares = tf.reduce_sum(fakes**2, 1)[:, None] + tf.reduce_sum(others**2, 1) - 2 * fakes @ tf.transpose(others)
         return tf.reduce_sum(tf.sqrt(tf.maximum(squares, 1e-6)) * pairs) / tf.maximum(tf.reduce_sum(pairs), 1)
 
-    return 2 * mean_distance(real) - mean_distance(generated)
+    return 2 * mean_distance(real) - mean_distance(fakes)
 
 
 def _fit_extractor(rows: RareRows, progress: Progress) -> tuple[Any, Any]:

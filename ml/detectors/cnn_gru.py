@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ml.detectors.classifier import Classifier, NetworkDesign
+from ml.detectors.classifier import Classifier, NetworkDesign, as_square, one_per_feature, side_of, softmax_weights
 from ml.detectors.contract import Attention
 from ml.detectors.schedule import TrainingConfig
-from ml.detectors.shared_layers import as_square, one_per_feature, side_of, softmax_weights
 
 if TYPE_CHECKING:
     from ml.preparation.task import TrainingTask

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ml.detectors.classifier import Classifier, NetworkDesign, cross_entropies
+from ml.detectors.classifier import Classifier, NetworkDesign, cross_entropies, softmax_weights
 from ml.detectors.contract import Attention, CrossValidated, out_of_fold
 from ml.detectors.schedule import TrainingConfig
-from ml.detectors.shared_layers import softmax_weights
 from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:

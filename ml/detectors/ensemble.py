@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ml.detectors.classifier import Classifier, NetworkDesign, cross_entropies
+from ml.detectors.classifier import Classifier, NetworkDesign, cross_entropies, one_per_feature, softmax_weights
 from ml.detectors.contract import Attention
 from ml.detectors.schedule import TrainingConfig
-from ml.detectors.shared_layers import one_per_feature, softmax_weights
 from ml.errors import InputError
 from ml.runtime.progress import Progress
 

@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ml.detectors.classifier import Classifier, NetworkDesign, cross_entropies
+from ml.detectors.classifier import Classifier, NetworkDesign, as_square, cross_entropies
 from ml.detectors.schedule import TrainingConfig
-from ml.detectors.shared_layers import as_square
 from ml.errors import InputError
 
 if TYPE_CHECKING:

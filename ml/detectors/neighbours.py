@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from ml.runtime.kernels import kernel
+from ml.runtime.npy import to_npy
 from ml.runtime.simd import LANES, add_squared_difference, broadcast, load, store
 
 NEAREST = 3
@@ -66,10 +67,7 @@ class Neighbours:
         return _grouped(self.centres, np.arange(len(self.cells))[None]), _grouped(self.points, self.cells)
 
     def as_bytes(self) -> bytes:
-        file = io.BytesIO()
-        for array in (self.points, self.centres, self.cells):
-            np.save(file, array, allow_pickle=False)
-        return file.getvalue()
+        return b"".join(map(to_npy, (self.points, self.centres, self.cells)))
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:

@@ -10,6 +10,7 @@ from ml.detectors.neighbours import MAX_POINTS, NEAREST, Neighbours
 from ml.detectors.ranks import Ranks
 from ml.flows.table import plain_name
 from ml.preparation.encoding import hash_values
+from ml.runtime.npy import from_npy, to_npy
 from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Novelty(CrossValidated):
         super().__init__(files)
         self._benign = Neighbours.from_bytes(files[POINTS])
         self._services = json.loads(files[SERVICES])
-        self._ranks = Ranks.from_bytes(files[RANKS]) if RANKS in files else None
+        self._ranks = Ranks(from_npy(files[RANKS])) if RANKS in files else None
 
     @classmethod
     def fit(cls, task: "TrainingTask", epochs: int, progress: Progress) -> Self:
@@ -49,7 +50,7 @@ class Novelty(CrossValidated):
         files, ranks = {SERVICES: json.dumps(services).encode()}, None
         if len(task.classes) > 1:
             ranks = Ranks.among(benign)
-            files[RANKS] = ranks.as_bytes()
+            files[RANKS] = to_npy(ranks.table)
             # Splits keep duplicates together, so remove them here too, or a left-out flow would find its own copy.
             benign = benign[np.sort(np.unique(hash_values(benign), return_index=True)[1])]
         return cls(files | {POINTS: Neighbours.among(_points(benign, services, ranks), task.seed).as_bytes()})

@@ -4,7 +4,6 @@ Benign flows repeat a few values, such as a window size or an empty reply, and s
 change from a common value is a long distance, and a large change within a sparse tail is a short one.
 """
 
-import io
 from dataclasses import dataclass
 from typing import Self
 
@@ -39,15 +38,6 @@ class Ranks:
         if self.table.shape != (inputs.shape[1], LEVELS):
             raise ValueError("the ranks do not fit the inputs")
         return _ranks(np.ascontiguousarray(inputs, np.float32), np.ascontiguousarray(self.table, np.float32))
-
-    def as_bytes(self) -> bytes:
-        file = io.BytesIO()
-        np.save(file, self.table, allow_pickle=False)
-        return file.getvalue()
-
-    @classmethod
-    def from_bytes(cls, content: bytes) -> Self:
-        return cls(np.load(io.BytesIO(content), allow_pickle=False))
 
 
 @kernel

@@ -44,9 +44,9 @@ class Reason(BaseModel):
 
     def worded(self, family: str, flows: int = 1, evidence: str = "") -> "Reason":
         """Add the sentence, for a flow that is the strongest of `flows` in a family. Any `evidence` is used instead."""
-        explained, be, look = ("This flow", "is", "looks") if flows == 1 else (f"{flows:,} flows", "are", "look")
+        who, be, look = ("This flow", "is", "looks") if flows == 1 else (f"{flows:,} flows", "are", "look")
         claims = {BENIGN: "raised no alert", UNKNOWN: f"{be} unusual, family unknown"}
-        sentence = f"{explained} {claims.get(family, f'{look} like {family}')}"
+        sentence = f"{who} {claims.get(family, f'{look} like {family}')}"
         if points := " and ".join(
             f"{feature.name} ({feature.shown}, {feature.standing})" for feature in self.features[:2]
         ):

@@ -18,12 +18,7 @@ Supplier = Callable[[pa.Table], pa.ChunkedArray]
 _SERVICE = ("dst_port", "protocol")
 _HARMONIZED = (*CORE, *FORMULAS, *_SERVICE)
 # Common columns that a dialect does not repeat among its own.
-_ALSO_NATIVE = {
-    "flowglass": _HARMONIZED,
-    "table": (*CORE, *_SERVICE),
-    "argus": ("dst_port",),
-    "nfdump": ("dst_port",),
-}
+_ALSO_NATIVE = {"flowglass": _HARMONIZED, "table": (*CORE, *_SERVICE), "argus": ("dst_port",), "nfdump": ("dst_port",)}
 # Pairs of dialects whose columns of one name measure the same thing, perhaps in another unit of time.
 _EQUIVALENT_DIALECTS = [
     (cicids2017.DIALECT, cicflowmeter.IDS2018),

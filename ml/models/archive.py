@@ -1,6 +1,5 @@
 """A model as one file: a zip archive of JSON, plain arrays and each detector's own files. Nothing is pickled."""
 
-import io
 import json
 import zipfile
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from ml.preparation.encoding import to_inputs
 from ml.preparation.host_baseline import HostBaseline
 from ml.preparation.windows import HOST_END, windows_within
 from ml.runtime.atomic_files import atomic_write
+from ml.runtime.npy import from_npy, to_npy
 
 SUFFIX = ".flowglass"
 MANIFEST = "manifest.json"
@@ -44,8 +44,7 @@ def save_model(model: TrainedModel, report: TrainingReport, path: Path) -> None:
         if model.distribution:
             archive.writestr(KNOWN, model.distribution.known.as_bytes())
         for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w") as member:
-                np.save(member, array, allow_pickle=False)
+            archive.writestr(f"{name}.npy", to_npy(array))
         for name, detector in zip(model.manifest.detectors, model.detectors, strict=True):
             for file, content in detector.files.items():
                 archive.writestr(f"{name}/{file}", content)
@@ -62,7 +61,7 @@ def load_model(path: Path) -> TrainedModel:
         manifest, members = ModelManifest.model_validate(stated), archive.namelist()
 
         def array(name: str) -> np.ndarray:
-            return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
+            return from_npy(archive.read(f"{name}.npy"))
 
         def files(folder: str) -> dict[str, bytes]:
             names = [name for name in members if name.startswith(folder)]

@@ -6,14 +6,7 @@ import numpy as np
 
 from ml.detectors import detector_class
 from ml.detectors.contract import AlertPathway, Combiner, CrossValidated, Detection
-from ml.models.calibration import (
-    DEFAULT_BUDGET,
-    RECALL_TOLERANCE,
-    RISK,
-    Calibration,
-    split_budget,
-    tolerable_risk,
-)
+from ml.models.calibration import DEFAULT_BUDGET, RECALL_TOLERANCE, RISK, Calibration, split_budget, tolerable_risk
 from ml.models.model import detect_all
 from ml.models.train_options import TrainOptions
 from ml.preparation.task import TrainingTask

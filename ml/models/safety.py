@@ -127,13 +127,10 @@ def _check_graph(content: bytes) -> None:
 
 def _check_trees(node: Any) -> None:
     """Check the indexes, since compiled code uses them without bounds checks."""
-    attributes_by_name = {attribute.name: attribute for attribute in node.attribute}
-    features, targets = attributes_by_name["nodes_featureids"].ints, attributes_by_name["target_ids"].ints
+    by_name = {attribute.name: attribute for attribute in node.attribute}
+    features, targets = by_name["nodes_featureids"].ints, by_name["target_ids"].ints
     inside = (
-        min(features) >= 0
-        and min(targets) >= 0
-        and max(features) < 1 << 24
-        and max(targets) < attributes_by_name["n_targets"].i
+        min(features) >= 0 and min(targets) >= 0 and max(features) < 1 << 24 and max(targets) < by_name["n_targets"].i
     )
-    if not inside or len(attributes_by_name) < len(node.attribute):
+    if not inside or len(by_name) < len(node.attribute):
         raise _Unsafe("holds trees that point outside their inputs or outputs")

@@ -101,10 +101,7 @@ class TrainOptions(SelectOptions):
         description="A feature to train on, in place of those that the recipe would select.",
     )
     without: list[str] = _choice_field(
-        PARTS,
-        default=[],
-        title="Without",
-        description="A part of the recipe to leave out, to see what it adds.",
+        PARTS, default=[], title="Without", description="A part of the recipe to leave out, to see what it adds."
     )
 
     @property

@@ -62,12 +62,7 @@ def as_float32(inputs: pa.Table) -> pa.Table:
 
 
 def read_labelled(
-    stream: FlowStream,
-    features: str,
-    progress: Progress,
-    *,
-    capture_order: bool = False,
-    normal: bool = False,
+    stream: FlowStream, features: str, progress: Progress, *, capture_order: bool = False, normal: bool = False
 ) -> Examples:
     """Read a stream's labelled flows, which must include benign ones and, unless it is all `normal`, attacks."""
     inputs, families, fingerprints, places, seen = [], [], [], [], []

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
+from ml.preparation.encoding import per_feature
 from ml.preparation.task import TrainingTask
 from ml.runtime.progress import Progress
 from ml.selection import SelectorResult
@@ -22,6 +23,5 @@ def choose(task: TrainingTask, keep: int, progress: Progress) -> SelectorResult:
             warnings.filterwarnings("ignore", "The number of unique classes")
             forest.set_params(n_estimators=grown).fit(part.inputs, part.targets)
         progress.advance(grown / TREES)
-    widths = np.array([feature.width for feature in task.features])
-    importances = np.add.reduceat(forest.feature_importances_, np.cumsum(widths) - widths)
+    importances = per_feature(task.features, forest.feature_importances_)
     return SelectorResult(importances.tolist(), np.argsort(-importances, kind="stable")[:keep].tolist())

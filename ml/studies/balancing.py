@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from ml.balancing.rare_classes import rare_classes
+from ml.balancing.generated_rows import rare_classes
 from ml.errors import InputError
 from ml.models.train_options import NONE
 from ml.studies import trials as shared
 from ml.studies.embedding import POINTS_PER_GROUP, tsne, tsne_chart
 from ml.studies.result import Axis, CellFormat, Chart, Estimate, ResultTable, Series, StudyFindings, bars, table
 from ml.studies.runner import StudyContext
-from ml.studies.statistics import exact_share, mean_and_deviation, paired_t_test
+from ml.studies.statistics import exact_share, mean_and_std, paired_t_test
 
 PLOTTED_CLASSES = 5
 
@@ -60,7 +60,7 @@ def run(context: StudyContext) -> StudyFindings:
 def _summary(trials: shared.Trials, rare: list[str]) -> ResultTable:
     recalls = {
         name: [
-            mean_and_deviation(run.named[kind][0] / run.named[kind][1] for kind in rare if kind in run.named).value
+            mean_and_std(run.named[kind][0] / run.named[kind][1] for kind in rare if kind in run.named).value
             for run in runs
         ]
         for name, runs in trials.items()
@@ -69,7 +69,7 @@ def _summary(trials: shared.Trials, rare: list[str]) -> ResultTable:
         "Rare-class recall",
         [("Balancer", "text"), ("Mean recall", "share"), ("Against none", "points"), ("p", "p")],
         (
-            [name, mean_and_deviation(folds), *(paired_t_test(folds, recalls[NONE]) if name != NONE else (None, None))]
+            [name, mean_and_std(folds), *(paired_t_test(folds, recalls[NONE]) if name != NONE else (None, None))]
             for name, folds in recalls.items()
         ),
         "The mean over rare classes, ± its standard deviation over folds. The difference from having no balancer is "

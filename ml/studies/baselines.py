@@ -54,7 +54,7 @@ class _Baseline(TrainableDetector):
 
 def baseline_variant(name: str, options: StudyOptions) -> Variant:
     if name in LEARNERS:
-        return Variant(_single_learner_options(name, options.training()))
+        return Variant(_learner_options(name, options.training()))
     return Variant(options.training(), partial(_fit_classifier, name))
 
 
@@ -89,7 +89,7 @@ def _anomaly_scores(estimator: Any, inputs: np.ndarray) -> Detection:
     return Detection(-estimator.score_samples(inputs).astype(np.float64))
 
 
-def _single_learner_options(name: str, options: TrainOptions) -> TrainOptions:
+def _learner_options(name: str, options: TrainOptions) -> TrainOptions:
     others = [learner for learner in LEARNERS.values() if learner != LEARNERS[name]]
     changes = {"recipe": "ensemble", "selector": NONE, "balancer": NONE, "without": ["gate", "attention", *others]}
     return options.model_copy(update=changes)
@@ -101,9 +101,7 @@ def _fit_classifier(
     task = make_task(examples, split, options.seed)
     if name == "majority-vote":
         learners = [
-            fit_recipe(
-                examples, split, _single_learner_options(learner, options), progress.span(done / len(LEARNERS))
-            ).model
+            fit_recipe(examples, split, _learner_options(learner, options), progress.span(done / len(LEARNERS))).model
             for done, learner in enumerate(LEARNERS, 1)
         ]
         predict: Predictor = partial(_vote, learners)

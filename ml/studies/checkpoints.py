@@ -20,7 +20,7 @@ class CheckpointStore(Protocol):
         return True
 
 
-class FolderCheckpointStore(CheckpointStore):
+class FolderCheckpoints(CheckpointStore):
     """For one process alone."""
 
     def __init__(self, folder: Path) -> None:

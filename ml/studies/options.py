@@ -15,7 +15,7 @@ from ml.studies import STUDIES
 BASELINES = ("random-forest", "adaboost", "mlp", "cnn", "rnn", "lstm", "majority-vote")
 
 
-def _multiple_choice(names: Any, default: Any, title: str, description: str) -> Any:
+def _choices(names: Any, default: Any, title: str, description: str) -> Any:
     return Field(list(default), title=title, description=description, json_schema_extra={"enum": list(names)})
 
 
@@ -33,22 +33,16 @@ class StudyOptions(TrainOptions):
         title="Folds",
         description="Stratified folds, each fitted with its own seed. With 1, the ordinary split.",
     )
-    recipes: list[str] = _multiple_choice(
+    recipes: list[str] = _choices(
         LABELLED,
         (DEFAULT_RECIPE, BASELINE_RECIPE),
         "Recipes",
         "A recipe to compare. The rest are tested against the first.",
     )
-    baselines: list[str] = _multiple_choice(
-        BASELINES, (), "Baselines", "A baseline from the papers to compare as well."
-    )
-    selectors: list[str] = _multiple_choice(
-        SELECTORS, SELECTORS, "Selectors", "A selector to compare with keeping all."
-    )
-    balancers: list[str] = _multiple_choice(
-        BALANCERS, BALANCERS, "Balancers", "A balancer to compare with having none."
-    )
-    parts: list[str] = _multiple_choice(PARTS, (), "Parts", "A part to study. All of the recipe's if none is named.")
+    baselines: list[str] = _choices(BASELINES, (), "Baselines", "A baseline from the papers to compare as well.")
+    selectors: list[str] = _choices(SELECTORS, SELECTORS, "Selectors", "A selector to compare with keeping all.")
+    balancers: list[str] = _choices(BALANCERS, BALANCERS, "Balancers", "A balancer to compare with having none.")
+    parts: list[str] = _choices(PARTS, (), "Parts", "A part to study. All of the recipe's if none is named.")
     steps: Literal["leave-one-out", "stepwise"] = Field(
         "leave-one-out", title="Steps", description="Leave each part out in turn, or add them one after another."
     )

@@ -19,7 +19,7 @@ from ml.preparation.splits import split_examples
 from ml.runtime.progress import Progress
 from ml.studies.result import Axis, CellFormat, Chart, ResultTable, Series, StudyFindings, table
 from ml.studies.runner import StudyContext
-from ml.studies.statistics import mean_and_deviation
+from ml.studies.statistics import mean_and_std
 from ml.studies.trials import fit_recipe, fold_protocol, threshold_warnings
 
 LOSSES = (0.0, 0.1, 0.3, 0.5, 0.7)
@@ -103,7 +103,7 @@ def _flagged(model: TrainedModel, path: Path, loss: float, context: StudyContext
         )
         alerts = [scorer.score(batch)["alert"].to_numpy() for batch in batches if batch.num_rows]
         counts.append((sum(int(each.sum()) for each in alerts), sum(map(len, alerts))))
-    return float(np.mean([flows for _, flows in counts])), mean_and_deviation(
+    return float(np.mean([flows for _, flows in counts])), mean_and_std(
         hits / flows for hits, flows in counts if flows
     ).value
 
@@ -114,7 +114,7 @@ def _items(captures: list[CaptureResult]) -> list[ResultTable | Chart]:
 
     roles = {title: own for role, title in ROLES.items() if (own := [each for each in captures if each.role == role])}
     means = (
-        [title, *(mean_and_deviation(each.flagged[at] for each in own).value for at in range(len(LOSSES)))]
+        [title, *(mean_and_std(each.flagged[at] for each in own).value for at in range(len(LOSSES)))]
         for title, own in roles.items()
     )
     charts = [

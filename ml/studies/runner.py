@@ -16,7 +16,7 @@ from ml.preparation.examples import Examples, read_labelled
 from ml.preparation.splits import Split, folds, split_examples
 from ml.runtime.progress import Progress
 from ml.studies import STUDIES
-from ml.studies.checkpoints import CheckpointStore, FolderCheckpointStore
+from ml.studies.checkpoints import CheckpointStore, FolderCheckpoints
 from ml.studies.options import StudyOptions
 from ml.studies.result import StudyReport
 
@@ -133,7 +133,7 @@ def run_study(
         data,
         others,
         options,
-        FolderCheckpointStore(checkpoints) if isinstance(checkpoints, Path) else checkpoints,
+        FolderCheckpoints(checkpoints) if isinstance(checkpoints, Path) else checkpoints,
         progress,
     )
     findings = import_module(f"{__package__}.{listing.module}").run(context)

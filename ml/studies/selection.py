@@ -12,7 +12,7 @@ from ml.selection.fitness import EVALUATIONS, POPULATION, max_kept
 from ml.studies import trials as shared
 from ml.studies.result import Axis, CellFormat, Chart, ResultTable, Series, StudyFindings, table
 from ml.studies.runner import StudyContext
-from ml.studies.statistics import mean_and_deviation
+from ml.studies.statistics import mean_and_std
 
 EVERY = "every feature"
 
@@ -60,11 +60,11 @@ def _searches(chosen: dict[str, list[FeatureSelection]]) -> ResultTable:
         (
             [
                 name,
-                mean_and_deviation(len(each.kept) for each in folds),
-                mean_and_deviation(each.convergence[-1] for each in folds if each.convergence),
+                mean_and_std(len(each.kept) for each in folds),
+                mean_and_std(each.convergence[-1] for each in folds if each.convergence),
                 np.median([each.seconds for each in folds]),
-                mean_and_deviation(float(np.median(list(each.vif.values()))) for each in folds if each.vif),
-                mean_and_deviation(sum(factor > HIGH for factor in each.vif.values()) for each in folds),
+                mean_and_std(float(np.median(list(each.vif.values()))) for each in folds if each.vif),
+                mean_and_std(sum(factor > HIGH for factor in each.vif.values()) for each in folds),
             ]
             for name, folds in chosen.items()
         ),

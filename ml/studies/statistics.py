@@ -10,7 +10,7 @@ from ml.studies.result import Estimate
 RESAMPLES = 1_000
 
 
-def mean_and_deviation(figures: Iterable[float | None]) -> Estimate:
+def mean_and_std(figures: Iterable[float | None]) -> Estimate:
     """The mean and standard deviation of the folds that have the figure."""
     known = [figure for figure in figures if figure is not None]
     return Estimate(
@@ -38,6 +38,6 @@ def bootstrap_share(hits: int, flows: int, seed: int) -> Estimate:
 def paired_t_test(ours: Sequence[float | None], theirs: Sequence[float | None]) -> tuple[Estimate, float | None]:
     """The difference fold by fold, and the p-value of a paired t-test unless the difference never varies."""
     differences = [a - b for a, b in zip(ours, theirs, strict=True) if a is not None and b is not None]
-    estimate = mean_and_deviation(differences)
+    estimate = mean_and_std(differences)
     varies = (estimate.deviation or 0) > 1e-12
     return estimate, float(stats.ttest_1samp(differences, 0).pvalue) if varies else None

@@ -24,7 +24,7 @@ from ml.selection import FeatureSelection
 from ml.studies.model_comparison import METRIC_COLUMNS, METRICS_NOTE, headline, scoring_speed
 from ml.studies.result import Axis, CellFormat, Chart, Estimate, ResultTable, Series, bars, table
 from ml.studies.runner import StudyContext
-from ml.studies.statistics import mean_and_deviation, paired_t_test
+from ml.studies.statistics import mean_and_std, paired_t_test
 from ml.training import assess_examples, fit_model, prepare_task, test_model
 
 ARG_MAX = "Arg-max accuracy"
@@ -167,10 +167,7 @@ def scores_table(trials: Trials, heading: str) -> ResultTable:
     return table(
         "Scores",
         [(heading, "text"), *COLUMNS],
-        (
-            [name, *(mean_and_deviation(metric_of(runs, title)) for title, _ in COLUMNS)]
-            for name, runs in trials.items()
-        ),
+        ([name, *(mean_and_std(metric_of(runs, title)) for title, _ in COLUMNS)] for name, runs in trials.items()),
         f"Mean ± standard deviation over folds. {METRICS_NOTE} {ARG_MAX} takes the likeliest class, with no "
         "threshold, as the papers do.",
     )

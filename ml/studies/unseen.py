@@ -14,7 +14,7 @@ from ml.studies.importance import SHAP_FLOWS, weights_chart
 from ml.studies.model_comparison import roc_curves
 from ml.studies.result import Axis, CellFormat, Chart, ResultTable, Series, StudyFindings, bars, table
 from ml.studies.runner import StudyContext
-from ml.studies.statistics import RESAMPLES, bootstrap_share, exact_share, mean_and_deviation
+from ml.studies.statistics import RESAMPLES, bootstrap_share, exact_share, mean_and_std
 from ml.studies.trials import fold_protocol
 from ml.studies.withholding import (
     BUDGETS,
@@ -127,7 +127,7 @@ def _share(counts: tuple[int, int]) -> float | None:
 
 
 def _mean(pairs: Iterable[tuple[int, int]]) -> float | None:
-    return mean_and_deviation(map(_share, pairs)).value
+    return mean_and_std(map(_share, pairs)).value
 
 
 def _detection(outcomes: Sequence[WithholdingResult], seed: int) -> Items:
@@ -189,7 +189,7 @@ def _detectors(counts_by_run: dict[str, list[DetectionCounts]]) -> ResultTable:
     found = _rates_table("Against the baselines", "Detector", counts_by_run, note)
     found.columns.append(("ROC-AUC", "number"))
     for row, runs in zip(found.rows, counts_by_run.values(), strict=True):
-        row.append(mean_and_deviation(run_counts.roc_auc for run_counts in runs).value)
+        row.append(mean_and_std(run_counts.roc_auc for run_counts in runs).value)
     return found
 
 

@@ -15,7 +15,7 @@ from ml.models.calibration import THRESHOLD, Calibration
 from ml.models.evaluation_report import RankingMetrics
 from ml.models.model import Assessment, TrainedModel
 from ml.models.train_options import TrainOptions
-from ml.preparation.encoding import to_inputs
+from ml.preparation.encoding import per_feature, to_inputs
 from ml.preparation.examples import Examples
 from ml.preparation.splits import split_examples, stratified_sample
 from ml.preparation.task import make_task
@@ -157,11 +157,10 @@ def _describe(outcome: WithholdingResult, model: TrainedModel, tested: _TestFlow
     outcome.picture = tsne(
         [(Series(name=name, x=[], crosses=name in own), points[rows]) for name, rows in groups.items()], seed
     )
-    widths = np.array([feature.width for feature in model.manifest.features])
     for pathway, detector in enumerate(model.detectors):
         outcome.shap[detector.pathway] = shap_shares(model, values[unseen], pathway, seed)
         if isinstance(detector, Autoencoder):
-            errors = np.add.reduceat(detector.errors(inputs), np.cumsum(widths) - widths, axis=1)
+            errors = per_feature(model.manifest.features, detector.errors(inputs))
             outcome.errors = {
                 name: by_feature(model, errors[rows].mean(axis=0)) for name, rows in groups.items() if rows.any()
             }

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from ml.balancing import BALANCERS, balance, generate, igan, wgan_gp
-from ml.balancing.rare_classes import MAX_PER_CLASS, rare_classes
+from ml.balancing.generated_rows import MAX_PER_CLASS, rare_classes
 from ml.runtime.progress import Progress
 from tests.models.generated import labelled
 from tests.studies.small import task_of

@@ -12,6 +12,8 @@ DIALECT = "ciciot2023"
 FIRST_RELEASE = "ciciot2023-first"
 """The release with 46 features. The later one was extracted afresh, so the two are not mixed."""
 
+_FLAGS = ("fin", "syn", "rst", "psh", "ack", "ece", "cwr")
+_PROTOCOLS = "HTTP HTTPS DNS Telnet SMTP SSH IRC TCP UDP DHCP ARP ICMP IGMP IPv LLC"
 _ROWS = [
     ("flow_duration", "s", "Length of the packets' flows"),
     ("Header_Length", "bytes", "Header length"),
@@ -20,33 +22,9 @@ _ROWS = [
     ("Rate", "packets/s", "Packets per second"),
     ("Srate", "packets/s", "Outbound packets per second"),
     ("Drate", "packets/s", "Inbound packets per second"),
-    ("fin_flag_number", "", "Share of packets with FIN"),
-    ("syn_flag_number", "", "Share of packets with SYN"),
-    ("rst_flag_number", "", "Share of packets with RST"),
-    ("psh_flag_number", "", "Share of packets with PSH"),
-    ("ack_flag_number", "", "Share of packets with ACK"),
-    ("ece_flag_number", "", "Share of packets with ECE"),
-    ("cwr_flag_number", "", "Share of packets with CWR"),
-    ("ack_count", "packets", "Packets with ACK"),
-    ("syn_count", "packets", "Packets with SYN"),
-    ("fin_count", "packets", "Packets with FIN"),
-    ("urg_count", "packets", "Packets with URG"),
-    ("rst_count", "packets", "Packets with RST"),
-    ("HTTP", "", "Share of packets that are HTTP"),
-    ("HTTPS", "", "Share of packets that are HTTPS"),
-    ("DNS", "", "Share of packets that are DNS"),
-    ("Telnet", "", "Share of packets that are Telnet"),
-    ("SMTP", "", "Share of packets that are SMTP"),
-    ("SSH", "", "Share of packets that are SSH"),
-    ("IRC", "", "Share of packets that are IRC"),
-    ("TCP", "", "Share of packets that are TCP"),
-    ("UDP", "", "Share of packets that are UDP"),
-    ("DHCP", "", "Share of packets that are DHCP"),
-    ("ARP", "", "Share of packets that are ARP"),
-    ("ICMP", "", "Share of packets that are ICMP"),
-    ("IGMP", "", "Share of packets that are IGMP"),
-    ("IPv", "", "Share of packets that are IP"),
-    ("LLC", "", "Share of packets that are LLC"),
+    *((f"{flag}_flag_number", "", f"Share of packets with {flag.upper()}") for flag in _FLAGS),
+    *((f"{flag}_count", "packets", f"Packets with {flag.upper()}") for flag in ("ack", "syn", "fin", "urg", "rst")),
+    *((name, "", f"Share of packets that are {name.removesuffix('v')}") for name in _PROTOCOLS.split()),
     ("Tot sum", "bytes", "Sum of the packet lengths"),
     ("Min", "bytes", "Smallest packet"),
     ("Max", "bytes", "Largest packet"),
@@ -74,6 +52,5 @@ class CicIot2023(Reader):
         self.dialect = FIRST_RELEASE if sample.find("Srate", "Drate", "Covariance", "Weight") else DIALECT
 
     def convert(self, records: RawRecords) -> Columns:
-        return self.native_columns(records, {"Time_To_Live": ["Duration"], "Magnitue": ["Magnitude"]}) | self.labels(
-            records
-        )
+        aliases = {"Time_To_Live": ["Duration"], "Magnitue": ["Magnitude"]}
+        return self.native_columns(records, aliases) | self.labels(records)

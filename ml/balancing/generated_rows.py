@@ -1,10 +1,36 @@
-"""From generated inputs back to values that a real flow could have."""
+"""The rules that all balancers share: how many rows each rare class gets, and which generated values are valid."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from ml.preparation.encoding import EncodedFeature
+
+# A class is filled up to this share of the largest one.
+SHARE = 0.1
+MAX_PER_CLASS = 10_000
+MAX_PER_REAL_ROW = 50
+MAX_ROWS = 200_000
+
+
+def rare_classes(targets: np.ndarray) -> dict[int, int]:
+    """How many rows to make for each rare class, by IGAN's imbalanced data filter. A single row gets none."""
+    counts = np.bincount(targets)
+    level = min(int(counts.max() * SHARE), MAX_PER_CLASS, MAX_ROWS // len(counts))
+    return {
+        target: min(level - count, count * MAX_PER_REAL_ROW)
+        for target, count in enumerate(counts.tolist())
+        if 2 <= count < level
+    }
+
+
+def undersampled(targets: np.ndarray, seed: int) -> np.ndarray:
+    """Sorted positions that leave no class more than half the rows of the largest."""
+    random = np.random.default_rng(seed)
+    most = np.bincount(targets).max() // 2
+    kept = [random.permutation(np.flatnonzero(targets == target))[:most] for target in np.unique(targets)]
+    return np.sort(np.concatenate(kept))
+
 
 # A column with so few values in a class, such as a flag, a protocol number or a service's port, takes no others.
 FEW_LEVELS = 4
