@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from app.evidence.pins import pin_packets
+from app.sensors.pins import Pinner
 from app.store import files, site, tables
 from app.store.database import changed, db, now
 from app.store.incidents import save_incidents
@@ -61,9 +61,10 @@ class Recording:
 
     def __init__(self, sensor: Sensor, own: sa.ColumnElement[bool], buffer: PacketBuffer | None = None) -> None:
         """`own` holds for the sensor's row while this process is the one that may write."""
-        self._sensor_id, self._own, self._saves, self._buffer = sensor.id, own, sensor.saves, buffer
+        self._sensor_id, self._own, self._saves = sensor.id, own, sensor.saves
         self._scoring = LiveScoring(behaviours=site.behaviour_settings())
         self._resumed = Resumed(self._scoring, self._runs(), sensor.warning)
+        self._pinner = Pinner(buffer, self._resumed.incidents_of) if buffer else None
         self._model: tuple[int, str] | tuple[()] | None = None
         self._scorer: Scorer | None = None
         self._unloadable: str | None = None
@@ -106,6 +107,8 @@ class Recording:
         self._model, self._scorer, self._refusal = wanted, scorer, None
 
     def add(self, batch: pa.Table, push: str | None = None) -> None:
+        if self._pinner:
+            self._pinner.remember(batch)
         self._scoring.model = self._scorer
         try:
             flows, incidents = self._scoring.feed(batch, now())
@@ -142,10 +145,10 @@ class Recording:
             self._saves, self._closed = self._saves + 1, _Batch()
             self._growing, self._stored = set(batch.incidents), time.monotonic()
             files.remove(*batch.pushes)
-            if self._buffer and batch.incidents:
+            if self._pinner and batch.incidents:
                 worst = worst_first(list(batch.incidents.values()))[:MOST_PINNED_AT_ONCE]
                 db.session.expire_all()
-                pin_packets(self._buffer, [found.id for found in self._stored_as([each.key for each in worst])])
+                self._pinner.pin([found.id for found in self._stored_as([each.key for each in worst])])
 
     def _commit(self, batch: _Batch) -> None:
         """Flows, the incidents that name their rows, and the end of the pushes that brought them go together."""

@@ -21,7 +21,7 @@ from app.store.incidents import member_rows
 from app.store.runs import flows_at
 from ml.behaviours.registry import BEHAVIOURS
 from ml.flows.storage import ROW_GROUP
-from ml.flows.table import CONNECTION, CORE, IDENTITY
+from ml.flows.table import CONNECTION, CORE, IDENTITY, UNKNOWN
 from ml.folding.dossier import MOST_ALERTS, MOST_PORTS
 from ml.folding.kinds import LONG_PAUSE, VICTIM, class_kind
 from ml.folding.tally import Activity
@@ -33,6 +33,7 @@ MOST_INCIDENTS = 2_000
 LATEST_FLOWS = 100_000
 """How many of the sensor's flows are fed again, and as many of each open incident's."""
 MOST_FLOWS = 500_000
+_CLOCK_FLOWS = 64
 _KINDS = {behaviour.kind.family: behaviour.kind for behaviour in BEHAVIOURS}
 
 
@@ -48,7 +49,10 @@ class _Recorded:
     def take_in(self, batch: pa.Table) -> Callable[[], pa.Table]:
         pathways = pc.replace_substring(self.flows["pathway"], f"+{PATHWAY}", "")
         alerts = pc.not_equal(pathways, PATHWAY).fill_null(False)
-        return lambda: pa.table([alerts, self.flows["score"], self.flows["family"], pathways], COLUMNS)
+        # A behaviour gives its name only to a flow for which the model had none.
+        families = self.flows["family"].cast(pa.string())
+        families = pc.if_else(pc.is_in(families, pa.array(list(_KINDS))), UNKNOWN, families)
+        return lambda: pa.table([alerts, self.flows["score"], families, pathways], COLUMNS)
 
 
 class Resumed:
@@ -56,7 +60,7 @@ class Resumed:
 
     def __init__(self, scoring: LiveScoring, runs: Sequence[tables.Run], warning: str | None) -> None:
         starts = np.cumsum([0, *(run.flows for run in runs)]).tolist()
-        self._next_row = starts[-1]
+        self._scoring, self._next_row, self._began = scoring, starts[-1], now()
         self._waiting: list[Incident] = []
         self._continued: dict[str, Incident | None] = {}
         self._repeats: Counter[str] = Counter()
@@ -99,29 +103,39 @@ class Resumed:
         # The flows that were counted while open may come again, so only those that were stored are added to.
         return _joined(earlier, news, max(earlier.flows, self._ended[earlier.key] + news.flows), live.flows)
 
+    def incidents_of(self, snapshots: pa.Table) -> dict[str, np.ndarray]:
+        """The same as scoring's, under the keys with which the incidents are stored."""
+        found = self._scoring.incidents_of(snapshots).items()
+        return {earlier.key if (earlier := self._continued.get(key)) else key: places for key, places in found}
+
     def _adopt(self, live: Incident) -> Incident | None:
         """The stored incident that a live one carries on. Its first report settles that, since it sets its key."""
+        # By this machine's clock, since a flow's time may be wrong.
+        if now() - self._began > timedelta(seconds=2 * LONG_PAUSE):
+            self._waiting.clear()
         if live.key not in self._continued and self._waiting:
             place = next((at for at, each in enumerate(self._waiting) if _continues(live, each)), None)
             self._continued[live.key] = None if place is None else self._waiting.pop(place)
-            self._forget_before(live.last_seen)
         return self._continued.get(live.key)
-
-    def _forget_before(self, moment: datetime | None) -> None:
-        since = moment and min(moment, now()) - timedelta(seconds=2 * LONG_PAUSE)
-        while since and self._waiting and (self._waiting[-1].last_seen or since) < since:
-            self._waiting.pop()
 
 
 def _open_incidents(runs: Sequence[tables.Run]) -> Sequence[tables.Incident]:
     """Those that the sensor's next flows could still join, latest first."""
     ids = [run.id for run in runs]
     newest = sa.select(sa.func.max(tables.Incident.last_seen)).where(tables.Incident.run_id.in_(ids))
-    since = min(db.session.scalar(newest) or now(), now()) - timedelta(seconds=LONG_PAUSE)
+    since = min(db.session.scalar(newest) or now(), _time_reached(runs)) - timedelta(seconds=LONG_PAUSE)
     query = sa.select(tables.Incident).where(tables.Incident.run_id.in_(ids), tables.Incident.last_seen >= since)
     loading = [sa.orm.selectinload(part) for part in (tables.Incident.hosts, tables.Incident.activity)]
     query = query.options(sa.orm.undefer("*"), *loading).order_by(tables.Incident.last_seen.desc())
     return db.session.scalars(query.limit(MOST_INCIDENTS)).all()
+
+
+def _time_reached(runs: Sequence[tables.Run]) -> datetime:
+    """The middle time of the latest flows, which a few with a wrong clock cannot move."""
+    flows = sum(run.flows for run in runs)
+    latest = flows_at(runs[0], np.arange(max(flows - _CLOCK_FLOWS, 0), flows), ["time"]) if flows else None
+    times = latest["time"].drop_null().sort() if latest else []
+    return min(times[(len(times) - 1) // 2].as_py(), now()) if len(times) else now()
 
 
 def _restored(stored: tables.Incident, start: int) -> Incident:

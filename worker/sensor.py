@@ -5,15 +5,18 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from ipaddress import ip_address
+from secrets import token_hex
 
 import sqlalchemy as sa
 from flask import Flask
 
 from app.logs import start_logging
-from app.sensors.pushes import forget_old_pushes, waiting_pushes
+from app.sensors.health import backlog_of
+from app.sensors.pushes import forget_old_pushes, spool_flows, waiting_pushes
 from app.sensors.settings import SensorSettings
 from app.sensors.wire import POLL_SECONDS, Wire, leaving_out
 from app.settings import Settings
@@ -22,14 +25,17 @@ from app.store.database import changed, db, now, store_app
 from app.store.sensors import release_sensor
 from app.store.tables import Sensor
 from app.subprocesses import end_with_parent
+from ml.errors import InputError
 from ml.flows.capture.buffer import PacketBuffer
-from ml.flows.capture.interfaces import list_interfaces
+from ml.flows.capture.interfaces import can_capture, list_interfaces
 from ml.live import warm_up
 from worker.attempt import Superseded, sentence_for
 from worker.recording import Recording
 
 RETRY_SECONDS = 5.0
 LAST_TRIES = 15
+LAST_SECONDS = 3.0
+"""How long a capture that has ended goes on scoring, while its packets can be pinned. The rest is scored later."""
 IDLE_SECONDS = 3600
 """How long the process of a sensor that pushes stays for its next push."""
 DATABASE_AWAY = (sa.exc.OperationalError, sa.exc.InterfaceError)
@@ -49,22 +55,20 @@ class Watcher:
         while not self._stopping.is_set():
             with self._riding_out():
                 sensor = self._sensor()
-                try:
-                    if sensor.interface is None:
+                if sensor.interface is None:
+                    with self._reporting_failure():
                         return self._score_pushes(sensor)
-                    if sensor.wanted:
+                    continue
+                if capturing := sensor.wanted and can_capture():
+                    with self._reporting_failure():
                         self._capture(sensor, sensor.interface)
-                    elif not stay:
+                        continue
+                with self._reporting_failure():
+                    self._score_backlog(self._sensor())
+                    if not capturing and (not stay or sensor.removed):
                         return None
-                    else:
-                        db.session.rollback()
-                        self._stopping.wait(POLL_SECONDS)
-                except (Superseded, *DATABASE_AWAY):
-                    raise
-                except Exception as error:
-                    db.session.rollback()
-                    self._report(error=sentence_for(error))
-                    self._stopping.wait(RETRY_SECONDS)
+                db.session.rollback()
+                self._stopping.wait(POLL_SECONDS)
         return None
 
     def beat(self, app: Flask) -> None:
@@ -79,22 +83,62 @@ class Watcher:
         buffer = PacketBuffer(size) if (size := SensorSettings().packet_buffer_bytes) >= 1 << 20 else None
         with Wire(interface, without_own_traffic(*begun[1:]), buffer) as wire:
             recording = Recording(sensor, self._own, buffer)
-            while not self._stopping.is_set() and orders == begun:
-                # While nothing can be stored, packets wait in the capture's queue, which counts those that it drops.
-                if not recording.is_full:
-                    recording.add(wire.take())
-                with self._riding_out():
-                    recording.store_if_due()
-                    sensor = self._sensor()
-                    orders = (sensor.wanted, sensor.filter, site.preference("listening"))
-                    recording.obey(sensor)
-                    figures = wire.figures().model_dump(mode="json")
-                    self._report(health=figures, heard=now(), warning=recording.warning, error=None)
-            recording.add(wire.finish())
+            sensor_id, behind = sensor.id, backlog_of(sensor).flows > 0
+            try:
+                while not self._stopping.is_set() and orders == begun:
+                    # Meanwhile packets wait in the capture's queue, which counts those that it drops.
+                    if not (behind or recording.is_full):
+                        recording.add(wire.take())
+                    with self._riding_out():
+                        recording.store_if_due()
+                        behind = behind and self._score_waiting(sensor_id, recording)
+                        sensor = self._sensor()
+                        orders = (sensor.wanted, sensor.filter, site.preference("listening"))
+                        recording.obey(sensor)
+                        figures = wire.figures().model_dump(mode="json")
+                        self._report(health=figures, heard=now(), warning=recording.warning, error=None)
+            except InputError:  # The interface has gone.
+                self._finish(sensor_id, wire, recording)
+                raise
+            self._finish(sensor_id, wire, recording)
+
+    def _finish(self, sensor_id: int, wire: Wire, recording: Recording) -> None:
+        """Spool all that has not been scored, which is quick however far behind scoring is. Then score some of it."""
+        spooling = (partial(spool_flows, sensor_id, flows, token_hex(16)) for flows in wire.drain() if flows.num_rows)
+        if not (all(map(self._insist, spooling)) and self._insist(recording.store)):
+            log.error("The last flows could not be stored.")
+            return
+        deadline = time.monotonic() + LAST_SECONDS
+        with self._riding_out():
+            while time.monotonic() < deadline and self._score_waiting(sensor_id, recording):
+                recording.store()
+
+    def _insist(self, step: Callable[[], None]) -> bool:
+        """Whether it went through in one of a few tries."""
         for _ in range(LAST_TRIES):
             with self._riding_out():
-                return recording.store()
-        return log.error("The last flows could not be stored.")
+                step()
+                return True
+        return False
+
+    def _score_backlog(self, sensor: Sensor) -> None:
+        """Score what an earlier capture has spooled, unless the sensor is started or stopped meanwhile."""
+        if not self._stopping.is_set() and backlog_of(sensor).flows:
+            recording, wanted = Recording(sensor, self._own), sensor.wanted
+            while not self._stopping.is_set() and self._sensor().wanted == wanted:
+                if not self._score_waiting(sensor.id, recording):
+                    break
+                recording.store()
+
+    def _score_waiting(self, sensor_id: int, recording: Recording) -> bool:
+        """Score the oldest pushed or spooled flows for about a second, and return whether there were any."""
+        began, found = time.monotonic(), False
+        for batch, file in waiting_pushes(sensor_id, recording.pushes):
+            recording.add(batch, file)
+            found = True
+            if recording.is_full or time.monotonic() - began > 1:
+                break
+        return found
 
     def _score_pushes(self, sensor: Sensor) -> None:
         """What is not stored when this ends is still in its push, for the next process to score."""
@@ -103,19 +147,30 @@ class Watcher:
             with self._riding_out():
                 recording.store_if_due()
                 sensor = self._sensor()
+                if sensor.interface:  # It was removed, and an interface's sensor has taken its name.
+                    return
                 recording.obey(sensor)
                 if (sensor.warning, sensor.error) != (recording.warning, None) and recording.has_stored:
                     self._report(warning=recording.warning, error=None)
-                for batch, file in waiting_pushes(sensor.id, recording.pushes):
-                    recording.add(batch, file)
+                if self._score_waiting(sensor.id, recording):
                     busy = time.monotonic()
-                    if recording.is_full:
-                        break
                 if time.monotonic() - tidied > IDLE_SECONDS:
                     forget_old_pushes(sensor.id)
                     tidied = time.monotonic()
                 db.session.commit()
                 self._stopping.wait(POLL_SECONDS if time.monotonic() - busy > POLL_SECONDS else 0)
+
+    @contextmanager
+    def _reporting_failure(self) -> Iterator[None]:
+        """Show an error on the sensor's page, and pause before the caller tries again."""
+        try:
+            yield
+        except (Superseded, *DATABASE_AWAY):
+            raise
+        except Exception as error:
+            db.session.rollback()
+            self._report(error=sentence_for(error))
+            self._stopping.wait(RETRY_SECONDS)
 
     @contextmanager
     def _riding_out(self) -> Iterator[None]:

@@ -15,6 +15,8 @@ from ml.flows.capture.interfaces import can_capture
 
 STARTING_SECONDS = 300
 """For this long the worker beats for a process, which cannot do so until its imports are done."""
+STOPPING_SECONDS = 40
+"""A sensor needs far less to spool its backlog. The service files allow the worker 45."""
 
 
 class _Child(NamedTuple):
@@ -39,16 +41,17 @@ class Sensors:
                 changed(own.where(Sensor.heartbeat.is_not(None)).values(heartbeat=now()))
                 db.session.commit()
         here = Sensor.wanted & on_this_machine()
-        needy = db.session.scalars(sa.select(Sensor).where(here | has_waiting_pushes(), unattended())).all()
+        behind = has_waiting_pushes() & (Sensor.interface.is_(None) | on_this_machine())
+        needy = db.session.execute(sa.select(Sensor, behind).where(here | behind, unattended())).all()
         # After the database has been away every heartbeat is stale, and a living sensor holds flows that it must store.
         if time.monotonic() - self._tended > 1 + settings().stale_seconds / 2:
             self._patient_until = time.monotonic() + settings().stale_seconds / 4
         self._tended = time.monotonic()
-        for sensor in needy:
+        for sensor, has_backlog in needy:
             if sensor.heartbeat and time.monotonic() < self._patient_until:
                 continue
             still = (Sensor.id == sensor.id, unattended())
-            if sensor.interface and not can_capture():
+            if not (has_backlog or can_capture()):
                 changed(sa.update(Sensor).where(*still, here).values(error=NO_RIGHTS))
                 db.session.commit()
             elif attempt := claim_sensor(*still):
@@ -60,7 +63,7 @@ class Sensors:
         for child in self._children.values():
             child.process.terminate()
         for child in self._children.values():
-            subprocesses.stop(child.process, grace=10)
+            subprocesses.stop(child.process, grace=STOPPING_SECONDS)
 
     def _end(self, sensor_id: int) -> None:
         if child := self._children.pop(sensor_id, None):

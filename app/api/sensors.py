@@ -9,6 +9,7 @@ from app.api.shapes import Answer, Page, Paging, Record, fields
 from app.sensors import orders, pushes
 from app.sensors.figures import Figures
 from app.sensors.health import Backlog, Diagnosis, backlog_of, diagnose
+from app.sensors.positions import Position
 from app.store import site, tables
 from app.store.database import db
 from app.store.sensors import all_sensors
@@ -89,6 +90,12 @@ def push_flows(path: Pusher, raw: Bytes) -> Any:
 def report_health(path: Pusher, body: Figures) -> None:
     """Say that a pushing sensor is alive, and how it is doing."""
     pushes.accept_figures(path.name, body, who())
+
+
+@routes.get("/sensors/<name>/position", ANALYST, Position, for_sensors=True)
+def get_position(path: Pusher) -> Any:
+    """How far into its log a follower's stored flows reach. It asks this so as to go on from there."""
+    return pushes.position_of(path.name)
 
 
 @routes.get("/interfaces", VIEWER, Page[Interface])

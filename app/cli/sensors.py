@@ -111,7 +111,7 @@ def _push(server: "Server", home: Path, interface: str | None, expression: str |
     from app.fields import first_problem
     from app.logs import start_logging
     from app.sensors.batches import check_name
-    from app.sensors.courier import Courier
+    from app.sensors.forwarder import Forwarder
     from app.sensors.settings import SensorSettings
     from app.sensors.spool import Spool
     from ml.flows.readers.options import ReadOptions
@@ -135,10 +135,10 @@ def _push(server: "Server", home: Path, interface: str | None, expression: str |
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
-    courier = Courier(name, spool, server, stopping)
+    forwarder = Forwarder(name, spool, server, stopping)
     waiting = ", which does not exist yet" if path and not path.exists() else ""
     click.echo(f"The sensor {name} reads {interface or path}{waiting}. Ctrl-C stops.", err=True)
     if interface:
-        courier.capture(interface, expression or "")
+        forwarder.capture(interface, expression or "")
     else:
-        courier.follow(path, options)
+        forwarder.follow(path, options)

@@ -28,6 +28,14 @@ def check_name(name: str) -> None:
         )
 
 
+def as_parquet(flows: pa.Table, metadata: dict[bytes, str] | None = None) -> bytes:
+    out = pa.BufferOutputStream()
+    with pq.ParquetWriter(out, flows.schema, compression="zstd", write_statistics=False, store_schema=False) as writer:
+        writer.write_table(flows)
+        writer.add_key_value_metadata(metadata or {})
+    return out.getvalue().to_pybytes()
+
+
 def read_batch(path: Path, options: ReadOptions | None = None) -> tuple[pa.Table, dict[str, int]]:
     """A file's flows, which may be none, and how many other records it has, by reason."""
     _check_unpacked(path)

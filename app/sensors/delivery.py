@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import urlsplit
 
 from app.sensors.figures import Figures
+from app.sensors.positions import Position
 from ml.errors import InputError
 
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 _FINAL = (400, 413, 422)
 _PATIENCE = (5, 120)
+_USER = "flowglass sensor"
 
 
 class Away(Exception):
@@ -20,11 +22,13 @@ class Away(Exception):
 
 
 class Server(Protocol):
-    """Both methods raise `Away`, or InputError for what will never be taken."""
+    """The methods raise `Away`, or InputError for what will never be taken."""
 
     def push(self, name: str, body: bytes) -> None: ...
 
     def report(self, name: str, figures: Figures) -> None: ...
+
+    def position(self, name: str) -> Position: ...
 
 
 class Remote:
@@ -51,7 +55,10 @@ class Remote:
     def report(self, name: str, figures: Figures) -> None:
         self._send("PUT", f"{name}/health", json=figures.model_dump(mode="json"))
 
-    def _send(self, method: str, path: str, **content: Any) -> None:
+    def position(self, name: str) -> Position:
+        return Position.model_validate_json(self._send("GET", f"{name}/position") or "{}")
+
+    def _send(self, method: str, path: str, **content: Any) -> bytes:
         import requests
 
         try:
@@ -64,7 +71,9 @@ class Remote:
         ours = answer.headers.get("Content-Type", "").startswith("application/json")
         if answer.status_code == 204 or (ours and answer.status_code < 300):
             self.refused_token = None
-            return
+            return answer.content
+        if ours and (method, answer.status_code) == ("GET", 404):  # A sensor may be newer than its server.
+            return b""
         sentence = f"It answered {answer.status_code}: {answer.text[:300] if ours else answer.reason!r}".strip()
         self.refused_token = sentence if ours and answer.status_code in (401, 403) else None
         raise (InputError if ours and answer.status_code in _FINAL else Away)(sentence)
@@ -77,20 +86,25 @@ class Local:
     def push(self, name: str, body: bytes) -> None:
         from app.sensors.pushes import accept_push
 
-        self._call(accept_push, name, io.BytesIO(body))
+        self._call(accept_push, name, io.BytesIO(body), _USER)
 
     def report(self, name: str, figures: Figures) -> None:
         from app.sensors.pushes import accept_figures
 
-        self._call(accept_figures, name, figures)
+        self._call(accept_figures, name, figures, _USER)
 
-    def _call(self, accept: Callable[..., Any], *arguments: Any) -> None:
+    def position(self, name: str) -> Position:
+        from app.sensors.pushes import position_of
+
+        return self._call(position_of, name)
+
+    def _call(self, accept: Callable[..., Any], *arguments: Any) -> Any:
         from sqlalchemy.exc import DBAPIError
         from werkzeug.exceptions import RequestEntityTooLarge, ServiceUnavailable
 
         try:
             with self._app.app_context():
-                accept(*arguments, "flowglass sensor")
+                return accept(*arguments)
         except RequestEntityTooLarge as error:
             raise InputError(error.description) from error
         except (DBAPIError, ServiceUnavailable, OSError) as error:

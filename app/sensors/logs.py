@@ -8,16 +8,19 @@ import gzip
 import hashlib
 import logging
 import lzma
+import math
 import os
 import re
+import stat
 import subprocess
 import tempfile
 import time
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -27,7 +30,9 @@ from ml.flows.readers.limits import LINE_CHARACTERS, MIB
 CHUNK_BYTES = 4 * MIB
 LATE_SECONDS = 3600
 """A rotated file is passed over if it last changed this long before the follower last caught up."""
-_CAUGHT_UP = "caught up"
+ROTATION_SECONDS = 15
+"""How long a log that was there may be missing before that is a fault."""
+CAUGHT_UP = "caught up"
 _PASSED_OVER = -1
 _OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
 _NFCAPD = b"\x0c\xa5"
@@ -42,6 +47,8 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Chunk:
+    file: str
+    """The identity of the file that the lines are from."""
     header: bytes
     lines: list[bytes]
     notes: dict[str, Any]
@@ -57,13 +64,44 @@ class Log:
         """The size and time at which each file, by device and inode, was last read to its end."""
         self._held: dict[tuple[int, int], IO[bytes]] = {}
         """The latest files that had the log's name. They stay open, since rotation may delete one or move it away."""
-        self._caught_up: float | None = note(_CAUGHT_UP)
+        self._caught_up: float | None = note(CAUGHT_UP)
+        self._existed = self._grown = -math.inf
+
+    def fault(self) -> str:
+        """Why there is nothing to follow, or ""."""
+        name = str(self._path)[-500:]
+        try:
+            is_folder = stat.S_ISDIR(self._path.stat().st_mode)
+        except FileNotFoundError:
+            rotating = time.time() - self._existed < ROTATION_SECONDS
+            return "" if rotating else f"The log {name} does not exist: check its name, and the program that writes it."
+        except OSError as error:
+            return f"The log {name} cannot be read: {error.strerror}."
+        self._existed = time.time()
+        if not os.access(self._path, os.R_OK):
+            return f"The log {name} cannot be read: let the sensor's user read it."
+        if is_folder and not any(self._path.rglob("nfcapd.*")):
+            return f"The folder {name} has no files of nfcapd: for another log, follow its file."
+        return ""
+
+    def quiet(self) -> float:
+        """Seconds since the log last grew. Its own time counts, so that a restart does not hide a long silence."""
+        with suppress(OSError):
+            self._grown = max(self._grown, self._path.stat().st_mtime)
+        return max(time.time() - self._grown, 0) if self._grown > 0 else 0
+
+    def has(self, file: str) -> bool:
+        """Whether the file with this identity can still be found."""
+        current = [self._path] if self._path.is_file() else []
+        return file in _identities(chain(current, (path for path, _ in self._rotated(self._caught_up or 0))))
 
     def news(self) -> Iterator[Chunk]:
         """The whole lines that have not been read yet, oldest file first. Store each chunk before taking the next."""
         began = time.time()
         if self._caught_up is None:
-            yield Chunk(b"", [], dict.fromkeys(self._history(began), _PASSED_OVER) | {_CAUGHT_UP: began})
+            # What was rotated before following began is not news.
+            history = _identities(path for path, _ in self._rotated(began))
+            yield Chunk("", b"", [], dict.fromkeys(history, _PASSED_OVER) | {CAUGHT_UP: began})
             self._caught_up = began
         self._hold_current()
         found: dict[tuple[int, int], tuple[os.stat_result, Path | IO[bytes]]]
@@ -121,13 +159,6 @@ class Log:
                 if named and (status := path.stat()).st_mtime >= since - LATE_SECONDS:
                     yield path, status
 
-    def _history(self, moment: float) -> Iterator[str]:
-        """What was rotated before following began is not news."""
-        for path, _ in self._rotated(moment):
-            with suppress(FileNotFoundError, *_BEING_PACKED), ExitStack() as stack:
-                if start := _start_of(_as_text(stack.enter_context(path.open("rb")), stack)):
-                    yield start[0]
-
     def _chunks(self, source: Path | IO[bytes], *, settled: bool) -> Generator[Chunk, None, bool]:
         """Returns whether anything is left unread, such as a part of a line."""
         with ExitStack() as stack, suppress(*_BEING_PACKED):
@@ -148,11 +179,18 @@ class Log:
                 # If the file was copied and truncated meanwhile, these bytes are not the ones that were meant.
                 if not whole or os.pread(raw.fileno(), len(opening), 0) != opening:
                     return True
-                at += whole
-                yield Chunk(header, block[:whole].splitlines(), {name: at, _CAUGHT_UP: self._caught_up})
+                at, self._grown = at + whole, time.time()
+                yield Chunk(name, header, block[:whole].splitlines(), {name: at, CAUGHT_UP: self._caught_up})
                 if whole < len(block):
                     return True
         return False
+
+
+def _identities(paths: Iterable[Path]) -> Iterator[str]:
+    for path in paths:
+        with suppress(FileNotFoundError, *_BEING_PACKED), ExitStack() as stack:
+            if start := _start_of(_as_text(stack.enter_context(path.open("rb")), stack)):
+                yield start[0]
 
 
 def _inode(status: os.stat_result) -> tuple[int, int]:

@@ -13,6 +13,7 @@ from werkzeug.exceptions import RequestEntityTooLarge, ServiceUnavailable
 from app.sensors.batches import MOST_BYTES, MOST_FLOWS, NAME, check_name, read_batch
 from app.sensors.figures import Figures
 from app.sensors.health import backlog_of
+from app.sensors.positions import Position, Progress
 from app.store import files, site
 from app.store.database import db, now, take_turns
 from app.store.tables import Sensor
@@ -67,6 +68,8 @@ def accept_push(name: str, body: IO[bytes], user: str) -> Accepted:
         raise
     if not repeated:
         db.session.add(Push(sensor_id=sensor.id, digest=digest, flows=batch.num_rows, file=file))
+        if progress := Progress.of(content):
+            sensor.position = position_of(name).advanced(progress).model_dump()
     db.session.commit()
     files.remove(file if repeated else None)
     return Accepted(sensor=name, flows=0 if repeated else batch.num_rows, skipped=skipped, repeated=repeated)
@@ -75,6 +78,19 @@ def accept_push(name: str, body: IO[bytes], user: str) -> Accepted:
 def accept_figures(name: str, figures: Figures, user: str) -> None:
     check_name(name)
     _hear(name, user).health = figures.model_dump(mode="json")
+    db.session.commit()
+
+
+def position_of(name: str) -> Position:
+    return Position.model_validate(db.session.scalar(sa.select(Sensor.position).filter_by(name=name)) or {})
+
+
+def spool_flows(sensor_id: int, flows: pa.Table, digest: str) -> None:
+    """Leave flows of one of this install's interfaces to be scored as a push is. It may be tried again."""
+    if db.session.get(Push, (sensor_id, digest)) is None:
+        with files.scratch_folder() as folder:
+            write_table([flows], path := folder / "flows.parquet")
+            db.session.add(Push(sensor_id=sensor_id, digest=digest, flows=len(flows), file=files.keep(path, "pushes")))
     db.session.commit()
 
 

@@ -50,9 +50,23 @@ class Spool:
             with self._file:
                 if flows:
                     self._file.execute("INSERT INTO batches (flows, body) VALUES (?, ?)", [flows, body])
-                values = [(name, json.dumps(value)) for name, value in (notes or {}).items()]
-                self._file.executemany("REPLACE INTO notes VALUES (?, ?)", values)
+                self._write_notes(notes or {})
             self.flows, self._bytes = self.flows + flows, self._bytes + (len(body) + _OVERHEAD) * bool(flows)
+
+    def reset(self, notes: dict[str, Any]) -> None:
+        """Drop every batch, and keep only these notes."""
+        with self._lock:
+            with self._file:
+                self._file.execute("DELETE FROM batches")
+                self._file.execute("DELETE FROM notes")
+                self._write_notes(notes)
+            self.flows = self._bytes = 0
+
+    def notes(self) -> dict[str, Any]:
+        """In the order in which they were last written."""
+        with self._lock:
+            rows = self._file.execute("SELECT name, value FROM notes ORDER BY rowid").fetchall()
+        return {name: json.loads(value) for name, value in rows}
 
     def note(self, name: str, default: Any = None) -> Any:
         with self._lock:
@@ -76,3 +90,7 @@ class Spool:
     def close(self) -> None:
         self._file.close()
         self._claim.release()
+
+    def _write_notes(self, notes: dict[str, Any]) -> None:
+        values = [(name, json.dumps(value)) for name, value in notes.items()]
+        self._file.executemany("REPLACE INTO notes VALUES (?, ?)", values)

@@ -61,7 +61,7 @@ def test_an_admins_lesser_token_is_refused_exactly_the_routes_above_its_own_role
         if api.answer(method, re.sub("<.*?>", "999", rule.rule), query_string="nothing=1").status_code != 403:
             passed.add(rule.endpoint)
     if role == "sensor":
-        assert passed == {"api.push_flows", "api.report_health"}
+        assert passed == {"api.push_flows", "api.report_health", "api.get_position"}
     else:
         within = RANKS[: RANKS.index(role) + 1]
         assert passed == {rule.endpoint for rule in routes if access.role_for(app, rule.endpoint) in within}

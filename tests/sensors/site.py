@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from scapy.layers.inet import IP, TCP
 from scapy.layers.l2 import Ether
 
-from app.sensors.courier import as_parquet
+from app.sensors.batches import as_parquet
 from app.sensors.pushes import accept_push, waiting_pushes
 from app.store.database import db
 from app.store.sensors import claim_sensor
@@ -20,6 +20,7 @@ START = 1_700_000_000
 ATTACKER, VICTIM = "10.0.0.66", "10.0.0.7"
 FIELDS = "ts id.orig_h id.orig_p id.resp_h id.resp_p proto duration orig_bytes resp_bytes conn_state history"
 FIELDS += " orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes"
+TALK = ("tcp", 0.5, 500, 4000, "SF", "ShADadFf", 8, 900, 8, 4400)
 ZEEK_HEADER = "#separator \\x09\n#path\tconn\n#fields\t" + FIELDS.replace(" ", "\t") + "\n"
 
 
@@ -38,8 +39,7 @@ def probes(ports, attacker=ATTACKER):
 def visits(numbers, server="192.0.2.80", port=443):
     """Ordinary connections, each from a client and a port that follow from its number."""
     first = ip_address("2001:db8::" if ":" in server else "10.1.0.0")
-    talk = ("tcp", 0.5, 500, 4000, "SF", "ShADadFf", 8, 900, 8, 4400)
-    return [zeek(START + number, first + number, 1024 + number, server, port, *talk) for number in numbers]
+    return [zeek(START + number, first + number, 1024 + number, server, port, *TALK) for number in numbers]
 
 
 def eve(number, event="flow"):

@@ -134,7 +134,9 @@ def test_the_buffer_holds_the_latest_packets_whole_and_in_order(blocks):
         data = np.frombuffer(bytearray(b"".join(block)), np.uint8)
         buffer.add(data, frames, decoder.packets(data, frames), len(sent))
         sent += block
-    kept = [frame.data for frame in buffer.select(selection([CLIENT], [SERVER]))]
+    ends = {"src_ip": CLIENT, "src_port": 40_000, "dst_ip": SERVER, "dst_port": 80, "protocol": 6}
+    flow = ends | {"time": START * 10**6, "duration": 0.0}
+    kept = [frame.data for frame in buffer.select(FlowSet(pa.Table.from_pylist([flow])))]
     assert len(kept) >= len(blocks[-1]) and kept == sent[-len(kept) :]
 
 

@@ -15,9 +15,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.sensors.courier import Courier
 from app.sensors.delivery import Away
+from app.sensors.forwarder import Forwarder
 from app.sensors.logs import Log
+from app.sensors.positions import Position
 from app.sensors.spool import Spool
 from ml.errors import InputError
 from ml.flows.readers import ReadOptions
@@ -125,18 +126,21 @@ class Inbox:
     def report(self, name, figures):
         self.figures = figures
 
+    def position(self, name):
+        return Position()
+
 
 def follow(path, spool, inbox, until):
     stopping = threading.Event()
-    courier = Courier("edge", spool, inbox, stopping)
+    forwarder = Forwarder("edge", spool, inbox, stopping)
     watch = threading.Thread(target=lambda: (eventually(lambda: stopping.is_set() or until(), 60), stopping.set()))
     watch.start()
     try:
-        courier.follow(path, ReadOptions())
+        forwarder.follow(path, ReadOptions())
     finally:
         stopping.set()
         watch.join()
-    return courier
+    return forwarder
 
 
 def test_good_lines_are_saved_from_among_bad_ones_and_other_events_stay_behind(tmp_path):
@@ -178,15 +182,15 @@ def test_a_full_spool_makes_a_log_wait_and_an_interface_give_up_its_oldest_flows
     (tmp_path / "conn.log").write_text(ZEEK_HEADER + "".join(visits(range(40))))
     inbox, spool = Inbox(), Spool(tmp_path / "spool", 20_000)
     inbox.away = True
-    courier = follow(tmp_path / "conn.log", spool, inbox, lambda: not spool.has_room(bytes(5000)))
+    forwarder = follow(tmp_path / "conn.log", spool, inbox, lambda: not spool.has_room(bytes(5000)))
     assert 0 < spool.flows < 40
     inbox.away = False
     follow(tmp_path / "conn.log", spool, inbox, lambda: len(inbox.ports) >= 40)
     assert inbox.ports == list(range(1024, 1064))
 
     for port in range(50):
-        courier._spool_now(pa.table({"src_port": [port]}))
-    courier._report()
+        forwarder._spool_now(pa.table({"src_port": [port]}))
+    forwarder._report()
     assert inbox.figures.losing and inbox.figures.lost + inbox.figures.spooled == 50
     assert pq.read_table(pa.py_buffer(spool.oldest().body))["src_port"].to_pylist() == [inbox.figures.lost]
     assert (tmp_path / "spool").stat().st_size < 50_000

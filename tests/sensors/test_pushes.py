@@ -21,7 +21,21 @@ from ml.errors import InputError
 from ml.flows.readers import read_flows
 from ml.flows.table import PIECES
 from tests.capture.traffic import connection, pcap, timed, up
-from tests.sensors.site import ZEEK_HEADER, eve, probes, push, score, sensor_named, started, stored, totals, visits
+from tests.sensors.site import (
+    START,
+    TALK,
+    ZEEK_HEADER,
+    eve,
+    probes,
+    push,
+    score,
+    sensor_named,
+    started,
+    stored,
+    totals,
+    visits,
+    zeek,
+)
 from worker import resuming
 from worker.attempt import Superseded
 
@@ -71,6 +85,24 @@ def test_an_attack_stays_one_incident_across_a_restart(monkeypatch, before, fed_
     assert sum(span.flows for span in incident.activity) == 600
     assert round((incident.last_seen - incident.first_seen).total_seconds()) == 60
     assert "600 ports" in incident.title + incident.evidence or fed_again < 400
+
+
+@pytest.mark.parametrize("server", ["203.0.113.1", "198.51.100.1"], ids=["of a beacon", "of another flow"])
+def test_a_record_a_day_ahead_in_each_push_hides_no_beacon_even_across_a_restart(monkeypatch, server):
+    def call(second, host, server):
+        return zeek(START + second, f"10.0.0.{host}", 30_000 + second // 60, server, 443, *TALK)
+
+    monkeypatch.setattr("ml.behaviours.tracker._TIDY_EVERY", 64)
+    recording = None
+    for first in range(0, 3600, 300):
+        seconds = range(first, first + 300, 60)
+        beacons = [call(second, host, f"203.0.113.{host}") for second in seconds for host in (1, 2, 3)]
+        push([*beacons, *visits(range(first, first + 300, 10)), call(first + 86_400, 1, server)])
+        recording = score(started() if first in (0, 2400) else recording)
+    found = [each for each in stored(Incident) if each.first_seen.timestamp() < START + 3600]
+    assert sorted((each.family, each.top_source, each.flows) for each in found) == [
+        ("beaconing", f"10.0.0.{host}", 60) for host in (1, 2, 3)
+    ]
 
 
 def test_another_attacker_after_a_restart_is_another_incident():

@@ -8,7 +8,6 @@ import numpy as np
 from ml.flows.capture.flow_set import FlowSet
 from ml.flows.capture.frames import Frame
 from ml.flows.capture.records import FRAME, KEY, layout
-from ml.flows.capture.selection import Selection
 
 _ENTRY = layout(key=KEY, time="i8", number="i8", frame=FRAME)
 _BYTES_PER_ENTRY = 256
@@ -44,11 +43,11 @@ class PacketBuffer:
             self._entries.put(np.arange(len(entries)) + self._added % len(self._entries), entries, mode="wrap")
             self._added, self._written = self._added + len(entries), self._written + end - begin
 
-    def select(self, selection: Selection | FlowSet) -> Iterator[Frame]:
-        """The selected packets that are still here, oldest first."""
+    def select(self, flows: FlowSet) -> Iterator[Frame]:
+        """The packets of these flows that are still here, oldest first."""
         # Searching without the lock lets the capture go on; an entry that has changed since is then passed over.
         added = self._added
-        places = selection.among(self._entries[:added])
+        places = flows.among(self._entries[:added])
         places = np.roll(places, -int(np.searchsorted(places, added % len(self._entries))))
         for place in places.tolist():
             with self._lock:

@@ -142,11 +142,14 @@ class LiveCapture:
 
     def _read(self) -> None:
         try:
-            while not self._stopping.is_set():
-                self._ring.wait()
+            try:
+                while not self._stopping.is_set():
+                    self._ring.wait()
+                    self._drain()
+            finally:
+                # The ring still has packets, even if the interface has been removed.
+                time.sleep(_SETTLING / SECOND)
                 self._drain()
-            time.sleep(_SETTLING / SECOND)
-            self._drain()
         except Exception as error:  # Raised again by `poll`, in the caller's thread.
             self._failure = error
 

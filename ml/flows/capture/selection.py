@@ -4,10 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 
-import numpy as np
-
 from ml.flows.capture.records import SECOND
-from ml.flows.table import TCP, UDP
 
 Address = IPv4Address | IPv6Address
 _FIELDS = {"ip": ("ip.src", "ip.dst"), "ipv6": ("ipv6.src", "ipv6.dst")}
@@ -25,17 +22,6 @@ class Selection:
     first: int
     last: int
     """In microseconds since 1970, inclusive."""
-
-    def among(self, packets: np.ndarray) -> np.ndarray:
-        """The positions of the selected packets, in an array that has their `key` and `time`."""
-        index = np.flatnonzero((packets["time"] >= self.first) & (packets["time"] <= self.last))
-        keys = packets["key"].take(index)
-        chosen = _at(keys, "src", self.sources) & _at(keys, "dst", self.targets)
-        chosen |= _at(keys, "src", self.targets) & _at(keys, "dst", self.sources)
-        if self.ports:
-            on_port = np.isin(keys["src_port"], self.ports) | np.isin(keys["dst_port"], self.ports)
-            chosen &= on_port | ~np.isin(keys["protocol"], (TCP, UDP))
-        return index[chosen]
 
     def wireshark_filter(self) -> str:
         """A display filter for the same packets."""
@@ -57,20 +43,6 @@ def time_terms(first: int, last: int) -> list[str]:
         f"frame.time_epoch {relation} {moment // SECOND}.{moment % SECOND:06d}"
         for relation, moment in ((">=", first), ("<", last + 1))
     ]
-
-
-def halves(address: Address) -> tuple[int, int]:
-    """An address as a packet's key holds it."""
-    high, low = np.frombuffer(int(address).to_bytes(16), ">i8").tolist()
-    return high, low
-
-
-def _at(keys: np.ndarray, end: str, addresses: Sequence[Address]) -> np.ndarray:
-    found = np.full(len(keys), not addresses)
-    for version, high in {(each.version, halves(each)[0]) for each in addresses}:
-        lows = [halves(each)[1] for each in addresses if (each.version, halves(each)[0]) == (version, high)]
-        found |= (keys["version"] == version) & (keys[f"{end}_high"] == high) & np.isin(keys[f"{end}_low"], lows)
-    return found
 
 
 def _one_of(field: str, values: Sequence[object]) -> str:

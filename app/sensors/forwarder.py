@@ -9,16 +9,16 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from app.sensors.batches import read_batch
+from app.sensors.batches import as_parquet, read_batch
 from app.sensors.delivery import Away, Remote, Server
 from app.sensors.figures import RECENT_SECONDS, Figures
 from app.sensors.logs import Log
+from app.sensors.positions import PositionTracker
 from app.sensors.spool import Spool, Spooled
 from ml.errors import InputError
 from ml.flows.readers.errors import NotFlows
@@ -38,13 +38,14 @@ _SUMMARY = re.compile(rb"Summary|flows,bytes,|\d+(,\d+){5}\s*$|No matching flows
 log = logging.getLogger(__name__)
 
 
-class Courier:
+class Forwarder:
     def __init__(self, name: str, spool: Spool, server: Server, stopping: threading.Event) -> None:
         self._name, self._spool, self._server, self._stopping = name, spool, server, stopping
-        self._figures = Figures()
+        self._figures, self._reported_fault = Figures(), ""
         self._lost = self._unreadable = 0
         self._lost_at = -float("inf")
         self._held_since: float | None = None
+        self._tracker: PositionTracker | None = None
         self._filled = threading.Event()
         self._deadline = float("inf")
 
@@ -56,28 +57,53 @@ class Courier:
             expression = leaving_out(expression, _addresses(self._server.host), self._server.port)
         with Wire(interface, expression) as wire, self._sending(wire.figures()):
             waiting, spooled = [], time.monotonic()
-            while not self._stopping.is_set():
-                waiting.append(wire.take())
-                if time.monotonic() - spooled > BATCH_SECONDS or sum(map(len, waiting)) > BATCH_ROWS:
-                    self._spool_now(pa.concat_tables(waiting))
-                    waiting, spooled = [], time.monotonic()
-                self._figures = wire.figures()
-            self._spool_now(pa.concat_tables([*waiting, wire.finish()]))
+            try:
+                while not self._stopping.is_set():
+                    waiting.append(wire.take())
+                    if time.monotonic() - spooled > BATCH_SECONDS or sum(map(len, waiting)) > BATCH_ROWS:
+                        self._spool_now(pa.concat_tables(waiting))
+                        waiting, spooled = [], time.monotonic()
+                    self._figures = wire.figures()
+            finally:
+                for flows in chain(waiting, wire.drain()):
+                    self._spool_now(flows)
 
     def follow(self, path: Path, options: ReadOptions) -> None:
         """A log can wait, so nothing is given up."""
-        grown = time.monotonic()
-        with closing(Log(path, self._spool.note)) as followed, self._sending(Figures(source=str(path)[-500:])):
+        self._tracker = tracker = PositionTracker(path, self._spool)
+        with closing(Log(path, self._spool.note)) as followed:
+            figures = Figures(source=str(path)[-500:], fault=followed.fault(), quiet=followed.quiet())
+        with self._sending(figures):
             while not self._stopping.is_set():
-                began = time.monotonic()
-                for chunk in followed.news():
-                    flows, grown = self._read(path, chunk.header, chunk.lines, options), time.monotonic()
-                    self._figures.quiet = 0
-                    if not self._spool_patiently(flows, chunk.notes | {"readable": True} if flows else chunk.notes):
-                        return
-                self._figures.quiet = time.monotonic() - grown
-                # Looking through a large archive for nothing must not take a core.
-                self._stopping.wait(max(BATCH_SECONDS, min(20 * (time.monotonic() - began), 30) * (grown < began)))
+                tracker.moved.clear()
+                with closing(Log(path, self._spool.note)) as followed:
+                    while not (self._stopping.is_set() or tracker.moved.is_set()):
+                        began, grown = time.monotonic(), False
+                        try:
+                            grown = self._spool_news(followed, tracker, path, options)
+                            figures.fault = followed.fault()
+                        except OSError as error:
+                            figures.fault = f"The log cannot be read. {error}"[:1000]
+                        figures.quiet = followed.quiet()
+                        # Looking through a large archive for nothing must not take a core.
+                        self._stopping.wait(max(BATCH_SECONDS, min(20 * (time.monotonic() - began), 30) * (not grown)))
+
+    def _spool_news(self, followed: Log, tracker: PositionTracker, path: Path, options: ReadOptions) -> bool:
+        """Returns whether there were any. It waits for room in the spool."""
+        grown = False
+        for chunk in followed.news():
+            flows, grown = self._read(path, chunk.header, chunk.lines, options), True
+            self._figures.fault, self._figures.quiet = followed.fault(), followed.quiet()
+            while True:
+                with suppress(sqlite3.OperationalError):  # The disk is full.
+                    if tracker.spool(flows, chunk.file, chunk.notes):
+                        break
+                if tracker.moved.is_set() or self._stopping.wait(BATCH_SECONDS):
+                    return True
+            self._filled.set()
+            if self._stopping.is_set():
+                break
+        return grown
 
     def _read(self, path: Path, header: bytes, lines: list[bytes], options: ReadOptions) -> pa.Table:
         """The readers refuse a file with many bad records, so such a chunk is halved until the bad ones are alone."""
@@ -104,18 +130,6 @@ class Courier:
         if refusal:
             log.warning("Some lines could not be read. %s", refusal)
         return pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({})
-
-    def _spool_patiently(self, flows: pa.Table, notes: dict[str, Any]) -> bool:
-        """False if the sensor was stopped first."""
-        body = as_parquet(flows) if flows else b""
-        while not self._stopping.is_set():
-            with suppress(sqlite3.OperationalError):  # The disk is full.
-                if self._spool.has_room(body):
-                    self._spool.put(flows.num_rows, body, notes)
-                    self._filled.set()
-                    return True
-            self._stopping.wait(BATCH_SECONDS)
-        return False
 
     def _spool_now(self, flows: pa.Table) -> None:
         for at in range(0, flows.num_rows, BATCH_ROWS):
@@ -145,28 +159,36 @@ class Courier:
         sender.start()
         try:
             yield
+        except InputError as error:
+            self._figures = self._figures.model_copy(update={"fault": str(error)[:1000]})
+            raise
         finally:
             self._deadline = time.monotonic() + LAST_SECONDS
             self._filled.set()
             sender.join(LAST_SECONDS)
 
     def _send(self) -> None:
-        wait, reported = 0.0, time.monotonic()
+        wait, reported, aligned = 0.0, time.monotonic(), False
         while True:
             self._filled.clear()
             ending = self._deadline < float("inf")
             try:
-                if time.monotonic() - reported > REPORT_SECONDS:
+                if time.monotonic() - reported > REPORT_SECONDS or self._figures.fault != self._reported_fault:
                     self._report()
                     reported = time.monotonic()
+                if self._tracker and not aligned:
+                    self._tracker.align(self._server.position(self._name))
+                    aligned = True
                 if batch := self._spool.oldest():
                     self._deliver(batch)
                     wait = 0.0
                 elif ending:
                     return
                 else:
-                    self._filled.wait(REPORT_SECONDS / 2)
+                    self._filled.wait(BATCH_SECONDS)
             except Exception as error:
+                # A server that comes back may have been restored from a backup.
+                aligned = False
                 if not wait:
                     log.warning(
                         "The server is away, so flows wait in the spool. %s",
@@ -197,19 +219,14 @@ class Courier:
         # An outage that keeps the figures out as well does not count.
         since, self._held_since = self._held_since, None
         held = time.monotonic() - since if since else 0
-        self._server.report(self._name, self._figures.model_copy(update=own | {"losing": losing, "held": held}))
-        self._held_since = since
+        figures = self._figures.model_copy(update=own | {"losing": losing, "held": held})
+        self._server.report(self._name, figures)
+        self._held_since, self._reported_fault = since, figures.fault
 
 
 def _is_record(line: bytes) -> bool:
     """Suricata's other events stay on this machine."""
     return bool(line.strip()) and not (line.startswith(b"#") or _OTHER_EVENT.search(line) or _SUMMARY.match(line))
-
-
-def as_parquet(flows: pa.Table) -> bytes:
-    out = pa.BufferOutputStream()
-    pq.write_table(flows, out, compression="zstd", write_statistics=False, store_schema=False)
-    return out.getvalue().to_pybytes()
 
 
 def _addresses(host: str) -> set[str]:
