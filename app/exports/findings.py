@@ -90,8 +90,8 @@ class Finding:
         """With no free text longer than this."""
         names = ("title", "reason", "family", "note", "owner", "origin", "model")
         texts: dict[str, Any] = {name: _cut(text, length) for name in names if (text := getattr(self, name))}
-        hosts = {side: [_cut(host, length) for host in getattr(self, side)] for side in ("sources", "targets")}
-        return replace(self, **texts | hosts)
+        texts |= {side: [_cut(host, length) for host in getattr(self, side)] for side in ("sources", "targets")}
+        return replace(self, **texts)
 
     def particulars(self) -> dict[str, Any]:
         """What goes under the product's own name in a JSON format."""
