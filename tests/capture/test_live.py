@@ -41,7 +41,7 @@ def test_interfaces_are_listed_and_unusable_ones_are_explained(pair):
 
 def test_missing_rights_are_explained(pair):
     code = """
-from ml.flows.capture import interfaces
+from ml.flows.capture.live import interfaces
 try:
     interfaces.open_listener("lo")
 except interfaces.InputError as error:

@@ -20,7 +20,7 @@ from ml.errors import InputError
 from ml.flows.dialects import describe
 from ml.flows.labels import DOS, is_label_like
 from ml.flows.model_inputs import input_columns, model_inputs, source_column
-from ml.flows.readers.formats import text_blocks as text_form
+from ml.flows.readers.formats import lines as text_form
 from ml.flows.readers.raw_records import key
 from ml.flows.storage import write_table
 from ml.flows.table import BENIGN, COMMON, dialect_of

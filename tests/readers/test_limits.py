@@ -8,7 +8,7 @@ import pytest
 from ml.errors import InputError
 from ml.flows.readers import archives as members
 from ml.flows.readers import read_flows
-from ml.flows.readers.formats import text_blocks as text
+from ml.flows.readers.formats import lines as text
 from tests.readers.oversized import HEADER, OVERSIZED, ROW
 from tests.readers.sources import SOURCES, made_up, read
 

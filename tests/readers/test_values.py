@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from ml.errors import InputError
 from ml.flows.readers import ReadOptions
-from ml.flows.readers.formats import text_blocks as text_form
+from ml.flows.readers.formats import lines as text_form
 from ml.flows.readers.numbers import parse_numbers
 from ml.flows.readers.timestamps import TimeParser
 from tests.readers.sources import FLOWS, SOURCES, as_csv, read

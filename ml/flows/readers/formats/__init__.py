@@ -10,7 +10,7 @@ from ml.errors import NotFlows
 from ml.flows.readers.archives import InputFile, InputFiles
 from ml.flows.readers.formats.delimited import Delimited
 from ml.flows.readers.formats.jsonlines import JsonLines, is_json
-from ml.flows.readers.formats.text_blocks import text_blocks
+from ml.flows.readers.formats.lines import text_blocks
 from ml.flows.readers.numbers import Decimal
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.raw_records import ColumnRequest

@@ -14,7 +14,7 @@ from ml.errors import InputError, NotFlows
 from ml.flows.readers import limits
 from ml.flows.readers.archives import InputFile
 from ml.flows.readers.formats.delimited import Delimited
-from ml.flows.readers.formats.text_blocks import BLOCK, FIRST_BLOCK
+from ml.flows.readers.formats.lines import BLOCK, FIRST_BLOCK
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.skip_counter import printable, quoted
 from ml.runtime import safe_zip
