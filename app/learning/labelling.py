@@ -94,7 +94,7 @@ def labelled_flows(labelling: Labelling) -> pa.Table:
 
 
 def labels_csv(labelling: Labelling) -> bytes:
-    """The labelled flows, as `flowglass adapt learn` takes them with --labels, or as a labelled dataset."""
+    """The labelled flows, as `flowglass adapt learn` takes them with --labels."""
     flows = labelled_flows(labelling)
     with TemporaryDirectory() as folder:
         write_table([label_sheet(flows.filter(is_labelled(flows)))], file := Path(folder, "labels.csv"))
