@@ -1,5 +1,6 @@
 """Commands that fit a model to one network. Each writes a new file, and leaves the model that it was given."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,17 +10,13 @@ from app.cli import flags, paths
 from app.cli.models import model_file
 from app.cli.terminal import print_json, progress_bar, say
 from ml.adaptation.options import MOST_FALSE_ALARMS, LearnOptions, ProposeOptions, RecalibrateOptions
-from ml.flows.readers.options import ReadOptions
+from ml.flows.readers import ReadOptions, read_flows
 from ml.questioning import evaluate_files, names_of
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from ml.adaptation.derived import Adapted
-    from ml.flows.receipt import FlowStream
+    from ml.adaptation.sampling import SiteFlows
     from ml.model import Model
-    from ml.progress import Progress
-    from ml.streaming import Scorer
 
 new_model = click.option("--out", required=True, type=paths.Output(), help="The model file to write.")
 label_files = click.option(
@@ -41,11 +38,13 @@ def adapt() -> None:
 def recalibrate(model_path: Path, files: list[Path], out: Path, options: RecalibrateOptions, read: ReadOptions) -> None:
     """Set a model's thresholds on your network's everyday traffic."""
     from ml.adaptation import recalibration
+    from ml.adaptation.derived import Adapted
 
     paths.refuse_overwriting([model_path, *files], [out])
-    before = _whole(model_path)
+    before = Adapted.load(model_path)
+    site = _site(before.model, files, read)
     with progress_bar() as progress:
-        after = recalibration.recalibrate(before, _open(before.model, files, read), names_of(files), options, progress)
+        after = recalibration.recalibrate(before, site.stream, site.name, options, progress)
     _save(after, out)
     say(f"Of those held out, it flags {after.report.evaluation.binary.metrics['false_positive_rate']:.2%}.")
 
@@ -61,9 +60,7 @@ def propose(
     model_path: Path, files: list[Path], out: Path, labels: list[Path], options: ProposeOptions, read: ReadOptions
 ) -> None:
     """Choose the flows that are most useful to label. Labels in FILE are ignored."""
-    import numpy as np
-
-    from ml.adaptation import proposing
+    from ml.adaptation import steps
     from ml.adaptation.labels import label_sheet, read_labels
     from ml.flows.storage import write_table
     from ml.model_file import load_model
@@ -71,10 +68,9 @@ def propose(
     paths.refuse_overwriting([model_path, *files, *labels], [out])
     if out.suffix.lower() != ".csv" or out.exists():
         raise click.UsageError(f"--out must be a new .csv file, so that no labels are lost, and {out} is not.")
-    model, given = load_model(model_path), read_labels(labels)
-    with progress_bar("Reading flows") as progress:
-        flows = _sample(model, files, read, given, options.seed, progress)
-    chosen = proposing.propose(model, flows, np.isin(flows["row"], list(given)), options)
+    model = load_model(model_path)
+    with progress_bar() as progress:
+        flows, chosen = steps.propose(model, _site(model, files, read, read_labels(labels)), options, progress)
     write_table([label_sheet(flows.take(chosen))], out)
     say(f"Proposed {len(chosen):,} flows. Under label, write benign, attack or a class name, or leave it empty.")
 
@@ -90,16 +86,14 @@ def learn(
     model_path: Path, files: list[Path], out: Path, labels: list[Path], options: LearnOptions, read: ReadOptions
 ) -> None:
     """Learn from a few labels. They are those of --labels, or else those in FILE."""
-    from ml.adaptation import learning
+    from ml.adaptation import steps
     from ml.adaptation.labels import read_labels
     from ml.model_file import load_model
 
     paths.refuse_overwriting([model_path, *files, *labels], [out])
     model, given = load_model(model_path), read_labels(labels) if labels else None
     with progress_bar() as progress:
-        progress.stage("Reading flows", 0.2)
-        flows = _sample(model, files, read, given, options.seed, progress)
-        after = learning.learn(model, flows, names_of(files), options, progress.span(1.0))
+        after = steps.learn(model, _site(model, files, read, given), options, progress)
     _save(after, out)
 
 
@@ -133,12 +127,12 @@ def budget(
 ) -> None:
     """Change the false-alarm budget without retraining. Labelled FILEs show its cost, and never set a threshold."""
     from ml.adaptation import budget
-    from ml.model_file import save_model
+    from ml.adaptation.derived import Adapted
 
     paths.refuse_overwriting([model_path, *files], [out])
     if not (files or out) or not false_alarms > 0 < base_rate:
         raise click.UsageError("Give rates that are numbers, and labelled flows to see the cost or --out to save.")
-    before = _whole(model_path)
+    before = Adapted.load(model_path)
     models = {"before": before.model, "after": budget.with_budget(before.model, false_alarms)}
     figures: dict[str, dict[str, Any]] = {}
     evaluation = None
@@ -153,7 +147,7 @@ def budget(
         }
     after = budget.reported(before, models["after"], evaluation)
     if out:
-        save_model(after.model, after.report, out)
+        after.save(out)
     for note in after.report.notes:
         say(note, err=True)
     if as_json:
@@ -180,9 +174,9 @@ def drift(model_path: Path, files: list[Path], as_json: bool, read: ReadOptions)
     from ml.model_file import load_model
     from ml.scoring import Scoring
 
-    model = load_model(model_path)
+    site = _site(model := load_model(model_path), files, read)
     with progress_bar("Scoring") as progress:
-        scoring = Scoring(_open(model, files, read), model=_scorer(model, files, read), on_progress=progress.advance)
+        scoring = Scoring(site.stream, model=model.scorer(site.whole), on_progress=progress.advance)
         findings = measure_drift(model, in_periods(sample_of(map(unclaimed, scoring), MOST_FLOWS, 0)), live=False)
     if as_json:
         print_json({"drifted": bool(findings.moved), "summary": findings.summary, **findings.model_dump(mode="json")})
@@ -194,46 +188,16 @@ def drift(model_path: Path, files: list[Path], as_json: bool, read: ReadOptions)
         say(f"{shift.distance:5.2f}  {shift.name}: {change}{since}")
 
 
-def _whole(path: Path) -> "Adapted":
-    from ml.adaptation.derived import Adapted
-    from ml.model_file import load_model, load_report
-
-    return Adapted(load_model(path), load_report(path))
-
-
-def _open(model: "Model", files: list[Path], read: ReadOptions) -> "FlowStream":
-    from ml.flows.readers import read_flows
+def _site(model: "Model", files: list[Path], read: ReadOptions, labels: dict[int, Any] | None = None) -> "SiteFlows":
+    from ml.adaptation.sampling import SiteFlows
     from ml.flows.table import needs_pieces
 
-    return read_flows(files, read, pieces=needs_pieces(model.dialect))
-
-
-def _scorer(model: "Model", files: list[Path], read: ReadOptions) -> "Scorer":
-    from ml.streaming import file_scorer
-
-    return file_scorer(model, files, read)
-
-
-def _sample(
-    model: "Model",
-    files: list[Path],
-    read: ReadOptions,
-    labels: dict[int, str | None] | None,
-    seed: int,
-    progress: "Progress",
-) -> "pa.Table":
-    from ml.adaptation.labels import relabelled
-    from ml.adaptation.lessons import MOST_FLOWS
-    from ml.adaptation.sampling import sample_of
-
-    batches = map(_scorer(model, files, read).in_context, progress.through(_open(model, files, read)))
-    return sample_of(batches if labels is None else relabelled(batches, labels), MOST_FLOWS, seed)
+    opened = partial(read_flows, files, read, pieces=needs_pieces(model.dialect))
+    return SiteFlows(names_of(files), opened(), labels, opened)
 
 
 def _save(adapted: "Adapted", out: Path) -> None:
-    from ml.model_file import save_model
-
-    save_model(adapted.model, adapted.report, out)
+    adapted.save(out)
     for note in adapted.report.notes:
         say(note, err=True)
     for step in adapted.model.manifest.adapted[-1:]:

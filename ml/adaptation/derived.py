@@ -1,7 +1,8 @@
 """What every step of adaptation ends with: thresholds, a line in the model's history, and the flows it knows."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from ml.evaluation.figures import Evaluation
 from ml.familiarity import KNOWN_FLOWS, Familiarity
 from ml.manifest import Report
 from ml.model import BENIGN_SAMPLE, Model
+from ml.model_file import load_model, load_report, save_model
 from ml.preparation.encoding import hash_values, to_inputs
 from ml.preparation.task import Part
 
@@ -25,6 +27,13 @@ class Adapted:
     report: Report
     parent_evaluation: Evaluation | None = None
     """The figures of the model that it was made from, on the same flows as those in its report."""
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(load_model(path), load_report(path))
+
+    def save(self, path: Path) -> None:
+        save_model(self.model, self.report, path)
 
 
 def amended(model: Model, **changes: Any) -> Model:

@@ -37,7 +37,7 @@ def relabelled(batches: Iterable[pa.Table], labels: Mapping[int, str | None]) ->
     """Numbered batches that have only these labels, given by row."""
     flows = 0
     for batch in numbered(batches):
-        yield with_labels(batch, [labels.get(row) for row in range(flows, flows + batch.num_rows)])
+        yield with_labels(batch, [labels.get(row) for row in batch[ROW].to_pylist()])
         flows += batch.num_rows
     if labels and max(labels) >= flows:
         raise InputError(

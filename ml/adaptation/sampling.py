@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ml.errors import InputError
-from ml.flows.receipt import Receipt
+from ml.flows.receipt import FlowStream, Receipt
 from ml.flows.table import LABEL, PIECES, needs_pieces
 from ml.preparation.pieces import scored_rows
 
@@ -31,11 +31,22 @@ class Held:
             yield self.flows.slice(start, BATCH)
 
 
+@dataclass
+class SiteFlows:
+    name: str
+    stream: FlowStream
+    labels: dict[int, str | None] | None = None
+    """By row. If given, even if empty, they take the place of the flows' own."""
+    whole: Callable[[], FlowStream] | None = None
+    """Opens the flows again, so that their host context is exact in any order."""
+
+
 def numbered(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Batches with each flow's position in the whole, in a column `row`."""
+    """Batches with each flow's position in the whole, in a column `row`. Stored flows keep the row that they have."""
     first = 0
     for batch in batches:
-        yield batch.append_column(ROW, pa.array(np.arange(first, first + batch.num_rows)))
+        rows = pa.array(np.arange(first, first + batch.num_rows))
+        yield batch if ROW in batch.column_names else batch.append_column(ROW, rows)
         first += batch.num_rows
 
 

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from app.learning.adapting import add_derived
 from app.learning.labelling import labelled_flows
@@ -17,15 +16,20 @@ from app.store.models import add_model, held_out, loaded
 from app.store.runs import add_segment
 from app.store.tables import Run, StoredModel
 from app.store.tables.models import Labelling, Proposal
-from ml.adaptation import budget, lessons
+from ml.adaptation import budget, lessons, steps
 from ml.adaptation.derived import Adapted, amended
+from ml.adaptation.learning import learn
 from ml.adaptation.options import LearnOptions, ProposeOptions, RecalibrateOptions
-from ml.adaptation.sampling import BATCH, ROW, readable_by, sample_of, unlabelled
+from ml.adaptation.proposing import propose
+from ml.adaptation.recalibration import recalibrate
+from ml.adaptation.sampling import BATCH, ROW, SiteFlows, readable_by, unlabelled
 from ml.errors import InputError
+from ml.evaluation.metrics import Evaluator
 from ml.flows.storage import write_table
 from ml.manifest import Report
-from ml.model_file import SUFFIX, save_model
+from ml.model_file import SUFFIX
 from ml.options import TrainOptions
+from ml.training import train
 from worker.attempt import Attempt
 
 MOST_STORED_FLOWS = 200_000
@@ -37,13 +41,11 @@ def run(attempt: Attempt) -> None:
 
 def saved(attempt: Attempt, adapted: Adapted, synthetic: bool) -> Path:
     adapted.model, file = amended(adapted.model, synthetic=synthetic), attempt.scratch / f"model{SUFFIX}"
-    save_model(adapted.model, adapted.report, file)
+    adapted.save(file)
     return file
 
 
 def _recalibrate(attempt: Attempt, options: dict[str, Any]) -> None:
-    from ml.adaptation.recalibration import recalibrate
-
     before, traffic = _whole(attempt.model), _traffic(attempt)
     stream, _ = traffic.flows(before.model.dialect, MOST_STORED_FLOWS)
     after = recalibrate(before, stream, traffic.name, RecalibrateOptions(**options), attempt)
@@ -51,8 +53,6 @@ def _recalibrate(attempt: Attempt, options: dict[str, Any]) -> None:
 
 
 def _baseline(attempt: Attempt, options: dict[str, Any]) -> None:
-    from ml.training import train
-
     traffic, given = _traffic(attempt), {name: value for name, value in options.items() if value is not None}
     stream, _ = traffic.flows(None, MOST_STORED_FLOWS)
     trained = train(stream, traffic.name, TrainOptions(recipe="site-baseline", **given), attempt)
@@ -64,16 +64,10 @@ def _baseline(attempt: Attempt, options: dict[str, Any]) -> None:
 
 
 def _sample(attempt: Attempt, options: dict[str, Any]) -> None:
-    from ml.adaptation.proposing import propose
-
-    model, traffic, choices = loaded(attempt.model), _traffic(attempt), ProposeOptions(**options)
-    attempt.stage("Reading flows", 0.6)
+    model, traffic = loaded(attempt.model), _traffic(attempt)
     stream, origin = traffic.flows(model.dialect, lessons.MOST_FLOWS)
-    batches = map(model.scorer().in_context, attempt.through(stream))
-    flows = sample_of(map(unlabelled, batches), lessons.MOST_FLOWS, choices.seed)
-    attempt.stage("Choosing flows", 1.0)
-    positions = propose(model, flows, np.zeros(flows.num_rows, bool), choices)
-    write_table([flows], file := attempt.scratch / "flows.parquet")
+    flows, positions = steps.propose(model, SiteFlows(traffic.name, stream, {}), ProposeOptions(**options), attempt)
+    write_table([unlabelled(flows)], file := attempt.scratch / "flows.parquet")
     with attempt.finishing() as result:
         labelling = Labelling(name=traffic.name, model_id=attempt.model.id, run_id=origin and origin.id)
         labelling.file, labelling.synthetic = files.keep(file, "flows"), traffic.synthetic
@@ -83,8 +77,6 @@ def _sample(attempt: Attempt, options: dict[str, Any]) -> None:
 
 
 def _propose(attempt: Attempt, options: dict[str, Any]) -> None:
-    from ml.adaptation.proposing import propose
-
     labelling = _labelling(attempt)
     attempt.stage("Choosing flows", 1.0)
     flows = readable_by(loaded(attempt.model).dialect, labelled_flows(labelling))
@@ -95,29 +87,20 @@ def _propose(attempt: Attempt, options: dict[str, Any]) -> None:
 
 
 def _teach(attempt: Attempt, options: dict[str, Any]) -> None:
-    labelling = _labelling(attempt)
-    flows = readable_by(loaded(attempt.model).dialect, labelled_flows(labelling))
-    _learn_from(attempt, flows, labelling.name, LearnOptions(**options), labelling.synthetic)
+    model, labelling = loaded(attempt.model), _labelling(attempt)
+    flows = readable_by(model.dialect, labelled_flows(labelling))
+    after = learn(model, flows, labelling.name, LearnOptions(**options), attempt)
+    _keep(attempt, after, "learn", f"taught labels of {labelling.name}", labelling.synthetic)
 
 
 def _learn(attempt: Attempt, options: dict[str, Any]) -> None:
-    model, traffic, choices = loaded(attempt.model), _traffic(attempt), LearnOptions(**options)
-    attempt.stage("Reading flows", 0.2)
+    model, traffic = loaded(attempt.model), _traffic(attempt)
     stream, _ = traffic.flows(model.dialect, lessons.MOST_FLOWS, suspect=True)
-    flows = sample_of(map(model.scorer().in_context, attempt.through(stream)), lessons.MOST_FLOWS, choices.seed)
-    _learn_from(attempt, flows, traffic.name, choices, traffic.synthetic)
-
-
-def _learn_from(attempt: Attempt, flows: pa.Table, name: str, options: LearnOptions, synthetic: bool) -> None:
-    from ml.adaptation.learning import learn
-
-    after = learn(loaded(attempt.model), flows, name, options, attempt.span(1.0))
-    _keep(attempt, after, "learn", f"taught labels of {name}", synthetic)
+    after = steps.learn(model, SiteFlows(traffic.name, stream), LearnOptions(**options), attempt)
+    _keep(attempt, after, "learn", f"taught labels of {traffic.name}", traffic.synthetic)
 
 
 def _budget(attempt: Attempt, options: dict[str, Any]) -> None:
-    from ml.evaluation.metrics import Evaluator
-
     parent, rate = attempt.model, options["false_alarms"]
     before, tested, table = _whole(parent), held_out(parent), attempt.scratch / "test.parquet"
     attempt.stage("Setting thresholds", 1.0)
