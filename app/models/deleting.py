@@ -19,7 +19,9 @@ def active_after(model: StoredModel) -> StoredModel | None:
     if model != (active := site.active_model()):
         return active
     imported = store.imported_ids()
-    own = [each for each in (*store.lineage(model), *store.all_models()) if each.id not in imported]
+    # An adapted model that nobody promoted may have been rejected, so those come last.
+    rest = sorted(store.all_models(), key=lambda each: bool(each.manifest.get("adapted")))
+    own = [each for each in (*store.lineage(model), *rest) if each.id not in imported]
     # A model of the demo's traffic says nothing about real traffic.
     others = (each for each in (*store.active_history(), *own) if each != model and each.synthetic <= model.synthetic)
     return _predecessor(model) or next(others, None)

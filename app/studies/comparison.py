@@ -14,7 +14,7 @@ from app.studies.cells import settings_text
 from ml.adaptation.options import EARLIER_BUDGET
 from ml.evaluation.figures import Evaluation
 from ml.evaluation.studies import side_by_side
-from ml.evaluation.studies.result import Result, table
+from ml.evaluation.studies.result import Chart, Result, table
 
 # Two models have the same test part when they share their data and these options.
 SPLITTING = ("split", "split_by", "capture_order", "sample", "withhold", "seed")
@@ -103,6 +103,8 @@ def comparison(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> Res
         side_by_side.class_table(evaluations, "f1"),
         side_by_side.class_table(evaluations, "alerted"),
     ]
+    # Flows that are all benign give no curves.
+    items = [item for item in items if not isinstance(item, Chart) or item.series]
     return Result.model_validate({"study": "models", "title": "Comparing models", "protocol": protocol, "items": items})
 
 
