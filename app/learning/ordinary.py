@@ -20,10 +20,15 @@ BLOCKS = 200
 """A sample is this many stretches of neighbouring flows, so it opens no more files than that."""
 LATENESS = timedelta(days=1)
 BY_BEHAVIOUR = Incident.pathway.contains(PATHWAY)
+_ORIGINAL = sa.orm.aliased(Incident)
+VERDICT = sa.func.coalesce(
+    sa.select(_ORIGINAL.verdict).where(_ORIGINAL.id == Incident.original_id).scalar_subquery(), Incident.verdict
+)
+"""An incident that a new scoring closed as a duplicate has the flows of its original, so that one's verdict counts."""
 SUSPECT = (
-    Incident.verdict.in_(("true positive", "expected"))
+    VERDICT.in_(("true positive", "expected", "duplicate"))
     | (Incident.state == "escalated")
-    | (BY_BEHAVIOUR & Incident.verdict.is_distinct_from("false positive"))
+    | (BY_BEHAVIOUR & VERDICT.is_distinct_from("false positive"))
 )
 """An expected scan is still a scan, and a model that took it for normal would miss the next one."""
 

@@ -51,7 +51,7 @@ class Recent:
         query = sa.select(Incident).where(Incident.run_id == self.run.id, Incident.verdict.is_not(None))
         stored = db.session.scalars(query.order_by(Incident.id.desc()).limit(10 * LISTED))
         rows = self.flows[ROW].to_numpy()
-        masks = [(each, np.isin(rows, member_rows(each))) for each in stored]
+        masks = [(each.original or each, np.isin(rows, member_rows(each))) for each in stored]
         return sorted(masks, key=lambda pair: pair[0].verdict != "true positive")
 
     @staticmethod

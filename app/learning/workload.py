@@ -7,7 +7,7 @@ from typing import Self
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from app.learning.ordinary import BY_BEHAVIOUR
+from app.learning.ordinary import BY_BEHAVIOUR, VERDICT
 from app.learning.verdicts import CONFIRMED, REFUTED
 from app.store.admission import COUNTED, HIGH, over_budget
 from app.store.database import db, now
@@ -47,7 +47,7 @@ class Workload:
     def held_at(self, limit: int | None) -> list[HeldFamily]:
         """By family, what the queue would hold back at so many incidents a day."""
         held = Incident.id.in_(over_budget(limit, self.incidents)) & (Incident.severity < HIGH) if limit else sa.false()
-        marked = sa.select(Incident.family, Incident.verdict, held.label("held")).where(self.incidents, COUNTED)
+        marked = sa.select(Incident.family, VERDICT.label("verdict"), held.label("held")).where(self.incidents, COUNTED)
         rows = marked.subquery().c
         query = sa.select(
             rows.family, sa.func.count(), _count(rows.held), _count(rows.held & (rows.verdict == CONFIRMED))
@@ -70,7 +70,7 @@ class Workload:
 
     def base_rate(self) -> tuple[float, str]:
         """An estimate of the share of flows that are attacks, and how it was made."""
-        verdict = sa.case((Incident.verdict.in_((CONFIRMED, REFUTED, "expected")), Incident.verdict), else_="")
+        verdict = sa.case((VERDICT.in_((CONFIRMED, REFUTED, "expected")), VERDICT), else_="")
         rows = sa.select(verdict.label("verdict"), BY_BEHAVIOUR.label("behaviour"), Incident.flows)
         of = rows.where(self.incidents, COUNTED).subquery().c
         totals = sa.select(of.verdict, of.behaviour, sa.func.count(), sa.func.sum(of.flows))

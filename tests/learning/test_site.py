@@ -135,6 +135,17 @@ def test_a_sample_of_stored_flows_skips_gaps_and_suspects_and_is_bounded(model):
     assert (rows[0], rows[-1]) == (expected[0], expected[-1])
 
 
+def test_the_flows_of_a_duplicate_are_ordinary_only_if_its_original_was_a_false_positive(model):
+    first, again = (record(new_sensor(model, name), flows(1, web=300, theft=100)) for name in ("one", "two"))
+    original, duplicate = incident_from(first, THEFT), incident_from(again, THEFT)
+    judge(duplicate, "duplicate")
+    duplicate.original = original
+    db.session.commit()
+    for verdict, count in (("true positive", 300), ("false positive", 400)):
+        judge(original, verdict)
+        assert Ordinary.of(again).count == count
+
+
 def test_promotion_moves_only_the_outgoing_models_sensors_and_rolls_back_in_order(model):
     using, other = new_sensor(model), new_sensor(None, "bare")
     first = made(budget.start_budget_change(model, 0.005, USER))
