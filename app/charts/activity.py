@@ -73,6 +73,8 @@ def timeline(
     if step in _DATES:
         # A bar covers a whole period, so the period's name goes under its middle.
         chart.update_xaxes(ticklabelmode="period", tickformat=_DATES[step], hoverformat=_DATES[step])
+    if step == YEAR and edges[1].year - edges[0].year <= 12:
+        chart.update_xaxes(dtick="M12")
     return chart.update_xaxes(type="date", range=edges).update_yaxes(dtick=1 if few else None)
 
 

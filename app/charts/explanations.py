@@ -39,18 +39,20 @@ def waterfall(explanation: dict[str, Any]) -> go.Figure:
     chart = style.rows(
         [*steps, "", ""], [trace], style.text(explanation["scale"]).capitalize(), margin={"r": 48, "t": 60}
     )
-    marks = {"benign average": ("base", 0), "threshold": ("threshold", 16), "this flow": ("output", 32)}
-    for label, (key, lift) in marks.items():
+    stops = [*(explanation["base"] + np.cumsum([0, *steps.values()])), explanation["threshold"]]
+    low, width = min(stops), np.ptp(stops) or 1
+    marks = {"benign average": "base", "threshold": "threshold", "this flow": "output"}
+    for line, (label, key) in enumerate(marks.items()):
+        anchor = "right" if explanation[key] > low + width / 2 else "center"
         chart.add_vline(
             explanation[key],
             line={"dash": "dot", "width": 1, "color": style.RED if key == "threshold" else style.GREY},
-            annotation={"text": f"{label} {explanation[key]:.2f}", "yshift": lift},
+            annotation={"text": f"{label} {explanation[key]:.2f}", "yshift": 16 * line, "xanchor": anchor},
             annotation_position="top",
         )
-    # Weights are written outside the bars, and those at the left edge would cover the rows' names.
-    stops = [*(explanation["base"] + np.cumsum([0, *steps.values()])), explanation["threshold"]]
-    room = 0.3 * np.ptp(stops) * (min(steps.values()) < 0)
-    return style.wrap_names(chart, steps, 22).update_xaxes(autorangeoptions_include=min(stops) - room)
+    # A falling bar has its weight written on its left, where it must not cover the row's name.
+    room = 0.35 if min(steps.values()) < 0 else 0.03
+    return style.wrap_names(chart, steps, 22).update_xaxes(range=[low - room * width, low + 1.03 * width])
 
 
 def local_weights(explanation: dict[str, Any]) -> go.Figure:

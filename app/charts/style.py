@@ -74,7 +74,9 @@ def colours(names: Iterable[str]) -> dict[str, str]:
 
 def rows(names: Sequence[str], traces: Iterable[Any], x: str = "", **layout: Any) -> go.Figure:
     """A chart with one named row per item, the first on top."""
-    chart = figure(traces, max(90 + 22 * len(names), 150), x, **layout)
+    # The title is centred under the bars, which on a phone have only the right half of the chart.
+    title = textwrap.wrap(x, 24, break_long_words=False)
+    chart = figure(traces, max(72 + 18 * len(title) + 22 * len(names), 150), "<br>".join(title), **layout)
     return chart.update_yaxes(type="category", autorange="reversed", dtick=1, showgrid=False, ticksuffix=" ")
 
 

@@ -123,10 +123,12 @@ def summarise(search: Search, zone: tzinfo = UTC) -> Summary:
 
 
 def busiest_hosts(search: Search, side: str, most: int) -> dict[str, int]:
-    """The hosts that are most often on one side of an incident, with how many incidents a search for each finds."""
-    host = IncidentHost.address
+    """Of the main sources or targets of incidents, those with the most, and how many a search for each finds."""
+    host, main = IncidentHost.address, Incident.top_source if side == "source" else Incident.top_target
+    # A flood's forged sources would otherwise fill the list.
+    is_main = host.in_(sa.select(main).where(*search.conditions()).correlate(None))
     query = sa.select(host).join(Incident).where(IncidentHost.side == side, IncidentHost.packed.is_not(None))
-    ranked = query.where(*search.conditions()).group_by(host)
+    ranked = query.where(is_main, *search.conditions()).group_by(host)
     ranked = ranked.order_by(sa.func.count().desc(), sa.func.sum(IncidentHost.flows).desc(), host).limit(most)
     # An incident lists only its busiest hosts, while a search finds it by any of them.
     counts: Counter[str] = Counter()
