@@ -13,6 +13,7 @@ from app.store.tables import Job, Sensor
 from app.suppressions.rules import Rule, suppress
 from ml.behaviours.registry import BEHAVIOURS
 from tests.accessibility import serious_faults
+from tests.pages.phone import too_wide_for_a_phone
 from tests.serving import FLOWGLASS, PASSWORD, PATIENCE, admin_page, eventually, make_app, new_browser, running, serving
 
 
@@ -81,12 +82,16 @@ def test_a_page_that_follows_the_server_says_when_it_cannot(demo):
     expect(page.get_by_text("The server is not answering")).to_be_hidden()
 
 
-def test_axe_finds_no_serious_fault_on_any_linked_page_in_either_theme(demo):
+def test_every_linked_page_passes_axe_in_either_theme_and_fits_a_phone(demo):
     page, app = demo
     with app.app_context():
         db.session.add(Sensor(name="branch", heard=now()))
         suppress(Rule(family="beaconing", reason="Known"), "ada")
         add_destination(DestinationOptions(name="Archive", kind="file", address="archive"), "ada")
+    page.goto("/tokens")
+    page.get_by_label("What will use it").fill("SOAR playbooks")
+    page.get_by_role("button", name="Make", exact=True).click()
+    expect(page.locator("#made")).to_be_visible()
     routes, faults = app.url_map.bind("localhost"), []
     waiting, found = ["/", "/sign-in", "/welcome/used"], {"dashboard.index"}
     for address in waiting:
@@ -95,7 +100,7 @@ def test_axe_finds_no_serious_fault_on_any_linked_page_in_either_theme(demo):
             "content-disposition", ""
         ):
             page.goto(address)
-            faults += serious_faults(page)
+            faults += serious_faults(page) + too_wide_for_a_phone(page)
             for link in page.locator("a[href^='/']:not([download])").evaluate_all("all => all.map(a => a.href)"):
                 endpoint, _ = routes.match(urlsplit(link).path)
                 if endpoint not in found:
