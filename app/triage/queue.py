@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from flask_sqlalchemy.pagination import Pagination
 
 from app.store.database import db
+from app.store.history import UNTOUCHED
 from app.store.tables import Incident, IncidentHost
 from app.triage.search import Search
 
@@ -61,12 +62,13 @@ def related(incident: Incident) -> Sequence[Incident]:
 
 
 def earlier_verdicts(incident: Incident) -> Sequence[Incident]:
-    """Other incidents between the same source and target that have a verdict."""
+    """Other incidents between the same source and target that have an analyst's verdict."""
     if not (incident.top_source and incident.top_target):
         return []
     pair = (Incident.top_source == incident.top_source) & (Incident.top_target == incident.top_target)
     query = _incidents_of(incident.top_source, incident).where(IncidentHost.side == "source", pair)
-    return db.session.scalars(query.where(Incident.verdict.is_not(None)).limit(MOST_RELATED)).all()
+    judged = Incident.verdict.is_not(None) & ~UNTOUCHED
+    return db.session.scalars(query.where(judged).limit(MOST_RELATED)).all()
 
 
 def _incidents_of(address: str, but: Incident) -> sa.Select[Incident]:

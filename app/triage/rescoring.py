@@ -19,6 +19,8 @@ from app.store.tables.explanations import IncidentSummary
 from ml import incidents
 from ml.flows.table import IDENTITY, PLACING
 
+CONFIRMED = "true positive"
+
 
 class _Overlap(NamedTuple):
     earlier: Incident
@@ -52,7 +54,10 @@ def _carry_over(run: Run, found: Sequence[incidents.Incident]) -> dict[str, int]
         earlier, holds_most = largest.earlier, 2 * largest.flows > largest.earlier.flows
         if not (2 * triaged[place] > new.flows or (holds_most and _may_grow(earlier, new))):
             continue
-        if holds_most and new.family == earlier.family and len(shared) == 1 and earlier not in moved:
+        # A confirmed attack's flows must not come under another verdict.
+        agrees = earlier.verdict == CONFIRMED or all(each.earlier.verdict != CONFIRMED for each in shared)
+        main_part = 2 * largest.flows > triaged[place]
+        if holds_most and main_part and agrees and new.family == earlier.family and earlier not in moved:
             moved[earlier] = new
         else:
             originals[new.key] = earlier.id
@@ -67,7 +72,7 @@ def _may_grow(earlier: Incident, new: incidents.Incident) -> bool:
         (earlier.target_count, earlier.top_target, new.targets),
     )
     same_hosts = all(hosts == [top] for count, top, hosts in sides if count == 1)
-    return same_hosts and (earlier.state != "closed" or earlier.verdict == "true positive")
+    return same_hosts and (earlier.state != "closed" or earlier.verdict == CONFIRMED)
 
 
 def _move(moved: dict[Incident, incidents.Incident], run: Run) -> None:

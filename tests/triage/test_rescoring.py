@@ -78,6 +78,18 @@ def test_what_another_model_finds_is_new_only_if_nobody_has_judged_it(
         assert listed(ada, state="current") == [A]
 
 
+@pytest.mark.parametrize(
+    ("most", "rest", "verdict"),
+    [("true positive", "false positive", "true positive"), ("false positive", "true positive", "duplicate")],
+)
+def test_an_incident_takes_in_a_smaller_one_unless_that_would_dismiss_an_attack(ada, app, scoring, most, rest, verdict):
+    scoring(guesses(*["Guess"] * 17, *["Injection"] * 3))
+    for family, given in (("Guess", most), ("Injection", rest)):
+        act(ada, f"verdict:{given}", stored(app, family=family)[A])
+    assert scoring(guesses(*["Guess"] * 20))[A].verdict == verdict
+    assert (stored(app, family="Injection")[A].verdict, listed(ada)) == (rest, [])
+
+
 def test_flows_are_recognised_when_reading_the_files_again_moved_their_rows(app, ada, scoring, monkeypatch):
     monkeypatch.setattr("tests.triage.stock.community_id", lambda _: None)
     first = scoring(attack("Guess", 9, A, at=100))

@@ -101,10 +101,10 @@ def test_a_wrong_filter_is_named_and_lists_nothing(site, query, advice):
     assert listed(site[1], **query) == []
 
 
-def test_a_refused_search_keeps_its_filters_and_cannot_be_saved(site):
+def test_a_refused_search_keeps_its_filters_and_cannot_be_saved_or_exported(site):
     page = site[1].get("/triage?q=70000&family=Gone&since=2025-06-15T17:00").text
     assert all(kept in page for kept in ('value="70000"', 'value="Gone" selected', 'value="2025-06-15T17:00"'))
-    assert "Name for this search" not in page
+    assert not any(offer in page for offer in ("Name for this search", "format=csv"))
 
 
 @pytest.mark.parametrize("query", [{}, {"sort": "title", "order": "up"}, {"sort": "last_seen"}, {"sort": "score"}])
