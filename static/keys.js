@@ -2,12 +2,9 @@
 // A page's script adds others to KEYS. The list behind ? is made from both, so it is always that page's own.
 const KEYS = { "?": { help: "This list", run: showKeys } };
 const FIELDS = "input:not([type=checkbox], [type=radio]), textarea, select, [contenteditable], [role=combobox]";
-const LONGEST_WAIT_MILLISECONDS = 10_000;
-const handedOver = JSON.parse(sessionStorage.getItem("keys"));
-sessionStorage.removeItem("keys");
-let holding = Date.now() - handedOver?.at < LONGEST_WAIT_MILLISECONDS;
-const heldKeys = holding ? handedOver.keys : [];
-let leavingBy; // "submit" or "click", once the next page is on its way.
+const heldKeys = [];
+let holding = false;
+let ignoredKey = null;
 let prefix = "";
 let lastKey;
 
@@ -62,8 +59,9 @@ function press({ key: name, repeat }) {
 }
 
 // What a key means may depend on the answer to the one before it. It then waits, and so do all behind it.
-function holdKeys() {
+function holdKeys({ ignoringRepeat = false } = {}) {
   holding = true;
+  ignoredKey = ignoringRepeat ? lastKey : null;
 }
 
 function releaseKeys() {
@@ -84,35 +82,15 @@ function typeInto(field, key) {
   const text = key.length === 1 ? key : { Enter: "\n", Backspace: "" }[key];
   if (text === undefined) return;
   field.setRangeText(text, Math.max(field.selectionStart - !text, 0), field.selectionEnd, "end");
-  field.dispatchEvent(new Event("input"));
+  field.dispatchEvent(new Event("input", { bubbles: true }));
 }
 
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.key === "Shift") return;
   const waits = holding && (event.key.length === 1 || ["Escape", "Enter", "Backspace"].includes(event.key));
-  // While a form is on its way, the same key again is a double press, and must not judge an incident unseen.
-  const doubled = leavingBy === "submit" && !heldKeys.length && event.key === lastKey;
+  const doubled = !heldKeys.length && event.key === ignoredKey;
   if (waits && !event.repeat && !doubled) heldKeys.push(event.key);
   if (waits || press(event)) event.preventDefault();
 });
 
-// On an incident's page each action and each step loads a page, and that page takes over the keys that wait.
-function holdForNextPage(event) {
-  if (event.defaultPrevented || !document.querySelector("[data-keys-wait]")) return;
-  if (holding) return event.preventDefault();
-  holdKeys();
-  leavingBy = event.type;
-  // The user may stop the page from loading.
-  setTimeout(dropKeys, LONGEST_WAIT_MILLISECONDS);
-}
-addEventListener("submit", (event) => event.target.querySelector("[data-key]") && holdForNextPage(event));
-addEventListener("click", (event) => !event.detail && event.target.matches("a[data-keys-wait]") && holdForNextPage(event));
-addEventListener("pagehide", () => {
-  if (holding && leavingBy) sessionStorage.setItem("keys", JSON.stringify({ keys: heldKeys, at: Date.now() }));
-  dropKeys();
-});
-document.addEventListener("DOMContentLoaded", () => {
-  document.getElementById("show-keys").addEventListener("click", showKeys);
-  if (document.querySelector("main > .alert-danger")) dropKeys();
-  releaseKeys();
-});
+document.addEventListener("click", ({ target }) => target.closest("#show-keys") && showKeys());

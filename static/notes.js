@@ -1,6 +1,6 @@
 // A note that is typed but not yet saved stays with its incidents, on the queue and on their own pages, until an action
 // saves it. Like every draft it is kept in this tab alone, and only for its author.
-const noteField = document.getElementById("note");
+const noteField = () => document.getElementById("note");
 const NOTES = "notes";
 let notedIncidents = []; // The ids of those that the field is for.
 let shownNote = "";
@@ -23,12 +23,13 @@ function replaceNote(ids, before, after) {
 
 // Fills the field with the note of some incidents, and lists the other notes, so that none is out of sight.
 function showNote(ids = notedIncidents) {
-  if (!noteField) return;
+  const field = noteField();
+  if (!field) return;
   const notes = unsavedNotes();
   notedIncidents = ids;
-  noteField.disabled = !ids.length;
+  field.disabled = !ids.length;
   shownNote = ids.map((id) => notes[id]).find(Boolean) ?? "";
-  if (noteField.value !== shownNote) noteField.value = shownNote;
+  if (field.value !== shownNote) field.value = shownNote;
   const others = new Map(Object.entries(notes).map(([id, text]) => [text, id]));
   others.delete(shownNote);
   const list = document.getElementById("unsaved");
@@ -41,21 +42,9 @@ function showNote(ids = notedIncidents) {
   );
 }
 
-noteField?.addEventListener("input", () => {
-  replaceNote(notedIncidents, shownNote, noteField.value);
-  shownNote = noteField.value;
+document.addEventListener("input", ({ target }) => {
+  if (target !== noteField()) return;
+  replaceNote(notedIncidents, shownNote, target.value);
+  shownNote = target.value;
 });
-
-// An incident's page loads anew after an action, so only the next page can tell whether its note was saved.
-const sentNote = JSON.parse(sessionStorage.getItem("sent note"));
-sessionStorage.removeItem("sent note");
-if (sentNote && document.querySelector("#told.shown")) replaceNote(sentNote.ids, sentNote.text, "");
-if (noteField?.dataset.incident) {
-  const ids = [noteField.dataset.incident];
-  if (noteField.value) replaceNote(ids, "", noteField.value);
-  showNote(ids);
-  noteField.form.addEventListener("submit", () => {
-    if (!holding) sessionStorage.setItem("sent note", JSON.stringify({ ids, text: noteField.value }));
-  });
-}
 addEventListener("pageshow", () => showNote());

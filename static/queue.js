@@ -158,7 +158,7 @@ function act(button) {
       if (!plain && (moves || everything)) moveOn(chosen);
     } else if (plain) {
       chosen[0].classList.remove("sent");
-      if (ticked().length || document.activeElement === noteField) return;
+      if (ticked().length || document.activeElement === noteField()) return;
       moveTo(chosen[0]);
       if (!holding) whenAnswered();
     }
@@ -240,6 +240,10 @@ if (document.getElementById("ticked")) {
     u: { help: "Undo", run: () => inTurn(undo) },
   });
 }
+
+const done = JSON.parse(sessionStorage.getItem("done"));
+sessionStorage.removeItem("done");
+if (done) tell(...done);
 
 const named = rows().find((row) => `#${row.id}` === location.hash);
 moveTo(named ?? rows()[0], Boolean(named));

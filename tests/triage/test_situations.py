@@ -186,7 +186,8 @@ def test_an_unsaved_note_stays_with_its_incident_on_every_page(site, four):
     press(page, "j")
     expect(page.locator("#unsaved a")).to_have_text(["First", "Third!"])
     expect(page.get_by_label("Note")).to_have_value("")
-    press(page, "k", "m", "f", "u", "t")
+    for key in "kmfut":
+        page.keyboard.press(key, delay=60)
     told(page, f"true positive (1 incident). {four()[2].title}")
     expect(page.locator("#unsaved a")).to_have_text(["First"])
     press(page, "q")
@@ -196,6 +197,18 @@ def test_an_unsaved_note_stays_with_its_incident_on_every_page(site, four):
     told(page, "Added a note")
     assert notes(four()) == [["First"], [], ["Third!"], []]
     assert [each.verdict for each in four()] == [None, "duplicate", "true positive", None]
+
+
+def test_the_last_incidents_verdict_returns_to_the_queue_where_it_can_be_undone(site, four):
+    page, _, bob = site
+    act(bob, "archive", *four()[1:])
+    page.goto(f"/incidents/{four()[0].id}?run={four()[0].run_id}")
+    press(page, "f")
+    expect(page.locator("#rows")).to_contain_text("No incident matches")
+    told(page, "false positive")
+    press(page, "u", "s")
+    told(page, "Escalated")
+    assert (four()[0].state, four()[0].verdict) == ("escalated", None)
 
 
 def test_situation_4_the_tuesday_scanner_is_suppressed_from_its_alert(site):
