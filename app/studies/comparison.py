@@ -14,7 +14,7 @@ from app.studies.cells import settings_text
 from ml.adaptation.options import EARLIER_BUDGET
 from ml.models.evaluation_report import EvaluationReport
 from ml.studies import model_comparison
-from ml.studies.result import StudyReport, table
+from ml.studies.result import Chart, StudyReport, table
 
 # Two models have the same test part when they share their data and these options.
 SPLITTING = ("split", "split_by", "capture_order", "sample", "withhold", "seed")
@@ -103,6 +103,8 @@ def comparison(models: Sequence[StoredModel], runs: Sequence[Run] | None) -> Stu
         model_comparison.class_table(evaluations, "f1"),
         model_comparison.class_table(evaluations, "alerted"),
     ]
+    # Flows that are all benign give no curves.
+    items = [item for item in items if not isinstance(item, Chart) or item.series]
     return StudyReport.model_validate(
         {"study": "models", "title": "Comparing models", "protocol": protocol, "items": items}
     )

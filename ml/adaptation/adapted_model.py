@@ -1,12 +1,14 @@
 """The steps that end every adaptation: setting thresholds, recording the history and updating the known flows."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from ml.detectors.neighbours import Neighbours
+from ml.models.archive import load_model, load_report, save_model
 from ml.models.calibration import Calibration
 from ml.models.evaluation_report import EvaluationReport
 from ml.models.manifest import TrainingReport
@@ -25,6 +27,13 @@ class AdaptedModel:
     report: TrainingReport
     parent_evaluation: EvaluationReport | None = None
     """The figures of the model that it was made from, on the same flows as those in its report."""
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(load_model(path), load_report(path))
+
+    def save(self, path: Path) -> None:
+        save_model(self.model, self.report, path)
 
 
 def with_manifest(model: TrainedModel, **changes: Any) -> TrainedModel:
