@@ -189,12 +189,12 @@ def fit_model(
 
 
 def assess_examples(model: TrainedModel, examples: Examples, rows: np.ndarray) -> Assessment:
-    """What a model makes of some examples, every family included. Their windows hold no flow from outside `rows`."""
+    """A model's assessment of some examples, with every family. Their windows hold no flow from outside `rows`."""
     return _assessed(model, examples, rows)[1]
 
 
 def test_model(model: TrainedModel, examples: Examples, rows: np.ndarray) -> EvaluationReport:
-    """A model's figures on examples that it was not fitted on."""
+    """Evaluate a model on examples that it was not fitted on."""
     evaluator = Evaluator(model)
     evaluator.record(
         pa.chunked_array([examples.classes]).take(examples.targets[rows]), *_assessed(model, examples, rows)

@@ -2,7 +2,11 @@
 // A page's script adds others to KEYS. The list behind ? is made from both, so it is always that page's own.
 const KEYS = { "?": { help: "This list", run: showKeys } };
 const FIELDS = "input:not([type=checkbox], [type=radio]), textarea, select, [contenteditable], [role=combobox]";
+const heldKeys = [];
+let holding = false;
+let ignoredKey = null;
 let prefix = "";
+let lastKey;
 
 function pageKeys() {
   const keys = { ...KEYS };
@@ -35,20 +39,58 @@ function showKeys() {
   dialog.showModal();
 }
 
-document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.key === "Shift") return;
-  if (document.querySelector("dialog[open]")) return;
-  if (event.key === "Escape") document.querySelectorAll(".menu[open]").forEach((menu) => (menu.open = false));
-  if (event.target.matches(FIELDS)) {
-    if (event.key === "Escape") event.target.blur();
-    return;
+// Acts on one key, and says whether it had a use.
+function press({ key: name, repeat }) {
+  const target = document.activeElement;
+  if (document.querySelector("dialog[open]")) return false;
+  if (name === "Escape") document.querySelectorAll(".menu[open]").forEach((menu) => (menu.open = false));
+  if (target.matches(FIELDS)) {
+    if (name === "Escape") target.blur();
+    return false;
   }
-  const pressed = prefix + event.key;
+  const pressed = prefix + name;
   const key = pageKeys()[pressed];
   prefix = pressed === "g" ? "g " : "";
   // A key that is held down moves the cursor, but never gives a verdict on row after row.
-  if (!key || (event.repeat && !key.repeats) || key.unless?.(event)) return;
-  event.preventDefault();
+  if (!key || (repeat && !key.repeats) || key.unless?.(target)) return false;
+  lastKey = name;
   key.run();
+  return true;
+}
+
+// What a key means may depend on the answer to the one before it. It then waits, and so do all behind it.
+function holdKeys({ ignoringRepeat = false } = {}) {
+  holding = true;
+  ignoredKey = ignoringRepeat ? lastKey : null;
+}
+
+function releaseKeys() {
+  holding = false;
+  while (heldKeys.length && !holding) {
+    const [key, field] = [heldKeys.shift(), document.activeElement];
+    if (!press({ key }) && field.matches("textarea, input:not([type])")) typeInto(field, key);
+  }
+}
+
+// After a refusal, the keys that were waiting would act on something else than was meant.
+function dropKeys() {
+  holding = false;
+  return heldKeys.splice(0).length;
+}
+
+function typeInto(field, key) {
+  const text = key.length === 1 ? key : { Enter: "\n", Backspace: "" }[key];
+  if (text === undefined) return;
+  field.setRangeText(text, Math.max(field.selectionStart - !text, 0), field.selectionEnd, "end");
+  field.dispatchEvent(new Event("input", { bubbles: true }));
+}
+
+document.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.key === "Shift") return;
+  const waits = holding && (event.key.length === 1 || ["Escape", "Enter", "Backspace"].includes(event.key));
+  const doubled = !heldKeys.length && event.key === ignoredKey;
+  if (waits && !event.repeat && !doubled) heldKeys.push(event.key);
+  if (waits || press(event)) event.preventDefault();
 });
-document.getElementById("show-keys").addEventListener("click", showKeys);
+
+document.addEventListener("click", ({ target }) => target.closest("#show-keys") && showKeys());

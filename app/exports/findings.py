@@ -90,8 +90,8 @@ class Finding:
         """With no free text longer than this."""
         names = ("title", "reason", "family", "note", "owner", "origin", "model")
         texts: dict[str, Any] = {name: _cut(text, length) for name in names if (text := getattr(self, name))}
-        hosts = {side: [_cut(host, length) for host in getattr(self, side)] for side in ("sources", "targets")}
-        return replace(self, **texts | hosts)
+        texts |= {side: [_cut(host, length) for host in getattr(self, side)] for side in ("sources", "targets")}
+        return replace(self, **texts)
 
     def particulars(self) -> dict[str, Any]:
         """What goes under the product's own name in a JSON format."""
@@ -140,7 +140,7 @@ def findings_of(ids: Sequence[int], *, explained: bool) -> dict[int, Finding]:
         origin, model, synthetic = origins[each.run_id]
         found[each.id] = Finding(
             id=each.id,
-            activity="close" if each.state == "closed" else "update" if each.revision else "create",
+            activity="close" if each.state == "closed" else "update" if each.changed else "create",
             time=each.changed or each.created,
             title=each.title[: 2 * LONGEST_NAME],
             reason=(reasons.get(each.id) or each.evidence or _plain_reason(each.family, each.flows))[:LONGEST_TEXT],

@@ -1,12 +1,14 @@
-"""What every step of adaptation ends with: thresholds, a line in the model's history, and the flows it knows."""
+"""The steps that end every adaptation: setting thresholds, recording the history and updating the known flows."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from ml.detectors.neighbours import Neighbours
+from ml.models.archive import load_model, load_report, save_model
 from ml.models.calibration import Calibration
 from ml.models.evaluation_report import EvaluationReport
 from ml.models.manifest import TrainingReport
@@ -25,6 +27,13 @@ class AdaptedModel:
     report: TrainingReport
     parent_evaluation: EvaluationReport | None = None
     """The figures of the model that it was made from, on the same flows as those in its report."""
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(load_model(path), load_report(path))
+
+    def save(self, path: Path) -> None:
+        save_model(self.model, self.report, path)
 
 
 def with_manifest(model: TrainedModel, **changes: Any) -> TrainedModel:
@@ -62,7 +71,7 @@ def evaluated(model: TrainedModel, flows: DataPart, classes: list[str], rows: st
 def with_site_background(
     model: TrainedModel, benign: np.ndarray, learnt: np.ndarray, seen: np.ndarray, seed: int
 ) -> TrainedModel:
-    """A model that explains against a site's `benign` values, and is familiar with all that it has `seen` there."""
+    """A model whose explanations compare with a site's `benign` values, and whose known flows include those `seen`."""
     from ml.explain.summaries import representatives
 
     random, features = np.random.default_rng(seed), model.manifest.features
@@ -70,7 +79,7 @@ def with_site_background(
     known, others = np.array_split(to_inputs(features, random.permutation(seen)[: 2 * KNOWN_FLOWS]), 2)
     distribution, before = TrainingDistribution.of(known, others, seed), model.distribution
     if before and before.known.points.shape[1] == known.shape[1]:
-        # Attacks that it learnt elsewhere must not come to look foreign.
+        # Keep the earlier known flows, so that attacks learnt elsewhere do not count as out of distribution.
         both = np.concatenate([known, random.permutation(before.known.points)[:KNOWN_FLOWS]])
         distribution = TrainingDistribution(Neighbours.among(both, seed), max(distribution.radius, before.radius))
     return replace(

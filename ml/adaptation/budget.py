@@ -1,4 +1,4 @@
-"""Changing a model's false-alarm budget, and foreseeing what that costs. Labelled flows never set a threshold."""
+"""Changes a model's false-alarm budget, and predicts the effect. Labelled flows never set a threshold."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -22,7 +22,7 @@ def with_budget(model: TrainedModel, false_alarms: float) -> TrainedModel:
 
 
 def with_budget_report(before: AdaptedModel, after: TrainedModel, evaluation: EvaluationReport | None) -> AdaptedModel:
-    """A model with a new budget, and its figures. Without new ones, the old ones say that they are old."""
+    """A model with a new budget, and its metrics. Old metrics that are kept say which budget they were measured at."""
     old = before.report.evaluation
     stale = f"{EARLIER_BUDGET} of {before.model.manifest.false_alarms * 100:g}%"
     rows = old.rows if EARLIER_BUDGET in old.rows else old.rows + stale

@@ -1,4 +1,4 @@
-"""Setting a model's idea of normal on a site's own traffic. It needs no labels."""
+"""Recalibrates a model on a site's own benign traffic. It needs no labels."""
 
 from dataclasses import replace
 
@@ -33,7 +33,7 @@ def recalibrate(
     model, seed = before.model, options.seed
     false_alarms = options.false_alarms or model.manifest.false_alarms
     if len(model.manifest.classes) == 1 and LOCAL not in model.manifest.detectors:
-        # A baseline is nothing but its idea of normal.
+        # A site baseline has only learnt normal traffic, so it is trained again.
         choices = model.manifest.options | {"false_alarms": false_alarms, "seed": seed}
         trained = train(stream, name, TrainOptions.model_validate(choices), progress)
         return AdaptedModel(with_history(trained.model, f"Learnt afresh from {name}."), trained.report)

@@ -1,4 +1,4 @@
-"""Which classes are rare and how many rows each is given: IGAN's imbalanced data filter, which all balancers share."""
+"""The rules that all balancers share: how many rows each rare class gets, and which generated values are valid."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ MAX_ROWS = 200_000
 
 
 def rare_classes(targets: np.ndarray) -> dict[int, int]:
-    """How many rows to make for each rare class. One row alone gives nothing to vary, so its class gets none."""
+    """How many rows to make for each rare class, by IGAN's imbalanced data filter. A single row gets none."""
     counts = np.bincount(targets)
     level = min(int(counts.max() * SHARE), MAX_PER_CLASS, MAX_ROWS // len(counts))
     return {
@@ -37,9 +37,10 @@ FEW_LEVELS = 4
 
 
 def valid_values(features: Sequence[EncodedFeature], inputs: np.ndarray, real: np.ndarray) -> np.ndarray:
-    """Values for one class's generated inputs, held to what its `real` values show.
+    """Values for one class's generated inputs, limited to what its `real` values allow.
 
-    Numbers stay in the class's range, and whole where all of its own are. Categories are among the class's own.
+    Numbers stay in the class's range, and are rounded if all its real ones are integers. Categories are the class's
+    own.
     """
     values = np.empty((len(inputs), len(features)), dtype=np.float32)
     at = 0

@@ -15,7 +15,7 @@ from ml.flows.storage import write_table
 from ml.runtime.atomic_files import atomic_write
 from ml.runtime.progress import Progress
 
-__all__ = ["Attack", "label", "write_capture"]
+__all__ = ["Attack", "label", "write_capture", "write_days"]
 
 
 def write_capture(path: Path, seed: int, end: datetime) -> list[Attack]:

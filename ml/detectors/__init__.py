@@ -15,13 +15,15 @@ class DetectorEntry(NamedTuple):
 
     path: str
     parts: tuple[str, ...] = ()
-    """What it can be built without. It finds the user's choice in `Task.without`."""
+    """The parts that an ablation may leave out. The detector finds the user's choice in `TrainingTask.without`."""
     share: float = 0.85
-    """Its claim on the false-alarm budget, relative to the model's other detectors."""
+    """Its share of the false-alarm budget, relative to the model's other detectors."""
     combines: bool = False
     """Whether it reads the other detectors' scores, and so must come after them."""
 
 
+WINDOW = "window"
+"""The part of a detector that reads each flow together with its host's earlier flows."""
 DETECTORS = {
     "agreement": DetectorEntry("ml.detectors.agreement:AgreementCombiner", share=1.3, combines=True),
     "autoencoder": DetectorEntry("ml.detectors.autoencoder:Autoencoder", share=0.15),
@@ -30,10 +32,10 @@ DETECTORS = {
     "ensemble": DetectorEntry("ml.detectors.ensemble:Ensemble", ("gate", "attention", "cnn", "lstm", "feed-forward")),
     "lenet-lstm": DetectorEntry("ml.detectors.lenet_lstm:LenetLstm", ("extractor", "lenet", "lstm")),
     "novelty": DetectorEntry("ml.detectors.novelty:Novelty", share=0.6),
-    "sequence": DetectorEntry("ml.detectors.sequence:Sequence", ("window", "attention", "cnn", "lstm")),
+    "sequence": DetectorEntry("ml.detectors.sequence:Sequence", (WINDOW, "attention", "cnn", "lstm")),
     "trees": DetectorEntry("ml.detectors.trees:Trees"),
 }
-# What adapting adds to a model. No recipe trains it.
+# Detectors that adaptation adds to a model. No recipe trains them.
 ADAPTED = {"local": DetectorEntry("ml.adaptation.local_detector:LocalDetector")}
 
 

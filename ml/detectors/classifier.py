@@ -1,4 +1,4 @@
-"""Networks with two heads: the log-odds of attack, and each class's probability."""
+"""Networks with two heads, the log-odds of attack and each class's probability, and the layers that they share."""
 
 import itertools
 import math
@@ -40,7 +40,7 @@ class Classifier(OnnxDetector):
 
     @classmethod
     def feed(cls, task: "TrainingTask", part: "DataPart") -> Callable[[np.ndarray], np.ndarray]:
-        """What gives the network's input for some rows of the task's training part or of a validation sample."""
+        """A function from rows of the training part, or of a validation sample, to the network's input."""
         return part.inputs.__getitem__
 
     @classmethod
@@ -63,7 +63,7 @@ class Classifier(OnnxDetector):
 
     @classmethod
     def training_spec(cls, task: "TrainingTask", design: NetworkDesign) -> tuple["TrainingSpec", np.ndarray]:
-        """What the design's heads are to learn, and the inputs that they are validated on."""
+        """The training data and losses for the design's heads, and the inputs that they are validated on."""
         from ml.detectors import keras_training  # isort: skip
         from keras import Model
         from sklearn.metrics import f1_score
@@ -116,7 +116,7 @@ def one_per_feature(flow: Any, widths: list[int], dense: Callable[..., Any]) -> 
 
 
 def softmax_weights(signal: Any, count: int, dense: Callable[..., Any]) -> Any:
-    """Attention over `count` things, which starts out even."""
+    """Attention weights over `count` items, initially uniform."""
     from keras import ops
 
     return ops.softmax(dense(count, kernel_initializer="zeros")(signal))

@@ -1,8 +1,17 @@
-"""An evaluation as a few lines of text."""
+"""Evaluates a model on files, and words the result as a few lines of text."""
 
-from collections.abc import Iterator
+from __future__ import annotations
 
-from ml.models.evaluation_report import EvaluationReport
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ml.flows.readers import ReadOptions, names_of, read_flows
+from ml.runtime.progress import Progress
+
+if TYPE_CHECKING:
+    from ml.models.evaluation_report import EvaluationReport
+    from ml.models.model import TrainedModel
 
 
 def headline(evaluation: EvaluationReport) -> Iterator[str]:
@@ -25,3 +34,13 @@ def summary(evaluation: EvaluationReport) -> Iterator[str]:
 
 def _share(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.2%}"
+
+
+def evaluate_files(
+    model: TrainedModel, paths: Sequence[Path], read: ReadOptions, progress: Progress, *, capture_order: bool = False
+) -> EvaluationReport:
+    from ml.evaluation.metrics import evaluate
+    from ml.models.scorer import file_scorer
+
+    scorer = file_scorer(model, paths, read, capture_order=capture_order)
+    return evaluate(model, progress.track(read_flows(paths, read)), names_of(paths), scorer)

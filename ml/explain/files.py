@@ -1,4 +1,4 @@
-"""What a command or a notebook asks of a model about some files."""
+"""Explains one flow of some files, for a command or a notebook."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,27 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ml.errors import InputError
-from ml.flows.readers import ReadOptions, read_flows
-from ml.runtime.progress import Progress
+from ml.flows.readers import ReadOptions, names_of, read_flows
 
 if TYPE_CHECKING:
     from ml.explain.flow import Method
-    from ml.models.evaluation_report import EvaluationReport
     from ml.models.model import TrainedModel
-
-
-def names_of(paths: Sequence[Path]) -> str:
-    return ", ".join(path.name for path in paths)
-
-
-def evaluate_files(
-    model: "TrainedModel", paths: Sequence[Path], read: ReadOptions, progress: Progress, *, capture_order: bool = False
-) -> "EvaluationReport":
-    from ml.evaluation.metrics import evaluate
-    from ml.models.scorer import file_scorer
-
-    scorer = file_scorer(model, paths, read, capture_order=capture_order)
-    return evaluate(model, progress.track(read_flows(paths, read)), names_of(paths), scorer)
 
 
 def explain_row(

@@ -1,4 +1,4 @@
-"""Values as people read them."""
+"""Formats values with their units for display."""
 
 import math
 from typing import Any
@@ -32,4 +32,5 @@ def format_range(low: float, high: float, unit: str) -> str:
     """A range, with its unit once unless its ends take different ones."""
     if low == high:
         return format_with_unit(low, unit)
-    return f"{format_with_unit(low, unit) if unit in _SECONDS and low else format_value(low)} to {format_with_unit(high, unit)}"
+    start = format_with_unit(low, unit) if unit in _SECONDS and low else format_value(low)
+    return f"{start} to {format_with_unit(high, unit)}"

@@ -17,7 +17,7 @@ from ml.runtime.kernels import kernel
 IPV4 = 1 << 32
 HASHED = 1 << 63
 HOME, MULTICAST = 1, 2
-"""Where an address lies: in a home network, or among those that reach many hosts at once."""
+"""Bits for an address: in a home network, or multicast or broadcast."""
 
 _HOST_BITS = 40
 _REMEMBERED = 300_000

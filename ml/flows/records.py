@@ -1,6 +1,6 @@
-"""Flows cut down to the fixed-size records that context, behaviours and incidents work on.
+"""Flows reduced to the fixed-size records that host context, behaviours and incidents work on.
 
-Sources differ in what they supply, so how a connection went is decided here once, as `FlowFlag` bits.
+Sources differ in what they supply, so the outcome of a connection is derived here once, as `FlowFlag` bits.
 """
 
 import numpy as np
@@ -37,7 +37,7 @@ class FlowFlag:
     TALKED = 1 << 1
     """Either side sent data."""
     FAILED = 1 << 2
-    """Nothing came of it: no completed handshake, or for other protocols no reply."""
+    """There was no completed handshake or, for other protocols, no reply."""
     SILENT = 1 << 3
     """No packet from the server was seen."""
     REFUSED = 1 << 4
@@ -67,7 +67,7 @@ _SLACK_PER_PACKET = 20
 
 
 def has(records: np.ndarray, flags: int) -> np.ndarray:
-    """Which records have any of these traits."""
+    """Which records have any of these flags."""
     return records["flags"] & flags != 0
 
 
@@ -77,7 +77,7 @@ def has_hosts_and_time(records: np.ndarray) -> np.ndarray:
 
 
 def time_reached(ends: np.ndarray) -> float:
-    """How far the traffic has certainly come, by some recent end times. A minority of wrong clocks cannot move it."""
+    """The time that the traffic has certainly reached, from recent end times. A few wrong clocks cannot move it."""
     return float(np.partition(ends, len(ends) // 4)[len(ends) // 4])
 
 
@@ -128,7 +128,7 @@ def _outcome(
     src_bytes: np.ndarray,
     dst_bytes: np.ndarray,
 ) -> dict[int, np.ndarray]:
-    """How each exchange went. Counts and flags are -1 where the source does not give them."""
+    """The flags for each flow's outcome. Counts and TCP flags are -1 where the source does not give them."""
     src_port = numbers(batch, "src_port", -1, "i4")
     sent, received = numbers(batch, "src_flags", -1, "i4"), numbers(batch, "dst_flags", -1, "i4")
     flagged = (sent > 0) | (received > 0)
@@ -144,7 +144,7 @@ def _outcome(
     likely = np.where(flagged, pushed, packets > 6)
     talked = np.where(tcp, (payload > _SLACK_PER_PACKET * packets) | likely & ((payload > 0) | (src_bytes < 0)), True)
 
-    # Data that rides on a SYN is padding, not a conversation.
+    # Data in a bare SYN is padding, not a conversation.
     bare_syn = sent & (SYN | ACK) == SYN
     talked &= ~(bare_syn & (dst_bytes <= 0))
 

@@ -1,4 +1,4 @@
-"""Whether traffic is like what a model was trained on. On another network, a model's classes mean little."""
+"""Detects traffic that is unlike a model's training data. On another network, a model's classes mean little."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from ml.detectors.neighbours import Neighbours
 
 KNOWN_FLOWS = 8_000
 RADIUS_QUANTILE = 0.95
-"""A flow is unfamiliar if it lies further from all training flows, attacks included, than this share of validation."""
+"""A flow is unfamiliar if its distance to the training flows exceeds this quantile of the validation flows'."""
 WARNING_SHARE = 0.3
-"""A model is out of its depth when at least this share of the flows is unfamiliar."""
+"""The user is warned when at least this share of the flows is unfamiliar."""
 MAX_SAMPLED = 1_000
 PER_SERVER = 20
 MEMORY = 20_000
@@ -39,7 +39,7 @@ class OutOfDistribution:
         self._flows = self._unfamiliar = 0.0
 
     def sample(self, batch: pa.Table) -> np.ndarray:
-        """The flows of a batch to judge by. A server gets a few at most, so that one flood cannot outvote a site."""
+        """The rows of a batch to check. Each server has a limit, so that one flood cannot dominate the share."""
         rows = np.arange(0, batch.num_rows, batch.num_rows // MAX_SAMPLED + 1)
         if "dst_ip" not in batch.column_names:
             return rows
@@ -66,10 +66,11 @@ class OutOfDistribution:
 
     @property
     def warning(self) -> str | None:
-        """What to tell the analyst, if the model is out of its depth."""
+        """What to tell the analyst, if too many flows are unfamiliar."""
         if not self.too_many:
             return None
         return (
             f"The model is out of its depth: {self.unfamiliar:.0%} of these flows are unlike those it was trained on, "
-            f"where {1 - RADIUS_QUANTILE:.0%} is usual. Trust neither its alerts nor its silence; train on traffic like this."
+            f"where {1 - RADIUS_QUANTILE:.0%} is usual. Trust neither its alerts nor its silence; "
+            "train on traffic like this."
         )

@@ -101,15 +101,12 @@ class TrainOptions(SelectOptions):
         description="A feature to train on, in place of those that the recipe would select.",
     )
     without: list[str] = _choice_field(
-        PARTS,
-        default=[],
-        title="Without",
-        description="A part of the recipe to leave out, to see what it adds.",
+        PARTS, default=[], title="Without", description="A part of the recipe to leave out, to see what it adds."
     )
 
     @property
     def customized(self) -> Recipe:
-        """The recipe with the user's own selector, balancer and detectors."""
+        """The recipe with the user's selector, balancer and detectors in place of its own."""
         recipe = RECIPES[self.recipe]
         selector = self.selector or (None if self.columns else recipe.selector)
         balancer = self.balancer or recipe.balancer
@@ -123,7 +120,7 @@ class TrainOptions(SelectOptions):
 
     @property
     def plan(self) -> Recipe:
-        """What will be trained: the mixed recipe, less the steps and detectors that are left out."""
+        """What will be trained: `customized`, without the steps and detectors that are left out."""
         recipe = self.customized
         return replace(
             recipe,

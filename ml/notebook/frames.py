@@ -30,7 +30,7 @@ class NotebookInput:
     """A DataFrame's labels for the rows in `paths`."""
 
     def labels(self, receipt: Receipt) -> pd.Index:
-        """One for each flow that was read. They must never slip, since results are joined to the input by them."""
+        """An index label for each flow that was read. They must line up exactly, since results are joined by them."""
         if self.index is None:
             return pd.RangeIndex(receipt.flows)
         if receipt.flows != len(self.index):

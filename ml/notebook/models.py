@@ -1,4 +1,4 @@
-"""Training, saving and questioning a model."""
+"""Training, saving, evaluating and explaining a model."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -16,15 +16,15 @@ from ml.runtime.terminal import progress_bar
 
 if TYPE_CHECKING:
     from ml.explain.flow import Method
-    from ml.models import model
     from ml.models.manifest import TrainingReport
+    from ml.models.model import TrainedModel
 
 
 @dataclass(eq=False)
 class Model:
     """What `train` and `load` give. Each method that takes flows also takes the options of `read`."""
 
-    fitted: "model.TrainedModel"
+    fitted: "TrainedModel"
     report: "TrainingReport"
 
     @property

@@ -6,12 +6,12 @@ from typing import Any
 import pandas as pd
 
 from ml.evaluation.summary import summary
-from ml.models import evaluation_report
+from ml.models.evaluation_report import EvaluationReport
 
 
 @dataclass(eq=False)
 class Evaluation:
-    details: evaluation_report.EvaluationReport
+    details: EvaluationReport
     """Everything that `flowglass evaluate --json` prints, and the curves."""
 
     @property

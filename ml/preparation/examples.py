@@ -33,10 +33,10 @@ class Examples:
     places: np.ndarray
     """Each flow's source host and end, which order flows and are never inputs."""
     host_observations: np.ndarray | None = None
-    """For learning normal traffic from flows that have hosts."""
+    """Input for the host baseline, if the flows have addresses and only normal traffic is learnt."""
     host_baseline: HostBaseline | None = None
     outliers: int = 0
-    """How many flows were too odd to be learnt as normal, and so are in no part."""
+    """How many flows were removed as outliers, and so are in no part."""
 
     @property
     def digest(self) -> str:
@@ -62,12 +62,7 @@ def as_float32(inputs: pa.Table) -> pa.Table:
 
 
 def read_labelled(
-    stream: FlowStream,
-    features: str,
-    progress: Progress,
-    *,
-    capture_order: bool = False,
-    normal: bool = False,
+    stream: FlowStream, features: str, progress: Progress, *, capture_order: bool = False, normal: bool = False
 ) -> Examples:
     """Read a stream's labelled flows, which must include benign ones and, unless it is all `normal`, attacks."""
     inputs, families, fingerprints, places, seen = [], [], [], [], []
@@ -105,7 +100,7 @@ def read_labelled(
     rows = np.flatnonzero(np.concatenate(labelled))
     table = pa.concat_tables(inputs)
     if traffic:
-        # Unlabelled flows count too. Flows that differ only in context stay twins, and so share a part.
+        # Unlabelled flows count too. Flows that differ only in context are still duplicates, and go in the same part.
         counted = pa.concat_tables(map(ContextFeatures(lambda: traffic).added_to, traffic))
         for name in CONTEXT:
             table = table.append_column(name, counted[name].take(rows).cast(pa.float32()))

@@ -1,4 +1,4 @@
-"""Each host's usual services, peers and volumes, as features of its later flows."""
+"""A baseline of each host's usual services, peers and volumes, which gives features for its later flows."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,7 +11,7 @@ from ml.errors import InputError
 from ml.flows.table import Column
 
 MAX_COUNT = 10
-"""Counts stop here: what matters is whether something is a habit, and not how strong a one."""
+"""Counts are capped here: what matters is whether a host does something regularly, not how often."""
 BASELINE_COLUMNS = {
     name: Column(name, pa.float64(), unit, meaning)
     for name, unit, meaning in (
@@ -54,7 +54,7 @@ class HostBaseline:
         return cls(table)
 
     def added_to(self, batch: pa.Table, seen: np.ndarray, own: np.ndarray | int = 0) -> pa.Table:
-        """A batch with the `BASELINE_COLUMNS` columns. `own` is 1 for a flow that is in the baseline, to leave itself out."""
+        """Add `BASELINE_COLUMNS`. `own` is 1 for a flow that is in the baseline, so that it does not count itself."""
         service, peer = self._find(seen["service"]), self._find(seen["peer"])
         others = service["flows"] - own
         usual = (service["volume"] - own * seen["volume"]) / np.where(others > 0, others, np.nan)

@@ -1,17 +1,31 @@
 """Dividing examples into training, validation and test parts."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from ml.errors import InputError
 from ml.flows.labels import class_key
-from ml.models.train_options import SelectOptions
 from ml.preparation.examples import Examples
 
 MIN_BENIGN = 20
 MIN_SAMPLED = 50
 TRAIN, VALIDATION, TEST, UNUSED = range(4)
+
+
+class SplitOptions(Protocol):
+    """The training options that decide a split."""
+
+    sample: int | None
+    withhold: list[str]
+    seed: int
+
+    @property
+    def split(self) -> str: ...
+
+    @property
+    def split_by(self) -> str: ...
 
 
 @dataclass
@@ -23,7 +37,7 @@ class Split:
     test: np.ndarray
 
 
-def split_examples(examples: Examples, options: SelectOptions) -> Split:
+def split_examples(examples: Examples, options: SplitOptions) -> Split:
     """Split by class or by time. Withheld classes, and any flow identical to one of theirs, go to the test part."""
     duplicates = _DuplicateGroups(examples, options)
     shares = _shares(options)
@@ -38,7 +52,7 @@ def split_examples(examples: Examples, options: SelectOptions) -> Split:
     return duplicates.split(parts[duplicates.numbers])
 
 
-def folds(examples: Examples, options: SelectOptions, count: int) -> list[Split]:
+def folds(examples: Examples, options: SplitOptions, count: int) -> list[Split]:
     """Stratified folds: each flow is tested in one of them, and flows of withheld classes in all.
 
     What a fold does not test is divided between training and validation in the proportions of `options.split`.
@@ -70,14 +84,15 @@ def stratified_sample(targets: np.ndarray, size: int, random: np.random.Generato
 
 
 class _DuplicateGroups:
-    """The sampled examples, in sets of flows with equal inputs."""
+    """The sampled examples, grouped into sets of flows with equal inputs."""
 
-    def __init__(self, examples: Examples, options: SelectOptions) -> None:
+    def __init__(self, examples: Examples, options: SplitOptions) -> None:
         self.random = np.random.default_rng(options.seed)
         self.rows = stratified_sample(examples.targets, options.sample or len(examples.targets), self.random)
         self._targets = examples.targets[self.rows]
-        # Sets are numbered by first appearance, not by hash, so a flow's values have no say in where others land.
-        # Normal traffic repeats itself, and a baseline that never saw the repeats would be set far too loosely.
+        # Groups are numbered by first appearance, not by hash, so one flow's values cannot change where others go. For
+        # a site baseline, duplicates are not grouped: normal traffic repeats, and thresholds set without repeats are
+        # too high.
         keys = examples.fingerprints[self.rows] if len(examples.classes) > 1 else self.rows
         _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
         self.numbers = np.argsort(np.argsort(firsts))[numbers]
@@ -106,7 +121,7 @@ class _DuplicateGroups:
         return Split(*(self.rows[parts == part] for part in (TRAIN, VALIDATION, TEST)))
 
 
-def _shares(options: SelectOptions) -> np.ndarray:
+def _shares(options: SplitOptions) -> np.ndarray:
     return np.array([int(share) for share in options.split.split("/")]) / 100
 
 

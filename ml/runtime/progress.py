@@ -1,12 +1,16 @@
-"""How long work reports on itself."""
+"""Progress reporting for long work."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol, TypeVar
 
-if TYPE_CHECKING:
-    import pyarrow as pa
+Item = TypeVar("Item", covariant=True)
 
-    from ml.flows.receipt import FlowStream
+
+class MeasuredStream(Protocol[Item]):
+    def __iter__(self) -> Iterator[Item]: ...
+
+    @property
+    def fraction_read(self) -> float: ...
 
 
 class Progress:
@@ -26,7 +30,7 @@ class Progress:
         """Say how much of the current stage is done."""
         self.show(self.start + (self.end - self.start) * min(fraction, 1.0))
 
-    def track(self, stream: "FlowStream") -> "Iterator[pa.Table]":
+    def track(self, stream: MeasuredStream[Item]) -> Iterator[Item]:
         """A stream's batches, with the current stage advancing as they are used."""
         for batch in stream:
             yield batch

@@ -77,7 +77,7 @@ def anomaly_baselines(task: TrainingTask, budget: float, progress: Progress) -> 
     models = {}
     for name, (estimator, most) in estimators.items():
         with warnings.catch_warnings():
-            # Flow tables have tied rows and collinear columns, which these estimators remark on and survive.
+            # Flow tables have tied rows and collinear columns. These estimators warn about that, and still work.
             warnings.simplefilter("ignore")
             estimator.fit(task.train.sample(most, seed).inputs)
         models[name] = _calibrated(task, partial(_anomaly_scores, estimator), budget)
@@ -139,13 +139,13 @@ def _vote(learners: list[TrainedModel], inputs: np.ndarray) -> np.ndarray:
 def _fit_rnn(task: TrainingTask, epochs: int, progress: Progress) -> Predictor:
     """A plain recurrent layer, which reads a flow's inputs a few at a time."""
     from ml.detectors import keras_training  # isort: skip
-    from keras import Input, TrainedModel, layers, losses, ops
+    from keras import Input, layers, losses, models, ops
 
     keras_training.set_seed(task.seed)
     width = task.train.inputs.shape[1]
     flow = Input((width,))
     steps = layers.Reshape((-1, RNN_STEP))(ops.pad(flow, [(0, 0), (0, -width % RNN_STEP)]))
-    network = TrainedModel(
+    network = models.Model(
         flow, layers.Dense(len(task.classes), "softmax")(layers.SimpleRNN(RNN_UNITS, unroll=True)(steps))
     )
     loss, held = (

@@ -1,4 +1,4 @@
-"""A model trained on one source and tested on another: untouched, then adapted with a few of the other's flows."""
+"""Trains a model on one source and tests it on another: unchanged, then adapted with a few of the other's flows."""
 
 from dataclasses import replace
 from functools import partial
@@ -83,13 +83,15 @@ def run(context: StudyContext) -> StudyFindings:
     roc.note += f" The curve for “{RECALIBRATED}” may hide the one for “{UNTOUCHED}”: they share their detectors."
     return StudyFindings(
         protocol=[
-            f"The {options.recipe} recipe learns from {len(source_split.train):,} flows of the source, {context.data.name}. "
-            f"“{HOME}” is tested there, and every other model on the same {len(small_split.test):,} flows of the target, "
+            f"The {options.recipe} recipe learns from {len(source_split.train):,} flows of the source, "
+            f"{context.data.name}. “{HOME}” is tested there, and every other model on the same "
+            f"{len(small_split.test):,} flows of the target, "
             f"{other.name}, which no fitted step sees.",
             f"Classes are the groups that sources share, and the {source.inputs.num_columns} core features that both "
             f"have are the inputs: {', '.join(source.inputs.column_names)}.",
-            f"Adapting uses {len(small_split.train) + len(small_split.validation):,} other labelled flows of the target, drawn at "
-            f"random: {len(small_split.train):,} train, and {len(small_split.validation):,} validate and set thresholds for a "
+            f"Adapting uses {len(small_split.train) + len(small_split.validation):,} other labelled flows of the "
+            f"target, drawn at random: {len(small_split.train):,} train, and {len(small_split.validation):,} validate "
+            "and set thresholds for a "
             f"false-alarm budget of {options.false_alarms * 100:g}%. With new thresholds, nothing else changes.",
             *threshold_warnings(context, target, small_split),
         ],
@@ -135,7 +137,7 @@ def _joined(source: Examples, target: Examples) -> Examples:
     places = np.r_[source.places, target.places]
     # The same address in two sources is two hosts, whose flows must not share a window.
     places["host"][len(source.places) :] = ~target.places["host"]
-    # Thresholds set on lone flows would not hold for windows, so unless both sources have times, neither has.
+    # Thresholds set on single flows would not hold for windows, so if either source lacks times, both drop them.
     if any(np.isnan(each.places["end"]).all() for each in (source, target)):
         places["end"] = np.nan
     return replace(

@@ -1,39 +1,35 @@
-"""How the meter's hot path is compiled.
-
-Compiled code allocates nothing and counts no references: Python owns every buffer that it works on.
-"""
+"""The Numba decorators for decoding and metering, whose code allocates nothing: Python owns every buffer."""
 
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
 
-from ml.runtime import kernels
+from ml.runtime.kernels import F
+from ml.runtime.kernels import kernel as cached_kernel
 
 Record = Any
 """One element of a structured array, which compiled code receives by reference."""
 
 int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
-"""Make a narrow or unsigned field a 64-bit integer, so that one compiled version of a step serves every caller."""
+"""Widens a narrow or unsigned field, so that one compiled version of a step serves every caller."""
 
-_OPTIONS: dict[str, Any] = {"no_cfunc_wrapper": True, "_nrt": False, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy"}
+with suppress(ImportError):
+    from numba.core.cpu import CPUTargetOptions
+
+    # These undocumented options only save time: no reference counting, and no C wrapper to compile.
+    _FASTER = {"_nrt": False, "no_cfunc_wrapper": True}
+    _OPTIONS |= {name: value for name, value in _FASTER.items() if hasattr(CPUTargetOptions, name)}
 
 
-def step(function: kernels.F) -> kernels.F:
+def step(function: F) -> F:
     """Mark a function that only kernels call."""
     return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
-def kernel(function: kernels.F) -> kernels.F:
+def kernel(function: F) -> F:
     """Mark a function that Python calls."""
-    return kernels.kernel(function, uses=_sources(), **_OPTIONS)
-
-
-@cache
-def _sources() -> tuple[Path, ...]:
-    files = sorted(Path(__file__).parent.glob("*.py"))
-    marks = (b"@step", b"@kernel")
-    return tuple(path for path in files if path.name == "records.py" or any(map(path.read_bytes().__contains__, marks)))
+    return cached_kernel(function, **_OPTIONS)

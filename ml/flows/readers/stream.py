@@ -32,7 +32,7 @@ class TableStream:
         self._input_files = InputFiles(paths)
         self._time_parser = TimeParser(options)
         self._readers: dict[int, tuple[Reader, ColumnRequest]] = {}
-        """By the form's place in the walk."""
+        """By the table's position in the input."""
         self._types: dict[str, pa.DataType] = {}
         self._first_name = ""
         self._span: list[datetime] = []

@@ -7,9 +7,10 @@ so a tunnel whose content is unreadable still counts, as a flow between the tunn
 import numpy as np
 
 from ml.flows.capture.decode import link_layers
+from ml.flows.capture.decode.fragments import FragmentTracker
 from ml.flows.capture.decode.integers import i64, mix, u8, u16, u32
 from ml.flows.capture.jit import Record, int64, kernel, step
-from ml.flows.capture.records import CUT_OFF, DECODED, IMPOSSIBLE, NOT_IP, PACKET
+from ml.flows.capture.records import CUT_OFF, DECODED, IMPOSSIBLE, NOT_IP, PACKET, SKIP_REASONS
 from ml.flows.table import ARP, ICMP, ICMPV6, TCP, UDP
 
 SCTP = 132
@@ -171,3 +172,18 @@ def _arp(data: np.ndarray, at: int, end: int, packet: Record) -> int:
     packet.reply = u16(data, at + 6) == 2
     key.src_port, key.dst_port = (2, 1) if packet.reply else (1, 2)
     return DECODED
+
+
+class Decoder:
+    """Frames in, packet records out."""
+
+    def __init__(self) -> None:
+        self.frames = 0
+        self.skipped = np.zeros(len(SKIP_REASONS), np.int64)
+        self.fragments = FragmentTracker(self.skipped)
+
+    def packets(self, data: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        packets = np.empty(len(frames) + 1, PACKET)
+        count = decode(data, frames, self.frames, packets, self.skipped)
+        self.frames += len(frames)
+        return self.fragments.join(packets[:count])

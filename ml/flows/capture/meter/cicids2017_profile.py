@@ -1,4 +1,4 @@
-"""Pieces as rows of CICIDS2017, with the faults of the program that made that dataset."""
+"""The `cicids2017` profile: pieces as rows of that dataset, with the bugs of the program that made it."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The meter that files and interfaces share."""
+"""The flow meter, which groups packets into flows for both files and interfaces."""
 
 import secrets
 from collections import Counter
@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ml.errors import InputError
-from ml.flows.capture.decode.decoder import decode
-from ml.flows.capture.decode.fragments import FragmentTracker
+from ml.flows.capture.decode.decoder import Decoder
 from ml.flows.capture.meter import open_flows
 from ml.flows.capture.meter.cicids2017_profile import PieceCollector, cicids2017_rows
 from ml.flows.capture.meter.standard_profile import standard_rows
@@ -29,23 +28,8 @@ class FinishedFlows(NamedTuple):
     pieces: np.ndarray
 
 
-class Decoder:
-    """Frames in, packet records out."""
-
-    def __init__(self) -> None:
-        self.frames = 0
-        self.skipped = np.zeros(len(SKIP_REASONS), np.int64)
-        self.fragments = FragmentTracker(self.skipped)
-
-    def packets(self, data: np.ndarray, frames: np.ndarray) -> np.ndarray:
-        packets = np.empty(len(frames) + 1, PACKET)
-        count = decode(data, frames, self.frames, packets, self.skipped)
-        self.frames += len(frames)
-        return self.fragments.join(packets[:count])
-
-
 class Meter:
-    """Frames in through `decoder`, batches of the flow table out. Each method's batches must be taken to the end."""
+    """Takes packets from `decoder` and gives batches of the flow table. Every returned iterator must be exhausted."""
 
     def __init__(
         self,
@@ -70,7 +54,7 @@ class Meter:
         """Holds the counts `open`, `evicted`, `backward` and `jumps`."""
         self.state["connections"], self.state["pieces"] = self._standard, pieces or not self._standard
         self.state["checkpoints"] = checkpoints and self._standard
-        # Unknown to senders, so that they cannot crowd one bucket.
+        # A secret hash seed, so that an attacker cannot put many flows in one bucket.
         self.state["seed"] = secrets.randbits(63)
 
     @property
@@ -94,7 +78,7 @@ class Meter:
             self.state["rows"] = 0
 
     def finish(self) -> Iterator[pa.Table]:
-        """Close every open flow, longest silent first, and yield all that is left. The last batch may be empty."""
+        """Close every open flow, longest idle first, and yield all that is left. The last batch may be empty."""
         return map(self.rows, self.drain())
 
     def drain(self) -> Iterator[FinishedFlows]:
@@ -119,7 +103,7 @@ class Meter:
         return batch.append_column(PIECES, self._pieces.column(flows, pieces)) if self._pieces else batch
 
     def _finished(self) -> FinishedFlows:
-        """A copy, since the table's own rows are about to be written over."""
+        """A copy of the finished rows, since the table reuses their memory."""
         flows, pieces = self._table.rows[: self.state["rows"]], self._table.piece_rows[: self.state["piece_rows"]]
         self.state["rows"] = self.state["piece_rows"] = 0
         return FinishedFlows(join([flows]), join([pieces]))

@@ -19,7 +19,7 @@ class SummaryStatistics(NamedTuple):
 
 def summarize(all_sums: np.ndarray, unit: float = 1) -> SummaryStatistics:
     out = np.empty((4, len(all_sums)))
-    # One compiled version serves strided fields, whole arrays and single rows alike.
+    # Contiguous input needs only one compiled version, whether it was a strided field, a whole array or one row.
     _summarize(_contiguous(all_sums), float(unit), out)
     return SummaryStatistics(*out)
 

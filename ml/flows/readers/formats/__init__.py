@@ -1,4 +1,4 @@
-"""The forms that a table comes in: delimited text, JSON lines, Parquet and workbooks."""
+"""The file formats that a table comes in: delimited text, JSON lines, Parquet and workbooks."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -16,8 +16,6 @@ from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.raw_records import ColumnRequest
 from ml.flows.readers.skip_counter import SkipCounter
 
-__all__ = ["Form", "tables_in"]
-
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook: save it as .xlsx or CSV",
     b"\x0c\xa5": "nfdump's binary file: export it with nfdump -r FILE -o csv",
@@ -29,8 +27,25 @@ _UNSUPPORTED = {
 }
 
 
+class TableFile(Protocol):
+    """One table, under its own column names."""
+
+    name: str
+    required: bool
+    """Whether it is an error, and not just a note, if no reader knows it."""
+    sample: pa.Table
+    """The first records, with every column."""
+    decimal: Decimal
+    sparse: bool
+    """Whether records leave out the fields that are unset."""
+
+    def batches(self, request: ColumnRequest, skips: SkipCounter) -> Iterator[pa.Table]:
+        """All records from the first, with the requested columns. Any of them may come as text."""
+        ...
+
+
 def tables_in(input_files: InputFiles, options: ReadOptions) -> Iterator[TableFile | NotFlows]:
-    """Each table in the input, or the reason why a file that the user did not name is none."""
+    """Each table in the input. A file inside a folder or archive that holds no table gives its error instead."""
     for member in input_files:
         try:
             yield from _tables_of(member, options)
@@ -62,20 +77,3 @@ def _tables_of(member: InputFile, options: ReadOptions) -> Iterator[TableFile | 
             yield JsonLines(member.name, member.named, head, chain([head], blocks))
         else:
             yield Delimited(member.name, member.named, head, blocks, options)
-
-
-class TableFile(Protocol):
-    """One table, under its own column names."""
-
-    name: str
-    required: bool
-    """Whether it is an error, and not just a note, if no reader knows it."""
-    sample: pa.Table
-    """The first records, with every column."""
-    decimal: Decimal
-    sparse: bool
-    """Whether records leave out the fields that are unset."""
-
-    def batches(self, request: ColumnRequest, skips: SkipCounter) -> Iterator[pa.Table]:
-        """All records from the first, with the requested columns. Any of them may come as text."""
-        ...
