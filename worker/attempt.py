@@ -1,14 +1,15 @@
-"""One attempt at one job, in its own process."""
+"""One attempt at a job or at a piece of one, in its own process."""
 
 import errno
 import logging
 import os
 import sys
 import time
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -22,10 +23,10 @@ from app.store.folder import StoreAway
 from app.store.tables import Dataset, Job, StoredModel
 from ml.errors import InputError
 from ml.progress import Progress
-from worker.db_retry import with_db_retry
-from worker.pieces import Pieces, Superseded, current
 
+Outcome = TypeVar("Outcome")
 REPORT_SECONDS = 0.5
+DB_RETRY_SECONDS = 120
 DISK_FULL = "The disk that holds the data directory is full; free some space and run the job again."
 SETBACKS = {
     os.EX_IOERR: DISK_FULL,
@@ -36,16 +37,25 @@ SETBACKS = {
 log = logging.getLogger(__name__)
 
 
-class Attempt(Progress):
-    """What a job kind's `run` gets: the job, a scratch folder, and the way to report progress and results."""
+class Superseded(Exception):
+    """The job was cancelled or given to another attempt, so this one must store nothing."""
 
-    def __init__(self, job: Job, number: int, helper: str | None = None) -> None:
+
+def current(job_id: int, attempt: int) -> sa.ColumnElement[bool]:
+    """Holds only while this attempt is the one that may write."""
+    return (Job.id == job_id) & (Job.attempt == attempt) & (Job.state == "running")
+
+
+class Attempt(Progress):
+    """What a kind's `run` or `run_piece` gets: the job, a scratch folder, and ways to report progress and results."""
+
+    def __init__(self, job: Job, number: int, piece: str | None = None) -> None:
         super().__init__()
-        self.job = job
-        self.scratch = files.path_of(scratch_name(job.id, number, helper))
-        self.pieces = Pieces(job, number, helper)
+        self.job, self.number, self.piece = job, number, piece
+        self.scratch = files.path_of(scratch_name(job.id, number, piece))
         self._own = current(job.id, number)
         self._reported = ("", 0.0)
+        self._backoff = PriorityBackoff()
 
     @property
     def dataset(self) -> Dataset:
@@ -59,7 +69,13 @@ class Attempt(Progress):
             return model
         raise InputError("The job's model has been deleted; choose another.")
 
+    def stand_aside(self) -> None:
+        """Nobody waits for a dataset's charts, so that job pauses for scoring as it starts and at each step."""
+        if self.job.kind == "profile":
+            with_db_retry(self._backoff.give_way)
+
     def show(self, done: float) -> None:
+        self.stand_aside()
         if self.name != self._reported[0] or time.monotonic() > self._reported[1] + REPORT_SECONDS:
             self._reported = (self.name, time.monotonic())
             self._report(stage=self.name, progress=float(done), curves=self.history)
@@ -85,35 +101,29 @@ class Attempt(Progress):
             self._update(**values)
             db.session.commit()
 
-        with_db_retry(write)
+        if not self.piece:
+            with_db_retry(write)
 
     def _update(self, **values: Any) -> None:
         if not changed(sa.update(Job).where(self._own).values(**values)):
             raise Superseded
 
 
-class Help(Attempt):
-    """What a job kind's `assist` gets, on another worker. Only the job's own process reports progress."""
-
-    def _report(self, **values: Any) -> None:
-        pass
-
-
-class Background(Attempt):
-    """Nobody waits for this kind of job, so it stands aside as it starts and at each step."""
-
-    def __init__(self, job: Job, number: int, helper: str | None = None) -> None:
-        super().__init__(job, number, helper)
-        self._backoff = PriorityBackoff()
-        with_db_retry(self._backoff.give_way)
-
-    def show(self, done: float) -> None:
-        with_db_retry(self._backoff.give_way)
-        super().show(done)
+def with_db_retry(transaction: Callable[[], Outcome]) -> Outcome:
+    """Repeat a transaction while the database restarts, so that hours of work are not lost to that."""
+    deadline = time.monotonic() + DB_RETRY_SECONDS
+    while True:
+        try:
+            return transaction()
+        except sa.exc.OperationalError:
+            db.session.rollback()
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(1)
 
 
-def scratch_name(job_id: int, attempt: int, helper: str | None = None) -> str:
-    return f"scratch/job-{job_id}-{attempt}" + f".{helper}" * bool(helper)
+def scratch_name(job_id: int, attempt: int, piece: str | None = None) -> str:
+    return f"scratch/job-{job_id}-{attempt}" + (f".{zlib.crc32(piece.encode())}" if piece else "")
 
 
 def fail(condition: sa.ColumnElement[bool], sentence: str, **result: Any) -> None:
@@ -148,24 +158,24 @@ def _setback(error: BaseException | None) -> int | None:
     return None
 
 
-def make_attempt(job_id: int, number: int, helper: str | None) -> None:
+def make_attempt(job_id: int, number: int, piece: str | None) -> None:
     start_logging(f"job {job_id}")
     with store_app(Settings()).app_context():
         job = with_db_retry(lambda: db.session.get_one(Job, job_id))
-        if KINDS[job.kind] != "quick":
+        if KINDS[job.kind] != "score":
             # Scoring, sensors and pages share the machine, and they are the ones that someone is waiting for.
             os.nice(10)
-        own = Background if KINDS[job.kind] == "profiling" else Attempt
-        attempt = (Help if helper else own)(job, number, helper)
+        attempt = Attempt(job, number, piece)
         files.pin_in(attempt.scratch / "pinned")
         try:
+            attempt.stand_aside()
             kind = import_module(f"worker.jobs.{job.kind}")
-            (kind.assist if helper else kind.run)(attempt)
+            (kind.run_piece if piece else kind.run)(attempt)
         except Superseded:
             db.session.rollback()
         except Exception as error:
             db.session.rollback()
             sentence, cause = sentence_for(error), type(error).__name__
-            if (status := _setback(error)) or helper:
+            if (status := _setback(error)) or piece:
                 sys.exit(status or 1)
             with_db_retry(lambda: fail(current(job_id, number), sentence, cause=cause))

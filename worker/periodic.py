@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from flask import Flask
 
 from app.repeating import repeat
+from worker.slots import stopping
 
 PERIODIC = {
     "app.destinations.delivery:deliver": 0.5,
@@ -19,13 +20,10 @@ PERIODIC = {
 """Each function, and the seconds between its runs."""
 
 
-def start_periodic_work(app: Flask, stopping: threading.Event) -> list[threading.Thread]:
-    """A thread for each, so that a slow receiver cannot delay the others."""
-    threads = [threading.Thread(target=_repeat, args=(app, stopping, *each)) for each in PERIODIC.items()]
-    for thread in threads:
-        thread.start()
-    return threads
+def periodic_threads(app: Flask) -> list[threading.Thread]:
+    """One for each, so that a slow receiver cannot delay the others."""
 
+    def run(name: str, seconds: float) -> None:
+        repeat(app, stopping, resolve_name(name), seconds)
 
-def _repeat(app: Flask, stopping: threading.Event, name: str, seconds: float) -> None:
-    repeat(app, stopping, resolve_name(name), seconds)
+    return [threading.Thread(target=run, args=each) for each in PERIODIC.items()]

@@ -1,84 +1,53 @@
-"""Sharing one job among workers.
+"""The pieces of a large job. Each is a task for any idle worker, and the job's own process does those that are left."""
 
-The job's own process and each helper go through the same work in the same order, and do the pieces that they claim
-first. A helper's outcomes come back through SQL. The claims of a helper that dies are dropped, and the job's own
-process then does those pieces, so it never depends on a helper.
-"""
+import time
+from collections.abc import Iterator
+from functools import partial
 
 import sqlalchemy as sa
 
 from app.jobs.kinds import KINDS
-from app.jobs.queue import in_lane
-from app.store.database import changed, db, now
-from app.store.tables.jobs import Job, Piece
-from worker.db_retry import with_db_retry
+from app.jobs.queue import publish_on_commit
+from app.jobs.workers import stale_before, workers_serving
+from app.store.database import db, upsert
+from app.store.tables.jobs import Piece
+from worker.attempt import Attempt, with_db_retry
+
+POLL_SECONDS = 0.1
 
 
-class Superseded(Exception):
-    """The job was cancelled or given to another attempt, so this one must store nothing."""
+def add_pieces(attempt: Attempt, names: list[str]) -> None:
+    for name in names:
+        upsert(Piece, job_id=attempt.job.id, attempt=attempt.number, name=name, state="queued")
+    if names and workers_serving(KINDS[attempt.job.kind]) > 1:
+        publish_on_commit(attempt.job, *names)
+    db.session.commit()
 
 
-def current(job_id: int, attempt: int) -> sa.ColumnElement[bool]:
-    """Holds only while this attempt is the one that may write."""
-    return (Job.id == job_id) & (Job.attempt == attempt) & (Job.state == "running")
+def store_outcome(attempt: Attempt, outcome: bytes) -> None:
+    db.session.execute(sa.update(Piece).where(_own(attempt), Piece.name == attempt.piece).values(outcome=outcome))
+    db.session.commit()
 
 
-class Pieces:
-    def __init__(self, job: Job, attempt: int, helper: str | None) -> None:
-        self.helping, self.collected = helper is not None, 0
-        self._job_id, self._lane, self._attempt, self._helper = job.id, KINDS[job.kind], attempt, helper
-
-    def invite(self, wanted: bool = True) -> None:
-        """Say whether idle workers should join in."""
-        self._write(sa.update(Job).where(current(self._job_id, self._attempt)).values(wants_help=wanted))
-
-    def claim(self, name: str) -> bool:
-        """Take on a piece, unless another process has."""
-        waiting = sa.select(sa.exists().where(Job.state == "queued", in_lane(self._lane)))
-        if self.helping and with_db_retry(lambda: db.session.scalar(waiting)):
-            # A job that has not begun needs this worker more.
-            raise Superseded
-        if with_db_retry(lambda: db.session.scalar(sa.select(sa.exists().where(self._named(name))))):
-            return False
-        own = {"helper": self._helper, "heartbeat": now() if self.helping else None}
-        try:
-            self._write(sa.insert(Piece).values(job_id=self._job_id, attempt=self._attempt, name=name, **own))
-        except sa.exc.IntegrityError:
-            db.session.rollback()
-            # A commit may have gone through though its answer was lost.
-            return bool(db.session.scalar(sa.select(sa.exists().where(self._own(name)))))
-        return True
-
-    def deliver(self, name: str, outcome: bytes) -> None:
-        self._write(sa.update(Piece).where(self._own(name)).values(outcome=outcome, heartbeat=None))
-
-    def collect(self, name: str) -> bytes | None:
-        """What a helper made of a piece, if it is done. It is handed over once."""
-        outcome = with_db_retry(lambda: db.session.scalar(sa.select(Piece.outcome).where(self._named(name))))
-        if outcome is not None:
-            self._write(sa.update(Piece).where(self._named(name)).values(outcome=None))
-            self.collected += 1
-        return outcome
-
-    def _named(self, name: str) -> sa.ColumnElement[bool]:
-        return (Piece.job_id == self._job_id) & (Piece.attempt == self._attempt) & (Piece.name == name)
-
-    def _own(self, name: str) -> sa.ColumnElement[bool]:
-        return self._named(name) & (Piece.helper == self._helper)
-
-    @staticmethod
-    def _write(statement: sa.Executable) -> None:
-        def write() -> None:
-            db.session.execute(statement, execution_options={"synchronize_session": False})
-            db.session.commit()
-
-        with_db_retry(write)
+def gather(attempt: Attempt, names: list[str]) -> Iterator[sa.Row[str, bytes | None]]:
+    """Each piece's name and outcome, once no living task is working on it. One without an outcome is still to do."""
+    left = list(names)
+    while left:
+        if ended := with_db_retry(partial(_end_first, attempt, left)):
+            left.remove(ended.name)
+            yield ended
+        else:
+            time.sleep(POLL_SECONDS)
 
 
-def beat_for(helper: str) -> None:
-    changed(sa.update(Piece).where(Piece.helper == helper, Piece.heartbeat.is_not(None)).values(heartbeat=now()))
+def _end_first(attempt: Attempt, names: list[str]) -> sa.Row[str, bytes | None] | None:
+    idle = _own(attempt) & Piece.name.in_(names) & ((Piece.state != "running") | (Piece.heartbeat < stale_before()))
+    first = min(db.session.scalars(sa.select(Piece.name).where(idle)).all(), key=names.index, default=None)
+    end = sa.update(Piece).where(idle, Piece.name == first).values(state="ended").returning(Piece.name, Piece.outcome)
+    ended = db.session.execute(end).first() if first else None
+    db.session.commit()
+    return ended
 
 
-def drop_claims(condition: sa.ColumnElement[bool]) -> None:
-    """Free the unfinished pieces of the helpers that match."""
-    db.session.execute(sa.delete(Piece).where(Piece.heartbeat.is_not(None), condition))
+def _own(attempt: Attempt) -> sa.ColumnElement[bool]:
+    return (Piece.job_id == attempt.job.id) & (Piece.attempt == attempt.number)

@@ -18,9 +18,11 @@ _BEFORE_THE_FIRST_INCIDENT = (
     "ml.flows.capture.stream",
     "ml.model_file",
 )
+_TO_PUBLISH = ("worker.slots", "celery.app.amqp", "kombu.transport.redis", "sqlalchemy.dialects.mysql")
+"""What publishing a follow-up job would import. Kombu's tables name MySQL options."""
 
 collect_less()
-for module in _BEFORE_THE_FIRST_INCIDENT:
+for module in (*_BEFORE_THE_FIRST_INCIDENT, *_TO_PUBLISH):
     import_module(module)
 for name in DETECTORS:
     detector_class(name)

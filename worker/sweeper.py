@@ -1,4 +1,4 @@
-"""A worker's pulse: it starts waiting jobs, repairs what crashes leave behind, and keeps wanted sensors running."""
+"""Writes a worker's heartbeat, repairs what crashes leave behind, and keeps wanted sensors running."""
 
 import os
 import socket
@@ -11,6 +11,8 @@ import psutil
 import sqlalchemy as sa
 from flask import Flask
 
+from app.jobs.kinds import KINDS, PIECES
+from app.jobs.queue import publish
 from app.jobs.workers import all_workers, stale_before
 from app.repeating import repeat
 from app.store import files
@@ -20,9 +22,9 @@ from app.store.folder import Folder, discard, entries_under
 from app.store.tables import Dataset
 from app.store.tables.jobs import Job, Piece, Worker
 from worker.attempt import scratch_name
-from worker.pieces import drop_claims
 from worker.sensors import Sensors
-from worker.supervisor import Supervisor, requeue
+from worker.slots import stopping, with_room
+from worker.tasks import OF_RUNNING_JOB, can_work, requeue
 
 SWEEP_SECONDS = 1.0
 TIDY_SECONDS = 60
@@ -33,13 +35,16 @@ FORGOTTEN = timedelta(days=1)
 
 
 class Sweeper:
-    def __init__(self, supervisor: Supervisor) -> None:
-        self._supervisor, self._sensors = supervisor, Sensors()
+    def __init__(self, queues: list[str]) -> None:
+        self._queues, self._sensors = queues, Sensors()
         self._worker, self._started = {"machine": socket.gethostname(), "process": os.getpid()}, now()
         self._beaten = self._steady_since = time.monotonic()
         self._tidy_at = 0.0
+        self._waiting: set[tuple[object, ...]] = set()
 
-    def run(self, app: Flask, stopping: threading.Event) -> None:
+    def run(self, app: Flask) -> None:
+        # A broker that does not answer must not delay the heartbeat.
+        threading.Thread(target=repeat, args=(app, stopping, self._publish_lost, SWEEP_SECONDS)).start()
         repeat(app, stopping, self._sweep, SWEEP_SECONDS, at_once=True)
         self._sensors.stop()
         with app.app_context(), suppress(sa.exc.OperationalError):
@@ -49,17 +54,27 @@ class Sweeper:
     def _sweep(self) -> None:
         # First, because it frees room and needs none.
         _clear_job_folders()
-        upsert(Worker, **self._worker, started=self._started, heartbeat=now())
+        upsert(Worker, **self._worker, queues=self._queues, started=self._started, heartbeat=now())
         db.session.commit()
         if self._is_steady():
-            drop_claims(Piece.heartbeat < stale_before())
             requeue((Job.state == "running") & (Job.heartbeat < stale_before()), WORKER_LOST)
-        self._supervisor.fill()
         self._sensors.tend()
         if time.monotonic() > self._tidy_at:
             self._tidy_at = time.monotonic() + TIDY_SECONDS
             self._forget_workers()
             _tidy()
+
+    def _publish_lost(self) -> None:
+        """A task that is still waiting after a sweep, though this worker is free for it, is not in the broker."""
+        jobs = sa.select(Job, sa.null()).where(Job.state == "queued").order_by(Job.id)
+        pieces = sa.select(Job, Piece.name).join(Piece).where(Piece.state == "queued", Piece.attempt == Job.attempt)
+        before, self._waiting = self._waiting, set()
+        for job, piece in [*db.session.execute(jobs), *db.session.execute(pieces.where(Job.state == "running"))]:
+            if KINDS[job.kind] in self._queues and with_room([KINDS[job.kind] + PIECES * bool(piece)]):
+                if (task := (job.id, job.attempt, piece)) not in before:
+                    self._waiting.add(task)
+                elif can_work():
+                    publish(job, *filter(None, [piece]))
 
     def _is_steady(self) -> bool:
         """Whether the database has taken writes for a while. After an outage every heartbeat is old, yet none dead."""
@@ -94,8 +109,7 @@ def _clear_job_folders() -> None:
 
 
 def _tidy() -> None:
-    running = sa.exists().where(Job.id == Piece.job_id, Job.attempt == Piece.attempt, Job.state == "running")
-    db.session.execute(sa.delete(Piece).where(~running), execution_options={"synchronize_session": False})
+    db.session.execute(sa.delete(Piece).where(~OF_RUNNING_JOB), execution_options={"synchronize_session": False})
     db.session.commit()
 
     abandoned = sa.select(Dataset).where(Dataset.state == "uploading", Dataset.created < now() - ABANDONED_UPLOAD)
@@ -110,12 +124,3 @@ def _tidy() -> None:
                 if written < (now() - FORGOTTEN).timestamp() and not path.name.startswith("job-"):
                     discard(path)
     files.remove_postponed()
-    if not settings().broker_url:
-        _prune_broker()
-
-
-def _prune_broker() -> None:
-    """Kombu marks a consumed message invisible and never deletes it."""
-    with sa.create_engine(settings().embedded_broker_url, poolclass=sa.NullPool).begin() as connection:
-        if sa.inspect(connection).has_table("kombu_message"):
-            connection.execute(sa.text("DELETE FROM kombu_message WHERE NOT visible"))

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from app.jobs.kinds import QUEUES
+
 if TYPE_CHECKING:
     from app.settings import Settings
 
@@ -41,9 +43,19 @@ def serve(host: str, port: int, data_dir: Path | None, demo: bool, no_worker: bo
 
 @click.command()
 @data_dir
-def worker(data_dir: Path | None) -> None:
+@click.option(
+    "--queues",
+    default=",".join(QUEUES),
+    show_default=True,
+    metavar="NAME,...",
+    help="The queues whose jobs it runs. Each needs a worker somewhere.",
+)
+def worker(data_dir: Path | None, queues: str) -> None:
     """Run jobs, without the web server."""
-    become("worker", settings_from(data_dir))
+    names = dict.fromkeys(name.strip() for name in queues.split(","))
+    if unknown := names.keys() - QUEUES:
+        raise click.BadParameter(f"{min(unknown)!r} is not one of {', '.join(QUEUES)}.", param_hint="--queues")
+    become("worker", settings_from(data_dir), *names)
 
 
 def settings_from(data_dir: Path | None) -> "Settings":

@@ -75,7 +75,6 @@ def start_reading(dataset: Dataset, options: dict[str, Any], user: str) -> Job:
         db.session.rollback()
         raise InputError("A job is using this dataset; wait for it or cancel it, then read the files again.")
     queue.cancel(others)
-    queue.wake(job.id)
     return job
 
 

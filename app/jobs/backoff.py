@@ -2,11 +2,8 @@
 
 from time import sleep
 
-import sqlalchemy as sa
-
-from app.jobs.queue import in_lane
+from app.jobs.queue import queue_is_busy
 from app.store.database import db
-from app.store.tables import Job
 
 MOST_SECONDS = 20.0
 POLL_SECONDS = 0.1
@@ -19,13 +16,13 @@ class PriorityBackoff:
         self._left = MOST_SECONDS
 
     def give_way(self) -> None:
-        """Wait while a quick job runs. It ends the current transaction."""
-        while self._left > 0 and _quick_job_runs():
+        """Wait while a job of the score queue runs. It ends the current transaction."""
+        while self._left > 0 and _scoring_runs():
             sleep(POLL_SECONDS)
             self._left -= POLL_SECONDS
 
 
-def _quick_job_runs() -> bool:
-    running = db.session.scalar(sa.select(sa.exists().where(Job.state == "running", in_lane("quick"))))
+def _scoring_runs() -> bool:
+    busy = queue_is_busy("score")
     db.session.commit()
-    return bool(running)
+    return busy

@@ -1,20 +1,22 @@
-"""The kinds of job, and which may run side by side."""
+"""The kinds of job, and the Celery queue of each."""
 
-LANES = {"training": 1, "quick": 2, "profiling": 1, "explaining": 1}
-"""How many jobs of each lane one worker runs at once. Scoring waits behind none of the slow kinds."""
+QUEUES = {"score": 2, "train": 1, "profile": 1, "explain": 1}
+"""How many tasks of each queue one worker runs at once. Scoring has slots of its own, so it waits for no slow kind."""
+PIECES = ".pieces"
+"""Added to a queue's name, it names the queue for the pieces of its large jobs."""
 KINDS = {
-    "read": "quick",
-    "profile": "profiling",
-    "score": "quick",
-    "evaluate": "quick",
-    "import_model": "quick",
-    "demo": "quick",
-    "adapt": "quick",
-    "drift": "quick",
-    "explain": "explaining",
-    "candidate": "training",
-    "select": "training",
-    "study": "training",
-    "train": "training",
+    "read": "score",
+    "score": "score",
+    "evaluate": "score",
+    "import_model": "score",
+    "demo": "score",
+    "adapt": "score",
+    "drift": "score",
+    "train": "train",
+    "candidate": "train",
+    "select": "train",
+    "study": "train",
+    "profile": "profile",
+    "explain": "explain",
 }
-"""Each kind's lane. Its work is in the module of the same name under `worker.jobs`."""
+"""Each kind's queue. Its work is in the module of the same name under `worker.jobs`."""

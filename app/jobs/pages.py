@@ -6,20 +6,29 @@ from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.charts import training as charts
 from app.jobs import actions
-from app.jobs.workers import worker_is_alive
+from app.jobs.kinds import KINDS
+from app.jobs.queue import queue_is_busy
+from app.jobs.workers import worker_is_alive, workers_serving
 from app.store.database import db
 from app.store.tables import Job, StoredModel
 
 pages = Blueprint("jobs", __name__, url_prefix="/jobs")
-pages.add_app_template_global(worker_is_alive)
-pages.add_app_template_global(actions.why_not_again)
+for function in (worker_is_alive, workers_serving, queue_is_busy, actions.why_not_again):
+    pages.add_app_template_global(function)
+
+
+@pages.app_template_global()
+def queue_of(job: Job) -> str:
+    return KINDS[job.kind]
 
 
 @pages.get("")
 @allow(VIEWER)
 def index() -> str:
     page = db.paginate(actions.newest_first(), per_page=forms.PAGE_SIZE, error_out=False)
-    return render_template("jobs/index.html", page=page)
+    oldest = {queue_of(job): job for job in page if job.is_active}
+    unserved = [job for queue, job in oldest.items() if not workers_serving(queue)]
+    return render_template("jobs/index.html", page=page, unserved=unserved if worker_is_alive() else unserved[-1:])
 
 
 @pages.get("/<int:job_id>")

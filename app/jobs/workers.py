@@ -14,14 +14,19 @@ def stale_before() -> datetime:
     return now() - timedelta(seconds=settings().stale_seconds)
 
 
-def living_workers() -> int:
-    return db.session.execute(sa.select(sa.func.count()).where(Worker.heartbeat >= stale_before())).scalar_one()
-
-
 def worker_is_alive() -> bool:
-    return living_workers() > 0
+    return bool(_living())
+
+
+def workers_serving(queue: str) -> int:
+    return sum(queue in queues for queues in _living())
 
 
 def all_workers() -> Sequence[Worker]:
     query = sa.select(Worker).order_by(Worker.machine, Worker.process)
     return db.session.scalars(query.execution_options(populate_existing=True)).all()
+
+
+def _living() -> Sequence[list[str]]:
+    """The queues of each."""
+    return db.session.scalars(sa.select(Worker.queues).where(Worker.heartbeat >= stale_before())).all()

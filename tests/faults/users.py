@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
+import kombu.exceptions
 import requests
 import sqlalchemy as sa
 
-from app.jobs.queue import ACTIVE, wake
+from app.jobs.queue import ACTIVE, publish
 from app.store.tables import Job
 from app.triage.changes import VERDICTS
 from tests.faults.site import loopback_session
@@ -132,9 +133,10 @@ class Users:
 
     def repeat(self, call):
         """Send the broker's messages for any job again, and a sensor's push."""
-        for (job_id,) in self._site.peek(sa.select(Job.id).order_by(Job.id.desc()).limit(3)):
-            with self._site.app.app_context():
-                wake(job_id)
+        for job in self._site.peek(sa.select(Job.id, Job.kind).order_by(Job.id.desc()).limit(3)):
+            # The broker may be away, or its disk full.
+            with self._site.app.app_context(), suppress(kombu.exceptions.OperationalError, sa.exc.DatabaseError):
+                publish(job)
             self._accepted.repeats += 1
         self.push(call)
         self._accepted.repeats += 1

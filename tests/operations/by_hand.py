@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from app.store.database import db, now
 from app.store.tables import Job
-from worker.attempt import Attempt, Help
+from worker.attempt import Attempt
 
 
 def begin(kind):
@@ -17,8 +17,8 @@ def begin(kind):
     return job
 
 
-def attempt_at(job, helper=None):
-    attempt = (Help if helper else Attempt)(job, 1, helper)
+def attempt_at(job, piece=None):
+    attempt = Attempt(job, 1, piece)
     attempt.scratch.mkdir(parents=True)
     return attempt
 

@@ -1,18 +1,22 @@
 """Jobs survive what happens to workers and messages."""
 
 import fcntl
+import json
+import os
 import signal
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import psutil
 import pytest
 
-from app.jobs.queue import celery_app, wake
+from app.jobs.queue import celery_app, publish
 from app.store.datasets import uploads
 from app.store.tables import Dataset, Job, StoredModel
 from app.store.tables.jobs import Worker
 from tests.desk import Desk
-from tests.serving import FLOWGLASS, eventually, make_app, running, service, signed_in
+from tests.serving import FLOWGLASS, eventually, make_app, running, service, signed_in, site_environment
 from tests.setups import Postgres, Redis
 from tests.synthetic import write_cicids
 
@@ -61,8 +65,8 @@ def suspended(process):
     assert gone(process)
 
 
-def worker(desk, **settings):
-    return running(FLOWGLASS, "worker", "--data-dir", str(desk.folder / "data"), **settings)
+def worker(desk, *options, **settings):
+    return running(FLOWGLASS, "worker", "--data-dir", str(desk.folder / "data"), *options, **settings)
 
 
 def process_of(parent, job_id):
@@ -111,7 +115,7 @@ class TestOneWorker:
             job = sent(desk)
             with desk.app.app_context():
                 for _ in range(5):
-                    wake(job.id)
+                    publish(job)
             assert (desk.read(job.dataset_id).state, desk.job(job.id).attempt) == ("done", 1)
             assert [desk.job(each).state for each in (training, waiting)] == ["running", "queued"]
             for each in (waiting, training):
@@ -160,6 +164,29 @@ def test_a_running_job_outlasts_restarts_of_the_database_and_the_broker(tmp_path
         service(Postgres).start()
         try:
             assert (desk.read(job.dataset_id).state, desk.job(job.id).attempt) == ("done", 1)
-            assert desk.run(f"/jobs/{job.id}/again").state == "done"
+            again = desk.start(f"/jobs/{job.id}/again")
         finally:
             service(Redis).start()
+        assert desk.ended(again).state == "done"
+
+
+def test_workers_take_only_their_queues_and_what_they_have_room_for_and_celery_shows_it(tmp_path):
+    desk = desk_on("folder", tmp_path)
+    with worker(desk, "--queues", "score"):
+        dataset = desk.upload(write_cicids(tmp_path / "flows.csv", 300))
+        first, second = (desk.start("/models/train", dataset=dataset, recipe="trees", seed=n) for n in (1, 2))
+        for address in (f"/jobs/{first}", "/jobs"):
+            assert desk.text(address).count("No worker serves the train queue") == 1
+        with worker(desk, "--queues", "train") as trainer, suspended(process_of(trainer, first)):
+            command = [sys.executable, "-m", "celery", "-A", "worker.tasks", "inspect", "active", "--json", "-t", "3"]
+            environment = os.environ | site_environment(tmp_path / "data")
+            active = json.loads(subprocess.check_output(command, env=environment))
+            tasks = [[(task["name"], task["kwargs"]) for task in each] for each in active.values()]
+            assert sorted(tasks) == [[], [("flowglass.job.train", {"job": first})]]
+            assert "No worker" not in desk.text(f"/jobs/{second}")
+            with desk.app.app_context():
+                assert celery_app().control.purge() == 2, (
+                    "the second training job and the cancelled profile wait in the broker"
+                )
+            for each in (second, first):
+                desk.client.post(f"/jobs/{each}/cancel")

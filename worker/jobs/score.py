@@ -1,20 +1,24 @@
 """Scores a dataset and puts its incidents in the queue."""
 
-from app.jobs.workers import living_workers
+import math
+
+from app.jobs.workers import workers_serving
 from app.store import site
 from app.store.datasets import flow_files
-from app.store.incidents import save_incidents, supersede_earlier
 from app.store.models import loaded
 from app.store.runs import add_segment, run_on
+from app.triage.rescoring import save_scoring
 from ml.flows.storage import write_table
-from ml.outcomes import Scorer
 from ml.scoring import Scoring
 from ml.streaming import file_scorer
 from worker.attempt import Attempt
-from worker.fanning import Fanned
+from worker.pieces import store_outcome
+from worker.split_scoring import RangeScorer, SplitScorer
 
-LEAST_SHARED_FLOWS = 100_000
-"""A smaller job would be done before a helper had started."""
+LEAST_PIECE_FLOWS = 50_000
+"""A smaller piece would be done before another worker had started on it."""
+PIECES_PER_WORKER = 3
+"""More would balance the load better, but each piece reads the flows before its own."""
 
 
 def run(attempt: Attempt) -> None:
@@ -22,26 +26,23 @@ def run(attempt: Attempt) -> None:
     model = None if attempt.job.request.get("behaviours_only") else attempt.model
     attempt.stage("Scoring", 1.0)
     paths, behaviours = flow_files(dataset), site.behaviour_settings()
-    scorer: Scorer | None
-    if model and dataset.receipt.get("flows", 0) >= LEAST_SHARED_FLOWS and living_workers() > 1:
-        attempt.pieces.invite()
-        scorer = fanned = Fanned(loaded(model), paths, attempt.pieces)
-        scoring = Scoring(paths, model=scorer, behaviours=behaviours, on_progress=attempt.advance, late=fanned.judged)
-    else:
-        scorer = file_scorer(loaded(model), paths) if model else None
-        scoring = Scoring(paths, model=scorer, behaviours=behaviours, on_progress=attempt.advance)
+    total, workers, split = dataset.receipt.get("flows", 0), workers_serving("score"), None
+    if model and workers > 1 and (pieces := min(total // LEAST_PIECE_FLOWS, PIECES_PER_WORKER * workers)) > 1:
+        split = SplitScorer(loaded(model), paths, attempt, range(0, total, math.ceil(total / pieces)))
+    scorer = split or (file_scorer(loaded(model), paths) if model else None)
+    late = split.add_verdicts if split else iter
+    scoring = Scoring(paths, model=scorer, behaviours=behaviours, on_progress=attempt.advance, late=late)
     flows = write_table(scoring, table)
-    if attempt.pieces.collected:
-        attempt.log(f"Batches scored by other workers: {attempt.pieces.collected:,}.")
+    if split:
+        attempt.log(f"Other workers scored {split.elsewhere} of {pieces} pieces.")
     with attempt.finishing() as result:
         run = run_on(dataset, "scoring", model)
         add_segment(run, table, flows)
-        save_incidents(run, scoring.incidents)
-        supersede_earlier(run)
+        save_scoring(run, scoring.incidents)
         alerts = sum(incident.flows for incident in scoring.incidents)
         result.update(run=run.id, flows=flows, alerts=alerts, incidents=len(scoring.incidents))
         result["warning"] = scorer and scorer.warning
 
 
-def assist(attempt: Attempt) -> None:
-    Fanned(loaded(attempt.model), flow_files(attempt.dataset), attempt.pieces).assist()
+def run_piece(attempt: Attempt) -> None:
+    store_outcome(attempt, RangeScorer(loaded(attempt.model), flow_files(attempt.dataset)).score(str(attempt.piece)))

@@ -1,5 +1,6 @@
 """Runs a study. Its finished steps outlive the attempt, so a job that is retried or run again goes on from them."""
 
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from app.store import files
@@ -12,13 +13,13 @@ from ml.evaluation.studies.bench import Source, run_study
 from ml.evaluation.studies.options import StudyOptions
 from ml.evaluation.studies.result import Result
 from ml.evaluation.studies.shelf import Shelf
-from worker.attempt import Attempt
-from worker.pieces import Superseded
+from worker.attempt import Attempt, Superseded, with_db_retry
+from worker.pieces import add_pieces, gather
 
 
 class _StoredShelf(Shelf):
     def __init__(self, attempt: Attempt) -> None:
-        self._folder, self._pieces = attempt.job.request["folder"], attempt.pieces
+        self._folder, self._attempt = attempt.job.request["folder"], attempt
 
     def get(self, key: str) -> bytes | None:
         with suppress(FileNotFoundError):
@@ -29,14 +30,14 @@ class _StoredShelf(Shelf):
         with files.storing(f"{self._folder}/{key}") as path:
             path.write_bytes(outcome)
 
-    def share(self, shared: bool) -> None:
-        if not (self._pieces.helping and shared):
-            self._pieces.invite(shared)
-        if self._pieces.helping and not shared:
+    def distribute(self, steps: Mapping[str, str]) -> Iterator[str]:
+        attempt, names = self._attempt, {f"{name}, {key}": name for name, key in steps.items()}
+        if not attempt.piece:
+            with_db_retry(lambda: add_pieces(attempt, list(names)))
+            yield from (names[piece] for piece, _ in gather(attempt, list(names)))
+        elif names:
+            yield from (name for piece, name in names.items() if piece == attempt.piece)
             raise Superseded
-
-    def claim(self, key: str) -> bool:
-        return self._pieces.claim(key)
 
 
 def run(attempt: Attempt) -> None:
@@ -47,7 +48,8 @@ def run(attempt: Attempt) -> None:
     files.remove(attempt.job.request["folder"])
 
 
-def assist(attempt: Attempt) -> None:
+def run_piece(attempt: Attempt) -> None:
+    """Go through the study as far as the piece's step, which is stored like any other."""
     _study(attempt)
 
 

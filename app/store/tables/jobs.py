@@ -3,7 +3,6 @@
 from datetime import datetime
 from typing import Any, Literal
 
-import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
 from app.store.database import Table, now
@@ -34,8 +33,6 @@ class Job(Record):
     started: Mapped[datetime | None]
     heartbeat: Mapped[datetime | None]
     finished: Mapped[datetime | None]
-    wants_help: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
-    """Whether other workers may join in and take pieces of it."""
 
     @property
     def is_active(self) -> bool:
@@ -49,17 +46,16 @@ class Job(Record):
 
 
 class Piece(Table):
-    """A part of a running job that one process has taken on."""
+    """A part of a running job that another worker may do."""
 
     __tablename__ = "job_pieces"
 
     job_id: Mapped[int] = part_of("jobs")
     attempt: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(primary_key=True)
-    helper: Mapped[str | None]
-    """Empty for the job's own process."""
-    heartbeat: Mapped[datetime | None] = mapped_column(index=True)
-    """Set while a helper is at work on it."""
+    state: Mapped[str]
+    """queued, running, or ended once its task has ended or the job's own process has taken it."""
+    heartbeat: Mapped[datetime | None]
     outcome: Mapped[bytes | None]
 
 
@@ -70,5 +66,6 @@ class Worker(Table):
 
     machine: Mapped[str] = mapped_column(primary_key=True)
     process: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    queues: Mapped[list[Any]] = mapped_column(server_default="[]")
     started: Mapped[datetime]
     heartbeat: Mapped[datetime]

@@ -21,7 +21,6 @@ from ml.preparation.splits import Split, folds, split_examples
 from ml.progress import Progress
 
 Outcome = TypeVar("Outcome", bound=BaseModel)
-POLL_SECONDS = 0.5
 
 
 @dataclass
@@ -75,20 +74,8 @@ class Bench:
         """Steps that do not depend on each other, so that other processes may take some."""
         self.expect(len(works))
         done = {name: kept for name in works if (kept := self._kept(name, shape, "kept from an earlier run"))}
-
-        def go_through() -> None:
-            for name in (name for name in works if name not in done):
-                if kept := self._kept(name, shape, "done by another worker"):
-                    done[name] = kept
-                elif self._shelf.claim(self._key_of(name)):
-                    done[name] = self._do(name, works[name])
-
-        self._shelf.share(True)
-        go_through()
-        self._shelf.share(False)
-        while len(done) < len(works):
-            time.sleep(POLL_SECONDS)
-            go_through()
+        for name in self._shelf.distribute({name: self._key_of(name) for name in works if name not in done}):
+            done[name] = self._kept(name, shape, "done by another worker") or self._do(name, works[name])
         return [done[name] for name in works]
 
     def _kept(self, name: str, shape: type[Outcome], how: str) -> Outcome | None:

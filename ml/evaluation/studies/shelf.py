@@ -1,5 +1,6 @@
 """Where a study keeps its finished steps, so that it can go on after an interruption or share them out."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -11,13 +12,9 @@ class Shelf(Protocol):
 
     def put(self, key: str, outcome: bytes) -> None: ...
 
-    def share(self, shared: bool) -> None:
-        """Say whether there are steps that other processes could take."""
-        return
-
-    def claim(self, key: str) -> bool:
-        """Take on a step, unless another process has."""
-        return True
+    def distribute(self, steps: Mapping[str, str]) -> Iterator[str]:
+        """Given steps' keys by name, yield each name once another process has done the step or none will."""
+        return iter(steps)
 
 
 class FolderShelf(Shelf):

@@ -1,13 +1,13 @@
-"""A job that other workers help with has the result that it has alone."""
+"""A job whose pieces run as tasks of their own has the result that it has alone."""
 
-from contextlib import suppress
+from datetime import timedelta
 
 import pandas as pd
 import pytest
 import sqlalchemy as sa
 
 from app.store import files
-from app.store.database import db
+from app.store.database import db, now
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run
 from app.store.tables.jobs import Piece
@@ -15,11 +15,10 @@ from ml.evaluation.studies.result import Result
 from ml.flows.readers.forms import parquet
 from tests.desk import Desk
 from tests.operations.by_hand import attempt_at, begin, finish, work
-from tests.serving import make_app, signed_in
+from tests.serving import FLOWGLASS, eventually, make_app, running, signed_in
 from tests.synthetic import cicids_frame
-from worker import fanning
+from worker import pieces, split_scoring
 from worker.jobs import score, study
-from worker.pieces import Pieces, Superseded, drop_claims
 
 FLOWS = 900
 
@@ -27,7 +26,7 @@ FLOWS = 900
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory):
     """Dataset 1 has hosts and times, and dataset 2 is unlike it. Model 1, of the first, reads host context."""
-    folder = tmp_path_factory.mktemp("fanning")
+    folder = tmp_path_factory.mktemp("pieces")
     app = make_app(folder / "data", "folder")
     desk = Desk(app, signed_in(app, "analyst"), folder)
     frame = cicids_frame(FLOWS)
@@ -46,22 +45,6 @@ def desk(tmp_path_factory):
     return desk
 
 
-def help_with(job, kind, monkeypatch, takes, dies_at=None):
-    """Be a helper that gets some of the pieces, by their places, and then is gone."""
-    claim, seen = Pieces.claim, []
-
-    def claim_some(pieces, name):
-        seen.append(name)
-        won = len(seen) in (*takes, dies_at) and claim(pieces, name)
-        if len(seen) == dies_at:
-            raise Superseded
-        return won
-
-    with monkeypatch.context() as patch, suppress(Superseded):
-        patch.setattr(Pieces, "claim", claim_some)
-        kind.assist(attempt_at(job, "helper"))
-
-
 def scored(job):
     run = db.session.get(Run, job.result["run"])
     incidents = sa.select(Incident.title, Incident.flows, Incident.members).filter_by(run_id=run.id)
@@ -69,28 +52,37 @@ def scored(job):
 
 
 @pytest.mark.parametrize("dataset", [1, 2])
-def test_scoring_with_a_helper_that_dies_equals_scoring_alone(desk, monkeypatch, dataset):
+def test_scoring_with_pieces_done_elsewhere_and_one_whose_worker_dies_equals_scoring_alone(desk, monkeypatch, dataset):
     monkeypatch.setattr(parquet, "_CELLS_PER_BATCH", 10_000)
     desk.start("/models/score", dataset=dataset, model=1)
     alone = work(desk.app, "score")
 
-    def notice_the_death(seconds):
-        drop_claims(Piece.helper == "helper")
+    def set_piece(name, **values):
+        db.session.execute(sa.update(Piece).filter_by(job_id=job.id, name=name).values(**values))
         db.session.commit()
 
-    monkeypatch.setattr(score, "LEAST_SHARED_FLOWS", 1)
-    monkeypatch.setattr(score, "living_workers", lambda: 2)
-    monkeypatch.setattr(fanning, "MOST_AHEAD", 2)
+    def gather(attempt, names):
+        """Three pieces are done elsewhere. The task of the second falls silent, so that one is done last."""
+        for name in (names[0], names[2], names[5]):
+            score.run_piece(attempt_at(job, name))
+        set_piece(names[1], state="running", heartbeat=now() + timedelta(hours=1))
+        for piece in pieces.gather(attempt, names):
+            if piece.name == names[-1]:
+                set_piece(names[1], heartbeat=now() - timedelta(hours=1))
+            yield piece
+
+    monkeypatch.setattr(score, "LEAST_PIECE_FLOWS", 1)
+    monkeypatch.setattr(score, "workers_serving", lambda queue: 2)
+    monkeypatch.setattr(split_scoring, "gather", gather)
     desk.start("/models/score", dataset=dataset, model=1)
     with desk.app.app_context():
-        help_with(job := begin("score"), score, monkeypatch, takes=(1, 3, 4), dies_at=5)
-        monkeypatch.setattr(fanning.time, "sleep", notice_the_death)
-        assert "other workers: 3." in finish(job).log
+        job = begin("score")
+        assert "Other workers scored 3 of 6 pieces." in finish(job).log
         assert scored(job) == scored(alone) and scored(job)[1]
         assert bool(job.result["warning"]) == (dataset == 2)
 
 
-def test_a_study_whose_folds_are_shared_equals_one_run_alone(desk, monkeypatch):
+def test_a_study_whose_folds_a_late_worker_takes_equals_one_run_alone(desk, monkeypatch):
     def folds(job):
         result = Result.model_validate_json(files.read(job.result["file"]))
         return next(item for item in result.items if item.title == "Every fold")
@@ -99,7 +91,15 @@ def test_a_study_whose_folds_are_shared_equals_one_run_alone(desk, monkeypatch):
     desk.client.post("/studies", data={"dataset": 1, **form})
     alone = work(desk.app, "study")
     desk.client.post("/studies", data={"dataset": 1, **form})
+
+    def gather(attempt, names):
+        """The study's own process is slow, and a worker that starts meanwhile does every fold."""
+        with running(FLOWGLASS, "worker", "--data-dir", str(desk.folder / "data"), "--queues", "train"):
+            eventually(lambda: len(desk.rows(Piece, job_id=attempt.job.id, state="ended")) == len(names))
+        return pieces.gather(attempt, names)
+
+    monkeypatch.setattr(study, "gather", gather)
     with desk.app.app_context():
-        help_with(job := begin("study"), study, monkeypatch, takes=(2, 3))
-        assert finish(job).log.count("kept from an earlier run") == 2
+        job = finish(begin("study"))
+        assert job.log.count("done by another worker") == 4
         assert folds(job) == folds(alone)

@@ -1,5 +1,0 @@
-"""Moved to `app.jobs.backoff`."""
-
-from app.jobs.backoff import PriorityBackoff
-
-Courtesy = PriorityBackoff
