@@ -27,8 +27,8 @@ def lines(handover: Handover, run: int | None) -> list[Any]:
     for user, done in handover.work.items():
         facts.append(html.Li([html.Strong(user), html.Span("; ".join(f"{what} ×{n:,}" for what, n in done.items()))]))
     if handover.suppressions:
-        made = [f"{wording.count(handover.suppressions)} new; ", html.A("see all", href=url_for("suppressions.index"))]
-        facts.append(html.Li(["Suppressions", html.Span(made)]))
+        everything = html.A("see all", href=url_for("suppressions.index"))
+        facts.append(html.Li(["Suppressions", html.Span([f"{handover.suppressions:,} new; ", everything])]))
     facts += [_note(db.session.get_one(Change, change)) for change in handover.notes]
     until = wording.moment(handover.until) if handover.until else "now"
     return [

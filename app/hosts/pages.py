@@ -19,7 +19,7 @@ from ml.flows.packing import packed
 
 pages = Blueprint("hosts", __name__, url_prefix="/hosts")
 pages.add_app_template_global(home.is_home)
-pages.add_app_template_test(packed, "ip_address")
+pages.add_app_template_test(lambda text: packed(text) is not None, "ip_address")
 SHOWN_INCIDENTS = 20
 
 
