@@ -11,6 +11,7 @@ from functools import partial
 from ipaddress import ip_address
 from secrets import token_hex
 
+import pyarrow.compute as pc
 import sqlalchemy as sa
 from flask import Flask
 
@@ -104,7 +105,9 @@ class Watcher:
 
     def _finish(self, sensor_id: int, wire: Wire, recording: Recording) -> None:
         """Spool all that has not been scored, which is quick however far behind scoring is. Then score some of it."""
-        spooling = (partial(spool_flows, sensor_id, flows, token_hex(16)) for flows in wire.drain() if flows.num_rows)
+        # Every flow ends here, so its snapshots are of no more use.
+        ended = (flows.filter(pc.field("end_reason") != "checkpoint") for flows in wire.drain())
+        spooling = (partial(spool_flows, sensor_id, flows, token_hex(16)) for flows in ended if flows.num_rows)
         if not (all(map(self._insist, spooling)) and self._insist(recording.store)):
             log.error("The last flows could not be stored.")
             return
