@@ -20,13 +20,14 @@ from tests.sensors.site import scan, sensor_named, stored, syns, totals
 from tests.serving import eventually, signed_in
 from worker.sensor import Watcher
 
-NAME = "fg1"
+NAME = "fg1@north"
 
 
 @pytest.fixture
-def pair(store, namespaces):
+def pair(store, namespaces, monkeypatch):
+    monkeypatch.setenv("FLOWGLASS_MACHINE", "north")
     with namespaces.victim.entered():
-        watch_interface(Watching(interface=NAME), "ada")
+        watch_interface(Watching(interface="fg1"), "ada")
         yield namespaces
 
 
@@ -99,7 +100,7 @@ def test_the_flows_of_an_interface_that_is_removed_are_kept(store, pair):
     with watching(store):
         eventually(lambda: state() == "capturing")
         pair.attacker.send(scan(pair))
-        pair.victim.run("ip", "link", "delete", NAME)
+        pair.victim.run("ip", "link", "delete", "fg1")
         eventually(lambda: sensor_named(NAME).error, 30)
     assert totals() == (300, [("port scan", 300)])
 
@@ -115,13 +116,13 @@ def test_an_interface_that_is_down_is_reported_at_once_and_is_over_only_when_pac
     monkeypatch.setattr(health, "stale_before", health.now)
     with watching(store):
         eventually(lambda: state() == "capturing")
-        pair.victim.run("ip", "link", "set", NAME, "down")
+        pair.victim.run("ip", "link", "set", "fg1", "down")
         eventually(lambda: "fg1 is down" in diagnose(sensor_named(NAME)).sentence, 5)
         assert notices() == [silent]
     claim_sensor(Sensor.name == NAME)
     assert state() == "starting" and notices() == [silent]
 
-    pair.victim.run("ip", "link", "set", NAME, "up")
+    pair.victim.run("ip", "link", "set", "fg1", "up")
     with watching(store):
         eventually(lambda: state() == "capturing")
         assert notices() == [silent]

@@ -16,6 +16,7 @@ from tests.serving import signed_in
 
 pytestmark = pytest.mark.usefixtures("store")
 HOME = ["23.0.0.0/8"]
+LO = "lo@north"
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +25,9 @@ def signed(shared_app):
 
 
 @pytest.fixture
-def call(shared_app, signed):
+def call(shared_app, signed, monkeypatch):
     """Makes a request in a context of its own, as a server does."""
+    monkeypatch.setenv("FLOWGLASS_MACHINE", "north")
 
     def request(method, path, **content):
         db.session.rollback()
@@ -79,16 +81,19 @@ def test_editing_a_sensor_keeps_the_options_that_were_not_changed(call, add_tree
     model = add_trees("kept").id
 
     def options():
-        return sensor_named("lo").filter, sensor_named("lo").model_id
+        return sensor_named(LO).filter, sensor_named(LO).model_id
 
     call("POST", "/sensors", data={"interface": "lo", "filter": "tcp"})
     page = call("GET", "/sensors")
     assert 'name="filter" value="tcp"' in page.text and '<option value="lo"' not in page.text
-    form = shown(page) | {"sensor": sensor_named("lo").id, "filter": "tcp"}
-    call("PATCH", "/api/v1/sensors/lo", json={"filter": "udp"})
+    form = shown(page) | {"sensor": sensor_named(LO).id, "filter": "tcp"}
+    call("PATCH", f"/api/v1/sensors/{LO}", json={"filter": "udp"})
     call("POST", "/sensors", data=form | {"model": model})
     assert options() == ("udp", model)
-    assert [entry.subject for entry in stored(AuditEntry)[-2:]] == ["lo: from tcp to udp", "lo: from none to kept"]
+    assert [entry.subject for entry in stored(AuditEntry)[-2:]] == [
+        f"{LO}: from tcp to udp",
+        f"{LO}: from none to kept",
+    ]
 
     refused = call("POST", "/sensors", data=form | {"filter": "icmp"})
     assert refused.status_code == 409 and "the filter to udp" in refused.text and 'value="icmp"' in refused.text
@@ -125,7 +130,7 @@ def test_a_removed_sensor_leaves_its_incidents_and_flows_and_returns_if_it_pushe
 
 def test_a_removed_sensors_interface_can_be_watched_afresh(call):
     call("POST", "/sensors", data={"interface": "lo", "filter": "tcp"})
-    call("POST", f"/sensors/{sensor_named('lo').id}/remove")
-    assert not sensor_named("lo").wanted and stored(AuditEntry)[-1].action == "removed a sensor"
+    call("POST", f"/sensors/{sensor_named(LO).id}/remove")
+    assert not sensor_named(LO).wanted and stored(AuditEntry)[-1].action == "removed a sensor"
     call("POST", "/sensors", data={"interface": "lo"})
     assert [(sensor.wanted, sensor.removed, sensor.filter) for sensor in stored(Sensor)] == [(True, False, "")]
