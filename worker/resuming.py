@@ -35,7 +35,7 @@ LATEST_FLOWS = 100_000
 """How many of the sensor's flows are fed again, and as many of each open incident's."""
 MOST_FLOWS = 500_000
 _CLOCK_FLOWS = 64
-_KINDS = {behaviour.kind.family: behaviour.kind for behaviour in DETECTORS}
+_POLICIES = {detector.policy.family: detector.policy for detector in DETECTORS}
 
 
 @dataclass
@@ -52,7 +52,7 @@ class _Recorded:
         alerts = pc.not_equal(pathways, PATHWAY).fill_null(False)
         # A behaviour gives its name only to a flow for which the model had none.
         families = self.flows["family"].cast(pa.string())
-        families = pc.if_else(pc.is_in(families, pa.array(list(_KINDS))), UNKNOWN, families)
+        families = pc.if_else(pc.is_in(families, pa.array(list(_POLICIES))), UNKNOWN, families)
         return lambda: pa.table([alerts, self.flows["score"], families, pathways], COLUMNS)
 
 
@@ -158,16 +158,16 @@ def _restored(stored: tables.Incident, start: int) -> Incident:
 
 
 def _continues(live: Incident, earlier: Incident) -> bool:
-    """Whether the flows of both would have been folded together."""
-    kind = _KINDS.get(earlier.family) or class_policy(earlier.family, earlier.group)
+    """Whether the flows of both would have been grouped together."""
+    policy = _POLICIES.get(earlier.family) or class_policy(earlier.family, earlier.group)
     if live.family != earlier.family or not (live.first_seen and live.last_seen):
         return False
     assert earlier.first_seen and earlier.last_seen
-    if max(live.first_seen - earlier.last_seen, earlier.first_seen - live.last_seen).total_seconds() > kind.pause:
+    if max(live.first_seen - earlier.last_seen, earlier.first_seen - live.last_seen).total_seconds() > policy.pause:
         return False
     shared = {"src": "sources", "dst": "targets", "port": "ports"}
-    fold = VICTIM if "src" in kind.fold and earlier.source_count > 1 else kind.fold
-    same = all(getattr(live, shared[name])[:1] == getattr(earlier, shared[name])[:1] for name in fold)
+    fields = VICTIM if "src" in policy.group_by and earlier.source_count > 1 else policy.group_by
+    same = all(getattr(live, shared[name])[:1] == getattr(earlier, shared[name])[:1] for name in fields)
     return same or live.title == earlier.title
 
 

@@ -9,13 +9,13 @@ from app.api.shapes import Answer, ById, Page, Paging, Record, fields
 from app.explanations.reasons import reason_of
 from app.exports.formats import FORMATS, Export
 from app.exports.pages import exported
-from app.hosts.home import direction
+from app.hosts.home import direction, technique_of
 from app.store import tables
 from app.store.database import now
 from app.triage import changes, queue, views
-from app.triage.attack import Hint, hint_for
 from app.triage.search import Id, Moment, Search
 from ml.correlation.incidents import SEVERITIES
+from ml.detection.techniques import Technique
 from ml.explain.reason import Reason
 
 routes = Routes("Incidents")
@@ -61,7 +61,7 @@ class Activity(Answer):
 class IncidentDetail(Incident):
     reason: Reason
     direction: str | None
-    attack: Hint | None = Field(description="The ATT&CK technique that it is consistent with.")
+    attack: Technique | None = Field(description="The ATT&CK technique that it is consistent with.")
     hosts: list[IncidentHost]
     activity: list[Activity]
     alerts: list[tuple[int, float]] = Field(description="The row in its run, and the score, of its strongest flows.")
@@ -136,7 +136,7 @@ def get_incident(path: ById) -> Any:
         IncidentDetail,
         reason=reason_of(incident),
         direction=direction(incident),
-        attack=hint_for(incident),
+        attack=technique_of(incident),
         related=[each.id for each in queue.related(incident)],
         earlier_verdicts=[each.id for each in queue.earlier_verdicts(incident)],
     )

@@ -18,8 +18,8 @@ from app.dashboard.summary import AGES, TOP, Scope, Summary, summarise
 from app.hosts.inventory import names_of
 from app.store.database import db, now
 from app.store.tables import Change, Incident, Suppression
-from app.triage.attack import DISCOVERY, SCANNING
 from app.triage.search import NOBODY, Search
+from ml.detection.techniques import DISCOVERY, SCANNING
 from ml.errors import InputError
 
 REFRESH_MILLISECONDS = 3_000

@@ -14,9 +14,9 @@ from app.charts.activity import bar_edges
 from app.store.database import db, now
 from app.store.tables import Change, Event, Incident, IncidentHost, Suppression
 from app.store.tables.incidents import QUEUED
-from app.triage.attack import Hint, family_hint
 from app.triage.search import Id, Search
 from ml.correlation.incidents import SEVERITIES
+from ml.detection.techniques import TECHNIQUES, Technique
 
 RANGES = {"1h": 1, "8h": 8, "24h": 24, "7d": 7 * 24, "30d": 30 * 24}
 """Hours."""
@@ -50,7 +50,7 @@ class Family:
     flows: int
     true_positives: int
     false_positives: int
-    hint: Hint | None
+    hint: Technique | None
 
 
 @dataclass
@@ -94,7 +94,7 @@ def summarise(search: Search, zone: tzinfo = UTC) -> Summary:
     unowned = Incident.owner.is_(None).label("unowned")
     keys = (
         Incident.family,
-        Incident.group,
+        Incident.technique,
         Incident.state,
         Incident.verdict,
         Incident.severity,
@@ -163,7 +163,7 @@ def _families(cells: list[Any]) -> list[Family]:
         counts = sum(cell.incidents for cell in queued), sum(int(cell.flows) for cell in queued)
         judged = verdicts.get("true positive", 0), verdicts.get("false positive", 0)
         if queued or any(judged):
-            families.append(Family(name, *counts, *judged, family_hint(name, own[0].group)))
+            families.append(Family(name, *counts, *judged, TECHNIQUES.get(own[0].technique)))
     return sorted(families, key=lambda family: (-family.queued, -family.flows, family.name))
 
 

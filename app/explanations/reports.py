@@ -13,10 +13,10 @@ from app.explanations.incidents import shap_summary
 from app.explanations.reasons import flow_reason, reason_of, strongest_row
 from app.explanations.similar import similar_flows
 from app.explanations.what_if import comparison
+from app.hosts.home import technique_of
 from app.store.database import db, now
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run
-from app.triage.attack import hint_for
 from app.triage.changes import summary
 from ml.correlation.incidents import SEVERITIES
 from ml.errors import InputError
@@ -50,7 +50,7 @@ def flow_report(flow: StoredFlow, incident: Incident | None) -> StudyReport:
 
 
 def incident_report(incident: Incident) -> StudyReport:
-    reason, hint = reason_of(incident), hint_for(incident)
+    reason, hint = reason_of(incident), technique_of(incident)
     facts = {
         "Family": incident.family,
         "Nearest family": reason.nearest_family,

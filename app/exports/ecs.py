@@ -4,7 +4,7 @@ from typing import Any
 
 from app.exports.findings import PRODUCT, VERSION, Finding, Notice
 from app.exports.json_lines import line
-from app.triage.attack import Hint
+from ml.detection.techniques import Technique
 
 SEVERITIES = {"low": 21, "medium": 47, "high": 73}
 """The numbers that Elastic Security gives its own alerts."""
@@ -65,7 +65,7 @@ def notice(told: Notice) -> str:
     return line({"@timestamp": told.time, **_SENDER, "message": told.title, "event": event, "flowglass": about})
 
 
-def _threat(hint: Hint) -> dict[str, Any]:
+def _threat(hint: Technique) -> dict[str, Any]:
     technique: dict[str, Any] = {"id": [hint.technique], "name": [hint.name]}
     if "." in hint.technique:
         technique = {"id": [hint.technique.partition(".")[0]], "subtechnique": technique}

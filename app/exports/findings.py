@@ -17,11 +17,12 @@ import sqlalchemy as sa
 from app import wording
 from app.explanations.reasons import reasons_of
 from app.flows.fields import FlowFields
+from app.hosts.home import technique_of
 from app.store.database import db
 from app.store.runs import flows_at
 from app.store.tables import Change, Event, Incident, IncidentHost, Run
-from app.triage.attack import Hint, hint_for
 from ml.correlation.incidents import SEVERITIES
+from ml.detection.techniques import Technique
 from ml.explain.reason import Reason
 
 PRODUCT, VERSION = "Flowglass", version("flowglass")
@@ -81,7 +82,7 @@ class Finding:
     """The dataset or sensor."""
     model: str | None
     synthetic: bool
-    hint: Hint | None
+    hint: Technique | None
     flow: Flow
     is_first: bool = True
     """False when a destination is told of a change, which must not raise a second alert there."""
@@ -165,7 +166,7 @@ def findings_of(ids: Sequence[int], *, explained: bool) -> dict[int, Finding]:
             origin=origin,
             model=model,
             synthetic=synthetic,
-            hint=hint_for(each),
+            hint=technique_of(each),
             flow=_flow(flows.get(each.id) or {"src_ip": each.top_source, "dst_ip": each.top_target}),
         )
     return found

@@ -4,8 +4,8 @@ from typing import Any
 
 from app.exports.findings import PRODUCT, VERSION, Finding, Flow, Notice
 from app.exports.json_lines import line, milliseconds
-from app.triage.attack import Hint
 from ml.detection.contract import PATHWAY
+from ml.detection.techniques import Technique
 
 DETECTION_FINDING, OTHER = 2004, 99
 ACTIVITIES = {"create": 1, "update": 2, "close": 3}
@@ -75,7 +75,7 @@ def notice(told: Notice) -> str:
     )
 
 
-def _attack(hint: Hint) -> dict[str, Any]:
+def _attack(hint: Technique) -> dict[str, Any]:
     named = {"uid": hint.technique, "name": hint.name}
     parent, dot, _ = hint.technique.partition(".")
     techniques = {"technique": {"uid": parent}, "sub_technique": named} if dot else {"technique": named}

@@ -11,6 +11,7 @@ from app.store import site
 from app.store.database import db, take_turns
 from app.store.networks import Network
 from app.store.tables import Incident
+from ml.detection.techniques import DISCOVERY, SCANNING, TECHNIQUES, Technique
 
 _DIRECTIONS = {
     (True, True): "internal",
@@ -54,6 +55,12 @@ def is_home(address: str | None) -> bool:
     if "home_networks" not in g:
         g.home_networks = site.behaviour_settings().home_networks
     return parsed.is_loopback or parsed.is_link_local or any(parsed in network for network in g.home_networks)
+
+
+def technique_of(incident: Incident) -> Technique | None:
+    """A scan from a home address is discovery, and one from outside is reconnaissance."""
+    technique = TECHNIQUES.get(incident.technique or "")
+    return DISCOVERY if technique is SCANNING and is_home(incident.top_source) else technique
 
 
 def direction(incident: Incident) -> str | None:

@@ -22,7 +22,7 @@ from ml.flows.packed_addresses import packed
 
 _COPIED = (
     *("family", "group", "pathway", "title", "evidence", "score", "flows", "source_count", "target_count"),
-    *("port_count", "first_seen", "last_seen"),
+    *("technique", "port_count", "first_seen", "last_seen"),
 )
 INDEXED_AT_ONCE = 2_000
 

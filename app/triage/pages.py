@@ -10,7 +10,7 @@ from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, from_script, who
 from app.charts import activity
 from app.edits import StaleError
-from app.hosts.home import direction
+from app.hosts.home import direction, technique_of
 from app.hosts.inventory import names_of
 from app.search.flows import LISTED
 from app.sensors.health import diagnose
@@ -22,7 +22,6 @@ from app.store.sensors import all_sensors
 from app.store.tables import Change, Incident, Run, SavedView
 from app.store.tables.incidents import CURRENT
 from app.triage import changes, queue, views
-from app.triage.attack import hint_for
 from app.triage.search import Moment, Search
 from ml.correlation.incidents import SEVERITIES
 from ml.errors import InputError
@@ -124,7 +123,7 @@ def show(incident_id: int) -> str:
         ended=len(members),
         flows=flows_at(incident.run, page.items, LISTED).to_pylist(),
         timeline=_timeline(incident),
-        hint=hint_for(incident),
+        hint=technique_of(incident),
         names=names_of(host.address for host in incident.hosts),
         related=queue.related(incident),
         earlier=queue.earlier_verdicts(incident),

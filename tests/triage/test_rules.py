@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
+from app.hosts.home import technique_of
 from app.store import files, reopening
 from app.store.admission import set_daily_budget
 from app.store.database import db, now
 from app.store.tables import Segment, Suppression
 from app.suppressions.rules import Pattern, Rule, preview, suppress
-from app.triage.attack import family_hint, hint_for
 from tests.behaviours.traffic import hosts
 from tests.triage.stock import DAY, Live, act, attack, listed, states, stock, stored
 
@@ -168,24 +168,12 @@ def test_criticality_moves_severity_at_once_and_for_later_incidents(app, ada):
 def test_home_networks_give_direction_and_the_attack_hint(app, ada):
     def seen():
         with app.app_context():
-            return re.search(r"(\w+) · stock", ada.get("/triage").text)[1], hint_for(stored(app)[A]).technique
+            return re.search(r"(\w+) · stock", ada.get("/triage").text)[1], technique_of(stored(app)[A]).technique
 
     stock(app, attack("Scan", 9, A))
     assert seen() == ("inbound", "T1595")
     ada.post("/hosts", data={"networks": "203.0.113.0/24"})
     assert seen() == ("outbound", "T1046")
-
-
-@pytest.mark.parametrize(
-    ("family", "technique"),
-    [
-        *{"SSH-Patator": "T1110.001", "Web Attack - Brute Force": "T1110.001", "DoS Hulk": "T1499.002"}.items(),
-        *{"slow connections": "T1499.002", "DDoS": "T1498.001", "DoS": "T1499", "Web Attack - XSS": "T1190"}.items(),
-        *{"host sweep": "T1595", "Bot": "T1071.001", "Backdoor": "T1071", "Generic": None, "unknown": None}.items(),
-    ],
-)
-def test_a_family_is_consistent_with_its_technique(family, technique):
-    assert getattr(family_hint(family), "technique", None) == technique
 
 
 def test_a_hosts_page_gives_its_role_peers_and_services_from_all_its_flows(app, ada):

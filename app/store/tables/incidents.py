@@ -64,7 +64,8 @@ class Incident(Record):
     """The triaged incident, from an earlier scoring of its dataset, that it was closed as a duplicate of."""
     family: Mapped[str] = mapped_column(index=True)
     group: Mapped[str | None]
-    """The group of a model's class, from `ml.flows.labels`."""
+    """The kind of threat, from `ml.flows.labels`."""
+    technique: Mapped[str | None]
     pathway: Mapped[str]
     title: Mapped[str]
     evidence: Mapped[str]
