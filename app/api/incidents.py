@@ -1,4 +1,3 @@
-from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from flask import Response, abort
@@ -10,14 +9,14 @@ from app.api.shapes import Answer, ById, Page, Paging, Record, fields
 from app.explanations.reasons import reason_of
 from app.exports.formats import FORMATS, Export
 from app.exports.pages import exported
-from app.hosts.home import direction
+from app.hosts.home import direction, technique_of
 from app.store import tables
 from app.store.database import now
 from app.triage import changes, queue, views
-from app.triage.attack import Hint, hint_for
-from app.triage.search import Id, Search
+from app.triage.search import Id, Moment, Search
+from ml.correlation.incidents import SEVERITIES
+from ml.detection.techniques import Technique
 from ml.explain.reason import Reason
-from ml.incidents import SEVERITIES
 
 routes = Routes("Incidents")
 Severity = Annotated[Literal["low", "medium", "high"], BeforeValidator(SEVERITIES.__getitem__)]
@@ -36,6 +35,7 @@ class Incident(Record):
     verdict: str | None
     owner: str | None
     suppression_id: int | None
+    original_id: int | None = Field(description="The triaged incident that a new scoring found this one to duplicate.")
     flows: int
     source_count: int
     target_count: int
@@ -61,7 +61,7 @@ class Activity(Answer):
 class IncidentDetail(Incident):
     reason: Reason
     direction: str | None
-    attack: Hint | None = Field(description="The ATT&CK technique that it is consistent with.")
+    attack: Technique | None = Field(description="The ATT&CK technique that it is consistent with.")
     hosts: list[IncidentHost]
     activity: list[Activity]
     alerts: list[tuple[int, float]] = Field(description="The row in its run, and the score, of its strongest flows.")
@@ -111,11 +111,7 @@ class ChosenChange(changes.Action):
 
 
 class MatchingChange(changes.Action):
-    as_of: AwareDatetime = Field(
-        gt=datetime(1970, 1, 1, tzinfo=UTC),
-        lt=datetime(9000, 1, 1, tzinfo=UTC),
-        description="The list's. What has arrived or changed since is left alone.",
-    )
+    as_of: Moment = Field(description="The list's. What has arrived or changed since is left alone.")
 
 
 @routes.get("/incidents", VIEWER, Queue)
@@ -140,7 +136,7 @@ def get_incident(path: ById) -> Any:
         IncidentDetail,
         reason=reason_of(incident),
         direction=direction(incident),
-        attack=hint_for(incident),
+        attack=technique_of(incident),
         related=[each.id for each in queue.related(incident)],
         earlier_verdicts=[each.id for each in queue.earlier_verdicts(incident)],
     )

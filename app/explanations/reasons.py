@@ -9,10 +9,10 @@ from app.explanations.stored import stored
 from app.store.models import loaded
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run
+from ml.detection.contract import PATHWAY
 from ml.errors import InputError
 from ml.explain.explained_flow import explained_flow_of
 from ml.explain.reason import Reason, reason_for
-from ml.outcomes import PATHWAY
 
 log = logging.getLogger(__name__)
 

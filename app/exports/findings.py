@@ -5,24 +5,25 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
 from importlib.metadata import version
 from ipaddress import ip_address
-from typing import Any
+from typing import Any, Self
 
 import sqlalchemy as sa
 
 from app import wording
 from app.explanations.reasons import reasons_of
 from app.flows.fields import FlowFields
+from app.hosts.home import technique_of
 from app.store.database import db
 from app.store.runs import flows_at
 from app.store.tables import Change, Event, Incident, IncidentHost, Run
-from app.triage.attack import Hint, hint_for
+from ml.correlation.incidents import SEVERITIES
+from ml.detection.techniques import Technique
 from ml.explain.reason import Reason
-from ml.incidents import SEVERITIES
 
 PRODUCT, VERSION = "Flowglass", version("flowglass")
 BATCH = 2_500
@@ -30,7 +31,6 @@ MOST_EXPLAINED = 100
 """Naming the features behind an incident runs its model, so a larger batch gets the sentence without them."""
 MOST_LISTED = 10
 LONGEST_NAME, LONGEST_TEXT = 200, 1_000
-"""With these, a message fits in one datagram whatever its text holds."""
 _READ = (
     *(column for column in Incident.__table__.c if column.name not in ("alerts", "members", "spark")),
     Incident.alerts[0].label("strongest"),
@@ -55,9 +55,12 @@ class Finding:
     id: int
     activity: str
     """create, update or close."""
+    time: datetime
+    """When that happened. The traffic's own times are `first_seen` and `last_seen`."""
     title: str
     reason: str
     family: str
+    rule_id: int
     severity: str
     score: float
     pathway: str
@@ -79,20 +82,17 @@ class Finding:
     """The dataset or sensor."""
     model: str | None
     synthetic: bool
-    hint: Hint | None
+    hint: Technique | None
     flow: Flow
     is_first: bool = True
     """False when a destination is told of a change, which must not raise a second alert there."""
 
-    @property
-    def time(self) -> datetime:
-        """When the traffic began or, for a file without times, when the incident was raised."""
-        return self.first_seen or self.raised
-
-    @property
-    def rule_id(self) -> int:
-        """The same for a family everywhere, in the range that Snort and Suricata leave to local rules."""
-        return 1_000_000 + zlib.crc32(self.family.encode()) % 1_000_000
+    def cut(self, length: int) -> Self:
+        """With no free text longer than this."""
+        names = ("title", "reason", "family", "note", "owner", "origin", "model")
+        texts: dict[str, Any] = {name: _cut(text, length) for name in names if (text := getattr(self, name))}
+        texts |= {side: [_cut(host, length) for host in getattr(self, side)] for side in ("sources", "targets")}
+        return replace(self, **texts)
 
     def particulars(self) -> dict[str, Any]:
         """What goes under the product's own name in a JSON format."""
@@ -109,6 +109,14 @@ class Notice:
     title: str
     text: str
     time: datetime
+    severity: str = "medium"
+
+    def cut(self, length: int) -> Self:
+        return replace(self, key=_cut(self.key, length), title=_cut(self.title, length), text=_cut(self.text, length))
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
 def findings_matching(query: sa.Select[Incident]) -> Iterator[list[Finding]]:
@@ -133,10 +141,12 @@ def findings_of(ids: Sequence[int], *, explained: bool) -> dict[int, Finding]:
         origin, model, synthetic = origins[each.run_id]
         found[each.id] = Finding(
             id=each.id,
-            activity="close" if each.state == "closed" else "update" if each.revision else "create",
+            activity="close" if each.state == "closed" else "update" if each.changed else "create",
+            time=each.changed or each.created,
             title=each.title[: 2 * LONGEST_NAME],
             reason=(reasons.get(each.id) or each.evidence or _plain_reason(each.family, each.flows))[:LONGEST_TEXT],
             family=each.family[:LONGEST_NAME],
+            rule_id=_rule_id(each.family[:LONGEST_NAME]),
             severity=SEVERITIES[each.severity],
             score=round(each.score, 4),
             pathway=each.pathway,
@@ -156,10 +166,15 @@ def findings_of(ids: Sequence[int], *, explained: bool) -> dict[int, Finding]:
             origin=origin,
             model=model,
             synthetic=synthetic,
-            hint=hint_for(each),
+            hint=technique_of(each),
             flow=_flow(flows.get(each.id) or {"src_ip": each.top_source, "dst_ip": each.top_target}),
         )
     return found
+
+
+def _rule_id(family: str) -> int:
+    """The same for a family everywhere, in the range that Snort and Suricata leave to local rules."""
+    return 1_000_000 + zlib.crc32(family.encode()) % 1_000_000
 
 
 def _reasons(ids: Sequence[int]) -> dict[int, str]:

@@ -4,8 +4,8 @@ from typing import Any
 
 from app.exports.findings import PRODUCT, VERSION, Finding, Flow, Notice
 from app.exports.json_lines import line, milliseconds
-from app.triage.attack import Hint
-from ml.outcomes import PATHWAY
+from ml.detection.contract import PATHWAY
+from ml.detection.techniques import Technique
 
 DETECTION_FINDING, OTHER = 2004, 99
 ACTIVITIES = {"create": 1, "update": 2, "close": 3}
@@ -25,6 +25,8 @@ def finding(found: Finding) -> str:
             "activity_id": activity,
             "type_uid": DETECTION_FINDING * 100 + activity,
             "time": milliseconds(found.time),
+            "start_time": milliseconds(found.first_seen),
+            "end_time": milliseconds(found.last_seen),
             "severity_id": SEVERITIES[found.severity],
             "status_id": STATUSES[found.state],
             "verdict_id": VERDICTS.get(found.verdict or ""),
@@ -73,7 +75,7 @@ def notice(told: Notice) -> str:
     )
 
 
-def _attack(hint: Hint) -> dict[str, Any]:
+def _attack(hint: Technique) -> dict[str, Any]:
     named = {"uid": hint.technique, "name": hint.name}
     parent, dot, _ = hint.technique.partition(".")
     techniques = {"technique": {"uid": parent}, "sub_technique": named} if dot else {"technique": named}

@@ -13,9 +13,9 @@ from app.store import site
 from app.store.database import db
 from app.store.incidents import member_rows
 from app.store.tables import Incident, Run, StoredModel
-from ml import incidents
 from ml.adaptation.comparison import missing_from, replay
 from ml.adaptation.sampling import ROW, readable_by
+from ml.correlation import incidents
 from ml.errors import InputError
 from ml.models.model import TrainedModel
 
@@ -51,7 +51,7 @@ class Recent:
         query = sa.select(Incident).where(Incident.run_id == self.run.id, Incident.verdict.is_not(None))
         stored = db.session.scalars(query.order_by(Incident.id.desc()).limit(10 * LISTED))
         rows = self.flows[ROW].to_numpy()
-        masks = [(each, np.isin(rows, member_rows(each))) for each in stored]
+        masks = [(each.original or each, np.isin(rows, member_rows(each))) for each in stored]
         return sorted(masks, key=lambda pair: pair[0].verdict != "true positive")
 
     @staticmethod

@@ -1,16 +1,21 @@
-"""What every step of adaptation ends with: thresholds, a line in the model's history, and the flows it knows."""
+"""The steps that end every adaptation: setting thresholds, recording the history and updating the known flows."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from ml.detectors.neighbours import Neighbours
+from ml.models.archive import load_model, load_report, save_model
 from ml.models.calibration import Calibration
+from ml.models.evaluation_report import EvaluationReport
 from ml.models.manifest import TrainingReport
 from ml.models.model import BENIGN_SAMPLE, TrainedModel
 from ml.models.out_of_distribution import KNOWN_FLOWS, TrainingDistribution
 from ml.preparation.encoding import hash_values, to_inputs
+from ml.preparation.task import DataPart
 
 LOCAL = "local"
 """The one detector of a model that has learnt from a site's labels."""
@@ -20,6 +25,15 @@ LOCAL = "local"
 class AdaptedModel:
     model: TrainedModel
     report: TrainingReport
+    parent_evaluation: EvaluationReport | None = None
+    """The figures of the model that it was made from, on the same flows as those in its report."""
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(load_model(path), load_report(path))
+
+    def save(self, path: Path) -> None:
+        save_model(self.model, self.report, path)
 
 
 def with_manifest(model: TrainedModel, **changes: Any) -> TrainedModel:
@@ -44,24 +58,34 @@ def calibrated(model: TrainedModel, benign: np.ndarray, false_alarms: float, ris
     )
 
 
+def evaluated(model: TrainedModel, flows: DataPart, classes: list[str], rows: str) -> EvaluationReport:
+    """A model's figures on flows whose targets index `classes`, and whose first features are the model's."""
+    from ml.evaluation.metrics import Evaluator
+
+    evaluator, values = Evaluator(model), np.ascontiguousarray(flows.values[:, : len(model.columns)])
+    assessment = model.assess(values, flows.windows, every_family=True)
+    evaluator.record(pa.chunked_array([classes]).take(flows.targets), values, assessment)
+    return evaluator.evaluation(rows)
+
+
 def with_site_background(
     model: TrainedModel, benign: np.ndarray, learnt: np.ndarray, seen: np.ndarray, seed: int
 ) -> TrainedModel:
-    """A model that explains against a site's `benign` values, and is familiar with all that it has `seen` there."""
+    """A model whose explanations compare with a site's `benign` values, and whose known flows include those `seen`."""
     from ml.explain.summaries import representatives
 
     random, features = np.random.default_rng(seed), model.manifest.features
     benign = random.permutation(benign)[:BENIGN_SAMPLE]
     known, others = np.array_split(to_inputs(features, random.permutation(seen)[: 2 * KNOWN_FLOWS]), 2)
-    familiarity, before = TrainingDistribution.of(known, others, seed), model.familiarity
+    distribution, before = TrainingDistribution.of(known, others, seed), model.distribution
     if before and before.known.points.shape[1] == known.shape[1]:
-        # Attacks that it learnt elsewhere must not come to look foreign.
+        # Keep the earlier known flows, so that attacks learnt elsewhere do not count as out of distribution.
         both = np.concatenate([known, random.permutation(before.known.points)[:KNOWN_FLOWS]])
-        familiarity = TrainingDistribution(Neighbours.among(both, seed), max(familiarity.reach, before.reach))
+        distribution = TrainingDistribution(Neighbours.among(both, seed), max(distribution.radius, before.radius))
     return replace(
-        with_manifest(model, reach=familiarity.reach),
+        with_manifest(model, reach=distribution.radius),
         benign=benign,
         background=benign[representatives(to_inputs(features, benign), seed)],
         trained_on=np.union1d(model.trained_on, hash_values(learnt)),
-        familiarity=familiarity,
+        distribution=distribution,
     )

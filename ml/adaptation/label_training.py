@@ -12,6 +12,7 @@ from ml.adaptation.adapted_model import (
     LOCAL,
     AdaptedModel,
     calibrated,
+    evaluated,
     with_history,
     with_manifest,
     with_site_background,
@@ -34,10 +35,10 @@ from ml.runtime.progress import Progress
 
 MIN_BENIGN = 10
 PRIOR_WEIGHTS = (3.0, 1.0, 0.0)
-"""The weights that the older model's opinion may have. It keeps the highest that the labels do not speak against."""
+"""The weights to try for the base model's score. The highest is kept whose loss on the labels is near the best."""
 TOLERATED_LOSS = 0.01
 BUDGET_RISK = 0.5
-"""The risk taken of passing the budget. A margin would let the few attacks that resemble benign flows set it."""
+"""The accepted chance of exceeding the budget. With a safety margin, a few benign-looking attacks would set it."""
 
 
 def learn(
@@ -49,8 +50,12 @@ def learn(
     trusts: Sequence[float] = PRIOR_WEIGHTS,
     *,
     explained: bool = True,
+    parent: TrainedModel | None = None,
 ) -> AdaptedModel:
-    """Learn from the labelled ones among `flows`. The others show what the site's traffic is like."""
+    """Learn from the labelled ones among `flows`. The others show what the site's traffic is like.
+
+    The result is compared with `parent`, which is `model` unless another with the same features is given.
+    """
     began, seed = time.monotonic(), options.seed
     progress.stage("Learning from the labels", 0.6)
     site = SiteExamples.of(model, flows, native=options.features == "native")
@@ -65,7 +70,7 @@ def learn(
     unseen = ensemble.unseen + trust * priors[:, None]
     named, places = np.unique(labelled_part.targets, return_inverse=True)
     families = FoldEnsemble.of_families(labelled_part.inputs, places, seed) if len(named) > 1 else None
-    local = LocalDetector.upon(model, trust, exclusions, ensemble, families, named.tolist(), len(site.classes))
+    local = LocalDetector.from_base(model, trust, exclusions, ensemble, families, named.tolist(), len(site.classes))
     after = with_manifest(
         replace(model, detectors=[local]),
         features=labelled_part.features,
@@ -106,19 +111,21 @@ def learn(
         shap=shap_summaries(after, labelled_part, progress) if explained else [],
         notes=notes,
     )
-    return AdaptedModel(after, report)
+    parent = parent or model
+    rows = f"the labelled flows of {name}" + ", each read without the flows before it" * parent.windowed
+    return AdaptedModel(after, report, evaluated(parent, labelled_part, site.classes, rows))
 
 
 def _exclusions(
     model: TrainedModel, labelled_part: DataPart, priors: np.ndarray, seed: int
 ) -> tuple[BenignExclusions, np.ndarray]:
-    """The model's false alarms among the labels, and each labelled flow's prior had its own label not been given."""
+    """Exclusions for the model's false alarms, and each labelled flow's prior without its own exclusion."""
     inputs = labelled_part.inputs[:, : sum(feature.width for feature in model.manifest.features)]
     alerts, benign = priors >= ALERT_PRIOR, labelled_part.targets == 0
     exclusions = BenignExclusions.of(inputs[alerts & benign], inputs[~alerts & benign], inputs[~benign], seed)
     priors = priors.copy()
     for rows, own in ((np.flatnonzero(alerts & benign), True), (np.flatnonzero(alerts & ~benign), False)):
-        priors[rows[exclusions.cover(inputs[rows], own=own)]] = 0
+        priors[rows[exclusions.contains(inputs[rows], own=own)]] = 0
     return exclusions, priors
 
 

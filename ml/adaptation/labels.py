@@ -14,11 +14,11 @@ from ml.flows.table import CONNECTION, CORE, IDENTITY
 
 LONGEST_LABEL = 100
 _LOWEST_HEADER = 60
-_SHOWN = (ROW, *IDENTITY, *CORE, *CONNECTION)
+_SHOWN = (ROW, "label", *IDENTITY, *CORE, *CONNECTION)
 
 
 def checked_label(text: str) -> str | None:
-    """A label as it is kept, or None for a flow that was passed over."""
+    """A label as it is stored, or None for a flow that was skipped."""
     label = clean_label(text)
     if label and (len(label) > LONGEST_LABEL or group_of(label) is None):
         raise InputError(
@@ -37,7 +37,7 @@ def relabelled(batches: Iterable[pa.Table], labels: Mapping[int, str | None]) ->
     """Numbered batches that have only these labels, given by row."""
     flows = 0
     for batch in numbered(batches):
-        yield with_labels(batch, [labels.get(row) for row in range(flows, flows + batch.num_rows)])
+        yield with_labels(batch, [labels.get(row) for row in batch[ROW].to_pylist()])
         flows += batch.num_rows
     if labels and max(labels) >= flows:
         raise InputError(
@@ -45,10 +45,9 @@ def relabelled(batches: Iterable[pa.Table], labels: Mapping[int, str | None]) ->
         )
 
 
-def to_label(flows: pa.Table) -> pa.Table:
-    """What a person needs of proposed flows, and an empty `label` for them to fill in."""
-    shown = flows.select([name for name in _SHOWN if name in flows.column_names])
-    return shown.add_column(1, "label", pa.nulls(flows.num_rows, pa.string()))
+def label_sheet(flows: pa.Table) -> pa.Table:
+    """The columns that a person needs to label flows, with `label` second."""
+    return flows.select([name for name in _SHOWN if name in flows.column_names])
 
 
 def read_labels(paths: Iterable[Path]) -> dict[int, str | None]:

@@ -1,4 +1,4 @@
-"""The account of what was read."""
+"""The receipt: a summary of what was read and skipped."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import pyarrow as pa
 from ml.flows.coverage import Coverage
 
 SYNTHETIC_FILES = ("synthetic-today.pcap", "synthetic-yesterday.parquet")
-"""The names of the demo's files, by which they are known again."""
+"""The names of the demo's files, which mark their flows as synthetic."""
 
 
 @dataclass

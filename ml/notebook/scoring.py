@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ml.behaviours.settings import BehaviourSettings
+from ml.correlation.incidents import SEVERITIES, Incident
+from ml.detection.settings import BehaviourSettings
 from ml.flows.readers import ReadOptions
-from ml.incidents import SEVERITIES, Incident
 from ml.notebook.frames import Data, as_frame, opened, print_notes
 from ml.runtime.terminal import progress_bar
 
@@ -51,7 +51,7 @@ def score(
     `behaviours` tunes them, as in `{"port_scan": {"ports": 50}}`. Other options are those of `read`.
     """
     from ml.models.scorer import file_scorer
-    from ml.scoring import Scoring
+    from ml.pipeline.files import Scoring
 
     read, settings = ReadOptions(**options), BehaviourSettings.model_validate(behaviours or {})
     with opened(data) as source, progress_bar("Scoring") as progress:

@@ -1,4 +1,4 @@
-"""Flows to learn normal traffic from, which need no labels."""
+"""Presumes unlabelled flows benign, so that normal traffic can be learnt without labels."""
 
 from collections.abc import Iterator
 
@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 from ml.errors import InputError
 from ml.flows.receipt import FlowStream
 from ml.flows.table import BENIGN
+from ml.pipeline.files import Scoring
 from ml.runtime.progress import Progress
-from ml.scoring import Scoring
 
 
 class PresumedBenignStream:
-    """A stream with every flow labelled benign, but for those that a label or a behaviour calls an attack."""
+    """A stream with every flow labelled benign, except those that a label or a behaviour calls an attack."""
 
     def __init__(self, stream: FlowStream, progress: Progress) -> None:
         self._stream, self._progress = stream, progress

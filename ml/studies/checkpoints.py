@@ -1,5 +1,6 @@
-"""Where a study keeps its finished steps, so that it can go on after an interruption or share them out."""
+"""Checkpoints of a study's finished steps, so that it can resume after an interruption or run on several workers."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -11,16 +12,12 @@ class CheckpointStore(Protocol):
 
     def put(self, key: str, outcome: bytes) -> None: ...
 
-    def share(self, shared: bool) -> None:
-        """Say whether there are steps that other processes could take."""
-        return
-
-    def claim(self, key: str) -> bool:
-        """Take on a step, unless another process has."""
-        return True
+    def distribute(self, steps: Mapping[str, str]) -> Iterator[str]:
+        """Given steps' keys by name, yield each name once another process has done the step or none will."""
+        return iter(steps)
 
 
-class FolderCheckpointStore(CheckpointStore):
+class FolderCheckpoints(CheckpointStore):
     """For one process alone."""
 
     def __init__(self, folder: Path) -> None:

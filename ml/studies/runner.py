@@ -1,4 +1,4 @@
-"""What a study works with: its flows, its options, and a shelf that keeps each finished step."""
+"""Runs a study: reads its flows, and saves a checkpoint after each step."""
 
 import hashlib
 import time
@@ -16,12 +16,11 @@ from ml.preparation.examples import Examples, read_labelled
 from ml.preparation.splits import Split, folds, split_examples
 from ml.runtime.progress import Progress
 from ml.studies import STUDIES
-from ml.studies.checkpoints import CheckpointStore, FolderCheckpointStore
+from ml.studies.checkpoints import CheckpointStore, FolderCheckpoints
 from ml.studies.options import StudyOptions
 from ml.studies.result import StudyReport
 
 Outcome = TypeVar("Outcome", bound=BaseModel)
-POLL_SECONDS = 0.5
 
 
 @dataclass
@@ -68,33 +67,21 @@ class StudyContext:
         self._steps_left = steps
 
     def step(self, name: str, shape: type[Outcome], work: Callable[[Progress], Outcome]) -> Outcome:
-        """Do one piece of work and keep its outcome, unless an interrupted run has kept it already."""
+        """Run one step and save its result, unless an interrupted run has saved it already."""
         return self._kept(name, shape, "kept from an earlier run") or self._do(name, work)
 
     def steps(self, shape: type[Outcome], works: Mapping[str, Callable[[Progress], Outcome]]) -> list[Outcome]:
         """Steps that do not depend on each other, so that other processes may take some."""
         self.expect(len(works))
         done = {name: kept for name in works if (kept := self._kept(name, shape, "kept from an earlier run"))}
-
-        def go_through() -> None:
-            for name in (name for name in works if name not in done):
-                if kept := self._kept(name, shape, "done by another worker"):
-                    done[name] = kept
-                elif self._checkpoints.claim(self._key_of(name)):
-                    done[name] = self._do(name, works[name])
-
-        self._checkpoints.share(True)
-        go_through()
-        self._checkpoints.share(False)
-        while len(done) < len(works):
-            time.sleep(POLL_SECONDS)
-            go_through()
+        for name in self._checkpoints.distribute({name: self._key_of(name) for name in works if name not in done}):
+            done[name] = self._kept(name, shape, "done by another worker") or self._do(name, works[name])
         return [done[name] for name in works]
 
     def _kept(self, name: str, shape: type[Outcome], how: str) -> Outcome | None:
         try:
             kept = shape.model_validate_json(self._checkpoints.get(self._key_of(name)) or b"")
-        # There is none, or another version of Flowglass kept it in another shape.
+        # There is no checkpoint, or another version of Flowglass saved it with another schema.
         except ValidationError:
             return None
         self._begin(name)
@@ -103,7 +90,7 @@ class StudyContext:
 
     def _do(self, name: str, work: Callable[[Progress], Outcome]) -> Outcome:
         self._begin(name)
-        outcome = work(self.progress.aside())
+        outcome = work(self.progress.silent())
         self.progress.advance(1.0)
         self._checkpoints.put(self._key_of(name), outcome.model_dump_json().encode())
         return outcome
@@ -126,14 +113,14 @@ def run_study(
     checkpoints: CheckpointStore | Path,
     progress: Progress,
 ) -> StudyReport:
-    """Run a study, or the rest of one whose finished steps are on `checkpoints`, or in that folder."""
+    """Run a study, or resume one whose finished steps are in `checkpoints`, which may be a folder."""
     began, listing = time.monotonic(), STUDIES[study]
     context = StudyContext(
         study,
         data,
         others,
         options,
-        FolderCheckpointStore(checkpoints) if isinstance(checkpoints, Path) else checkpoints,
+        FolderCheckpoints(checkpoints) if isinstance(checkpoints, Path) else checkpoints,
         progress,
     )
     findings = import_module(f"{__package__}.{listing.module}").run(context)

@@ -13,7 +13,7 @@ from app.store.tables import Incident, Run
 from ml.flows.storage import write_table
 from ml.models.archive import SUFFIX, load_model, load_report
 from ml.models.scorer import file_scorer
-from ml.scoring import Scoring
+from ml.pipeline.files import Scoring
 
 STRANGER = "10.0.0.99"
 

@@ -9,11 +9,11 @@ import pytest
 from ml.errors import InputError
 from ml.evaluation.metrics import Evaluator
 from ml.flows.host_context import CONTEXT
-from ml.live import LiveScoring
+from ml.pipeline.files import Scoring
+from ml.pipeline.live import LiveScoring
 from ml.preparation.examples import read_labelled
 from ml.preparation.pieces import scored_rows
 from ml.runtime.progress import Progress
-from ml.scoring import Scoring
 from ml.training import train
 from tests.models.generated import Stream, batches, labelled, quick
 

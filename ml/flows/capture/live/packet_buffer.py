@@ -7,7 +7,6 @@ import numpy as np
 
 from ml.flows.capture.decode.frames import Frame
 from ml.flows.capture.flow_set import FlowSet
-from ml.flows.capture.packet_selection import PacketSelection
 from ml.flows.capture.records import FRAME, KEY, layout
 
 _ENTRY = layout(key=KEY, time="i8", number="i8", frame=FRAME)
@@ -15,18 +14,18 @@ _BYTES_PER_ENTRY = 256
 
 
 class PacketBuffer:
-    """Two rings, of bytes and of what lies where. One thread may add while another selects."""
+    """Two ring buffers: the packets' bytes, and an index of them. One thread may add while another selects."""
 
     def __init__(self, size: int) -> None:
         self._entries = np.zeros(size // _BYTES_PER_ENTRY, _ENTRY)
         self._data = np.zeros(size - self._entries.nbytes, np.uint8)
-        # Both run on for ever. A place in a ring is their remainder.
+        # Both only grow. A position in a ring is the counter modulo the ring's size.
         self._added = self._written = 0
         self._lock = threading.Lock()
 
     def add(self, data: np.ndarray, frames: np.ndarray, packets: np.ndarray, first_number: int) -> None:
         """Copy a block of frames, of which the first has this number, and note the packets that they decoded to."""
-        # A fragment that waited for its first part comes from a block that has gone.
+        # A fragment that waited for its first part belongs to an earlier block, whose bytes are no longer available.
         packets = packets[packets["number"] >= first_number][-len(self._entries) :]
         begin, end = int(frames["start"][0]), int(frames["start"][-1] + frames["captured"][-1])
         if not len(packets) or end - begin > len(self._data):
@@ -44,11 +43,11 @@ class PacketBuffer:
             self._entries.put(np.arange(len(entries)) + self._added % len(self._entries), entries, mode="wrap")
             self._added, self._written = self._added + len(entries), self._written + end - begin
 
-    def select(self, selection: PacketSelection | FlowSet) -> Iterator[Frame]:
-        """The selected packets that are still here, oldest first."""
+    def select(self, flows: FlowSet) -> Iterator[Frame]:
+        """The packets of these flows that are still here, oldest first."""
         # Searching without the lock lets the capture go on; an entry that has changed since is then passed over.
         added = self._added
-        places = selection.among(self._entries[:added])
+        places = flows.among(self._entries[:added])
         places = np.roll(places, -int(np.searchsorted(places, added % len(self._entries))))
         for place in places.tolist():
             with self._lock:

@@ -1,0 +1,1 @@
+"""Groups findings into incidents."""

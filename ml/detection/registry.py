@@ -1,0 +1,8 @@
+"""Every detector that needs no model. Of rivals for one flow, the earlier has it."""
+
+from importlib import import_module
+
+from ml.detection.contract import Detector
+
+_MODULES = ("port_scan", "host_sweep", "syn_flood", "beaconing", "password_guessing", "http_flood", "slow_connections")
+DETECTORS: tuple[Detector, ...] = tuple(import_module(f"ml.detection.behaviours.{name}").DETECTOR for name in _MODULES)

@@ -1,1 +1,0 @@
-"""How alerting flows are folded into incidents."""

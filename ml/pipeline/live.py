@@ -1,0 +1,166 @@
+"""Drives the pipeline with flows as they come, and lets incidents grow in place."""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ml.correlation.incidents import Incident, worst_first
+from ml.detection.contract import Finding, Traffic
+from ml.detection.model_adapter import BatchScorer
+from ml.detection.settings import BehaviourSettings
+from ml.flows.hash_keys import key_of
+from ml.flows.host_context import LATENESS
+from ml.flows.records import FlowFlag, has_hosts_and_time, numbers, time_reached
+from ml.flows.table import CONNECTION, CORE, IDENTITY, SYN, TCP
+from ml.pipeline.core import Pipeline
+from ml.pipeline.findings import gathered
+from ml.pipeline.flow_cache import FlowStateCache
+
+_CLOCK_RECORDS = 64
+"""The fewest recent records from which the traffic's time is taken."""
+
+
+class LiveScoring:
+    """Call `feed` about once a second. `model` and `behaviours` may be replaced between calls.
+
+    In each competition of detectors, a flow joins one incident, once, and stays there. It may join while it is still
+    open, through a snapshot, and then keeps that family whatever the model says at its end. It may also join after it
+    was returned as benign, when a detector becomes sure of an attack that the flow began. An incident's `rows` hold
+    only the rows added since it was last reported, and an open flow has no row yet.
+    """
+
+    def __init__(
+        self, *, model: BatchScorer | None = None, behaviours: BehaviourSettings | None = None, first_row: int = 0
+    ) -> None:
+        self.model, self.behaviours, self.next_row = model, behaviours, first_row
+        self._pipeline = Pipeline(model, behaviours, live=True)
+        self._correlator = self._pipeline.correlator
+        self._open = FlowStateCache()
+        self._members: defaultdict[str, FlowStateCache] = defaultdict(FlowStateCache)
+        # Keys must not repeat when a sensor restarts and carries on with the same table.
+        self._run = secrets.token_hex(4)
+        self._recent_ends, self._reached = np.empty(0), -np.inf
+        self._clock = 0.0
+        self._changed: set[int] = set()
+
+    def feed(self, batch: pa.Table, now: datetime) -> tuple[pa.Table, list[Incident]]:
+        """Take ended flows and snapshots; return the ended flows, scored, and the incidents that are new or changed."""
+        self._pipeline.configure(self.model, self.behaviours)
+        self._clock, self._changed = now.timestamp(), set()
+        snapshot = np.zeros(batch.num_rows, bool)
+        if "end_reason" in batch.schema.names:
+            snapshot = pc.equal(batch["end_reason"].cast(pa.string()), "checkpoint").fill_null(False).to_numpy()
+        ended = self._pipeline.with_verdicts(batch.filter(~snapshot) if snapshot.any() else batch)()
+        first_row, self.next_row = self.next_row, self.next_row + ended.num_rows
+
+        records, ids = self._identify(batch, snapshot, first_row)
+        findings, context = self._pipeline.detect(self._traffic(records, ids))
+        assert context is not None
+        context["row"] = self._open.get(context["row"])[0]["row"]
+        current, others = list(self._update_members(records, ids)), []
+        for finding in findings:
+            entries, known = self._open.get(finding.flows["row"])
+            free = ~self._members[finding.detector.exclusive_within].get(finding.flows["row"])[1]
+            free &= known | (finding.flows["row"] >= 0)
+            others.append(finding.where(free & (entries["row"] < first_row)))
+            ending = np.flatnonzero(free & (entries["row"] >= first_row))
+            current.append(finding.take(ending))
+            current[-1].flows["row"] = entries["row"][ending]
+
+        scored, joined = self._pipeline.conclude(ended, first_row, current, context)
+        for finding, serials in joined:
+            self._remember(finding, ids[finding.flows["row"] - first_row], serials)
+        for finding in gathered(others):
+            flow_ids = finding.flows["row"].copy()
+            finding.flows["row"] = self._open.get(flow_ids)[0]["row"]
+            self._remember(finding, flow_ids, self._correlator.add(finding))
+        reports = [self._correlator.incidents[serial].report() for serial in self._changed]
+        self._expire()
+        return scored, worst_first([replace(report, key=f"{self._run}-{report.key}") for report in reports])
+
+    def incidents_of(self, snapshots: pa.Table) -> dict[str, np.ndarray]:
+        """For each incident's key, the positions of those earlier snapshots whose flows have joined it."""
+        ids = _identities(snapshots, self._pipeline.records(snapshots, 0))
+        found = (members.get(ids)[0]["serial"] for members in self._members.values())
+        return {f"{self._run}-{one}": np.flatnonzero(each == one) for each in found for one in np.unique(each) if one}
+
+    def _identify(self, batch: pa.Table, snapshot: np.ndarray, first_row: int) -> tuple[np.ndarray, np.ndarray]:
+        """Records and ids: of the ended flows in order, then of the last snapshot of each open flow."""
+        records = self._pipeline.records(batch, 0)
+        records["row"] = np.where(snapshot, -1, first_row + np.cumsum(~snapshot) - 1)
+        records["flags"][snapshot] |= FlowFlag.OPEN
+        identities = _identities(batch, records)
+
+        finals, snapshots = np.flatnonzero(~snapshot), np.flatnonzero(snapshot & has_hosts_and_time(records))[::-1]
+        snapshots = snapshots[np.unique(identities[snapshots], return_index=True)[1]]
+        snapshots = np.sort(snapshots[~np.isin(identities[snapshots], identities[finals])])
+        entries, known = self._open.get(identities[snapshots])
+        snapshots = snapshots[np.where(known, entries["row"] < 0, np.cumsum(~known) <= self._open.room)]
+        entries, known = self._open.get(identities[finals])
+        awaited = finals[known & (entries["row"] < 0)]
+        awaited = awaited[np.unique(identities[awaited], return_index=True)[1]]
+        ids = np.where(snapshot, identities, records["row"])
+        ids[awaited] = identities[awaited]
+        followed, index = np.concatenate([awaited, snapshots]), np.concatenate([finals, snapshots])
+        self._open.put(ids[followed], self._clock, row=records["row"][followed])
+        return records.take(index), ids[index]
+
+    def _traffic(self, records: np.ndarray, ids: np.ndarray) -> Traffic:
+        index = np.flatnonzero(has_hosts_and_time(records))
+        index = index[np.argsort(records["end"][index], kind="stable")]
+        flows = records.take(index)
+        flows["row"] = ids[index]
+        if len(flows):
+            self._recent_ends = np.append(self._recent_ends, flows["end"])[-max(len(flows), _CLOCK_RECORDS) :]
+            self._reached = time_reached(self._recent_ends)
+        return Traffic(flows, self._reached)
+
+    def _update_members(self, records: np.ndarray, ids: np.ndarray) -> Iterator[Finding]:
+        """Update the incidents that counted flows while open, and give the findings of those that now end."""
+        for members in self._members.values():
+            entries, known = members.get(ids)
+            members.put(ids[known], self._clock, row=records["row"][known])
+            for serial in np.unique(entries["serial"][known]).tolist():
+                if incident := self._correlator.incidents.get(serial):
+                    own = entries["serial"] == serial
+                    ended, last = own & (records["row"] >= 0), records["end"][own].max()
+                    if ended.any() or last > incident.last:
+                        incident.add_rows(records["row"][ended], entries["score"][ended])
+                        incident.last = max(incident.last, last)
+                        self._changed.add(serial)
+                    finding = incident.detector.finding(records.compress(ended), entries["score"][ended])
+                    yield replace(finding, policy=incident.policy, counted=True)
+
+    def _remember(self, finding: Finding, ids: np.ndarray, serials: np.ndarray) -> None:
+        members = self._members[finding.detector.exclusive_within]
+        members.put(ids, self._clock, row=finding.flows["row"], serial=serials, score=finding.scores)
+        self._changed.update(np.unique(serials).tolist())
+
+    def _expire(self) -> None:
+        # A list, so that every cache has its turn.
+        if any([cache.expire(self._clock) for cache in (self._open, *self._members.values())]):  # noqa: C419
+            in_use = {serial for members in self._members.values() for serial in members.open_incidents()}
+            self._correlator.close(min(self._clock, self._reached) - LATENESS, in_use)
+
+
+def _identities(batch: pa.Table, records: np.ndarray) -> np.ndarray:
+    time, src_port, dst_port = (numbers(batch, name, -1, "i8") for name in ("time", "src_port", "dst_port"))
+    # The meter may learn which end is the client only after a snapshot, so the identity has no direction.
+    ends = key_of(records["src"], src_port) + key_of(records["dst"], dst_port)
+    return (key_of(time, records["protocol"], ends) | np.uint64(1 << 63)).view(np.int64)
+
+
+def warm_up() -> None:
+    """Score a made-up scan and discard it, so that the first real attack does not wait for Numba to compile."""
+    now = datetime.now(UTC)
+    probe = {"time": now, "src_ip": "192.0.2.1", "dst_ip": "192.0.2.2", "protocol": TCP, "src_flags": SYN}
+    probe |= dict.fromkeys([*CORE, "dst_flags"], 0) | {"src_packets": 1}
+    schema = pa.schema([(column.name, column.type) for column in (IDENTITY | CORE | CONNECTION).values()])
+    scan = pa.Table.from_pylist([probe | {"src_port": 40_000, "dst_port": port} for port in range(1, 201)], schema)
+    LiveScoring().feed(scan, now)
