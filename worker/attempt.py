@@ -69,7 +69,7 @@ class Attempt(Progress):
             return model
         raise InputError("The job's model has been deleted; choose another.")
 
-    def stand_silent(self) -> None:
+    def stand_aside(self) -> None:
         """Nobody waits for a dataset's charts, so that job pauses for scoring as it starts and at each step."""
         if self.job.kind == "profile":
             with_db_retry(self._backoff.give_way)
