@@ -9,7 +9,7 @@ import numpy as np
 
 from ml.correlation.incident_state import IncidentState
 from ml.correlation.incidents import Incident, worst_first
-from ml.detection.contract import Finding
+from ml.detection.contract import LEAD, Finding
 from ml.detection.policy import LONG_PAUSE, VICTIM, IncidentPolicy
 from ml.flows.addresses import AddressBook
 from ml.flows.hash_keys import key_of
@@ -35,11 +35,16 @@ class IncidentCorrelator:
         self._serials = count(1)
         self._ports: defaultdict[str, list[int]] = defaultdict(list)
         self._crowded: defaultdict[str, set[int]] = defaultdict(set)
+        self._assessed: dict[tuple[str, str], IncidentState] = {}
         self.incidents: dict[int, IncidentState] = {}
 
     def add(self, finding: Finding) -> np.ndarray:
         """Put a finding's flows into incidents, and return the serial number of each flow's."""
         records, policy = finding.flows, finding.policy
+        if finding.assessment:
+            incident = self.assess(finding)
+            incident.add(finding, self._addresses)
+            return np.full(len(records), incident.serial)
         keys = self._keys(policy, records)
         hosted = (records["src"] != 0) | (records["dst"] != 0)
         pause = policy.pause if hosted.any() else LONG_PAUSE
@@ -51,8 +56,27 @@ class IncidentCorrelator:
             serials[index] = incident.serial
         return serials
 
+    def assess(self, finding: Finding) -> IncidentState:
+        """The incident of a finding's assessment, which it now describes."""
+        assert finding.assessment
+        name = finding.detector.id, finding.assessment.key
+        if name not in self._assessed:
+            incident = self._assessed[name] = IncidentState(next(self._serials), finding)
+            self.incidents[incident.serial] = incident
+        self._assessed[name].assess(finding.assessment)
+        return self._assessed[name]
+
+    def has_room_for(self, finding: Finding) -> bool:
+        """Leads never take the room of incidents."""
+        assert finding.assessment
+        known = (finding.detector.id, finding.assessment.key) in self._assessed
+        return known or len(self._assessed) < MOST_INCIDENTS // (2 if finding.assessment.severity == LEAD else 1)
+
     def close(self, before: float, keep: set[int]) -> None:
         """Forget incidents whose pause ran out before a time, apart from those with the given serial numbers."""
+        for name, incident in list(self._assessed.items()):
+            if incident.last + incident.policy.pause < before and incident.serial not in keep:
+                del self._assessed[name], self.incidents[incident.serial]
         for key, timeline in list(self._timelines.items()):
             for incident in [
                 one for one in timeline if one.last + one.policy.pause < before and one.serial not in keep
@@ -142,6 +166,8 @@ class IncidentCorrelator:
         """A few flows between the hosts of a far larger incident, and during it, join it whatever their family."""
         by_target: defaultdict[int, list[IncidentState]] = defaultdict(list)
         for incident in sorted(self.incidents.values(), key=lambda one: -one.flows):
+            if incident.assessment:
+                continue
             larger = by_target[int(incident.targets.values[0])] if len(incident.targets) else []
             parent = next((large for large in larger if _surrounds(large, incident)), None)
             if parent:

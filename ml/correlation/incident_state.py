@@ -1,18 +1,21 @@
 """What is known so far about the flows of one incident."""
 
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import numpy as np
 
 from ml.correlation.counters import TimeHistogram, ValueCounter
 from ml.correlation.incidents import MOST_HOSTS, Incident
-from ml.detection.contract import Finding
+from ml.detection.contract import LEAD, Assessment, Finding
+from ml.detection.domain_names import with_registered
 from ml.detection.facts import IncidentFacts
 from ml.flows.addresses import HASHED, AddressBook
 from ml.flows.records import RECORD, FlowFlag, has, join
 
-MOST_PORTS, MOST_ALERTS = 20, 20
+MOST_PORTS, MOST_ALERTS, MOST_DOMAINS = 20, 20, 50
 _SAMPLE = 128
 _MOST_NAMES = 20_000
 _COUNTED = (FlowFlag.FAILED, FlowFlag.SILENT, FlowFlag.REFUSED, FlowFlag.UNSERVED, FlowFlag.FROM_HOME)
@@ -23,6 +26,8 @@ class IncidentState:
 
     def __init__(self, serial: int, finding: Finding) -> None:
         self.serial, self.detector, self.policy = serial, finding.detector, finding.policy
+        self.assessment: Assessment | None = None
+        self.domains: Counter[str] = Counter()
         self.flows = 0
         self.first, self.last = np.inf, -np.inf
         self.sources, self.targets, self.ports = ValueCounter(), ValueCounter(), ValueCounter()
@@ -59,6 +64,15 @@ class IncidentState:
             kept = self.sources.top(MOST_HOSTS)[0] + self.targets.top(MOST_HOSTS)[0]
             self._names = {host: self._names[host] for host in kept if host in self._names}
 
+    def assess(self, assessment: Assessment) -> None:
+        self.assessment = assessment
+        self.first, self.last = min(self.first, assessment.first_seen), max(self.last, assessment.last_seen)
+
+    def add_names(self, names: np.ndarray) -> None:
+        self.domains.update(filter(None, names.tolist()))
+        if len(self.domains) > 10 * MOST_DOMAINS:
+            self.domains = Counter(dict(self.domains.most_common(MOST_DOMAINS)))
+
     def add_rows(self, rows: np.ndarray, scores: np.ndarray) -> None:
         self._rows.append(rows)
         self._keep_best(rows, scores)
@@ -70,6 +84,7 @@ class IncidentState:
         self._pathways += other._pathways
         self._flag_counts += other._flag_counts
         self._names |= other._names
+        self.domains += other.domains
         self.sources.merge(other.sources)
         self.targets.merge(other.targets)
         self.ports.merge(other.ports)
@@ -94,19 +109,19 @@ class IncidentState:
             target_count=len(self.targets),
             port_count=len(self.ports),
             seconds=self.last - self.first if timed else 0.0,
-            shares={flag: self._flag_counts[flag] / self.flows for flag in _COUNTED},
+            shares={flag: self._flag_counts[flag] / max(self.flows, 1) for flag in _COUNTED},
             sample=self._sample,
         )
         rows = np.concatenate([np.empty(0, np.int64), *self._rows])
         rows.sort()
         self._rows = []
         starts, counts = self._activity.bins()
-        return Incident(
+        incident = Incident(
             key=str(self.serial),
             family=self.policy.family,
-            pathway=self._pathways.most_common(1)[0][0],
-            title=self.policy.title(facts),
-            evidence=self.policy.evidence(facts) if self.policy.evidence else "",
+            pathway=self._pathways.most_common(1)[0][0] if self.flows else self.detector.pathway,
+            title="" if self.assessment else self.policy.title(facts),
+            evidence=self.policy.evidence(facts) if self.policy.evidence and not self.assessment else "",
             severity=self.policy.severity(facts),
             score=round(self._score, 6),
             flows=self.flows,
@@ -120,12 +135,14 @@ class IncidentState:
             port_count=facts.port_count,
             group=self.policy.group,
             technique=self.policy.technique,
+            domains=with_registered(name for name, _ in self.domains.most_common(MOST_DOMAINS)),
             first_seen=_to_datetime(self.first) if timed else None,
             last_seen=_to_datetime(self.last) if timed else None,
             activity=list(zip(map(_to_datetime, starts.tolist()), counts.tolist(), strict=True)),
             rows=rows,
             alerts=list(zip(self._best_rows.tolist(), self._best_scores.astype(float).round(6).tolist(), strict=True)),
         )
+        return _as_assessed(incident, self.assessment) if self.assessment else incident
 
     def _hosts(self, counter: ValueCounter) -> tuple[list[str], list[int]]:
         hosts, flows = counter.top(MOST_HOSTS)
@@ -138,6 +155,30 @@ class IncidentState:
         rows, scores = np.concatenate([self._best_rows, rows]), np.concatenate([self._best_scores, scores])
         best = np.argsort(-scores, kind="stable")[:MOST_ALERTS]
         self._best_rows, self._best_scores = rows[best], scores[best]
+
+
+def _as_assessed(incident: Incident, assessment: Assessment) -> Incident:
+    """The detector knows who acts on whom, where the flows may show only a proxy or a resolver."""
+    hosts: dict[str, Any] = {}
+    for side, named in (("source", assessment.sources), ("target", assessment.targets)):
+        if named:
+            flows = dict(zip(getattr(incident, f"{side}s"), getattr(incident, f"{side}_flows"), strict=True))
+            listed = list(dict.fromkeys(named))
+            hosts[f"{side}s"], hosts[f"{side}_count"] = listed[:MOST_HOSTS], len(listed)
+            hosts[f"{side}_flows"] = [flows.get(host, 0) for host in listed[:MOST_HOSTS]]
+    return replace(
+        incident,
+        **hosts,
+        title=assessment.title,
+        evidence=assessment.evidence,
+        severity="low" if assessment.severity == LEAD else assessment.severity,
+        lead=assessment.severity == LEAD,
+        score=round(float(assessment.score), 6),
+        technique=assessment.technique or incident.technique,
+        domains=with_registered(assessment.domains[:MOST_DOMAINS]) or incident.domains,
+        indicators=list(assessment.indicators[:MOST_DOMAINS]),
+        parts={name: round(float(weight), 3) for name, weight in assessment.parts.items()},
+    )
 
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

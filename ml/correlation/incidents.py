@@ -1,6 +1,6 @@
 """An incident: the alerting flows of one attack, as an analyst reads them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -46,6 +46,14 @@ class Incident:
     """The kind of threat: one of `ml.flows.labels.GROUPS`."""
     technique: str | None = None
     """The id of the ATT&CK technique that it is consistent with."""
+    domains: list[str] = field(default_factory=list)
+    """The names involved, with their registered domains."""
+    indicators: list[str] = field(default_factory=list)
+    """The entries of threat lists that matched, as their lists spell them."""
+    parts: dict[str, float] = field(default_factory=dict)
+    """The signs that make up the score, with their weights."""
+    lead: bool = False
+    """Whether it is too weak to interrupt anyone. A lead has no flows."""
 
     def as_json(self) -> dict[str, Any]:
         """Everything but the rows, in types that JSON has."""

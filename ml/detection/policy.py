@@ -20,15 +20,17 @@ class IncidentPolicy:
     """The kind of threat: one of `ml.flows.labels.GROUPS`."""
     technique: str | None
     """A key of `ml.detection.techniques.TECHNIQUES`."""
-    group_by: tuple[str, ...]
-    """The record fields that the flows of one incident share."""
-    title: Callable[[IncidentFacts], str] = field(compare=False)
-    severity: Callable[[IncidentFacts], str] = field(compare=False)
+    group_by: tuple[str, ...] = PAIR
+    """The record fields that the flows of one incident share. An assessment has its own key, words and severity."""
+    title: Callable[[IncidentFacts], str] = field(default=lambda _: "", compare=False)
+    severity: Callable[[IncidentFacts], str] = field(default=lambda _: "low", compare=False)
     evidence: Callable[[IncidentFacts], str] | None = field(default=None, compare=False)
     pause: float = PAUSE
     """The seconds of quiet after which a new incident opens."""
     merges_crowds: bool = field(default=False, compare=False)
     """Whether many one-off sources against one host share an incident, although `group_by` has the source."""
+    next_step: str = field(default="", compare=False)
+    """What an analyst should check first."""
 
 
 def probing_severity(facts: IncidentFacts) -> str:

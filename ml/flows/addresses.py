@@ -7,7 +7,7 @@ for a missing address.
 import socket
 from collections.abc import Sequence
 from hashlib import blake2b
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 
 import numpy as np
 import pyarrow as pa
@@ -54,6 +54,27 @@ class AddressBook:
             known = np.array([self._learn(text) for text in distinct.dictionary.to_pylist()], np.uint64)
             numbers[others], places[others] = known[distinct.indices.to_numpy()].T
         return numbers, places
+
+    def at_home(self, numbers: np.ndarray) -> np.ndarray:
+        """Which numbered addresses are in a home network now."""
+        home = np.zeros(len(numbers), bool)
+        for low, high, place in self._ranges[4]:
+            if place == HOME:
+                home |= (numbers >= IPV4 + low) & (numbers <= IPV4 + high)
+        hashed, positions = np.unique(numbers[numbers >= HASHED], return_inverse=True)
+        home[numbers >= HASHED] = np.array([self.is_home(self.name(each)) for each in hashed.tolist()], bool)[positions]
+        return home
+
+    def is_home(self, text: str) -> bool:
+        try:
+            address = ip_address(text)
+        except ValueError:
+            return False
+        return any(place == HOME and low <= int(address) <= high for low, high, place in self._ranges[address.version])
+
+    def text(self, number: int) -> str:
+        """The address behind any number."""
+        return self.name(int(number)) if number >= HASHED else self.ipv4(int(number))
 
     @staticmethod
     def ipv4(number: int) -> str:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.addresses import HOME, MULTICAST, AddressBook
+from ml.flows.hash_keys import key_of
 from ml.flows.table import ACK, ARP, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
 
 RECORD = np.dtype(
@@ -17,6 +18,7 @@ RECORD = np.dtype(
         ("end", "f8"),
         ("src", "u8"),
         ("dst", "u8"),
+        ("connection", "u8"),
         ("src_packets", "f4"),
         ("dst_packets", "f4"),
         ("src_bytes", "f4"),
@@ -26,7 +28,8 @@ RECORD = np.dtype(
         ("flags", "u2"),
     ]
 )
-"""Times are seconds since 1970, or NaN. `port` is the TCP or UDP destination port, or -1. Unknown counts are 0."""
+"""Times are seconds since 1970, or NaN. `port` is the TCP or UDP destination port, or -1. Unknown counts are 0.
+`connection` is a hash of both ends and the protocol, the same in either direction."""
 
 
 class FlowFlag:
@@ -62,6 +65,7 @@ class FlowFlag:
 
 _ICMP_REQUESTS, _ICMPV6_REQUEST = (8, 13, 15, 17), 128
 EPHEMERAL = 32768
+_PORTS = ("src_port", "dst_port")
 # Some sources count padding or TCP options as payload.
 _SLACK_PER_PACKET = 20
 
@@ -74,6 +78,12 @@ def has(records: np.ndarray, flags: int) -> np.ndarray:
 def has_hosts_and_time(records: np.ndarray) -> np.ndarray:
     """Which records have both hosts and a time."""
     return (records["src"] != 0) & (records["dst"] != 0) & ~np.isnan(records["start"])
+
+
+def mark_home(records: np.ndarray, book: AddressBook) -> None:
+    """Add the home flags of networks that the book has learnt since the records were made."""
+    for side, flag in (("src", FlowFlag.FROM_HOME), ("dst", FlowFlag.TO_HOME)):
+        records["flags"] |= book.at_home(records[side]) * np.uint16(flag)
 
 
 def time_reached(ends: np.ndarray) -> float:
@@ -94,6 +104,13 @@ def numbers(batch: pa.Table, name: str, missing: float, kind: str) -> np.ndarray
     return pc.cast(column, pa.from_numpy_dtype(kind), safe=False).fill_null(missing).to_numpy()
 
 
+def connection_keys(batch: pa.Table, src: np.ndarray, dst: np.ndarray) -> np.ndarray:
+    """Sources differ in what they put in the ports of other protocols, so only TCP's and UDP's count."""
+    protocol = numbers(batch, "protocol", TCP, "i4")
+    src_port, dst_port = (numbers(batch, side, 0, "i4") * ((protocol == TCP) | (protocol == UDP)) for side in _PORTS)
+    return key_of(key_of(src, src_port) + key_of(dst, dst_port), protocol)
+
+
 def to_records(batch: pa.Table, first_row: int, book: AddressBook) -> np.ndarray:
     """One record for each flow, numbered on from `first_row`."""
     records = np.zeros(batch.num_rows, RECORD)
@@ -112,6 +129,7 @@ def to_records(batch: pa.Table, first_row: int, book: AddressBook) -> np.ndarray
         if f"{side}_ip" in batch.schema.names:
             records[side], places = book.encode(batch[f"{side}_ip"])
             flags |= {home: places & HOME != 0, FlowFlag.TO_MANY: places & MULTICAST != 0}
+    records["connection"] = connection_keys(batch, records["src"], records["dst"])
     bits = np.zeros(len(records), np.uint16)
     for flag, where in flags.items():
         bits |= where * np.uint16(flag)

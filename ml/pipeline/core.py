@@ -1,57 +1,96 @@
 """The stages that files and live traffic share.
 
 1. `with_verdicts`: the model scores a batch, in any thread.
-2. `detect`: host context and the detectors read the flows in time order.
+2. `detect`: host context and the detectors read the flows and events in time order.
 3. `conclude`: a batch's findings join incidents and become its columns.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ml.correlation.correlator import IncidentCorrelator
-from ml.detection.contract import DetectorSettings, Finding, Traffic
+from ml.detection.contract import LEAD, Detector, DetectorSettings, Finding
+from ml.detection.coverage import blind_spots
 from ml.detection.model_adapter import COLUMNS, BatchScorer, model_findings
 from ml.detection.registry import DETECTORS
 from ml.detection.settings import BehaviourSettings
+from ml.detection.traffic import Events, FlowNames, Traffic
 from ml.flows.addresses import AddressBook
 from ml.flows.community_id import with_community_ids
+from ml.flows.coverage import Coverage
 from ml.flows.host_context import CONTEXT, LATENESS, HostContext, with_context
 from ml.flows.records import FlowFlag, has, to_records
 from ml.flows.table import PIECES, dialect_of
 from ml.pipeline.findings import gathered, with_columns, with_model, without_rivals
+from ml.pipeline.home import HomeInference
+from ml.pipeline.matching import FlowMatcher
+from ml.pipeline.naming import NameCache
 
+NAME_COLUMNS = ("service", "name")
+"""Scored flows have these where the source has events."""
 _RECENT_CONNECTIONS = 2000
+
+
+class Detected(NamedTuple):
+    findings: list[Finding]
+    assessed: list[tuple[str, str]]
+    """The new assessments, as `FlowMatcher` names them."""
+    changed: set[int]
+    """The serials of the incidents and leads that they describe."""
+    names: FlowNames
+    context: np.ndarray | None
+    """Of the flows that have ended."""
+
+
+class _Running(NamedTuple):
+    detector: Detector
+    settings: DetectorSettings
+    read: Callable[[Traffic], Iterable[Finding]]
 
 
 def unscored(batch: pa.Table) -> pa.Table:
     """A batch without the columns of an earlier scoring."""
-    return batch.drop_columns([name for name in (*CONTEXT, *COLUMNS) if name in batch.schema.names])
+    return batch.drop_columns([name for name in (*CONTEXT, *NAME_COLUMNS, *COLUMNS) if name in batch.schema.names])
 
 
 class Pipeline:
     """The state of one stream. `slim` leaves out native, pieces and context columns."""
 
-    def __init__(
-        self, model: BatchScorer | None, settings: BehaviourSettings | None, *, live: bool = False, slim: bool = False
-    ) -> None:
+    def __init__(self, *, live: bool = False, slim: bool = False) -> None:
         self.addresses = AddressBook([])
         self.correlator = IncidentCorrelator(self.addresses, live=live)
-        self.detectors = DETECTORS
+        self.home, self.matcher = HomeInference(self.addresses), FlowMatcher()
+        self.coverage = Coverage()
+        self._names = NameCache(self.addresses)
         self._context = None if slim else HostContext(LATENESS * live)
-        self._running: dict[str, tuple[DetectorSettings, Callable[[Traffic], Iterable[Finding]] | None]] = {}
+        self._running: dict[str, _Running] = {}
         self._established = self._unanswered = 0.0
-        self.configure(model, settings)
 
-    def configure(self, model: BatchScorer | None, settings: BehaviourSettings | None) -> None:
-        """A detector whose own settings are unchanged keeps what it has seen."""
-        self.model, settings = model, settings or BehaviourSettings()
-        self.addresses.set_home(settings.home_networks)
+    def configure(
+        self, model: BatchScorer | None, settings: BehaviourSettings | None, extra: Sequence[Detector] = ()
+    ) -> None:
+        """A detector whose own settings are unchanged keeps what it has seen. `extra` are not in the registry."""
+        self.model, self.detectors, self._settings = model, (*DETECTORS, *extra), settings or BehaviourSettings()
+        self.infers_home = "home_networks" not in self._settings.model_fields_set
+        self.apply_home()
+        earlier, self._running = self._running, {}
         for detector in self.detectors:
-            own = getattr(settings, detector.id).model_copy(deep=True)
-            if detector.start and (detector.id not in self._running or self._running[detector.id][0] != own):
-                self._running[detector.id] = own, detector.start(detector, own) if own.enabled else None
+            own = getattr(self._settings, detector.id, None) or detector.settings()
+            if detector.start and own.enabled:
+                running = earlier.get(detector.id)
+                if not (running and running.detector is detector and running.settings == own):
+                    own = own.model_copy(deep=True)
+                    running = _Running(detector, own, detector.start(detector, own))
+                self._running[detector.id] = running
+
+    def apply_home(self) -> None:
+        self.addresses.set_home([*self._settings.home_networks, *(self.home.networks if self.infers_home else ())])
+
+    def blind_spots(self, event_kinds: Collection[str] | None) -> dict[str, str]:
+        return blind_spots(self.coverage, event_kinds, (running.detector for running in self._running.values()))
 
     def records(self, batch: pa.Table, first_row: int) -> np.ndarray:
         return to_records(batch, first_row, self.addresses)
@@ -73,19 +112,36 @@ class Pipeline:
 
         return scored
 
-    def detect(self, traffic: Traffic) -> tuple[list[Finding], np.ndarray | None]:
-        """The new findings, and the host context of the flows that have ended."""
-        flows = traffic.flows
+    def detect(self, flows: np.ndarray, events: Events, now: float, *, last: bool = False) -> Detected:
+        """Take the next flows with hosts and times, in order of their ends, and the events up to them."""
         ended = flows.compress(~is_open) if (is_open := has(flows, FlowFlag.OPEN)).any() else flows
-        context = self._context.add(ended, traffic.now) if self._context else None
-        if not len(flows):
-            return [], context
+        context = self._context.add(ended, now) if self._context else None
+        self._names.add(events)
+        traffic = Traffic(flows, now, self.addresses, events, self._names.names(flows), self.coverage, last)
+        detected = Detected([], [], set(), traffic.names, context)
+        if not (len(flows) or len(events) or last):
+            return detected
         self._mark_one_sided(flows)
-        findings = [finding for _, read in self._running.values() if read for finding in read(traffic)]
-        return without_rivals(findings, self.detectors), context
+        for running in self._running.values():
+            for finding in () if running.detector.obstacle(self.coverage) else running.read(traffic):
+                if not finding.assessment:
+                    detected.findings.append(finding)
+                elif self.correlator.has_room_for(finding):
+                    is_lead = finding.assessment.severity == LEAD
+                    if is_lead or not finding.detector.competition:
+                        detected.changed.add(self.correlator.assess(finding).serial)
+                    if not is_lead:
+                        detected.assessed.append(self.matcher.add(finding))
+        detected.findings[:] = without_rivals(detected.findings, self.detectors)
+        return detected
 
     def conclude(
-        self, batch: pa.Table, first_row: int, findings: Sequence[Finding] | None, context: np.ndarray | None
+        self,
+        batch: pa.Table,
+        first_row: int,
+        findings: Sequence[Finding] | None = None,
+        context: np.ndarray | None = None,
+        names: FlowNames | None = None,
     ) -> tuple[pa.Table, list[tuple[Finding, np.ndarray]]]:
         """A batch from `with_verdicts` with its final columns, and each finding with its flows' incidents.
 
@@ -102,6 +158,14 @@ class Pipeline:
         own = list(gathered(without_rivals(findings or [], self.detectors)))
         combined = list(with_model(own, by_model, scores, first_row))
         joined = [(finding, self.correlator.add(finding)) for finding in combined if not finding.counted]
+        if names:
+            for finding, serials in joined:
+                own_names = names.name[finding.flows["row"] - first_row]
+                for serial in np.unique(serials[own_names.astype(bool)]).tolist():
+                    if incident := self.correlator.incidents.get(serial):
+                        incident.add_names(own_names[serials == serial])
+            for column in NAME_COLUMNS:
+                batch = batch.append_column(column, pa.array(getattr(names, column), pa.string()))
         batch = batch if context is None else with_context(batch, first_row, context)
         return with_columns(batch, first_row, combined, scores), joined
 
@@ -113,5 +177,5 @@ class Pipeline:
         decay = _RECENT_CONNECTIONS / max(self._established, _RECENT_CONNECTIONS)
         self._established = self._established * decay + np.count_nonzero(established)
         self._unanswered = self._unanswered * decay + np.count_nonzero(established & has(flows, FlowFlag.SILENT))
-        if self._unanswered > self._established / 2:
+        if self._unanswered > self._established / 2 or not self.coverage.both_directions:
             flows["flags"] |= FlowFlag.ONE_SIDED

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
@@ -13,16 +12,19 @@ import numpy as np
 import pyarrow as pa
 
 from ml.correlation.incidents import Incident
-from ml.detection.contract import Finding, Traffic
+from ml.detection.contract import Detector
+from ml.detection.coverage import sentences
 from ml.detection.model_adapter import BatchScorer
 from ml.detection.settings import BehaviourSettings
+from ml.detection.traffic import Events
 from ml.errors import InputError
-from ml.flows.external_sort import EndTimeSorter, RowSorter
-from ml.flows.host_context import COUNTS
+from ml.events.sorting import EventSorter
+from ml.flows.external_sort import EndTimeSorter
 from ml.flows.receipt import FlowStream, Receipt
-from ml.flows.records import has_hosts_and_time
+from ml.flows.records import RECORD, has_hosts_and_time, mark_home
 from ml.flows.table import COMMON, HOST_AND_TIME, needs_pieces
 from ml.pipeline.core import Pipeline
+from ml.pipeline.stored_results import StoredResults
 from ml.runtime.threads import run_in_threads
 
 if TYPE_CHECKING:
@@ -31,7 +33,6 @@ if TYPE_CHECKING:
 BLOCK = 65_536
 _READ, _DETECTED = 0.7, 0.85
 """The progress shown when the first two of the three passes end."""
-_FOUND = np.dtype([("row", "i8"), ("score", "f4"), ("finding", "i4")])
 
 
 class Scoring:
@@ -55,16 +56,22 @@ class Scoring:
         behaviours: BehaviourSettings | None = None,
         on_progress: Callable[[float], None] | None = None,
         slim: bool = False,
+        extra: Sequence[Detector] = (),
         optional: bool = False,
         late: Callable[[Iterator[pa.Table]], Iterator[pa.Table]] = iter,
     ) -> None:
         self._source, self._model, self._read, self._slim = paths, model, read, slim
-        self._settings = behaviours
+        self._pipeline = Pipeline(slim=slim)
+        self._pipeline.configure(model, behaviours, extra)
         self._progress = on_progress or (lambda fraction: None)
         self._needs_behaviours = model is None and not optional
         self._late = late
+        self._event_kinds: set[str] = set()
         self.receipt = Receipt()
         self.incidents: list[Incident] = []
+        self.leads: list[Incident] = []
+        self.blind_spots: dict[str, str] = {}
+        self.inferred_home = self._pipeline.home.networks
 
     def __iter__(self) -> Iterator[pa.Table]:
         stream = self._open()
@@ -76,13 +83,23 @@ class Scoring:
         if missing and self._needs_behaviours:
             raise _needs_model(f"the columns {', '.join(missing)}" if len(missing) > 1 else f"a {missing[0]} column")
 
-        self._pipeline = Pipeline(self._model, self._settings, slim=self._slim)
-        scored = run_in_threads(map(self._pipeline.with_verdicts, chain([first], filter(len, batches))))
-        yield from self._by_model(stream, scored) if missing else self._with_detectors(stream, scored)
+        self._pipeline.coverage = stream.receipt.coverage
+        with TemporaryFile() as file:
+            events = EventSorter(file)
+            batches = filter(len, self._keeping_events(stream, batches, None if missing else events))
+            scored = run_in_threads(map(self._pipeline.with_verdicts, chain([first], batches)))
+            yield from self._by_model(stream, scored) if missing else self._with_detectors(stream, scored, events)
         self.receipt = stream.receipt
         if self._model and self._model.warning:
             self.receipt.notes.append(self._model.warning)
-        self.incidents = self._pipeline.correlator.finish()
+        if not missing:
+            self.blind_spots = self._pipeline.blind_spots(self._event_kinds if self.receipt.packets is None else None)
+            self.receipt.notes += sentences(self.blind_spots)
+            self.receipt.notes += [
+                f"Took {each} as a home network, since {why}." for each, why in self.inferred_home.items()
+            ]
+        for found in self._pipeline.correlator.finish():
+            (self.leads if found.lead else self.incidents).append(found)
         self._progress(1.0)
 
     def _open(self) -> FlowStream:
@@ -93,68 +110,72 @@ class Scoring:
         pieces = self._model is not None and needs_pieces(self._model.dialect)
         return read_flows(self._source, self._read, pieces=pieces)
 
+    def _keeping_events(
+        self, stream: FlowStream, batches: Iterator[pa.Table], sorter: EventSorter | None
+    ) -> Iterator[pa.Table]:
+        take_events = getattr(stream, "take_events", None)
+        for batch in chain(batches, [pa.table({})]):
+            if take_events and (events := take_events()).num_rows and sorter:
+                sorter.add(events)
+                self._event_kinds.update(events["kind"].unique().to_pylist())
+                if self._pipeline.infers_home:
+                    self._pipeline.home.add_events(Events(events, self._pipeline.addresses))
+            yield batch
+
     def _by_model(self, stream: FlowStream, scored: Iterator[pa.Table]) -> Iterator[pa.Table]:
         for block, batch in enumerate(_in_blocks(self._late(scored))):
-            yield self._pipeline.conclude(batch, block * BLOCK, None, None)[0]
+            yield self._pipeline.conclude(batch, block * BLOCK)[0]
             self._progress(stream.fraction_read)
 
-    def _with_detectors(self, stream: FlowStream, scored: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    def _with_detectors(
+        self, stream: FlowStream, scored: Iterator[pa.Table], events: EventSorter
+    ) -> Iterator[pa.Table]:
+        pipeline, ordered, results = self._pipeline, EndTimeSorter(), StoredResults()
         with TemporaryFile() as spool:
-            ordered, findings, contexts = EndTimeSorter(), _StoredFindings(), RowSorter(COUNTS)
-            total = batches = done = 0
+            total = batches = 0
             for batch in scored:
-                records = self._pipeline.records(batch, total)
+                records = pipeline.records(batch, total)
                 ordered.add(records.compress(has_hosts_and_time(records)))
+                if pipeline.infers_home:
+                    pipeline.home.add_flows(records)
                 with pa.ipc.new_stream(spool, batch.schema) as writer:
                     writer.write_table(batch)
                 total, batches = total + batch.num_rows, batches + 1
                 self._progress(stream.fraction_read * _READ)
             if total and not ordered.count and self._needs_behaviours:
                 raise _needs_model("any flow with both")
-
-            for records in filter(len, ordered):
-                found, context = self._pipeline.detect(Traffic(records, records["end"][-1]))
-                findings.add(found)
-                if context is not None:
-                    contexts.add(context)
-                done += len(records)
-                self._progress(_READ + (_DETECTED - _READ) * done / ordered.count)
+            pipeline.coverage = stream.receipt.coverage
+            if pipeline.infers_home:
+                pipeline.home.add_local(getattr(stream.receipt, "local_addresses", ()))
+                pipeline.apply_home()
+                pipeline.home.infer()
+                pipeline.apply_home()
+            self._detect(ordered, events, results)
 
             spool.seek(0)
             spooled = (pa.ipc.open_stream(spool).read_all() for _ in range(batches))
             for block, batch in enumerate(_in_blocks(self._late(spooled))):
                 row, end = block * BLOCK, block * BLOCK + batch.num_rows
-                found, context = findings.of(batch, row, self._pipeline), None if self._slim else contexts.until(end)
-                yield self._pipeline.conclude(batch, row, found, context)[0]
+                context = None if self._slim else results.contexts.until(end)
+                names = results.names(row, end) if self._event_kinds else None
+                yield pipeline.conclude(batch, row, results.findings(batch, row, pipeline), context, names)[0]
                 self._progress(_DETECTED + (1 - _DETECTED) * end / max(total, 1))
 
-
-class _StoredFindings:
-    """Findings that wait for their flows' batch. Their rows and scores are on disk."""
-
-    def __init__(self) -> None:
-        self._rows = RowSorter(_FOUND)
-        self._emptied: list[Finding] = []
-
-    def add(self, findings: list[Finding]) -> None:
-        for finding in findings:
-            rows = np.empty(len(finding), _FOUND)
-            rows["row"], rows["score"], rows["finding"] = finding.flows["row"], finding.scores, len(self._emptied)
-            self._rows.add(rows)
-            self._emptied.append(finding.take(np.empty(0, int)))
-
-    def of(self, batch: pa.Table, first_row: int, pipeline: Pipeline) -> list[Finding]:
-        """Those on the next batch."""
-        rows = self._rows.until(first_row + batch.num_rows)
-        if not len(rows):
-            return []
-        records, findings = pipeline.records(batch, first_row), []
-        rows = rows.take(np.argsort(rows["finding"], kind="stable"))
-        for own in np.split(rows, np.flatnonzero(np.diff(rows["finding"])) + 1):
-            emptied = self._emptied[own["finding"][0]]
-            found = emptied.detector.finding(records.take(own["row"] - first_row), own["score"])
-            findings.append(replace(emptied, flows=found.flows, scores=found.scores, pathways=found.pathways))
-        return findings
+    def _detect(self, ordered: EndTimeSorter, sorter: EventSorter, results: StoredResults) -> None:
+        pipeline, none = self._pipeline, np.empty(0, RECORD)
+        done, now = 0, -np.inf
+        for flows in filter(len, ordered) if ordered.count else [none]:
+            done += len(flows)
+            if self.inferred_home:
+                mark_home(flows := flows.copy(), pipeline.addresses)
+            is_last = done == ordered.count
+            parts = chain(sorter.until(np.inf if is_last else flows["end"][-1] + 1), [None])
+            # The flows go with the last part of the events up to them.
+            for part, following in pairwise(parts):
+                events, own = Events(part, pipeline.addresses), flows if following is None else none
+                now = max([now, *(own["end"][-1:] if len(own) else events.seconds[-1:])])
+                results.add(own, pipeline.detect(own, events, now, last=is_last and following is None))
+            self._progress(_READ + (_DETECTED - _READ) * done / max(ordered.count, 1))
 
 
 def _in_blocks(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:

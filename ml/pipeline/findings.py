@@ -36,7 +36,9 @@ def gathered(findings: Sequence[Finding]) -> Iterator[Finding]:
     """One finding in row order for each detector and policy, however many rules made it."""
     alike: dict[tuple, list[Finding]] = {}
     for finding in filter(len, findings):
-        alike.setdefault((finding.detector, id(finding.policy), finding.counted), []).append(finding)
+        alike.setdefault((finding.detector, id(finding.policy), id(finding.assessment), finding.counted), []).append(
+            finding
+        )
     for parts in alike.values():
         flows = join([part.flows for part in parts])
         scores, pathways = (np.concatenate([getattr(part, name) for part in parts]) for name in ("scores", "pathways"))
@@ -58,7 +60,7 @@ def with_model(
         joint, both = finding.pathways.copy(), alert[at] >= 0
         joint[both] = pathways[at[both]] + "+" + joint[both]
         finding = replace(finding, scores=np.maximum(finding.scores, scores[at]), pathways=joint)
-        classes = np.where(has_class[alert[at]] & (not finding.counted), alert[at], -1)
+        classes = np.where(has_class[alert[at]] & (not (finding.counted or finding.assessment)), alert[at], -1)
         alert[at] = -1
         for place in np.unique(classes):
             policy = own = finding.policy

@@ -1,8 +1,8 @@
 """Drives the pipeline with flows as they come, and lets incidents grow in place."""
 
 import secrets
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -11,23 +11,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.correlation.incidents import Incident, worst_first
-from ml.detection.contract import Finding, Traffic
+from ml.detection.contract import Detector, Finding
 from ml.detection.model_adapter import BatchScorer
 from ml.detection.settings import BehaviourSettings
+from ml.detection.traffic import Events, FlowNames
+from ml.events.table import SCHEMA
+from ml.flows.coverage import Coverage
 from ml.flows.hash_keys import key_of
 from ml.flows.host_context import LATENESS
-from ml.flows.records import FlowFlag, has_hosts_and_time, numbers, time_reached
+from ml.flows.records import FlowFlag, has_hosts_and_time, join, numbers, time_reached
 from ml.flows.table import CONNECTION, CORE, IDENTITY, SYN, TCP
 from ml.pipeline.core import Pipeline
-from ml.pipeline.findings import gathered
+from ml.pipeline.findings import gathered, without_rivals
 from ml.pipeline.flow_cache import FlowStateCache
 
+RECENT_FLOWS = 200_000
+"""How many ended flows are kept, so that a later assessment can still find them."""
 _CLOCK_RECORDS = 64
 """The fewest recent records from which the traffic's time is taken."""
+_NO_EVENTS = SCHEMA.empty_table()
 
 
 class LiveScoring:
-    """Call `feed` about once a second. `model` and `behaviours` may be replaced between calls.
+    """Call `feed` about once a second. `model`, `behaviours` and `extra` detectors may be replaced between calls.
 
     In each competition of detectors, a flow joins one incident, once, and stays there. It may join while it is still
     open, through a snapshot, and then keeps that family whatever the model says at its end. It may also join after it
@@ -39,7 +45,14 @@ class LiveScoring:
         self, *, model: BatchScorer | None = None, behaviours: BehaviourSettings | None = None, first_row: int = 0
     ) -> None:
         self.model, self.behaviours, self.next_row = model, behaviours, first_row
-        self._pipeline = Pipeline(model, behaviours, live=True)
+        self.extra: Sequence[Detector] = ()
+        self.leads: list[Incident] = []
+        """Those that the last call of `feed` found or changed. One that becomes an incident keeps its key."""
+        self._pipeline = Pipeline(live=True)
+        self._pipeline.configure(model, behaviours)
+        self.inferred_home = self._pipeline.home.networks
+        self._recent_flows: deque[np.ndarray] = deque()
+        self._event_kinds: set[str] = set()
         self._correlator = self._pipeline.correlator
         self._open = FlowStateCache()
         self._members: defaultdict[str, FlowStateCache] = defaultdict(FlowStateCache)
@@ -49,9 +62,14 @@ class LiveScoring:
         self._clock = 0.0
         self._changed: set[int] = set()
 
-    def feed(self, batch: pa.Table, now: datetime) -> tuple[pa.Table, list[Incident]]:
-        """Take ended flows and snapshots; return the ended flows, scored, and the incidents that are new or changed."""
-        self._pipeline.configure(self.model, self.behaviours)
+    def feed(self, batch: pa.Table, now: datetime, events: pa.Table | None = None) -> tuple[pa.Table, list[Incident]]:
+        """Take ended flows and snapshots; return the ended flows, scored, and the incidents that are new or changed.
+
+        A source that has events gives them with every call, even if there are none.
+        """
+        self._pipeline.configure(self.model, self.behaviours, self.extra)
+        if batch.num_rows:
+            self._pipeline.coverage = Coverage.of(batch.schema)
         self._clock, self._changed = now.timestamp(), set()
         snapshot = np.zeros(batch.num_rows, bool)
         if "end_reason" in batch.schema.names:
@@ -60,8 +78,7 @@ class LiveScoring:
         first_row, self.next_row = self.next_row, self.next_row + ended.num_rows
 
         records, ids = self._identify(batch, snapshot, first_row)
-        findings, context = self._pipeline.detect(self._traffic(records, ids))
-        assert context is not None
+        findings, context, names = self._detect(records, ids, events)
         context["row"] = self._open.get(context["row"])[0]["row"]
         current, others = list(self._update_members(records, ids)), []
         for finding in findings:
@@ -73,7 +90,7 @@ class LiveScoring:
             current.append(finding.take(ending))
             current[-1].flows["row"] = entries["row"][ending]
 
-        scored, joined = self._pipeline.conclude(ended, first_row, current, context)
+        scored, joined = self._pipeline.conclude(ended, first_row, current, context, None if events is None else names)
         for finding, serials in joined:
             self._remember(finding, ids[finding.flows["row"] - first_row], serials)
         for finding in gathered(others):
@@ -82,7 +99,13 @@ class LiveScoring:
             self._remember(finding, flow_ids, self._correlator.add(finding))
         reports = [self._correlator.incidents[serial].report() for serial in self._changed]
         self._expire()
-        return scored, worst_first([replace(report, key=f"{self._run}-{report.key}") for report in reports])
+        reports = worst_first([replace(report, key=f"{self._run}-{report.key}") for report in reports])
+        self.leads = [report for report in reports if report.lead]
+        return scored, [report for report in reports if not report.lead]
+
+    def blind_spots(self, *, packets: bool) -> dict[str, str]:
+        """Why some detectors cannot work on what has come so far, which is from packets or from records."""
+        return self._pipeline.blind_spots(None if packets else self._event_kinds)
 
     def incidents_of(self, snapshots: pa.Table) -> dict[str, np.ndarray]:
         """For each incident's key, the positions of those earlier snapshots whose flows have joined it."""
@@ -111,15 +134,46 @@ class LiveScoring:
         self._open.put(ids[followed], self._clock, row=records["row"][followed])
         return records.take(index), ids[index]
 
-    def _traffic(self, records: np.ndarray, ids: np.ndarray) -> Traffic:
-        index = np.flatnonzero(has_hosts_and_time(records))
+    def _detect(
+        self, records: np.ndarray, ids: np.ndarray, table: pa.Table | None
+    ) -> tuple[list[Finding], np.ndarray, FlowNames]:
+        """The findings and host context under the flows' ids, and the names of the ended flows in their order."""
+        pipeline, index = self._pipeline, np.flatnonzero(has_hosts_and_time(records))
         index = index[np.argsort(records["end"][index], kind="stable")]
         flows = records.take(index)
         flows["row"] = ids[index]
-        if len(flows):
-            self._recent_ends = np.append(self._recent_ends, flows["end"])[-max(len(flows), _CLOCK_RECORDS) :]
+        table = table.filter(table["time"].is_valid()).sort_by("time") if table else _NO_EVENTS
+        events = Events(table, pipeline.addresses)
+        if len(events):
+            self._event_kinds.update(events["kind"].unique().to_pylist())
+        if len(times := flows["end"] if len(flows) or not len(events) else events.seconds):
+            self._recent_ends = np.append(self._recent_ends, times)[-max(len(times), _CLOCK_RECORDS) :]
             self._reached = time_reached(self._recent_ends)
-        return Traffic(flows, self._reached)
+        if pipeline.infers_home:
+            pipeline.home.add_flows(flows)
+            pipeline.home.add_events(events)
+            pipeline.home.infer(when_doubled=True)
+
+        detected = pipeline.detect(flows, events, self._reached)
+        self._changed |= detected.changed
+        findings = [*detected.findings, *pipeline.matcher.findings(flows)]
+        if detected.assessed and self._recent_flows:
+            findings += pipeline.matcher.findings(join(list(self._recent_flows)), dict.fromkeys(detected.assessed))
+        self._keep_recent(flows.compress(records["row"][index] >= 0))
+
+        names = FlowNames.unknown(len(records))
+        names.name[index], names.service[index] = detected.names.name, detected.names.service
+        ended = np.count_nonzero(records["row"] >= 0)
+        assert detected.context is not None
+        names = FlowNames(*(column[:ended] for column in vars(names).values()))
+        return without_rivals(findings, pipeline.detectors), detected.context, names
+
+    def _keep_recent(self, flows: np.ndarray) -> None:
+        if self._recent_flows and len(self._recent_flows[-1]) < RECENT_FLOWS // 50:
+            flows = join([self._recent_flows.pop(), flows])
+        self._recent_flows.append(flows)
+        while sum(map(len, self._recent_flows)) - len(self._recent_flows[0]) > RECENT_FLOWS:
+            self._recent_flows.popleft()
 
     def _update_members(self, records: np.ndarray, ids: np.ndarray) -> Iterator[Finding]:
         """Update the incidents that counted flows while open, and give the findings of those that now end."""
@@ -146,14 +200,13 @@ class LiveScoring:
         # A list, so that every cache has its turn.
         if any([cache.expire(self._clock) for cache in (self._open, *self._members.values())]):  # noqa: C419
             in_use = {serial for members in self._members.values() for serial in members.open_incidents()}
+            self._pipeline.matcher.forget(min(self._clock, self._reached) - LATENESS)
             self._correlator.close(min(self._clock, self._reached) - LATENESS, in_use)
 
 
 def _identities(batch: pa.Table, records: np.ndarray) -> np.ndarray:
-    time, src_port, dst_port = (numbers(batch, name, -1, "i8") for name in ("time", "src_port", "dst_port"))
     # The meter may learn which end is the client only after a snapshot, so the identity has no direction.
-    ends = key_of(records["src"], src_port) + key_of(records["dst"], dst_port)
-    return (key_of(time, records["protocol"], ends) | np.uint64(1 << 63)).view(np.int64)
+    return (key_of(numbers(batch, "time", -1, "i8"), records["connection"]) | np.uint64(1 << 63)).view(np.int64)
 
 
 def warm_up() -> None:

@@ -11,8 +11,8 @@ import pytest
 from ml.correlation import counters
 from ml.demo.capture_builder import CaptureBuilder
 from ml.detection.behaviours import port_scan
-from ml.detection.contract import Traffic
 from ml.detection.rules import tracker
+from ml.detection.traffic import Traffic
 from ml.errors import InputError
 from ml.flows import external_sort, host_context
 from ml.flows.addresses import AddressBook

@@ -5,6 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from ml.detection import inputs
 from ml.detection.contract import DetectorSettings
 from ml.detection.facts import IncidentFacts, count, duration, percent
 from ml.detection.policy import LONG_PAUSE, PAIR_AND_SERVICE, IncidentPolicy
@@ -123,4 +124,5 @@ DETECTOR = rule_detector(
     Beaconing,
     IncidentPolicy("beaconing", BOT, "T1071", PAIR_AND_SERVICE, _title, lambda facts: "medium", _evidence, LONG_PAUSE),
     _rules,
+    needs=(inputs.every_packet, inputs.starts),
 )

@@ -6,6 +6,7 @@ Successes are followed too, because a proxy or a resolver fails on many hosts a 
 import numpy as np
 from pydantic import Field
 
+from ml.detection import inputs
 from ml.detection.behaviours.ports import DNS, NTP, WEB
 from ml.detection.contract import DetectorSettings
 from ml.detection.facts import IncidentFacts
@@ -149,4 +150,5 @@ DETECTOR = rule_detector(
     IncidentPolicy("host sweep", PROBE, "T1595", SOURCE, _title, probing_severity, _evidence),
     _rules,
     RelatedFlows(_is_follow_up, by_source_and_subnet),
+    needs=(inputs.every_packet, inputs.outcomes),
 )

@@ -6,6 +6,7 @@ A proxy or a crowd is just as fast, but asks for many different things and is se
 import numpy as np
 from pydantic import Field
 
+from ml.detection import inputs
 from ml.detection.behaviours.http_requests import ERROR_PAGE, dripped, ignored, whole_and_varied
 from ml.detection.behaviours.ports import WEB, may_be_web
 from ml.detection.contract import DetectorSettings
@@ -145,4 +146,5 @@ DETECTOR = rule_detector(
     ),
     _rules,
     RelatedFlows(is_tcp, by(*PAIR_AND_SERVICE), overrules=True),
+    needs=(inputs.every_packet, inputs.sizes, inputs.starts),
 )

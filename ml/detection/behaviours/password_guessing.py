@@ -7,6 +7,7 @@ the line idle in between, while a guesser starts again as soon as it is turned a
 import numpy as np
 from pydantic import Field
 
+from ml.detection import inputs
 from ml.detection.behaviours.ports import BACK_ENDS, DNS, KERBEROS, PORTMAPPER, SHELLS, WEB
 from ml.detection.contract import DetectorSettings
 from ml.detection.facts import IncidentFacts, count
@@ -163,4 +164,5 @@ DETECTOR = rule_detector(
     IncidentPolicy("password guessing", GUESSING, "T1110.001", PAIR_AND_SERVICE, _title, guessing_severity, _evidence),
     _rules,
     RelatedFlows(is_tcp, by(*PAIR_AND_SERVICE)),
+    needs=(inputs.every_packet, inputs.sizes, inputs.starts),
 )

@@ -3,6 +3,7 @@
 import numpy as np
 from pydantic import Field
 
+from ml.detection import inputs
 from ml.detection.contract import DetectorSettings
 from ml.detection.facts import IncidentFacts, count
 from ml.detection.policy import SOURCE, IncidentPolicy, probing_severity
@@ -75,4 +76,5 @@ DETECTOR = rule_detector(
         _evidence,
     ),
     _rules,
+    needs=(inputs.every_packet, inputs.outcomes),
 )

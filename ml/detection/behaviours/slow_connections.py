@@ -6,6 +6,7 @@ Idle keep-alives and connection pools are held too, but they were served first, 
 import numpy as np
 from pydantic import Field
 
+from ml.detection import inputs
 from ml.detection.behaviours.http_requests import dripped, ignored, whole_and_varied
 from ml.detection.behaviours.ports import BACK_ENDS, WEB, may_be_web
 from ml.detection.contract import DetectorSettings
@@ -100,4 +101,5 @@ DETECTOR = rule_detector(
     IncidentPolicy("slow connections", DOS, "T1499.002", VICTIM, _title, lambda facts: "high", _evidence),
     _rules,
     RelatedFlows(is_tcp, by(*PAIR_AND_SERVICE)),
+    needs=(inputs.every_packet, inputs.sizes, inputs.durations),
 )

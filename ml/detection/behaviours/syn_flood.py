@@ -3,6 +3,7 @@
 import numpy as np
 from pydantic import Field
 
+from ml.detection import inputs
 from ml.detection.contract import DetectorSettings
 from ml.detection.facts import IncidentFacts, count
 from ml.detection.policy import PAIR_AND_SERVICE, SERVICE, VICTIM, IncidentPolicy
@@ -95,4 +96,5 @@ DETECTOR = rule_detector(
     ),
     _rules,
     RelatedFlows(_failed, by(*PAIR_AND_SERVICE)),
+    needs=(inputs.every_packet, inputs.outcomes),
 )

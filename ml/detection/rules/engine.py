@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ml.detection.contract import TRAFFIC_PATTERN, Detector, DetectorSettings, Finding, Traffic
+from ml.detection.contract import TRAFFIC_PATTERN, Detector, DetectorSettings, Finding
+from ml.detection.inputs import Need
 from ml.detection.policy import IncidentPolicy
 from ml.detection.rules.related_flows import RelatedFlowFinder
 from ml.detection.rules.rule import RelatedFlows, Rule
 from ml.detection.rules.tracker import RuleTracker
+from ml.detection.traffic import Traffic
 from ml.flows.records import FlowFlag, has, join
 
 _RELATED_SCORE = 0.6
@@ -23,10 +25,17 @@ def rule_detector(
     policy: IncidentPolicy,
     rules: Callable[[Any], list[Rule]],
     related: RelatedFlows | None = None,
+    *,
+    needs: tuple[Need, ...] = (),
 ) -> Detector:
     """A detector of a traffic pattern. `rules` builds its rules from its settings."""
     return Detector(
-        name, policy, settings, lambda own, chosen: RuleEngine(own, rules(chosen), related), TRAFFIC_PATTERN
+        name,
+        policy,
+        settings,
+        lambda own, chosen: RuleEngine(own, rules(chosen), related),
+        TRAFFIC_PATTERN,
+        needs=needs,
     )
 
 

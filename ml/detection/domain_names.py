@@ -1,0 +1,24 @@
+"""Domain names' registered parts, by the Public Suffix List that its package carries."""
+
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from typing import Any
+
+
+@cache
+def _suffixes() -> Any:
+    from publicsuffixlist import PublicSuffixList
+
+    return PublicSuffixList()
+
+
+@lru_cache(maxsize=1 << 17)
+def registered_domain(name: str) -> str | None:
+    """Such as example.co.uk for a.b.example.co.uk. None for an address, a single label or a bare suffix."""
+    return None if ":" in name or name.rpartition(".")[2].isdigit() else _suffixes().privatesuffix(name)
+
+
+def with_registered(names: Iterable[str]) -> list[str]:
+    """Each name that is a domain, followed by its registered domain, without repeats."""
+    pairs = ((name, registered_domain(name)) for name in names)
+    return list(dict.fromkeys(each for name, parent in pairs if parent for each in (name, parent)))

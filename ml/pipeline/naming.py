@@ -1,0 +1,86 @@
+"""Gives flows the names and services that events have shown."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ml.detection.traffic import Events, FlowNames
+from ml.flows.addresses import AddressBook
+from ml.flows.hash_keys import among, key_of
+
+CAPACITY = 400_000
+_NAMING = ("tls", "http")
+_INSIDE_OTHERS = ("ntlm", "alert", "arp")
+"""Kinds that say nothing of a flow's own protocol."""
+_REUSE_SECONDS = 60.0
+"""An event this long before a flow began belongs to an earlier connection from the same port."""
+
+
+class NameCache:
+    def __init__(self, addresses: AddressBook) -> None:
+        self._addresses = addresses
+        self._handshakes, self._services, self._own_answers, self._answers = (_History() for _ in range(4))
+
+    def add(self, events: Events) -> None:
+        if not len(events):
+            return
+        kinds, names = events.texts("kind"), events.texts("name")
+        named = np.isin(kinds, _NAMING) & names.astype(bool)
+        self._handshakes.add(events.connection[named], events.seconds[named], names[named])
+        own = ~np.isin(kinds, _INSIDE_OTHERS)
+        services = np.where(kinds == "service", events.texts("operation"), kinds)
+        self._services.add(events.connection[own], events.seconds[own], services[own])
+
+        answers = events["answers"].combine_chunks()
+        texts, owners = pc.list_flatten(answers), pc.list_parent_indices(answers).to_numpy()
+        is_address = pc.match_substring_regex(texts, r"^[0-9.]+$|:").fill_null(False)
+        servers = self._addresses.encode(pa.chunked_array([texts.filter(is_address)]))[0]
+        owners = owners[is_address.to_numpy(zero_copy_only=False)]
+        self._own_answers.add(key_of(events.src[owners], servers), events.seconds[owners], names[owners])
+        self._answers.add(key_of(servers), events.seconds[owners], names[owners])
+
+    def names(self, flows: np.ndarray) -> FlowNames:
+        if not len(self._services):
+            return FlowNames.unknown(len(flows))
+        connection, began, ended = flows["connection"], flows["start"], flows["end"] + 1
+        name = self._handshakes.latest(connection, ended, began - _REUSE_SECONDS)
+        own = self._own_answers.latest(key_of(flows["src"], flows["dst"]), began + 1)
+        anyones = self._answers.latest(key_of(flows["dst"]), began + 1)
+        for fallback in (own, anyones):
+            name = np.where(name.astype(bool), name, fallback)
+        return FlowNames(name, self._services.latest(connection, ended, began - _REUSE_SECONDS), anyones.astype(bool))
+
+
+class _History:
+    """Values by key and time. Past `CAPACITY`, each of the keys seen last keeps its latest value."""
+
+    def __init__(self) -> None:
+        self._keys, self._times, self._values = np.empty(0, np.uint64), np.empty(0), np.empty(0, object)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def add(self, keys: np.ndarray, times: np.ndarray, values: np.ndarray) -> None:
+        kept: np.ndarray | slice = slice(None)
+        if len(self) > CAPACITY:
+            kept = np.sort(len(self) - 1 - np.unique(self._keys[::-1], return_index=True)[1])[-CAPACITY // 2 :]
+        if len(keys):
+            self._keys, self._times = np.append(self._keys[kept], keys), np.append(self._times[kept], times)
+            self._values = np.append(self._values[kept], values)
+
+    def latest(self, keys: np.ndarray, until: np.ndarray, since: np.ndarray | float = -np.inf) -> np.ndarray:
+        """For each key, the last value in its span of time, or None."""
+        values = np.full(len(keys), None)
+        known = np.flatnonzero(among(self._keys, keys))
+        if not len(known):
+            return values
+        order = np.lexsort((np.append(self._times[known], until), np.append(self._keys[known], keys)))
+        is_query = order >= len(known)
+        before = np.maximum.accumulate(np.where(is_query, -1, np.arange(len(order))))[is_query]
+        queries = order[is_query][before >= 0] - len(known)
+        entries = known[order[before[before >= 0]]]
+        hit = (self._keys[entries] == keys[queries]) & (
+            self._times[entries] >= np.broadcast_to(since, len(keys))[queries]
+        )
+        values[queries[hit]] = self._values[entries[hit]]
+        return values
