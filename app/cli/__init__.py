@@ -15,6 +15,7 @@ COMMANDS = {
     "demo": "samples",
     "inspect": "files",
     "flows": "captures",
+    "events": "events",
     "score": "files",
     "select": "models",
     "train": "models",

@@ -5,12 +5,16 @@ in order and without repeats, and other transports one datagram at a time. Times
 """
 
 import struct
+from collections.abc import Hashable
 from typing import Any, ClassVar, Protocol
 
 from ml.events.table import LONGEST_TEXT
 
 Event = dict[str, Any]
-"""Columns of the event table by name. The flow's addresses, ports and Community ID are added later."""
+"""Columns of the event table by name. The flow's addresses, ports and Community ID are added later.
+
+With `from_server` set to True, the flow's server is this event's `src`.
+"""
 
 LONGEST_MESSAGE = 1 << 16
 """A parser that waits for more bytes than this gets a `gap` instead."""
@@ -21,6 +25,9 @@ MALFORMED = (LookupError, ValueError, OverflowError, struct.error)
 class ParsedFlow(Protocol):
     """The flow that a parser reads."""
 
+    serial: int
+    """No other flow of the capture has this number."""
+    transport: str
     client_port: int
     server_port: int
     size: int
@@ -34,6 +41,24 @@ class ParsedFlow(Protocol):
     def stop(self) -> None: ...
     def pause(self, microseconds: int) -> None: ...
     def hand_over(self) -> None: ...
+
+
+class RecentItems:
+    """A mapping for `shared` that keeps at least this many of the items put last, and at most twice as many."""
+
+    def __init__(self, size: int = 1 << 15) -> None:
+        self._size = size
+        self._newer: dict[Hashable, Any] = {}
+        self._older: dict[Hashable, Any] = {}
+
+    def get(self, key: Hashable) -> Any:
+        found = self._newer.get(key)
+        return self._older.get(key) if found is None else found
+
+    def put(self, key: Hashable, value: Any) -> None:
+        if len(self._newer) >= self._size:
+            self._older, self._newer = self._newer, {}
+        self._newer[key] = value
 
 
 class Parser:
@@ -90,5 +115,14 @@ class Parser:
 
 
 def text(data: bytes, encoding: str = "utf-8") -> str:
-    """Bytes as a column's text. The table cuts it to length and replaces control characters."""
+    """Bytes as a column's text. The table cuts it to length and escapes control characters."""
     return data[: 4 * LONGEST_TEXT].decode(encoding, "backslashreplace")
+
+
+def host_name(authority: bytes) -> str:
+    """A host as the `name` column spells it: in lower case, and without a port, brackets or a final dot."""
+    if authority[:1] == b"[":
+        authority = authority[1:].partition(b"]")[0]
+    elif authority.count(b":") == 1:
+        authority = authority.partition(b":")[0]
+    return text(authority.removesuffix(b".").lower())

@@ -4,9 +4,9 @@ All kinds share one schema, and a column that an event lacks is null. `src` is t
 whichever of them spoke. Text comes from the network, so it is bounded in length and is never looked up or fetched.
 """
 
-import pyarrow as pa
+from typing import NamedTuple
 
-from ml.flows.table import IDENTITY, Column
+import pyarrow as pa
 
 LONGEST_TEXT = 512
 MOST_ANSWERS = 32
@@ -17,21 +17,34 @@ KINDS = (
 )
 """`tls` includes QUIC. `service` names the protocol that a flow's first bytes show. `alert` is another tool's."""
 SUCCESS, FAILURE = "success", "failure"
+_TIME = pa.timestamp("us", "UTC")
 
 
-def _text(name: str, meaning: str) -> Column:
-    return Column(name, pa.string(), "", meaning)
+class EventColumn(NamedTuple):
+    name: str
+    type: pa.DataType
+    unit: str
+    meaning: str
+
+
+def _text(name: str, meaning: str) -> EventColumn:
+    return EventColumn(name, pa.string(), "", meaning)
 
 
 _COLUMNS = (
-    Column("time", IDENTITY["time"].type, "UTC", "When the request was made"),
+    EventColumn("time", _TIME, "UTC", "When the request was made"),
     _text("kind", "The protocol"),
-    *(column for name, column in IDENTITY.items() if name != "time"),
+    _text("src_ip", "Address of the client"),
+    EventColumn("src_port", pa.int32(), "", "Port of the client"),
+    _text("dst_ip", "Address of the server"),
+    EventColumn("dst_port", pa.int32(), "", "Port of the server"),
+    EventColumn("protocol", pa.int32(), "", "IP protocol number, as in the flow table"),
+    _text("community_id", "The Community ID of the flow that it was said in"),
     _text("name", "The question, server name or host, in lower case and without a port or a final dot"),
     _text("operation", "The record type, method, command, message type or call"),
     _text("status", "The response code, as the protocol spells it"),
     _text("outcome", "success or failure, where the answer to a login or command was seen"),
-    Column("answers", pa.list_(pa.string()), "", "The addresses and names in a DNS answer"),
+    EventColumn("answers", pa.list_(pa.string()), "", "The addresses and names in a DNS answer"),
     _text("resource", "The URL's path, or the file, pipe or Kerberos service"),
     _text("share", "The SMB share"),
     _text("interface", "The RPC interface"),
@@ -41,15 +54,15 @@ _COLUMNS = (
     _text("header_names", "The names of the request's headers, in order"),
     _text("file_type", "What the content that the server sent really is, by its first bytes"),
     _text("sent_file_type", "The same for content that the client sent"),
-    Column("request_bytes", pa.int64(), "bytes", "The size of the question, request body or echo request"),
-    Column("response_bytes", pa.int64(), "bytes", "The size of the answer, response body or echo reply"),
+    EventColumn("request_bytes", pa.int64(), "bytes", "The size of the question, request body or echo request"),
+    EventColumn("response_bytes", pa.int64(), "bytes", "The size of the answer, response body or echo reply"),
     _text("alpn", "The application protocol that the client offered first"),
     _text("ja3", "JA3 fingerprint of the client's hello"),
     _text("ja4", "JA4 fingerprint of the client's hello"),
     _text("certificate_subject", "The server certificate's subject"),
     _text("certificate_issuer", "Its issuer"),
-    Column("certificate_from", IDENTITY["time"].type, "UTC", "When it becomes valid"),
-    Column("certificate_until", IDENTITY["time"].type, "UTC", "When it expires"),
+    EventColumn("certificate_from", _TIME, "UTC", "When it becomes valid"),
+    EventColumn("certificate_until", _TIME, "UTC", "When it expires"),
     _text("certificate_sha1", "Its SHA-1 fingerprint"),
     _text("certificate_sha256", "Its SHA-256 fingerprint"),
     _text("mac", "The hardware address that a lease or an ARP claim is for"),
@@ -58,3 +71,7 @@ _COLUMNS = (
 )
 EVENT_COLUMNS = {column.name: column for column in _COLUMNS}
 SCHEMA = pa.schema([(column.name, column.type) for column in _COLUMNS])
+
+
+def no_events() -> pa.Table:
+    return pa.Table.from_batches([], SCHEMA)

@@ -23,6 +23,8 @@ class Receipt:
     joined: int = 0
     """Records that became part of another record's flow. With `flows` and `skipped`, that is every record."""
     packets: int | None = None
+    events: Counter[str] | None = None
+    """By kind, where events were asked for."""
     classes: Counter[str] = field(default_factory=Counter)
     groups: dict[str, str | None] = field(default_factory=dict)
     """Each class's group; None for one that counts as unlabelled."""
@@ -51,6 +53,10 @@ class FlowStream(Protocol):
     receipt: Receipt
 
     def __iter__(self) -> Iterator[pa.Table]: ...
+
+    def take_events(self) -> pa.Table:
+        """The events found since the last call, if they were asked for. Call it after each batch, and at the end."""
+        ...
 
     @property
     def fraction_read(self) -> float:

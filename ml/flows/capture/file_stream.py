@@ -7,8 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from ml.errors import InputError
+from ml.events.table import no_events
 from ml.flows.capture.decode.capture_file import CHUNK_BYTES, CaptureFile
-from ml.flows.capture.meter.flow_meter import MAX_FLOWS, FinishedFlows, Meter, Profile
+from ml.flows.capture.meter.flow_meter import BATCH_ROWS, MAX_FLOWS, NO_FLOWS, FinishedFlows, Meter, Profile
 from ml.flows.capture.records import BAD_LINK, CLOCK_JUMP, SECOND, SKIP_REASONS
 from ml.flows.receipt import Receipt
 from ml.flows.table import dialect_of, plain_name
@@ -19,7 +20,7 @@ class CaptureStream:
     """The flows of one capture, which may be rotated over several files.
 
     `pieces` adds the rows that the `cicids2017` profile cuts each standard flow into. `checkpoints` adds snapshots of
-    standard flows that are still open; the receipt does not count them.
+    standard flows that are still open; the receipt does not count them. `events` parses payloads, for `take_events`.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class CaptureStream:
         profile: Profile = "standard",
         pieces: bool = False,
         checkpoints: bool = False,
+        events: bool = False,
         max_flows: int = MAX_FLOWS,
         chunk_bytes: int = CHUNK_BYTES,
     ) -> None:
@@ -43,23 +45,38 @@ class CaptureStream:
         self._bytes_read = 0
         self._span: list[int] = []
         self._unknown_links: set[int] = set()
+        self._extractor, self._events = None, [no_events()]
+        if events:
+            from ml.flows.capture.payloads.extractor import EventExtractor
+
+            self._extractor = EventExtractor()
+            self.receipt.events = self._extractor.counts
 
     @property
     def fraction_read(self) -> float:
         return min(self._bytes_read / max(sum(self._sizes), 1), 1.0)
 
+    def take_events(self) -> pa.Table:
+        taken, self._events = self._events, [no_events()]
+        return pa.concat_tables(taken)
+
     def __iter__(self) -> Iterator[pa.Table]:
         empty = None
-        for batch in map(self._meter.rows, prefetch(self._finished())):
+        for finished, events in prefetch((finished, self._found_events()) for finished in self._finished()):
+            batch = self._meter.rows(finished)
+            self._events += [events] if events.num_rows else []
             self.receipt.spellings = {name: plain_name(name) for name in batch.column_names if dialect_of(name)}
             self.receipt.flows = self._meter.flows
-            if batch.num_rows:
+            if batch.num_rows or events.num_rows:
                 yield batch
             else:
                 empty = batch
         self._close_receipt()
-        if not self.receipt.flows:
+        if not self.receipt.flows and empty is not None:
             yield empty
+
+    def _found_events(self) -> pa.Table:
+        return self._extractor.take() if self._extractor else no_events()
 
     def _finished(self) -> Iterator[FinishedFlows]:
         decoder = self._meter.decoder
@@ -74,10 +91,16 @@ class CaptureStream:
                     self._unknown_links.add(int(frames["link"][0]))
                 times = [*self._span, int(frames["time_ns"].min()), int(frames["time_ns"].max())]
                 self._span, self.receipt.packets = [min(times), max(times)], decoder.frames
+                if extractor := self._extractor:
+                    extractor.read(extractor.selector.select(data, frames, packets, decoder.frames - len(frames)))
                 yield from self._meter.count(packets)
+                if extractor and extractor.ready >= BATCH_ROWS:
+                    yield NO_FLOWS
             self.receipt.format = self.receipt.format or file.format
             self.receipt.notes += file.notes
         self._bytes_read = sum(self._sizes)
+        if self._extractor:
+            self._extractor.finish()
         yield from self._meter.drain()
 
     def _close_receipt(self) -> None:

@@ -48,6 +48,7 @@ PACKET = layout(
     ttl="u1",
     reply="?",
     trailing="?",  # A fragment other than the first, which has no ports of its own.
+    transport_at="u2",  # Where its TCP, UDP, ICMP or ARP header begins in its frame.
 )
 
 RUNNING_SUMS = layout(count="f8", total="f8", squares="f8", min="f8", max="f8")

@@ -19,10 +19,16 @@ __all__ = ["ReadOptions", "names_of", "read_flows"]
 
 
 def read_flows(
-    paths: Sequence[Path], options: ReadOptions | None = None, *, pieces: bool = False, checkpoints: bool = False
+    paths: Sequence[Path],
+    options: ReadOptions | None = None,
+    *,
+    pieces: bool = False,
+    checkpoints: bool = False,
+    events: bool = False,
 ) -> FlowStream:
     """Open files, folders or archives as one stream of flows, choosing the format by content.
 
+    With `events`, the stream's `take_events` gives what was said in the flows, and a batch may be empty.
     `pieces` and `checkpoints` go to the meter, and so apply to packet captures only. InputError is raised here for
     what the start of each file shows, and while iterating for anything further in.
     """
@@ -33,7 +39,7 @@ def read_flows(
 
     paths = [Path(path) for path in paths]
     if holds_captures(paths):
-        stream = open_captures(paths, pieces=pieces, checkpoints=checkpoints)
+        stream = open_captures(paths, pieces=pieces, checkpoints=checkpoints, events=events)
     else:
         stream = TableStream(paths, options or ReadOptions())
     stream.receipt.synthetic = all(path.name in SYNTHETIC_FILES for path in paths)

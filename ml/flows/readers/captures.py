@@ -35,7 +35,7 @@ def holds_captures(paths: Sequence[Path]) -> bool:
     return bool(captures)
 
 
-def open_captures(paths: Sequence[Path], *, pieces: bool, checkpoints: bool) -> FlowStream:
+def open_captures(paths: Sequence[Path], *, pieces: bool, checkpoints: bool, events: bool) -> FlowStream:
     """Meter every capture in the input. Packed ones are unpacked to a folder that lasts as long as the stream."""
     from ml.flows.capture.file_stream import CaptureStream
 
@@ -48,7 +48,7 @@ def open_captures(paths: Sequence[Path], *, pieces: bool, checkpoints: bool) -> 
                 files.append(member.path or _unpack(member, Path(scratch.name, str(len(files)))))
             else:
                 passed.append(member.name)
-        stream = CaptureStream(files, pieces=pieces, checkpoints=checkpoints)
+        stream = CaptureStream(files, pieces=pieces, checkpoints=checkpoints, events=events)
     except BaseException:
         scratch.cleanup()
         raise

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.errors import InputError, NeedsMapping, NotFlows
+from ml.events.table import no_events
 from ml.flows.dialects import title
 from ml.flows.joining.hints import HINTS
 from ml.flows.readers.archives import InputFiles
@@ -47,6 +48,9 @@ class TableStream:
     @property
     def fraction_read(self) -> float:
         return self._input_files.fraction if self._started else 0.0
+
+    def take_events(self) -> pa.Table:
+        return no_events()
 
     def __iter__(self) -> Iterator[pa.Table]:
         self._started = True

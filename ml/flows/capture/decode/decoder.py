@@ -48,6 +48,7 @@ def decode(data: np.ndarray, frames: np.ndarray, first_number: int, packets: np.
             outcome, at, size = _network(data, at, end, wire_end, kind, packet)
             if outcome != DECODED:
                 break
+            packet.transport_at = at - frame.start
             if found:
                 packet.carrier = packets[count].carrier or packets[count].datagram
                 packets[count] = packet

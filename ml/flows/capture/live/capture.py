@@ -11,11 +11,13 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from ml.events.table import no_events
 from ml.flows.capture.live import ring
+from ml.flows.capture.live.event_queue import EventQueue
 from ml.flows.capture.live.interfaces import NetworkInterface, can_capture, check_filter, list_interfaces
 from ml.flows.capture.live.packet_buffer import PacketBuffer
 from ml.flows.capture.meter.flow_meter import MAX_FLOWS, Meter
-from ml.flows.capture.records import FRAME, SECOND
+from ml.flows.capture.records import FRAME, PACKET, SECOND
 
 __all__ = ["CaptureCounters", "LiveCapture", "NetworkInterface", "can_capture", "check_filter", "list_interfaces"]
 
@@ -40,6 +42,8 @@ class CaptureCounters:
     last_packet_time: datetime | None
     waited_s: float
     """How long the oldest packet in the queue has been waiting."""
+    event_drops: int = 0
+    """Packets that were metered, but not read for events, because parsing had fallen behind."""
 
 
 class LiveCapture:
@@ -54,12 +58,14 @@ class LiveCapture:
         bpf_filter: str = "",
         *,
         pieces: bool = False,
+        events: bool = False,
         max_flows: int = MAX_FLOWS,
         queue_packets: int = QUEUE_PACKETS,
         ring_blocks: int = ring.BLOCKS,
         buffer: PacketBuffer | None = None,
     ) -> None:
         self._buffer = buffer
+        self._events = EventQueue() if events else None
         self._source = (interface, bpf_filter, ring_blocks)
         self._meter = Meter(pieces=pieces, checkpoints=True, max_flows=max_flows)
         self._queue: deque[np.ndarray] = deque()
@@ -76,6 +82,8 @@ class LiveCapture:
         ring.compile_walk()
         list(self._meter.feed(self._meter.decoder.packets(np.zeros(0, np.uint8), np.zeros(0, FRAME))))
         self._meter.take()
+        if self._events:
+            self._events.add(np.zeros(0, np.uint8), np.zeros(0, FRAME), np.zeros(0, PACKET), 0)
         self._ring = ring.Ring(*self._source)
         self._reader.start()
         return self
@@ -97,9 +105,12 @@ class LiveCapture:
                 if len(batches) >= _ENOUGH_BATCHES:
                     return pa.concat_tables(batches)
             batches += self._meter.feed(now=complete_until)
+            if self._events:
+                self._events.parse(ring.BLOCK_TIMEOUT_S, complete_until)
             if (remaining := deadline - time.monotonic()) <= 0:
                 return pa.concat_tables([*batches, self._meter.take()])
-            time.sleep(min(remaining, ring.BLOCK_TIMEOUT_S))
+            if not (self._events and self._events.is_behind):
+                time.sleep(min(remaining, ring.BLOCK_TIMEOUT_S))
 
     def finish(self) -> pa.Table:
         """Stop capturing, and return every flow that is left, open ones included."""
@@ -110,7 +121,13 @@ class LiveCapture:
         self._stop()
         while self._queue:
             yield from self._meter_next()
+        if self._events:
+            self._events.finish()
         yield from self._meter.finish()
+
+    def take_events(self) -> pa.Table:
+        """The events that `poll` or `finish` found since the last call, if they were asked for."""
+        return self._events.take() if self._events else no_events()
 
     def fault(self) -> str:
         """Why no packet can arrive now, or "". The capture goes on by itself once that is mended."""
@@ -127,6 +144,7 @@ class LiveCapture:
             closed_early=int(self._meter.state["evicted"]),
             last_packet_time=datetime.fromtimestamp(self._latest_ns / 1e9, UTC) if self._latest_ns else None,
             waited_s=time.time() - int(oldest["time"][0]) / SECOND if len(oldest) else 0.0,
+            event_drops=self._events.drops if self._events else 0,
         )
 
     def _meter_next(self) -> list[pa.Table]:
@@ -161,6 +179,8 @@ class LiveCapture:
                 packets = self._meter.decoder.packets(data, frames)
                 if self._buffer:
                     self._buffer.add(data, frames, packets, self._meter.decoder.frames - len(frames))
+                if self._events:
+                    self._events.add(data, frames, packets, self._meter.decoder.frames - len(frames))
                 if self._enqueued - self._dequeued + len(packets) > self._queue_packets:
                     self._queue_drops += len(packets)
                 else:

@@ -13,7 +13,7 @@ from ml.flows.capture.decode.decoder import Decoder
 from ml.flows.capture.meter import open_flows
 from ml.flows.capture.meter.cicids2017_profile import PieceCollector, cicids2017_rows
 from ml.flows.capture.meter.standard_profile import standard_rows
-from ml.flows.capture.records import CAPTURE_END, CHECKPOINT, PACKET, SKIP_REASONS
+from ml.flows.capture.records import CAPTURE_END, CHECKPOINT, FLOW, PACKET, SKIP_REASONS
 from ml.flows.records import join
 from ml.flows.table import PIECES
 
@@ -26,6 +26,9 @@ _NO_PACKETS = np.zeros(0, PACKET)
 class FinishedFlows(NamedTuple):
     flows: np.ndarray
     pieces: np.ndarray
+
+
+NO_FLOWS = FinishedFlows(np.zeros(0, FLOW), np.zeros(0, FLOW))
 
 
 class Meter:

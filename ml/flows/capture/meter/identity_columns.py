@@ -20,10 +20,13 @@ _WORD = 0xFFFFFFFF
 
 
 def identity_columns(flows: np.ndarray) -> dict[str, pa.Array]:
-    keys = np.ascontiguousarray(flows["key"])
+    time = numbers(flows["first"], np.int64).view(IDENTITY["time"].type)
+    return {"time": time, **key_columns(np.ascontiguousarray(flows["key"]))}
+
+
+def key_columns(keys: np.ndarray) -> dict[str, pa.Array]:
     has_ports = np.isin(keys["protocol"], WITH_PORTS)
     return {
-        "time": numbers(flows["first"], np.int64).view(IDENTITY["time"].type),
         "src_ip": _addresses(keys, server=False),
         "src_port": numbers(keys["src_port"], np.int32, has_ports),
         "dst_ip": _addresses(keys, server=True),

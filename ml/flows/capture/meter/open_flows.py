@@ -141,17 +141,12 @@ def _take(table: OpenFlowTable, packet: Record) -> tuple[int, int]:
             return 0, OPEN
         if key.protocol != TCP and key.protocol != UDP:
             key.protocol, key.src_port, key.dst_port, key.one_way = 0, 0, 0, False
-    # A sum, so that both directions hash alike.
-    digest = mix(
-        state.seed ^ key.protocol,
-        mix(mix(mix(state.seed, key.src_high), key.src_low), int64(key.src_port))
-        + mix(mix(mix(state.seed, key.dst_high), key.dst_low), int64(key.dst_port)),
-    )
+    digest = flow_hash(state.seed, key)
     bucket = digest & (len(table.buckets) - 1)
     slot, direction = int64(table.buckets[bucket]), 0
     while slot:
         if table.slots[slot].hash == digest:
-            direction = _direction(table.flows[slot].key, key)
+            direction = direction_of(table.flows[slot].key, key)
             if direction:
                 break
         slot = int64(table.slots[slot].next)
@@ -186,7 +181,15 @@ def _is_ipv4(key: Record) -> bool:
 
 
 @step
-def _direction(flow: Record, packet: Record) -> int:
+def flow_hash(seed: int, key: Record) -> int:
+    """Built on a sum, so that both directions hash alike."""
+    sender = mix(mix(mix(seed, key.src_high), key.src_low), int64(key.src_port))
+    receiver = mix(mix(mix(seed, key.dst_high), key.dst_low), int64(key.dst_port))
+    return mix(seed ^ key.protocol, sender + receiver)
+
+
+@step
+def direction_of(flow: Record, packet: Record) -> int:
     """1 where a packet's key is the flow's, -1 where it is its mirror image, and otherwise 0."""
     if flow.protocol != packet.protocol or flow.version != packet.version or flow.one_way != packet.one_way:
         return 0

@@ -1,0 +1,30 @@
+"""ARP (RFC 826): which hardware address claims which IPv4 address."""
+
+from socket import inet_ntoa
+
+from ml.events.parser import Parser, RecentItems
+
+_ETHERNET_AND_IPV4 = b"\x08\x00\x06\x04\x00"
+_OPERATIONS = {1: "request", 2: "reply"}
+_REPEAT_AFTER = 60_000_000
+
+
+class ArpParser(Parser):
+    transports = ("arp",)
+
+    @staticmethod
+    def recognises(client: bytes, server: bytes) -> bool:
+        return (client or server)[2:7] == _ETHERNET_AND_IPV4
+
+    def read(self, data: bytes, from_client: bool, time: int) -> int:
+        mac, address = data[8:14], data[14:18]
+        # A probe, from 0.0.0.0, claims nothing.
+        if not self.recognises(data, b"") or not any(address) or data[7] not in _OPERATIONS:
+            return 0
+        claims = self.flow.shared.get("arp") or self.flow.shared.setdefault("arp", RecentItems())
+        owner, reported = claims.get(address) or (None, 0)
+        if owner != mac or abs(time - reported) >= _REPEAT_AFTER:
+            claims.put(address, (mac, time))
+            claim = {"mac": mac.hex(":"), "address": inet_ntoa(address), "operation": _OPERATIONS[data[7]]}
+            self.emit("arp", time, from_server=not from_client, **claim)
+        return 0

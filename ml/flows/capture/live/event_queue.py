@@ -1,0 +1,61 @@
+"""Events from an interface: payloads wait here between the capturing thread and the caller's."""
+
+import time
+from collections import deque
+
+import numpy as np
+import pyarrow as pa
+
+from ml.flows.capture.payloads.extractor import EventExtractor
+from ml.flows.capture.payloads.selection import Segments
+from ml.flows.capture.records import SECOND
+
+ANSWER_WAIT = 2 * SECOND
+QUEUE_BYTES = 64 << 20
+
+
+class EventQueue:
+    """When parsing falls behind, payloads are dropped and counted, and metering goes on."""
+
+    def __init__(self, queue_bytes: int = QUEUE_BYTES) -> None:
+        self.drops = 0
+        """Packets whose payload was wanted and not read."""
+        self._extractor = EventExtractor(ANSWER_WAIT)
+        self._queue: deque[Segments] = deque()
+        self._queue_bytes = queue_bytes
+        # Each of these has one thread that writes it.
+        self._added = self._removed = 0
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._queue)
+
+    def add(self, data: np.ndarray, frames: np.ndarray, packets: np.ndarray, first_number: int) -> None:
+        segments = self._extractor.selector.select(data, frames, packets, first_number)
+        if self._added - self._removed + _size(segments) > self._queue_bytes:
+            self.drops += len(segments.rows)
+        elif len(segments.rows):
+            self._added += _size(segments)
+            self._queue.append(segments)
+
+    def parse(self, seconds: float, complete_until: int) -> None:
+        """Parse for about this long at most. No packet from before `complete_until` is still to be added."""
+        deadline = time.monotonic() + seconds
+        while self._queue:
+            segments = self._queue.popleft()
+            self._removed += _size(segments)
+            self._extractor.read(segments)
+            if time.monotonic() > deadline:
+                return
+        self._extractor.expire(self._extractor.selector.clock_at(complete_until))
+
+    def finish(self) -> None:
+        self.parse(float("inf"), 0)
+        self._extractor.finish()
+
+    def take(self) -> pa.Table:
+        return self._extractor.take()
+
+
+def _size(segments: Segments) -> int:
+    return segments.rows.nbytes + len(segments.keys) + len(segments.payloads)

@@ -1,0 +1,264 @@
+"""One flow's bytes on their way to a parser: recognising the protocol, and putting TCP segments in order.
+
+Lists of two hold the server's value and then the client's, so that `from_client` indexes them.
+"""
+
+from collections import deque
+from typing import Any
+
+from ml.events.parser import LONGEST_MESSAGE, MALFORMED, Event, Parser
+from ml.events.registry import PARSERS
+from ml.events.service import service_of
+
+NOTHING = 1 << 62
+"""As the position from which bytes are wanted: none are."""
+_TRIES = {"tcp": 8, "udp": 3, "icmp": 1, "arp": 1}
+_CANDIDATES = {name: [parser for parser in PARSERS if name in parser.transports] for name in _TRIES}
+_ENOUGH_TO_TELL = 512
+_MOST_EARLY = 64
+_MOST_HAND_OVERS = 4
+
+Segment = tuple[int, bytes, int, bool, int, int]
+"""Position, captured bytes, size on the wire, whether the client sent it, time, and the offset that it acknowledges."""
+
+
+class SharedState:
+    """What all readers of one capture write to."""
+
+    def __init__(self, wanted: memoryview) -> None:
+        self.wanted = wanted
+        self.clock = 0
+        self.held_bytes = 0
+        self.parsers: dict[str, Any] = {}
+        self.requests: deque[tuple[int, FlowReader, Event]] = deque()
+        """Events that may still wait for an answer, with the clock at which each began."""
+        self.events: list[Event] = []
+
+
+class FlowReader:
+    """Implements `ParsedFlow`. Most flows need little, so most attributes begin as the class's."""
+
+    parser: Parser | None = None
+    size = 0
+    held_bytes = 0
+    closed = False
+    reported = False
+    """Whether the flow has an event, so that it needs no `service` row."""
+    _swapped = False
+    """Whether the content showed that the selector took the server for the client."""
+    _hand_overs = 0
+    _handing_over = False
+    _time = 0
+
+    def __init__(
+        self, state: SharedState, slot: int, serial: int, key: bytes, transport: str, ports: tuple[int, int]
+    ) -> None:
+        self._state, self.shared, self._wanted_at = state, state.parsers, 3 * slot
+        self.serial, self._key, self.transport = serial, key, transport
+        self.client_port, self.server_port = ports
+        self._waiting: dict[int, Event] = {}
+        self._first: list[Segment] = []
+        self._oriented = False
+
+    def start_stream(self, server_offset: int, client_offset: int, oriented: bool) -> None:
+        """Prepare for TCP. `oriented` says that the client is known for certain."""
+        self._oriented = oriented
+        self._next = [server_offset, client_offset]
+        self._unread = [b"", b""]
+        self._early: tuple[list[Segment], list[Segment]] = ([], [])
+
+    def take(self, segment: Segment) -> None:
+        """Read a segment or a datagram."""
+        try:
+            if self.parser is None:
+                self._recognise(segment)
+            elif self.transport == "tcp":
+                self._reassemble(segment)
+            else:
+                _, data, self.size, from_client, self._time, _ = segment
+                self.parser.read(data, from_client != self._swapped, self._time)
+        except MALFORMED:
+            self.stop()
+
+    def end(self) -> None:
+        """Read what is still held, since no more will come, and report what waits."""
+        try:
+            if self.parser and self.transport == "tcp":
+                for from_client in (True, False):
+                    self._give_up_on_holes(from_client)
+                    if self._unread[from_client]:
+                        self._gap(from_client)
+        except MALFORMED:
+            pass
+        self.stop()
+
+    def begin(self, event: Event) -> None:
+        self._waiting[id(event)] = event
+        self._state.requests.append((self._state.clock, self, event))
+
+    def finish(self, event: Event) -> None:
+        if self._waiting.pop(id(event), None):
+            self.emit(event.copy())
+
+    def emit(self, event: Event) -> None:
+        if not (self.reported and event["kind"] == "service"):
+            event["key"], event["swapped"] = self._key, event.pop("from_server", False) != self._swapped
+            self._state.events.append(event)
+        self.reported = True
+
+    def stop(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        for event in list(self._waiting.values()):
+            self.finish(event)
+        if not self.reported and self.transport in ("tcp", "udp"):
+            module = type(self.parser).__module__.rpartition(".")[2] if self.parser else "unknown"
+            self.emit({"kind": "service", "time": self._began, "operation": module})
+        self._want(True, NOTHING)
+        self._want(False, NOTHING)
+        self._hold(-self.held_bytes)
+        # The queues of deadlines may refer to this reader for a while, and must not keep its buffers alive.
+        self.parser, self._first, self._unread, self._early = None, [], [b"", b""], ([], [])
+
+    def pause(self, microseconds: int) -> None:
+        self._want(True, self._state.clock + microseconds)
+        self._want(False, self._state.clock + microseconds)
+
+    def hand_over(self) -> None:
+        self._hand_overs += 1
+        self._handing_over = True
+        if self._hand_overs > _MOST_HAND_OVERS:
+            self.stop()
+
+    def _want(self, from_client: bool, position: int) -> None:
+        wanted, at = self._state.wanted, self._wanted_at
+        if wanted[at] != self.serial:
+            # The serial is written last, because the selector may be reading in another thread.
+            wanted[at + 1] = wanted[at + 2] = -NOTHING
+            wanted[at] = self.serial
+        wanted[at + 1 + from_client] = position
+
+    def _hold(self, size: int) -> None:
+        self.held_bytes += size
+        self._state.held_bytes += size
+
+    def _recognise(self, segment: Segment) -> None:
+        first = self._first
+        first.append(segment)
+        if len(first) == 1:
+            self._began = segment[4]
+        if len(first) == 1 or self.transport != "tcp":
+            client, server = (segment[1], b"") if segment[3] else (b"", segment[1])
+        else:
+            client, server = _leading_bytes(first, True), _leading_bytes(first, False)
+        for candidate in _CANDIDATES[self.transport]:
+            if candidate.recognises(client, server):
+                break
+            if not self._oriented and candidate.recognises(server, client):
+                self._swapped, self.client_port, self.server_port = True, self.server_port, self.client_port
+                break
+        else:
+            self._hold(len(segment[1]))
+            if service := service_of(self.transport, client, server):
+                self.emit({"kind": "service", "time": self._began, "operation": service})
+            if service or len(first) >= _TRIES[self.transport] or min(len(client), len(server)) >= _ENOUGH_TO_TELL:
+                self.stop()
+            return
+        self.parser, self._first, self._oriented = candidate(self), [], True
+        if self.held_bytes:
+            self._hold(-self.held_bytes)
+        if self.transport != "tcp":
+            first = [segment]
+        for earlier in first:
+            if not self.closed:
+                self.take(earlier)
+
+    def _reassemble(self, segment: Segment) -> None:
+        offset, data, _, from_client, _, acknowledged = segment
+        early = self._early[from_client]
+        if self._early[not from_client] and acknowledged > self._next[not from_client]:
+            # The capture missed bytes that did arrive, so they will not be sent again.
+            self._give_up_on_holes(not from_client, acknowledged)
+            if not self.closed:
+                self.take(segment)
+        elif offset <= self._next[from_client]:
+            self._append(segment)
+            if early:
+                self._read_early(from_client)
+        else:
+            early.append(segment)
+            early.sort(reverse=True)
+            self._hold(len(data))
+            if len(early) > _MOST_EARLY:
+                self._give_up_on_holes(from_client)
+
+    def _read_early(self, from_client: bool) -> None:
+        while (early := self._early[from_client]) and early[-1][0] <= self._next[from_client]:
+            self._hold(-len(early[-1][1]))
+            self._append(early.pop())
+
+    def _give_up_on_holes(self, from_client: bool, before: int = NOTHING) -> None:
+        while (early := self._early[from_client]) and self._next[from_client] < before:
+            self._next[from_client] = early[-1][0]
+            self._gap(from_client)
+            self._read_early(from_client)
+
+    def _append(self, segment: Segment) -> None:
+        """Pass the parser the new bytes of a segment that begins at or before the next byte of its stream."""
+        offset, data, size, from_client, time, _ = segment
+        known, parser = self._next[from_client] - offset, self.parser
+        if known >= size or parser is None:
+            return
+        self._time, sender, end = time, from_client != self._swapped, offset + max(len(data), known)
+        before = self._unread[from_client]
+        unread, used = before + data[known:], 0
+        while unread and (used := parser.read(unread, sender, time)) > 0:
+            if self.closed:
+                return
+            used, unread = used - len(unread), unread[used:]
+            if self._handing_over:
+                break
+        if self.closed:
+            return
+        if used > 0:
+            end += used
+            self._want(from_client, end)
+        self._next[from_client], self._unread[from_client] = max(end, offset + size), unread
+        if unread or before:
+            self._hold(len(unread) - len(before))
+        if self._handing_over:
+            self._start_again()
+        elif end < offset + size or len(unread) > LONGEST_MESSAGE:
+            self._gap(from_client)
+
+    def _gap(self, from_client: bool) -> None:
+        unread, self._unread[from_client] = self._unread[from_client], b""
+        self._hold(-len(unread))
+        if self.parser:
+            self.parser.gap(unread, from_client != self._swapped, self._time)
+
+    def _start_again(self) -> None:
+        """Recognise the protocol afresh, from the bytes that the last parser left."""
+        left: list[Segment] = []
+        for from_client in (True, False):
+            if unread := self._unread[from_client]:
+                self._next[from_client] -= len(unread)
+                left.append((self._next[from_client], unread, len(unread), from_client, self._time, 0))
+            left += reversed(self._early[from_client])
+        self.parser, self._handing_over, self.reported = None, False, True
+        self._hold(-self.held_bytes)
+        self.start_stream(self._next[False], self._next[True], True)
+        for segment in left:
+            if not self.closed:
+                self.take(segment)
+
+
+def _leading_bytes(segments: list[Segment], from_client: bool) -> bytes:
+    """One side's bytes, from the earliest that came up to the first hole."""
+    own = sorted(segment for segment in segments if segment[3] == from_client)
+    joined = b""
+    for offset, data, *_ in own:
+        if (known := own[0][0] + len(joined) - offset) >= 0:
+            joined += data[known:]
+    return joined
