@@ -79,7 +79,7 @@ def run(path: Path, with_pandas: bool) -> tuple[float, float, int, int]:
         records = len(pd.read_csv(path))
     else:
         stream = read_flows([path])
-        records = sum(batch.num_rows for batch in stream) + stream.receipt.skipped.total()
+        records = sum(batch.num_rows for batch in stream) + stream.receipt.joined + stream.receipt.skipped.total()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
     return time.perf_counter() - start, time.process_time() - cpu, records, peak
 

@@ -35,6 +35,8 @@ def inspect(files: list[Path], as_json: bool, read: ReadOptions) -> None:
     print_line(f"{receipt.format}: {receipt.flows:,} flows{packets}{span}")
     for name, count in receipt.classes.most_common():
         print_line(f"{count:>12,}  {name} ({receipt.groups.get(name) or 'unlabelled'})")
+    if receipt.joined:
+        print_line(f"{receipt.joined:>12,}  records joined to another of the same conversation")
     for reason, count in receipt.skipped.most_common():
         print_line(f"{count:>12,}  skipped: {reason}")
     for note in receipt.notes:

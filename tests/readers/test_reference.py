@@ -48,12 +48,12 @@ def lines_of(path):
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_a_table_gives_one_flow_for_each_row(name, reference):
+def test_every_row_of_a_table_is_in_a_flow(name, reference):
     dialect, label = TABLES[name]
     rows = list(csv.reader(lines_of(reference / name)))
     rows = [row for row in rows["headerless" not in name :] if len(row) == len(rows[0])]
     _, receipt = read(reference / name)
-    assert (receipt.dialect, receipt.flows, receipt.skipped) == (dialect, len(rows), {})
+    assert (receipt.dialect, receipt.flows + receipt.joined, receipt.skipped) == (dialect, len(rows), {})
     names = [re.sub(r"[^ -~]", "-", row[label].strip()) or "Normal" for row in rows] if label else []
     assert receipt.classes == Counter(name.replace("Backdoors", "Backdoor") for name in names)
     assert None not in (group for name, group in receipt.groups.items() if name != "No Label")

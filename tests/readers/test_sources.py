@@ -123,26 +123,22 @@ def test_netflow_durations_that_wrapped_are_repaired(saved):
     assert "src_ip" not in table.column_names
 
 
-def test_nfdump_replies_are_turned_round_and_summaries_left_out(saved):
-    one_way = {"opkt": 0, "obyt": 0, "ipkt": 1, "ibyt": 60}
-    text = written(
+def test_nfdump_replies_are_joined_and_summaries_left_out(saved):
+    one_way = {"opkt": 0, "obyt": 0, "ipkt": 1, "ibyt": 60, "ts": "2024-03-19 13:05:00"}
+    asks, answers = (one_way | {"sa": f"10.0.0.{src}", "da": f"10.0.0.{dst}"} for src, dst in ((1, 2), (2, 1)))
+    first = written("nfdump", asks | {"sp": 50000, "dp": 22, "flg": "......S."})
+    second = written(
         "nfdump",
-        one_way | {"sp": 50000, "dp": 22, "flg": "......S."},
-        one_way | {"sp": 22, "dp": 50000, "flg": "...A.R.."},
-        one_way | {"sp": 53, "dp": 8080, "flg": "......S."},
-        one_way | {"sp": 0, "dp": "3.13", "pr": "ICMP"},
+        answers | {"sp": 22, "dp": 50000, "flg": "...A.R.."},
+        asks | {"sp": 53, "dp": 8080, "flg": "......S."},
+        asks | {"sp": 0, "dp": "3.13", "pr": "ICMP"},
     )
-    text += "Summary\nflows,bytes,packets,avg_bps,avg_pps,avg_bpp\n4,240,4,1,1,60\n"
-    table, receipt = read(saved(text + text))
+    summary = "Summary\nflows,bytes,packets,avg_bps,avg_pps,avg_bpp\n4,240,4,1,1,60\n"
+    table, receipt = read(saved(first + summary + second + summary))
     assert values(
         table, "src_port", "dst_port", "src_packets", "dst_packets", "src_flags", "dst_flags", "src_bytes"
-    ) == 2 * [
-        (50000, 22, 1, 0, SYN, 0, 0),
-        (50000, 22, 0, 1, 0, RST | ACK, 0),
-        (53, 8080, 1, 0, SYN, 0, 0),
-        (3, 13, 1, 0, None, None, 32),
-    ]
-    assert receipt.skipped == {"repeated header": 1}
+    ) == [(50000, 22, 1, 1, SYN, RST | ACK, 0), (53, 8080, 1, 0, SYN, 0, 0), (3, 13, 1, 0, None, None, 32)]
+    assert (receipt.joined, receipt.skipped) == (1, {"repeated header": 1})
 
 
 def test_nfdump_with_its_newer_names(saved):

@@ -42,6 +42,8 @@ class Reader(ABC):
     """What the source can show. What the file has no columns for is taken off by the stream."""
     partial: Partial | None = None
     """Set if several records may describe one conversation. Like `coverage`, it may depend on the first records."""
+    completes: ClassVar[bool] = False
+    """Whether a file of whole records is joined too, and so given `partial`, when it is read with partial ones."""
 
     def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
         self.spellings: dict[str, str] = {}

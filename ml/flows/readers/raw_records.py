@@ -77,6 +77,10 @@ class RawRecords:
     def schema(self) -> pa.Schema:
         return self._table.schema
 
+    def peek(self, *names: str) -> pa.Table:
+        """Those of these columns that the file has, as parsed, without having later batches parse them."""
+        return pa.table({name: self._table[spelled] for name in names if (spelled := self.find(name))})
+
     def find(self, *names: str) -> str | None:
         """The file's spelling of the first of these columns that it has."""
         return next((self._names[key(name)] for name in names if key(name) in self._names), None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from ml.errors import InputError, NeedsMapping, NotFlows
 from ml.events.table import no_events
 from ml.flows.dialects import title
-from ml.flows.joining.hints import HINTS
+from ml.flows.joining.hints import HINTS, KEY_COLUMNS, Partial
 from ml.flows.readers.archives import InputFiles
 from ml.flows.readers.contract import COARSE_LABEL, Columns, Reader
 from ml.flows.readers.formats import TableFile, tables_in
@@ -26,11 +27,15 @@ from ml.flows.table import COMMON, LABEL
 
 
 class TableStream:
-    """Looks at the start of every file to agree on one schema, then reads them in order."""
+    """Looks at the start of every file to agree on one schema, then reads them in order.
 
-    def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
+    Partial records are joined into whole conversations. Those of a `live` source are instead stamped and keep their
+    hints, since the rest of a conversation may come in a later batch.
+    """
+
+    def __init__(self, paths: Sequence[Path], options: ReadOptions, *, live: bool = False) -> None:
         self.receipt = Receipt()
-        self._options = options
+        self._options, self._live = options, live
         self._input_files = InputFiles(paths)
         self._time_parser = TimeParser(options)
         self._readers: dict[int, tuple[Reader, ColumnRequest]] = {}
@@ -39,7 +44,10 @@ class TableStream:
         self._first_name = ""
         self._span: list[datetime] = []
         self._started = False
+        self._labelled = False
+        self._partial: Partial | None = None
         self._choose_readers()
+        self._agree_on_joining()
         if self._time_parser.undecided:
             with closing(self._converted(Receipt())) as batches:
                 next((batch for batch in batches if not self._time_parser.undecided), None)
@@ -58,17 +66,21 @@ class TableStream:
             self._types["group"] = pa.string()
         leading = [name for name in COMMON if name not in LABEL]
         names = dict.fromkeys([*leading, *(name for name in self._types if name not in LABEL), *LABEL])
-        schema = pa.schema([(name, self._types[name]) for name in names if name in self._types and name not in HINTS])
+        schema = pa.schema([(name, self._types[name]) for name in names if name in self._types])
         schema = self.receipt.coverage.stamped(schema)
         classes = LabelGrouper(self._options, self.receipt)
-        for columns, rows in self._converted(self.receipt):
+        if self._live and self._partial and not self._labelled:
+            schema, batches = self._partial.stamped(schema), self._converted(self.receipt)
+        else:
+            schema = pa.schema([column for column in schema if column.name not in HINTS], schema.metadata)
+            batches = self._joined(self._partial) if self._partial else self._converted(self.receipt)
+        for columns, rows in batches:
             if "label" in columns:
                 columns["label"], columns["group"] = classes.assign_groups(columns["label"], columns.get(COARSE_LABEL))
             if "time" in columns:
                 self._widen_span(columns["time"])
             self.receipt.flows += rows
-            arrays = [columns[f.name] if f.name in columns else pa.nulls(rows, f.type) for f in schema]
-            yield pa.Table.from_arrays(arrays, schema=schema)
+            yield _as_table(columns, rows, schema)
         classes.close()
         if not self.receipt.flows:
             others = ", ".join(f"{reason}: {count:,}" for reason, count in self.receipt.skipped.items())
@@ -77,13 +89,50 @@ class TableStream:
                 "export it again with flow records in it."
             )
 
-    def _choose_readers(self) -> None:
+    def _agree_on_joining(self) -> None:
+        """Labels belong to a dataset's rows as they were published, so labelled records are at most turned round."""
+        readers = [reader for reader, _ in self._readers.values()]
+        partial = next((reader.partial for reader in readers if reader.partial), None)
+        if partial and set(KEY_COLUMNS) <= set(self._types) and (partial.one_way or not self._labelled):
+            self._partial = partial
+        if any(reader.partial != self._partial_for(reader) for reader in readers):
+            self.receipt, self._readers, self._types = Receipt(), {}, {}
+            self._choose_readers(agreed=True)
+
+    def _partial_for(self, reader: Reader) -> Partial | None:
+        return self._partial if reader.partial or reader.completes else None
+
+    def _joined(self, partial: Partial) -> Iterator[tuple[Columns, int]]:
+        # This loads Numba, which other sources do not need.
+        from ml.flows.joining.files import join_files, turn_round
+
+        schema = pa.schema(self._types | ({COARSE_LABEL: pa.string()} if "label" in self._types else {}))
+        records = 0
+
+        def tables() -> Iterator[pa.Table]:
+            nonlocal records
+            for columns, rows in self._converted(self.receipt, partial=True):
+                records += rows
+                yield _as_table(columns, rows, schema)
+
+        if not all(reader.partial for reader, _ in self._readers.values()):
+            yield from self._converted(self.receipt, partial=False)
+        if self._labelled:
+            flows = (turn_round(table, replace(partial, sides=())) for table in tables())
+        else:
+            flows = join_files(tables(), partial, self.receipt.coverage.time_resolution)
+        for table in flows:
+            records -= table.num_rows
+            yield {name: table[name].combine_chunks() for name in schema.names}, table.num_rows
+        self.receipt.joined = records
+
+    def _choose_readers(self, *, agreed: bool = False) -> None:
         refusals: list[NotFlows] = []
         for place, table_file in enumerate(tables_in(self._input_files, self._options)):
             try:
                 if isinstance(table_file, NotFlows):
                     raise table_file
-                self._readers[place] = self._choose_reader(table_file)
+                self._readers[place] = self._choose_reader(table_file, agreed)
             except NotFlows as refusal:
                 if not isinstance(table_file, NotFlows) and table_file.required:
                     raise
@@ -94,7 +143,7 @@ class TableStream:
         if refusals:
             self.receipt.notes.append(f"Files or sheets passed over: {len(refusals):,}. {refusals[0]}")
 
-    def _choose_reader(self, table_file: TableFile) -> tuple[Reader, ColumnRequest]:
+    def _choose_reader(self, table_file: TableFile, agreed: bool) -> tuple[Reader, ColumnRequest]:
         request = ColumnRequest()
         sample = RawRecords(
             table_file.sample,
@@ -105,7 +154,10 @@ class TableStream:
             request,
         )
         reader = reader_for(sample, self._options)
+        if agreed:
+            reader.partial = self._partial_for(reader)
         columns = reader.convert(sample)
+        self._labelled |= "label" in columns and columns["label"].null_count < len(sample)
         receipt = self.receipt
         if not self._readers:
             receipt.format, receipt.dialect, self._first_name = reader.format, reader.dialect, table_file.name
@@ -115,7 +167,7 @@ class TableStream:
                 f"{title(reader.dialect)}, whose columns mean different things: read them as separate datasets."
             )
         columns.pop(COARSE_LABEL, None)
-        if self._readers and set(columns) != set(self._types):
+        if self._readers and set(columns) - set(HINTS) != set(self._types) - set(HINTS):
             SkipCounter(table_file.name, receipt).note(
                 "The files differ in their columns; what one lacks is empty in its flows."
             )
@@ -124,11 +176,14 @@ class TableStream:
         receipt.spellings = reader.spellings | receipt.spellings
         return reader, request
 
-    def _converted(self, receipt: Receipt) -> Generator[tuple[Columns, int]]:
+    def _converted(self, receipt: Receipt, *, partial: bool | None = None) -> Generator[tuple[Columns, int]]:
+        """Every table's records, or with `partial` those of the tables that are, or are not, to be joined."""
         for place, table_file in enumerate(tables_in(self._input_files, self._options)):
             if isinstance(table_file, NotFlows) or place not in self._readers:
                 continue
             reader, request = self._readers[place]
+            if partial not in (None, bool(reader.partial)):
+                continue
             skips = SkipCounter(table_file.name, receipt)
             for table in table_file.batches(request, skips):
                 records = RawRecords(table, table_file.decimal, table_file.sparse, self._time_parser, skips, request)
@@ -149,3 +204,8 @@ class TableStream:
             seen = [*self._span, *pc.min_max(times).as_py().values()]
             self._span = [min(seen), max(seen)]
             self.receipt.first_time, self.receipt.last_time = (time.isoformat() for time in self._span)
+
+
+def _as_table(columns: Columns, rows: int, schema: pa.Schema) -> pa.Table:
+    arrays = [columns[each.name] if each.name in columns else pa.nulls(rows, each.type) for each in schema]
+    return pa.Table.from_arrays(arrays, schema=schema)

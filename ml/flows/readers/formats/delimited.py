@@ -20,6 +20,7 @@ _LINE = re.compile(r"^.*\S.*$\n?", re.MULTILINE)
 _COMMENT = re.compile(
     r'\n[ \t]*"?#(separator|set_separator|empty_field|unset_field|path|open|close|types| )[^\n]*', re.I
 )
+_ZEEK_PATH = re.compile(r"^#path\s(\w+)", re.MULTILINE)
 _NFDUMP_SUMMARY = re.compile(r"\n[^\n]*Summary[^\n]*\n(?=[^\n]*avg_bps)[^\n]*\n[^\n]*")
 _TOTALS = re.compile(r"\W*(grand )?(totals?|sum)\b[^\n]*", re.IGNORECASE)
 _ARROW_BLOCK = 2**22 + 2**16
@@ -44,6 +45,8 @@ class Delimited:
         empty = pa.table({name: pa.array([], pa.string()) for name in self._names})
         self.sample = next(self._parse_slowly(self._cleaned(body, SkipCounter(name)), None, SkipCounter(name)), empty)
         self._names = layout.names
+        if log := _ZEEK_PATH.search(head, 0, 4096):
+            self.sample = self.sample.replace_schema_metadata({"path": log[1]})
         if options.decimal:
             self.decimal = "." if options.decimal == "point" else ","
         elif self._separator != "," or '"' in body:

@@ -1,17 +1,21 @@
 """Argus records as `ra` prints them, which the CTU datasets call binetflow."""
 
 import socket
+from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.dialects import CATEGORY, define
+from ml.flows.joining.hints import BEGINS, FROM_CLIENT, Partial
 from ml.flows.readers.contract import Columns, Keys, Reader
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import ETHERNET, SCTP, only_for, payload, state_flags
 from ml.flows.readers.raw_records import RawRecords
-from ml.flows.table import ICMP, ICMPV6, TCP, UDP
+from ml.flows.readers.tcp_options import without_options
+from ml.flows.table import ACK, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP, native
 
 DIALECT = "argus"
 
@@ -42,6 +46,15 @@ COLUMNS = define(
     ],
 )
 _SMALLEST_TCP_FRAME = ETHERNET + 40
+_COUNTED = (("SrcPkts", "DstPkts"), ("SrcBytes", "DstBytes"), ("SAppBytes", "DAppBytes"), ("SrcLoss", "DstLoss"))
+_STATUS_RECORDS = Partial(
+    sums=tuple(native(DIALECT, name) for pair in (*_COUNTED, ("TotPkts", "TotBytes")) for name in pair),
+    sides=tuple(
+        (native(DIALECT, src), native(DIALECT, dst))
+        for src, dst in (*_COUNTED, ("sTos", "dTos"), ("sTtl", "dTtl"), ("SrcWin", "DstWin"))
+    ),
+    durations=(native(DIALECT, "Dur"),),
+)
 
 
 class Argus(Reader):
@@ -50,6 +63,8 @@ class Argus(Reader):
 
     def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
         super().__init__(sample, options)
+        self.partial = _STATUS_RECORDS
+        self.coverage = replace(self.coverage, sizes="exact" if sample.find("SAppBytes") else "estimated")
         # Argus counts whole frames. A tunnel's have no Ethernet header, which shows in packets too small to hold one.
         sizes = pc.divide(
             sample.number("SrcBytes"), pc.max_element_wise(sample.number("SrcPkts"), 1.0, skip_nulls=False)
@@ -85,7 +100,14 @@ class Argus(Reader):
             packed = only_for(protocol, [ICMP, ICMPV6], _port(records, "Sport"))
             columns["src_port"] = pc.coalesce(columns["src_port"], pc.bit_wise_and(packed, 0xFF).cast(pa.int32()))
             columns["dst_port"] = pc.coalesce(columns["dst_port"], pc.shift_right(packed, 8).cast(pa.int32()))
-        return columns | self._counts(records, columns)
+        columns |= self._counts(records, columns)
+        if self.partial:
+            # Argus puts a question mark in the direction of a TCP connection whose handshake it missed.
+            saw_start = records.text("Dir", lambda arrow: "?" not in arrow, pa.bool_())
+            columns[FROM_CLIENT] = only_for(protocol, [TCP], pc.if_else(saw_start, True, None))
+            if {"src_flags", "src_bytes"} <= set(columns):
+                columns |= _from_state_words(records, columns)
+        return columns
 
     def _counts(self, records: RawRecords, columns: Columns) -> Columns:
         sizes, packets = _each_way(records, "Bytes"), _each_way(records, "Pkts")
@@ -113,6 +135,37 @@ class Argus(Reader):
                 sizes[side], headers, columns["protocol"], columns.get("src_ip"), flags, self._link
             )
         return counts
+
+
+def _from_state_words(records: RawRecords, columns: Columns) -> Columns:
+    """Without `ra -Z b`, a TCP record has one word for its state. The counts and the direction tell the rest."""
+    state = only_for(columns["protocol"], [TCP], records.capitals("State"))
+    worded = pc.is_in(state, pa.array(["REQ", "INT", "ACC", "CON", "FIN", "CLO", "RST"])).to_numpy(False)
+    if not worded.any():
+        return {}
+    reset, opening = (pc.is_in(state, pa.array(words)).to_numpy(False) for words in (["RST"], ["REQ", "INT"]))
+    saw_start = columns[FROM_CLIENT].fill_null(False).to_numpy(False)
+    sent, received = (columns[f"{side}_packets"].fill_null(3).to_numpy() for side in ("src", "dst"))
+    found: Columns = {BEGINS: pa.array(opening, mask=~worded)}
+    data = {}
+    for side in ("src", "dst"):
+        size = columns[f"{side}_bytes"]
+        if not records.find(f"{side[0]}AppBytes"):
+            size = pc.if_else(worded, without_options(size, columns[f"{side}_packets"]), size)
+        found[f"{side}_bytes"], data[side] = size, size.fill_null(0).to_numpy() > 0
+    connected = data["src"] | data["dst"] | (sent >= 3) & (received >= 2) | ~saw_start
+    # With no connection made, a reset is the server's refusal, or a scanner's answer to the server's SYN.
+    half_open = sent > received
+    after_reset = {
+        "src": np.select([connected, half_open], [ACK | RST, SYN | RST], SYN),
+        "dst": np.select([connected, half_open], [ACK, SYN | ACK], ACK | RST),
+    }
+    for side, packets in (("src", sent), ("dst", received)):
+        flags = np.where(reset, after_reset[side], columns[f"{side}_flags"].fill_null(0).to_numpy())
+        flags |= SYN * (saw_start & (connected | ~reset)) | (PSH | ACK) * data[side]
+        inferred = pa.array(flags * (packets > 0), pa.int32())
+        found[f"{side}_flags"] = pc.if_else(worded, inferred, columns[f"{side}_flags"])
+    return found
 
 
 def _each_way(records: RawRecords, what: str) -> Columns:

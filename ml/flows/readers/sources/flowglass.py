@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from ml.flows.coverage import Coverage
 from ml.flows.dialects import DIALECTS, columns_of
+from ml.flows.joining.hints import HINTS, Partial
 from ml.flows.labels import GROUPS, UNLABELLED
 from ml.flows.readers.contract import COARSE_LABEL, Columns, Keys, Reader
 from ml.flows.readers.options import ReadOptions
@@ -23,6 +24,7 @@ class Flowglass(Reader):
     def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
         super().__init__(sample, options)
         self.coverage = Coverage.of(sample.schema)
+        self.partial = Partial.of(sample.schema)
         prefixes = (dialect_of(name.lower()) for name in sample.names)
         self.dialect = next((prefix for prefix in prefixes if prefix in DIALECTS), "flowglass")
         defined = columns_of(self.dialect)
@@ -64,4 +66,8 @@ class Flowglass(Reader):
             groups = records.text("group", lambda group: _GROUPS.get(group.lower()))
             # A class without a group was set aside on purpose, whatever its name suggests.
             columns[COARSE_LABEL] = pc.if_else(columns["label"].is_valid(), groups.fill_null(UNLABELLED), groups)
+        if self.partial:
+            # Only a live source's batch on its way to being joined has these.
+            stored = {column.name: column.type for column in records.schema}
+            columns |= {name: records.cells(name) for name, kind in HINTS.items() if stored.get(name) == kind}
         return columns

@@ -6,6 +6,7 @@ from typing import ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ml.flows.coverage import Coverage
 from ml.flows.dialects import define
 from ml.flows.readers.contract import Columns, Reader
 from ml.flows.readers.protocols import only_for
@@ -75,6 +76,7 @@ class NetFlow(Reader):
     format = "NetFlow dataset"
     dialect = DIALECT
     signature = ("IN_BYTES", "IN_PKTS", "OUT_BYTES", "OUT_PKTS", "FLOW_DURATION_MILLISECONDS")
+    coverage = Coverage(sizes="estimated", time_resolution=1e-3)
     flag_names: ClassVar = {"0": "Benign", "1": "Attack"}
 
     def convert(self, records: RawRecords) -> Columns:

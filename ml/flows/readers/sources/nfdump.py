@@ -1,6 +1,7 @@
 """nfdump's CSV, under the short names that it wrote up to 1.7.4 and the longer ones since.
 
-Unless nfdump joined them, each record holds one direction of a conversation.
+A router's record holds one direction of a conversation, unless `nfdump -B` joined the two. A firewall's (Cisco's NSEL)
+is an event in a connection's life, and counts both directions.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,11 +11,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ml.flows.coverage import Coverage
 from ml.flows.dialects import CATEGORY, define
+from ml.flows.joining.hints import BEGINS, CONNECTION_ID, EITHER_FLAGS, ENDS, FROM_CLIENT, Partial
 from ml.flows.readers.contract import Columns, Keys, Reader
+from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import flag_bits, only_for
 from ml.flows.readers.raw_records import RawRecords
-from ml.flows.table import ACK, ICMP, ICMPV6, SYN, TCP, UDP
+from ml.flows.readers.tcp_options import without_options
+from ml.flows.table import ICMP, ICMPV6, TCP, native
 
 DIALECT = "nfdump"
 
@@ -45,12 +50,56 @@ _LONG_NAMES: dict[str, Sequence[str]] = {
     "opkt": ["outPackets"],
     "obyt": ["outBytes"],
 }
-_FIRST_CLIENT_PORT = 32768
+FORMAT = "%tsr,%tds,%pr,%sa,%sp,%da,%dp,%flg,%stos,%ipkt,%ibyt,%opkt,%obyt,%evt,%nfc"
+"""What to ask of nfdump 1.7.5 and later, as `-o csv:FORMAT`. Their plain `-o csv` has no flags and no replies."""
+_SIDES = tuple((native(DIALECT, f"i{what}"), native(DIALECT, f"o{what}")) for what in ("pkt", "byt"))
+_RECORDS = Partial(one_way=True, sums=sum(_SIDES, ()), sides=_SIDES, durations=(native(DIALECT, "td"),))
+_LONGEST_SECONDS = 1e8
+"""nfdump subtracts the start from the end even where an event has no end, which gives a far larger number."""
+_CREATE, _UPDATE, _LAST = ("create", "add", "1"), ("update", "5"), ("delete", "denied", "2", "3")
+_LEAST_SAMPLING = 4
 
 
 class Nfdump(Reader):
     format = "nfdump CSV"
     dialect = DIALECT
+    _notes: Sequence[str] = ()
+
+    def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
+        super().__init__(sample, options)
+        self.partial = _RECORDS
+        columns = self.convert(sample)
+        packets, sizes, replies, seconds, flags = (
+            columns[name].to_numpy(False).astype(float) if name in columns else np.full(len(sample), np.nan)
+            for name in ("src_packets", native(DIALECT, "ibyt"), "dst_packets", "duration", "src_flags")
+        )
+        tcp = pc.equal(columns["protocol"], TCP).fill_null(False).to_numpy(False) if "protocol" in columns else []
+        sampling = _sampling(packets, sizes, seconds)
+        times = columns["time"].cast(pa.int64()).drop_null().to_numpy() if "time" in columns else np.ones(1, int)
+
+        def mostly(holds: np.ndarray) -> bool:
+            return bool(2 * holds.sum() >= len(holds))
+
+        self.coverage = Coverage(
+            sampling=sampling,
+            tcp_flags=mostly(flags[tcp] > 0),
+            both_directions=sampling == 1,
+            packets=mostly(packets > 0),
+            sizes="estimated",
+            time_resolution=1e-3 if (times % 1_000_000).any() else 1.0,
+            starts=sampling == 1,
+            durations=mostly(seconds >= 0),
+        )
+        self._notes = notes = []
+        if sampling > 1:
+            notes.append(
+                f"The packets were sampled 1 in {sampling:,}. The counts are scaled up, and most short connections "
+                "are missing."
+            )
+        if sample.find("firstSeen") and not sample.find("flags"):
+            notes.append(f"The file has no TCP flags. To get them, export it with nfdump -o 'csv:{FORMAT}'.")
+        elif (replies[tcp] > 0).any() and (columns[EITHER_FLAGS].fill_null(0).to_numpy() > 0).any():
+            notes.append("nfdump -b and -B lose each side's TCP flags. Without them, Flowglass joins the records.")
 
     @classmethod
     def recognises(cls, keys: Keys) -> bool:
@@ -70,18 +119,65 @@ class Nfdump(Reader):
             columns |= take(f"{side}_bytes", records.count, f"{way}byt")
         for name in ("dst_packets", "dst_bytes"):
             columns.setdefault(name, pa.repeat(0, len(records)))
-        one_way = pc.equal(columns["dst_packets"], 0)
-        if "protocol" in columns and (found := records.find("flg", "flags")):
-            # A joined record merges both sides' flags, which then tell nothing about either.
-            flags = only_for(
-                columns["protocol"], [TCP], pc.if_else(one_way, records.text(found, _bits, pa.int32()), None)
+        for name in filter(columns.__contains__, ("duration", native(DIALECT, "td"))):
+            columns[name] = pc.if_else(pc.less(columns[name], _LONGEST_SECONDS), columns[name], None)
+        for note in self._notes:
+            records.skips.note(note)
+        columns[EITHER_FLAGS] = records.text(records.find("flg", "flags") or "flg", _bits, pa.int32())
+        if not {"protocol", "src_packets", "src_bytes"} <= set(columns):
+            return {name: values for name, values in columns.items() if not name.endswith("_bytes")}
+        return columns | self._counts(records, columns)
+
+    def _counts(self, records: RawRecords, columns: Columns) -> Columns:
+        """Each side's flags and payload, and what a firewall's event says of its connection."""
+        named = records.keyword(records.find("event", "evt") or "event")
+        creates, updates, ends = (pc.is_in(named, pa.array(names)) for names in (_CREATE, _UPDATE, _LAST))
+        uncounted = pc.and_(pc.equal(columns["src_packets"], 0), pc.equal(columns["dst_packets"], 0)).fill_null(False)
+        is_named = pc.or_(pc.or_(creates, updates), ends)
+        is_event = pc.or_(is_named, uncounted)
+        if "duration" in columns:
+            is_event = pc.or_(
+                is_event, pc.greater(records.number(self.spellings["duration"]), _LONGEST_SECONDS).fill_null(False)
             )
-            columns["src_flags"], columns["dst_flags"] = flags, pc.subtract(flags, flags)
+        empty = pc.and_(pc.equal(columns["src_bytes"], 0), pc.equal(columns["dst_bytes"], 0))
+        number = records.count(records.find("connectionID", "nfc") or "connectionID")
+        found: Columns = {
+            FROM_CLIENT: pc.if_else(is_event, True, None),
+            # Where events have no names, one that counts nothing is a create event, or ends a failed attempt.
+            BEGINS: pc.if_else(is_named, creates, pc.if_else(is_event, empty, None)),
+            ENDS: pc.if_else(is_named, ends, pc.if_else(pc.and_(is_event, empty), False, None)),
+            CONNECTION_ID: pc.if_else(pc.greater(number, 0), number, None).cast(pa.string()),
+        }
+        either = only_for(columns["protocol"], [TCP], columns[EITHER_FLAGS])
+        # No flags at all means that the exporter sends none. Those of a joined record tell nothing about either side.
+        own = pc.and_(pc.and_not(pc.equal(columns["dst_packets"], 0), is_event), pc.greater(either, 0))
+        flags = pc.if_else(own, either, None)
+        if records.find("flg", "flags"):
+            found |= {"src_flags": flags, "dst_flags": pc.subtract(flags, flags)}
+        found[EITHER_FLAGS] = either
+        unflagged = pc.and_(pc.equal(columns["protocol"], TCP), flags.is_null()).fill_null(False)
         for side in ("src", "dst"):
-            columns |= self.without_headers(columns, side, exact_flags=True)
-        if one_way.true_count == len(records):
-            records.skips.note("Each record is one direction, so a conversation is two flows; nfdump -B joins them.")
-        return _client_first(columns, one_way)
+            packets, size = columns[f"{side}_packets"], columns[f"{side}_bytes"]
+            estimate = self.without_headers(columns | found, side, exact_flags=True)[f"{side}_bytes"]
+            estimate = pc.if_else(unflagged, without_options(estimate, packets), estimate)
+            # A firewall counts payload, and has counted nothing yet when it creates the connection.
+            found[f"{side}_bytes"] = pc.if_else(creates, None, pc.if_else(is_event, size, estimate))
+            found[f"{side}_packets"] = pc.if_else(uncounted, None, packets)
+        return found
+
+
+def _sampling(packets: np.ndarray, sizes: np.ndarray, seconds: np.ndarray) -> int:
+    """nfcapd multiplies the counts by the sampling rate, so a record of one instant then has that many packets."""
+    counted = packets > 0
+    instants = packets[counted & (seconds == 0)]
+    if not len(instants):
+        return 1
+    rates, times = np.unique(instants, return_counts=True)
+    rate = rates[times.argmax()]
+    scaled = (packets[counted] % rate == 0) & (sizes[counted] % rate == 0)
+    # The lower the rate, the more records it takes to rule out chance.
+    sure = _LEAST_SAMPLING <= rate < 2**32 and scaled.mean() >= 0.5 and rate * scaled.sum() >= 100
+    return int(rate) if sure else 1
 
 
 def _port(records: RawRecords, protocol: pa.Array | None, side: str, name: str) -> pa.Array:
@@ -98,22 +194,3 @@ def _port(records: RawRecords, protocol: pa.Array | None, side: str, name: str) 
 
 def _bits(flags: str) -> int:
     return int(flags, 16) & 0xFF if flags.lower().startswith("0x") else flag_bits(flags)
-
-
-def _client_first(columns: Columns, one_way: pa.Array) -> Columns:
-    """Swap the sides of records that a server sent: those from a service's port to a client's, except a bare SYN."""
-    sides = [name.removeprefix("src_") for name in columns if name.startswith("src_")]
-    if not {"protocol", "src_port", *(f"dst_{name}" for name in sides)} <= set(columns):
-        return columns
-    source, target = columns["src_port"], columns["dst_port"]
-    reply = pc.and_(one_way, pc.is_in(columns["protocol"], pa.array([TCP, UDP], pa.int32())))
-    crosses = (pc.and_(pc.less(source, edge), pc.greater_equal(target, edge)) for edge in (1024, _FIRST_CLIENT_PORT))
-    reply = pc.and_(reply, pc.or_(*crosses))
-    if "src_flags" in columns:
-        reply = pc.and_not(reply, pc.equal(pc.bit_wise_and(columns["src_flags"], SYN | ACK), SYN).fill_null(False))
-    reply = reply.fill_null(False)
-    return columns | {
-        f"{side}_{name}": pc.if_else(reply, columns[f"{other}_{name}"], columns[f"{side}_{name}"])
-        for name in sides
-        for side, other in (("src", "dst"), ("dst", "src"))
-    }

@@ -1,12 +1,15 @@
 """Zeek's conn log, as text or JSON, with or without labels."""
 
+import re
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.dialects import CATEGORY, define
+from ml.flows.joining.hints import CONNECTION_ID, ENDS, Partial
 from ml.flows.readers.contract import COARSE_LABEL, Columns, Keys, Reader
+from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import only_for, payload
 from ml.flows.readers.raw_records import RawRecords
 from ml.flows.table import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP
@@ -38,12 +41,22 @@ _STATES = {
     "S0": "S", "REJ": "Sr", "RSTOS0": "SR", "SH": "SF", "RSTRH": "hr", "SHR": "hf", "S1": _OPENED, "SF": _OPENED + "Ff",
     "S2": _OPENED + "F", "S3": _OPENED + "f", "RSTO": _OPENED + "R", "RSTR": _OPENED + "r",
 }  # fmt: skip
+# The logs in which Zeek's packages and Corelight write snapshots of connections that are still open.
+_SNAPSHOT_LOG = re.compile(r"open[_-]conn|conn[_-]long|long[_-]conn")
 
 
 class Zeek(Reader):
     format = "Zeek conn log"
     dialect = DIALECT
-    omits_unset = True
+    omits_unset = completes = True
+
+    def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
+        super().__init__(sample, options)
+        log = (sample.schema.metadata or {}).get(b"path", b"").decode(errors="replace")
+        self._snapshots = bool(_SNAPSHOT_LOG.match(log or sample.skips.name.rpartition("/")[2]))
+        paths = (str(path) for column in sample.peek("_path").columns for path in column.unique())
+        if self._snapshots or any(map(_SNAPSHOT_LOG.match, paths)) or _grow(sample.peek("uid", "ts", "duration")):
+            self.partial = Partial(totals=True)
 
     @classmethod
     def recognises(cls, keys: Keys) -> bool:
@@ -81,6 +94,10 @@ class Zeek(Reader):
                 possible = pc.add(seen, records.count("missed_bytes").fill_null(0))
                 usable = pc.invert(pc.greater(columns[f"{side}_bytes"], possible).fill_null(False))
                 columns[f"{side}_bytes"] = pc.coalesce(pc.if_else(usable, columns[f"{side}_bytes"], None), estimate)
+        if self.partial:
+            columns[CONNECTION_ID] = records.identifier("uid")
+            is_final = records.text("_path", lambda path: not _SNAPSHOT_LOG.match(path), pa.bool_())
+            columns[ENDS] = is_final.fill_null(False) if self._snapshots else is_final
         return columns
 
     def labels(self, records: RawRecords) -> Columns:
@@ -90,6 +107,14 @@ class Zeek(Reader):
             return super().labels(records)
         self.spellings["label"] = "detailed-label"
         return {name: records.text(shared, partial(_word, place)) for name, place in (("label", 2), (COARSE_LABEL, 1))}
+
+
+def _grow(sample: pa.Table) -> bool:
+    """Whether a connection is listed twice with different durations, as it is in snapshots under any name."""
+    if sample.num_columns < 3 or pc.count_distinct(sample["uid"].cast(pa.string())).as_py() == sample.num_rows:
+        return False
+    known = sample.drop_null()
+    return len(known.group_by(["uid", "ts"]).aggregate([])) < len(known.group_by(known.column_names).aggregate([]))
 
 
 def _word(place: int, cell: str) -> str | None:
