@@ -108,7 +108,7 @@ class Scoring:
         from ml.flows.readers import read_flows
 
         pieces = self._model is not None and needs_pieces(self._model.dialect)
-        return read_flows(self._source, self._read, pieces=pieces)
+        return read_flows(self._source, self._read, pieces=pieces, events=True)
 
     def _keeping_events(
         self, stream: FlowStream, batches: Iterator[pa.Table], sorter: EventSorter | None

@@ -15,7 +15,7 @@ from ml.detection.contract import Detector, Finding
 from ml.detection.model_adapter import BatchScorer
 from ml.detection.settings import BehaviourSettings
 from ml.detection.traffic import Events, FlowNames
-from ml.events.table import SCHEMA
+from ml.events.table import no_events
 from ml.flows.coverage import Coverage
 from ml.flows.hash_keys import key_of
 from ml.flows.host_context import LATENESS
@@ -29,7 +29,6 @@ RECENT_FLOWS = 200_000
 """How many ended flows are kept, so that a later assessment can still find them."""
 _CLOCK_RECORDS = 64
 """The fewest recent records from which the traffic's time is taken."""
-_NO_EVENTS = SCHEMA.empty_table()
 
 
 class LiveScoring:
@@ -142,7 +141,7 @@ class LiveScoring:
         index = index[np.argsort(records["end"][index], kind="stable")]
         flows = records.take(index)
         flows["row"] = ids[index]
-        table = table.filter(table["time"].is_valid()).sort_by("time") if table else _NO_EVENTS
+        table = table.filter(table["time"].is_valid()).sort_by("time") if table else no_events()
         events = Events(table, pipeline.addresses)
         if len(events):
             self._event_kinds.update(events["kind"].unique().to_pylist())

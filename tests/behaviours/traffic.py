@@ -1,12 +1,22 @@
 """Synthetic flows for tests, and a way to score them without a file."""
 
+from datetime import UTC, datetime
+from itertools import pairwise
+from types import SimpleNamespace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ml.correlation.incidents import worst_first
+from ml.detection.settings import BehaviourSettings
+from ml.events.table import SCHEMA as EVENT_SCHEMA
+from ml.events.table import no_events
+from ml.flows.coverage import Coverage
 from ml.flows.receipt import Receipt
-from ml.flows.table import ACK, COMMON, FIN, PSH, RST, SYN, TCP, UDP
+from ml.flows.table import ACK, COMMON, FIN, IDENTITY, PSH, RST, SYN, TCP, UDP
 from ml.pipeline.files import Scoring
+from ml.pipeline.live import LiveScoring
 
 T0 = 1_750_000_000.137
 TALK = SYN | ACK | PSH | FIN
@@ -91,8 +101,13 @@ def one_way_records(table):
 
 
 class Stream:
-    def __init__(self, table, size=50_000):
+    def __init__(self, table, size=50_000, events=None):
+        self._events = [] if events is None else [events]
         self.table, self.size, self.receipt, self.fraction_read = table, size, Receipt(flows=len(table)), 0.0
+        self.receipt.coverage = Coverage.of(table.schema)
+
+    def take_events(self):
+        return self._events.pop() if self._events else no_events()
 
     def __iter__(self):
         for at in range(0, len(self.table), self.size):
@@ -104,6 +119,52 @@ def score(table, size=50_000, **options):
     """The scored flows and the incidents."""
     scoring = Scoring(Stream(table, size), **{"slim": True} | options)
     return pa.concat_tables(scoring), scoring.incidents
+
+
+def events(table, kind, **given):
+    """An event at the start of each flow. Any value may be one or a list."""
+    values = {name: table[name] for name in IDENTITY if name in table.column_names} | {"kind": kind} | given
+
+    def column(field):
+        value = values.get(field.name)
+        many = isinstance(value, list | np.ndarray | pa.ChunkedArray)
+        return pa.array(
+            list(value) if isinstance(value, np.ndarray) else value if many else [value] * len(table), field.type
+        )
+
+    return pa.table([column(field) for field in EVENT_SCHEMA], schema=EVENT_SCHEMA)
+
+
+def scored_as_file(table, said=None, extra=(), **settings):
+    scoring = Scoring(Stream(table, events=said), slim=True, extra=extra, behaviours=BehaviourSettings(**settings))
+    scoring.flows = pa.concat_tables(scoring)
+    return scoring
+
+
+def scored_live(table, said=None, extra=(), steps=40, **settings):
+    """As `scored_as_file`, with the flows and events fed in some steps of equal time as they end and happen."""
+    live, found, batches = LiveScoring(behaviours=BehaviourSettings(**settings)), {}, []
+    live.extra = extra
+    ends = table["time"].cast("int64").to_numpy() / 1e6 + table["duration"].fill_null(0).to_numpy()
+    times = np.empty(0) if said is None else said["time"].cast("int64").to_numpy() / 1e6
+    both = np.append(ends, times)
+    for since, until in pairwise(np.linspace(both.min() - 1, both.max() + 1, steps + 1)):
+        own = None if said is None else said.filter((times > since) & (times <= until))
+        batch, incidents = live.feed(
+            table.filter((ends > since) & (ends <= until)), datetime.fromtimestamp(until, UTC), own
+        )
+        batches.append(batch)
+        found |= {each.key: each for each in (*incidents, *live.leads)}
+    incidents, leads = (
+        [each for each in worst_first(list(found.values())) if each.lead == lead] for lead in (False, True)
+    )
+    return SimpleNamespace(
+        flows=pa.concat_tables(batches),
+        incidents=incidents,
+        leads=leads,
+        inferred_home=live.inferred_home,
+        blind_spots=live.blind_spots(packets=False),
+    )
 
 
 class Oracle:
