@@ -102,14 +102,15 @@ class Parser:
     def begin(self, kind: str, time: int, **columns: Any) -> Event:
         """Hold a request's event, so that its answer can be filled in before `finish`.
 
-        It is reported as it stands if the answer takes too long or the flow ends. Later changes then have no effect.
+        It is reported as it stands if the flow ends or the answer takes too long. In the second case `finish` reports
+        it again, marked `late`.
         """
         columns["kind"], columns["time"] = kind, time
         self.flow.begin(columns)
         return columns
 
     def finish(self, event: Event, **columns: Any) -> None:
-        """Report an event that `begin` made, unless that has happened already."""
+        """Report an event that `begin` made. Calling this again does nothing."""
         event.update(columns)
         self.flow.finish(event)
 

@@ -68,6 +68,7 @@ _COLUMNS = (
     _text("mac", "The hardware address that a lease or an ARP claim is for"),
     _text("address", "The address that is leased or claimed"),
     _text("detail", "What else the protocol says, such as a ticket's cipher or an alert's category"),
+    EventColumn("late", pa.bool_(), "", "True where a row repeats an earlier one to add its slow answer"),
 )
 EVENT_COLUMNS = {column.name: column for column in _COLUMNS}
 SCHEMA = pa.schema([(column.name, column.type) for column in _COLUMNS])

@@ -11,7 +11,7 @@ from ml.flows.capture.payloads.selection import ENDED, FROM_CLIENT, OPENED, OPEN
 from ml.flows.capture.records import KEY, SECOND
 from ml.flows.table import ARP, ICMP, ICMPV6, TCP, UDP
 
-ANSWER_WAIT = 30 * SECOND
+ANSWER_WAIT = 120 * SECOND
 """How long a request's event waits for its answer, unless the caller is in more of a hurry."""
 MAX_READERS = 1 << 15
 MAX_HELD_BYTES = 64 << 20
@@ -80,7 +80,7 @@ class EventExtractor:
         requests, unrecognised = self._state.requests, self._unrecognised
         while requests and (requests[0][0] + self._answer_wait <= clock or len(requests) > MAX_WAITING):
             _, reader, event = requests.popleft()
-            reader.finish(event)
+            reader.time_out(event)
         while unrecognised and unrecognised[0][0] + _RECOGNITION_WAIT <= clock:
             _give_up(unrecognised.popleft()[1])
         self._next_due = min(

@@ -49,6 +49,7 @@ class FlowReader:
     _hand_overs = 0
     _handing_over = False
     _time = 0
+    _timed_out: Event | None = None
 
     def __init__(
         self, state: SharedState, slot: int, serial: int, key: bytes, transport: str, ports: tuple[int, int]
@@ -99,6 +100,14 @@ class FlowReader:
     def finish(self, event: Event) -> None:
         if self._waiting.pop(id(event), None):
             self.emit(event.copy())
+        elif (reported := event.pop("timed_out", None)) and reported != _answer(event):
+            self.emit(event | {"late": True})
+
+    def time_out(self, event: Event) -> None:
+        """Report a request without waiting any longer for its answer."""
+        if id(event) in self._waiting:
+            self.finish(event)
+            event["timed_out"], self._timed_out = _answer(event), event
 
     def emit(self, event: Event) -> None:
         if not (self.reported and event["kind"] == "service"):
@@ -110,7 +119,7 @@ class FlowReader:
         if self.closed:
             return
         self.closed = True
-        for event in list(self._waiting.values()):
+        for event in [*self._waiting.values(), self._timed_out or {}]:
             self.finish(event)
         if not self.reported and self.transport in ("tcp", "udp"):
             module = type(self.parser).__module__.rpartition(".")[2] if self.parser else "unknown"
@@ -252,6 +261,10 @@ class FlowReader:
         for segment in left:
             if not self.closed:
                 self.take(segment)
+
+
+def _answer(event: Event) -> list[Any]:
+    return [event.get(column) for column in ("status", "outcome", "file_type", "certificate_sha1")]
 
 
 def _leading_bytes(segments: list[Segment], from_client: bool) -> bytes:

@@ -32,6 +32,8 @@ def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
     valid = np.array([value is not None for value in values]) if None in values else None
     if pa.types.is_string(kind):
         return _texts(values if valid is None else [value or "" for value in values], valid)
+    if pa.types.is_boolean(kind):
+        return numbers(np.array([bool(value) for value in values]), np.int8, valid).cast(kind)
     if pa.types.is_list(kind):
         lists = [value[:MOST_ANSWERS] if value else () for value in values]
         bits = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
