@@ -15,3 +15,11 @@ class NotFlows(InputError):
 
 class NeedsMapping(NotFlows):
     """A file is a table, but no reader knows its columns."""
+
+
+class NoFlows(NotFlows):
+    """A log holds only other records. That is no fault in a slice of a log that is followed."""
+
+    def __init__(self, message: str, skipped: dict[str, int] | None = None) -> None:
+        super().__init__(message)
+        self.skipped = skipped or {}

@@ -31,7 +31,7 @@ LAST_SECONDS = 5.0
 """How long a sensor that is stopping goes on sending. The rest waits in its spool for the next start."""
 MOST_TRIES = 400
 """How often the parts of one chunk of a log are read, to save the good lines from among the bad."""
-_OTHER_EVENT = re.compile(rb'"event_type"\s*:\s*"(?!flow")')
+_OTHER_EVENT = re.compile(rb'"event_type"\s*:\s*"(?!(net)?flow")')
 _SUMMARY = re.compile(rb"Summary|flows,bytes,|\d+(,\d+){5}\s*$|No matching flows")
 
 log = logging.getLogger(__name__)

@@ -221,7 +221,7 @@ def _start_of(file: IO[bytes]) -> tuple[str, bytes] | None:
         if not line.endswith(b"\n") and len(line) < LINE_CHARACTERS:
             return None
         # Comments and a row of column names come before the first record, which is JSON or has a number in it.
-        if line.lstrip().startswith(b"{") or (not line.startswith(b"#") and re.search(rb"(^|[,;|\t ])\d", line)):
+        if line.lstrip().startswith(b"{") or (not line.startswith(b"#") and re.search(rb"(^|[,;|\t =])\d", line)):
             break
         header += line
     return hashlib.sha256(header + line).hexdigest()[:32], header

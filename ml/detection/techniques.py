@@ -44,7 +44,7 @@ _CLASSES = {
     "T1210": ("worms",),
     "T1071.001": ("bot", "botnet"),
 }
-_BY_CLASS = {name: key for key, names in _CLASSES.items() for name in names}
+_BY_CLASS = {class_key(name): key for key, names in _CLASSES.items() for name in names}
 _BY_GROUP = {PROBE: "T1595", GUESSING: "T1110.001", DOS: "T1499", WEB: "T1190", BOT: "T1071"}
 
 

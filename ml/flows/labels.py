@@ -48,7 +48,8 @@ def clean_label(label: str) -> str:
 
 def class_key(label: str) -> str:
     """A normalised class name, which is the same for all spellings of one class."""
-    return clean_label(label).casefold().rstrip(".")
+    # A dash before a word only separates, and is often lost on the way. Before a digit it may be a minus sign.
+    return re.sub(r"(?<=\w)[ _\ufffd-]+(?=[^\W\d])", " ", clean_label(label).casefold().rstrip("."))
 
 
 def group_of(label: str) -> str | None:

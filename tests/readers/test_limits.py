@@ -33,7 +33,10 @@ def test_input_past_a_limit_is_refused(make, tmp_path):
         (b"PK\x05\x06" + bytes(18), "archive is empty"),
         (b"PAR1 and no more", "damaged Parquet"),
         (b"\x0c\xa5\x01\x00", "nfdump -r"),
-        (b'[\n {\n "ts": 1\n }\n]', "one whole object on each line"),
+        (b"[[1, 2], [3, 4]]", "one whole object on each line"),
+        (b'[\n {\n "ts": 1 2\n },\n {\n "ts": 2\n }\n]', "JSON that is broken"),
+        (b"Mar  2 10:00:00 host sshd[7]: Server listening on :: port 22.\n", "none of its lines is a flow record"),
+        (b"eni-0abc 10.0.0.1 10.0.0.2 6 1772445605 ACCEPT\n", "add a first line that names the fields"),
         (b'{"event_type":"dns","flow_id":1}\n', r"no flows \(dns event: 1\)"),
         (HEADER + ROW + ROW.replace(b"BENIGN", b'"BENIGN') + ROW * 3, "quote that is never closed"),
         (HEADER + ROW.replace(b",17,", b",17,,") * 9, "cells, not"),
@@ -50,7 +53,7 @@ def test_unusable_input_names_the_file_and_the_cause(content, cause, saved):
 def test_one_bad_value_in_a_long_file_costs_only_its_record(saved):
     _, receipt = read(saved(HEADER + ROW * 300 + ROW.replace(b",53,", b",oops,") + ROW * 300))
     assert (receipt.flows, receipt.skipped) == (600, {"unreadable value": 1})
-    assert "'oops'" in receipt.notes[-1]
+    assert "'oops'" in " ".join(receipt.notes)
 
 
 def test_brackets_in_strings_and_long_lists_are_not_depth(saved):

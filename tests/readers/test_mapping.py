@@ -73,7 +73,6 @@ def test_numbered_labels_mean_nothing_until_the_benign_one_is_named(saved):
     [
         ({"a": {"role": "time"}, "b": {"role": "time"}}, "only one column"),
         ({"a": {"role": "duration"}}, "unit of duration"),
-        ({"a": {"role": "src_bytes", "unit": "IP bytes"}}, "counts headers"),
         ({"a": {"role": "label"}}, "at least one column"),
     ],
 )

@@ -20,6 +20,8 @@ FROM_CLIENT = "join_from_client"
 """True if the source knows `src` to be the client, and False if it knows `dst` to be."""
 EITHER_FLAGS = "join_flags"
 """The TCP flags of a record that does not say which side set them."""
+REPORTER = "join_reporter"
+"""Where the record was made, if several places may report the same traffic. Only one of them is counted."""
 
 HINTS = {
     CONNECTION_ID: pa.string(),
@@ -27,6 +29,7 @@ HINTS = {
     ENDS: pa.bool_(),
     FROM_CLIENT: pa.bool_(),
     EITHER_FLAGS: pa.int32(),
+    REPORTER: pa.string(),
 }
 KEY_COLUMNS = ("time", "src_ip", "src_port", "dst_ip", "dst_port", "protocol")
 """Records that lack one of these columns cannot be joined."""

@@ -8,6 +8,7 @@ from ml.flows.coverage import Coverage
 from ml.flows.joining.conversations import Conversations
 from ml.flows.joining.hints import BEGINS, ENDS, FROM_CLIENT, HINTS, Partial
 from ml.flows.joining.merging import merge
+from ml.flows.joining.reporters import ReporterFilter
 from ml.flows.records import time_reached
 
 MOST_HELD = 200_000
@@ -32,6 +33,7 @@ class LiveJoiner:
     def __init__(self) -> None:
         self.held: pa.Table | None = None
         """The records that wait. Feeding them to a new joiner carries on from here."""
+        self._reporters = ReporterFilter()
         self._recent_ends = np.empty(0)
         self._clock = self._heard = -np.inf
         self._due = np.inf
@@ -40,6 +42,7 @@ class LiveJoiner:
         """`now` is in seconds, on any clock that runs steadily."""
         if (partial := Partial.of(batch.schema)) is None or not batch.num_rows:
             return [batch]
+        batch = self._reporters.first_reports(batch)
         given: list[pa.Table] = []
         if partial.totals and ENDS in batch.schema.names:
             # The connection's last record will repeat these counts, and may come from another log.

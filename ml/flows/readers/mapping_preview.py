@@ -112,9 +112,6 @@ def _preview(table_file: TableFile, options: ReadOptions) -> TablePreview:
             column.role, column.unit = "ignore", ""
         elif column.role not in SHARED_ROLES:
             taken.add(column.role)
-    for column in columns:
-        if not ColumnRole(role=column.role, unit=column.unit).can_give_payload(taken):
-            column.role, column.unit = "feature", ""
 
     labels: Counter[str] = Counter()
     if label:

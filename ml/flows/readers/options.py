@@ -1,7 +1,6 @@
 """What a user may state about a file. Only pydantic is imported, so that building a form or `--help` is quick."""
 
 from collections import Counter
-from collections.abc import Collection
 from typing import Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -50,11 +49,6 @@ class ColumnRole(_StrictModel):
             raise ValueError(f"the unit of {self.role} must be one of {', '.join(filter(None, allowed))}")
         return self
 
-    def can_give_payload(self, roles: Collection[str]) -> bool:
-        """False for a byte count that includes headers, unless the packet count and the protocol are mapped too."""
-        needed = ("protocol", self.role.replace("bytes", "packets"))
-        return self.unit not in ("IP bytes", "frame bytes") or all(role in roles for role in needed)
-
 
 class Mapping(_StrictModel):
     """How to read a table that no reader recognises."""
@@ -77,9 +71,6 @@ class Mapping(_StrictModel):
             raise ValueError(f"only one column can have the role {repeated[0]}")
         if not set(roles) - {"ignore", "label"}:
             raise ValueError("at least one column must have a role other than label or ignore")
-        for name, column in self.columns.items():
-            if not column.can_give_payload(roles):
-                raise ValueError(f"{name} counts headers, and removing them takes that side's packets and the protocol")
         return self
 
 

@@ -1,5 +1,7 @@
 """Protocol names as numbers, and what a source's byte counts and states say about payload and TCP flags."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,8 +23,12 @@ _KEYWORDS = """
 """
 _NUMBERS = {name: number for number, name in enumerate(_KEYWORDS.split()) if name != "."}
 _NUMBERS |= {"arp": ARP, "icmp6": ICMPV6, "icmpv6": ICMPV6, "rtp": UDP, "rtcp": UDP, "udt": UDP}
-_NUMBERS |= {spelling: number for number in (*range(256), ARP) for spelling in (str(number), f"{number}.0")}
+_NUMBERS |= {"ipv6icmp": ICMPV6, "icmpv4": ICMP, "ip-in-ip": 4, "ospfigp": 89, "ipsec-esp": 50, "ipsec-ah": 51}
+# TCP sends about this many packets without data in each direction, to open and close a connection.
+_BARE_PACKETS = 4
+_MTU = 1500
 
+_VALID = frozenset((*range(256), ARP))
 _LETTERS = {"F": FIN, "S": SYN, "R": RST, "P": PSH, "A": ACK, "U": URG, "E": ECE, "C": CWR}
 # Argus's state words for TCP. RST is left out, since it does not say who sent it or when.
 _STATES = {
@@ -36,7 +42,17 @@ _STATES = {
 
 
 def protocol_number(name: str) -> int | None:
-    return _NUMBERS.get(name.lower())
+    """The number for a name, for a number however a spreadsheet writes it, or for both, as in TCP (6)."""
+    name = name.lower()
+    if name in _NUMBERS:
+        return _NUMBERS[name]
+    if both := re.fullmatch(r"[a-z][\w-]* ?\((\d+)\)|(\d+) ?\([a-z][\w-]*\)", name):
+        name = both[1] or both[2]
+    try:
+        number = int(name, 16) if name.startswith("0x") else float(name.replace(",", "."))
+    except ValueError:
+        return None
+    return int(number) if number in _VALID else None
 
 
 def flag_bits(letters: str) -> int:
@@ -63,7 +79,7 @@ def payload(
     protocol: pa.Array,
     address: pa.Array | None = None,
     flags: pa.Array | None = None,
-    link: int = 0,
+    link: int | np.ndarray = 0,
 ) -> pa.Array:
     """Estimate the payload in a byte count that includes headers, by subtracting their minimum size.
 
@@ -82,3 +98,17 @@ def payload(
         empty |= (number == TCP) & ~pushed & (left <= 40 * sent)
     unknown = np.isnan(left)
     return pa.array(np.where(empty | unknown, 0, np.rint(left)).astype(np.int64), mask=unknown)
+
+
+def payload_without_packets(
+    counted: pa.Array, answer: pa.Array | None, protocol: pa.Array, address: pa.Array | None, link: int | np.ndarray
+) -> pa.Array:
+    """As `payload`, by the fewest packets that could hold the bytes. `answer` is the other side's byte count."""
+    protocol = protocol.fill_null(TCP)
+    size, is_tcp = counted.to_numpy(zero_copy_only=False), protocol.to_numpy() == TCP
+    packets = np.ceil(size / (_MTU + link)) + _BARE_PACKETS * is_tcp
+    estimate = payload(counted, pa.array(packets), protocol, address, link=link)
+    if answer is None:
+        return estimate
+    # Without an answer there was no handshake, so TCP only repeated its SYN.
+    return pc.if_else(pc.and_(pc.equal(answer, 0).fill_null(False), pa.array(is_tcp)), 0, estimate)

@@ -115,13 +115,17 @@ class RawRecords:
             cells = self.cells(name, None if lenient else pa.float64())
             cells = cells.cast(pa.string()) if pa.types.is_temporal(cells.type) else cells
             if pa.types.is_string(cells.type):
-                values, bad = parse_numbers(cells, self._decimal, f"Column {name} of {self.skips.name}")
-                if not lenient:
-                    self._reject(bad, name, cells, "a number")
+                self._numbers[name] = self.numbers_in(name, cells, lenient=lenient)
             else:
-                values = cells.cast(pa.float64(), safe=False)
-            self._numbers[name] = finite(values)
+                self._numbers[name] = finite(cells.cast(pa.float64(), safe=False))
         return self._numbers[name]
+
+    def numbers_in(self, name: str, cells: pa.Array, *, lenient: bool = False) -> pa.Array:
+        """As `number`, from the column's text after the reader has rewritten it."""
+        values, bad = parse_numbers(cells, self._decimal, f"Column {name} of {self.skips.name}")
+        if not lenient:
+            self._reject(bad, name, cells, "a number")
+        return finite(values)
 
     def amount(self, name: str, per_unit: float = 1.0) -> pa.Array:
         """A number divided by `per_unit`, null if negative: tools write -1 or overflow where they lost track."""
@@ -158,7 +162,10 @@ class RawRecords:
         return pc.utf8_upper(self.keyword(name))
 
     def protocol(self, name: str) -> pa.Array:
-        return self.text(name, lambda text: protocol_number(text.rstrip(".")), pa.int32())
+        numbers = self.text(name, lambda text: protocol_number(text.rstrip(".")), pa.int32())
+        if numbers.null_count and pc.and_not(numbers.is_null(), _is_missing(self.cells(name))).true_count:
+            self.skips.note("Some protocols have neither a number nor a known name, and were left empty.")
+        return numbers
 
     def address(self, name: str, *, lenient: bool = False) -> pa.Array:
         """IP addresses in their shortest spelling. If lenient, host names and hardware addresses pass too."""

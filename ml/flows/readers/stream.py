@@ -13,7 +13,9 @@ from ml.errors import InputError, NeedsMapping, NotFlows
 from ml.events.table import no_events
 from ml.flows.dialects import title
 from ml.flows.joining.hints import HINTS, KEY_COLUMNS, Partial
+from ml.flows.joining.reporters import ReporterFilter
 from ml.flows.readers.archives import InputFiles
+from ml.flows.readers.constant_columns import ConstantColumns
 from ml.flows.readers.contract import COARSE_LABEL, Columns, Reader
 from ml.flows.readers.formats import TableFile, tables_in
 from ml.flows.readers.label_groups import LabelGrouper
@@ -68,7 +70,7 @@ class TableStream:
         names = dict.fromkeys([*leading, *(name for name in self._types if name not in LABEL), *LABEL])
         schema = pa.schema([(name, self._types[name]) for name in names if name in self._types])
         schema = self.receipt.coverage.stamped(schema)
-        classes = LabelGrouper(self._options, self.receipt)
+        classes, constants = LabelGrouper(self._options, self.receipt), ConstantColumns()
         if self._live and self._partial and not self._labelled:
             schema, batches = self._partial.stamped(schema), self._converted(self.receipt)
         else:
@@ -80,8 +82,10 @@ class TableStream:
             if "time" in columns:
                 self._widen_span(columns["time"])
             self.receipt.flows += rows
-            yield _as_table(columns, rows, schema)
+            constants.add(table := _as_table(columns, rows, schema))
+            yield table
         classes.close()
+        self.receipt.notes += constants.notes(self.receipt.spellings)
         if not self.receipt.flows:
             others = ", ".join(f"{reason}: {count:,}" for reason, count in self.receipt.skipped.items())
             raise InputError(
@@ -107,13 +111,13 @@ class TableStream:
         from ml.flows.joining.files import join_files, turn_round
 
         schema = pa.schema(self._types | ({COARSE_LABEL: pa.string()} if "label" in self._types else {}))
-        records = 0
+        records, reporters = 0, ReporterFilter()
 
         def tables() -> Iterator[pa.Table]:
             nonlocal records
             for columns, rows in self._converted(self.receipt, partial=True):
                 records += rows
-                yield _as_table(columns, rows, schema)
+                yield reporters.first_reports(_as_table(columns, rows, schema))
 
         if not all(reader.partial for reader, _ in self._readers.values()):
             yield from self._converted(self.receipt, partial=False)

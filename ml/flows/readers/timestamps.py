@@ -22,7 +22,7 @@ _MINUTE, _HOUR, _DAY = 60e6, 3600e6, 86400e6
 _LAST = (datetime(2200, 1, 1) - _EPOCH).total_seconds() * 1e6
 _SPREADSHEET_EPOCH = 25569
 _STAMP = (
-    r"(?i)^(?P<date>.{6,}?)(?:[ T_,]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
+    r"(?i)^(?P<date>.{6,}?)(?:[ T_,@]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
     r"[\s\x{a0}\x{202f}]*(?:(?P<half>[ap])\.?m\.?)?\s*(?P<zone>Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)?)?$"
 )
 
@@ -74,10 +74,10 @@ class TimeParser:
     def from_text(self, cells: pa.Array, recordings: Sequence[DatasetPeriod], note: Callable[[str], None]) -> pa.Array:
         """Dates with times; null where a cell cannot be read."""
         dashed = pc.replace_substring(cells, "/", "-")
-        for zone in (None, "UTC"):
+        for kind in (pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")):
             try:
-                dashed.drop_null()[:1].cast(pa.timestamp("us", zone))
-                return self.from_timestamps(dashed.cast(pa.timestamp("us", zone)), recordings, note)
+                dashed.drop_null()[:1].cast(kind)
+                return self.from_timestamps(dashed.cast(kind), recordings, note)
             except pa.ArrowInvalid:
                 continue
         encoded = cells.dictionary_encode()

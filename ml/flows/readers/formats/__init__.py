@@ -1,6 +1,7 @@
-"""The file formats that a table comes in: delimited text, JSON lines, Parquet and workbooks."""
+"""The file formats that a table comes in: delimited text, JSON, logs, Parquet and workbooks."""
 
 from collections.abc import Iterator
+from io import TextIOWrapper
 from itertools import chain
 from typing import Protocol
 
@@ -9,8 +10,11 @@ import pyarrow as pa
 from ml.errors import NotFlows
 from ml.flows.readers.archives import InputFile, InputFiles
 from ml.flows.readers.formats.delimited import Delimited
+from ml.flows.readers.formats.flow_tuples import FlowTuples, has_flow_tuples
+from ml.flows.readers.formats.json_documents import as_json_lines, is_document
 from ml.flows.readers.formats.jsonlines import JsonLines, is_json
-from ml.flows.readers.formats.lines import text_blocks
+from ml.flows.readers.formats.lines import open_text, text_blocks, text_chunks
+from ml.flows.readers.formats.mixed_log import mixed_log
 from ml.flows.readers.numbers import Decimal
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.raw_records import ColumnRequest
@@ -69,11 +73,19 @@ def _tables_of(member: InputFile, options: ReadOptions) -> Iterator[TableFile | 
         with member.seekable() as file:
             yield Parquet(member, file)
     else:
-        blocks = text_blocks(member)
-        head = next((block for block in blocks if not block.isspace()), "")
-        if not head:
-            raise NotFlows(f"{member.name} is empty: export the flows again.")
-        if is_json(head):
-            yield JsonLines(member.name, member.named, head, chain([head], blocks))
-        else:
-            yield Delimited(member.name, member.named, head, blocks, options)
+        yield _text_table(member.name, member.named, *open_text(member), options)
+
+
+def _text_table(name: str, required: bool, start: str, text: TextIOWrapper, options: ReadOptions) -> TableFile:
+    if has_flow_tuples(start):
+        return FlowTuples(name, required, start, text_chunks(text))
+    if is_document(start):
+        blocks = as_json_lines(name, chain([start], text_chunks(text)))
+    else:
+        blocks = text_blocks(name, start, text)
+    head = next((block for block in blocks if not block.isspace()), "")
+    if not head:
+        raise NotFlows(f"{name} is empty: export the flows again.")
+    if is_json(head):
+        return JsonLines(name, required, head, chain([head], blocks))
+    return mixed_log(name, required, head, blocks, options) or Delimited(name, required, head, blocks, options)

@@ -4,11 +4,13 @@ import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ml.errors import NotFlows
 from ml.flows.readers import limits
 from ml.flows.readers.raw_records import by_key, key
 from ml.flows.readers.sources import READERS
+from ml.flows.readers.sources.aws import AwsVpc
 
 _SEPARATORS = ",\t;|"
 # How far down the header may be, and how many rows below it show the table's width.
@@ -26,6 +28,12 @@ class TableLayout:
     first_row: int
 
 
+class KnownHeader(NamedTuple):
+    separator: str
+    names: list[str]
+    in_file: bool
+
+
 def cells_of(line: str, separator: str) -> list[str]:
     """A line's cells, without padding, and without the word that opens Zeek's header."""
     plain = '"' not in line or len(line) > csv.field_size_limit()
@@ -34,20 +42,36 @@ def cells_of(line: str, separator: str) -> list[str]:
     return cells[1:] if cells[0].lower() == "#fields" else cells
 
 
+def known_header(line: str) -> KnownHeader | None:
+    """The names in a header that a reader knows, or those of a row from one of its files that have no header."""
+    for separator in filter(line.__contains__, _SEPARATORS + " "):
+        cells = cells_of(line, separator)
+        if len(cells) > limits.COLUMNS:
+            continue
+        keys = by_key(cells)
+        # Only AWS puts spaces between cells, and the words of a title could pass for another source's names.
+        for reader in (AwsVpc,) if separator == " " else READERS:
+            if reader.recognises(keys):
+                return KnownHeader(separator, cells, in_file=True)
+            if names := reader.header_for(cells):
+                return KnownHeader(separator, names, in_file=False)
+    return None
+
+
 def find_layout(name: str, lines: list[str]) -> TableLayout:
     """The layout of a table that starts within these lines, none of them blank."""
     lines = lines[: 2 * _LINES]
     for place, line in enumerate(lines[:_LINES]):
-        for separator in filter(line.__contains__, _SEPARATORS):
-            cells = cells_of(line, separator)
-            if len(cells) > limits.COLUMNS:
-                limits.check_columns(name, len(cells))
-            keys = by_key(cells)
-            for reader in READERS:
-                if reader.recognises(keys):
-                    return TableLayout(separator, names_for(cells, lines[place + 1 :], separator), place, place + 1)
-                if names := reader.header_for(cells):
-                    return TableLayout(separator, names_for(names, lines[place:], separator), None, place)
+        limits.check_columns(name, max(len(cells_of(line, separator)) for separator in _SEPARATORS))
+        if known := known_header(line):
+            first_row = place + known.in_file
+            names = names_for(known.names, lines[first_row:], known.separator)
+            return TableLayout(known.separator, names, place if known.in_file else None, first_row)
+    if any(re.search(r"(^| )eni-[\da-f]+ ", line) for line in lines[:3]):
+        raise NotFlows(
+            f"{name} is an AWS flow log with custom fields and no header: add a first line that names the fields, "
+            "as the flow log's format does."
+        )
     return _any_table(name, lines)
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +18,10 @@ from ml.flows.readers.skip_counter import SkipCounter, quoted
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 _ALL_BUT_OPENINGS = bytes(set(range(256)) - set(b"[{\n"))
 _Path = tuple[str, ...]
+# Paths whose first field holds the record: Elasticsearch's hits, and AWS Network Firewall's EVE.
+_ENVELOPES = (("_source",), ("fields", "@timestamp"), ("event", "event_type"))
+_FLOW_EVENT = re.compile(r'"event_type": ?"(?:net)?flow"')
+_BLOCKS_AHEAD = 8
 
 
 def is_json(head: str) -> bool:
@@ -32,9 +36,14 @@ class JsonLines:
 
     def __init__(self, name: str, required: bool, head: str, blocks: Iterator[str]) -> None:
         self.name = name
-        self._blocks = blocks
         self._check_depth(head, head.encode())
+        self._envelope: _Path = ()
         rows = list(self._objects(head, SkipCounter(name)))
+        self._blocks = blocks
+        if any(path[-1] == "event_type" for row in rows[:1] for path in row):
+            rows += self._first_flow_events()
+        self._envelope = next((path[:1] for row in rows[:1] for path in _ENVELOPES if _has(row, path)), ())
+        rows = [self._unwrapped(row) for row in rows]
         if not rows:
             raise NotFlows(f"{name} is JSON, but not one whole object on each line: convert it, as with jq -c '.[]'.")
         first = {path: value for row in reversed(rows) for path, value in row.items() if value is not None}
@@ -46,7 +55,8 @@ class JsonLines:
 
     def batches(self, request: ColumnRequest, skips: SkipCounter) -> Iterator[pa.Table]:
         fields = self._fields(request)
-        options = pyarrow.json.ParseOptions(pa.schema(_nested(fields)), unexpected_field_behavior="ignore")
+        wrapped = {(*self._envelope, *path): kind for path, kind in fields.items()}
+        options = pyarrow.json.ParseOptions(pa.schema(_nested(wrapped)), unexpected_field_behavior="ignore")
         for block in self._blocks:
             data = block.encode()
             self._check_depth(block, data)
@@ -54,9 +64,30 @@ class JsonLines:
                 table = pyarrow.json.read_json(pa.py_buffer(data), pyarrow.json.ReadOptions(block_size=2**22), options)
             except pa.ArrowInvalid:
                 table = _as_text(list(self._objects(block, skips)), list(fields))
+            else:
+                table = pa.Table.from_struct_array(table[self._envelope[0]]) if self._envelope else table
             while any(pa.types.is_struct(column.type) for column in table.schema):
                 table = table.flatten()
             yield table
+
+    def _first_flow_events(self) -> list[dict[_Path, Any]]:
+        """Suricata logs a flow only when it has timed out, so a busy log starts with many megabytes of other events."""
+        held, found = [], None
+        for block in islice(self._blocks, _BLOCKS_AHEAD):
+            held.append(block)
+            if found := _FLOW_EVENT.search(block):
+                break
+        self._blocks = chain(held, self._blocks)
+        if not found:
+            return []
+        lines = "\n".join(held[-1][held[-1].rfind("\n", 0, found.start()) + 1 :].split("\n", 10)[:10])
+        self._check_depth(lines, lines.encode())
+        return list(self._objects(lines, SkipCounter(self.name))) if len(held) > 1 else []
+
+    def _unwrapped(self, row: dict[_Path, Any]) -> dict[_Path, Any]:
+        if not self._envelope:
+            return row
+        return {path[1:]: value for path, value in row.items() if path[:1] == self._envelope and path[1:]}
 
     def _fields(self, request: ColumnRequest) -> dict[_Path, pa.DataType]:
         """Where each requested field is and its type: as first seen, or else as the reader expects."""
@@ -78,7 +109,7 @@ class JsonLines:
             except ValueError:
                 record = line
             if isinstance(record, dict):
-                yield dict(_leaves(record, ()))
+                yield self._unwrapped(dict(_leaves(record, ())))
             elif record is not None and not line.startswith(("//", "```")):
                 skips.damage("cut-off or broken JSON", 1, f"the line {quoted(line)} is not a JSON object")
                 if skips.too_damaged(len(lines)):
@@ -99,6 +130,10 @@ class JsonLines:
                     )
 
 
+def _has(row: dict[_Path, Any], start: _Path) -> bool:
+    return any(path[: len(start)] == start for path in row)
+
+
 def _leaves(record: dict[str, Any], path: _Path) -> Iterator[tuple[_Path, Any]]:
     for given, value in record.items():
         # JSON can spell half of a surrogate pair, which Arrow refuses.
@@ -106,7 +141,8 @@ def _leaves(record: dict[str, Any], path: _Path) -> Iterator[tuple[_Path, Any]]:
         if isinstance(value, dict):
             yield from _leaves(value, (*path, name))
         else:
-            yield (*path, name), value
+            # Elasticsearch gives each of a hit's `fields` as a list.
+            yield (*path, name), value[0] if isinstance(value, list) and len(value) == 1 else value
 
 
 def _as_text(rows: list[dict[_Path, Any]], paths: list[_Path]) -> pa.Table:

@@ -15,19 +15,29 @@ BLOCK = 2**23
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 
-def text_blocks(member: InputFile) -> Iterator[str]:
-    """Decoded text with \\n for every kind of line end."""
+def open_text(member: InputFile) -> tuple[str, io.TextIOWrapper]:
+    """The file's first characters, and the rest. Every kind of line end becomes \\n."""
     found = chardet.detect(member.head, max_bytes=limits.MIB, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
     text = io.TextIOWrapper(member.stream, found["encoding"] or "utf-8", errors="replace")
     block = text.read(FIRST_BLOCK)
     if sum(map(block[:4096].count, "\0\1\2\3\ufffd")) > max(2, len(block[:4096]) // 50):
         raise NotFlows(f"{member.name} is neither text nor a known binary format: choose a table, log or capture.")
+    return block, text
+
+
+def text_chunks(text: io.TextIOWrapper) -> Iterator[str]:
+    """The rest of a file, cut anywhere."""
+    return iter(lambda: text.read(BLOCK), "")
+
+
+def text_blocks(name: str, block: str, text: io.TextIOWrapper) -> Iterator[str]:
+    """A file that starts with `block`, cut between lines."""
     while block:
         block += text.readline(limits.LINE_CHARACTERS + 1)
         # A line end inside quotes belongs to the cell.
         if '"' in block and block.count('"') % 2:
             block += _until_quote_closes(text)
-        _check_lines(member.name, block)
+        _check_lines(name, block)
         yield block
         block = text.read(BLOCK)
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.errors import InputError
+from ml.flows.coverage import Coverage
 from ml.flows.dialects import cicids2017
 from ml.flows.dialects.cicflowmeter import CORRECTED, IDS2018, JAVA, PYTHON, PYTHON_MICROSECONDS
 from ml.flows.readers.contract import Columns, Keys, Reader
@@ -88,6 +89,8 @@ class CicFlowMeter(Reader):
         super().__init__(sample, options)
         self.dialect = options.dialect or _version(sample)
         self.format = "CICDDoS2019" if sample.find("Inbound", "SimillarHTTP") else _FORMATS[self.dialect]
+        if self.dialect in (PYTHON, PYTHON_MICROSECONDS):
+            self.coverage = Coverage(sizes="estimated")
         if sample.find("Timestamp"):
             own_spelling = r"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d [AP]M$"
             stamps = sample.cells("Timestamp").cast(pa.string())

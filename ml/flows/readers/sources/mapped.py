@@ -8,17 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.errors import NotFlows
+from ml.flows.coverage import Coverage
 from ml.flows.labels import clean_label
-from ml.flows.readers.contract import Columns, Reader
-from ml.flows.readers.options import ColumnRole, ReadOptions
+from ml.flows.readers.contract import Columns
+from ml.flows.readers.options import BYTE_UNITS, ColumnRole, ReadOptions
 from ml.flows.readers.protocols import ETHERNET
 from ml.flows.readers.raw_records import RawRecords
 from ml.flows.readers.skip_counter import printable
+from ml.flows.readers.sources.traffic_log import TrafficLog
 from ml.flows.readers.timestamps import SECONDS
 from ml.flows.table import native
 
 
-class Mapped(Reader):
+class Mapped(TrafficLog):
     format = "Mapped table"
     dialect = "table"
 
@@ -26,6 +28,9 @@ class Mapped(Reader):
         super().__init__(sample, options)
         columns = options.mapping.columns if options.mapping else {}
         self._roles = {name: column for name, column in sorted(columns.items()) if column.role != "ignore"}
+        self._with_headers = {each.role: each.unit for each in columns.values() if each.unit in BYTE_UNITS[1:]}
+        if self._with_headers:
+            self.coverage = Coverage(sizes="estimated")
         # The next file may well have no labels.
         if missing := [
             name for name, column in self._roles.items() if column.role != "label" and not sample.find(name)
@@ -46,11 +51,9 @@ class Mapped(Reader):
             )
             if records.find(name):
                 columns |= self.take(records, target, _reader(records, column), name)
-        for column in self._roles.values():
-            if column.role.endswith("_bytes") and column.unit != "payload bytes":
-                columns |= self.without_headers(
-                    columns, column.role[:3], link=ETHERNET * (column.unit == "frame bytes")
-                )
+        counted = dict(columns)
+        for role, unit in self._with_headers.items():
+            columns[role] = self.as_payload(counted, ETHERNET * (unit == "frame bytes"))[role]
         return columns
 
 

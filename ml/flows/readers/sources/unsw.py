@@ -11,6 +11,7 @@ from typing import ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ml.flows.coverage import Coverage
 from ml.flows.dialects import CATEGORY, define
 from ml.flows.readers.contract import Columns, Keys, Reader
 from ml.flows.readers.protocols import only_for, state_flags
@@ -80,6 +81,7 @@ _RAW_NAMES = {
     "response_body_len": ["res_bdy_len"],
 }
 _KEYS = {key(plain_name(name)) for name in COLUMNS}
+_PARTS = {"training": 175_341, "test": 82_332}
 # The later raw files leave these empty where the earlier ones and the official parts write 0.
 _EMPTY_FOR_ZERO = ("ct_flw_http_mthd", "is_ftp_login", "ct_ftp_cmd")
 
@@ -87,6 +89,7 @@ _EMPTY_FOR_ZERO = ("ct_flw_http_mthd", "is_ftp_login", "ct_ftp_cmd")
 class Unsw(Reader):
     format = "UNSW-NB15"
     dialect = DIALECT
+    coverage = Coverage(sizes="estimated", time_resolution=1.0)
     flag_names: ClassVar = {"0": "Normal", "1": "Attack", "Backdoors": "Backdoor"}
 
     @classmethod
@@ -130,4 +133,18 @@ class Unsw(Reader):
             seconds = columns["duration"]
             rate = pc.if_else(pc.greater(seconds, 0.0), pc.divide(later, pc.max_element_wise(seconds, 1e-9)), 0.0)
             columns.setdefault(native(DIALECT, "rate"), rate)
+        _note_swapped_part(records)
         return columns
+
+
+def _note_swapped_part(records: RawRecords) -> None:
+    """Most mirrors have the names of the two official parts the wrong way round."""
+    rows, name = records.skips.flows + len(records), records.skips.name
+    for part, size in _PARTS.items():
+        (other,) = set(_PARTS) - {part}
+        # The archive's name, which comes after the file's, may hold either word.
+        if rows == size and re.findall("train|test", name.lower())[:1] == [other.removesuffix("ing")]:
+            records.skips.note(
+                f"{name} is named as UNSW-NB15's {other} part, but its {size:,} rows are those of the {part} part. "
+                "Many copies swap the two names, and results on swapped parts cannot be compared with published ones."
+            )

@@ -1,6 +1,7 @@
 """Zeek's conn log, as text or JSON, with or without labels."""
 
 import re
+from collections.abc import Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -41,6 +42,10 @@ _STATES = {
     "S0": "S", "REJ": "Sr", "RSTOS0": "SR", "SH": "SF", "RSTRH": "hr", "SHR": "hf", "S1": _OPENED, "SF": _OPENED + "Ff",
     "S2": _OPENED + "F", "S3": _OPENED + "f", "RSTO": _OPENED + "R", "RSTR": _OPENED + "r",
 }  # fmt: skip
+_DEFAULT_FIELDS = """
+    ts uid id.orig_h id.orig_p id.resp_h id.resp_p proto service duration orig_bytes resp_bytes conn_state local_orig
+    local_resp missed_bytes history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes tunnel_parents ip_proto
+"""
 # The logs in which Zeek's packages and Corelight write snapshots of connections that are still open.
 _SNAPSHOT_LOG = re.compile(r"open[_-]conn|conn[_-]long|long[_-]conn")
 
@@ -61,6 +66,13 @@ class Zeek(Reader):
     @classmethod
     def recognises(cls, keys: Keys) -> bool:
         return "connstate" in keys and len({"idorigh", "idrespp", "origpkts", "origbytes", "history"} & set(keys)) >= 2
+
+    @classmethod
+    def header_for(cls, row: Sequence[str]) -> list[str] | None:
+        """Syslog carries the log's rows, but usually not its header."""
+        names = _DEFAULT_FIELDS.split()
+        usual = len(names) - 1 <= len(row) <= len(names) and re.fullmatch(r"\d{9,10}\.\d{6},C\w+", ",".join(row[:2]))
+        return names[: len(row)] if usual and row[names.index("conn_state")] in (*_STATES, "OTH") else None
 
     def convert(self, records: RawRecords) -> Columns:
         take = partial(self.take, records)
