@@ -13,6 +13,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from app.sensors.pins import Pinner
+from app.sensors.pushes import held_records, replace_held_records
 from app.store import files, site, tables
 from app.store.database import changed, db, now
 from app.store.incidents import save_incidents
@@ -25,6 +26,7 @@ from ml.correlation.incidents import Incident, worst_first
 from ml.detection.model_adapter import BatchScorer
 from ml.errors import InputError
 from ml.flows.capture.live.packet_buffer import PacketBuffer
+from ml.flows.joining.live import LiveJoiner
 from ml.flows.storage import write_table
 from ml.flows.table import PIECES, needs_pieces
 from ml.pipeline.live import LiveScoring
@@ -48,6 +50,10 @@ class _Batch:
     """The files that the flows came from."""
     kept: list[str] = field(default_factory=list)
     """The files that the last try at storing it made."""
+    held: pa.Table | None = None
+    """The records that waited for the rest of their conversations when it was closed."""
+    replaced: str | None = None
+    """The file of the records that waited before."""
 
     def __bool__(self) -> bool:
         return bool(self.flows or self.incidents or self.pushes)
@@ -72,7 +78,10 @@ class Recording:
         self._open, self._closed = _Batch(), _Batch()
         self._growing: set[str] = set()
         self._stored = -np.inf
+        self._joiner, self._stored_held = LiveJoiner(), held_records(sensor.id)
         self.obey(sensor)
+        if self._stored_held is not None:
+            self.add(self._stored_held)
 
     @property
     def warning(self) -> str | None:
@@ -85,6 +94,10 @@ class Recording:
     @property
     def is_full(self) -> bool:
         return sum(table.num_rows for batch in (self._open, self._closed) for table in batch.flows) > MOST_WAITING
+
+    @property
+    def is_joining(self) -> bool:
+        return self._joiner.held is not None
 
     @property
     def pushes(self) -> list[str]:
@@ -107,6 +120,11 @@ class Recording:
         self._model, self._scorer, self._refusal = wanted, scorer, None
 
     def add(self, batch: pa.Table, push: str | None = None) -> None:
+        for flows in self._joiner.feed(batch, time.monotonic()):
+            self._score(flows)
+        self._open.pushes += [push] if push else []
+
+    def _score(self, batch: pa.Table) -> None:
         if self._pinner:
             self._pinner.remember(batch)
         self._scoring.model = self._scorer
@@ -120,12 +138,13 @@ class Recording:
         if PIECES in flows.column_names and not (self._scorer and needs_pieces(self._scorer.dialect)):
             flows = flows.drop_columns(PIECES)
         self._open.flows += [flows] if flows.num_rows else []
-        self._open.pushes += [push] if push else []
         for incident in filter(None, map(self._resumed.translate, incidents)):
             earlier = self._open.incidents.get(incident.key, incident).rows
             self._open.incidents[incident.key] = replace(incident, rows=np.union1d(earlier, incident.rows))
 
     def store_if_due(self) -> None:
+        for flows in self._joiner.tick(time.monotonic()):
+            self._score(flows)
         patience = GROWING_SECONDS if self._open.incidents or self._open.pushes else QUIET_SECONDS
         due = time.monotonic() - self._stored > patience
         if due or self._closed or self.is_full or not self._growing.issuperset(self._open.incidents):
@@ -136,6 +155,7 @@ class Recording:
             # A batch that has been tried takes nothing more, since its commit may have gone through.
             if not self._closed:
                 self._closed, self._open = self._open, _Batch()
+                self._closed.held = self._joiner.held
             batch = self._closed
             saves = db.session.scalar(sa.select(Sensor.saves).where(self._own))
             if saves is None:
@@ -144,7 +164,8 @@ class Recording:
                 self._commit(batch)
             self._saves, self._closed = self._saves + 1, _Batch()
             self._growing, self._stored = set(batch.incidents), time.monotonic()
-            files.remove(*batch.pushes)
+            self._stored_held = batch.held
+            files.remove(*batch.pushes, batch.replaced)
             if self._pinner and batch.incidents:
                 worst = worst_first(list(batch.incidents.values()))[:MOST_PINNED_AT_ONCE]
                 db.session.expire_all()
@@ -154,10 +175,14 @@ class Recording:
         """Flows, the incidents that name their rows, and the end of the pushes that brought them go together."""
         with ExitStack() as stack:
             written = []
-            for _, alike in groupby(batch.flows, key=lambda table: table.schema):
+            for _, alike in groupby(batch.flows, key=lambda table: (table.schema, table.schema.metadata)):
                 scratch = files.path_of(files.new_name("scratch", ".parquet"))
                 stack.callback(scratch.unlink, missing_ok=True)
                 written.append((scratch, write_table([pa.concat_tables(alike)], scratch)))
+            held = None
+            if batch.held is not None and batch.held is not self._stored_held:
+                held = stack.enter_context(files.scratch_folder()) / "held.parquet"
+                write_table([batch.held], held)
             unsaved = sa.update(Sensor).where(self._own, Sensor.saves == self._saves)
             if not changed(unsaved.values(saves=self._saves + 1, heartbeat=now())):
                 raise Superseded
@@ -165,6 +190,10 @@ class Recording:
             batch.kept, runs = [], self._runs()
             for scratch, flows in written:
                 batch.kept.append(add_segment(runs[-1], scratch, flows).file)
+            if batch.held is not self._stored_held:
+                file = files.keep(held, "pushes") if held else None
+                batch.kept += [file] if file else []
+                batch.replaced = replace_held_records(self._sensor_id, file)
             for run, incidents in self._by_run(runs, list(batch.incidents.values())):
                 save_incidents(run, incidents, growing=True)
             changed(

@@ -146,7 +146,7 @@ class Watcher:
     def _score_pushes(self, sensor: Sensor) -> None:
         """What is not stored when this ends is still in its push, for the next process to score."""
         recording, busy, tidied = Recording(sensor, self._own), time.monotonic(), -float("inf")
-        while not self._stopping.is_set() and time.monotonic() - busy < IDLE_SECONDS:
+        while not self._stopping.is_set() and (time.monotonic() - busy < IDLE_SECONDS or recording.is_joining):
             with self._riding_out():
                 recording.store_if_due()
                 sensor = self._sensor()

@@ -32,14 +32,14 @@ def as_parquet(flows: pa.Table, metadata: dict[bytes, str] | None = None) -> byt
     out = pa.BufferOutputStream()
     with pq.ParquetWriter(out, flows.schema, compression="zstd", write_statistics=False, store_schema=False) as writer:
         writer.write_table(flows)
-        writer.add_key_value_metadata(metadata or {})
+        writer.add_key_value_metadata({**(flows.schema.metadata or {}), **(metadata or {})})
     return out.getvalue().to_pybytes()
 
 
 def read_batch(path: Path, options: ReadOptions | None = None) -> tuple[pa.Table, dict[str, int]]:
-    """A file's flows, which may be none, and how many other records it has, by reason."""
+    """A file's flows, which may be none or wait to be joined, and how many other records it has, by reason."""
     _check_unpacked(path)
-    stream, parts = TableStream([path], options or ReadOptions()), []
+    stream, parts = TableStream([path], options or ReadOptions(), live=True), []
     try:
         for part in stream:
             if missing := [name for name in HOST_AND_TIME if name not in part.column_names]:

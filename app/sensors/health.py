@@ -73,7 +73,8 @@ def sees_traffic(sensor: Sensor) -> bool:
 
 def backlog_of(sensor: Sensor) -> Backlog:
     waiting = sa.select(sa.func.sum(Push.flows), sa.func.min(Push.created))
-    flows, oldest = db.session.execute(waiting.where(Push.sensor_id == sensor.id, Push.file > "")).one()
+    waiting = waiting.where(Push.sensor_id == sensor.id, Push.file > "", Push.flows > 0)
+    flows, oldest = db.session.execute(waiting).one()
     return Backlog(int(flows or 0), _age(oldest) if oldest else 0.0)
 
 

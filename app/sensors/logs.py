@@ -36,6 +36,12 @@ CAUGHT_UP = "caught up"
 _PASSED_OVER = -1
 _OPENERS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
 _NFCAPD = b"\x0c\xa5"
+# nfdump's own CSV has whole seconds up to 1.7.4, and no flags or replies since. These tags mean the same in all.
+_NFDUMP_COLUMNS = {"ts": "%tsr"} | {
+    name: f"%{name}" for name in ("td", "pr", "sa", "sp", "da", "dp", "flg", "stos", "ipkt", "ibyt", "opkt", "obyt")
+}
+_NFDUMP_EVENTS = {"evt": "%evt", "nfc": "%nfc"}
+"""An nfdump that was built without support for firewalls refuses these."""
 _STAMP = r"([._-]+\d[\d:._T-]*)?"
 _PACKED = r"(\.old)?(\.gz|\.bz2|\.xz)?"
 _HEADER_LINES = 100
@@ -202,11 +208,19 @@ def _as_text(raw: IO[bytes], stack: ExitStack) -> IO[bytes]:
     if magic != _NFCAPD:
         return stack.enter_context(_OPENERS[magic](raw)) if magic in _OPENERS else raw
     text = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    command = ["nfdump", "-r", f"/dev/fd/{raw.fileno()}", "-o", "csv"]
-    try:
-        done = subprocess.run(command, stdout=text, pass_fds=[raw.fileno()], env=os.environ | {"TZ": "UTC"})
-    except FileNotFoundError:
-        raise InputError("Following nfcapd's files needs the nfdump command: install it.") from None
+    for columns in (_NFDUMP_COLUMNS | _NFDUMP_EVENTS, _NFDUMP_COLUMNS):
+        text.truncate(text.seek(0))
+        header = text.write(",".join(columns).encode() + b"\n")
+        text.flush()
+        form = "fmt:" + ",".join(columns.values())
+        command = ["nfdump", "-r", f"/dev/fd/{raw.fileno()}", "-q", "-N", "-6", "-o", form]
+        try:
+            done = subprocess.run(command, stdout=text, pass_fds=[raw.fileno()])
+        except FileNotFoundError:
+            raise InputError("Following nfcapd's files needs the nfdump command: install it.") from None
+        text.seek(header)
+        if not done.returncode or text.read(_OPENING_BYTES).count(b",") >= len(columns) - 1:
+            break
     if done.returncode:
         log.warning("nfdump could not read all of %s.", raw.name)
     text.seek(0)

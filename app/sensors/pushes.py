@@ -25,6 +25,8 @@ MOST_SENSORS = 100
 MOST_BACKLOG = 20 * MOST_FLOWS
 REMEMBERED = 100_000
 """How many of a sensor's latest pushes a repeat is recognised among."""
+HELD = "held"
+"""In place of a digest: the records of scored pushes that still wait for the rest of their conversations."""
 SensorName = Annotated[str, Field(pattern=f"^{NAME}$")]
 
 
@@ -97,9 +99,25 @@ def spool_flows(sensor_id: int, flows: pa.Table, digest: str) -> None:
 def waiting_pushes(sensor_id: int, besides: list[str]) -> Iterator[tuple[pa.Table, str]]:
     """The oldest that have not been scored, each with the name of its file."""
     query = sa.select(Push.file).where(Push.sensor_id == sensor_id, Push.file > "", Push.file.not_in(besides))
-    for file in filter(None, db.session.scalars(query.order_by(Push.created).limit(100)).all()):
+    for file in filter(
+        None, db.session.scalars(query.where(Push.digest != HELD).order_by(Push.created).limit(100)).all()
+    ):
         with pq.ParquetFile(files.path_of(file)) as stored:
             yield stored.read(), file
+
+
+def held_records(sensor_id: int) -> pa.Table | None:
+    file = db.session.scalar(sa.select(Push.file).filter_by(sensor_id=sensor_id, digest=HELD))
+    return pq.read_table(files.path_of(file), partitioning=None) if file else None
+
+
+def replace_held_records(sensor_id: int, file: str | None) -> str | None:
+    """Returns the earlier file, to be removed once the transaction is committed."""
+    held = db.session.get(Push, (sensor_id, HELD), populate_existing=True)
+    held = held or Push(sensor_id=sensor_id, digest=HELD, flows=0)
+    earlier, held.file = held.file, file
+    db.session.add(held)
+    return earlier
 
 
 def has_waiting_pushes() -> sa.ColumnElement[bool]:

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from ml.errors import InputError
 from ml.flows.readers import ReadOptions, read_flows
+from ml.flows.readers.stream import TableStream
 from ml.flows.receipt import Receipt
 from ml.runtime.terminal import print_line, progress_bar
 
@@ -29,16 +30,25 @@ class NotebookInput:
     index: pd.Index | None = None
     """A DataFrame's labels for the rows in `paths`."""
 
-    def labels(self, receipt: Receipt) -> pd.Index:
-        """An index label for each flow that was read. They must line up exactly, since results are joined by them."""
+    def labels(self, receipt: Receipt, read: ReadOptions) -> pd.Index:
+        """An index label for each flow that was read. They must line up exactly, since results are joined by them.
+
+        A flow that was made of several rows has the label of the first.
+        """
         if self.index is None:
             return pd.RangeIndex(receipt.flows)
-        if receipt.flows != len(self.index):
+        if receipt.flows + receipt.joined != len(self.index):
             raise InputError(
                 f"Some rows of the DataFrame are not flows ({_skipped(receipt)}), so results would not line up with "
                 "its index: drop those rows, or use what ml.read makes of it."
             )
-        return self.index
+        if not receipt.joined:
+            return self.index
+        stream = TableStream(self.paths, read)
+        stream.first_rows = rows = []
+        for _ in stream:
+            pass
+        return self.index[rows]
 
     def position(self, row: Hashable, read: ReadOptions) -> int:
         """Where among the flows the one with this label is."""
@@ -48,7 +58,7 @@ class NotebookInput:
             stream = read_flows(self.paths, read)
             for _ in stream:
                 pass
-            labels = self.labels(stream.receipt)
+            labels = self.labels(stream.receipt, read)
             found = labels.get_loc(row) if row in labels else None
         if not pd.api.types.is_integer(found):
             raise InputError(f"Expected the index label of exactly one flow, and {row!r} is not one.")
@@ -78,8 +88,8 @@ def read(data: Data, **options: Any) -> pd.DataFrame:
     with opened(data) as source, progress_bar("Reading") as progress:
         stream = read_flows(source.paths, ReadOptions(**options))
         frame = as_frame(progress.track(stream))
-    if source.index is not None and len(source.index) == len(frame):
-        frame.index = source.index
+        if source.index is not None and len(source.index) == len(frame) + stream.receipt.joined:
+            frame.index = source.labels(stream.receipt, ReadOptions(**options))
     frame.attrs["receipt"] = stream.receipt.as_json()
     print_notes(stream.receipt)
     return frame

@@ -60,7 +60,7 @@ def score(
             source.paths, model=scorer, read=read, behaviours=settings, on_progress=progress.advance, slim=True
         )
         flows = as_frame(scoring)
-    flows.index = source.labels(scoring.receipt)
+        flows.index = source.labels(scoring.receipt, read)
     owners = np.full(len(flows), -1)
     for number, incident in enumerate(scoring.incidents):
         owners[incident.rows] = number

@@ -15,6 +15,7 @@ OPEN_TCP_SECONDS = 300.0
 PROMISED_SECONDS = 86_400.0
 """The longest wait for a record that the source says will follow."""
 _WELL_KNOWN = 1024
+_RETRY_SECONDS = 0.5
 _SHORT_EXCHANGE = 10
 """With more packets than this and no handshake, the first record may well begin in the middle of the conversation."""
 _REQUEST_OF_REPLY = {ICMP: {0: 8, 14: 13, 16: 15, 18: 17}, ICMPV6: {129: 128}}
@@ -112,9 +113,12 @@ class Conversations:
         both_sent = np.isfinite(began[1])
         packets = self.each(np.add, self.column("src_packets", 0) + self.column("dst_packets", 0))
         flags = by_side(np.bitwise_or, *self._flags)
-        short = (packets <= _SHORT_EXCHANGE) & (flags[0] | flags[1] == 0) & (ranks[1] - ranks[0] < 2)
+        short = (packets <= _SHORT_EXCHANGE) & (flags[0] | flags[1] == 0)
         from_start = (flags[0] & flags[1] & SYN != 0) | short
-        sent_first = both_sent & from_start & (began[1] - began[0] >= 0.99 * resolution)
+        lead = began[1] - began[0]
+        # Where the client's first packet was missed, the server seems to lead until that packet is sent again.
+        doubtful = (ranks[1] - ranks[0] == 2) & (lead >= _RETRY_SECONDS)
+        sent_first = both_sent & from_start & (lead >= 0.99 * resolution) & ~doubtful
         # A server answers with something, so an empty datagram is a probe.
         empty = self.each(np.logical_and, self.column("src_bytes", -1) == 0)
         probe = (self._protocol[first] == UDP) & empty & ~both_sent

@@ -23,7 +23,8 @@ _PARTS = 128
 _MOST_BLOCKS = 16
 """A part that is larger than this many blocks is joined in pieces, and conversations end where the pieces do."""
 _BATCH = 65_536
-_ROW = "join_row"
+FIRST_ROW = "join_row"
+"""The column that gives the position, among all the records, of a conversation's first one in the input."""
 
 
 def join_files(batches: Iterable[pa.Table], partial: Partial, resolution: float) -> Iterator[pa.Table]:
@@ -31,11 +32,11 @@ def join_files(batches: Iterable[pa.Table], partial: Partial, resolution: float)
 
     def joined(table: pa.Table) -> pa.Table:
         found = Conversations(table, partial, resolution)
-        first_rows = found.each(np.minimum, found.column(_ROW, 0, "i8"))
-        return merge(table, found, partial).drop_columns(_ROW).append_column(_ROW, pa.array(first_rows))
+        first_rows = found.each(np.minimum, found.column(FIRST_ROW, 0, "i8"))
+        return merge(table, found, partial).drop_columns(FIRST_ROW).append_column(FIRST_ROW, pa.array(first_rows))
 
     def in_order(table: pa.Table) -> Iterator[pa.Table]:
-        table = table.sort_by(_ROW).drop_columns(_ROW)
+        table = table.sort_by(FIRST_ROW)
         return (table.slice(at, _BATCH) for at in range(0, table.num_rows, _BATCH))
 
     blocks = _in_blocks(_numbered(batches), BLOCK)
@@ -50,7 +51,7 @@ def join_files(batches: Iterable[pa.Table], partial: Partial, resolution: float)
         opening.clear()
         for part in records:
             for table in map(joined, _in_blocks(part, _MOST_BLOCKS * BLOCK)):
-                flows.add(table, table[_ROW].to_numpy() // BLOCK)
+                flows.add(table, table[FIRST_ROW].to_numpy() // BLOCK)
         for part in flows:
             yield from in_order(pa.concat_tables(part))
 
@@ -84,7 +85,7 @@ class _Partitions:
 def _numbered(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
     row = 0
     for batch in batches:
-        yield batch.append_column(_ROW, pa.array(np.arange(row, row + batch.num_rows)))
+        yield batch.append_column(FIRST_ROW, pa.array(np.arange(row, row + batch.num_rows)))
         row += batch.num_rows
 
 

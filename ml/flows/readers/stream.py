@@ -47,6 +47,8 @@ class TableStream:
         self._span: list[datetime] = []
         self._started = False
         self._labelled = False
+        self.first_rows: list[int] | None = None
+        """Set it to a list to be told which record each joined flow began with."""
         self._partial: Partial | None = None
         self._choose_readers()
         self._agree_on_joining()
@@ -108,7 +110,7 @@ class TableStream:
 
     def _joined(self, partial: Partial) -> Iterator[tuple[Columns, int]]:
         # This loads Numba, which other sources do not need.
-        from ml.flows.joining.files import join_files, turn_round
+        from ml.flows.joining.files import FIRST_ROW, join_files, turn_round
 
         schema = pa.schema(self._types | ({COARSE_LABEL: pa.string()} if "label" in self._types else {}))
         records, reporters = 0, ReporterFilter()
@@ -127,6 +129,8 @@ class TableStream:
             flows = join_files(tables(), partial, self.receipt.coverage.time_resolution)
         for table in flows:
             records -= table.num_rows
+            if self.first_rows is not None and FIRST_ROW in table.schema.names:
+                self.first_rows += table[FIRST_ROW].to_pylist()
             yield {name: table[name].combine_chunks() for name in schema.names}, table.num_rows
         self.receipt.joined = records
 
