@@ -32,6 +32,8 @@ class Coverage:
     """Whether a new connection can be told from the rest of an old one."""
     durations: bool = True
     """Whether a flow's duration is that of its connection."""
+    arp: bool = True
+    """Whether ARP is reported. A sweep of the sender's own subnet shows in little else."""
 
     def shared_with(self, other: Self) -> Self:
         """What both sources can show."""

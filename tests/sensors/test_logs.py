@@ -174,7 +174,7 @@ def test_a_folder_of_nfcapd_files_is_followed(tmp_path):
     follow(folder, spool, inbox, lambda: spool.note("caught up"))
     subprocess.run(["nfpcapd", "-r", tmp_path / "in.pcap", "-w", folder], check=True, capture_output=True)
     follow(folder, spool, inbox, lambda: inbox.ports)
-    assert set(inbox.ports) == {40_000}
+    assert sorted(inbox.ports) == [80, 40_000]
 
 
 def test_a_full_spool_makes_a_log_wait_and_an_interface_give_up_its_oldest_flows(tmp_path, monkeypatch):

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_MOST_PER_PACKET = 20
+_MOST_PER_PACKET = 24
 """The options of a SYN. Later packets usually have 12 bytes of them, or 6 of Ethernet padding."""
 
 

@@ -151,6 +151,7 @@ def _from_state_words(records: RawRecords, columns: Columns) -> Columns:
     for side in ("src", "dst"):
         size = columns[f"{side}_bytes"]
         if not records.find(f"{side[0]}AppBytes"):
+            size = pc.if_else(opening, 0, size)
             size = pc.if_else(worded, without_options(size, columns[f"{side}_packets"]), size)
         found[f"{side}_bytes"], data[side] = size, size.fill_null(0).to_numpy() > 0
     connected = data["src"] | data["dst"] | (sent >= 3) & (received >= 2) | ~saw_start

@@ -89,6 +89,7 @@ class Nfdump(Reader):
             time_resolution=1e-3 if (times % 1_000_000).any() else 1.0,
             starts=sampling == 1,
             durations=mostly(seconds >= 0),
+            arp=False,
         )
         self._notes = notes = []
         if sampling > 1:

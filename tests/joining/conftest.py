@@ -1,0 +1,3 @@
+from tests.readers.conftest import saved
+
+__all__ = ["saved"]
