@@ -40,7 +40,7 @@ _NFCAPD = b"\x0c\xa5"
 _NFDUMP_COLUMNS = {"ts": "%tsr"} | {
     name: f"%{name}" for name in ("td", "pr", "sa", "sp", "da", "dp", "flg", "stos", "ipkt", "ibyt", "opkt", "obyt")
 }
-_NFDUMP_EVENTS = {"evt": "%evt", "nfc": "%nfc"}
+_NFDUMP_EVENTS = {"evt": "%evt", "nfc": "%nfc", "msec": "%msec"}
 """An nfdump that was built without support for firewalls refuses these."""
 _STAMP = r"([._-]+\d[\d:._T-]*)?"
 _PACKED = r"(\.old)?(\.gz|\.bz2|\.xz)?"

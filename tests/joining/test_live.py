@@ -48,9 +48,15 @@ def test_a_waiting_conversation_is_shown_as_it_grows_and_outlasts_a_collectors_r
 
 def test_a_create_event_is_not_shown_as_a_failed_attempt(pushed):
     joiner, (create, teardown) = LiveJoiner(), firewall(0, (CLIENT, 50_000), (SERVER, 443), 400, 900)
-    assert joiner.feed(pushed(NFDUMP + create), 0) + joiner.tick(3000) == []
-    joiner.feed(pushed(NFDUMP + teardown), 3000)
+    assert joiner.feed(pushed(NFDUMP + create), 0) + joiner.tick(200) == []
+    joiner.feed(pushed(NFDUMP + teardown), 200)
     assert rows(joiner.tick(4000)[0], "src_bytes", "dst_bytes") == [(400, 900)]
+
+
+def test_a_firewalls_failed_attempts_do_not_wait_for_a_teardown_that_has_come(pushed):
+    joiner = LiveJoiner()
+    joiner.feed(pushed(NFDUMP + "".join(firewall(0, (CLIENT, 50_000), (SERVER, 23), 0, 0))), 0)
+    assert rows(joiner.tick(700)[0], "src_bytes", "dst_bytes") == [(0, 0)]
 
 
 def test_zeek_snapshots_are_checkpoints_of_the_flow_in_the_conn_log(pushed):

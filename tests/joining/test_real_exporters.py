@@ -111,14 +111,13 @@ def test_the_follower_asks_nfdump_for_a_firewalls_events(tmp_path, saved):
         try:
             next(line for line in collector.stderr if b"Startup" in line)
             with socket.socket(type=socket.SOCK_DGRAM) as sender:
-                sender.sendto(nsel((1, 7, 0, 0, 0), (5, 7, 60, 100, 200), (2, 7, 90, 1, 2)), address)
+                sender.sendto(nsel((1, 7, 0, 0, 0), (5, 7, 60, 100, 200), (2, 7, 90, 1, 2), (3, 8, 0, 0, 0)), address)
             deadline = time.monotonic() + 20
             while not any(folder.glob("nfcapd.2*")) and time.monotonic() < deadline:
                 time.sleep(0.1)
         finally:
             collector.terminate()
     text = followed(folder)
-    print(text)
     table, receipt = read(saved(text))
-    assert rows(table, "src_port", "src_bytes", "dst_bytes", "duration") == [(50_000, 101, 202, 90)]
+    assert rows(table, "src_port", "src_bytes", "dst_bytes", "duration") == [(50_000, 101, 202, 90), (50_000, 0, 0, 0)]
     assert receipt.joined == 2

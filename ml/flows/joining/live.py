@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.coverage import Coverage
-from ml.flows.joining.conversations import Conversations
+from ml.flows.joining.conversations import OPEN_TCP_SECONDS, Conversations
 from ml.flows.joining.hints import BEGINS, ENDS, FROM_CLIENT, HINTS, Partial
 from ml.flows.joining.merging import merge
 from ml.flows.joining.reporters import ReporterFilter
@@ -81,7 +81,10 @@ class LiveJoiner:
 
         # A record that continues one cut at the active timeout is written a whole timeout later.
         active = found.each(np.maximum, found.end - found.start).clip(max=_LONGEST_ACTIVE_TIMEOUT)
-        pause = np.where(found.closed, partial.idle, found.longest_pause + active)
+        # An event that counts nothing, and does not say what it is, may be all that there is of a failed attempt.
+        empty = found.each(np.logical_and, found.column("src_bytes", -1) + found.column("dst_bytes", -1) == 0)
+        pause = found.longest_pause.clip(max=np.where(empty, max(OPEN_TCP_SECONDS, partial.idle), np.inf))
+        pause = np.where(found.closed, partial.idle, pause + active)
         last = found.each(np.maximum, found.end)
         due = last + pause + _SLACK + Coverage.of(table.schema).time_resolution
         # A record dated far ahead would otherwise wait for ever.
@@ -101,7 +104,7 @@ class LiveJoiner:
 
         counts = sum(found.column(f"{side}_{what}", 0) for side in ("src", "dst") for what in ("packets", "bytes"))
         # A create event counts nothing yet, and would look like an attempt that failed.
-        grew = waits & found.each(np.logical_or, is_new & (counts > 0))
+        grew = waits & found.each(np.logical_or, is_new & ((counts > 0) | (found.column(ENDS, 1) == 1)))
         by_end = np.argsort(last, kind="stable")
         ended = _as_flows(flows.take(by_end[~waits[by_end]]))
         return [each for each in (ended, _as_checkpoints(flows.filter(grew))) if each.num_rows]

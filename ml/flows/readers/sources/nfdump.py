@@ -50,13 +50,14 @@ _LONG_NAMES: dict[str, Sequence[str]] = {
     "opkt": ["outPackets"],
     "obyt": ["outBytes"],
 }
-FORMAT = "%tsr,%tds,%pr,%sa,%sp,%da,%dp,%flg,%stos,%ipkt,%ibyt,%opkt,%obyt,%evt,%nfc"
+FORMAT = "%tsr,%tds,%pr,%sa,%sp,%da,%dp,%flg,%stos,%ipkt,%ibyt,%opkt,%obyt,%evt,%nfc,%msec"
 """What to ask of nfdump 1.7.5 and later, as `-o csv:FORMAT`. Their plain `-o csv` has no flags and no replies."""
 _SIDES = tuple((native(DIALECT, f"i{what}"), native(DIALECT, f"o{what}")) for what in ("pkt", "byt"))
 _RECORDS = Partial(one_way=True, sums=sum(_SIDES, ()), sides=_SIDES, durations=(native(DIALECT, "td"),))
 _LONGEST_SECONDS = 1e8
 """nfdump subtracts the start from the end even where an event has no end, which gives a far larger number."""
-_CREATE, _UPDATE, _LAST = ("create", "add", "1"), ("update", "5"), ("delete", "denied", "2", "3")
+_NO_EVENT, _CREATE, _LAST = ("invalid", "ignore", "0"), ("create", "add", "1"), ("delete", "denied", "2", "3")
+"""A firewall's events, as different versions of nfdump print them."""
 _LEAST_SAMPLING = 4
 
 
@@ -122,6 +123,11 @@ class Nfdump(Reader):
             columns.setdefault(name, pa.repeat(0, len(records)))
         for name in filter(columns.__contains__, ("duration", native(DIALECT, "td"))):
             columns[name] = pc.if_else(pc.less(columns[name], _LONGEST_SECONDS), columns[name], None)
+        if {"time", "duration"} <= set(columns) and (happened := records.find("msec", "eventTime")):
+            began = pc.divide(columns["time"].cast(pa.int64()).cast(pa.float64(), safe=False), 1e3)
+            seconds = pc.divide(pc.subtract(records.number(happened, lenient=True), began), 1e3)
+            plausible = pc.and_(pc.greater_equal(seconds, 0.0), pc.less(seconds, _LONGEST_SECONDS))
+            columns["duration"] = pc.coalesce(columns["duration"], pc.if_else(plausible, seconds, None))
         for note in self._notes:
             records.skips.note(note)
         columns[EITHER_FLAGS] = records.text(records.find("flg", "flags") or "flg", _bits, pa.int32())
@@ -132,21 +138,22 @@ class Nfdump(Reader):
     def _counts(self, records: RawRecords, columns: Columns) -> Columns:
         """Each side's flags and payload, and what a firewall's event says of its connection."""
         named = records.keyword(records.find("event", "evt") or "event")
-        creates, updates, ends = (pc.is_in(named, pa.array(names)) for names in (_CREATE, _UPDATE, _LAST))
+        nothing, creates, ends = (pc.is_in(named, pa.array(names)) for names in (_NO_EVENT, _CREATE, _LAST))
         uncounted = pc.and_(pc.equal(columns["src_packets"], 0), pc.equal(columns["dst_packets"], 0)).fill_null(False)
-        is_named = pc.or_(pc.or_(creates, updates), ends)
+        is_named = pc.and_not(named.is_valid(), nothing)
         is_event = pc.or_(is_named, uncounted)
         if "duration" in columns:
             is_event = pc.or_(
                 is_event, pc.greater(records.number(self.spellings["duration"]), _LONGEST_SECONDS).fill_null(False)
             )
         empty = pc.and_(pc.equal(columns["src_bytes"], 0), pc.equal(columns["dst_bytes"], 0))
+        # Where events have no names, one that counts nothing is a create event, or ends a failed attempt.
+        begins = pc.if_else(is_named, creates, pc.if_else(is_event, empty, None))
         number = records.count(records.find("connectionID", "nfc") or "connectionID")
         found: Columns = {
             FROM_CLIENT: pc.if_else(is_event, True, None),
-            # Where events have no names, one that counts nothing is a create event, or ends a failed attempt.
-            BEGINS: pc.if_else(is_named, creates, pc.if_else(is_event, empty, None)),
-            ENDS: pc.if_else(is_named, ends, pc.if_else(pc.and_(is_event, empty), False, None)),
+            BEGINS: begins,
+            ENDS: pc.if_else(ends, True, pc.if_else(begins, False, None)),
             CONNECTION_ID: pc.if_else(pc.greater(number, 0), number, None).cast(pa.string()),
         }
         either = only_for(columns["protocol"], [TCP], columns[EITHER_FLAGS])
