@@ -7,7 +7,9 @@ from ml.pipeline.files import Scoring
 
 START = 1_772_445_600
 NFDUMP = "ts,td,sa,da,sp,dp,pr,flg,ipkt,ibyt,opkt,obyt\n"
-EVENTS = "firstSeen,duration,proto,srcAddr,srcPort,dstAddr,dstPort,inPackets,inBytes,outPackets,outBytes,event,connectionID\n"
+EVENTS = (
+    "firstSeen,duration,proto,srcAddr,srcPort,dstAddr,dstPort,packets,bytes,outPackets,outBytes,event,connectionID\n"
+)
 ARGUS = "StartTime,Dur,Proto,SrcAddr,Sport,Dir,DstAddr,Dport,State,SrcPkts,DstPkts,SrcBytes,DstBytes\n"
 CLIENT, SERVER = "10.0.0.5", "10.0.0.9"
 NO_END = 18446742301263952.0
@@ -25,11 +27,12 @@ def one_way(second, src, dst, flags="", packets=1, payload=0, *, seconds=0.0, pr
 def session(port=50_001, minutes=30, timeout=60, second=0):
     """Both directions of an SSH session, each cut at the active timeout."""
     client, server, last = (CLIENT, port), (SERVER, 22), minutes * 60 // timeout - 1
+    flags = ["AP" + "S" * (part == 0) + "F" * (part == last) for part in range(last + 1)]
     return [
-        one_way(second + part * timeout, *ends, "AP" + "S" * (part == 0) + "F" * (part == last), 10, payload, seconds=timeout - 1)
+        one_way(second + part * timeout, *ends, flags[part], 10, payload, seconds=timeout - 1)
         for part in range(last + 1)
         for ends, payload in (((client, server), 300), ((server, client), 900))
-    ]  # fmt: skip
+    ]
 
 
 def scan(ports, second=0):

@@ -92,7 +92,7 @@ def test_a_record_a_day_ahead_in_each_push_hides_no_beacon_even_across_a_restart
     def call(second, host, server):
         return zeek(START + second, f"10.0.0.{host}", 30_000 + second // 60, server, 443, *TALK)
 
-    monkeypatch.setattr("ml.detection.rules.tracker._TIDY_EVERY", 64)
+    monkeypatch.setattr("ml.detection.rules.tracker._EVICT_EVERY", 64)
     recording = None
     for first in range(0, 3600, 300):
         seconds = range(first, first + 300, 60)
