@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ml.errors import InputError
+from ml.errors import InputError, NoFlows
 from ml.flows.dialects import columns_of
 from ml.flows.readers.archives import InputFiles
 from ml.flows.readers.limits import MIB
@@ -39,20 +39,19 @@ def as_parquet(flows: pa.Table, metadata: dict[bytes, str] | None = None) -> byt
 def read_batch(path: Path, options: ReadOptions | None = None) -> tuple[pa.Table, dict[str, int]]:
     """A file's flows, which may be none or wait to be joined, and how many other records it has, by reason."""
     _check_unpacked(path)
-    stream, parts = TableStream([path], options or ReadOptions(), live=True), []
+    parts = []
     try:
+        stream = TableStream([path], options or ReadOptions(), live=True)
         for part in stream:
             if missing := [name for name in HOST_AND_TIME if name not in part.column_names]:
                 raise InputError(f"A sensor's flows need a time and both addresses, and these lack {missing[0]}.")
             if stream.receipt.flows > (most := min(MOST_FLOWS, MOST_CELLS // part.num_columns)):
                 raise InputError(f"A push may hold {most:,} of these flows: send smaller batches.")
             parts.append(part)
-    except InputError as error:
+    except NoFlows as none:
         # A slice of a log may well hold nothing but other events.
-        if parts or not str(error).startswith(f"{path.name} is in a known format but holds no flows"):
-            raise
-    batch = pa.concat_tables(parts) if parts else pa.table({})
-    return _with_pieces(batch, path), dict(stream.receipt.skipped)
+        return pa.table({}), none.skipped
+    return _with_pieces(pa.concat_tables(parts), path), dict(stream.receipt.skipped)
 
 
 def _check_unpacked(path: Path) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.errors import InputError, NeedsMapping, NotFlows
+from ml.errors import InputError, NeedsMapping, NoFlows, NotFlows
 from ml.events.table import no_events
 from ml.flows.dialects import title
 from ml.flows.joining.hints import HINTS, KEY_COLUMNS, Partial
@@ -90,9 +90,10 @@ class TableStream:
         self.receipt.notes += constants.notes(self.receipt.spellings)
         if not self.receipt.flows:
             others = ", ".join(f"{reason}: {count:,}" for reason, count in self.receipt.skipped.items())
-            raise InputError(
+            raise NoFlows(
                 f"{self._first_name} is in a known format but holds no flows{f' ({others})' if others else ''}: "
-                "export it again with flow records in it."
+                "export it again with flow records in it.",
+                dict(self.receipt.skipped),
             )
 
     def _agree_on_joining(self) -> None:
