@@ -15,11 +15,16 @@ _REQUEST = re.compile(
     rb"(?:\r\n)?(?:(?:%b) +(?:/|https?://)|[A-Za-z][A-Za-z_-]{1,19} +[^\r\n]{1,4096} HTTP/[01]\.\d\r?\n)" % _METHODS
 ).match
 _RESPONSE = re.compile(rb"HTTP/[01]\.\d +(\d{3})").match
+_USED_HEADERS = re.compile(
+    rb"\n((?i:host|user-agent|server|content-(?:length|encoding)|transfer-encoding|(?:proxy-)?authorization))"
+    rb"[ \t]*+:[ \t]*+([^\r\n]*+)"
+).findall
+_HEADER_NAMES = re.compile(rb"\n([^\s:]++) ?:").findall
 _ABSOLUTE = re.compile(rb"[A-Za-z]{2,10}://([^/?#]*)(.*)", re.DOTALL).match
 _VALUES = re.compile(rb"=[^&]*")
 _CHUNK = re.compile(rb"[0-9A-Fa-f]{1,15}").match
 _FIRST_NTLM_MESSAGE = b" TlRMTVNTUAAB"
-_MOST_HEADERS, _MOST_PIPELINED, _LONGEST_LINE, _SAMPLE = 128, 64, 4096, 512
+_MOST_PIPELINED, _LONGEST_LINE, _SAMPLE = 64, 4096, 512
 
 _HEAD, _SIZED, _CHUNK_SIZE, _CHUNK_DATA, _TRAILERS, _UNTIL_CLOSE, _LOST, _TUNNEL = range(8)
 
@@ -39,7 +44,7 @@ class _Direction:
 
     def start_body(self, event: Event, headers: dict[bytes, bytes], otherwise: int) -> None:
         self.event, self.sample, self.encoding = event, b"", headers.get(b"content-encoding", b"").lower()
-        length, self.remaining = headers.get(b"content-length", b""), 0
+        length, self.remaining = headers.get(b"content-length", b"").rstrip(), 0
         if b"chunked" in headers.get(b"transfer-encoding", b"").lower():
             self.state = _CHUNK_SIZE
         elif length.isdigit() and len(length) < 19:
@@ -128,13 +133,11 @@ class HttpParser(Parser):
             self.flow.finish(side.event)
 
     def _head(self, head: bytes, from_client: bool, time: int, whole: bool = True) -> None:
-        line, *lines = head.split(b"\n", _MOST_HEADERS + 1)[: _MOST_HEADERS + 1]
-        fields = [field for each in lines if (field := each.partition(b":"))[1]]
-        headers = {name.lower(): value.strip() for name, _, value in reversed(fields)}
+        headers = {name.lower(): value for name, value in reversed(_USED_HEADERS(head))}
         side = self._client if from_client else self._server
         if from_client and _REQUEST(head):
-            self._request(line, headers, b",".join([field[0] for field in fields]), time)
-        elif not from_client and (status := _RESPONSE(line)):
+            self._request(head.partition(b"\n")[0], headers, b",".join(_HEADER_NAMES(head)), time)
+        elif not from_client and (status := _RESPONSE(head)):
             self._response(int(status[1]), headers)
         else:
             side.state = _LOST
@@ -152,7 +155,7 @@ class HttpParser(Parser):
         elif target[:1] != b"/" and (url := _ABSOLUTE(target)):
             host, target, event["detail"] = url[1], url[2] or b"/", "proxied"
         if host is not None:
-            event["name"] = host_name(host.rpartition(b"@")[2])
+            event["name"] = host_name(host.rpartition(b"@")[2].rstrip())
         if target:
             event["resource"] = text(_without_values(target))
         if (agent := headers.get(b"user-agent")) is not None:
@@ -194,6 +197,8 @@ def _end_of_head(data: bytes) -> int:
 
 def _without_values(target: bytes) -> bytes:
     """Values in a query or in a path's parameters may be passwords or session keys."""
+    if b"=" not in target:
+        return target
     path, mark, query = target.partition(b"?")
     path, semicolon, parameters = path.partition(b";")
     return path + _VALUES.sub(b"=", semicolon + parameters) + _VALUES.sub(b"=", mark + query)

@@ -1,7 +1,7 @@
 """The parsers, in the order in which they are asked. The commonest protocols come first, and loose tests last."""
 
 from ml.events.arp import ArpParser
-from ml.events.dns import DnsParser, DnsStreamParser
+from ml.events.dns import DnsStreamParser
 from ml.events.http import HttpParser
 from ml.events.icmp import IcmpParser
 from ml.events.parser import Parser
@@ -9,7 +9,6 @@ from ml.events.quic import QuicParser
 from ml.events.tls import TlsParser
 
 PARSERS: tuple[type[Parser], ...] = (
-    DnsParser,
     TlsParser,
     HttpParser,
     QuicParser,

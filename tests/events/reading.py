@@ -63,3 +63,7 @@ def conversation(folder, turns, transport="tcp", port=4444, size=1460):
     if transport == "tcp":
         return events_in(folder, segments(turns, port, size))
     return events_in(folder, [datagram(from_client, data, port) for from_client, data in turns])
+
+
+def columns(events, *names):
+    return [tuple(event.get(name) for name in names) for event in events]

@@ -17,7 +17,7 @@ from ml.flows.capture.live.event_queue import EventQueue
 from ml.flows.capture.live.interfaces import NetworkInterface, can_capture, check_filter, list_interfaces
 from ml.flows.capture.live.packet_buffer import PacketBuffer
 from ml.flows.capture.meter.flow_meter import MAX_FLOWS, Meter
-from ml.flows.capture.records import FRAME, PACKET, SECOND
+from ml.flows.capture.records import FRAME, SECOND
 
 __all__ = ["CaptureCounters", "LiveCapture", "NetworkInterface", "can_capture", "check_filter", "list_interfaces"]
 
@@ -82,8 +82,6 @@ class LiveCapture:
         ring.compile_walk()
         list(self._meter.feed(self._meter.decoder.packets(np.zeros(0, np.uint8), np.zeros(0, FRAME))))
         self._meter.take()
-        if self._events:
-            self._events.add(np.zeros(0, np.uint8), np.zeros(0, FRAME), np.zeros(0, PACKET), 0)
         self._ring = ring.Ring(*self._source)
         self._reader.start()
         return self

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ml.flows.capture.payloads.extractor import EventExtractor
 from ml.flows.capture.payloads.selection import Segments
-from ml.flows.capture.records import SECOND
+from ml.flows.capture.records import FRAME, PACKET, SECOND
 
 ANSWER_WAIT = 2 * SECOND
 QUEUE_BYTES = 64 << 20
@@ -25,6 +25,9 @@ class EventQueue:
         self._queue_bytes = queue_bytes
         # Each of these has one thread that writes it.
         self._added = self._removed = 0
+        # Reading nothing compiles everything, before any packet has to wait for that.
+        self.add(np.zeros(0, np.uint8), np.zeros(0, FRAME), np.zeros(0, PACKET), 0)
+        self.parse(0, 0)
 
     @property
     def is_behind(self) -> bool:
@@ -33,8 +36,8 @@ class EventQueue:
     def add(self, data: np.ndarray, frames: np.ndarray, packets: np.ndarray, first_number: int) -> None:
         segments = self._extractor.selector.select(data, frames, packets, first_number)
         if self._added - self._removed + _size(segments) > self._queue_bytes:
-            self.drops += len(segments.rows)
-        elif len(segments.rows):
+            self.drops += len(segments.rows) + len(segments.dns)
+        elif len(segments.rows) + len(segments.dns):
             self._added += _size(segments)
             self._queue.append(segments)
 
@@ -47,7 +50,7 @@ class EventQueue:
             self._extractor.read(segments)
             if time.monotonic() > deadline:
                 return
-        self._extractor.expire(self._extractor.selector.clock_at(complete_until))
+        self._extractor.advance(self._extractor.selector.clock_at(complete_until))
 
     def finish(self) -> None:
         self.parse(float("inf"), 0)
@@ -58,4 +61,4 @@ class EventQueue:
 
 
 def _size(segments: Segments) -> int:
-    return segments.rows.nbytes + len(segments.keys) + len(segments.payloads)
+    return segments.rows.nbytes + segments.dns.nbytes + len(segments.keys) + len(segments.payloads)

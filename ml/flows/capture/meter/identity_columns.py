@@ -57,11 +57,11 @@ def _format_addresses(keys: np.ndarray, server: bool, text: np.ndarray, offsets:
     for index in range(len(keys)):
         key, at = keys[index], int64(offsets[index])
         high, low = (key.dst_high, key.dst_low) if server else (key.src_high, key.src_low)
-        offsets[index + 1] = _format_ipv4(text, at, low) if key.version == 4 else _format_ipv6(text, at, high, low)
+        offsets[index + 1] = format_ipv4(text, at, low) if key.version == 4 else format_ipv6(text, at, high, low)
 
 
 @step
-def _format_ipv4(text: np.ndarray, at: int, address: int) -> int:
+def format_ipv4(text: np.ndarray, at: int, address: int) -> int:
     for shift in (24, 16, 8, 0):
         octet = address >> shift & 255
         if octet >= 100:
@@ -73,7 +73,7 @@ def _format_ipv4(text: np.ndarray, at: int, address: int) -> int:
 
 
 @step
-def _format_ipv6(text: np.ndarray, at: int, high: int, low: int) -> int:
+def format_ipv6(text: np.ndarray, at: int, high: int, low: int) -> int:
     """RFC 5952: lower case, and the first of the longest runs of two or more zero groups left out."""
     gap_end, gap, run = -1, 1, 0
     for index in range(8):

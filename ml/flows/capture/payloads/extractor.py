@@ -2,9 +2,11 @@
 
 from collections import Counter, OrderedDict, defaultdict, deque
 
+import numpy as np
 import pyarrow as pa
 
 from ml.events.table import no_events
+from ml.flows.capture.payloads.dns_messages import MESSAGE, DnsReader
 from ml.flows.capture.payloads.flow_reader import NOTHING, FlowReader, SharedState
 from ml.flows.capture.payloads.rows import event_rows
 from ml.flows.capture.payloads.selection import ENDED, FROM_CLIENT, OPENED, OPENING, Segments, Selector
@@ -17,6 +19,7 @@ MAX_READERS = 1 << 15
 MAX_HELD_BYTES = 64 << 20
 MAX_WAITING = 1 << 16
 _RECOGNITION_WAIT = 60 * SECOND
+_NO_MESSAGES = np.zeros(0, MESSAGE)
 _TRANSPORTS = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMPV6: "icmp", ARP: "arp"}
 
 
@@ -36,11 +39,13 @@ class EventExtractor:
         """By slot, the longest silent first."""
         self._unrecognised: deque[tuple[int, FlowReader]] = deque()
         self._next_due = 0
+        # Messages from TCP are read after a batch's datagrams, and each reader needs its clock to run forward.
+        self._udp_dns, self._tcp_dns = DnsReader(answer_wait, MAX_WAITING), DnsReader(answer_wait, MAX_WAITING // 16)
 
     @property
     def ready(self) -> int:
         """How many events `take` would return."""
-        return len(self._state.events)
+        return len(self._state.events) + self._udp_dns.ready + self._tcp_dns.ready
 
     def read(self, segments: Segments) -> None:
         state, readers, payloads = self._state, self._readers, segments.payloads
@@ -52,7 +57,7 @@ class EventExtractor:
             if position + size <= wanted_from and flags < OPENING:
                 continue
             if clock >= self._next_due or len(requests) > MAX_WAITING:
-                self.expire(clock)
+                self._expire(clock)
             state.clock, reader = clock, readers.get(slot)
             if reader is not None and (reader.serial != serial or reader.closed):
                 self._drop(slot)
@@ -74,9 +79,18 @@ class EventExtractor:
             while len(readers) > MAX_READERS or state.held_bytes > MAX_HELD_BYTES:
                 self._evict()
         self.selector.mark_read(segments)
+        self._udp_dns.read(segments.dns, payloads, 0)
+        self.advance(segments.clock)
 
-    def expire(self, clock: int) -> None:
+    def advance(self, clock: int) -> None:
         """Report the requests that have waited too long by this clock, and the flows that nothing recognised."""
+        self._expire(clock)
+        state = self._state
+        self._udp_dns.read(_NO_MESSAGES, b"", clock)
+        self._tcp_dns.read(np.array(state.dns_messages, MESSAGE), bytes(state.dns_payloads), clock)
+        state.dns_messages, state.dns_payloads = [], bytearray()
+
+    def _expire(self, clock: int) -> None:
         requests, unrecognised = self._state.requests, self._unrecognised
         while requests and (requests[0][0] + self._answer_wait <= clock or len(requests) > MAX_WAITING):
             _, reader, event = requests.popleft()
@@ -92,6 +106,7 @@ class EventExtractor:
         """End every flow."""
         for slot in list(self._readers):
             self._drop(slot)
+        self.advance(NOTHING)
 
     def take(self) -> pa.Table:
         """The events found since the last call, in no particular order."""
@@ -99,9 +114,10 @@ class EventExtractor:
         kinds = defaultdict(list)
         for event in events:
             kinds[event["kind"]].append(event)
-        self.counts.update({kind: len(group) for kind, group in kinds.items()})
+        dns = self._udp_dns.take() + self._tcp_dns.take()
+        self.counts += Counter({kind: len(group) for kind, group in kinds.items()}, dns=sum(map(len, dns)))
         # Each kind is converted by itself, because it fills few of the columns.
-        return pa.concat_tables([no_events(), *map(event_rows, kinds.values())])
+        return pa.concat_tables([no_events(), *dns, *map(event_rows, kinds.values())])
 
     def _new_reader(self, row: list[int], keys: bytes, number: int) -> FlowReader:
         slot, serial, flags, _, _, _, _, _, _, _, client_sent, server_sent, protocol, client_port, server_port = row

@@ -6,15 +6,19 @@ Lists of two hold the server's value and then the client's, so that `from_client
 from collections import deque
 from typing import Any
 
+import numpy as np
+
 from ml.events.parser import LONGEST_MESSAGE, MALFORMED, Event, Parser
 from ml.events.registry import PARSERS
 from ml.events.service import service_of
+from ml.flows.capture.records import KEY
 
 NOTHING = 1 << 62
 """As the position from which bytes are wanted: none are."""
-_TRIES = {"tcp": 8, "udp": 3, "icmp": 1, "arp": 1}
+_TRIES = {"tcp": 8, "udp": 1, "icmp": 1, "arp": 1}
 _CANDIDATES = {name: [parser for parser in PARSERS if name in parser.transports] for name in _TRIES}
-_ENOUGH_TO_TELL = 512
+_ENOUGH_TURNS = 4
+"""With this many segments, some from each side, a protocol that has not shown will not."""
 _MOST_EARLY = 64
 _MOST_HAND_OVERS = 4
 
@@ -33,6 +37,9 @@ class SharedState:
         self.requests: deque[tuple[int, FlowReader, Event]] = deque()
         """Events that may still wait for an answer, with the clock at which each began."""
         self.events: list[Event] = []
+        self.dns_messages: list[tuple[Any, ...]] = []
+        """Those from TCP, as `MESSAGE` records of where they lie in `dns_payloads`."""
+        self.dns_payloads = bytearray()
 
 
 class FlowReader:
@@ -140,6 +147,12 @@ class FlowReader:
         if self._hand_overs > _MOST_HAND_OVERS:
             self.stop()
 
+    def read_dns(self, data: bytes, size: int, from_client: bool, time: int) -> None:
+        state, start, self.reported = self._state, len(self._state.dns_payloads), True
+        state.dns_payloads += data
+        key, sender = np.frombuffer(self._key, KEY)[0], from_client != self._swapped
+        state.dns_messages.append((key, self.serial, time, state.clock, start, start + len(data), size, sender))
+
     def _want(self, from_client: bool, position: int) -> None:
         wanted, at = self._state.wanted, self._wanted_at
         if wanted[at] != self.serial:
@@ -157,7 +170,7 @@ class FlowReader:
         first.append(segment)
         if len(first) == 1:
             self._began = segment[4]
-        if len(first) == 1 or self.transport != "tcp":
+        if len(first) == 1:
             client, server = (segment[1], b"") if segment[3] else (b"", segment[1])
         else:
             client, server = _leading_bytes(first, True), _leading_bytes(first, False)
@@ -171,14 +184,12 @@ class FlowReader:
             self._hold(len(segment[1]))
             if service := service_of(self.transport, client, server):
                 self.emit({"kind": "service", "time": self._began, "operation": service})
-            if service or len(first) >= _TRIES[self.transport] or min(len(client), len(server)) >= _ENOUGH_TO_TELL:
+            if service or len(first) >= _TRIES[self.transport] or (client and server and len(first) >= _ENOUGH_TURNS):
                 self.stop()
             return
         self.parser, self._first, self._oriented = candidate(self), [], True
         if self.held_bytes:
             self._hold(-self.held_bytes)
-        if self.transport != "tcp":
-            first = [segment]
         for earlier in first:
             if not self.closed:
                 self.take(earlier)

@@ -1,4 +1,4 @@
-"""Parsers' events as rows of the event table."""
+"""Events as rows of the event table. Arrays are built from buffers, for the reason that `arrow_arrays` gives."""
 
 from itertools import chain
 from typing import Any
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ml.events.parser import Event
 from ml.events.table import LONGEST_TEXT, MOST_ANSWERS, SCHEMA
-from ml.flows.capture.meter.arrow_arrays import numbers, strings
+from ml.flows.capture.meter.arrow_arrays import bits, numbers, strings
 from ml.flows.capture.meter.identity_columns import key_columns
 from ml.flows.capture.records import KEY
 
@@ -16,16 +16,48 @@ _LARGEST = (1 << 63) - 1
 
 
 def event_rows(events: list[Event]) -> pa.Table:
+    """Parsers' events, to which their readers have added `key` and `swapped`."""
     keys = np.frombuffer(bytearray().join([event["key"] for event in events]), KEY)
-    swapped = np.array([event["swapped"] for event in events])
+    names = set().union(*events) - {"key", "swapped"}
+    columns = {name: _array([event.get(name) for event in events], SCHEMA.field(name).type) for name in names}
+    return event_table(keys, np.array([event["swapped"] for event in events]), columns)
+
+
+def event_table(keys: np.ndarray, swapped: np.ndarray, columns: dict[str, pa.Array]) -> pa.Table:
+    """Add the flows' identity, with the ends exchanged where `swapped`, and the columns that are all null."""
     for part in ("high", "low", "port"):
         src, dst = keys[f"src_{part}"], keys[f"dst_{part}"]
         src[swapped], dst[swapped] = dst[swapped], src[swapped]
-    columns = key_columns(keys)
-    for name in set().union(*events) - {"key", "swapped"}:
-        columns[name] = _array([event.get(name) for event in events], SCHEMA.field(name).type)
-    arrays = [columns[field.name] if field.name in columns else pa.nulls(len(events), field.type) for field in SCHEMA]
+    columns = columns | key_columns(keys)
+    arrays = [columns[field.name] if field.name in columns else pa.nulls(len(keys), field.type) for field in SCHEMA]
     return pa.Table.from_arrays(arrays, schema=SCHEMA)
+
+
+def chosen(texts: list[Any], choices: np.ndarray) -> pa.Array:
+    return _array(texts, pa.string()).take(numbers(choices, np.int32))
+
+
+def marks(marked: np.ndarray) -> pa.Array:
+    """True or null."""
+    return pa.Array.from_buffers(pa.bool_(), len(marked), [bits(marked), bits(marked)])
+
+
+def lists(items: pa.Array, offsets: np.ndarray, valid: np.ndarray | None) -> pa.Array:
+    buffers = [bits(valid), pa.py_buffer(offsets)]
+    return pa.Array.from_buffers(pa.list_(items.type), len(offsets) - 1, buffers, children=[items])
+
+
+def domain_names(text: np.ndarray, offsets: np.ndarray) -> pa.Array:
+    """A name that escapes make too long loses its start, because its end says whose it is."""
+    joined = text[: offsets[-1]].tobytes()
+    odd = np.flatnonzero(text[: offsets[-1]] - np.uint8(32) >= 95)
+    pieces, done, sizes = [], 0, np.diff(offsets)
+    for row in np.unique(np.searchsorted(offsets, odd, "right") - 1).tolist():
+        start, end = offsets[row : row + 2].tolist()
+        name = _printable(joined[start:end].decode("utf-8", "backslashreplace"))[-LONGEST_TEXT:].encode()
+        pieces += [joined[done:start], name]
+        done, sizes[row] = end, len(name)
+    return strings(b"".join([*pieces, joined[done:]]), np.concatenate([[0], sizes.cumsum()]))
 
 
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
@@ -33,12 +65,10 @@ def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
     if pa.types.is_string(kind):
         return _texts(values if valid is None else [value or "" for value in values], valid)
     if pa.types.is_boolean(kind):
-        return numbers(np.array([bool(value) for value in values]), np.int8, valid).cast(kind)
+        return marks(np.array([bool(value) for value in values]))
     if pa.types.is_list(kind):
-        lists = [value[:MOST_ANSWERS] if value else () for value in values]
-        bits = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-        buffers, items = [bits, pa.py_buffer(_offsets(lists))], _texts(list(chain.from_iterable(lists)), None)
-        return pa.Array.from_buffers(kind, len(values), buffers, children=[items])
+        cut = [value[:MOST_ANSWERS] if value else () for value in values]
+        return lists(_texts(list(chain.from_iterable(cut)), None), _offsets(cut), valid)
     filled = values if valid is None else [value or 0 for value in values]
     if max(filled) > _LARGEST:
         filled = [min(value, _LARGEST) for value in filled]
@@ -46,15 +76,20 @@ def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
 
 
 def _texts(values: list[str], valid: np.ndarray | None) -> pa.Array:
-    joined, offsets = "".join(values), _offsets(values)
-    if joined.isascii() and joined.isprintable() and np.diff(offsets).max(initial=0) <= LONGEST_TEXT:
+    offsets = _offsets(values)
+    if np.diff(offsets).max(initial=0) > LONGEST_TEXT:
+        return _texts([value[:LONGEST_TEXT] for value in values], valid)
+    joined = "".join(values)
+    if joined.isascii() and joined.isprintable():
         return strings(joined.encode(), offsets, valid)
-    encoded = [(value if value.isprintable() else _escaped(value))[:LONGEST_TEXT].encode() for value in values]
+    encoded = [_printable(value)[:LONGEST_TEXT].encode() for value in values]
     return strings(b"".join(encoded), _offsets(encoded), valid)
 
 
-def _escaped(value: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in value[:LONGEST_TEXT])
+def _printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _offsets(values: list[Any]) -> np.ndarray:

@@ -11,6 +11,8 @@ from ml.flows.capture.decode.integers import u8, u16, u32
 from ml.flows.capture.jit import Record, int64, kernel, step
 from ml.flows.capture.meter.connections import comes_from_server
 from ml.flows.capture.meter.open_flows import direction_of, flow_hash
+from ml.flows.capture.payloads.dns_messages import MESSAGE
+from ml.flows.capture.payloads.dns_wire import is_dns
 from ml.flows.capture.records import CLOCK_JUMP, KEY, SECOND, layout
 from ml.flows.table import ACK, ARP, FIN, ICMP, ICMPV6, RST, SYN, TCP, UDP
 
@@ -34,8 +36,9 @@ _FLOW = layout(
     opened="?",
     ended="?",
     encrypted="?",
+    dns="?",
 )
-_STATE = layout(serial="i8", time="i8", clock="i8", copied="i8", batch="i8", batch_read="i8")
+_STATE = layout(serial="i8", time="i8", clock="i8", copied="i8", dns="i8", batch="i8", batch_read="i8")
 _BLANK = np.zeros(1, _FLOW)
 _SEGMENT_FIELDS = 15
 
@@ -51,8 +54,11 @@ class Segments(NamedTuple):
     and a datagram's clock.
     """
     keys: bytes
+    dns: np.ndarray
+    """DNS datagrams, which a kernel reads, and which are not among the rows."""
     payloads: bytes
     batch: int
+    clock: int
 
 
 class Selector:
@@ -78,9 +84,11 @@ class Selector:
         rows, keys = np.empty((len(packets), _SEGMENT_FIELDS), np.int64), np.empty(len(packets), KEY)
         payloads = np.empty(int(frames["captured"].sum()), np.uint8)
         table = (self._state, self._index, self._flows, self.wanted)
-        count = _select(*table, data, frames, packets, first_number, rows, keys, payloads)
-        copied, batch = int(self._state["copied"][0]), int(self._state["batch"][0])
-        return Segments(rows[:count].copy(), keys[:count].tobytes(), payloads[:copied].tobytes(), batch)
+        dns = np.empty(len(packets), MESSAGE)
+        count = _select(*table, data, frames, packets, first_number, rows, keys, dns, payloads)
+        _, _, clock, copied, messages, batch, _ = self._state[0].item()
+        selected = (rows[:count].copy(), keys[:count].tobytes(), dns[:messages].copy(), payloads[:copied].tobytes())
+        return Segments(*selected, batch, clock)
 
     def mark_read(self, segments: Segments) -> None:
         """An OPENING segment may make a stopped flow wanted again, so all of that flow is selected until this call."""
@@ -99,15 +107,17 @@ def _select(
     first_number: int,
     rows: np.ndarray,
     keys: np.ndarray,
+    dns: np.ndarray,
     payloads: np.ndarray,
 ) -> int:
     state, count = states[0], 0
-    state.copied, state.batch = 0, state.batch + 1
+    state.copied, state.dns, state.batch = 0, 0, state.batch + 1
     for number in range(len(packets)):
         packet = packets[number]
         protocol = int64(packet.key.protocol)
         _advance_clock(state, packet.time)
-        if packet.trailing or protocol not in (TCP, UDP, ICMP, ICMPV6, ARP):
+        # A packet that the decoder held back from an earlier batch has lost its bytes.
+        if packet.trailing or packet.number < first_number or protocol not in (TCP, UDP, ICMP, ICMPV6, ARP):
             continue
         frame = frames[packet.number - first_number]
         start, size, captured = _content(data, frame, packet)
@@ -131,15 +141,23 @@ def _select(
             if packet.flags & RST:  # Its payload is a diagnostic, and no part of the stream.
                 size = captured = 0
         else:
+            may_be_dns = client_sent + server_sent == 0 or packet.key.dst_port == 53 or packet.key.src_port == 53
+            if protocol == UDP and may_be_dns and not flow.dns:
+                flow.dns = is_dns(data, start, start + captured)
             side.sent += size
         is_current = flow.opening <= state.batch_read and wanted[slot, 0] == flow.serial
         unwanted = is_current and position + size <= wanted[slot, 1 + from_client]
-        if not flags and (size == 0 or unwanted or flow.encrypted):
+        if not flags and not flow.dns and (size == 0 or unwanted or flow.encrypted):
             continue
         flags |= FROM_CLIENT * from_client | OPENED * flow.opened
         at, state.copied = state.copied, state.copied + captured
         for place in range(captured):
             payloads[np.uint64(at + place)] = data[np.uint64(start + place)]
+        if flow.dns:
+            message, state.dns = dns[state.dns], state.dns + 1
+            message.key, message.serial, message.time, message.clock = flow.key, flow.serial, packet.time, state.clock
+            message.start, message.end, message.size, message.from_client = at, state.copied, size, from_client
+            continue
         peer, acknowledged = flow.server if from_client else flow.client, 0
         if captured and packet.flags & ACK and peer.known:
             acknowledged = _unwrapped(peer, u32(data, start - packet.header + 8))
