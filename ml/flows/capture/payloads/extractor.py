@@ -59,7 +59,8 @@ class EventExtractor:
             if clock >= self._next_due or len(requests) > MAX_WAITING:
                 self._expire(clock)
             state.clock, reader = clock, readers.get(slot)
-            if reader is not None and (reader.serial != serial or reader.closed):
+            # A flow that nothing has recognised so far begins again at a request or a hello.
+            if reader and (reader.serial != serial or reader.closed or (flags & OPENING and not reader.parser)):
                 self._drop(slot)
                 reader = None
             segment = (position, payloads[start:end], size, from_client, time, acknowledged)
