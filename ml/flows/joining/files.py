@@ -19,8 +19,8 @@ from ml.flows.table import TCP, UDP
 
 BLOCK = 131_072
 """Records held in memory at a time. Larger inputs are divided on disk, by conversation."""
-_PARTS = 128
-_MOST_BLOCKS = 16
+_PARTS = 256
+_MOST_BLOCKS = 8
 """A part that is larger than this many blocks is joined in pieces, and conversations end where the pieces do."""
 _BATCH = 65_536
 FIRST_ROW = "join_row"
