@@ -85,6 +85,7 @@ def _records(random: np.random.Generator, flow: np.ndarray, length: np.ndarray, 
     records = np.zeros(len(flow), _RECORD)
     records["seconds"], records["microseconds"] = start + time // 1_000_000, time % 1_000_000
     records["ether_type"], records["version"], records["ttl"] = 0x0800, 0x4500, 64
+    records["id"] = place + 1  # Without it, a flow's packets of one size would be duplicates.
     records["ip_length"] = payload + np.where(udp, 28, 40)
     records["length"] = records["ip_length"] + 14
     records["protocol"], records["udp_length"] = np.where(udp, UDP, TCP), (payload + 8) * udp

@@ -1,6 +1,5 @@
 """Packets from capture files: those of standard flows, given as rows of the flow table."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.errors import InputError
-from ml.flows.capture.decode.capture_file import CaptureFile
 from ml.flows.capture.decode.decoder import SCTP
 from ml.flows.capture.decode.frames import Frame, dissected, write_frames
+from ml.flows.capture.decode.merged_files import MergedFiles
 from ml.flows.capture.file_stream import CaptureStream
 from ml.flows.capture.flow_set import FlowSet
 from ml.flows.capture.meter.flow_meter import Meter
@@ -39,7 +38,7 @@ class Layer:
 @dataclass(frozen=True)
 class DecodedPacket:
     number: int
-    """Its position in the capture, from 1 as in Wireshark."""
+    """Its position in the capture, from 1 as in Wireshark. Several files are numbered as merged."""
     time: datetime
     length: int
     summary: str
@@ -93,11 +92,11 @@ def frames_of(paths: Sequence[Path], flows: pa.Table, limit: int | None = None) 
     if not flows.num_rows:
         return
     # Captures from an archive stay unpacked for as long as the stream lives.
-    stream = open_captures(paths, pieces=False, checkpoints=False)
+    stream = open_captures(paths, pieces=False, checkpoints=False, events=False)
     assert isinstance(stream, CaptureStream)
     total, passed = count_packets(flows), 0
-    numbers = _numbers(stream.paths, FlowSet(flows), min(total, limit or total))
-    for data, frames in _chunks(stream.paths):
+    numbers = _numbers(stream.paths, FlowSet(flows), total, limit or total)
+    for data, frames in MergedFiles(stream.paths):
         low, high = np.searchsorted(numbers, [passed, passed + len(frames)])
         yield from _copied(data, frames, passed, numbers[low:high])
         if high == len(numbers):
@@ -116,20 +115,18 @@ def _as_table(flow: Flow) -> pa.Table:
     return pa.table({name: pa.array([flow.get(name)], COMMON[name].type, from_pandas=True) for name in names})
 
 
-def _numbers(paths: Sequence[Path], flows: FlowSet, wanted: int) -> np.ndarray:
-    """Meter the capture again, as far as needed, to learn which frames the flows were given."""
+def _numbers(paths: Sequence[Path], flows: FlowSet, total: int, limit: int) -> np.ndarray:
+    """Meter the capture again, as far as needed, to learn which frames hold the flows' `total` packets."""
     meter, found, count = Meter(), [np.zeros(0, np.int64)], 0
-    for data, frames in _chunks(paths):
+    for data, frames in MergedFiles(paths):
         packets = meter.decoder.packets(data, frames)
         meter.assign(packets)
-        found.append(packets["number"][flows.metered(packets)])
-        if (count := count + len(found[-1])) >= wanted:
+        own = packets.take(flows.metered(packets))
+        found.append(own["number"].copy())
+        count, total = count + len(own), total - int(own["wire_packets"].sum())
+        if count >= limit or total <= 0:
             break
-    return np.sort(np.concatenate(found))[:wanted]
-
-
-def _chunks(paths: Sequence[Path]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    return itertools.chain.from_iterable(map(CaptureFile, paths))
+    return np.sort(np.concatenate(found))[:limit]
 
 
 def _copied(data: np.ndarray, frames: np.ndarray, passed: int, numbers: np.ndarray) -> Iterator[Frame]:

@@ -5,6 +5,8 @@ from collections import Counter
 
 import pytest
 
+from ml.errors import InputError
+from ml.flows.capture.records import DUPLICATE, SKIP_REASONS
 from ml.flows.packet_extraction import wireshark_filter, write_flow_packets
 
 pytestmark = pytest.mark.skipif(not shutil.which("tshark"), reason="tshark is not installed")
@@ -67,13 +69,19 @@ def test_every_format_agrees_on_packets_and_on_each_flow(reference, meter):
     paths = sorted((reference / "captures" / "formats").iterdir())
     assert paths
     for path in paths:
-        rows, receipt = meter(path)
         packets = [packet for packet in dissect(path) if packet["frame.protocols"] != ["data"]]  # Custom blocks.
-        assert receipt.packets == len(packets), path.name
+        if not (theirs := packets_by_flow(packets)):
+            with pytest.raises(InputError, match="holds no"):
+                meter(path)
+            continue
+        rows, receipt = meter(path)
         ours = Counter()
         for row in rows:
             ours[key(row)] += row["src_packets"] + row["dst_packets"]
-        assert ours == packets_by_flow(packets), path.name
+        # tshark counts each duplicate, and an offloaded segment once.
+        assert ours.keys() == theirs.keys(), path.name
+        assert (theirs - ours).total() == receipt.skipped[SKIP_REASONS[DUPLICATE]], path.name
+        assert (ours - theirs).total() == receipt.packets - len(packets), path.name
         assert rows == meter(path, chunk_bytes=509)[0], path.name
 
 

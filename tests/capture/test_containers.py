@@ -59,12 +59,13 @@ def test_an_impossible_record_ends_the_reading(meter, tail):
 
 
 @pytest.mark.parametrize(
-    ("content", "why"), [(pcap([]), "holds no packets"), (pcap(PACKETS, link=147), "unknown link type 147: 16")]
+    ("content", "why"),
+    [(pcap([]), "holds no packets"), (pcap(PACKETS, link=147), "unknown link type 147: 16"), (WHOLE[:50], "cut off")],
+    ids=["empty", "unknown link", "cut off"],
 )
-def test_no_flows_is_one_empty_batch_and_a_reason(save, content, why):
-    stream = CaptureStream([save(content)])
-    assert [batch.num_rows for batch in stream] == [0]
-    assert why in stream.receipt.notes[-1]
+def test_a_capture_without_flows_is_refused_with_the_reason(meter, content, why):
+    with pytest.raises(InputError, match=why):
+        meter(content)
 
 
 @pytest.mark.parametrize("content", [b"", b"a,b\n1,2\n" * 9, b"\x1f\x8b not really gzip"])
@@ -83,9 +84,15 @@ def test_damage_anywhere_is_accounted_for_in_any_chunk_size(meter, content, chan
     damaged = bytearray(content)
     for at, replacement in changes:
         damaged[at : at + len(replacement)] = replacement
-    rows, receipt = meter(bytes(damaged), checkpoints=True)
-    assert rows or receipt.notes
-    assert rows == meter(bytes(damaged), checkpoints=True, chunk_bytes=chunk_bytes)[0]
+
+    def outcome(**options):
+        try:
+            return meter(bytes(damaged), checkpoints=True, **options)[0]
+        except InputError as refusal:
+            assert "holds no" in str(refusal)
+            return None
+
+    assert outcome() == outcome(chunk_bytes=chunk_bytes)
 
 
 def test_recognising_a_capture_loads_neither_numba_nor_scapy():

@@ -17,19 +17,21 @@ from scapy.layers.l2 import ARP, GRE, LLC, SNAP, CookedLinux, CookedLinuxV2, Dot
 from scapy.layers.ppp import PPP, PPPoE
 from scapy.layers.vxlan import VXLAN
 
-from tests.capture.traffic import CLIENT, ETHER, SERVER, datagram, pcap, pick, timed, up
+from ml.flows.packet_extraction import flow_packets
+from tests.capture.traffic import CLIENT, ETHER, SERVER, datagram, nflog, pcap, pick, timed, up
 
 INNER = up("S", 25)[IP]
 OUTER = ETHER / IP(src="10.0.0.1", dst="10.0.0.2")
 SIX = ETHER / IPv6(src="2001:db8::1", dst="2001:db8::2")
 FRAMED = bytes(ETHER / INNER)
+WIFI = Dot11(type=2, subtype=8) / Dot11QoS() / LLC() / SNAP() / INNER
 WRAPPINGS = {
     "padded Ethernet": (1, FRAMED + bytes(9)),
     "cooked": (113, CookedLinux() / INNER),
     "cooked v2": (276, CookedLinuxV2() / INNER),
     "raw": (101, INNER),
     "loopback": (0, Loopback(type=2) / INNER),
-    "wireless": (127, RadioTap() / Dot11(type=2, subtype=8) / Dot11QoS() / LLC() / SNAP() / INNER),
+    "wireless": (127, RadioTap() / WIFI),
     "stacked VLANs": (1, ETHER / Dot1AD() / Dot1Q() / Dot1Q() / INNER),
     "MPLS": (1, ETHER / MPLS(s=0) / MPLS(s=1) / INNER),
     "MPLS pseudowire": (1, ETHER / MPLS(s=1) / (bytes(4) + FRAMED)),
@@ -41,6 +43,16 @@ WRAPPINGS = {
     "VXLAN": (1, SIX / UDP(sport=5, dport=4789) / VXLAN(flags=8) / FRAMED),
     "Geneve": (1, OUTER / UDP(sport=5, dport=6081) / GENEVE(proto=0x6558) / FRAMED),
     "IP in IPv6": (1, SIX / inet6.IPv6ExtHdrHopByHop() / inet6.IPv6ExtHdrDestOpt() / INNER),
+    "TZSP": (1, OUTER / UDP(sport=5, dport=37008) / (b"\x01\x00\x00\x01\x00\x29\x02\x01\x01\x01" + FRAMED)),
+    "TZSP on another port": (1, OUTER / UDP(sport=5, dport=9000) / (b"\x01\x00\x00\x01\x01" + FRAMED)),
+    "TZSP of Wi-Fi": (1, OUTER / UDP(sport=5, dport=37008) / b"\x01\x01\x00\x12\x01" / WIFI),
+    "NFLOG": (239, nflog(INNER, "<")),
+    "big-endian NFLOG": (239, nflog(INNER, ">")),
+    "pflog of FreeBSD": (117, b"\x45\x02" + bytes(70) + bytes(INNER)),
+    "pflog of OpenBSD": (117, b"\x64\x02" + bytes(98) + bytes(INNER)),
+    "pktmon on Wi-Fi": (1, WIFI),
+    "pktmon on protected Wi-Fi": (1, Dot11(type=2, FCfield=0x42) / bytes(LLC() / SNAP() / INNER)),
+    "pktmon on a VPN": (1, INNER),
     "length left to offload": (1, FRAMED[:16] + bytes(2) + FRAMED[18:]),
 }
 SIZES = ("src_packets", "dst_packets", "src_bytes")
@@ -67,7 +79,15 @@ def test_cut_and_mutated_frames_are_all_accounted_for(meter, name):
         frames.append(mutant[: chance.randint(len(data) // 2, len(data))])
     # With one byte a chunk, each frame ends its buffer, where a bounds check would catch a read past it.
     _, receipt = meter(pcap(timed(frames), link), chunk_bytes=1, pieces=True)
-    assert receipt.packets == len(frames)
+    assert receipt.packets >= len(frames)  # A mutated length may make a segment look offloaded.
+
+
+@pytest.mark.parametrize("name", ["TZSP", "NFLOG", "pflog of FreeBSD", "pktmon on Wi-Fi", "pktmon on a VPN"])
+def test_a_wrapped_packet_is_shown_with_its_own_headers(meter, save, name):
+    link, frame = WRAPPINGS[name]
+    path = save(pcap([(0, frame)], link))
+    (packet,) = flow_packets([path], meter(path)[0][0], 1)
+    assert [layer.fields["sport"] for layer in packet.layers if layer.name == "TCP"] == ["40000"]
 
 
 def test_a_tunnel_port_without_a_tunnel_is_an_ordinary_flow(meter):
@@ -77,7 +97,11 @@ def test_a_tunnel_port_without_a_tunnel_is_an_ordinary_flow(meter):
 
 def test_skipped_packets_have_their_reasons(meter):
     frames = [ETHER / LLC() / bytes(40), FRAMED[:30], up("S", dataofs=2), ETHER / IP(src=CLIENT, dst=SERVER, len=8)]
-    assert meter(timed(frames))[1].skipped == {"not IP or ARP": 1, "headers cut off": 1, "impossible lengths": 2}
+    assert meter(timed([*frames, datagram()]))[1].skipped == {
+        "not IP or ARP": 1,
+        "headers cut off": 1,
+        "impossible lengths": 2,
+    }
 
 
 @given(st.permutations(range(4)), st.sampled_from([4, 6, "tunnel"]), st.sampled_from([50, 1 << 20]))
@@ -92,7 +116,7 @@ def test_fragments_join_their_flow_in_any_order(meter, order, kind, chunk_bytes)
 
 
 def test_fragments_without_a_first_part_are_skipped(meter):
-    _, receipt = meter(timed([bytes(fragment(datagram(2000), 1000)[1])] * 1500))
+    _, receipt = meter(timed([bytes(fragment(datagram(2000), 1000)[1])] * 1500 + [up("S")]))
     assert receipt.skipped == {"fragment whose first part is missing": 1500}
 
 

@@ -1,17 +1,21 @@
 import statistics
+from contextlib import suppress
 from functools import cache
 
 import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scapy.layers.dns import DNS, DNSQR
+from scapy.layers.inet import IP, UDP
 
+from ml.errors import InputError
 from ml.flows.capture.decode.capture_file import CaptureFile
 from ml.flows.capture.file_stream import CaptureStream
 from ml.flows.capture.meter.flow_meter import Meter
 from ml.flows.dialects.flowglass import COLUMNS
 from ml.flows.table import CONNECTION, CORE, IDENTITY
-from tests.capture.traffic import CLIENT, connection, counts, datagram, down, pick, timed, up
+from tests.capture.traffic import CLIENT, ETHER, SERVER, connection, counts, datagram, down, pick, timed, up
 
 
 def test_a_batch_has_the_columns_of_the_flow_table(save):
@@ -57,10 +61,26 @@ def test_where_flows_end(meter, name, chunk_bytes):
         up("S", port=20, service=50000),
         up("FPU", port=53, service=50000),
         datagram(port=5000, service=50000),
+        datagram(0, port=53, service=50000),
+        datagram(20, port=53, service=50000),
+        datagram(0, port=67, service=50000),
+        datagram(0, port=123, service=50000) / (b"\x23" + bytes(47)),
+        datagram(0, port=53, service=50000) / DNS(qd=DNSQR(qname="a" * 60)),
+        ETHER / IP(src=SERVER, dst=CLIENT) / UDP(sport=53, dport=53) / DNS(qr=1, qd=DNSQR()),
+        ETHER / IP(src=SERVER, dst=CLIENT) / UDP(sport=123, dport=123) / (b"\x24" + bytes(47)),
+        up("A", port=80, service=50000, seq=0, ack=77),
+        up("PA", port=1025, service=50000) / b"GET / HTTP/1.1\r\n",
+        down("PA", port=1025, service=50000) / b"HTTP/1.1 200 OK\r\n",
+        down("PA", port=1025, service=50000) / b"\x16\x03\x03\x00\x50\x02\x00\x00\x4c",
     ],
 )
 def test_the_client_is_the_source_wherever_the_capture_starts(meter, first):
     assert pick(meter([(0, first)])[0], "src_ip") == [(CLIENT,)]
+
+
+def test_a_server_that_accepted_one_connection_is_the_server_of_those_already_open(meter):
+    frames = [up("S", service=50000), down("SA", service=50000), up("A", port=900, service=50000, seq=5)]
+    assert pick(meter(timed(frames))[0], "src_ip", "src_port") == [(CLIENT, 40000), (CLIENT, 900)]
 
 
 def test_statistics_match_a_direct_calculation(meter):
@@ -113,4 +133,5 @@ def test_chunks_batches_and_options_do_not_change_the_flows(meter, save, steps, 
 
     ended = [row for row in rows if row.pop("pieces") is not None and row["end_reason"] != "checkpoint"]
     assert ended == meter(path, max_flows=max_flows)[0]
-    assert all(row["src_packets"] + row["dst_packets"] > 1 for row in meter(path, profile="cicids2017")[0])
+    with suppress(InputError):  # Every flow may have been of one packet.
+        assert all(row["src_packets"] + row["dst_packets"] > 1 for row in meter(path, profile="cicids2017")[0])

@@ -73,6 +73,14 @@ def test_flows_end_and_reach_checkpoints_by_the_clock(pair):
         assert counters.last_packet_time >= rows[1]["time"]
 
 
+def test_a_mirror_ports_duplicates_are_dropped_and_counted(pair):
+    with LiveCapture("fg1") as capture:
+        frames = [(bytes(frame), bytes(ETHER / Dot1Q(vlan=5) / frame[IP])) for frame in connection()[:5]]
+        pair.attacker.send([copy for copies in frames for copy in copies])
+        assert counts(capture.finish().to_pylist())[-1] == (3, 2, "capture end")
+        assert capture.counters().skipped == {"duplicate of a packet just before": 5}
+
+
 def test_loopback_packets_count_once(pair):
     with socket.socket(type=socket.SOCK_DGRAM) as own, LiveCapture("lo") as capture:
         own.bind(("127.0.0.1", 0))

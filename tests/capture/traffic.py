@@ -28,6 +28,13 @@ def connection(port=40000):
     return [way(flags, size, port) for way, flags, size in [*steps, (up, "FA", 0), (down, "FA", 0), (up, "A", 0)]]
 
 
+def nflog(packet, order="<"):
+    """As Linux logs an IPv4 packet: a packet header, a prefix that needs padding, and the packet."""
+    attributes = [(1, b"\x08\x00\x01\x00"), (10, b"drop\0"), (9, bytes(packet))]
+    parts = (struct.pack(f"{order}HH", len(value) + 4, kind) + value for kind, value in attributes)
+    return b"\x02\x00\x00\x05" + b"".join(part + bytes(-len(part) % 4) for part in parts)
+
+
 def timed(frames, start=0.0, gap=0.01):
     return [(start + index * gap, frame) for index, frame in enumerate(frames)]
 

@@ -40,16 +40,25 @@ PACKET = layout(
     datagram="i8",  # A hash of the fragmented datagram that it is part of, or 0.
     carrier="i8",  # The same for a fragmented tunnel packet around it.
     payload="i8",
+    fingerprint="i8",  # The same in a mirror port's copy of it.
+    path="u4",  # A hash of its link header and TTL, which may differ in such a copy.
+    wire_packets="u4",  # How many packets it was on the wire. Filled in by the meter.
     sequence="u4",
+    identifier="u2",  # IPv4's, or 0.
+    segment_size="u2",  # The MSS in a SYN, or the size of the datagrams that offload joined. 0 if there is none.
     window="u2",
     ip_header="u2",
     header="u1",
     flags="u1",
     ttl="u1",
     reply="?",
+    sender="u1",  # The side that there is evidence for, apart from ports and flags.
+    put_back="?",  # It was first taken for a duplicate, so its frame may be in an earlier chunk.
     trailing="?",  # A fragment other than the first, which has no ports of its own.
     transport_at="u2",  # Where its TCP, UDP, ICMP or ARP header begins in its frame.
 )
+
+UNKNOWN_SIDE, CLIENT, SERVER = range(3)
 
 RUNNING_SUMS = layout(count="f8", total="f8", squares="f8", min="f8", max="f8")
 
@@ -68,6 +77,7 @@ SIDE = layout(
     first_sequence="u4",
     first_window="u2",
     last_window="u2",
+    mss="u2",
     min_header="u1",
     min_ttl="u1",
     max_ttl="u1",
@@ -104,5 +114,6 @@ SKIP_REASONS = (
     "fragment whose first part is missing",
     "IPv6 or ARP, which the profile ignores",
     "only packet of its flow, which the profile drops",
+    "duplicate of a packet just before",
 )
-DECODED, BAD_LINK, NOT_IP, CUT_OFF, IMPOSSIBLE, ORPHAN, NOT_IPV4, ALONE = range(len(SKIP_REASONS))
+DECODED, BAD_LINK, NOT_IP, CUT_OFF, IMPOSSIBLE, ORPHAN, NOT_IPV4, ALONE, DUPLICATE = range(len(SKIP_REASONS))

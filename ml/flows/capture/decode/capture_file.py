@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,18 +24,39 @@ _USUAL_SNAP_LENGTH = 262_144
 _RESOLUTION_OPTION, _OFFSET_OPTION = 9, 14
 
 
+class _ReopenedFile(io.RawIOBase):
+    """Open only during each read, so that more files can be merged than a process may hold open."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._position = path, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        with self._path.open("rb", buffering=0) as file:
+            file.seek(self._position)
+            count = file.readinto(buffer)
+        self._position += count
+        return count
+
+
 class CaptureFile:
     """One capture, plain or gzipped, as pairs of a buffer and the frames in it. The next pair overwrites both."""
 
-    def __init__(self, path: Path, chunk_bytes: int = CHUNK_BYTES) -> None:
+    def __init__(self, path: Path, chunk_bytes: int = CHUNK_BYTES, *, stays_open: bool = True) -> None:
         self.path = path
+        self.chunk_bytes = chunk_bytes
         self.format = ""
         self.packets = 0
         self.bytes_read = 0
         """Of the file as stored, so compressed bytes where it is gzipped."""
         self.notes: list[str] = []
-        self._chunk_bytes = chunk_bytes
-        self._interfaces = np.zeros(_MAX_INTERFACES, framing.INTERFACE)
+        self._stays_open = stays_open
+        self._interfaces = np.zeros(1, framing.INTERFACE)
         self._interface_count = 0
         self._big_endian = False
         self._pcap_settings: tuple[int, int, int, int] = (0, 0, 0, 0)
@@ -44,7 +66,9 @@ class CaptureFile:
     def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         with ExitStack() as stack:
             try:
-                stored = stack.enter_context(self.path.open("rb"))
+                stored = stack.enter_context(
+                    self.path.open("rb") if self._stays_open else io.BufferedReader(_ReopenedFile(self.path))
+                )
                 zipped = stored.peek(2)[:2] == b"\x1f\x8b"
             except OSError as error:
                 raise InputError(f"{self.path.name} cannot be read: {error.strerror}.") from error
@@ -63,10 +87,10 @@ class CaptureFile:
             )
 
     def _chunks(self, source: io.BufferedIOBase) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        buffer = np.empty(self._chunk_bytes + 2 * framing.LARGEST_BLOCK, np.uint8)
-        frames = np.zeros(_MAX_FRAMES, FRAME)
+        buffer = np.empty(2 * self.chunk_bytes, np.uint8)
+        frames = np.zeros(min(self.chunk_bytes // 64 + 16, _MAX_FRAMES), FRAME)
         held = passed = 0
-        while added := self._fill(source, buffer[held : held + self._chunk_bytes]):
+        while added := self._fill(source, buffer[held : held + self.chunk_bytes]):
             data, at, stop = buffer[: held + added], 0, framing.MORE_ROOM
             while stop != framing.MORE_DATA:
                 count, at, stop = self._walk(data, at, frames)
@@ -81,6 +105,8 @@ class CaptureFile:
             held, passed = len(data) - at, passed + at
             if at:
                 buffer[:held] = data[at:]
+            if held + self.chunk_bytes > len(buffer):
+                buffer = np.concatenate([buffer, buffer])
         if held or self._ending:
             self._ending = f"{self._ending or 'is cut off'} at byte {passed + held:,}"
 
@@ -143,6 +169,8 @@ class CaptureFile:
             elif code == _OFFSET_OPTION and len(value) == 8:
                 (offset,) = self._unpack("q", value, 0)
             at += 4 + size + -size % 4
+        if self._interface_count == len(self._interfaces):
+            self._interfaces = np.tile(self._interfaces, 2)
         self._interfaces[self._interface_count] = (link, snap_length, ticks, offset)
         self._interface_count += 1
 

@@ -6,15 +6,17 @@ so a tunnel whose content is unreadable still counts, as a flow between the tunn
 
 import numpy as np
 
-from ml.flows.capture.decode import link_layers
+from ml.flows.capture.decode import content, link_layers
+from ml.flows.capture.decode.duplicates import DuplicateFilter, add_fingerprint
 from ml.flows.capture.decode.fragments import FragmentTracker
 from ml.flows.capture.decode.integers import i64, mix, u8, u16, u32
 from ml.flows.capture.jit import Record, int64, kernel, step
-from ml.flows.capture.records import CUT_OFF, DECODED, IMPOSSIBLE, NOT_IP, PACKET, SKIP_REASONS
-from ml.flows.table import ARP, ICMP, ICMPV6, TCP, UDP
+from ml.flows.capture.records import CLIENT, CUT_OFF, DECODED, IMPOSSIBLE, NOT_IP, PACKET, SKIP_REASONS
+from ml.flows.table import ACK, ARP, ICMP, ICMPV6, RST, SYN, TCP, UDP
 
 SCTP = 132
 _DEEPEST_TUNNEL = 8
+_LARGEST_ORDINARY = 1480
 _BLANK = np.zeros(1, PACKET)
 
 # For ICMP (row 0) and ICMPv6 (row 1), the other type in each pair of request and reply, as Community ID pairs them.
@@ -36,7 +38,7 @@ def decode(data: np.ndarray, frames: np.ndarray, first_number: int, packets: np.
         frame = frames[index]
         end = frame.start + frame.captured
         wire_end = frame.start + max(frame.length, frame.captured)
-        kind, at = link_layers.link_layer(data, frame.start, end, frame.link)
+        kind, at = link_layers.link_layer(data, frame.start, end, frame.link, wire_end - frame.start)
         found, outcome = 0, NOT_IP
         for _ in range(_DEEPEST_TUNNEL):
             kind, at = link_layers.network_layer(data, at, end, kind)
@@ -49,6 +51,7 @@ def decode(data: np.ndarray, frames: np.ndarray, first_number: int, packets: np.
             if outcome != DECODED:
                 break
             packet.transport_at = at - frame.start
+            add_fingerprint(data, at, min(end, at + size), size, packet)
             if found:
                 packet.carrier = packets[count].carrier or packets[count].datagram
                 packets[count] = packet
@@ -59,6 +62,8 @@ def decode(data: np.ndarray, frames: np.ndarray, first_number: int, packets: np.
             kind, at = link_layers.tunnel(data, at, end, int64(packet.key.protocol), int64(packet.key.dst_port))
         if found:
             packets[count].time, packets[count].number = frame.time_ns // 1000, first_number + index
+            addresses = link_layers.link_addresses(data, frame.start, frame.start + frame.captured, frame.link)
+            packets[count].path = mix(addresses, int64(packets[count].ttl)) & 0xFFFFFFFF
             count += 1
         else:
             skipped[outcome] += 1
@@ -69,7 +74,8 @@ def decode(data: np.ndarray, frames: np.ndarray, first_number: int, packets: np.
 def _network(data: np.ndarray, at: int, end: int, wire_end: int, kind: int, packet: Record) -> tuple[int, int, int]:
     """Fill in the packet. Return the outcome, and the position and size of the IP payload."""
     if kind == link_layers.ARP_FRAME:
-        return _arp(data, at, end, packet), at, 0
+        outcome = _arp(data, at, end, packet)
+        return outcome, at, 16 + 2 * u8(data, at + 4) if outcome == DECODED else 0
     if at + (20 if kind == link_layers.IPV4 else 40) > end:
         return CUT_OFF, at, 0
     version = u8(data, at) >> 4
@@ -91,7 +97,7 @@ def _network(data: np.ndarray, at: int, end: int, wire_end: int, kind: int, pack
 def _ipv4(data: np.ndarray, at: int, packet: Record) -> tuple[int, int]:
     key = packet.key
     key.src_low, key.dst_low, key.protocol = u32(data, at + 12), u32(data, at + 16), u8(data, at + 9)
-    packet.ttl = u8(data, at + 8)
+    packet.ttl, packet.identifier = u8(data, at + 8), u16(data, at + 4)
     fragment = u16(data, at + 6)
     if fragment & 0x3FFF:
         _mark_fragment(packet, u16(data, at + 4) << 8 | u8(data, at + 9), fragment & 0x1FFF)
@@ -127,6 +133,7 @@ def _mark_fragment(packet: Record, identifier: int, offset: int) -> None:
     key = packet.key
     hosts = mix(mix(mix(mix(1, key.src_high), key.src_low), key.dst_high), key.dst_low)
     packet.datagram, packet.trailing = mix(hosts, identifier) | 1, offset > 0
+    packet.fingerprint = packet.datagram + offset
 
 
 @step
@@ -155,6 +162,16 @@ def _transport(data: np.ndarray, at: int, end: int, size: int, packet: Record) -
     if header > size and not packet.datagram:  # A first fragment may end inside the header.
         return IMPOSSIBLE
     packet.header, packet.payload = min(header, size), max(size - header, 0)
+    if protocol == UDP:
+        packet.sender = content.datagram_sender(data, at + header, end, packet)
+        if size > _LARGEST_ORDINARY:
+            packet.segment_size = content.datagram_size(data, at + header, end)
+    elif packet.flags & SYN:
+        packet.segment_size = content.announced_segment_size(data, at + 20, min(end, at + header))
+    elif protocol == TCP and packet.payload:
+        packet.sender = content.segment_sender(data, at + header, end)
+    elif packet.flags & ACK and not packet.flags & RST and packet.sequence == 0 and u32(data, at + 8):
+        packet.sender = CLIENT  # Nmap's ACK, window and Maimon probes have no sequence number.
     return DECODED
 
 
@@ -178,13 +195,14 @@ def _arp(data: np.ndarray, at: int, end: int, packet: Record) -> int:
 class Decoder:
     """Frames in, packet records out."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_duplicates: bool = False) -> None:
         self.frames = 0
         self.skipped = np.zeros(len(SKIP_REASONS), np.int64)
         self.fragments = FragmentTracker(self.skipped)
+        self._duplicates = None if keeps_duplicates else DuplicateFilter(self.skipped)
 
     def packets(self, data: np.ndarray, frames: np.ndarray) -> np.ndarray:
         packets = np.empty(len(frames) + 1, PACKET)
-        count = decode(data, frames, self.frames, packets, self.skipped)
+        packets = packets[: decode(data, frames, self.frames, packets, self.skipped)]
         self.frames += len(frames)
-        return self.fragments.join(packets[:count])
+        return self.fragments.join(self._duplicates.without_copies(packets) if self._duplicates else packets)

@@ -74,7 +74,7 @@ def _copy_flow_key(fragment: Record, firsts: np.ndarray) -> bool:
     first = firsts[(fragment.datagram >> 1) % _REMEMBERED]
     if first.datagram != fragment.datagram or abs(fragment.time - first.time) > LIFETIME:
         return False
-    fragment.key, fragment.reply, fragment.ttl = first.key, first.reply, first.ttl
+    fragment.key, fragment.reply, fragment.sender, fragment.ttl = first.key, first.reply, first.sender, first.ttl
     if first.carrier == fragment.datagram:  # The inner headers already gave the whole length.
         fragment.payload = 0
     return True

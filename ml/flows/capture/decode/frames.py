@@ -4,6 +4,8 @@ import struct
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
+
 _PACKED = struct.Struct("<qqqiI")
 _SECTION_BLOCK, _INTERFACE_BLOCK, _PACKET_BLOCK = 0x0A0D0D0A, 1, 6
 
@@ -53,8 +55,21 @@ def dissected(frame: Frame) -> Any:
     import scapy.contrib.mpls
     import scapy.layers.all  # noqa: F401  (each module registers its layers)
     from scapy.config import conf
-    from scapy.packet import Raw
+    from scapy.contrib.tzsp import TZSP, TZSP_PORT_DEFAULT
+    from scapy.layers.inet import UDP
+    from scapy.packet import Raw, bind_bottom_up
 
+    from ml.flows.capture.decode import link_layers
+
+    if not any(layer is TZSP for _, layer in UDP.payload_guess):
+        bind_bottom_up(UDP, TZSP, dport=TZSP_PORT_DEFAULT)
+    if frame.link in (link_layers.ETHERNET_LINK, link_layers.NFLOG_LINK, link_layers.PFLOG_LINK):
+        # Scapy misreads firewalls' headers and pktmon's mislabelled frames, so it is given what follows them.
+        data, end = np.frombuffer(frame.data, np.uint8), len(frame.data)
+        kind, at = link_layers.link_layer(data, 0, end, frame.link, frame.length)
+        if kind != link_layers.ETHERNET:
+            kind, at = link_layers.network_layer(data, at, end, kind)
+            return conf.l3types.num2layer.get(kind, Raw)(frame.data[at:])
     return conf.l2types.num2layer.get(frame.link, Raw)(frame.data)
 
 

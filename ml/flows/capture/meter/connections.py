@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from ml.flows.capture.jit import Record, step
+from ml.flows.capture.decode.duplicates import is_to_group
+from ml.flows.capture.decode.integers import mix
+from ml.flows.capture.jit import Record, int64, step
 from ml.flows.capture.meter import timers
-from ml.flows.capture.records import FINISHED, OPEN, RESET
+from ml.flows.capture.records import CLIENT, FINISHED, OPEN, RESET, SERVER, UNKNOWN_SIDE
 from ml.flows.table import ACK, ARP, FIN, ICMP, ICMPV6, RST, SYN, TCP
 
+KNOWN_SERVERS = 1 << 14
 _KNOWN, _SYSTEM, _REGISTERED, _EPHEMERAL = range(4)
 _PORT_RANK = np.full(1 << 16, _EPHEMERAL, np.uint8)
 _PORT_RANK[:32768] = _REGISTERED
@@ -18,23 +21,39 @@ _PORT_RANK[[5672, 5900, 6379, 6443, 6667, 8000, 8080, 8443, 8883, 9092, 9200, 11
 
 @step
 def comes_from_server(packet: Record) -> bool:
-    """Whether the first packet seen of a flow was sent by its server."""
+    """Whether the first packet seen of a flow was sent by its server. Ports decide only where nothing else does."""
     key = packet.key
-    to_group = key.dst_low >> 28 >= 14 if key.version == 4 else key.dst_high >> 56 == -1
-    if to_group:  # A multicast or broadcast address starts nothing.
+    if is_to_group(key):  # A multicast or broadcast address starts nothing.
         return False
     if key.protocol in (ICMP, ICMPV6, ARP):
         return packet.reply
+    if packet.flags & SYN:
+        return packet.flags & ACK != 0
+    if key.protocol == TCP and not packet.flags & (ACK | RST):  # No connection sends this; FIN and Xmas probes do.
+        return False
+    if packet.sender != UNKNOWN_SIDE:
+        return packet.sender == SERVER
     sender, receiver = _PORT_RANK[key.src_port], _PORT_RANK[key.dst_port]
     if key.protocol != TCP:
         return sender <= _SYSTEM and receiver > sender and key.dst_port >= 1024
-    if packet.flags & SYN:
-        return packet.flags & ACK != 0
-    if not packet.flags & (ACK | RST):  # No connection sends this; FIN, null and Xmas probes do.
-        return False
     if sender != receiver:
         return sender < receiver
     return packet.flags & RST != 0 or (sender != _EPHEMERAL and key.src_port < key.dst_port)
+
+
+@step
+def recall_server(packet: Record, servers: np.ndarray) -> None:
+    """Remember the end that accepts a connection, and use that for its connections whose handshakes were missed."""
+    key = packet.key
+    if key.protocol != TCP or packet.sender != UNKNOWN_SIDE:
+        return
+    sender = mix(mix(mix(1, key.src_high), key.src_low), int64(key.src_port))
+    receiver = mix(mix(mix(1, key.dst_high), key.dst_low), int64(key.dst_port))
+    if packet.flags & SYN:
+        if packet.flags & ACK:
+            servers[sender % KNOWN_SERVERS] = sender
+    elif (servers[sender % KNOWN_SERVERS] == sender) != (servers[receiver % KNOWN_SERVERS] == receiver):
+        packet.sender = SERVER if servers[sender % KNOWN_SERVERS] == sender else CLIENT
 
 
 @step

@@ -13,6 +13,7 @@ from ml.flows.capture.decode.decoder import Decoder
 from ml.flows.capture.meter import open_flows
 from ml.flows.capture.meter.cicids2017_profile import PieceCollector, cicids2017_rows
 from ml.flows.capture.meter.standard_profile import standard_rows
+from ml.flows.capture.one_sided import DirectionCounts
 from ml.flows.capture.records import CAPTURE_END, CHECKPOINT, FLOW, PACKET, SKIP_REASONS
 from ml.flows.records import join
 from ml.flows.table import PIECES
@@ -47,7 +48,8 @@ class Meter:
             raise InputError(f"The profile must be standard or cicids2017, but it is {profile}.")
         if max_flows < 1:
             raise InputError(f"The flow table must hold at least one flow, but its size is {max_flows}.")
-        self.decoder = Decoder()
+        self.decoder = Decoder(keeps_duplicates=profile != "standard")
+        self.directions = DirectionCounts()
         self.flows = 0
         """How many have ended and been taken."""
         self._table = open_flows.new_table(max_flows, batch_rows, self.decoder.skipped)
@@ -102,7 +104,8 @@ class Meter:
             self.flows += len(pieces)
             return cicids2017_rows(pieces)
         self.flows += int((flows["reason"] != CHECKPOINT).sum())
-        batch = standard_rows(flows)
+        self.directions.add(flows)
+        batch = standard_rows(flows).replace_schema_metadata(self.directions.coverage.stamped(pa.schema([])).metadata)
         return batch.append_column(PIECES, self._pieces.column(flows, pieces)) if self._pieces else batch
 
     def _finished(self) -> FinishedFlows:

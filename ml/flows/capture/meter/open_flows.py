@@ -11,9 +11,9 @@ import numpy as np
 from ml.flows.capture import records
 from ml.flows.capture.decode.integers import mix
 from ml.flows.capture.jit import Record, int64, kernel, step
-from ml.flows.capture.meter import connections, running_sums, timers
+from ml.flows.capture.meter import connections, offload, running_sums, timers
 from ml.flows.capture.records import CLOCK_JUMP, FLOW, OPEN, SECOND, layout
-from ml.flows.table import ARP, FIN, TCP, UDP
+from ml.flows.table import ARP, FIN, SYN, TCP, UDP
 
 PIECE_LIFETIME = 120 * SECOND
 MAX_PIECES = 64
@@ -52,6 +52,7 @@ class OpenFlowTable(NamedTuple):
     rows: np.ndarray
     piece_rows: np.ndarray
     skipped: np.ndarray
+    servers: np.ndarray
 
 
 def new_table(capacity: int, batch_rows: int, skipped: np.ndarray) -> OpenFlowTable:
@@ -68,6 +69,7 @@ def new_table(capacity: int, batch_rows: int, skipped: np.ndarray) -> OpenFlowTa
         rows=np.zeros(batch_rows, FLOW),
         piece_rows=np.zeros(batch_rows, FLOW),
         skipped=skipped,
+        servers=np.zeros(connections.KNOWN_SERVERS, np.int64),
     )
 
 
@@ -151,6 +153,8 @@ def _take(table: OpenFlowTable, packet: Record) -> tuple[int, int]:
                 break
         slot = int64(table.slots[slot].next)
     backward, clock = direction < 0, max(state.clock, packet.time)
+    if slot == 0 or packet.flags & SYN:
+        connections.recall_server(packet, table.servers)
     if slot == 0:
         if state.open == len(table.slots) - 1:
             return _slot_of(timers.least_recent(queues)), records.TABLE_FULL
@@ -167,8 +171,7 @@ def _take(table: OpenFlowTable, packet: Record) -> tuple[int, int]:
     state.backward += packet.time < state.clock
     state.clock, packet.flow_start = clock, flow.first
     if state.connections:
-        time = max(packet.time, flow.last)
-        running_sums.add_packet(flow, packet, backward, time, packet.payload, int64(packet.header), True)
+        running_sums.add_wire_packets(flow, packet, backward, offload.wire_payload(flow, packet, backward))
         queue = connections.update_state(flow, packet)
     state.next_due = min(state.next_due, timers.restart(queues, _expiry_timer(slot), queue, clock))
     piece_ended = state.pieces and _is_ipv4(key) and _add_to_piece(table, slot, packet)

@@ -63,18 +63,35 @@ def add_packet(flow: Record, packet: Record, backward: bool, time: int, length: 
 
 
 @step
+def add_wire_packets(flow: Record, packet: Record, backward: bool, size: int) -> None:
+    """Count a packet as those that it was on the wire, all at its time. Each but the last has `size` bytes."""
+    add_packet(flow, packet, backward, max(packet.time, flow.last), size, int64(packet.header), True)
+    packet.wire_packets = 1
+    if packet.payload > size:
+        side, more = flow.dst if backward else flow.src, (packet.payload - 1) // size
+        packet.wire_packets += more
+        _observe(side.length, size, more - 1)
+        _observe(side.length, packet.payload - more * size)
+        _observe(side.gap, 0, more)
+        _observe(flow.gap, 0, more)
+        side.header_bytes += more * packet.header
+        side.data_packets += more
+        side.ack += more * (packet.flags & ACK != 0)  # PSH and FIN are on the last one alone.
+
+
+@step
 def end_burst(flow: Record) -> None:
     if flow.last > flow.burst_start:
         _observe(flow.active, flow.last - flow.burst_start)
 
 
 @step
-def _observe(sums: Record, sample: int) -> None:
+def _observe(sums: Record, sample: int, times: int = 1) -> None:
     value = np.float64(sample)
     if sums.count == 0 or value < sums.min:
         sums.min = value
     if sums.count == 0 or value > sums.max:
         sums.max = value
-    sums.count += 1
-    sums.total += value
-    sums.squares += value * value
+    sums.count += times
+    sums.total += value * times
+    sums.squares += value * value * times

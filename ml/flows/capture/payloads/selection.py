@@ -116,8 +116,8 @@ def _select(
         packet = packets[number]
         protocol = int64(packet.key.protocol)
         _advance_clock(state, packet.time)
-        # A packet that the decoder held back from an earlier batch has lost its bytes.
-        if packet.trailing or packet.number < first_number or protocol not in (TCP, UDP, ICMP, ICMPV6, ARP):
+        # A packet that the decoder held back may be from an earlier batch, whose bytes are gone.
+        if packet.trailing or packet.put_back or protocol not in (TCP, UDP, ICMP, ICMPV6, ARP):
             continue
         frame = frames[packet.number - first_number]
         start, size, captured = _content(data, frame, packet)
