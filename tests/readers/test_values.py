@@ -132,3 +132,30 @@ def test_an_unclear_decimal_mark_must_be_stated(saved):
     with pytest.raises(InputError, match=r"1,250.*--decimal"):
         read(path)
     assert read(path, decimal="comma")[0]["duration"].to_pylist() == [1.25]
+
+
+@pytest.mark.parametrize(
+    ("cell", "number"),
+    [("6.00", 6), ("6E+00", 6), ("17,0", 17), ("0x11", 17), ("TCP (6)", 6), ("06", 6), ("6.5", None), ("nan6", None)],
+)
+def test_a_protocol_is_its_number_however_that_is_written(cell, number, saved):
+    table, receipt = read(saved(f'kind,size\n"{cell}",1\n'), mapping={"columns": {"kind": {"role": "protocol"}}})
+    assert (table["protocol"].to_pylist(), len(receipt.notes)) == ([number], number is None)
+
+
+def test_a_class_is_one_whatever_separates_its_words_and_constant_columns_are_named(saved):
+    labels = ["Web Attack – XSS", "Web Attack  XSS", "web_attack-xss", "1", "-1"] * 5
+    text = "kind,same,other\n" + "".join(f"{label},7,{row}\n" for row, label in enumerate(labels))
+    columns = {"kind": {"role": "label"}, "same": {"role": "feature"}, "other": {"role": "feature"}}
+    _, receipt = read(saved(text), mapping={"columns": columns})
+    assert receipt.classes == {"Web Attack - XSS": 15, "1": 5, "-1": 5}
+    assert receipt.notes[-1] == "Constant columns, which tell no class from another (1): same."
+
+
+@pytest.mark.parametrize(
+    ("name", "warned"), [("UNSW_NB15_training-set.csv", True), ("UNSW_NB15_testing-set.csv", False)]
+)
+def test_unsw_parts_under_each_others_names_are_pointed_out(name, warned, saved):
+    header, row = SOURCES["unsw"].text().splitlines(keepends=True)[:2]
+    _, receipt = read(saved(header + row * 82_332, name))
+    assert any("82,332 rows are those of the test part" in note for note in receipt.notes) == warned

@@ -7,6 +7,7 @@ from itertools import accumulate, chain, islice
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from ml.errors import InputError, NotFlows
@@ -48,8 +49,11 @@ class JsonLines:
             raise NotFlows(f"{name} is JSON, but not one whole object on each line: convert it, as with jq -c '.[]'.")
         first = {path: value for row in reversed(rows) for path, value in row.items() if value is not None}
         limits.check_columns(name, len(first))
-        self._known = {key(".".join(path)): (path, value) for path, value in first.items()}
-        self.sample = _as_text(rows, list(first))
+        self._known: dict[str, dict[_Path, Any]] = {}
+        """The first value at each path, by the normalised name. One file may have a field both nested and dotted."""
+        for path, value in first.items():
+            self._known.setdefault(key(".".join(path)), {})[path] = value
+        self.sample = _united(_as_text(rows, list(first)))
         # Zeek's other logs come along whenever its folder is uploaded.
         self.required = required and "ts" not in self._known
 
@@ -68,7 +72,7 @@ class JsonLines:
                 table = pa.Table.from_struct_array(table[self._envelope[0]]) if self._envelope else table
             while any(pa.types.is_struct(column.type) for column in table.schema):
                 table = table.flatten()
-            yield table
+            yield _united(table)
 
     def _first_flow_events(self) -> list[dict[_Path, Any]]:
         """Suricata logs a flow only when it has timed out, so a busy log starts with many megabytes of other events."""
@@ -91,13 +95,12 @@ class JsonLines:
 
     def _fields(self, request: ColumnRequest) -> dict[_Path, pa.DataType]:
         """Where each requested field is and its type: as first seen, or else as the reader expects."""
-        parents = {path[0] for path, _ in self._known.values() if len(path) == 1 and "." in path[0]}
+        parents = {path[0] for paths in self._known.values() for path in paths if len(path) == 1 and "." in path[0]}
         fields = {}
         for wanted, name in request.names.items():
-            if wanted in self._known:
-                path, value = self._known[wanted]
+            for path, value in self._known.get(wanted, {}).items():
                 fields[path] = {bool: pa.bool_(), int: pa.float64(), float: pa.float64()}.get(type(value), pa.string())
-            else:
+            if wanted not in self._known:
                 fields[(name,) if parents else tuple(name.split("."))] = request.types[wanted]
         return fields
 
@@ -149,8 +152,21 @@ def _as_text(rows: list[dict[_Path, Any]], paths: list[_Path]) -> pa.Table:
     def cell(value: Any) -> bytes | None:
         return None if value is None else str(value).encode(errors="replace")
 
-    columns = {".".join(path): [cell(row.get(path)) for row in rows] for path in paths}
-    return pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
+    columns = [pa.array([cell(row.get(path)) for row in rows], pa.string()) for path in paths]
+    return pa.table(columns, names=[".".join(path) for path in paths])
+
+
+def _united(table: pa.Table) -> pa.Table:
+    """One column for each normalised name."""
+    names: dict[str, str] = {}
+    columns: dict[str, pa.ChunkedArray] = {}
+    for spelled, column in zip(table.column_names, table.columns, strict=True):
+        name = names.setdefault(key(spelled), spelled)
+        if name in columns:
+            kind = column.type if column.type == columns[name].type else pa.string()
+            column = pc.coalesce(columns[name].cast(kind), column.cast(kind))
+        columns[name] = column
+    return pa.table(columns) if len(columns) < table.num_columns else table
 
 
 def _nested(fields: dict[_Path, pa.DataType]) -> list[tuple[str, pa.DataType]]:

@@ -31,6 +31,7 @@ class _Candidate(NamedTuple):
     """The lines of one format match all of these."""
     open: Callable[[pa.Array, Iterator[pa.Array]], Delimited | FirewallLines | JsonLines]
     """Takes the first block of those lines, and all the blocks from that one on."""
+    header_lines: int = 0
 
     def select(self, lines: pa.Array) -> pa.Array:
         for pattern in self.patterns:
@@ -42,7 +43,7 @@ class MixedLog:
     """The lines of one format as a table. All other lines are counted."""
 
     def __init__(self, chosen: _Candidate, first: pa.Array, rest: Iterator[pa.Array], passed_over: int) -> None:
-        self._chosen, self._others = chosen, passed_over
+        self._chosen, self._others = chosen, passed_over - chosen.header_lines
         first = self._select(first)
         self._table = table = chosen.open(first, filter(len, chain([first], map(self._select, rest))))
         self.name, self.required, self.sample = table.name, table.required, table.sample
@@ -108,10 +109,10 @@ def _programs(name: str, required: bool, lines: pa.Array, options: ReadOptions) 
             # A row has the table's width, and digits alone in one of its cells.
             cell = rf'(?:"[^"]*"|[^{known.separator}]*)'
             row = rf"^{cell}(?:[{known.separator}]{cell}){{{min(len(known.names), 999) - 1}}}$"
-            shape = (row, rf'[{known.separator}] *"?\d+"? *[{known.separator}]')
+            shape: tuple[str, ...] = (row, rf'[{known.separator}] *"?\d+"? *[{known.separator}]')
             # Messages are made of words too, so the width alone does not tell a row that has spaces between cells.
             shape += (r"\b\d{10}\b",) * (known.separator == " ")
-            found.append(_Candidate(shape, partial(as_rows, f"{line}\n" if known.in_file else "")))
+            found.append(_Candidate(shape, partial(as_rows, f"{line}\n" if known.in_file else ""), known.in_file))
             break
     return found
 

@@ -8,12 +8,13 @@ import pyarrow.compute as pc
 
 from ml.flows.coverage import Coverage
 from ml.flows.dialects import CATEGORY, define
-from ml.flows.joining.hints import CONNECTION_ID, ENDS, Partial
+from ml.flows.joining.hints import CONNECTION_ID, ENDS, REPORTER, Partial
 from ml.flows.readers.contract import Columns, Keys
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import ETHERNET, only_for
 from ml.flows.readers.raw_records import RawRecords
-from ml.flows.readers.sources.traffic_log import COUNTS, TrafficLog, among, one_way, seconds_between
+from ml.flows.readers.sources.fortigate import INTERIM
+from ml.flows.readers.sources.traffic_log import COUNTS, TrafficLog, among, blocked, one_way, seconds_between
 from ml.flows.table import TCP, native
 
 DIALECT = "ecs"
@@ -30,6 +31,8 @@ COLUMNS = define(
 _BYTES = (native(DIALECT, "source.bytes"), native(DIALECT, "destination.bytes"))
 _SIDES = (("src", "source"), ("dst", "destination"))
 _SHIPPERS = ("event.module", "event.dataset", "data_stream.dataset", "agent.type")
+_REPORTERS = ("aws.vpcflow.interface_id", "gcp.vpcflow.reporter", "observer.ip")
+_BLOCKED = ("deny", "denied", "drop", "block", "flow_denied", "flow_dropped")
 _COUNT_FRAMES = r"^(suricata|packetbeat|flow$|network_traffic|panw|azure)"
 _COUNT_PAYLOAD = r"^(gcp|googlecloud)"
 _GROUPED = r"^\d{1,3}([,. '\x{a0}\x{202f}]\d{3})+$"
@@ -71,6 +74,7 @@ class Ecs(TrafficLog):
             columns |= take(f"{side}_port", lambda name: records.port(name, whole(name)), f"{own}.port")
             for unit in ("packets", "bytes"):
                 columns |= take(f"{side}_{unit}", lambda name: records.count(name, values=whole(name)), f"{own}.{unit}")
+        columns |= blocked(columns, among(records.keyword("event.action"), *_BLOCKED))
         self._skip_other_events(records, columns)
         columns |= self._times(records)
         if records.may_have("network.transport") or records.may_have("network.iana_number"):
@@ -82,6 +86,7 @@ class Ecs(TrafficLog):
             columns["src_flags"] = only_for(columns["protocol"], [TCP], bits)
         if self._one_way:
             columns |= one_way(columns) | {_BYTES[1]: pa.repeat(0.0, len(records))}
+            columns[REPORTER] = pc.coalesce(*map(records.identifier, _REPORTERS))
         elif self.partial:
             columns[CONNECTION_ID] = records.identifier("flow.id")
             columns[ENDS] = pc.not_equal(records.keyword("flow.final"), "false")
@@ -101,10 +106,13 @@ class Ecs(TrafficLog):
         dataset = pc.coalesce(records.keyword("event.dataset"), records.keyword("data_stream.dataset")).fill_null("")
         of_sensor = pc.match_substring_regex(dataset, r"^(zeek\.|network_traffic\.|(dns|http|tls)$)")
         other = pc.or_(other, pc.and_not(of_sensor, pc.match_substring_regex(dataset, r"\.(conn|connection|flow)$")))
-        records.skip(other, "not a flow")
         if self._counted:
-            uncounted = pc.and_(*(_whole(records, f"source.{unit}").is_null() for unit in ("packets", "bytes")))
-            records.skip(uncounted, "not a flow")
+            counts = [columns[name] for name in COUNTS if name in columns]
+            other = pc.or_(other, pc.coalesce(*counts).is_null())
+        records.skip(other, "not a flow")
+        begun = among(records.keyword("event.action"), "flow_started", "start")
+        interim = pc.equal(records.number("event.code", lenient=True), INTERIM).fill_null(False)
+        records.skip(pc.or_(begun, interim), "early report of a firewall's session")
 
     def _times(self, records: RawRecords) -> Columns:
         start = records.time("event.start")
@@ -124,7 +132,7 @@ def _whole(records: RawRecords, name: str, *, lenient: bool = False) -> pa.Array
     """A field that holds whole numbers. So Kibana's 56,168 is never a fraction, and its 1.5KB is a rounded size."""
     is_text = (spelled := records.find(name)) and pa.types.is_string(records.schema.field(spelled).type)
     if not is_text:
-        return records.number(name, lenient=True)
+        return records.number(name)
     encoded = records.identifier(name).dictionary_encode()
     cells = encoded.dictionary
     cells = pc.if_else(pc.match_substring_regex(cells, _GROUPED), pc.replace_substring_regex(cells, r"\D", ""), cells)

@@ -24,7 +24,7 @@ COLUMNS = define(
     ],
 )
 # The last digits of `logid` say what a line is.
-_INTERIM, _FAILURE_NOTICE = 20, 11
+INTERIM, _FAILURE_NOTICE = 20, 11
 
 
 class FortiGate(TrafficLog):
@@ -62,7 +62,7 @@ class FortiGate(TrafficLog):
             | {
                 "end_reason": action,
                 CONNECTION_ID: pc.if_else(pc.equal(session, "0"), None, session),
-                ENDS: pc.invert(pc.or_(begun, pc.equal(kind, _INTERIM).fill_null(False))),
+                ENDS: pc.invert(pc.or_(begun, pc.equal(kind, INTERIM).fill_null(False))),
                 FROM_CLIENT: pa.repeat(True, len(records)),
             }
         )
