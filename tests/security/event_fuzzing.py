@@ -1,11 +1,12 @@
 """Feeds spoiled conversations to the event parsers. Any exception or unprintable text is a fault.
 
 A run guided by coverage needs Atheris, which Flowglass itself does not use:
-`NUMBA_DISABLE_JIT=1 .venv/bin/python -m tests.security.event_fuzzing FOLDER -max_total_time=600`. Without the compiler,
-Atheris also sees into the kernels, and reading past a buffer raises. FOLDER keeps the inputs that reached new code.
+`NUMBA_BOUNDSCHECK=1 .venv/bin/python -m tests.security.event_fuzzing FOLDER -max_total_time=600`. Atheris cannot see
+into kernels, but one that reads past a buffer raises. FOLDER keeps the inputs that reached new code.
 """
 
 import gzip
+import inspect
 import struct
 import sys
 from pathlib import Path
@@ -113,8 +114,14 @@ def _reference_seeds():
 def _guided_run(folder):
     import atheris
 
-    with atheris.instrument_imports(include=["ml.events", "ml.flows.capture.payloads"]):
-        import ml.flows.capture.payloads.extractor  # noqa: F401
+    with atheris.instrument_imports(include=["ml"]):
+        import ml.events.registry
+        import ml.events.service  # noqa: F401
+    # Numba cannot compile instrumented code, so the packages that have kernels are imported without.
+    from ml.flows.capture.payloads.flow_reader import FlowReader
+
+    for method in filter(inspect.isfunction, vars(FlowReader).values()):
+        atheris.instrument_func(method)
     folder.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate([*seeds(), *_reference_seeds()]):
         (folder / f"seed-{number}").write_bytes(seed)
