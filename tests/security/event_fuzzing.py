@@ -5,14 +5,17 @@ A run guided by coverage needs Atheris, which Flowglass itself does not use:
 into kernels, but one that reads past a buffer raises. FOLDER keeps the inputs that reached new code.
 """
 
+import functools
 import gzip
 import inspect
+import itertools
 import struct
 import sys
 from pathlib import Path
 
 _TURN = struct.Struct("<BH")
 _FROM_CLIENT, _MISSED, _CUT, _EARLY, _PAUSE = 1, 2, 4, 8, 16
+_STARTS = itertools.count(0, 10**13)
 _FLOWS = (("tcp", 4444), ("udp", 53), ("udp", 137), ("udp", 5353), ("udp", 67), ("icmp", 0), ("arp", 0), ("quic", 443))
 
 
@@ -46,17 +49,16 @@ def read_conversation(data):
 
     from ml.events.table import LONGEST_TEXT
     from ml.flows.capture.decode.decoder import Decoder
-    from ml.flows.capture.payloads.extractor import EventExtractor
     from ml.flows.capture.records import FRAME
 
     packets = _packets(data)
-    frames, start, time = np.zeros(len(packets), FRAME), 0, 0
+    frames, start, time = np.zeros(len(packets), FRAME), 0, next(_STARTS)
     for frame, (flags, packet) in zip(frames, packets, strict=True):
-        time += 10**12 if flags & _PAUSE else 10**8
+        time += 130 * 10**9 if flags & _PAUSE else 10**8
         frame["time_ns"], frame["start"], frame["length"], frame["link"] = time, start, len(packet), 1
         frame["captured"] = min(len(packet), 96) if flags & _CUT else len(packet)
         start += len(packet)
-    buffer, extractor = np.frombuffer(bytearray().join(packet for _, packet in packets), np.uint8), EventExtractor()
+    buffer, extractor = np.frombuffer(bytearray().join(packet for _, packet in packets), np.uint8), _extractor()
     extractor.read(extractor.selector.select(buffer, frames, Decoder().packets(buffer, frames), 0))
     extractor.finish()
     table = extractor.take()
@@ -66,6 +68,14 @@ def read_conversation(data):
         texts = [value for value in (*event.values(), *(event["answers"] or ())) if isinstance(value, str)]
         assert all(text.isprintable() and len(text) <= LONGEST_TEXT for text in texts), ascii(event)
     return events
+
+
+@functools.cache
+def _extractor():
+    """Making its tables takes longer than reading an input, so inputs share one, and lie hours apart."""
+    from ml.flows.capture.payloads.extractor import EventExtractor
+
+    return EventExtractor()
 
 
 def _packets(data):
