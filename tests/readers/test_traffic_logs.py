@@ -204,6 +204,11 @@ def test_a_firewalls_other_logs_are_counted(saved):
     }
 
 
+def test_the_options_of_unanswered_syns_are_not_payload(saved):
+    unanswered = replace(WHOLE[1], src_packets=4, src_bytes=4 * 24, dst_packets=0, dst_bytes=0)
+    assert read(saved(panos(unanswered)[-1]))[0]["src_bytes"].to_pylist() == [0]
+
+
 def test_elastic_alerts_are_not_flows_and_kibanas_sizes_are_read(saved):
     flow = ecs(WHOLE[1]) | {"event.kind": "event", "source.bytes": "1.5KB", "source.packets": "-"}
     table, receipt = read(saved(as_csv([flow, flow.values(), (flow | {"event.kind": "alert"}).values()])))

@@ -84,6 +84,6 @@ def _positions(lines: pa.Array, request: ColumnRequest | None, skips: SkipCounte
 
 
 SYNTAXES = (
-    LineSyntax(r'^(?:\d+: )?"?\w+=(?:.*[ ,"])?logid="*\d{10}', _key_values, sparse=True),
+    LineSyntax(r'^(?:[^{]*[ ,"])?logid="*\d{10}', _key_values, sparse=True),
     LineSyntax(r"^[^,]*,\d{4}/\d\d/\d\d \d\d:\d\d:\d\d,[\w-]*,[A-Z][A-Z-]+,[\w-]*,", _positions, sparse=False),
 )

@@ -81,7 +81,7 @@ class AwsVpc(TrafficLog):
             columns["src_flags"] = only_for(columns["protocol"], [TCP], flags)
         if reporter := records.find("interface-id", "flow-direction"):
             columns[REPORTER] = records.identifier(reporter)
-        columns |= self.as_payload(columns)
+        columns |= self.as_payload(columns) | self.labels(records)
         return columns | one_way(columns)
 
 

@@ -76,7 +76,7 @@ class Ecs(TrafficLog):
                 columns |= take(f"{side}_{unit}", lambda name: records.count(name, values=whole(name)), f"{own}.{unit}")
         columns |= blocked(columns, among(records.keyword("event.action"), *_BLOCKED))
         self._skip_other_events(records, columns)
-        columns |= self._times(records)
+        columns |= self._times(records) | self.labels(records)
         if records.may_have("network.transport") or records.may_have("network.iana_number"):
             columns["protocol"] = pc.coalesce(*map(records.protocol, ("network.iana_number", "network.transport")))
         if records.find("network.community_id"):

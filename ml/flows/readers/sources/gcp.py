@@ -66,10 +66,12 @@ class GcpVpc(Reader):
         return columns | one_way(columns) | {REPORTER: records.keyword(f"{at}reporter")}
 
     def _is_complete(self, sample: RawRecords) -> bool:
-        """TCP data is always acknowledged, so records that lack their other direction show that some were left out."""
+        """TCP data and a server's reply imply a record in the other direction. Sampling leaves many of those out."""
         ends = [sample.identifier(f"{self._prefix}connection.{name}") for name in _ENDPOINTS]
         forward = pc.binary_join_element_wise(*ends, " ")
         backward = pc.binary_join_element_wise(*ends[2:], *ends[:2], " ")
         is_tcp = pc.equal(sample.protocol(f"{self._prefix}connection.protocol"), TCP)
-        with_data = backward.filter(pc.and_(is_tcp, pc.greater(sample.number(f"{self._prefix}bytes_sent"), 0)))
-        return bool(pc.is_in(with_data, forward).true_count > _PAIRED_SHARE * len(with_data))
+        ports = (sample.number(f"{self._prefix}connection.{side}_port") for side in ("src", "dest"))
+        shows = pc.or_(pc.greater(sample.number(f"{self._prefix}bytes_sent"), 0), pc.less(*ports))
+        expected = backward.filter(pc.and_(is_tcp, shows))
+        return bool(pc.is_in(expected, forward).true_count > _PAIRED_SHARE * len(expected))

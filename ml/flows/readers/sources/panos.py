@@ -57,7 +57,7 @@ class PanOs(TrafficLog):
             columns |= take(f"{side}_packets", records.count, f"Packets {way}", f"pkts_{way}")
             columns |= take(f"{side}_bytes", records.count, f"Bytes {way}")
         begun = among(records.keyword("Threat/Content Type"), "start")
-        columns |= not_yet_counted(columns, begun)
+        columns |= not_yet_counted(columns, begun) | self.labels(records)
         session = records.identifier("Session ID")
         return (
             columns

@@ -5,10 +5,13 @@ import pyarrow.compute as pc
 
 from ml.flows.readers.contract import Columns, Reader
 from ml.flows.readers.protocols import payload, payload_without_packets
+from ml.flows.readers.raw_records import RawRecords
+from ml.flows.table import TCP
 
 SIDES = ("src", "dst")
 COUNTS = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
 _LONGEST_SECONDS = 1e9
+_MOST_OPTIONS = 40
 
 
 class TrafficLog(Reader):
@@ -26,8 +29,17 @@ class TrafficLog(Reader):
             if size.null_count > counted.null_count:
                 guess = payload_without_packets(counted, columns.get(f"{other}_bytes"), protocol, address, link_bytes)
                 size = pc.coalesce(size, guess)
+            if (answers := columns.get(f"{other}_packets")) is not None:
+                # What is left of SYNs that nobody answered is their options.
+                bare = pc.less_equal(pc.divide(size, _MOST_OPTIONS), packets)
+                unanswered = pc.and_(pc.equal(protocol, TCP), pc.equal(answers, 0))
+                size = pc.if_else(pc.and_(bare, unanswered).fill_null(False), 0, size)
             sizes[f"{side}_bytes"] = size
         return sizes
+
+    def labels(self, records: RawRecords) -> Columns:
+        """A column that someone added to an export. The log's own categories are not classes."""
+        return self.take(records, "label", records.text, "Label") if records.find("Label") else {}
 
 
 def seconds_between(start: pa.Array, end: pa.Array) -> pa.Array:
