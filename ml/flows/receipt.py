@@ -25,6 +25,8 @@ class Receipt:
     packets: int | None = None
     events: Counter[str] | None = None
     """By kind, where events were asked for."""
+    local_addresses: list[str] | None = None
+    """Addresses that the source itself calls local, where events were asked for. There may be more."""
     classes: Counter[str] = field(default_factory=Counter)
     groups: dict[str, str | None] = field(default_factory=dict)
     """Each class's group; None for one that counts as unlabelled."""

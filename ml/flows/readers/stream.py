@@ -35,10 +35,12 @@ class TableStream:
     hints, since the rest of a conversation may come in a later batch.
     """
 
-    def __init__(self, paths: Sequence[Path], options: ReadOptions, *, live: bool = False) -> None:
+    def __init__(
+        self, paths: Sequence[Path], options: ReadOptions, *, live: bool = False, files: InputFiles | None = None
+    ) -> None:
         self.receipt = Receipt()
         self._options, self._live = options, live
-        self._input_files = InputFiles(paths)
+        self._input_files = files or InputFiles(paths)
         self._time_parser = TimeParser(options)
         self._readers: dict[int, tuple[Reader, ColumnRequest]] = {}
         """By the table's position in the input."""

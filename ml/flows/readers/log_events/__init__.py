@@ -1,0 +1,1 @@
+"""Events from the logs that Zeek and Suricata write beside their flow records."""

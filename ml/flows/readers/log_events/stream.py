@@ -1,0 +1,146 @@
+"""Tables and logs as one stream of flows and events."""
+
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ml.errors import InputError, NoFlows, NotFlows
+from ml.events.table import no_events
+from ml.flows.readers.archives import InputFile, InputFiles
+from ml.flows.readers.log_events.files import LogFile
+from ml.flows.readers.log_events.records import among, each, event_table, fields_of
+from ml.flows.readers.log_events.suricata import EveLogs
+from ml.flows.readers.log_events.zeek import ZeekLogs, local_addresses
+from ml.flows.readers.options import ReadOptions
+from ml.flows.readers.stream import TableStream
+from ml.flows.receipt import Receipt
+from ml.flows.table import COMMON, LABEL, TCP, UDP, plain_name
+
+MOST_LOCAL_ADDRESSES = 4096
+_SERVICES = {
+    **{"ssl": "tls", "krb": "kerberos", "krb_tcp": "kerberos", "krb5": "kerberos", "dce_rpc": "rpc", "dcerpc": "rpc"},
+    **{"rfb": "vnc", "ldap_tcp": "ldap", "ldap_udp": "ldap", "rdpeudp": "rdp", "bittorrent-dht": "bittorrent"},
+    **{"gssapi": "smb", "failed": "unknown", "ikev2": "ike", "pgsql": "postgresql"},
+}
+_FLOW_COLUMNS = ("time", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "community_id")
+_NOTHING = "These Zeek logs hold no flows and no events: add the conn log."
+
+
+class _FlowFiles(InputFiles):
+    """The input without Zeek's protocol logs, which the readers of flows would only sample and refuse."""
+
+    def __iter__(self) -> Generator[InputFile]:
+        return (member for member in super().__iter__() if not LogFile(member).holds_only_events)
+
+
+class LogStream:
+    """The protocol logs' events come first, with empty batches of flows, so that names are known before their flows."""
+
+    def __init__(self, paths: Sequence[Path], options: ReadOptions, *, live: bool = False) -> None:
+        self._files, self._found = InputFiles(paths), list[pa.Table]()
+        self._flows: TableStream | None = None
+        self._refusal: InputError | None = None
+        self._counts: Counter[str] = Counter()
+        self._logs_read = 0.0
+        try:
+            self._flows = TableStream(paths, options, live=live, files=_FlowFiles(paths))
+        except NotFlows as refusal:
+            if not any(log.is_zeek for log in map(LogFile, self._files)):
+                raise
+            self._refusal = refusal if isinstance(refusal, NoFlows) else NoFlows(_NOTHING, {})
+        self.receipt = self._flows.receipt if self._flows else Receipt("Zeek logs", "zeek")
+        self.receipt.events = self._counts
+        self._has_logs = self.receipt.dialect in ("zeek", "suricata")
+
+    @property
+    def fraction_read(self) -> float:
+        flows = self._flows.fraction_read if self._flows else self._logs_read
+        return (self._logs_read + flows) / 2 if self._has_logs else flows
+
+    def take_events(self) -> pa.Table:
+        found, self._found = self._found, []
+        return pa.concat_tables(found) if found else no_events()
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        batches = iter(self._flows or ())
+        if not self._has_logs:
+            yield from batches
+            return
+        try:
+            first = [next(batches)] if self._flows else []
+        except NoFlows as refusal:
+            first, self._refusal = [], refusal
+        common = pa.schema([(name, column.type) for name, column in COMMON.items() if name not in LABEL])
+        empty = (first[0].schema if first else self.receipt.coverage.stamped(common)).empty_table()
+        for events in self._logged_events():
+            if self._add(events):
+                yield empty
+        self._logs_read = 1.0
+        if self._refusal and not self._counts:
+            raise self._refusal
+        if self._refusal:
+            self.receipt.notes.append("The logs hold no flow records, so only their events were read.")
+        logged = {*self._counts, *(["quic"] if "tls" in self._counts else [])}
+        for flows in chain(first, batches):
+            self._add(_services(flows, logged))
+            yield flows
+
+    def _add(self, events: pa.Table) -> int:
+        if len(events):
+            self._found.append(events)
+            self._counts.update({row["values"]: row["counts"] for row in pc.value_counts(events["kind"]).to_pylist()})
+        return len(events)
+
+    def _logged_events(self) -> Iterator[pa.Table]:
+        zeek, eve = ZeekLogs(), EveLogs()
+        if self.receipt.dialect == "zeek":
+            self._read_lookups(zeek)
+        fields = {it: {log: fields_of(convert) for log, convert in it.converters.items()} for it in (zeek, eve)}
+        for member in self._files:
+            file = LogFile(member)
+            source = eve if file.is_eve else zeek
+            for log, records in file.batches(fields[source]) if file.is_eve or file.is_zeek else ():
+                self._logs_read = self._files.fraction
+                yield source.converters[log](records)
+                file.unreadable += int(records.dropped.sum())
+            if file.unreadable:
+                self.receipt.notes.append(f"Unreadable events skipped in {member.name}: {file.unreadable:,}.")
+        yield eve.unanswered()
+
+    def _read_lookups(self, zeek: ZeekLogs) -> None:
+        """Local addresses are taken from the first batch of each conn log, which saves parsing those logs twice."""
+        wanted = {log: fields_of(lookup.add) for log, lookup in zeek.lookups.items()}
+        wanted["conn"] = fields_of(local_addresses)
+        local: dict[str, None] = {}
+        for file in map(LogFile, self._files):
+            for log, records in file.batches(wanted) if file.is_zeek else ():
+                if log != "conn":
+                    zeek.lookups[log].add(records)
+                elif len(local) < MOST_LOCAL_ADDRESSES:
+                    local |= dict.fromkeys(local_addresses(records))
+                if file.log == "conn":
+                    break
+        self.receipt.local_addresses = list(local)[:MOST_LOCAL_ADDRESSES] or None
+
+
+def _services(flows: pa.Table, logged: set[str]) -> pa.Table:
+    """One event for each flow with payload, unless its protocol has a log that gave events."""
+    column = next((name for name in flows.column_names if plain_name(name) in ("service", "app_proto")), None)
+    if column is None or not {"protocol", "src_bytes", "dst_bytes"} <= set(flows.column_names):
+        return no_events()
+
+    def name_of(listed: str) -> str | None:
+        # Zeek marks with a minus what it first took the flow for.
+        names = [_SERVICES.get(name, name.removeprefix("spicy_")) for name in listed.split(",") if name[:1] != "-"]
+        return None if logged.intersection(names) else next(iter(names), "unknown")
+
+    names = each(flows[column].combine_chunks().fill_null("unknown"), name_of)
+    has_payload = pc.greater(pc.max_element_wise(flows["src_bytes"], flows["dst_bytes"]), 0)
+    keep = pc.and_(pc.and_(has_payload, names.is_valid()), among(flows["protocol"], TCP, UDP))
+    kept = flows.select([name for name in _FLOW_COLUMNS if name in flows.column_names])
+    kept = kept.append_column("operation", names).filter(keep)
+    return event_table(len(kept), {"kind": "service", **{name: kept[name] for name in kept.column_names}})
