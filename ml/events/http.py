@@ -6,6 +6,7 @@ from collections import deque
 from contextlib import suppress
 
 from ml.events.file_types import file_type
+from ml.events.ntlm import begin_ntlm_in_header
 from ml.events.parser import Event, ParsedFlow, Parser, host_name, text
 from ml.events.table import FAILURE, SUCCESS
 
@@ -94,8 +95,8 @@ class HttpParser(Parser):
         self.flow = flow
         self._client = _Direction("sent_file_type", "request_bytes")
         self._server = _Direction("file_type", "response_bytes")
-        self._requests: deque[tuple[Event, bool]] = deque(maxlen=_MOST_PIPELINED)
-        """Those without a response yet, and whether each sent credentials."""
+        self._requests: deque[tuple[Event, bool, Event | None]] = deque(maxlen=_MOST_PIPELINED)
+        """Those without a response yet, whether each sent credentials, and its NTLM event."""
 
     @staticmethod
     def recognises(client: bytes, server: bytes) -> bool:
@@ -161,8 +162,9 @@ class HttpParser(Parser):
         if (agent := headers.get(b"user-agent")) is not None:
             event["client_software"] = text(agent)
         credentials = headers.get(b"authorization") or headers.get(b"proxy-authorization") or b""
+        login = begin_ntlm_in_header(self, credentials, time) if credentials else None
         # NTLM's first message holds no credentials, and is always answered with 401.
-        self._requests.append((event, bool(credentials) and _FIRST_NTLM_MESSAGE not in credentials))
+        self._requests.append((event, bool(credentials) and _FIRST_NTLM_MESSAGE not in credentials, login))
         self._client.start_body(event, headers, _HEAD)
         if method == b"CONNECT":
             self._client.state = _TUNNEL
@@ -170,12 +172,14 @@ class HttpParser(Parser):
     def _response(self, status: int, headers: dict[bytes, bytes]) -> None:
         if status < 200 and status != 101:
             return
-        event, credentials = self._requests.popleft() if self._requests else ({}, False)
+        event, credentials, login = self._requests.popleft() if self._requests else ({}, False, None)
         event["status"] = str(status)
         if software := headers.get(b"server"):
             event["server_software"] = text(software)
         if credentials and (status < 400 or status in (401, 403, 407)):
             event["outcome"] = SUCCESS if status < 400 else FAILURE
+        if login:
+            self.finish(login, outcome=FAILURE if status in (401, 407) else SUCCESS)
         method = event.get("operation")
         tunnel = method == "CONNECT" and 200 <= status < 300
         if tunnel or method == "HEAD" or status in (101, 204, 304):

@@ -1,11 +1,19 @@
 """The parsers, in the order in which they are asked. The commonest protocols come first, and loose tests last."""
 
 from ml.events.arp import ArpParser
+from ml.events.dhcp import DhcpParser, RouterAdvertisementParser
 from ml.events.dns import DnsStreamParser
+from ml.events.ftp import FtpParser
 from ml.events.http import HttpParser
 from ml.events.icmp import IcmpParser
+from ml.events.kerberos import KerberosParser
 from ml.events.parser import Parser
 from ml.events.quic import QuicParser
+from ml.events.rpc import RpcParser
+from ml.events.smb import SmbParser
+from ml.events.smtp import SmtpParser
+from ml.events.ssh import SshParser
+from ml.events.stratum import StratumParser
 from ml.events.tls import TlsParser
 
 PARSERS: tuple[type[Parser], ...] = (
@@ -13,6 +21,15 @@ PARSERS: tuple[type[Parser], ...] = (
     HttpParser,
     QuicParser,
     ArpParser,
+    RouterAdvertisementParser,
     IcmpParser,
+    SmbParser,
+    RpcParser,
+    KerberosParser,
+    SshParser,
+    DhcpParser,
+    SmtpParser,
+    FtpParser,
+    StratumParser,
     DnsStreamParser,
 )
