@@ -45,10 +45,10 @@ class NotebookInput:
         if not receipt.joined:
             return self.index
         stream = TableStream(self.paths, read)
-        stream.first_rows = rows = []
+        stream.first_rows = []
         for _ in stream:
             pass
-        return self.index[rows]
+        return self.index[stream.first_rows]
 
     def position(self, row: Hashable, read: ReadOptions) -> int:
         """Where among the flows the one with this label is."""

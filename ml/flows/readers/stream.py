@@ -75,6 +75,7 @@ class TableStream:
         schema = pa.schema([(name, self._types[name]) for name in names if name in self._types])
         schema = self.receipt.coverage.stamped(schema)
         classes, constants = LabelGrouper(self._options, self.receipt), ConstantColumns()
+        batches: Iterator[tuple[Columns, int]]
         if self._live and self._partial and not self._labelled:
             schema, batches = self._partial.stamped(schema), self._converted(self.receipt)
         else:
@@ -126,6 +127,7 @@ class TableStream:
 
         if not all(reader.partial for reader, _ in self._readers.values()):
             yield from self._converted(self.receipt, partial=False)
+        flows: Iterator[pa.Table]
         if self._labelled:
             flows = (turn_round(table, replace(partial, sides=())) for table in tables())
         else:
