@@ -11,7 +11,7 @@ from tests.capture.test_decoding import OUTER, SIX, WRAPPINGS
 from tests.capture.traffic import ETHER, connection, datagram, up
 from tests.security.hostile_tables import spoiled
 
-LINKS = [0, 1, 9, 12, 14, 50, 51, 101, 104, 105, 108, 113, 127, 228, 229, 276, 9999]
+LINKS = [0, 1, 9, 12, 14, 50, 51, 101, 104, 105, 108, 113, 117, 127, 228, 229, 239, 276, 9999]
 TELLING = [
     *(bytes([value]) for value in (0, 1, 4, 6, 17, 41, 43, 44, 47, 51, 58, 59, 60, 132, 0x45, 0x4F, 0x60, 0xF0, 255)),
     *(value.to_bytes(2) for value in (0, 0x0800, 0x86DD, 0x0806, 0x6558, 0x8100, 0x8847, 0x8864, 0x880B, 0x88BE)),

@@ -124,7 +124,7 @@ def test_any_bytes_in_a_name_come_out_as_short_printable_text(name, cut):
 
 @given(st.lists(st.lists(st.integers(0, 900), min_size=1, max_size=6), min_size=1, max_size=30))
 def test_the_buffer_holds_the_latest_packets_whole_and_in_order(blocks):
-    buffer, decoder, sent, bare = PacketBuffer(16_000), Decoder(), [], bytes(up("A"))
+    buffer, decoder, sent, bare = PacketBuffer(16_000), Decoder(keeps_duplicates=True), [], bytes(up("A"))
     for sizes in blocks:
         block = [bare + bytes([(len(sent) + at) % 256]) * size for at, size in enumerate(sizes)]
         frames = np.zeros(len(block), FRAME)

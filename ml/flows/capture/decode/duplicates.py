@@ -10,6 +10,7 @@ import numpy as np
 from ml.flows.capture.decode.integers import i64, mix, u8
 from ml.flows.capture.jit import Record, int64, kernel, step
 from ml.flows.capture.records import DUPLICATE, PACKET, SECOND, layout
+from ml.flows.records import join
 from ml.flows.table import ARP, FIN, ICMPV6, SYN, TCP
 
 MILLISECOND = SECOND // 1000
@@ -20,7 +21,7 @@ _MOST_COPIES = 15  # Windows' pktmon logs a packet at every driver that it passe
 _MOST_HOPS = 4
 _TRUSTED_FOR = 64
 """For this many packets after a certain copy, a packet that hosts often repeat is taken for a copy too."""
-_SETS, _WAYS, _KEPT_COPIES = 1 << 12, 4, 1 << 10
+_SETS, _WAYS, _KEPT_COPIES = 1 << 11, 4, 1 << 10
 
 # What a sender is known to do: send once, repeat a frame exactly, or repeat it with other link headers or TTLs.
 _ONCE, _REPEATS, _VARIES = range(3)
@@ -40,8 +41,13 @@ class DuplicateFilter:
         self._copies = np.zeros(_KEPT_COPIES, _COPY)
 
     def without_copies(self, packets: np.ndarray) -> np.ndarray:
-        kept = np.empty(len(packets) + _KEPT_COPIES, PACKET)
-        return kept[: _filter(packets, self._state, self._originals, self._copies, kept, self._skipped)]
+        """Overwrites `packets`, because most have no copy and then stay where they are."""
+        memory = (self._state, self._originals, self._copies, self._skipped)
+        index, count = _filter(packets, 0, 0, *memory)
+        if index < len(packets):  # Copies from earlier calls are being put back, and need room.
+            packets = join([packets[:count], np.zeros(_KEPT_COPIES, PACKET), packets[index:]])
+            _, count = _filter(packets, count + _KEPT_COPIES, count, *memory)
+        return packets[:count]
 
 
 @step
@@ -66,14 +72,16 @@ def add_fingerprint(data: np.ndarray, at: int, end: int, size: int, packet: Reco
 @kernel
 def _filter(
     packets: np.ndarray,
+    first: int,
+    count: int,
     states: np.ndarray,
     originals: np.ndarray,
     copies: np.ndarray,
-    kept: np.ndarray,
     skipped: np.ndarray,
-) -> int:
-    state, count = states[0], 0
-    for index in range(len(packets)):
+) -> tuple[int, int]:
+    """Move the kept packets from `first` on up to the `count` before them. Return where it stopped, and their count."""
+    state = states[0]
+    for index in range(first, len(packets)):
         packet = packets[index]
         original = originals[_place(originals, packet.fingerprint)]
         delay = abs(packet.time - original.time)
@@ -87,14 +95,17 @@ def _filter(
             skipped[DUPLICATE] += 1
             continue
         else:
+            if first == 0 and count + original.copies > index:
+                return index, count
             original.sender = max(int64(original.sender), _REPEATS if packet.path == original.path else _VARIES)
-            restored = _put_back(state, original, copies, kept, count)
+            restored = _put_back(state, original, copies, packets, count)
             skipped[DUPLICATE] -= restored
             count += restored
         original.time, original.ttl, original.copies, original.newest_copy = packet.time, packet.ttl, 0, -1
-        kept[count] = packet
+        if count < index:
+            packets[count] = packet
         count, state.last_kept, state.trusted_for = count + 1, packet.time, state.trusted_for - 1
-    return count
+    return len(packets), count
 
 
 @step
