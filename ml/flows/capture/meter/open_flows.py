@@ -12,12 +12,15 @@ from ml.flows.capture import records
 from ml.flows.capture.decode.integers import mix
 from ml.flows.capture.jit import Record, int64, kernel, step
 from ml.flows.capture.meter import connections, offload, running_sums, timers
+from ml.flows.capture.meter.cache_hints import load_early
 from ml.flows.capture.records import CLOCK_JUMP, FLOW, OPEN, SECOND, layout
 from ml.flows.table import ARP, FIN, SYN, TCP, UDP
 
 PIECE_LIFETIME = 120 * SECOND
 MAX_PIECES = 64
 """A flow keeps its first pieces and the one still open, this many at most."""
+
+_AHEAD = 4
 
 _STATE = layout(
     connections="?",  # False if only pieces are wanted, so that the end of a standard flow does not end one.
@@ -97,11 +100,24 @@ def track(table: OpenFlowTable, packets: np.ndarray, index: int, now: int) -> in
             state.clock = time
             return -1
         else:
+            _look_ahead(table, packets, index)
             slot, reason = _take(table, packets[index])
             index += reason == OPEN
         if slot:
             _report(table, slot, reason)
     return index
+
+
+@step
+def _look_ahead(table: OpenFlowTable, packets: np.ndarray, index: int) -> None:
+    """Begin loading a later packet's bucket, and the flow in the bucket of a nearer one, which has arrived by now."""
+    if index + 2 * _AHEAD < len(packets):
+        seed, mask = table.state[0].seed, len(table.buckets) - 1
+        load_early(table.buckets, flow_hash(seed, packets[index + 2 * _AHEAD].key) & mask)
+        slot = int64(table.buckets[flow_hash(seed, packets[index + _AHEAD].key) & mask])
+        load_early(table.slots, slot)
+        load_early(table.flows, slot)
+        load_early(table.timers, _expiry_timer(slot))
 
 
 @step
