@@ -21,6 +21,8 @@ _USED_HEADERS = re.compile(
     rb"[ \t]*+:[ \t]*+([^\r\n]*+)"
 ).findall
 _HEADER_NAMES = re.compile(rb"\n([^\s:]++) ?:").findall
+# Some clients end their lines without a carriage return.
+_BLANK_LINE = re.compile(rb"\n\r?\n").search
 _ABSOLUTE = re.compile(rb"[A-Za-z]{2,10}://([^/?#]*)(.*)", re.DOTALL).match
 _VALUES = re.compile(rb"=[^&]*")
 _CHUNK = re.compile(rb"[0-9A-Fa-f]{1,15}").match
@@ -114,8 +116,11 @@ class HttpParser(Parser):
             used = side.read_body(data)
         elif data[0] in b"\r\n":
             return len(data) - len(data.lstrip(b"\r\n"))
-        elif used := _end_of_head(data):
+        elif blank := _BLANK_LINE(data):
+            used = blank.end()
             self._head(data[:used], from_client, time)
+        else:
+            return 0
         if not from_client and side.state in (_HEAD, _LOST):
             self.flow.finish(side.event)
         return used
@@ -190,13 +195,6 @@ class HttpParser(Parser):
             self._client.state = _HEAD
         if tunnel or status == 101:
             self.flow.hand_over()
-
-
-def _end_of_head(data: bytes) -> int:
-    """Where the body begins, or 0. Some clients end their lines without a carriage return."""
-    end = data.find(b"\n\r\n")
-    bare = data.find(b"\n\n", 0, end + 1 if end >= 0 else len(data))
-    return bare + 2 if bare >= 0 else end + 3 if end >= 0 else 0
 
 
 def _without_values(target: bytes) -> bytes:

@@ -26,8 +26,8 @@ class EventQueue:
         # Each of these has one thread that writes it.
         self._added = self._removed = 0
         # Reading nothing compiles everything, before any packet has to wait for that.
-        self.add(np.zeros(0, np.uint8), np.zeros(0, FRAME), np.zeros(0, PACKET), 0)
-        self.parse(0, 0)
+        nothing = (np.zeros(0, np.uint8), np.zeros(0, FRAME), np.zeros(0, PACKET), 0)
+        self._extractor.read(self._extractor.selector.select(*nothing))
 
     @property
     def is_behind(self) -> bool:
