@@ -27,7 +27,7 @@ _ABSOLUTE = re.compile(rb"[A-Za-z]{2,10}://([^/?#]*)(.*)", re.DOTALL).match
 _VALUES = re.compile(rb"=[^&]*")
 _CHUNK = re.compile(rb"[0-9A-Fa-f]{1,15}").match
 _FIRST_NTLM_MESSAGE = b" TlRMTVNTUAAB"
-_MOST_PIPELINED, _LONGEST_LINE, _SAMPLE = 64, 4096, 512
+_MOST_PIPELINED, _LONGEST_LINE, _SAMPLE, _EVENT_BYTES = 64, 4096, 512, 2048
 
 _HEAD, _SIZED, _CHUNK_SIZE, _CHUNK_DATA, _TRAILERS, _UNTIL_CLOSE, _LOST, _TUNNEL = range(8)
 
@@ -119,6 +119,7 @@ class HttpParser(Parser):
         elif blank := _BLANK_LINE(data):
             used = blank.end()
             self._head(data[:used], from_client, time)
+            self.flow.keeps(len(self._requests) * _EVENT_BYTES)
         else:
             return 0
         if not from_client and side.state in (_HEAD, _LOST):

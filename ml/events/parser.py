@@ -38,10 +38,21 @@ class ParsedFlow(Protocol):
     def begin(self, event: Event) -> None: ...
     def finish(self, event: Event) -> None: ...
     def emit(self, event: Event) -> None: ...
-    def stop(self) -> None: ...
-    def pause(self, microseconds: int) -> None: ...
-    def hand_over(self) -> None: ...
-    def read_dns(self, data: bytes, size: int, from_client: bool, time: int) -> None: ...
+
+    def stop(self) -> None:
+        """Read no more of this flow, and report the events that still wait."""
+
+    def pause(self, microseconds: int) -> None:
+        """Pass over this flow's datagrams for so long."""
+
+    def hand_over(self) -> None:
+        """Recognise the protocol afresh from the bytes after the current message."""
+
+    def keeps(self, size: int) -> None:
+        """Say how many bytes the parser now keeps, so that they count against the limit for all flows."""
+
+    def read_dns(self, data: bytes, size: int, from_client: bool, time: int) -> None:
+        """Pass a DNS message to the kernel that reads them."""
 
 
 class RecentItems:

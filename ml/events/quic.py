@@ -52,8 +52,9 @@ class QuicParser(Parser):
         end = 4 + int.from_bytes(self._hello[1:4])
         if self._hello[:1] == b"\x01":
             self._event |= client_hello(self._hello[:end], "q") | {"operation": "QUIC"}
-        too_much = self._datagrams >= _MOST_DATAGRAMS or sum(map(len, self._pieces.values())) > _LONGEST_HELLO
-        if len(self._hello) >= min(end, _LONGEST_HELLO) or too_much:
+        kept = len(self._hello) + sum(map(len, self._pieces.values()))
+        self.flow.keeps(kept)
+        if len(self._hello) >= end or kept > _LONGEST_HELLO or self._datagrams >= _MOST_DATAGRAMS:
             self.flow.stop()
         return 0
 

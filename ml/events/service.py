@@ -68,4 +68,4 @@ _SIGNATURES = {"tcp": _Signatures(_TCP), "udp": _Signatures(_UDP)}
 def service_of(transport: str, client: bytes, server: bytes) -> str | None:
     """The protocol that either side's first bytes show, if any."""
     signatures = _SIGNATURES.get(transport)
-    return signatures and (signatures.name_of(client) or signatures.name_of(server))
+    return (signatures.name_of(client) or signatures.name_of(server)) if signatures else None

@@ -90,6 +90,7 @@ class TlsParser(Parser):
             self.flow.stop()
             return
         self._messages[from_client] = messages
+        self.flow.keeps(sum(map(len, self._messages)))
         if len(messages) > LONGEST_MESSAGE // 2:
             self.flow.stop()
 

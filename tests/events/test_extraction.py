@@ -74,7 +74,7 @@ def test_a_new_connection_between_the_same_ports_is_read_afresh(tmp_path):
     assert columns(events_in(tmp_path, frames), "kind") == [("tls",), ("http",), ("http",)]
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_READERS", 2), ("MAX_HELD_BYTES", 250)])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_READERS", 2), ("MAX_HELD_BYTES", 5000)])
 def test_flows_beyond_the_limits_are_reported_as_they_stand(tmp_path, monkeypatch, limit, value):
     monkeypatch.setattr(extractor, limit, value)
     flows = [segments([(True, get(more=b"A: b\r\n" * 9)), (False, response())], port, 45) for port in range(1, 4)]

@@ -116,7 +116,7 @@ class EventExtractor:
         for event in events:
             kinds[event["kind"]].append(event)
         dns = self._udp_dns.take() + self._tcp_dns.take()
-        self.counts += Counter({kind: len(group) for kind, group in kinds.items()}, dns=sum(map(len, dns)))
+        self.counts += Counter({"dns": sum(map(len, dns))} | {kind: len(group) for kind, group in kinds.items()})
         # Each kind is converted by itself, because it fills few of the columns.
         return pa.concat_tables([no_events(), *dns, *map(event_rows, kinds.values())])
 

@@ -56,6 +56,7 @@ class FlowReader:
     _hand_overs = 0
     _handing_over = False
     _time = 0
+    _kept = 0
     _timed_out: Event | None = None
 
     def __init__(
@@ -146,6 +147,11 @@ class FlowReader:
         self._handing_over = True
         if self._hand_overs > _MOST_HAND_OVERS:
             self.stop()
+
+    def keeps(self, size: int) -> None:
+        if not self.closed:
+            self._hold(size - self._kept)
+            self._kept = size
 
     def read_dns(self, data: bytes, size: int, from_client: bool, time: int) -> None:
         state, start, self.reported = self._state, len(self._state.dns_payloads), True
@@ -266,7 +272,7 @@ class FlowReader:
                 self._next[from_client] -= len(unread)
                 left.append((self._next[from_client], unread, len(unread), from_client, self._time, 0))
             left += reversed(self._early[from_client])
-        self.parser, self._handing_over, self.reported = None, False, True
+        self.parser, self._handing_over, self.reported, self._kept = None, False, True, 0
         self._hold(-self.held_bytes)
         self.start_stream(self._next[False], self._next[True], True)
         for segment in left:
