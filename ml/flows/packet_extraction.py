@@ -92,7 +92,7 @@ def frames_of(paths: Sequence[Path], flows: pa.Table, limit: int | None = None) 
     if not flows.num_rows:
         return
     # Captures from an archive stay unpacked for as long as the stream lives.
-    stream = open_captures(paths, pieces=False, checkpoints=False, events=False)
+    stream = open_captures(paths)
     assert isinstance(stream, CaptureStream)
     total, passed = count_packets(flows), 0
     numbers = _numbers(stream.paths, FlowSet(flows), total, limit or total)

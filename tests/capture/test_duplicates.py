@@ -87,5 +87,11 @@ def test_a_mirrored_flood_counts_once_and_its_packets_can_be_found(meter, save):
     assert [packet.number for packet in flow_packets([path], rows[0], 99)] == list(range(1, 80, 2))
 
 
+def test_a_senders_repeats_count_once_each_where_everything_is_mirrored(meter):
+    packets = timed([*(numbered(up("A", 9), number) for number in range(2, 40)), *[up("R")] * 5], gap=0.02)
+    doubled = [(time + delay, frame) for time, frame in packets for delay in (0, 2e-5)]
+    assert meter(doubled)[0] == meter(packets)[0]
+
+
 def test_the_cicids2017_profile_keeps_duplicates_as_the_dataset_did(meter):
     assert pick(meter(timed([SYN] * 2, gap=1e-5), profile="cicids2017")[0], "src_packets") == [(2,)]

@@ -5,6 +5,7 @@ import tempfile
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ml.errors import InputError
 from ml.flows.readers.archives import InputFile, InputFiles
@@ -35,8 +36,11 @@ def holds_captures(paths: Sequence[Path]) -> bool:
     return bool(captures)
 
 
-def open_captures(paths: Sequence[Path], *, pieces: bool, checkpoints: bool, events: bool) -> FlowStream:
-    """Meter every capture in the input. Packed ones are unpacked to a folder that lasts as long as the stream."""
+def open_captures(paths: Sequence[Path], **options: Any) -> FlowStream:
+    """Meter every capture in the input, with the options of `CaptureStream`.
+
+    Packed ones are unpacked to a folder that lasts as long as the stream.
+    """
     from ml.flows.capture.file_stream import CaptureStream
 
     scratch = tempfile.TemporaryDirectory(prefix="flowglass-")
@@ -48,7 +52,7 @@ def open_captures(paths: Sequence[Path], *, pieces: bool, checkpoints: bool, eve
                 files.append(member.path or _unpack(member, Path(scratch.name, str(len(files)))))
             else:
                 passed.append(member.name)
-        stream = CaptureStream(files, pieces=pieces, checkpoints=checkpoints, events=events)
+        stream = CaptureStream(files, **options)
     except BaseException:
         scratch.cleanup()
         raise

@@ -22,12 +22,14 @@ _MOST_HOPS = 4
 _TRUSTED_FOR = 64
 """For this many packets after a certain copy, a packet that hosts often repeat is taken for a copy too."""
 _SETS, _WAYS, _KEPT_COPIES = 1 << 11, 4, 1 << 10
+_MIRRORED, _TOP_SCORE, _COPY_SCORE = 56, 64, 3
+"""Each copy raises a score and each other packet lowers it by one, so it stays high only while many are copied."""
 
 # What a sender is known to do: send once, repeat a frame exactly, or repeat it with other link headers or TTLs.
 _ONCE, _REPEATS, _VARIES = range(3)
 _ORIGINAL = layout(fingerprint="i8", time="i8", newest_copy="i8", path="u4", ttl="u1", copies="u1", sender="u1")
 _COPY = layout(packet=PACKET, previous="i8")
-_STATE = layout(copies="i8", trusted_for="i8", last_kept="i8")
+_STATE = layout(copies="i8", trusted_for="i8", mirror_score="i8", last_kept="i8")
 
 
 class DuplicateFilter:
@@ -91,20 +93,21 @@ def _filter(
             copy = copies[state.copies % _KEPT_COPIES]
             copy.packet, copy.previous = packet, original.newest_copy
             original.newest_copy, original.copies = state.copies, original.copies + 1
-            state.copies += 1
+            state.copies, state.mirror_score = state.copies + 1, min(state.mirror_score + _COPY_SCORE, _TOP_SCORE)
             skipped[DUPLICATE] += 1
             continue
-        else:
+        elif not _follows_mirrored(state, original, copies, delay):
             if first == 0 and count + original.copies > index:
                 return index, count
             original.sender = max(int64(original.sender), _REPEATS if packet.path == original.path else _VARIES)
             restored = _put_back(state, original, copies, packets, count)
             skipped[DUPLICATE] -= restored
-            count += restored
+            count, state.mirror_score = count + restored, state.mirror_score - _COPY_SCORE * restored
         original.time, original.ttl, original.copies, original.newest_copy = packet.time, packet.ttl, 0, -1
         if count < index:
             packets[count] = packet
         count, state.last_kept, state.trusted_for = count + 1, packet.time, state.trusted_for - 1
+        state.mirror_score = max(state.mirror_score - 1, 0)
     return len(packets), count
 
 
@@ -134,6 +137,14 @@ def _is_copy(state: Record, original: Record, packet: Record, delay: int) -> boo
     elif state.trusted_for >= 0:
         state.trusted_for = max(state.trusted_for, 1)
     return state.trusted_for >= 0
+
+
+@step
+def _follows_mirrored(state: Record, original: Record, copies: np.ndarray, delay: int) -> bool:
+    """Whether a repeat comes well after the copies of its original, in a capture that copies most other packets too."""
+    if state.mirror_score < _MIRRORED or delay <= _SAME_PATH_DELAY or original.copies == 0:
+        return False
+    return abs(copies[original.newest_copy % _KEPT_COPIES].packet.time - original.time) <= _DOUBTFUL_DELAY
 
 
 @step
