@@ -19,7 +19,11 @@ _TACTICS = {
     ("TA0006", "Credential Access"): {"T1110.001": "Password Guessing"},
     ("TA0007", "Discovery"): {"T1046": "Network Service Discovery"},
     ("TA0008", "Lateral Movement"): {"T1210": "Exploitation of Remote Services"},
-    ("TA0011", "Command and Control"): {"T1071": "Application Layer Protocol", "T1071.001": "Web Protocols"},
+    ("TA0011", "Command and Control"): {
+        "T1071": "Application Layer Protocol",
+        "T1071.001": "Web Protocols",
+        "T1573": "Encrypted Channel",
+    },
     ("TA0040", "Impact"): {
         "T1498.001": "Direct Network Flood",
         "T1499": "Endpoint Denial of Service",

@@ -1,0 +1,212 @@
+"""Command and control: a channel is scored from several weak signs in its timing, destination and protocol."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ml.detection import inputs
+from ml.detection.behaviours import ports
+from ml.detection.behaviours.beaconing import signs
+from ml.detection.behaviours.beaconing.contacts import MEMORY_SECONDS, ContactLog
+from ml.detection.behaviours.beaconing.protocol import Mark
+from ml.detection.behaviours.beaconing.signs import Beaconing, Channel
+from ml.detection.contract import LEAD, TRAFFIC_PATTERN, Assessment, Detector, Finding, channel_keys
+from ml.detection.domain_names import registered_domain
+from ml.detection.facts import count, duration
+from ml.detection.policy import PAIR_AND_SERVICE, IncidentPolicy
+from ml.detection.traffic import Traffic
+from ml.flows.hash_keys import key_of, number
+from ml.flows.labels import BOT
+from ml.flows.records import FlowFlag, has, join
+
+_CONTACTS_A_SECOND = 2_000
+"""A log is judged again after a second of traffic for each so many of its contacts, which bounds that work."""
+_PEER_PORTS = 20
+_MOST_ROTATED = 16
+_MOST_SCHEDULES = 3
+_MOST_REMEMBERED = 50_000
+_TELLING = Mark.NO_HOST | Mark.ABSURD_CERTIFICATE | Mark.FALSE_BROWSER
+
+
+@dataclass
+class _Scored:
+    key: int
+    channel: Channel
+    signs: dict[str, float]
+    lasting: bool
+    by_protocol: float
+
+    @property
+    def weight(self) -> float:
+        return sum(self.signs.values())
+
+
+class ChannelScorer:
+    def __init__(self, detector: Detector, settings: Beaconing) -> None:
+        self._detector, self._settings = detector, settings
+        self._log = ContactLog(settings.ignored_ports)
+        self._judged = -np.inf
+        self._scores: dict[int, tuple[tuple, _Scored]] = {}
+        self._reported: dict[int, Assessment] = {}
+
+    def __call__(self, traffic: Traffic) -> Iterator[Finding]:
+        log = self._log
+        log.add(traffic)
+        pending = sum(map(len, log.pending))
+        if len(traffic.flows) > 100_000:
+            due = pending >= 2 * len(log.contacts)
+        else:
+            due = len(log.contacts) < 5_000 or abs(traffic.now - self._judged) >= len(log.contacts) / _CONTACTS_A_SECOND
+        if not (pending and (due or traffic.last or pending > 200_000)):
+            return
+        self._judged = traffic.now
+        contacts, bounds = log.sorted()
+        by_client = defaultdict(list)
+        for scored in self._score_channels(contacts, bounds, traffic.coverage.time_resolution):
+            by_client[int(scored.channel.contacts["src"][0])].append(scored)
+        for own in by_client.values():
+            for scored in _in_context(self._with_rotations(own)):
+                if assessment := self._assess(scored, traffic):
+                    yield self._detector.assessed(assessment)
+        log.trim(bounds, traffic.now)
+
+    def _score_channels(self, contacts: np.ndarray, bounds: np.ndarray, tick: float) -> Iterator[_Scored]:
+        """Those that have lasted, or whose protocol alone is telling. One that has not changed keeps its score."""
+        log, first, sizes = self._log, contacts.take(bounds[:-1]), np.diff(bounds)
+        visits = first.take(np.unique(key_of(first["src"], first["destination"]), return_index=True)[1])
+        numbers, _ = number(key_of(np.append(visits["destination"], first["destination"])), len(visits))
+        visitors = np.bincount(numbers[: len(visits)])[numbers[len(visits) :]]
+        odd = first.compress(~np.isin(first["port"], ports.COMMON) & ~has(first, FlowFlag.TO_HOME))
+        odd = odd.take(np.unique(key_of(odd["src"], odd["port"]), return_index=True)[1])
+        clients, odd_ports = np.unique(odd["src"], return_counts=True)
+        peers = set(clients[odd_ports >= _PEER_PORTS].tolist())
+
+        ends = np.maximum.reduceat(contacts["start"] + contacts["seconds"], bounds[:-1])
+        telling = np.bitwise_or.reduceat(contacts["marks"], bounds[:-1]) & _TELLING != 0
+        longest = np.maximum.reduceat(contacts["seconds"], bounds[:-1])
+        lasted = (sizes >= 4) & (ends - first["start"] >= 20) | (longest >= signs.SESSION_SECONDS)
+        few = (visitors <= 3 * self._settings.hosts) | ~has(first, FlowFlag.FROM_HOME)
+        earlier, self._scores = self._scores, {}
+        for at in np.flatnonzero(lasted & few | telling).tolist():
+            key, client = int(first["channel"][at]), int(first["src"][at])
+            context = (
+                *(int(visitors[at]), min(len(log.home_hosts), 500), log.resolving.get(client, np.inf)),
+                *(log.downloads.get(client, -np.inf), client in peers, tick),
+            )
+            state = (sizes[at], ends[at], *context)
+            if key not in earlier or earlier[key][0] != state:
+                channel = Channel(contacts[bounds[at] : bounds[at + 1]].copy(), *context)
+                earlier[key] = state, self._score(key, channel)
+            self._scores[key] = earlier[key]
+            yield earlier[key][1]
+
+    def _score(self, key: int, channel: Channel) -> _Scored:
+        timing, protocol = signs.timing_signs(channel, self._settings), signs.protocol_signs(channel)
+        weights = timing | protocol | signs.destination_signs(channel, self._settings)
+        return _Scored(key, channel, weights, bool(timing), sum(protocol.values()))
+
+    def _with_rotations(self, own: list[_Scored]) -> list[_Scored]:
+        """Channels that take turns on one schedule, with the same port and sizes, are one."""
+        by_port = defaultdict(list)
+        for scored in own:
+            if len(scored.channel.flows) >= 4 and scored.channel.outbound:
+                by_port[scored.channel.port, scored.channel.failed >= 0.8].append(scored)
+        for group in by_port.values():
+            group.sort(key=lambda scored: scored.channel.typical("sent"))
+            sent = np.array([scored.channel.typical("sent") for scored in group]) + 32
+            for index in np.split(np.arange(len(group)), np.flatnonzero(sent[1:] > 1.3 * sent[:-1]) + 1):
+                if 1 < len(index) <= _MOST_ROTATED and (union := self._union([group[at] for at in index])):
+                    own = [scored for scored in own if all(scored is not group[at] for at in index)] + [union]
+        return own
+
+    def _union(self, members: list[_Scored]) -> _Scored | None:
+        contacts = join([member.channel.contacts for member in members])
+        members = sorted(members, key=lambda member: (not self._is_incident(member.key), member.channel.first))
+        visitors = max(member.channel.visitors for member in members)
+        channel = replace(members[0].channel, contacts=contacts.take(np.argsort(contacts["start"])), visitors=visitors)
+        timing, timings = channel.timing, [member.channel.timing for member in members]
+        side_by_side = all(
+            each.regular and not each.randomised and each.period > 1.5 * timing.period for each in timings
+        )
+        takes_turns = timing.check_ins >= max(0.9 * sum(each.check_ins for each in timings), self._settings.contacts)
+        return self._score(members[0].key, channel) if timing.regular and takes_turns and not side_by_side else None
+
+    def _is_incident(self, key: int) -> bool:
+        return key in self._reported and self._reported[key].severity != LEAD
+
+    def _assess(self, scored: _Scored, traffic: Traffic) -> Assessment | None:
+        """None if there is nothing new to say. An incident stays one, and goes on growing."""
+        channel, weight, earlier = scored.channel, scored.weight, self._reported.get(scored.key)
+        is_incident = self._is_incident(scored.key)
+        if weight < signs.LEAD_WEIGHT and not is_incident:
+            return None
+        convincing = weight >= signs.INCIDENT_WEIGHT and (scored.lasting or scored.by_protocol >= 3.5)
+        severity = "high" if convincing and weight >= signs.HIGH_WEIGHT else "medium" if convincing else LEAD
+        if earlier and is_incident and severity != "high":
+            severity = earlier.severity
+        if earlier and (earlier.severity, earlier.last_seen, earlier.parts) == (severity, channel.last, scored.signs):
+            return None
+
+        contacts, text = channel.contacts, traffic.addresses.text
+        servers = [text(server) for server, _ in Counter(contacts["dst"].tolist()).most_common()]
+        names = [self._log.names[name] for name, _ in Counter(contacts["name"].tolist()).most_common() if name]
+        domains = [name for name in names if registered_domain(name)]
+        servers += [name for name in names if channel.marks & Mark.PROXIED and name not in domains]
+        where = domains[0] if domains else servers[0] if len(servers) == 1 else count(len(servers), "server")
+        via = "a destination behind the proxy " * bool(channel.marks & Mark.PROXIED and not names)
+        reasons = [sign for sign, own in sorted(scored.signs.items(), key=lambda sign: -sign[1]) if own > 0]
+        flows = max(len(channel.flows) + int(contacts["earlier"].sum()), 1)
+        # A proxy's port carries the client's other traffic too.
+        proxied = channel.marks & Mark.PROXIED
+        keys = contacts["connection"] if proxied else channel_keys(contacts["src"], contacts["dst"], contacts["port"])
+        self._reported.pop(scored.key, None)
+        self._reported[scored.key] = assessment = Assessment(
+            key=str(scored.key),
+            severity=severity,
+            score=min(0.5 + (weight - signs.LEAD_WEIGHT) / 12, 0.99) if weight >= signs.LEAD_WEIGHT else 0.5,
+            title=f"{text(contacts['src'][0])} keeps calling {via}{where}{f' port {channel.port}' * (not (domains and proxied))}",
+            evidence=f"In {count(flows, 'connection')} over {duration(channel.last - channel.first)}: {'; '.join(reasons)}.",
+            sources=[text(contacts["src"][0])],
+            targets=servers,
+            first_seen=min(channel.first, earlier.first_seen) if earlier else channel.first,
+            last_seen=channel.last,
+            flow_keys=np.unique(keys),
+            domains=domains,
+            technique="T1071.001" if channel.marks & Mark.HTTP else "T1573" if channel.marks & Mark.TLS else None,
+            parts=scored.signs,
+        )
+        if len(self._reported) > _MOST_REMEMBERED:
+            del self._reported[next(iter(self._reported))]
+        return assessment
+
+
+def _in_context(own: list[_Scored]) -> Iterator[_Scored]:
+    """A host's channels bear on one another."""
+    plain = [scored for scored in own if scored.channel.timing.regular and scored.by_protocol <= 0]
+    suspect = [scored for scored in own if scored.weight >= signs.INCIDENT_WEIGHT and scored.by_protocol >= 2]
+    for scored in own:
+        context = {}
+        if any(other is not scored and other.lasting for other in suspect):
+            context["its host has another suspect channel"] = 1.0
+        elif len(plain) > _MOST_SCHEDULES and any(scored is other for other in plain):
+            context["its host keeps many such schedules, as monitors and desktops do"] = -2.0
+        yield replace(scored, signs=scored.signs | context)
+
+
+DETECTOR = Detector(
+    "beaconing",
+    IncidentPolicy(
+        "beaconing",
+        BOT,
+        "T1071",
+        PAIR_AND_SERVICE,
+        pause=MEMORY_SECONDS,
+        next_step="Find the process on the host that makes these connections, and who owns the destination.",
+    ),
+    Beaconing,
+    ChannelScorer,
+    TRAFFIC_PATTERN,
+    needs=(inputs.every_packet, inputs.starts),
+)

@@ -1,0 +1,104 @@
+"""What a connection's own handshake or requests say for or against its being an implant's."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ml.detection.domain_names import registered_domain
+from ml.detection.reputation import is_popular
+from ml.detection.traffic import Events
+
+_BROWSER_DOMAINS = 10
+_MOST_CLIENTS = 20_000
+_TEN_YEARS = 3660 * 86_400 * 10**6
+_SCRIPTED = re.compile(r"python|curl|wget|powershell|go-http|winhttp|java|libwww|ruby|node|axios|autoit|^.{0,7}$", re.I)
+_OBSOLETE = re.compile(r"^Mozilla/[1-4]\.|MSIE (\d|10)\.|^Mozilla/5\.0$")
+_PLACEHOLDERS = re.compile(r"Internet Widgits|Default Company|Some-?State|=(localhost|example\.\w+|XX)?(,|$)", re.I)
+_HOST_NAME = re.compile(r"CN=[\w*-]+(\.[\w-]+)+(,|$)")
+
+
+class Mark:
+    """Bits for what a connection showed."""
+
+    HTTP, TLS, PROXIED, BROWSER = (1 << bit for bit in range(4))
+    NO_HOST, ADDRESS_AS_HOST, SCRIPTED, FALSE_BROWSER, BLIND_POST = (1 << bit for bit in range(4, 9))
+    NO_SERVER_NAME, SELF_SIGNED, ABSURD_CERTIFICATE = (1 << bit for bit in range(9, 12))
+    UNKNOWN_PROTOCOL, CHAT, KNOWN_SERVICE, LOOKED_UP, POPULAR, DYNAMIC = (1 << bit for bit in range(12, 18))
+    BITS = 18
+
+
+def for_each(values: np.ndarray, mark: Callable[[str], int]) -> np.ndarray:
+    """Apply a function to each distinct text of an array. None gives 0."""
+    encoded = pa.array(values, pa.string()).dictionary_encode(null_encoding="encode")
+    marks = [0 if text is None else mark(text) for text in encoded.dictionary.to_pylist()]
+    return np.array(marks, np.int64)[encoded.indices.to_numpy()]
+
+
+def http_marks(requests: Events) -> np.ndarray:
+    hosts, agents, headers = (requests.texts(name) for name in ("name", "client_software", "header_names"))
+    listed = headers.astype(bool)
+    marks = Mark.HTTP | for_each(agents, _agent_marks) | for_each(hosts, _host_marks)
+    tunnelled = requests.texts("operation") == "CONNECT"
+    marks[~hosts.astype(bool)] |= Mark.NO_HOST
+    marks[~agents.astype(bool)] |= Mark.SCRIPTED
+    as_browser = for_each(agents, lambda agent: agent.startswith("Mozilla/") and "PowerShell" not in agent) > 0
+    has_language = for_each(headers, lambda names: "accept-language" in names.lower()) > 0
+    marks[as_browser & listed & ~has_language] |= Mark.FALSE_BROWSER
+    marks[as_browser & has_language & (marks & Mark.FALSE_BROWSER == 0)] |= Mark.BROWSER
+    from_page = for_each(headers, lambda names: "origin" in names.lower().split(",")) > 0
+    marks[np.isin(requests.texts("operation"), ("POST", "PUT")) & ~from_page] |= Mark.BLIND_POST
+    marks[tunnelled] = 0
+    marks[requests.texts("detail") == "proxied"] |= Mark.PROXIED
+    return marks
+
+
+class TlsMarks:
+    """A fingerprint with which a host visits many small sites is its browser's."""
+
+    def __init__(self) -> None:
+        self._visited: defaultdict[tuple[int, str], set[str | None]] = defaultdict(set)
+
+    def __call__(self, hellos: Events) -> np.ndarray:
+        names, subjects, issuers = (hellos.texts(n) for n in ("name", "certificate_subject", "certificate_issuer"))
+        marks = np.full(len(hellos), Mark.TLS)
+        marks[for_each(names, lambda name: registered_domain(name) is not None) == 0] |= Mark.NO_SERVER_NAME
+        self_signed = issuers.astype(bool) & (subjects == issuers)
+        marks[self_signed] |= Mark.SELF_SIGNED
+        since, until = (hellos[f"certificate_{end}"].cast(pa.int64()) for end in ("from", "until"))
+        ageless = pc.greater(pc.subtract(until, since), 2 * _TEN_YEARS).fill_null(False).to_numpy()
+        nameless = for_each(subjects, lambda subject: not _HOST_NAME.search(subject)) > 0
+        placeholder = for_each(subjects, lambda subject: bool(_PLACEHOLDERS.search(subject))) > 0
+        marks[placeholder | (nameless | ageless) & self_signed | nameless & ageless] |= Mark.ABSURD_CERTIFICATE
+
+        prints = pc.coalesce(hellos["ja4"], hellos["ja3"]).to_numpy()
+        small = np.flatnonzero((for_each(names, lambda name: not is_popular(name)) > 0) & prints.astype(bool))
+        if len(self._visited) > _MOST_CLIENTS:
+            self._visited = defaultdict(set, list(self._visited.items())[_MOST_CLIENTS // 2 :])
+        for at, client, name in zip(
+            small, zip(hellos.src[small].tolist(), prints[small], strict=True), names[small], strict=True
+        ):
+            if len(visited := self._visited[client]) < _BROWSER_DOMAINS:
+                visited.add(registered_domain(name))
+            else:
+                marks[at] |= Mark.BROWSER
+        return marks
+
+
+def service_marks(service: str) -> int:
+    if service in ("tls", "http", "ssh", "socks"):
+        return Mark.TLS * (service == "tls")
+    return {"unknown": Mark.UNKNOWN_PROTOCOL, "irc": Mark.CHAT}.get(service, Mark.KNOWN_SERVICE)
+
+
+@lru_cache(maxsize=4096)
+def _agent_marks(agent: str) -> int:
+    return Mark.FALSE_BROWSER if _OBSOLETE.search(agent) else Mark.SCRIPTED * bool(_SCRIPTED.search(agent))
+
+
+def _host_marks(host: str) -> int:
+    return Mark.ADDRESS_AS_HOST * (":" in host or host.replace(".", "").isdigit())

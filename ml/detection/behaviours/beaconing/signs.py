@@ -1,0 +1,209 @@
+"""The signs of command and control in one channel, each with its weight."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from ml.detection.behaviours import ports
+from ml.detection.behaviours.beaconing.protocol import Mark
+from ml.detection.behaviours.beaconing.timing import Timing, timing_of
+from ml.detection.contract import DetectorSettings
+from ml.detection.facts import duration
+from ml.flows.records import FlowFlag, has
+
+LEAD_WEIGHT, INCIDENT_WEIGHT, HIGH_WEIGHT = 3.0, 4.5, 7.0
+SESSION_SECONDS = 120.0
+_LIGHT_BYTES = 32_000
+_KNOWN_SITE = 10
+"""The home hosts from which it means something that few of them use a destination."""
+
+
+class Beaconing(DetectorSettings, title="Beaconing"):
+    """A host keeps in touch with a destination that few others use, in a way that ordinary software does not."""
+
+    contacts: int = Field(
+        default=16, ge=8, le=200, title="Contacts", description="The fewest contacts for a schedule to count in full."
+    )
+    minutes: float = Field(
+        default=20, ge=1, le=1440, title="Sustained for", description="The minutes that such a schedule must last."
+    )
+    hosts: int = Field(
+        default=3,
+        ge=1,
+        le=100,
+        title="Hosts",
+        description="The most home hosts that may use a rare destination. Three times as many, if a fifth of the site.",
+    )
+    ignored_ports: list[Annotated[int, Field(ge=0, le=65535)]] = Field(
+        default=[53, 123], title="Ignored ports", description="Services that are polled by design, such as NTP."
+    )
+
+
+@dataclass
+class Channel:
+    contacts: np.ndarray
+    visitors: int
+    """The clients that use its destination."""
+    site_hosts: int
+    resolving_since: float
+    """When its client's first DNS answer was seen."""
+    download: float
+    """When its client last fetched an executable from a small site."""
+    peer_to_peer: bool
+    tick: float
+
+    @cached_property
+    def flows(self) -> np.ndarray:
+        return self.contacts.compress(~self.contacts["is_request"])
+
+    @cached_property
+    def timing(self) -> Timing:
+        """The pieces of one connection that a source cut at a timeout are no new contacts."""
+        new = self.contacts["is_request"] | has(self.contacts, FlowFlag.OPENED)
+        return timing_of(self.contacts["start"][new], self.tick)
+
+    @cached_property
+    def marks(self) -> int:
+        """Those that a fifth of its marked contacts have, or any for a lookup."""
+        marks = self.contacts["marks"]
+        marked = marks[marks & ~(Mark.LOOKED_UP | Mark.DYNAMIC) != 0]
+        counts = (marked[:, None] >> np.arange(Mark.BITS) & 1).sum(axis=0)
+        common = sum(1 << bit for bit in np.flatnonzero(5 * counts > len(marked)).tolist())
+        return common | int(np.bitwise_or.reduce(marks)) & (Mark.LOOKED_UP | Mark.DYNAMIC)
+
+    @cached_property
+    def first(self) -> float:
+        return float(self.contacts["since"].min())
+
+    @cached_property
+    def last(self) -> float:
+        return float((self.contacts["start"] + self.contacts["seconds"]).max())
+
+    @cached_property
+    def failed(self) -> float:
+        return float(has(self.flows, FlowFlag.FAILED).mean()) if len(self.flows) else 0.0
+
+    @property
+    def port(self) -> int:
+        return int(self.contacts["port"][0])
+
+    @property
+    def inbound(self) -> bool:
+        return not self.contacts["flags"][-1] & FlowFlag.FROM_HOME
+
+    @property
+    def outbound(self) -> bool:
+        return not self.inbound and bool(self.marks & Mark.PROXIED or not self.contacts["flags"][-1] & FlowFlag.TO_HOME)
+
+    def typical(self, field: str) -> float:
+        return float(np.sort(self.flows[field])[len(self.flows) // 2]) if len(self.flows) else 0.0
+
+
+def timing_signs(channel: Channel, settings: Beaconing) -> dict[str, float]:
+    """Empty if the channel has not lasted in any way."""
+    timing, flows = channel.timing, channel.flows
+    count, seconds = timing.check_ins, timing.seconds
+    full = count >= settings.contacts and seconds >= 60 * settings.minutes
+    full |= count >= 3 * settings.contacts and seconds >= 15 * settings.minutes
+    if len(flows) > 20 * max(count, 1):
+        return {}
+    if channel.failed >= 0.8:
+        if count < 6 or seconds < 60 or not channel.outbound:
+            return {}
+        return {
+            f"retries a dead server{f' every {duration(timing.period)}' * timing.regular}": 2.0
+            + (full and timing.regular)
+            + 0.5 * timing.regular
+        }
+    # Long polls are regular only because each connection follows the last.
+    busy = flows["seconds"].sum() >= 0.8 * seconds and not channel.marks & Mark.HTTP
+    if timing.regular and not busy and seconds >= 20:
+        light = channel.typical("sent") + channel.typical("received") <= _LIGHT_BYTES
+        signs = {f"checks in about every {duration(timing.period)}": 2.0 + (full and light)}
+        if timing.randomised:
+            signs["randomises its sleep"] = 0.5
+        sent = channel.typical("sent")
+        if len(flows) >= 5 and np.mean(np.abs(flows["sent"] - sent) <= 0.3 * sent + 32) >= 0.7:
+            signs[f"sends about {sent:,.0f} bytes each time"] = 0.5
+        return signs
+    if len(flows) and (held := _longest_session(flows)) >= SESSION_SECONDS:
+        packets, sent = flows["packets"].sum(), flows["sent"].sum()
+        idle = packets <= 2 * flows["seconds"].sum() + 20 and 0 < sent <= 200 * packets + 5000
+        return {
+            f"holds a{'n idle' * bool(idle)} session for {duration(held)}": 1.0
+            + 0.5 * idle
+            + 0.5 * (idle and held >= 3600)
+        }
+    return {"keeps coming back": 1.0} if count >= 4 and seconds >= 60 else {}
+
+
+def destination_signs(channel: Channel, settings: Beaconing) -> dict[str, float]:
+    marks, visitors, signs = channel.marks, channel.visitors, {}
+    if channel.inbound:
+        return {"comes from outside, like most polling": -1.5}
+    if visitors <= settings.hosts or visitors <= min(3 * settings.hosts, channel.site_hosts / 5):
+        users = "no other host uses" if visitors == 1 else f"only {visitors} hosts use"
+        signs[f"{users} the destination"] = 1.5 if channel.site_hosts >= _KNOWN_SITE else 1.0
+    else:
+        signs[f"{visitors} hosts use the destination"] = -2.0
+    if not channel.outbound:
+        return signs | {"stays inside, like most polling": -1.5}
+    if marks & Mark.POPULAR:
+        resolving = channel.last - channel.resolving_since >= 600
+        signs["names a popular site, at an address that DNS never gave"] = -1.0 if resolving else -3.5
+    if marks & Mark.DYNAMIC:
+        signs["uses dynamic DNS"] = 1.5
+    has_name = channel.contacts["destination"][0] != channel.contacts["dst"][0]
+    if not (has_name or marks & (Mark.LOOKED_UP | Mark.PROXIED)) and channel.resolving_since < channel.last:
+        signs["goes to an address that was never looked up"] = 1.0
+    if channel.port not in ports.COMMON and not marks & Mark.PROXIED:
+        signs[f"uses the odd port {channel.port}"] = -2.0 if channel.peer_to_peer else 1.0
+    if -60 <= channel.first - channel.download <= 3600:
+        signs["follows the download of an executable"] = 1.5
+    return signs
+
+
+def protocol_signs(channel: Channel) -> dict[str, float]:
+    marks, port, outbound = channel.marks, channel.port, channel.outbound
+    weights = {
+        Mark.NO_HOST: ("sends HTTP with no host name", 2.5),
+        Mark.ADDRESS_AS_HOST: ("sends HTTP to a bare address", 0.0 if channel.inbound else 1.0),
+        Mark.FALSE_BROWSER: ("poses as a browser", 1.5),
+        Mark.SCRIPTED: ("has a script's user agent, or none", 1.0),
+        Mark.BLIND_POST: ("posts data with no page", 0.5 + 0.5 * (not outbound)),
+        Mark.NO_SERVER_NAME: ("uses TLS without a name", 1.0 if outbound else 0.5),
+        Mark.SELF_SIGNED: ("meets a self-signed certificate", 1.0 if outbound else 0.5),
+        Mark.ABSURD_CERTIFICATE: ("meets a certificate with made-up details", 1.5),
+        Mark.CHAT: ("talks IRC", 1.5),
+        Mark.BROWSER: ("comes from the host's browser", -1.5),
+    }
+    signs = {text: weight for mark, (text, weight) in weights.items() if marks & mark and weight}
+    if marks & Mark.HTTP and port in (443, 8443, ports.DNS) and not marks & Mark.TLS:
+        signs[f"sends plain HTTP on port {port}"] = 2.0
+    elif marks & Mark.TLS and port in (80, ports.DNS) and not marks & Mark.HTTP:
+        signs[f"sends TLS on port {port}"] = 1.0
+    elif marks & Mark.UNKNOWN_PROTOCOL and not marks & (Mark.HTTP | Mark.TLS):
+        # Without its start, any connection's protocol may be unknown.
+        if has(channel.flows, FlowFlag.OPENED).any():
+            signs["speaks no known protocol"] = 1.0
+    # Monitors and agents say what they are, and keep to a clock.
+    if (
+        not outbound
+        and channel.timing.exact
+        and not marks & (Mark.FALSE_BROWSER | Mark.NO_HOST | Mark.ABSURD_CERTIFICATE)
+    ):
+        signs["keeps to a clock, like a monitor"] = -2.5
+    return signs
+
+
+def _longest_session(flows: np.ndarray) -> float:
+    """A source may have cut one connection into several flows."""
+    talked = flows.compress(has(flows, FlowFlag.TALKED) & ~has(flows, FlowFlag.FAILED))
+    if not len(talked):
+        return 0.0
+    longest = talked[np.argmax(talked["seconds"])]
+    later = talked.compress((talked["connection"] == longest["connection"]) & ~has(talked, FlowFlag.OPENED))
+    return float((later["start"] + later["seconds"] - longest["start"]).max(initial=longest["seconds"]))
