@@ -20,6 +20,10 @@ def sizes(source: Coverage) -> str | None:
     return "it gives no sizes" if source.sizes == "none" else None
 
 
+def packets(source: Coverage) -> str | None:
+    return None if source.packets else "it does not count packets"
+
+
 def starts(source: Coverage) -> str | None:
     return None if source.starts else "it does not tell a new connection from the rest of an old one"
 

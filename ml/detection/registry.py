@@ -4,5 +4,5 @@ from importlib import import_module
 
 from ml.detection.contract import Detector
 
-_MODULES = ("port_scan", "host_sweep", "syn_flood", "password_guessing", "http_flood", "slow_connections", "beaconing")
+_MODULES = ("port_scan", "host_sweep", "syn_flood", "beaconing", "password_guessing", "http_flood", "slow_connections")
 DETECTORS: tuple[Detector, ...] = tuple(import_module(f"ml.detection.behaviours.{name}").DETECTOR for name in _MODULES)

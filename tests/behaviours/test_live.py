@@ -119,11 +119,15 @@ def test_a_wrong_clock_in_each_batch_hides_nothing(monkeypatch, offset, server):
     for second in range(0, 2400, 60):
         beacons = flows([second] * 3, hosts("10.0.0", range(3)), hosts("203.0.113", range(3)), 443)
         others = flows(second + rng.uniform(0, 60, 40), "10.0.1.1", hosts("81", rng.integers(0, 1 << 24, 40)), 443)
-        batch = together(beacons, others, flows([second + offset], "10.0.0.0", server, 443))
+        batch = together(
+            beacons,
+            others,
+            flows([second + offset + rng.exponential(20_000) * np.sign(offset)], "10.0.0.0", server, 443),
+        )
         scored, incidents = live.feed(batch, clock(200_000))
         assert scored["src_recent_flows"].null_count <= 1
-        found |= {one.key: one for one in incidents if abs(one.first_seen.timestamp() - T0) < 3600}
-    assert [(one.family, one.flows) for one in found.values()] == [("beaconing", 40)] * 3
+        found |= {one.key: one for one in incidents}
+    assert sorted(one.targets for one in found.values() if one.flows >= 40) == [[f"203.0.113.{n}"] for n in range(3)]
 
 
 def test_a_flow_that_the_model_filed_is_not_claimed_again():

@@ -146,5 +146,5 @@ DETECTOR = rule_detector(
     ),
     _rules,
     RelatedFlows(is_tcp, by(*PAIR_AND_SERVICE), overrules=True),
-    needs=(inputs.every_packet, inputs.sizes, inputs.starts),
+    needs=(inputs.every_packet, inputs.sizes, inputs.packets, inputs.starts),
 )

@@ -101,5 +101,5 @@ DETECTOR = rule_detector(
     IncidentPolicy("slow connections", DOS, "T1499.002", VICTIM, _title, lambda facts: "high", _evidence),
     _rules,
     RelatedFlows(is_tcp, by(*PAIR_AND_SERVICE)),
-    needs=(inputs.every_packet, inputs.sizes, inputs.durations),
+    needs=(inputs.every_packet, inputs.sizes, inputs.packets, inputs.durations),
 )

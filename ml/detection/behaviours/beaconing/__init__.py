@@ -23,7 +23,7 @@ from ml.flows.records import FlowFlag, has, join
 
 _CONTACTS_A_SECOND = 2_000
 """A log is judged again after a second of traffic for each so many of its contacts, which bounds that work."""
-_PEER_PORTS = 20
+_PEERS = 25
 _MOST_ROTATED = 16
 _MOST_SCHEDULES = 3
 _MOST_REMEMBERED = 50_000
@@ -78,10 +78,7 @@ class ChannelScorer:
         visits = first.take(np.unique(key_of(first["src"], first["destination"]), return_index=True)[1])
         numbers, _ = number(key_of(np.append(visits["destination"], first["destination"])), len(visits))
         visitors = np.bincount(numbers[: len(visits)])[numbers[len(visits) :]]
-        odd = first.compress(~np.isin(first["port"], ports.COMMON) & ~has(first, FlowFlag.TO_HOME))
-        odd = odd.take(np.unique(key_of(odd["src"], odd["port"]), return_index=True)[1])
-        clients, odd_ports = np.unique(odd["src"], return_counts=True)
-        peers = set(clients[odd_ports >= _PEER_PORTS].tolist())
+        peers = _peer_to_peer(first)
 
         ends = np.maximum.reduceat(contacts["start"] + contacts["seconds"], bounds[:-1])
         telling = np.bitwise_or.reduceat(contacts["marks"], bounds[:-1]) & _TELLING != 0
@@ -93,7 +90,7 @@ class ChannelScorer:
             key, client = int(first["channel"][at]), int(first["src"][at])
             context = (
                 *(int(visitors[at]), min(len(log.home_hosts), 500), log.resolving.get(client, np.inf)),
-                *(log.downloads.get(client, -np.inf), client in peers, tick),
+                *(log.downloads.get(client, -np.inf), bool(peers[at]), tick),
             )
             state = (sizes[at], ends[at], *context)
             if key not in earlier or earlier[key][0] != state:
@@ -140,9 +137,9 @@ class ChannelScorer:
         """None if there is nothing new to say. An incident stays one, and goes on growing."""
         channel, weight, earlier = scored.channel, scored.weight, self._reported.get(scored.key)
         is_incident = self._is_incident(scored.key)
-        if weight < signs.LEAD_WEIGHT and not is_incident:
+        if not is_incident and (weight < signs.LEAD_WEIGHT or not (scored.lasting or scored.by_protocol >= 2)):
             return None
-        convincing = weight >= signs.INCIDENT_WEIGHT and (scored.lasting or scored.by_protocol >= 3.5)
+        convincing = weight >= signs.INCIDENT_WEIGHT and (scored.lasting or channel.marks & Mark.ABSURD_CERTIFICATE)
         severity = "high" if convincing and weight >= signs.HIGH_WEIGHT else "medium" if convincing else LEAD
         if earlier and is_incident and severity != "high":
             severity = earlier.severity
@@ -182,16 +179,26 @@ class ChannelScorer:
         return assessment
 
 
+def _peer_to_peer(channels: np.ndarray) -> np.ndarray:
+    """Which channels are on an odd port, from a client that uses many such ports, or this one on many peers."""
+    odd = ~np.isin(channels["port"], ports.COMMON) & ~has(channels, FlowFlag.TO_HOME)
+    clients, links = (number(key, 0)[0] for key in (key_of(channels["src"]), key_of(channels["src"], channels["port"])))
+    peers = np.bincount(links)[links]
+    return odd & ((peers >= _PEERS) | (np.bincount(clients, odd / peers)[clients] >= _PEERS))
+
+
 def _in_context(own: list[_Scored]) -> Iterator[_Scored]:
     """A host's channels bear on one another."""
-    plain = [scored for scored in own if scored.channel.timing.regular and scored.by_protocol <= 0]
-    suspect = [scored for scored in own if scored.weight >= signs.INCIDENT_WEIGHT and scored.by_protocol >= 2]
+    plain = [scored.channel for scored in own if scored.channel.timing.regular and scored.by_protocol <= 0]
+    firsts, lasts = np.array([channel.first for channel in plain]), np.array([channel.last for channel in plain])
+    suspect = [each for each in own if each.weight >= signs.INCIDENT_WEIGHT and each.by_protocol >= 2 and each.lasting]
     for scored in own:
-        context = {}
-        if any(other is not scored and other.lasting for other in suspect):
+        channel, context = scored.channel, {}
+        middle = (channel.first + channel.last) / 2
+        if any(other is not scored for other in suspect):
             context["its host has another suspect channel"] = 1.0
-        elif len(plain) > _MOST_SCHEDULES and any(scored is other for other in plain):
-            context["its host keeps many such schedules, as monitors and desktops do"] = -2.0
+        elif scored.by_protocol <= 0 and np.count_nonzero((firsts <= middle) & (middle <= lasts)) > _MOST_SCHEDULES:
+            context["its host keeps many schedules, as monitors and desktops do"] = -2.0
         yield replace(scored, signs=scored.signs | context)
 
 

@@ -107,7 +107,11 @@ def timing_signs(channel: Channel, settings: Beaconing) -> dict[str, float]:
     timing, flows = channel.timing, channel.flows
     count, seconds = timing.check_ins, timing.seconds
     full = count >= settings.contacts and seconds >= 60 * settings.minutes
-    full |= count >= 3 * settings.contacts and seconds >= 15 * settings.minutes
+    # A quick schedule shows sooner, and sooner still where events have ruled out a popular site and a browser.
+    full |= (
+        count >= (3 if channel.marks & (Mark.HTTP | Mark.TLS) else 8) * settings.contacts
+        and seconds >= 15 * settings.minutes
+    )
     if len(flows) > 20 * max(count, 1):
         return {}
     if channel.failed >= 0.8:
@@ -118,8 +122,11 @@ def timing_signs(channel: Channel, settings: Beaconing) -> dict[str, float]:
             + (full and timing.regular)
             + 0.5 * timing.regular
         }
-    # Long polls are regular only because each connection follows the last.
-    busy = flows["seconds"].sum() >= 0.8 * seconds and not channel.marks & Mark.HTTP
+    # Long polls and guessers are regular only because each connection follows the last.
+    busy = (
+        flows["seconds"].sum() >= (0.2 if channel.port in ports.SHELLS else 0.8) * seconds
+        and not channel.marks & Mark.HTTP
+    )
     if timing.regular and not busy and seconds >= 20:
         light = channel.typical("sent") + channel.typical("received") <= _LIGHT_BYTES
         signs = {f"checks in about every {duration(timing.period)}": 2.0 + (full and light)}
@@ -159,8 +166,10 @@ def destination_signs(channel: Channel, settings: Beaconing) -> dict[str, float]
     has_name = channel.contacts["destination"][0] != channel.contacts["dst"][0]
     if not (has_name or marks & (Mark.LOOKED_UP | Mark.PROXIED)) and channel.resolving_since < channel.last:
         signs["goes to an address that was never looked up"] = 1.0
-    if channel.port not in ports.COMMON and not marks & Mark.PROXIED:
-        signs[f"uses the odd port {channel.port}"] = -2.0 if channel.peer_to_peer else 1.0
+    if channel.peer_to_peer:
+        signs["is one of many peers on odd ports"] = -3.0
+    elif channel.port not in ports.COMMON and not marks & Mark.PROXIED:
+        signs[f"uses the odd port {channel.port}"] = 1.0
     if -60 <= channel.first - channel.download <= 3600:
         signs["follows the download of an executable"] = 1.5
     return signs

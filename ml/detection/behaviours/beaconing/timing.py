@@ -1,11 +1,12 @@
 """How regular a channel's contacts are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 BURST_SECONDS = 1.5
 """Contacts closer than this are one check-in, such as a request and its retries."""
+_STRETCH = 64
 _JITTER = 0.35
 _WIDEST_VARIATION = 0.56
 """Sleeps drawn evenly with 90% jitter vary by 0.52 of their mean, and chance arrivals by 1."""
@@ -24,7 +25,19 @@ class Timing:
 
 
 def timing_of(starts: np.ndarray, tick: float) -> Timing:
-    """`starts` are sorted. `tick` is the step of the source's clock."""
+    """`starts` are sorted, and `tick` is the step of the source's clock. A schedule may change from time to time."""
+    whole = _steady_timing(starts, tick)
+    if whole.regular or whole.check_ins < 2 * _STRETCH:
+        return whole
+    stretches = np.array_split(starts, len(starts) // _STRETCH)
+    timings = [_steady_timing(stretch, tick) for stretch in stretches[:: len(stretches) // 16 + 1]]
+    regular = [timing for timing in timings if timing.regular and timing.check_ins >= _STRETCH // 3]
+    if 3 * len(regular) < len(timings):
+        return whole
+    return replace(regular[-1], check_ins=whole.check_ins, seconds=whole.seconds)
+
+
+def _steady_timing(starts: np.ndarray, tick: float) -> Timing:
     if len(starts) < 2:
         return Timing(len(starts), 0.0)
     gaps = np.diff(starts)
