@@ -21,6 +21,13 @@ def blind_spots(
     return reasons
 
 
+def partial_blind_spots(coverage: Coverage, reasons: dict[str, str]) -> list[str]:
+    """Sentences about what the detectors that do work will still miss."""
+    if coverage.arp or "host sweep" in reasons:
+        return []
+    return ["This source does not report ARP, so a host sweep of the sender's own subnet may not be detected."]
+
+
 def sentences(reasons: dict[str, str]) -> list[str]:
     families = defaultdict(list)
     for family, reason in reasons.items():

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ml.correlation.incidents import Incident
 from ml.detection.contract import Detector
-from ml.detection.coverage import sentences
+from ml.detection.coverage import partial_blind_spots, sentences
 from ml.detection.model_adapter import BatchScorer
 from ml.detection.settings import BehaviourSettings
 from ml.detection.traffic import Events
@@ -95,6 +95,7 @@ class Scoring:
         if not missing:
             self.blind_spots = self._pipeline.blind_spots(self._event_kinds if self.receipt.packets is None else None)
             self.receipt.notes += sentences(self.blind_spots)
+            self.receipt.notes += partial_blind_spots(self.receipt.coverage, self.blind_spots)
             self.receipt.notes += [
                 f"Took {each} as a home network, since {why}." for each, why in self.inferred_home.items()
             ]

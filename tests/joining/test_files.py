@@ -27,6 +27,7 @@ from tests.joining.records import (
     one_way,
     rows,
     scan,
+    scored,
     session,
     status_records,
     zeek,
@@ -98,6 +99,21 @@ def test_a_firewalls_create_and_teardown_events_are_one_answered_connection(nfdu
     assert rows(table, *COUNTS) == [(None, None, None, 400, 900 + at) for at in range(300)]
     assert (receipt.joined, receipt.coverage.packets, receipt.coverage.durations) == (300, False, False)
     assert families(path) == []
+
+
+def test_a_scan_guessing_and_a_beacon_are_found_in_a_firewalls_events(nfdump):
+    events = [firewall(port / 20, ("10.0.0.66", 40_000 + port), (SERVER, port), 0, 0) for port in range(1, 61)]
+    events += [firewall(4 * at, ("203.0.113.7", 41_000 + at), (SERVER, 22), 1200, 1700) for at in range(30)]
+    events += [firewall(60 * at, (CLIENT, 42_000 + at), ("45.1.2.3", 443), 300, 400) for at in range(40)]
+    path = nfdump(*(record for pair in events for record in pair))
+    assert families(path) == ["beaconing", "password guessing", "port scan"]
+
+
+def test_sampled_traffic_is_no_flood_and_no_all_clear(nfdump):
+    lone_syns = [one_way(20 * at, (f"198.51.100.{at}", 40_000), (SERVER, 443), "S", 1000) for at in range(30)]
+    scoring = scored(nfdump(*lone_syns))
+    assert scoring.incidents == []
+    assert "1,000" in scoring.blind_spots["SYN flood"]
 
 
 def test_named_events_are_joined_by_their_connection_however_far_apart(saved):

@@ -83,7 +83,8 @@ def test_a_capture_gives_the_same_incidents_whatever_reported_it(name, reference
     for source, text in (each for texts in made for each in texts.items()):
         scoring = scored(saved(text))
         if name == ARP_SWEEP and source.startswith("nfdump"):
-            assert (incidents(scoring), scoring.receipt.coverage.arp) == ([], False)
+            assert incidents(scoring) == []
+            assert any("ARP" in note and "host sweep" in note for note in scoring.receipt.notes)
         else:
             assert incidents(scoring) == expected, source
 

@@ -23,6 +23,7 @@ _STALL = 1.5
 """Servers wait about this many seconds, or more, before they admit that a password is wrong."""
 _LONGEST = 130.0
 _FASTEST_ON_WEB = 60
+_LEAST_KEY_EXCHANGE = 500
 _LEAST_FORM = 100
 """The fewest bytes in a request that carries a password."""
 
@@ -77,6 +78,8 @@ class _LoginTraits:
         self.sent, self.seconds = median(windows["src_bytes"]), median(windows.durations)
         # Opening, one request, its answer and closing take a client up to six packets.
         self.dialogue = (packets >= 7) & (self.sent < 400 * packets)
+        # Some firewalls count no packets. A client that sends this much has gone beyond a banner or a health check.
+        self.dialogue |= (packets == 0) & (self.sent >= _LEAST_KEY_EXCHANGE)
         self.stalls = self.seconds >= _STALL
         self.differ = _passwords_differ(windows)
         # A guesser keeps a few connections busy in turn, where a download opens many at once.
