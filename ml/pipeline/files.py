@@ -147,7 +147,7 @@ class Scoring:
                 raise _needs_model("any flow with both")
             pipeline.coverage = stream.receipt.coverage
             if pipeline.infers_home:
-                pipeline.home.add_local(getattr(stream.receipt, "local_addresses", ()))
+                pipeline.home.add_local(stream.receipt.local_addresses or ())
                 pipeline.apply_home()
                 pipeline.home.infer()
                 pipeline.apply_home()

@@ -158,13 +158,14 @@ class ChannelScorer:
         # A proxy's port carries the client's other traffic too.
         proxied = channel.marks & Mark.PROXIED
         keys = contacts["connection"] if proxied else channel_keys(contacts["src"], contacts["dst"], contacts["port"])
+        port, span = "" if domains and proxied else f" port {channel.port}", duration(channel.last - channel.first)
         self._reported.pop(scored.key, None)
         self._reported[scored.key] = assessment = Assessment(
             key=str(scored.key),
             severity=severity,
             score=min(0.5 + (weight - signs.LEAD_WEIGHT) / 12, 0.99) if weight >= signs.LEAD_WEIGHT else 0.5,
-            title=f"{text(contacts['src'][0])} keeps calling {via}{where}{f' port {channel.port}' * (not (domains and proxied))}",
-            evidence=f"In {count(flows, 'connection')} over {duration(channel.last - channel.first)}: {'; '.join(reasons)}.",
+            title=f"{text(contacts['src'][0])} keeps calling {via}{where}{port}",
+            evidence=f"In {count(flows, 'connection')} over {span}: {'; '.join(reasons)}.",
             sources=[text(contacts["src"][0])],
             targets=servers,
             first_seen=min(channel.first, earlier.first_seen) if earlier else channel.first,

@@ -140,7 +140,7 @@ class ContactLog:
         return key
 
     def sorted(self) -> tuple[np.ndarray, np.ndarray]:
-        """All the contacts, by channel and time, and where each channel's begin. A flow's last snapshot stands for it."""
+        """The contacts by channel and time, and where each channel's begin. Only a flow's last snapshot is kept."""
         contacts, self.pending = join([self.contacts, *self.pending]), []
         contacts = contacts.take(np.lexsort((contacts["start"], contacts["channel"])))
         repeated = np.ones(max(len(contacts) - 1, 0), bool)

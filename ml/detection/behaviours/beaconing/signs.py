@@ -190,14 +190,13 @@ def protocol_signs(channel: Channel) -> dict[str, float]:
         Mark.BROWSER: ("comes from the host's browser", -1.5),
     }
     signs = {text: weight for mark, (text, weight) in weights.items() if marks & mark and weight}
+    from_start = has(channel.flows, FlowFlag.OPENED).any()
     if marks & Mark.HTTP and port in (443, 8443, ports.DNS) and not marks & Mark.TLS:
         signs[f"sends plain HTTP on port {port}"] = 2.0
     elif marks & Mark.TLS and port in (80, ports.DNS) and not marks & Mark.HTTP:
         signs[f"sends TLS on port {port}"] = 1.0
-    elif marks & Mark.UNKNOWN_PROTOCOL and not marks & (Mark.HTTP | Mark.TLS):
-        # Without its start, any connection's protocol may be unknown.
-        if has(channel.flows, FlowFlag.OPENED).any():
-            signs["speaks no known protocol"] = 1.0
+    elif marks & Mark.UNKNOWN_PROTOCOL and not marks & (Mark.HTTP | Mark.TLS) and from_start:
+        signs["speaks no known protocol"] = 1.0
     # Monitors and agents say what they are, and keep to a clock.
     if (
         not outbound
