@@ -1,5 +1,5 @@
-"""Moved to `app.subprocesses`."""
+"""Moved to `app.processes.children`."""
 
-from app.subprocesses import end_with_parent, spawn, stop
+from app.processes.children import end_with_parent, spawn, stop
 
 __all__ = ["end_with_parent", "spawn", "stop"]

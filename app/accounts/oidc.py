@@ -9,9 +9,9 @@ from typing import Any
 from flask import abort, current_app, url_for
 
 from app.accounts import tokens, users
-from app.accounts.sessions import whence
+from app.accounts.sessions import client_description
 from app.accounts.settings import sign_in_settings
-from app.store.database import db, take_turns
+from app.store.database import db, take_lock
 from app.store.site import audit
 from app.store.tables.accounts import Identity, User
 from ml.errors import InputError
@@ -45,7 +45,7 @@ def _user_for(claims: Mapping[str, Any]) -> User:
     if users.first_admin_path():
         raise InputError("Make the first admin, with the link that Flowglass printed, before using single sign-on.")
     role, by_groups = _role_in(claims), bool(sign_in_settings().groups)
-    take_turns("users")
+    take_lock("users")
     key = {"issuer": claims["iss"], "subject": str(claims["sub"])}
     if identity := db.session.get(Identity, key):
         user = db.session.get_one(User, identity.user_id)
@@ -85,7 +85,7 @@ def _free(name: str) -> str:
 
 
 def _refusal(name: str, sentence: str) -> InputError:
-    audit(PROVIDER, "vouched for someone who may not sign in", f"{name}, {whence()}")
+    audit(PROVIDER, "vouched for someone who may not sign in", f"{name}, {client_description()}")
     db.session.commit()
     return InputError(sentence)
 

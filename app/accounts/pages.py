@@ -6,13 +6,13 @@ from flask.blueprints import BlueprintSetupState
 from flask_login import current_user
 from werkzeug.exceptions import TooManyRequests
 
-from app.accounts import audit_log, guessing, oidc, resets, sessions, users
+from app.accounts import audit_log, login_throttle, oidc, password_resets, sessions, users
 from app.accounts.access import ADMIN, ANYONE, VIEWER, allow, who
 from app.accounts.settings import SignInSettings, sign_in_settings
-from app.forms import PAGE_SIZE, local_url, options_from_form, options_from_query, validated
 from app.store.database import db
 from app.store.tables import ROLES, User
-from app.wording import zone
+from app.web.formatting import zone
+from app.web.forms import PAGE_SIZE, local_url, options_from_form, options_from_query, validated
 from ml.errors import InputError
 
 pages = Blueprint("accounts", __name__)
@@ -40,7 +40,7 @@ def sign_in() -> Any:
     if request.method != "POST":
         return _sign_in_page()
     try:
-        user = guessing.authenticate(request.form["name"], request.form["password"])
+        user = login_throttle.authenticate(request.form["name"], request.form["password"])
     except TooManyRequests as error:
         return _sign_in_page(error.description), 429, {"Retry-After": error.retry_after}
     if user is None:
@@ -83,10 +83,10 @@ def sign_out() -> Any:
 @pages.route("/reset/<token>", methods=["GET", "POST"])
 @allow(ANYONE)
 def reset(token: str) -> Any:
-    user = resets.holder_of(token) or abort(410, resets.SPENT)
+    user = password_resets.holder_of(token) or abort(410, password_resets.SPENT)
     if request.method != "POST":
         return render_template("accounts/reset.html", user=user)
-    resets.redeem(user, token, request.form["password"])
+    password_resets.redeem(user, token, request.form["password"])
     _let_in(user, "reset their password with a link")
     return redirect(url_for("dashboard.index"))
 
@@ -96,7 +96,7 @@ def reset(token: str) -> Any:
 def account() -> Any:
     if request.method != "POST":
         return render_template("accounts/account.html", zones=users.time_zones())
-    user = guessing.authenticate(who(), request.form["current"])
+    user = login_throttle.authenticate(who(), request.form["current"])
     if user is None:
         raise InputError("That is not your current password.")
     users.set_password(user, request.form["password"])
@@ -108,7 +108,7 @@ def account() -> Any:
 @pages.post("/account/display")
 @allow(VIEWER)
 def display() -> Any:
-    users.set_display(current_user.user, options_from_form(users.Display))
+    users.set_display(current_user.user, options_from_form(users.DisplayOptions))
     flash("Saved your time zone and theme.", "success")
     return redirect(url_for(".account"))
 
@@ -142,7 +142,11 @@ def make_reset(user_id: int) -> Any:
     if request.method != "POST":
         return redirect(url_for(".index"))
     user = db.get_or_404(User, user_id)
-    return _users_page(resetting=user, link=request.host_url[:-1] + resets.issue_reset(user, who()), hours=resets.HOURS)
+    return _users_page(
+        resetting=user,
+        link=request.host_url[:-1] + password_resets.issue_reset(user, who()),
+        hours=password_resets.HOURS,
+    )
 
 
 @pages.get("/audit")
@@ -155,7 +159,7 @@ def audit() -> Any:
 
 def _let_in(user: User, action: str) -> None:
     sessions.begin(user, action)
-    guessing.remember_browser(user)
+    login_throttle.remember_browser(user)
 
 
 def _sign_in_page(problem: str | None = None, target: str | None = None) -> str:

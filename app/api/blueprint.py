@@ -7,7 +7,7 @@ from flask_openapi3 import APIBlueprint, Tag
 
 from app.accounts.access import API
 from app.api.routing import Route, Routes
-from app.api.shapes import Error
+from app.api.schemas import Error
 
 SUBJECTS = (
     *("incidents", "suppressions", "flows", "explanations", "hosts", "overview", "sensors", "datasets", "jobs"),

@@ -9,8 +9,8 @@ from flask_openapi3 import Info, OpenAPI
 
 from app.api.blueprint import blueprint
 from app.api.routing import Bytes
-from app.api.shapes import Error
-from app.exports.findings import PRODUCT, VERSION
+from app.api.schemas import Error
+from app.exports.records import PRODUCT, VERSION
 
 
 @cache

@@ -17,7 +17,7 @@ from app.cli.users import existing_user, open_store
 def token(user: str, name: str, role: str, days: int | None, data_dir: Path | None) -> None:
     """Print a new API token that acts for a user."""
     from app.accounts.tokens import TokenOptions, issue
-    from app.forms import validated
+    from app.web.forms import validated
 
     options = validated(TokenOptions, {"name": name, "role": role, "days": days})
     with open_store(data_dir):

@@ -11,8 +11,8 @@ from markupsafe import Markup
 
 from app.accounts import access
 from app.dashboard import overview
-from app.forms import local_url
 from app.models import results
+from app.web.forms import local_url
 
 
 class _Embedded(dash.Dash):

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, tzinfo
 from operator import attrgetter
 from typing import Any
 
-from app.exports.findings import Finding, Notice
+from app.exports.records import ExportedIncident, Notice
 
 _OWN = (
     *("id", "activity", "title", "family", "severity", "score", "state", "verdict", "owner", "flows", "first_seen"),
@@ -22,12 +22,12 @@ _own, _of_flow = attrgetter(*_OWN), attrgetter(*_OF_FLOW)
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 
 
-def inert(text: str) -> str:
+def escape_formula(text: str) -> str:
     """A spreadsheet would run text that starts like a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def finding(found: Finding, zone: tzinfo = UTC) -> str:
+def finding(found: ExportedIncident, zone: tzinfo = UTC) -> str:
     cells = [*_own(found), found.hint and found.hint.technique, *_of_flow(found.flow), found.time]
     return _row(cell.astimezone(zone) if type(cell) is datetime else cell for cell in cells)
 
@@ -46,5 +46,7 @@ def _row(cells: Iterable[Any]) -> str:
 def _cell(value: Any) -> Any:
     kind = type(value)
     if kind is str:
-        return inert(value)
-    return inert(" ".join(map(str, value))) if kind is list else value.isoformat() if kind is datetime else value
+        return escape_formula(value)
+    return (
+        escape_formula(" ".join(map(str, value))) if kind is list else value.isoformat() if kind is datetime else value
+    )

@@ -4,7 +4,7 @@ import numpy as np
 import sqlalchemy as sa
 from flask import abort
 
-from app.hosts.inventory import incidents_with, spelled
+from app.hosts.inventory import canonical_address, incidents_with
 from app.hosts.profile import addresses_in_flows
 from app.store import networks
 from app.store.database import db
@@ -14,7 +14,7 @@ from ml.flows.packed_addresses import pack_all, packed
 
 def find_hosts(text: str) -> list[str]:
     """The addresses, in order, among hosts that are named, are in an incident, or are in the newest stored flows."""
-    text = spelled(text.strip())
+    text = canonical_address(text.strip())
     try:
         network = networks.as_network(text)
     except ValueError:
@@ -37,5 +37,5 @@ def is_known(address: str) -> bool:
 
 def address_or_404(text: str) -> str:
     """Any IP address has a page, so that it can be named before it is seen. Other text must have been seen."""
-    address = spelled(text)
+    address = canonical_address(text)
     return address if packed(address) or is_known(address) else abort(404, "Flowglass knows no such host.")

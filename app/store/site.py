@@ -14,7 +14,7 @@ def preference(name: str, default: Any = None) -> Any:
     return default if row is None else row.value
 
 
-def prefer(name: str, value: Any) -> None:
+def set_preference(name: str, value: Any) -> None:
     upsert(Preference, name=name, value=value)
 
 

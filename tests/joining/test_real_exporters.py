@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from app.sensors.logs import Log
+from app.sensors.log_follower import LogFollower
 from tests.joining.records import START, rows, scored
 from tests.readers.sources import read
 
@@ -43,7 +43,7 @@ def output(*command):
 def followed(folder):
     """The text that a follower makes of nfcapd's files."""
     notes = {"caught up": 0}
-    with closing(Log(folder, notes.get)) as log:
+    with closing(LogFollower(folder, notes.get)) as log:
         chunks = list(log.news())
     return chunks[0].header + b"".join(line + b"\n" for chunk in chunks for line in chunk.lines)
 

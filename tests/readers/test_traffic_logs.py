@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.sensors.batches import as_parquet, read_batch
-from app.sensors.logs import Log
+from app.sensors.log_follower import LogFollower
 from ml.errors import InputError
 from ml.flows.dialects import describe
 from ml.flows.joining.live import LiveJoiner
@@ -99,10 +99,10 @@ def test_flows_are_found_behind_any_amount_of_other_lines(saved, monkeypatch):
 
 @pytest.mark.parametrize("name", [*LINE_LOGS, "syslog"])
 def test_a_line_format_is_followed_and_pushed_in_slices(name, saved, monkeypatch):
-    monkeypatch.setattr("app.sensors.logs.CHUNK_BYTES", 1500)
+    monkeypatch.setattr("app.sensors.log_follower.CHUNK_BYTES", 1500)
     noisy = [*[OTHER_MESSAGES[0]] * 40, *LOGS["panos"].lines()]
     path = saved(LOGS[name].text() if name in LOGS else "".join(f"{PREFIXES[0]}{line}\n" for line in noisy))
-    joiner, given, followed = LiveJoiner(), [], Log(path, {}.get)
+    joiner, given, followed = LiveJoiner(), [], LogFollower(path, {}.get)
     for chunk in followed.news():
         if chunk.lines and (batch := read_batch(saved(chunk.header + b"\n".join(chunk.lines) + b"\n"))[0]).num_rows:
             given += joiner.feed(read_batch(saved(as_parquet(batch)))[0], 0)

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 from urllib.request import urlopen
 
-from app.serving import _listen
+from app.server.supervisor import _listen
 from tests.desk import Desk
 from tests.serving import make_app, serving, signed_in
 from tests.synthetic import write_cicids
