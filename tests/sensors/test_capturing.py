@@ -17,17 +17,22 @@ from app.sensors.wire import Wire
 from app.store.sensors import claim_sensor, release_sensor
 from app.store.tables import Incident, Sensor
 from tests.sensors.site import scan, sensor_named, stored, syns, totals
-from tests.serving import eventually, signed_in
+from tests.serving import eventually, make_app, signed_in
 from worker.sensor import Watcher
 
-NAME = "fg1@north"
+NAME = "fg1"
+
+
+@pytest.fixture(scope="module")
+def shared_app(tmp_path_factory):
+    """No database server can be reached from a namespace."""
+    return make_app(tmp_path_factory.mktemp("capturing") / "data", "embedded")
 
 
 @pytest.fixture
-def pair(store, namespaces, monkeypatch):
-    monkeypatch.setenv("FLOWGLASS_MACHINE", "north")
+def pair(store, namespaces):
     with namespaces.victim.entered():
-        watch_interface(Watching(interface="fg1"), "ada")
+        watch_interface(Watching(interface=NAME), "ada")
         yield namespaces
 
 
