@@ -1,4 +1,4 @@
-"""The WSGI entry point: `gunicorn --threads 16 wsgi:app`, with `flowglass worker` beside it."""
+"""The WSGI entry point: `gunicorn wsgi:app`, with `flowglass worker` beside it."""
 
 import sys
 

@@ -1,7 +1,6 @@
 """What every request must pass and every response carries: checked Host and proxy headers, cookies and policies."""
 
 import re
-import socket
 from collections.abc import Callable, Iterable
 from functools import cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -34,7 +33,6 @@ _DIRECT_HOST = "flowglass.direct_host"
 def install(app: Flask, settings: Settings) -> None:
     """Call this before any other request hook is added, so that nothing acts on a request that it refuses."""
     exposure = Exposure()
-    own_names = exposure.hosts or [socket.gethostname().lower()]
     app.config.update(
         SESSION_COOKIE_NAME="flowglass",
         SESSION_COOKIE_SAMESITE="Lax",
@@ -52,7 +50,7 @@ def install(app: Flask, settings: Settings) -> None:
     @app.before_request
     def admit() -> None:
         for host in filter(None, (request.environ.get(_DIRECT_HOST), request.headers.get("Host"))):
-            if not _is_own(host, own_names):
+            if not _is_own(host, exposure.own_names):
                 abort(
                     400,
                     f"Flowglass does not answer to {host[:260]}. If that is its address, add the name, without a "
@@ -105,6 +103,9 @@ def _as_the_browser_asked(inner: Callable[..., Any], exposure: Exposure, setting
     def outer(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
         # gunicorn believes X-Forwarded-Proto from any process on this machine.
         environ["wsgi.url_scheme"] = "https" if settings.https else "http"
+        # With gunicorn's mark, Werkzeug would take a body that was cut off for a whole one, and save half a form.
+        if environ.get("CONTENT_LENGTH"):
+            environ.pop("wsgi.input_terminated", None)
         peer = environ.get("REMOTE_ADDR", "")
         environ[_DIRECT_HOST] = environ.get("HTTP_HOST", "")
         if _is_proxy(peer, exposure) and (hosts := commas(environ.get("HTTP_X_FORWARDED_HOST", ""))):

@@ -11,11 +11,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from app import lifeline
+from app import subprocesses
 from app.logs import start_logging
 from app.settings import Settings
 from ml.errors import InputError
 
+GUNICORN_WORKER = "app.connections.WebWorker"
 THREADS = 16
 GRACE_SECONDS = 3
 
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 def serve(
     settings: Settings, host: str, port: int, *, demo: bool, worker: bool = True, announce: Callable[[str], None]
 ) -> None:
+    from app.accounts.settings import Exposure
     from app.accounts.users import first_admin_path
     from app.dashboard.demo import request_demo
     from app.store import site
@@ -41,13 +43,15 @@ def serve(
             request_demo("flowglass serve")
         first_admin = first_admin_path()
 
+    # A name given with --host is the one in the link that is printed below.
+    named = {"FLOWGLASS_HOSTS": ",".join([*Exposure().own_names, host])} if host != address and ":" not in host else {}
     starters = {
-        "web server": lambda: lifeline.spawn(
-            __name__, listener.fileno(), settings=settings, pass_fds=[listener.fileno()]
+        "web server": lambda: subprocesses.spawn(
+            __name__, listener.fileno(), settings=settings, pass_fds=[listener.fileno()], env=named
         ),
     }
     if worker:
-        starters["worker"] = lambda: lifeline.spawn("worker", settings=settings)
+        starters["worker"] = lambda: subprocesses.spawn("worker", settings=settings)
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: stopping.set())
@@ -61,21 +65,22 @@ def serve(
             for name, child in children.items():
                 if child.poll() is not None:
                     log.warning("The %s ended with status %d; starting it again.", name, child.returncode)
-                    lifeline.stop(child, grace=0)
+                    subprocesses.stop(child, grace=0)
                     children[name] = starters[name]()
     finally:
         for child in children.values():
             child.terminate()
         for child in children.values():
-            lifeline.stop(child, grace=20)
+            subprocesses.stop(child, grace=20)
 
 
 def _listen(host: str, port: int) -> socket.socket:
     """The web server of a `serve` that was killed holds the port until its last requests have ended."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     deadline = time.monotonic() + GRACE_SECONDS + 1
     while True:
         try:
-            return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+            return socket.create_server((host, port), family=family, backlog=2048)
         except OSError as error:
             if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
                 problem = f"Cannot listen on {host} port {port} ({error.strerror})"
@@ -90,8 +95,7 @@ def _run_gunicorn(descriptor: str) -> None:
     options = {
         "bind": f"fd://{descriptor}",
         "workers": settings.web_processes,
-        # Threads stream an upload of any length, where a sync worker would time out.
-        "worker_class": "gthread",
+        "worker_class": GUNICORN_WORKER,
         "threads": THREADS,
         "graceful_timeout": GRACE_SECONDS,
         # On a busy machine, the imports alone can outlast the default.
@@ -110,7 +114,7 @@ def _run_gunicorn(descriptor: str) -> None:
         def load(self) -> Any:
             return web_app()
 
-    lifeline.end_with_parent()
+    subprocesses.end_with_parent()
     start_logging("web", settings)
     Server().run()
 

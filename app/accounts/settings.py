@@ -1,6 +1,7 @@
 """Settings for reaching the server and signing in."""
 
 import re
+import socket
 from typing import Annotated, Any, Self
 
 from flask import current_app
@@ -31,6 +32,10 @@ class Exposure(Variables):
         if not all(re.fullmatch(r"[A-Za-z0-9._-]+", host) for host in hosts):
             raise ValueError("it must list names such as soc.example.org, with no scheme, port or wildcard")
         return [host.lower().removesuffix(".") for host in hosts]
+
+    @property
+    def own_names(self) -> list[str]:
+        return self.hosts or [socket.gethostname().lower()]
 
 
 class SignInSettings(Variables):
