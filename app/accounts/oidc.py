@@ -17,6 +17,10 @@ from app.store.tables.accounts import Identity, User
 from ml.errors import InputError
 
 PROVIDER = "(identity provider)"
+GROUPS_LEFT_OUT = (
+    "The identity provider left out your groups, as Microsoft Entra does above 200, so your role is unknown. Your "
+    "account and tokens are unchanged. Ask an admin to have it send only the groups assigned to Flowglass."
+)
 _log = logging.getLogger(__name__)
 
 
@@ -45,6 +49,9 @@ def _user_for(claims: Mapping[str, Any]) -> User:
     if users.first_admin_path():
         raise InputError("Make the first admin, with the link that Flowglass printed, before using single sign-on.")
     role, by_groups = _role_in(claims), bool(sign_in_settings().groups)
+    # Letting them in with their last role would let anyone who joins enough groups keep a role that was taken away.
+    if by_groups and _groups_are_left_out(claims):
+        raise _refusal(_name_in(claims), GROUPS_LEFT_OUT, "left out someone's groups, so their role is unknown")
     take_turns("users")
     key = {"issuer": claims["iss"], "subject": str(claims["sub"])}
     if identity := db.session.get(Identity, key):
@@ -74,6 +81,13 @@ def _role_in(claims: Mapping[str, Any]) -> str | None:
     return next((role for role, groups in sign_in_settings().groups.items() if any(g in held for g in groups)), None)
 
 
+def _groups_are_left_out(claims: Mapping[str, Any]) -> bool:
+    """Whether the provider says that the groups are elsewhere. The address that it gives for them is never fetched."""
+    name = sign_in_settings().oidc_groups_claim
+    elsewhere = name in (claims.get("_claim_names") or ()) or (name == "groups" and bool(claims.get("hasgroups")))
+    return elsewhere and name not in claims
+
+
 def _name_in(claims: Mapping[str, Any]) -> str:
     given = str(claims.get("preferred_username") or claims.get("email") or claims["sub"])
     return "".join(filter(str.isprintable, given)).casefold()[: users.LONGEST_NAME - 8].strip() or "user"
@@ -84,8 +98,8 @@ def _free(name: str) -> str:
     return next(candidate for candidate in candidates if not users.named(candidate))
 
 
-def _refusal(name: str, sentence: str) -> InputError:
-    audit(PROVIDER, "vouched for someone who may not sign in", f"{name}, {whence()}")
+def _refusal(name: str, sentence: str, action: str = "vouched for someone who may not sign in") -> InputError:
+    audit(PROVIDER, action, f"{name}, {whence()}")
     db.session.commit()
     return InputError(sentence)
 

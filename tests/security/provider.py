@@ -1,68 +1,40 @@
-"""An OpenID Connect provider on loopback. It demands PKCE and the client's secret, and can be told to misbehave."""
+"""A real OpenID Connect provider on loopback: npm's oidc-provider, which demands PKCE and the client's secret."""
 
-import base64
-import hashlib
-import secrets
-import threading
-import time
-from contextlib import contextmanager
-from urllib.parse import urlencode
+import json
+import socket
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urljoin
 
-from flask import Flask, redirect, request
-from joserfc import jwt
-from joserfc.jwk import ECKey
-from werkzeug.serving import make_server
+import requests
+from joserfc.jwk import RSAKey
 
-CLIENT, SECRET = "flowglass", "the-clients-secret"
+from tests.setups import Absent, Service, program
+
+CLIENT, SECRET, CALLBACK = "flowglass", "the-clients-secret", "http://localhost/sign-in/oidc/callback"
+LIBRARY = Path(__file__).parents[2] / ".venv/oidc-provider/node_modules/oidc-provider/lib/index.js"
 
 
-class Provider:
-    def __init__(self):
-        self.url = ""
-        self.published = self.key = ECKey.generate_key(parameters={"kid": "one"})
-        self.claims, self.profile = {}, {}
-        """What the next ID token and the next answer about the user will say."""
-        self._codes = {}
+class Provider(Service):
+    def __init__(self, folder):
+        super().__init__(folder)
+        if not LIBRARY.exists():
+            raise Absent("oidc-provider is not installed; .ci/run shows how")
+        self.url, self.key = f"http://127.0.0.1:{self.port}", RSAKey.generate_key(parameters={"kid": "one"})
+        client = {"client_id": CLIENT, "client_secret": SECRET, "redirect_uris": [CALLBACK]}
+        settings = {"library": str(LIBRARY), "port": self.port, "client": client, "key": self.key.as_dict(private=True)}
+        (folder / "settings.json").write_text(json.dumps(settings))
+        self.command = [program("node"), Path(__file__).with_suffix(".mjs")]
 
-    def discovery(self):
-        endpoints = {f"{name}_endpoint": f"{self.url}/{name}" for name in ("authorization", "token", "userinfo")}
-        signing = {"jwks_uri": f"{self.url}/keys", "id_token_signing_alg_values_supported": ["ES256", "none"]}
-        return {"issuer": self.url, **endpoints, **signing}
+    def answers(self):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+            return True
 
-    def keys(self):
-        return {"keys": [self.published.as_dict(private=False)]}
-
-    def authorization(self):
-        code, asked = secrets.token_hex(), request.args
-        self._codes[code] = asked
-        return redirect(f"{asked['redirect_uri']}?{urlencode({'code': code, 'state': asked['state']})}")
-
-    def token(self):
-        asked, given = self._codes.pop(request.form["code"], {}), request.authorization
-        proof = base64.urlsafe_b64encode(hashlib.sha256(request.form["code_verifier"].encode()).digest()).rstrip(b"=")
-        if (asked.get("code_challenge"), given.username, given.password) != (proof.decode(), CLIENT, SECRET):
-            return {"error": "invalid_grant"}, 400
-        now = int(time.time())
-        claims = {"iss": self.url, "aud": CLIENT, "iat": now, "exp": now + 60, "nonce": asked["nonce"]} | self.claims
-        signed = jwt.encode({"alg": "ES256", "kid": "one"}, claims, self.key or self.published)
-        if self.key is None:
-            header = base64.urlsafe_b64encode(b'{"alg":"none","kid":"one"} ').decode()
-            signed = f"{header}.{signed.split('.')[1]}."
-        return {"access_token": "the-access-token", "token_type": "Bearer", "id_token": signed}
-
-    def userinfo(self):
-        return {"sub": self.claims["sub"]} | self.profile
-
-    @contextmanager
-    def running(self):
-        app = Flask("provider")
-        app.get("/.well-known/openid-configuration")(self.discovery)
-        for view in (self.keys, self.authorization, self.token, self.userinfo):
-            app.route(f"/{view.__name__}", methods=["GET", "POST"])(view)
-        server = make_server("127.0.0.1", 0, app)
-        self.url = f"http://127.0.0.1:{server.port}"
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        try:
-            yield self
-        finally:
-            server.shutdown()
+    def sign_in(self, address, subject, userinfo=None, **claims):
+        """Follow the provider's redirects as a new browser would, and return the one that leads back to Flowglass."""
+        person = {"sub": subject, "id_token": claims, "userinfo": userinfo}
+        (self.folder / "person.json").write_text(json.dumps(person))
+        with requests.Session() as browser:
+            while address.startswith(self.url):
+                address = urljoin(address, browser.get(address, allow_redirects=False).headers["Location"])
+        return address

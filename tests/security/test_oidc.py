@@ -1,6 +1,11 @@
+import base64
+import json
+import select
+import socket
+
 import pytest
-import requests
-from joserfc.jwk import ECKey
+from joserfc import jwt
+from joserfc.jwk import RSAKey
 
 from app.accounts import users
 from app.accounts.settings import SignInSettings
@@ -8,12 +13,13 @@ from app.store.database import db
 from ml.errors import InputError
 from tests.integrations.site import Api
 from tests.security.provider import CLIENT, SECRET, Provider
-from tests.serving import make_app, signed_in
+from tests.serving import make_app, service, signed_in
 
 
 @pytest.fixture(scope="module")
 def provider():
-    with Provider().running() as started, pytest.MonkeyPatch.context() as patch:
+    started = service(Provider)
+    with pytest.MonkeyPatch.context() as patch:
         for name, value in {"ISSUER": started.url, "CLIENT_ID": CLIENT, "CLIENT_SECRET": SECRET}.items():
             patch.setenv(f"FLOWGLASS_OIDC_{name}", value)
         patch.setenv("no_proxy", "127.0.0.1")
@@ -34,16 +40,16 @@ def by_groups(app, monkeypatch):
     monkeypatch.setitem(app.extensions, "sign-in", SignInSettings())
 
 
-def way_back(client):
+def way_back(client, subject, **claims):
     """The address to which the provider returns this browser."""
-    return requests.get(client.get("/sign-in/oidc?next=/jobs").location, allow_redirects=False).headers["Location"]
+    return service(Provider).sign_in(client.get("/sign-in/oidc?next=/jobs").location, subject, **claims)
 
 
 @pytest.fixture
-def arrive(app, provider):
+def arrive(app):
     def arrive(subject, **claims):
-        provider.claims, client = {"sub": subject, **claims}, app.test_client()
-        return client, client.get(way_back(client))
+        client = app.test_client()
+        return client, client.get(way_back(client, subject, **claims))
 
     return arrive
 
@@ -68,15 +74,14 @@ def test_a_local_account_is_never_taken_over_and_a_providers_user_gets_no_passwo
     assert ("ada-2" in client.get("/account").text, inside(client, "/users")) == (True, False)
     assert app.test_client().post("/sign-in", data={"name": "ada-2", "password": ""}).status_code == 401
     with app.app_context(), pytest.raises(InputError, match="identity provider"):
-        users.set_password(users.named("ada-2"), "a long password")
+        users.set_password(users.named("ada-2"), "a long password", "ada")
 
 
-def test_roles_follow_groups_and_no_group_means_no_entry(app, provider, arrive, by_groups, monkeypatch):
+def test_roles_follow_groups_and_no_group_means_no_entry(app, arrive, by_groups):
     assert "no role" in arrive("4", groups="ringleads")[1].text
     first, _ = arrive("4", groups=["soc", "leads"])
     assert inside(first, "/users")
-    monkeypatch.setattr(provider, "profile", {"groups": ["soc"]})
-    assert (inside(arrive("4")[0]), inside(first, "/users")) == (True, False)
+    assert (inside(arrive("4", userinfo={"groups": ["soc"]})[0]), inside(first, "/users")) == (True, False)
     script = Api(app, "viewer", "4")
     assert (inside(arrive("4", groups=[])[0]), inside(first)) == (False, False)
     assert script.answer("GET", "/me").status_code == 401
@@ -86,28 +91,53 @@ def test_roles_follow_groups_and_no_group_means_no_entry(app, provider, arrive, 
     assert not inside(arrive("4", groups=["leads"])[0])
 
 
+@pytest.mark.parametrize("marker", ["_claim_names", "hasgroups"])
+def test_groups_that_the_provider_left_out_take_nothing_away_and_are_not_fetched(app, arrive, by_groups, marker):
+    first, _ = arrive(marker, preferred_username=marker, groups=["leads"])
+    script = Api(app, "admin", marker)
+    with socket.create_server(("127.0.0.1", 0)) as elsewhere:
+        source = {"endpoint": f"http://127.0.0.1:{elsewhere.getsockname()[1]}/getMemberObjects"}
+        pointer = {"_claim_names": {"groups": "src1"}, "_claim_sources": {"src1": source}}
+        client, answer = arrive(marker, **({"hasgroups": True} if marker == "hasgroups" else pointer))
+        assert select.select([elsewhere], [], [], 0)[0] == []
+    assert ("left out your groups" in answer.text, inside(client)) == (True, False)
+    assert inside(first, "/users") and script("GET", "/me")["acting_as"] == "admin"
+
+
 @pytest.mark.parametrize(
     "fault",
     [{"iss": "https://other.example"}, {"aud": "other", "azp": CLIENT}, {"nonce": "old"}, {"exp": 1}, "forged", "bare"],
     ids=str,
 )
 def test_a_token_that_is_not_the_providers_word_to_us_is_refused(
-    provider, arrive, by_groups, fault, monkeypatch, caplog
+    app, provider, arrive, by_groups, fault, monkeypatch, caplog
 ):
-    if isinstance(fault, str):
-        monkeypatch.setattr(provider, "key", ECKey.generate_key() if fault == "forged" else None)
-    client, answer = arrive("5", groups=["leads"], **({} if isinstance(fault, str) else fault))
+    """A real provider makes no such token, so its answer is altered on the way."""
+    assert inside(arrive("5", groups=["leads"])[0])
+    fetch, tokens = app.extensions["oidc"].fetch_access_token, {}
+
+    def fetch_altered(**options):
+        tokens.update(fetch(**options))
+        claims = jwt.decode(tokens["id_token"], provider.key).claims | (fault if isinstance(fault, dict) else {})
+        key = RSAKey.generate_key() if fault == "forged" else provider.key
+        signed = jwt.encode({"alg": "RS256", "kid": "one"}, claims, key)
+        if fault == "bare":
+            header = base64.urlsafe_b64encode(json.dumps({"alg": "none", "kid": "one"}).encode()).decode()
+            signed = f"{header.rstrip('=')}.{signed.split('.')[1]}."
+        return tokens | {"id_token": signed}
+
+    monkeypatch.setattr(app.extensions["oidc"], "fetch_access_token", fetch_altered)
+    client, answer = arrive("5", groups=["leads"])
     assert (answer.status_code, inside(client)) == (400, False)
     assert "Single sign-on failed" in caplog.text
-    assert not [secret for secret in (SECRET, "the-access-token") if secret in caplog.text + answer.text]
+    assert not [secret for secret in (SECRET, tokens["access_token"]) if secret in caplog.text + answer.text]
 
 
-def test_the_way_back_works_once_and_only_in_the_browser_that_left(app, provider, by_groups):
-    provider.claims = {"sub": "6", "groups": ["staff"]}
+def test_the_way_back_works_once_and_only_in_the_browser_that_left(app, by_groups):
     own, other = app.test_client(), app.test_client()
-    address, others = way_back(own), way_back(other)
+    address, others = (way_back(client, "6", groups=["staff"]) for client in (own, other))
     assert other.get(address).status_code == 400
-    stolen_code = way_back(app.test_client()).partition("&")[0] + "&" + others.partition("&")[2]
+    stolen_code = way_back(app.test_client(), "6", groups=["staff"]).partition("&")[0] + "&" + others.partition("&")[2]
     assert other.get(stolen_code).status_code == 400
     assert [own.get(address).status_code for _ in range(2)] == [302, 400]
 
