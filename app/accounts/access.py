@@ -8,7 +8,7 @@ from flask_login import LoginManager, current_user
 
 from app.accounts import tokens
 from app.accounts.users import Visitor
-from app.store.tables.tokens import Token
+from app.store.tables.tokens import DEMOTED, SENSOR_OWNER, Token
 
 ANYONE, VIEWER, ANALYST, ADMIN = "anyone", "viewer", "analyst", "admin"
 API = "/api/v1"
@@ -68,13 +68,23 @@ def guard(app: Flask) -> None:
     app.before_request(_check)
 
 
+def _working_token(secret: str) -> Token:
+    token = tokens.find(secret) or abort(401, "This token is unknown.")
+    if token.state == DEMOTED:
+        abort(403, f"This token does not work, because its owner no longer has the {SENSOR_OWNER} role.")
+    if token.state != "active":
+        abort(401, f"This token no longer works: {token.state}.")
+    tokens.note_use(token)
+    return token
+
+
 def _check() -> Any:
     g.bearer = None
     if request.endpoint is None:
         return None
     # A proxy's own Basic sign-in may come with a browser's requests.
     if in_api() and (given := request.authorization) and given.type == "bearer":
-        g.bearer = tokens.find(given.token or "") or abort(401, "This token is unknown, expired or revoked.")
+        g.bearer = _working_token(given.token or "")
     role = role_for(current_app, request.endpoint)
     if role and may(role, for_sensors=getattr(current_app.view_functions[request.endpoint], "for_sensors", False)):
         return None

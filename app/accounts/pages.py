@@ -1,4 +1,5 @@
 import hmac
+import secrets
 from typing import Any
 
 from flask import Blueprint, abort, flash, redirect, render_template, request, session, url_for
@@ -6,12 +7,14 @@ from flask.blueprints import BlueprintSetupState
 from flask_login import current_user
 from werkzeug.exceptions import TooManyRequests
 
-from app.accounts import audit_log, guessing, oidc, resets, sessions, users
+from app import edits
+from app.accounts import audit_log, guessing, oidc, resets, sessions, tokens, users
 from app.accounts.access import ADMIN, ANYONE, VIEWER, allow, who
 from app.accounts.settings import SignInSettings, sign_in_settings
 from app.forms import PAGE_SIZE, local_url, options_from_form, options_from_query, validated
-from app.store.database import db
+from app.store.database import db, now
 from app.store.tables import ROLES, User
+from app.store.tables.tokens import Token
 from app.wording import zone
 from ml.errors import InputError
 
@@ -99,16 +102,20 @@ def account() -> Any:
     user = guessing.authenticate(who(), request.form["current"])
     if user is None:
         raise InputError("That is not your current password.")
-    users.set_password(user, request.form["password"])
+    worked = tokens.working(user)
+    users.set_password(user, request.form["password"], user.name)
     _let_in(user, "changed their password")
     flash("Your password is changed, and your other sessions have ended.", "success")
+    _tell_of_stopped(worked)
     return redirect(url_for(".account"))
 
 
 @pages.post("/account/display")
 @allow(VIEWER)
 def display() -> Any:
-    users.set_display(current_user.user, options_from_form(users.Display))
+    users.lock(user := current_user.user)
+    current = users.Display(time_zone=user.time_zone, theme=user.theme)
+    users.set_display(user, edits.merged(options_from_form(users.Display), current))
     flash("Saved your time zone and theme.", "success")
     return redirect(url_for(".account"))
 
@@ -117,7 +124,7 @@ def display() -> Any:
 @allow(ADMIN)
 def index() -> Any:
     if request.method != "POST":
-        return _users_page()
+        return _users_page(request.args.get("made"))
     user = users.create_user(validated(users.NewUser, request.form.to_dict()), who())
     flash(f"{user.name} can now sign in.", "success")
     return redirect(url_for(".index"))
@@ -130,8 +137,15 @@ def change(user_id: int) -> Any:
     if user.name == who():
         raise InputError("Another admin must change your role, so that there is always one admin.")
     asked = {"role": form["role"], "enabled": "enabled" in form, "password": form.get("password") or None}
-    users.change_user(user, validated(users.UserChange, asked), who())
-    flash(f"Saved {user.name}.", "success")
+    users.lock(user)
+    current = validated(users.UserChange, {"role": user.role, "enabled": user.enabled})
+    worked = tokens.working(user)
+    users.change_user(user, edits.merged(validated(users.UserChange, asked), current), who())
+    flash(
+        f"Saved {user.name}, who has the {user.role} role and is {'enabled' if user.enabled else 'disabled'}.",
+        "success",
+    )
+    _tell_of_stopped(worked)
     return redirect(url_for(".index"))
 
 
@@ -141,8 +155,13 @@ def make_reset(user_id: int) -> Any:
     # The page that shows the link has this address, and a form that is refused there returns to it.
     if request.method != "POST":
         return redirect(url_for(".index"))
-    user = db.get_or_404(User, user_id)
-    return _users_page(resetting=user, link=request.host_url[:-1] + resets.issue_reset(user, who()), hours=resets.HOURS)
+    user, seed = db.get_or_404(User, user_id), secrets.token_urlsafe()
+    replacing = user.reset_until and user.reset_until > now()
+    resets.issue_reset(user, who(), sessions.derived_secret(seed))
+    if replacing:
+        flash(f"An earlier link for {user.name} no longer works. Give them this one.", "warning")
+    # A form that is sent again is led to this address, and so shows the same link.
+    return _users_page(seed), 201, {"Location": url_for(".index", made=seed)}
 
 
 @pages.get("/audit")
@@ -163,6 +182,19 @@ def _sign_in_page(problem: str | None = None, target: str | None = None) -> str:
     return render_template("accounts/sign_in.html", problem=problem, target=target or request.args.get("next"), **shown)
 
 
-def _users_page(**shown: Any) -> str:
-    listed = db.session.scalars(users.everyone())
-    return render_template("accounts/users.html", users=listed, roles=ROLES, groups=sign_in_settings().groups, **shown)
+def _users_page(seed: str | None) -> str:
+    secret = sessions.derived_secret(seed) if seed else ""
+    return render_template(
+        "accounts/users.html",
+        users=db.session.scalars(users.everyone()).all(),
+        roles=ROLES,
+        groups=sign_in_settings().groups,
+        resetting=resets.holder_of(secret),
+        link=url_for(".reset", token=secret, _external=True),
+        hours=resets.HOURS,
+    )
+
+
+def _tell_of_stopped(worked: list[Token]) -> None:
+    if stopped := [token.name for token in worked if token.state != "active"]:
+        flash(f"These API tokens no longer work: {', '.join(stopped)[:500]}.", "warning")

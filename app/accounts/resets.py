@@ -12,15 +12,16 @@ from app.store.tables import User
 from ml.errors import InputError
 
 HOURS = 24
-SPENT = "This link has been used or has expired. Ask an admin for a new one."
+SPENT = "This link is used, replaced or expired. If you set a password with it, sign in; if not, ask for a new one."
 
 
-def issue_reset(user: User, actor: str) -> str:
+def issue_reset(user: User, actor: str, token: str | None = None) -> str:
     """The path of a new link. It replaces any earlier one, and the old password works until it is used."""
+    users.lock(user)
     users.require_password(user)
     if not user.enabled:
         raise InputError(f"{user.name} is disabled; enable them first.")
-    token = secrets.token_urlsafe(32)
+    token = token or secrets.token_urlsafe(32)
     user.reset_digest, user.reset_until = tokens.digest_of(token), now() + timedelta(hours=HOURS)
     audit(actor, "made a link to reset a password", user.name)
     db.session.commit()
@@ -34,8 +35,7 @@ def holder_of(token: str) -> User | None:
 def redeem(user: User, token: str, password: str) -> None:
     if not changed(sa.update(User).where(User.id == user.id, _held_by(token)).values(reset_digest=None)):
         raise InputError(SPENT)
-    users.set_password(user, password)
-    tokens.revoke_all(user, user.name)
+    users.set_password(user, password, user.name)
     db.session.commit()
 
 

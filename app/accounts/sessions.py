@@ -1,5 +1,7 @@
 """Beginning and ending a browser's session. The cookie only names a row, so a copy of it dies with that row."""
 
+import base64
+import hmac
 import secrets
 from datetime import timedelta
 
@@ -31,6 +33,12 @@ def end() -> None:
     audit(current_user.user.name, "signed out", whence())
     db.session.commit()
     session.clear()
+
+
+def derived_secret(seed: str) -> str:
+    """A secret that only this session can work out from the seed, so that a reloaded page can show it again."""
+    digest = hmac.digest(current_user.secret.encode(), f"secret {seed}".encode(), "sha256")
+    return base64.urlsafe_b64encode(digest).decode().rstrip("=")
 
 
 def whence() -> str:

@@ -11,12 +11,14 @@ from pydantic import BaseModel, ConfigDict, Field
 from app.store.database import changed, db, now
 from app.store.site import audit
 from app.store.tables import User
-from app.store.tables.tokens import SENSOR, Token
+from app.store.tables.tokens import SENSOR, SENSOR_OWNER, Token
 from ml.errors import InputError
 
 PREFIX = "flowglass_"
 """Lets a secret scanner know one."""
 USE_IS_NOTED_EVERY = timedelta(minutes=1)
+DEFAULT_DAYS = 365
+WARNING_TIME = timedelta(days=14)
 
 
 class TokenOptions(BaseModel):
@@ -26,15 +28,23 @@ class TokenOptions(BaseModel):
     role: Literal["viewer", "sensor", "analyst", "admin"] = Field(
         "viewer", title="Role", description="No higher than its owner's. A sensor's token can only push flows."
     )
-    days: int | None = Field(None, ge=1, le=3650, title="Days", description="How long it works. Empty means for good.")
+    days: int | None = Field(None, ge=1, le=3650, title="Days", description="How long it works.")
+    never_expires: bool = False
+
+    @property
+    def lifetime(self) -> timedelta | None:
+        """By default a sensor's token lasts: it can read nothing, and its end would leave a network unwatched."""
+        if self.never_expires or (self.role == SENSOR and not self.days):
+            return None
+        return timedelta(days=self.days or DEFAULT_DAYS)
 
 
-def issue(options: TokenOptions, owner: User) -> tuple[Token, str]:
-    """A new token, and its secret, which cannot be had again."""
-    if not owner.may("analyst" if options.role == SENSOR else options.role):
+def issue(options: TokenOptions, owner: User, secret: str | None = None) -> tuple[Token, str]:
+    """A new token, and its secret, which is stored nowhere."""
+    if not owner.may(SENSOR_OWNER if options.role == SENSOR else options.role):
         raise InputError(f"A user with the {owner.role} role cannot have a token with the {options.role} role.")
-    secret = PREFIX + secrets.token_urlsafe(32)
-    expires = now() + timedelta(days=options.days) if options.days else None
+    secret = PREFIX + (secret or secrets.token_urlsafe(32))
+    expires = now() + options.lifetime if options.lifetime else None
     token = Token(user=owner, name=options.name, role=options.role, digest=digest_of(secret), expires=expires)
     db.session.add(token)
     audit(owner.name, f"made a token with the {token.role} role", token.name)
@@ -43,20 +53,36 @@ def issue(options: TokenOptions, owner: User) -> tuple[Token, str]:
 
 
 def find(secret: str) -> Token | None:
-    """The working token with this secret."""
-    token = db.session.scalar(sa.select(Token).filter_by(digest=digest_of(secret)))
-    if token is None or token.state != "active":
-        return None
+    """The token with this secret, whether or not it still works."""
+    return db.session.scalar(sa.select(Token).filter_by(digest=digest_of(secret)))
+
+
+def note_use(token: Token) -> None:
     if not token.last_used or now() - token.last_used > USE_IS_NOTED_EVERY:
         changed(sa.update(Token).filter_by(id=token.id).values(last_used=now()))
         db.session.commit()
-    return token
 
 
 def tokens_of(owner: str | None) -> sa.Select[Token]:
     """One user's tokens, or everyone's."""
     query = sa.select(Token).order_by(Token.id.desc())
     return query.where(Token.user.has(name=owner)) if owner else query
+
+
+def working(owner: User | None = None) -> list[Token]:
+    return [token for token in db.session.scalars(tokens_of(owner.name if owner else None)) if token.state == "active"]
+
+
+def expiry_warnings() -> list[str]:
+    """A sentence for each token that a program still uses and that is about to expire."""
+    return [
+        f"The token {token.name} of {token.user.name} is in use, and expires on {token.expires:%Y-%m-%d} (UTC). "
+        "Give its program a new one, and revoke it."
+        for token in working()
+        if token.expires and token.last_used and now() - token.last_used < WARNING_TIME
+        # A token made for a week is not news on its first day.
+        if token.expires - now() < min(WARNING_TIME, (token.expires - token.created) / 4)
+    ]
 
 
 def revoke(token: Token, user: str) -> None:

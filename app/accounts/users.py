@@ -120,18 +120,22 @@ def create_user(options: NewUser, actor: str) -> User:
     return user
 
 
-def change_user(user: User, change: UserChange, actor: str) -> None:
-    # Two admins who demote each other at once must not both succeed.
+def lock(user: User) -> None:
+    """Read the user afresh, and keep others from changing any user until this transaction ends."""
     take_turns("users")
     db.session.refresh(user)
+
+
+def change_user(user: User, change: UserChange, actor: str) -> None:
+    # Two admins who demote each other at once must not both succeed.
+    lock(user)
     was_admin = user.enabled and user.role == "admin"
     if change.password:
-        set_password(user, change.password.get_secret_value())
+        set_password(user, change.password.get_secret_value(), actor)
         audit(actor, "set a password", user.name)
-        tokens.revoke_all(user, actor)
     if change.role not in (None, user.role):
+        audit(actor, f"changed a role from {user.role} to {change.role}", user.name)
         user.role = str(change.role)
-        audit(actor, f"changed a role to {user.role}", user.name)
     if change.enabled not in (None, user.enabled):
         user.enabled = bool(change.enabled)
         end_sessions(user)
@@ -143,7 +147,8 @@ def change_user(user: User, change: UserChange, actor: str) -> None:
 
 
 def set_display(user: User, display: Display) -> None:
-    user.time_zone, user.theme = display.time_zone, display.theme
+    for name, value in display.model_dump(exclude_unset=True).items():
+        setattr(user, name, value)
     db.session.commit()
 
 
@@ -165,10 +170,12 @@ def add_user(name: str, password: str | None, role: str) -> User:
     return user
 
 
-def set_password(user: User, password: str) -> None:
+def set_password(user: User, password: str, actor: str) -> None:
+    """In the current transaction, also end the sessions and tokens that the old password may have given."""
     require_password(user)
     user.password_hash = _hashed(password)
     end_sessions(user)
+    tokens.revoke_all(user, actor)
     db.session.execute(sa.delete(SignInFailure).filter_by(name_digest=name_digest(user.name)))
 
 

@@ -29,7 +29,8 @@ class Token(Record):
     user: Annotated[str, BeforeValidator(lambda user: user.name)]
     name: str
     role: str
-    state: str
+    acting_as: str = Field(description="Its role, or its owner's if that is now lower.")
+    state: str = Field(description="active, expired, revoked, owner disabled or owner demoted.")
     expires: AwareDatetime | None
     last_used: AwareDatetime | None
 
@@ -56,7 +57,7 @@ def get_me() -> Any:
 
 @routes.put("/me/display", VIEWER)
 def set_display(body: users.Display) -> None:
-    """Set the time zone and theme of your pages."""
+    """Set the time zone and theme of your pages. What is left out stays as it is."""
     users.set_display(users.named(who()) or abort(404), body)
 
 

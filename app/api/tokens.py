@@ -1,5 +1,7 @@
 """The page on which a user makes and revokes tokens."""
 
+import secrets
+from datetime import timedelta
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,19 +11,28 @@ from flask_login import current_user
 from app import forms
 from app.accounts import tokens
 from app.accounts.access import ADMIN, VIEWER, allow, may, who
-from app.store.database import db
+from app.accounts.sessions import derived_secret
+from app.store.database import db, now
 from app.store.tables.tokens import Token
 
 pages = Blueprint("tokens", __name__, url_prefix="/tokens")
+SHOWN_FOR = timedelta(minutes=10)
 
 
-@pages.route("", methods=["GET", "POST"])
+@pages.get("")
 @allow(VIEWER)
 def index() -> str:
-    # The secret is in the answer to the POST itself, since a flashed message would put it in a cookie.
-    made = request.method == "POST" and tokens.issue(forms.options_from_form(tokens.TokenOptions), current_user.user)
-    page = db.paginate(visible_tokens(), per_page=forms.PAGE_SIZE, error_out=False)
-    return render_template("api/tokens.html", page=page, made=made)
+    return _page(request.args.get("made"))
+
+
+@pages.post("")
+@allow(VIEWER)
+def make() -> Any:
+    lasting = {"days": None, "never_expires": True} if request.form.get("days") == "never" else {}
+    options, seed = forms.options_from_form(tokens.TokenOptions, "", **lasting), secrets.token_urlsafe()
+    tokens.issue(options, current_user.user, derived_secret(seed))
+    # A form that is sent again is led to this address, and so shows the same token.
+    return _page(seed), 201, {"Location": url_for(".index", made=seed)}
 
 
 @pages.post("/<int:token_id>/revoke")
@@ -38,3 +49,11 @@ def visible_tokens() -> sa.Select[Token]:
 
 def token_or_404(token_id: int) -> Token:
     return db.first_or_404(visible_tokens().where(Token.id == token_id))
+
+
+def _page(seed: str | None) -> str:
+    secret = tokens.PREFIX + derived_secret(seed) if seed else ""
+    token = tokens.find(secret)
+    made = token if token and token.state == "active" and now() - token.created < SHOWN_FOR else None
+    page = db.paginate(visible_tokens(), per_page=forms.PAGE_SIZE, error_out=False)
+    return render_template("api/tokens.html", page=page, made=made, secret=secret)

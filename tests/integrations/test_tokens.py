@@ -5,7 +5,7 @@ import pytest
 import sqlalchemy as sa
 from click.testing import CliRunner
 
-from app.accounts import access
+from app.accounts import access, tokens
 from app.cli import main
 from app.store.database import Table, changed, db, now
 from app.store.tables import User
@@ -84,12 +84,14 @@ def test_a_token_cannot_take_over_its_owners_account(api):
     assert api.answer("POST", "/tokens", json={"name": "child"}).status_code == 405
 
 
-def test_a_password_reset_ends_its_users_tokens_but_for_a_sensors(app, api):
+def test_any_new_password_ends_its_users_tokens_but_for_a_sensors(app, api):
     bob = signed_in(app, "analyst", "bob")
     (path,) = (f"/users/{each['id']}" for each in api("GET", "/users")["items"] if each["name"] == "bob")
     sensor, script = Api(app, "sensor", "bob"), Api(app, "analyst", "bob")
     assert bob.post("/account", data={"current": PASSWORD, "password": "his own choice"}).status_code == 302
-    assert script.answer("GET", "/me").status_code == 200
+    assert script.answer("GET", "/me").status_code == 401
+    assert "no longer work: tests." in bob.get("/account").text
+    script = Api(app, "analyst", "bob")
     api("PATCH", path, {"password": "an admin's choice"})
     assert script.answer("GET", "/me").status_code == 401
     script = Api(app, "viewer", "bob")
@@ -102,3 +104,35 @@ def test_the_command_prints_a_working_token(app, ada, tmp_path):
     command = ["token", "ada", "--name", "eth0", "--role", "sensor", "--data-dir", str(tmp_path / "data")]
     secret = CliRunner(env=site_environment(tmp_path / "data")).invoke(main, command).stdout.strip()
     assert app.test_client().put("/api/v1/sensors/eth0/health", json={}, headers=bearing(secret)).status_code == 204
+
+
+def test_a_token_expires_unless_it_is_a_sensors_or_is_asked_to_last(app, ada, tmp_path):
+    for role, days in (("viewer", ""), ("sensor", ""), ("sensor", "7"), ("admin", "never")):
+        ada.post("/tokens", data={"name": "page", "role": role, "days": days})
+    for flags in ([], ["--role", "sensor"], ["--never-expires"]):
+        command = ["token", "ada", "--name", "command", *flags, "--data-dir", str(tmp_path / "data")]
+        CliRunner(env=site_environment(tmp_path / "data")).invoke(main, command)
+    with app.app_context():
+        made = db.session.scalars(sa.select(Token).order_by(Token.id))
+        days = [token.expires and round((token.expires - token.created) / timedelta(days=1)) for token in made]
+    assert days == [365, None, 7, None, 365, None, None]
+
+
+def test_a_token_that_is_in_use_and_about_to_expire_is_warned_of(app, api):
+    with app.app_context():
+        changed(sa.update(Token).values(created=now() - timedelta(days=360), expires=now() + timedelta(days=5)))
+        db.session.commit()
+        assert tokens.expiry_warnings() == []
+    assert "is in use, and expires on" in api.answer("GET", "/system").text
+
+
+def test_the_tokens_of_a_demoted_owner_show_what_they_can_still_do(app):
+    signed_in(app, "analyst", "bob")
+    admin, sensor, script = signed_in(app, "admin"), Api(app, "sensor", "bob"), Api(app, "analyst", "bob")
+    saved = admin.post("/users/1", data={"role": "viewer", "enabled": "on"})
+    assert "no longer work: tests." in admin.get(saved.location).text
+    listed = [(each["acting_as"], each["state"]) for each in script("GET", "/tokens")["items"]]
+    assert listed == [("viewer", "active"), ("sensor", "owner demoted")]
+    assert admin.get("/tokens").text.count("owner demoted") == 2
+    refused = sensor.answer("PUT", "/sensors/edge/health", json={})
+    assert (refused.status_code, "its owner no longer has the analyst role" in refused.text) == (403, True)

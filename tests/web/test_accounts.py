@@ -1,3 +1,4 @@
+import html
 import json
 import re
 import stat
@@ -24,6 +25,52 @@ def signs_in(app, name, password):
 
 def inside(client):
     return client.get("/account").status_code == 200
+
+
+def form_on(client, page, action):
+    """A function that sends this form as it was drawn, with its hidden fields."""
+    form = re.search(f'action="{action}".*?</form>', client.get(page).text, re.DOTALL)[0]
+    hidden = {name: html.unescape(value) for name, value in re.findall(r'"hidden" name="(\w+)" value="(.*?)"', form)}
+    headers = {"Referer": f"http://localhost{page}"}
+    return lambda **typed: client.post(action, data=hidden | typed, headers=headers, follow_redirects=True).text
+
+
+def test_saving_a_user_from_an_older_page_keeps_what_another_admin_did(app):
+    signed_in(app, "analyst", "eve")
+    ada, bob = signed_in(app, "admin", "ada"), signed_in(app, "admin", "bob")
+    older, oldest = (form_on(bob, "/users", "/users/1") for _ in range(2))
+    form_on(ada, "/users", "/users/1")(role="analyst")
+    assert "has the viewer role and is disabled" in older(role="viewer", enabled="on")
+    assert "Someone else changed role to viewer" in oldest(role="admin", enabled="on", password=NEW)
+    assert "changed a role from analyst to viewer" in ada.get("/audit").text
+    form_on(ada, "/users", "/users/1")(role="viewer", enabled="on")
+    assert signs_in(app, "eve", PASSWORD)
+
+
+def test_a_save_of_the_display_changes_only_what_was_changed(app):
+    client = signed_in(app, "viewer")
+    older = form_on(client, "/account", "/account/display")
+    client.put("/api/v1/me/display", json={"time_zone": "Asia/Tokyo"})
+    older(time_zone="UTC", theme="dark")
+    assert client.get("/api/v1/me").json.items() >= {"time_zone": "Asia/Tokyo", "theme": "dark"}.items()
+    client.put("/api/v1/me/display", json={"time_zone": "Europe/Paris"})
+    assert client.get("/api/v1/me").json["theme"] == "dark"
+
+
+def test_a_token_or_reset_link_that_is_asked_for_twice_is_one_and_shown_to_that_session_alone(app):
+    signed_in(app, "viewer")
+    admin = signed_in(app, "admin")
+    reset, make = form_on(admin, "/users", "/users/1/reset"), form_on(admin, "/tokens", "/tokens")
+    (link,) = {re.search(r"/reset/[\w-]{43}", reset())[0] for _ in range(2)}
+    (secret,) = {re.search(r"flowglass_[\w-]{43}", make(name="SOAR"))[0] for _ in range(2)}
+    assert app.test_client().get(link).status_code == 200
+    assert len(admin.get("/api/v1/tokens", headers={"Authorization": f"Bearer {secret}"}).json["items"]) == 1
+
+    address = admin.post("/tokens", data={"name": "SIEM"}).location
+    assert "flowglass_" in admin.get(address).text
+    admin.post("/sign-in", data={"name": "admin", "password": PASSWORD})
+    assert "flowglass_" not in admin.get(address).text
+    assert "An earlier link for viewer no longer works" in form_on(admin, "/users", "/users/1/reset")()
 
 
 def test_the_printed_link_makes_one_admin(app):

@@ -10,6 +10,9 @@ from app.store.tables.base import Record, link
 
 SENSOR = "sensor"
 """The role of a token that may do nothing but a remote sensor's work."""
+SENSOR_OWNER = "analyst"
+"""The least role that the owner of such a token needs."""
+DEMOTED = "owner demoted"
 
 
 class Token(Record):
@@ -31,7 +34,14 @@ class Token(Record):
             return "revoked"
         if self.expires and self.expires <= now():
             return "expired"
-        return "active" if self.user.enabled else "owner disabled"
+        if not self.user.enabled:
+            return "owner disabled"
+        return DEMOTED if self.role == SENSOR and not self.user.may(SENSOR_OWNER) else "active"
+
+    @property
+    def acting_as(self) -> str:
+        """Its role, or its owner's if that has been lowered below it."""
+        return self.role if self.role == SENSOR or self.user.may(self.role) else self.user.role
 
     def may(self, role: str, *, for_sensors: bool = False) -> bool:
         """A token never outranks its owner, whose role may have been lowered since."""
