@@ -46,10 +46,8 @@ async function visit(address, body) {
     // The queue follows the last incident, and says what was done.
     if (done) sessionStorage.setItem("done", JSON.stringify(done));
     location.assign(response.url);
-  } else {
-    const problem = page.querySelector("main .stack p")?.textContent;
-    tell(problem ?? "The server did not answer, so that may not be saved.", null, true);
-  }
+  } else if (partsOf(page).length) showPage(page, location.href);
+  else tell("The server did not answer, so that may not be saved.", null, true);
   dropKeys();
 }
 
