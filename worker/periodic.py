@@ -14,7 +14,6 @@ PERIODIC = {
     "app.learning.watch:watch_drift": 60,
     "app.operations.health:report_trouble": 10,
     "app.sensors.compaction:compact_segments": 600,
-    "app.store.incidents:index_older": 15,
     "app.operations.retention:apply_retention": 60,
 }
 """Each function, and the seconds between its runs."""
