@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 
 from app.destinations.webhook import missing_secrets
+from app.jobs.kinds import QUEUES
 from app.jobs.queue import celery_app
 from app.jobs.workers import all_workers, stale_before
 from app.logs import without
@@ -114,6 +115,10 @@ def _of_machines() -> Iterator[Finding]:
     machines = sorted({worker.machine for worker in alive})
     if alive:
         yield Finding("workers", "ok", f"{count(len(alive), 'worker')} running, on {', '.join(machines)}.")
+    for queue in QUEUES:
+        if alive and not any(queue in worker.queues for worker in alive):
+            advice = f"start one with flowglass worker --queues {queue}"
+            yield Finding(f"{queue} queue", "warning", f"No worker serves it, so its jobs wait; {advice}.")
     if len(machines) > 1 and not settings().files:
         yield Finding(
             "files", "warning", "Workers run on several machines; set FLOWGLASS_FILES so that they share files."

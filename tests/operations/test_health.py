@@ -38,7 +38,7 @@ def add_file_destination():
 
 
 def add_worker(machine, heartbeat):
-    db.session.add(Worker(machine=machine, process=1, started=heartbeat, heartbeat=heartbeat))
+    db.session.add(Worker(machine=machine, process=1, queues=["score"], started=heartbeat, heartbeat=heartbeat))
     db.session.commit()
 
 
@@ -101,6 +101,7 @@ def test_metrics_need_a_token_and_the_system_page_an_admin(tmp_path):
 
     page = admin.get("/system").text
     assert "PostgreSQL" in page and "Redis answers" in page and "s3cret" not in page
+    assert "worker --queues train" in page and "worker --queues score" not in page
     assert signed_in(app, "analyst").get("/system").status_code == 403
 
 

@@ -1,4 +1,4 @@
-"""Measures a run's drift now, without waiting for the chore."""
+"""Measures a run's drift now, without waiting for the next periodic check."""
 
 from app.learning.drift import measured, note_drift
 from app.store.database import db

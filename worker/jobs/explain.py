@@ -28,7 +28,7 @@ def _window(run: int, row: int) -> dict[str, str]:
 def _queue(attempt: Attempt) -> dict[str, str]:
     asked = sa.select(Job.id).filter_by(kind="explain", state="queued")
     for done in range(TOP):
-        # A job that someone is waiting for goes first, and the chore asks for the rest again.
+        # A job that someone is waiting for goes first, and a worker soon asks for the rest again.
         if db.session.scalar(asked) or not (incident := claim_next()):
             break
         number = incident.id
