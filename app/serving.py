@@ -71,7 +71,8 @@ def serve(
         for child in children.values():
             child.terminate()
         for child in children.values():
-            subprocesses.stop(child, grace=20)
+            # A worker gives its sensors up to 40 s to store their backlogs.
+            subprocesses.stop(child, grace=42)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -33,7 +33,7 @@ class TokenOptions(BaseModel):
 
     @property
     def lifetime(self) -> timedelta | None:
-        """By default a sensor's token lasts: it can read nothing, and its end would leave a network unwatched."""
+        """By default a sensor's token lasts: it can read no traffic, and its end would leave a network unwatched."""
         if self.never_expires or (self.role == SENSOR and not self.days):
             return None
         return timedelta(days=self.days or DEFAULT_DAYS)
@@ -93,7 +93,7 @@ def revoke(token: Token, user: str) -> None:
 def revoke_all(owner: User, actor: str) -> None:
     """In the current transaction, end the tokens that someone who had the account may have made.
 
-    A sensor's token stays: it can read nothing, and ending it would leave a network unwatched.
+    A sensor's token stays: it can read no traffic, and ending it would leave a network unwatched.
     """
     for token in db.session.scalars(tokens_of(owner.name).where(Token.role != SENSOR)).all():
         _revoke(token, actor)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
+from app.accounts.tokens import expiry_warnings
 from app.destinations.webhook import missing_secrets
 from app.jobs.kinds import QUEUES
 from app.jobs.queue import celery_app
@@ -38,7 +39,7 @@ def examine(*, thorough: bool = True) -> list[Finding]:
         found.append(_tried("integrity", _integrity))
     if thorough and found[1].state == "ok":
         found.append(_tried("named files", _named_files))
-    return [*found, *_of_machines(), *_of_troubles(), *_of_destinations()]
+    return [*found, *_of_machines(), *_of_troubles(), *_of_destinations(), *_of_tokens()]
 
 
 def _tried(name: str, check: Callable[[], str]) -> Finding:
@@ -145,3 +146,7 @@ def _of_destinations() -> Iterator[Finding]:
             yield Finding(
                 "destination", "warning", f"Deliveries to {destination.name} are failing. {destination.error}"
             )
+
+
+def _of_tokens() -> list[Finding]:
+    return [Finding("token", "warning", sentence) for sentence in expiry_warnings()]
