@@ -46,7 +46,7 @@ def test_situation_3_is_this_ssh_brute_force_real(desk):
     expect(page.locator("#rescored")).to_contain_text("An alert: SSH-Patator")
     page.get_by_role("button", name="Try the values that end the alert").click()
     expect(page.locator("#rescored")).to_contain_text("No alert")
-    page.get_by_role("button", name="Reset").click()
+    page.get_by_role("button", name="Reset", exact=True).click()
     expect(page.locator("#rescored")).to_contain_text("An alert: SSH-Patator")
     assert serious_faults(page) == []
 

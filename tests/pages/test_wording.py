@@ -150,6 +150,7 @@ def test_an_ambiguous_file_is_settled_by_a_button_that_keeps_earlier_answers(
         list(read_flows([file]))
     with site.app_context():
         dataset = new_dataset("flows.csv")
+        dataset.state = "uploaded"
         failure = {"state": "failed", "error": str(refusal.value), "request": {"time_zone": "Europe/Prague"}}
         db.session.flush()
         db.session.add(Job(kind="read", title="Read", user="ada", dataset_id=dataset.id, **failure))
@@ -157,7 +158,10 @@ def test_an_ambiguous_file_is_settled_by_a_button_that_keeps_earlier_answers(
         address = f"/datasets/{dataset.id}"
     page = admin.get(address).text
     assert re.findall(r'<button[^>]* name="(\w+)" value="([^"]+)"', page) == answers
-    assert 'name="time_zone" value="Europe/Prague"' in page
+    assert admin.post(f"{address}/reading", data=dict(answers[:1])).status_code == 302
+    with site.app_context():
+        asked = db.session.scalar(db.select(Job.request).filter_by(kind="read").order_by(Job.id.desc()))
+    assert asked.items() >= {answers[0], ("time_zone", "Europe/Prague")}
 
 
 @pytest.mark.parametrize(
