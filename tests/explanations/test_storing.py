@@ -20,7 +20,7 @@ def no_settling(monkeypatch):
 
 
 def work_ahead():
-    """Do the chore twice, and then the job that it asks for, if any, as a worker would."""
+    """Do the periodic check twice, and then the job that it asks for, if any, as a worker would."""
     ahead.explain_ahead()
     ahead.explain_ahead()
     if job := db.session.scalars(sa.select(Job).filter_by(state="queued")).one_or_none():
