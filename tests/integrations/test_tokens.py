@@ -123,6 +123,7 @@ def test_a_token_that_is_in_use_and_about_to_expire_is_warned_of(app, api):
         changed(sa.update(Token).values(created=now() - timedelta(days=360), expires=now() + timedelta(days=5)))
         db.session.commit()
         assert tokens.expiry_warnings() == []
+    api("GET", "/me")
     assert "is in use, and expires on" in api.answer("GET", "/system").text
 
 

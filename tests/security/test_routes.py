@@ -15,7 +15,7 @@ OPEN = {
 }
 VIEWERS_POST = {
     *("accounts.sign_out", "accounts.account", "accounts.display", "api.set_display"),
-    *("tokens.index", "tokens.revoke", "api.revoke_token"),
+    *("tokens.make", "tokens.revoke", "api.revoke_token"),
     *("triage.save_view", "triage.delete_view", "api.save_view", "api.delete_view"),
     *(DASH, "explanations.rescore", "api.rescore"),
 }
