@@ -6,7 +6,9 @@ from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
+from app.accounts.tokens import expiry_warnings
 from app.destinations.webhook import missing_secrets
+from app.jobs.kinds import QUEUES
 from app.jobs.queue import celery_app
 from app.jobs.workers import all_workers, stale_before
 from app.logs import without
@@ -37,7 +39,7 @@ def examine(*, thorough: bool = True) -> list[Finding]:
         found.append(_tried("integrity", _integrity))
     if thorough and found[1].state == "ok":
         found.append(_tried("named files", _named_files))
-    return [*found, *_of_machines(), *_of_troubles(), *_of_destinations()]
+    return [*found, *_of_machines(), *_of_troubles(), *_of_destinations(), *_of_tokens()]
 
 
 def _tried(name: str, check: Callable[[], str]) -> Finding:
@@ -114,6 +116,10 @@ def _of_machines() -> Iterator[Finding]:
     machines = sorted({worker.machine for worker in alive})
     if alive:
         yield Finding("workers", "ok", f"{count(len(alive), 'worker')} running, on {', '.join(machines)}.")
+    for queue in QUEUES:
+        if alive and not any(queue in worker.queues for worker in alive):
+            advice = f"start one with flowglass worker --queues {queue}"
+            yield Finding(f"{queue} queue", "warning", f"No worker serves it, so its jobs wait; {advice}.")
     if len(machines) > 1 and not settings().files:
         yield Finding(
             "files", "warning", "Workers run on several machines; set FLOWGLASS_FILES so that they share files."
@@ -140,3 +146,7 @@ def _of_destinations() -> Iterator[Finding]:
             yield Finding(
                 "destination", "warning", f"Deliveries to {destination.name} are failing. {destination.error}"
             )
+
+
+def _of_tokens() -> list[Finding]:
+    return [Finding("token", "warning", sentence) for sentence in expiry_warnings()]
