@@ -1,6 +1,6 @@
 """What `gunicorn wsgi:app` reads in a checkout."""
 
-from app.serving import GUNICORN_WORKER, THREADS
+from app.server.supervisor import GUNICORN_WORKER, THREADS
 
 worker_class = GUNICORN_WORKER
 threads = THREADS

@@ -3,9 +3,9 @@
 import sys
 
 from app.accounts.users import first_admin_path
-from app.logs import start_logging
-from app.serving import web_app
-from app.settings_check import check_settings
+from app.processes.logs import start_logging
+from app.server.settings_check import check_settings
+from app.server.supervisor import web_app
 
 check_settings()
 start_logging("web")

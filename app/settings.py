@@ -19,7 +19,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from app.fields import first_problem
+from app.option_fields import first_problem
 from ml.errors import InputError
 from ml.flows.readers.limits import UPLOAD_BYTES
 
@@ -45,7 +45,7 @@ Size = Annotated[int, Field(lt=1 << 63), BeforeValidator(_in_bytes)]
 """A number of bytes, which may be written with a unit."""
 
 
-class Variables(BaseSettings):
+class SettingsGroup(BaseSettings):
     """A group of settings. One in a package's `settings` module is checked when a command starts."""
 
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, allow_inf_nan=False)
@@ -59,7 +59,7 @@ class Variables(BaseSettings):
             raise InputError(first_problem(error, names)) from None
 
 
-class Settings(Variables):
+class Settings(SettingsGroup):
     data_dir: Path = Field(default_factory=lambda: user_data_path("flowglass"))
     https: bool = False
     """Whether a proxy serves the pages over HTTPS, so that cookies may demand it."""

@@ -21,8 +21,8 @@ import numpy as np
 import psutil
 import sqlalchemy as sa
 
-from app.sensors.figures import Figures
-from app.sensors.orders import Watching, watch_interface
+from app.sensors.configuration import InterfaceConfig, watch_interface
+from app.sensors.stats import SensorStats
 from app.settings import Settings
 from app.store.database import db, migrate, store_app
 from app.store.tables import Incident, Run, Sensor
@@ -74,7 +74,9 @@ def watch(pair: Pair, folder: Path, minutes: float, rate: int) -> list[Sample]:
             if sensor().error or worker.poll() is not None:
                 sys.exit(f"The sensor did not start. {sensor().error}")
             time.sleep(1)
-        (process,) = (each for each in psutil.Process(worker.pid).children() if "worker.sensor" in each.cmdline())
+        (process,) = (
+            each for each in psutil.Process(worker.pid).children() if "worker.sensors.process" in each.cmdline()
+        )
         sender = multiprocessing.get_context("spawn").Process(
             target=send, args=(pair.attacker, total, rate), daemon=True
         )
@@ -86,7 +88,7 @@ def watch(pair: Pair, folder: Path, minutes: float, rate: int) -> list[Sample]:
             disk, database = size_of(folder, "**/*"), size_of(folder, "flowglass.sqlite*")
             used = sum(process.cpu_times()[:2]) - idle
             samples.append(last := Sample((time.monotonic() - began) / 60, process.memory_info().rss, disk, used))
-            figures = Figures.model_validate(sensor().health)
+            figures = SensorStats.model_validate(sensor().health)
             if len(samples) % 6 == 0:
                 print(
                     f"{last.minutes:6.0f}  {last.memory / MIB:10.0f}  {disk / MIB:8.0f}  {database / MIB:12.1f}  "
@@ -96,7 +98,7 @@ def watch(pair: Pair, folder: Path, minutes: float, rate: int) -> list[Sample]:
     finally:
         worker.terminate()
         worker.wait()
-    figures, flows = Figures.model_validate(sensor().health), db.session.scalar(sa.select(sa.func.sum(Run.flows)))
+    figures, flows = SensorStats.model_validate(sensor().health), db.session.scalar(sa.select(sa.func.sum(Run.flows)))
     incidents = db.session.scalars(sa.select(Incident)).all()
     print(f"Sent {total:,} packets: {figures.kernel_drops + figures.queue_drops:,} dropped, {flows:,} flows stored.")
     print(f"{len(incidents)} incidents:", "; ".join(f"{each.title}, {each.flows:,} flows" for each in incidents[:5]))
@@ -126,7 +128,7 @@ def main() -> None:
         ):
             migrate()
             with pair.victim.entered():
-                watch_interface(Watching(interface=pair.victim.interface), "benchmark")
+                watch_interface(InterfaceConfig(interface=pair.victim.interface), "benchmark")
             db.session.commit()
             samples = watch(pair, Path(folder), options.minutes, options.rate)
     except NoNamespaces as reason:

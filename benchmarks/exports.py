@@ -17,9 +17,9 @@ from pathlib import Path
 import psutil
 import sqlalchemy as sa
 
-from app.destinations import outbox
 from app.destinations.setup import DestinationOptions, add_destination
 from app.exports.formats import FORMATS, Export
+from app.store import outbox
 from app.store.database import db
 from tests.integrations.site import turn
 from tests.serving import make_app

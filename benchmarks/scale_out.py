@@ -24,13 +24,13 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from app.jobs import queue
-from app.jobs.workers import all_workers
 from app.settings import Settings
 from app.store import files
 from app.store.database import db, migrate, settings, store_app
 from app.store.datasets import new_dataset
 from app.store.models import add_model
 from app.store.tables import Dataset, Incident, Segment, StoredModel
+from app.store.workers import all_workers
 from ml.flows.readers import read_flows
 from ml.flows.storage import write_table
 from ml.models.archive import load_model, load_report

@@ -14,10 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from app.search.flows import LISTED, FlowSearch, find_flows
+from app.search.flows import FlowSearch, find_flows
 from app.settings import Settings
 from app.store import files
 from app.store.database import db, migrate, store_app
+from app.store.flow_fields import LISTED
 from app.store.runs import add_segment, flows_at
 from app.store.tables import Run
 from ml.flows.dialects import columns_of

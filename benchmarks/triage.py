@@ -15,7 +15,7 @@ from urllib.parse import quote
 import numpy as np
 import pyarrow as pa
 
-from app.store.admission import set_daily_budget
+from app.store.daily_budget import set_daily_budget
 from tests.behaviours.traffic import flows, hosts
 from tests.serving import PASSWORD, make_app, new_browser, serving, signed_in
 from tests.triage.stock import DAY, community_id, stock

@@ -6,7 +6,18 @@ from hypothesis import settings
 
 pytest_plugins = ["tests.serving", "tests.namespaces", "tests.desk"]
 REFERENCE = Path(os.environ.get("FLOWGLASS_REFERENCE_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
-SLOWEST = ("web", "pages", "models", "studies", "sensors", "operations", "triage", "integrations", "learning", "manual")
+SLOWEST = (
+    "web",
+    "pages",
+    "models",
+    "studies",
+    "sensors",
+    "operations",
+    "triage",
+    "integrations",
+    "adaptation",
+    "manual",
+)
 """Folders that start first, so that no process is left working alone at the end."""
 
 # Training jobs lower their own priority. With every test at the lowest, one process's tests cannot starve another's.

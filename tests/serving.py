@@ -90,7 +90,7 @@ def _compiled_templates():
 
 
 def make_app(data_dir, setup=SETUP):
-    from app.factory import create_app
+    from app.server.factory import create_app
 
     app = create_app(settings_of(site_environment(data_dir, setup), data_dir=data_dir))
     app.test_client_class = Client

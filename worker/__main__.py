@@ -11,10 +11,10 @@ from celery import signals
 from celery.exceptions import SecurityWarning
 
 from app.jobs.kinds import PIECES, QUEUES
-from app.logs import start_logging
+from app.processes.children import end_with_parent
+from app.processes.logs import start_logging
 from app.settings import Settings
 from app.store.database import migrate, store_app
-from app.subprocesses import end_with_parent
 from ml.errors import InputError
 from worker.job_process import start_fork_server, wait_for_fork_server
 from worker.periodic import periodic_threads

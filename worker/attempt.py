@@ -15,11 +15,11 @@ import sqlalchemy as sa
 
 from app.jobs.backoff import PriorityBackoff
 from app.jobs.kinds import KINDS
-from app.logs import start_logging
+from app.processes.logs import start_logging
 from app.settings import Settings
 from app.store import files
 from app.store.database import changed, db, now, store_app
-from app.store.folder import StoreAway
+from app.store.folder import StoreUnavailable
 from app.store.tables import Dataset, Job, StoredModel
 from ml.errors import InputError
 from ml.runtime.progress import Progress
@@ -28,7 +28,7 @@ Outcome = TypeVar("Outcome")
 REPORT_SECONDS = 0.5
 DB_RETRY_SECONDS = 120
 DISK_FULL = "The disk that holds the data directory is full; free some space and run the job again."
-SETBACKS = {
+RETRYABLE_ERRORS = {
     os.EX_IOERR: DISK_FULL,
     os.EX_UNAVAILABLE: "The database or the stored files kept failing; run flowglass doctor, then the job again.",
 }
@@ -131,14 +131,14 @@ def fail(condition: sa.ColumnElement[bool], sentence: str, **result: Any) -> Non
     db.session.commit()
 
 
-def sentence_for(error: Exception) -> str:
+def error_message(error: Exception) -> str:
     if isinstance(error, InputError):
         return str(error)
     if isinstance(error, MemoryError):
         return "The job ran out of memory; use a sample of the data or a larger machine."
     if status := _setback(error):
         log.warning("%s", error)
-        return SETBACKS[status]
+        return RETRYABLE_ERRORS[status]
     log.exception("Unexpected failure.")
     return (
         f"Flowglass hit a fault of its own ({type(error).__name__}); report it with the details in the worker's output."
@@ -152,7 +152,7 @@ def _setback(error: BaseException | None) -> int | None:
             return os.EX_IOERR
         if isinstance(error, sa.exc.OperationalError):
             return os.EX_IOERR if "disk is full" in str(error.orig) else os.EX_UNAVAILABLE
-        if isinstance(error, StoreAway):
+        if isinstance(error, StoreUnavailable):
             return os.EX_UNAVAILABLE
         error = error.__cause__ or error.__context__
     return None
@@ -175,7 +175,7 @@ def make_attempt(job_id: int, number: int, piece: str | None) -> None:
             db.session.rollback()
         except Exception as error:
             db.session.rollback()
-            sentence, cause = sentence_for(error), type(error).__name__
+            sentence, cause = error_message(error), type(error).__name__
             if (status := _setback(error)) or piece:
                 sys.exit(status or 1)
             with_db_retry(lambda: fail(current(job_id, number), sentence, cause=cause))

@@ -5,13 +5,13 @@ from pkgutil import resolve_name
 
 from flask import Flask
 
-from app.repeating import repeat
+from app.processes.periodic import repeat
 from worker.slots import stopping
 
 PERIODIC = {
     "app.destinations.delivery:deliver": 0.5,
-    "app.explanations.ahead:explain_ahead": 2,
-    "app.learning.watch:watch_drift": 60,
+    "app.explanations.precompute:explain_ahead": 2,
+    "app.adaptation.drift:watch_drift": 60,
     "app.operations.health:report_trouble": 10,
     "app.sensors.compaction:compact_segments": 600,
     "app.operations.retention:apply_retention": 60,

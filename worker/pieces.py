@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 from app.jobs.kinds import KINDS
 from app.jobs.queue import publish_on_commit
-from app.jobs.workers import stale_before, workers_serving
 from app.store.database import db, upsert
 from app.store.tables.jobs import Piece
+from app.store.workers import stale_before, workers_serving
 from worker.attempt import Attempt, with_db_retry
 
 POLL_SECONDS = 0.1

@@ -5,7 +5,7 @@ from importlib import import_module
 
 from sqlalchemy.orm import configure_mappers
 
-from app.garbage import collect_less
+from app.processes import reduce_garbage_collection
 from ml.detectors import DETECTORS, detector_class
 from ml.runtime.kernels import load_kernels
 
@@ -21,7 +21,7 @@ _BEFORE_THE_FIRST_INCIDENT = (
 _TO_PUBLISH = ("worker.slots", "celery.app.amqp", "kombu.transport.redis", "sqlalchemy.dialects.mysql")
 """What publishing a follow-up job would import. Kombu's tables name MySQL options."""
 
-collect_less()
+reduce_garbage_collection()
 for module in (*_BEFORE_THE_FIRST_INCIDENT, *_TO_PUBLISH):
     import_module(module)
 for name in DETECTORS:

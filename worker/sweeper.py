@@ -13,16 +13,16 @@ from flask import Flask
 
 from app.jobs.kinds import KINDS, PIECES
 from app.jobs.queue import publish
-from app.jobs.workers import all_workers, stale_before
-from app.repeating import repeat
+from app.processes.periodic import repeat
 from app.store import files
 from app.store.database import db, now, settings, upsert
 from app.store.datasets import delete_dataset
-from app.store.folder import Folder, discard, entries_under
+from app.store.folder import FolderStore, discard, entries_under
 from app.store.tables import Dataset
 from app.store.tables.jobs import Job, Piece, Worker
+from app.store.workers import all_workers, stale_before
 from worker.attempt import scratch_name
-from worker.sensors import Sensors
+from worker.sensors.supervisor import SensorSupervisor
 from worker.slots import stopping, with_room
 from worker.tasks import OF_RUNNING_JOB, can_work, requeue
 
@@ -36,7 +36,7 @@ FORGOTTEN = timedelta(days=1)
 
 class Sweeper:
     def __init__(self, queues: list[str]) -> None:
-        self._queues, self._sensors = queues, Sensors()
+        self._queues, self._sensors = queues, SensorSupervisor()
         self._worker, self._started = {"machine": socket.gethostname(), "process": os.getpid()}, now()
         self._beaten = self._steady_since = time.monotonic()
         self._tidy_at = 0.0
@@ -58,7 +58,7 @@ class Sweeper:
         db.session.commit()
         if self._is_steady():
             requeue((Job.state == "running") & (Job.heartbeat < stale_before()), WORKER_LOST)
-        self._sensors.tend()
+        self._sensors.supervise()
         if time.monotonic() > self._tidy_at:
             self._tidy_at = time.monotonic() + TIDY_SECONDS
             self._forget_workers()
@@ -117,7 +117,7 @@ def _tidy() -> None:
         delete_dataset(dataset)
 
     store = files.store()
-    for root in {settings().data_dir, store.root if isinstance(store, Folder) else settings().data_dir}:
+    for root in {settings().data_dir, store.root if isinstance(store, FolderStore) else settings().data_dir}:
         for path in (root / files.SCRATCH).glob("*"):
             with suppress(FileNotFoundError):
                 written = max([path.stat().st_mtime, *(each.written for each in entries_under(path.parent, path.name))])

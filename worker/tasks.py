@@ -17,9 +17,9 @@ from app.jobs.queue import RUN_JOB, RUN_PIECE, make_celery, publish_on_commit
 from app.settings import Settings
 from app.store import files
 from app.store.database import changed, db, now, settings
-from app.store.folder import StoreAway
+from app.store.folder import StoreUnavailable
 from app.store.tables.jobs import Job, Piece
-from worker.attempt import SETBACKS, current, fail, make_attempt, scratch_name
+from worker.attempt import RETRYABLE_ERRORS, current, fail, make_attempt, scratch_name
 from worker.job_process import JobProcess
 from worker.slots import stopping
 
@@ -131,7 +131,7 @@ def requeue(condition: sa.ColumnElement[bool], cause: str | None) -> None:
 def can_work() -> bool:
     try:
         files.store().check()
-    except StoreAway:
+    except StoreUnavailable:
         return False
     return not stopping.is_set() and shutil.disk_usage(settings().data_dir).free >= LEAST_FREE_BYTES
 
@@ -140,7 +140,7 @@ def _cause_of_death(status: int, memory_ran_out: bool) -> str:
     if status == -signal.SIGKILL and memory_ran_out:
         return "The system killed it for lack of memory; use a sample of the data or a larger machine."
     how = f"was ended by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
-    return SETBACKS.get(status, f"Its process {how}; look at the worker's log and the system's.")
+    return RETRYABLE_ERRORS.get(status, f"Its process {how}; look at the worker's log and the system's.")
 
 
 def _memory_kills() -> int:

@@ -7,7 +7,7 @@ from flask import Flask, abort, current_app, g, redirect, request, url_for
 from flask_login import LoginManager, current_user
 
 from app.accounts import tokens
-from app.accounts.users import Visitor
+from app.accounts.users import SignedInUser
 from app.store.tables.tokens import DEMOTED, SENSOR_OWNER, Token
 
 ANYONE, VIEWER, ANALYST, ADMIN = "anyone", "viewer", "analyst", "admin"
@@ -63,7 +63,7 @@ def from_script() -> bool:
 
 def guard(app: Flask) -> None:
     app.extensions["roles"] = {}
-    LoginManager(app).user_loader(Visitor.load)
+    LoginManager(app).user_loader(SignedInUser.load)
     app.jinja_env.globals["may"] = may
     app.before_request(_check)
 

@@ -9,9 +9,9 @@ from typing import Any
 from flask import abort, current_app, url_for
 
 from app.accounts import tokens, users
-from app.accounts.sessions import whence
+from app.accounts.sessions import client_description
 from app.accounts.settings import sign_in_settings
-from app.store.database import db, take_turns
+from app.store.database import db, take_lock
 from app.store.site import audit
 from app.store.tables.accounts import Identity, User
 from ml.errors import InputError
@@ -52,7 +52,7 @@ def _user_for(claims: Mapping[str, Any]) -> User:
     # Letting them in with their last role would let anyone who joins enough groups keep a role that was taken away.
     if by_groups and _groups_are_left_out(claims):
         raise _refusal(_name_in(claims), GROUPS_LEFT_OUT, "left out someone's groups, so their role is unknown")
-    take_turns("users")
+    take_lock("users")
     key = {"issuer": claims["iss"], "subject": str(claims["sub"])}
     if identity := db.session.get(Identity, key):
         user = db.session.get_one(User, identity.user_id)
@@ -99,7 +99,7 @@ def _free(name: str) -> str:
 
 
 def _refusal(name: str, sentence: str, action: str = "vouched for someone who may not sign in") -> InputError:
-    audit(PROVIDER, action, f"{name}, {whence()}")
+    audit(PROVIDER, action, f"{name}, {client_description()}")
     db.session.commit()
     return InputError(sentence)
 

@@ -7,15 +7,15 @@ from flask.blueprints import BlueprintSetupState
 from flask_login import current_user
 from werkzeug.exceptions import TooManyRequests
 
-from app import edits
-from app.accounts import audit_log, guessing, oidc, resets, sessions, tokens, users
+from app.accounts import audit_log, login_throttle, oidc, password_resets, sessions, tokens, users
 from app.accounts.access import ADMIN, ANYONE, VIEWER, allow, who
 from app.accounts.settings import SignInSettings, sign_in_settings
-from app.forms import PAGE_SIZE, local_url, options_from_form, options_from_query, validated
 from app.store.database import db, now
 from app.store.tables import ROLES, User
 from app.store.tables.tokens import Token
-from app.wording import zone
+from app.web import concurrent_edits
+from app.web.formatting import zone
+from app.web.forms import PAGE_SIZE, local_url, options_from_form, options_from_query, validated
 from ml.errors import InputError
 
 pages = Blueprint("accounts", __name__)
@@ -43,7 +43,7 @@ def sign_in() -> Any:
     if request.method != "POST":
         return _sign_in_page()
     try:
-        user = guessing.authenticate(request.form["name"], request.form["password"])
+        user = login_throttle.authenticate(request.form["name"], request.form["password"])
     except TooManyRequests as error:
         return _sign_in_page(error.description), 429, {"Retry-After": error.retry_after}
     if user is None:
@@ -86,10 +86,10 @@ def sign_out() -> Any:
 @pages.route("/reset/<token>", methods=["GET", "POST"])
 @allow(ANYONE)
 def reset(token: str) -> Any:
-    user = resets.holder_of(token) or abort(410, resets.SPENT)
+    user = password_resets.holder_of(token) or abort(410, password_resets.SPENT)
     if request.method != "POST":
         return render_template("accounts/reset.html", user=user)
-    resets.redeem(user, token, request.form["password"])
+    password_resets.redeem(user, token, request.form["password"])
     _let_in(user, "reset their password with a link")
     return redirect(url_for("dashboard.index"))
 
@@ -99,7 +99,7 @@ def reset(token: str) -> Any:
 def account() -> Any:
     if request.method != "POST":
         return render_template("accounts/account.html", zones=users.time_zones())
-    user = guessing.authenticate(who(), request.form["current"])
+    user = login_throttle.authenticate(who(), request.form["current"])
     if user is None:
         raise InputError("That is not your current password.")
     worked = tokens.working(user)
@@ -114,8 +114,8 @@ def account() -> Any:
 @allow(VIEWER)
 def display() -> Any:
     users.lock(user := current_user.user)
-    current = users.Display(time_zone=user.time_zone, theme=user.theme)
-    users.set_display(user, edits.merged(options_from_form(users.Display), current))
+    current = users.DisplayOptions(time_zone=user.time_zone, theme=user.theme)
+    users.set_display(user, concurrent_edits.merged(options_from_form(users.DisplayOptions), current))
     flash("Saved your time zone and theme.", "success")
     return redirect(url_for(".account"))
 
@@ -140,7 +140,7 @@ def change(user_id: int) -> Any:
     users.lock(user)
     current = validated(users.UserChange, {"role": user.role, "enabled": user.enabled})
     worked = tokens.working(user)
-    users.change_user(user, edits.merged(validated(users.UserChange, asked), current), who())
+    users.change_user(user, concurrent_edits.merged(validated(users.UserChange, asked), current), who())
     flash(
         f"Saved {user.name}, who has the {user.role} role and is {'enabled' if user.enabled else 'disabled'}.",
         "success",
@@ -157,7 +157,7 @@ def make_reset(user_id: int) -> Any:
         return redirect(url_for(".index"))
     user, seed = db.get_or_404(User, user_id), secrets.token_urlsafe()
     replacing = user.reset_until and user.reset_until > now()
-    resets.issue_reset(user, who(), sessions.derived_secret(seed))
+    password_resets.issue_reset(user, who(), sessions.derived_secret(seed))
     if replacing:
         flash(f"An earlier link for {user.name} no longer works. Give them this one.", "warning")
     # A form that is sent again is led to this address, and so shows the same link.
@@ -174,7 +174,7 @@ def audit() -> Any:
 
 def _let_in(user: User, action: str) -> None:
     sessions.begin(user, action)
-    guessing.remember_browser(user)
+    login_throttle.remember_browser(user)
 
 
 def _sign_in_page(problem: str | None = None, target: str | None = None) -> str:
@@ -189,9 +189,9 @@ def _users_page(seed: str | None) -> str:
         users=db.session.scalars(users.everyone()).all(),
         roles=ROLES,
         groups=sign_in_settings().groups,
-        resetting=resets.holder_of(secret),
+        resetting=password_resets.holder_of(secret),
         link=url_for(".reset", token=secret, _external=True),
-        hours=resets.HOURS,
+        hours=password_resets.HOURS,
     )
 
 

@@ -10,19 +10,19 @@ from flask import request, session
 from flask_login import current_user, login_user
 
 from app.accounts.settings import sign_in_settings
-from app.accounts.users import Visitor
+from app.accounts.users import SignedInUser
 from app.store.database import db, now
 from app.store.site import audit
 from app.store.tables.accounts import User, UserSession
 
 
 def begin(user: User, action: str) -> None:
-    visitor = Visitor(user, secrets.token_urlsafe(32))
+    visitor = SignedInUser(user, secrets.token_urlsafe(32))
     user.signed_in = now()
     ends = now() + timedelta(hours=sign_in_settings().session_hours)
     db.session.add(UserSession(digest=visitor.session_digest, user_id=user.id, ends=ends))
     db.session.execute(sa.delete(UserSession).where(UserSession.user_id == user.id, UserSession.ends < now()))
-    audit(user.name, action, whence())
+    audit(user.name, action, client_description())
     db.session.commit()
     session.clear()
     login_user(visitor)
@@ -30,7 +30,7 @@ def begin(user: User, action: str) -> None:
 
 def end() -> None:
     db.session.execute(sa.delete(UserSession).filter_by(digest=current_user.session_digest))
-    audit(current_user.user.name, "signed out", whence())
+    audit(current_user.user.name, "signed out", client_description())
     db.session.commit()
     session.clear()
 
@@ -41,5 +41,5 @@ def derived_secret(seed: str) -> str:
     return base64.urlsafe_b64encode(digest).decode().rstrip("=")
 
 
-def whence() -> str:
+def client_description() -> str:
     return f"from {request.remote_addr or 'a local socket'}"

@@ -8,7 +8,7 @@ from flask import current_app
 from pydantic import BeforeValidator, Field, IPvAnyNetwork, SecretStr, field_validator, model_validator
 from pydantic_settings import NoDecode
 
-from app.settings import Variables
+from app.settings import SettingsGroup
 
 
 def commas(value: Any) -> Any:
@@ -18,7 +18,7 @@ def commas(value: Any) -> Any:
 CommaList = Annotated[list[str], NoDecode, BeforeValidator(commas)]
 
 
-class Exposure(Variables):
+class ProxySettings(SettingsGroup):
     """How browsers reach this server."""
 
     hosts: CommaList = Field(default=[])
@@ -38,7 +38,7 @@ class Exposure(Variables):
         return self.hosts or [socket.gethostname().lower()]
 
 
-class SignInSettings(Variables):
+class SignInSettings(SettingsGroup):
     session_hours: float = Field(default=24, gt=0, le=24 * 365)
     oidc_issuer: str = ""
     oidc_client_id: str = ""

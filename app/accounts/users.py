@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, SecretStr, field_validator
 from werkzeug.security import check_password_hash, generate_password_hash
 
 from app.accounts import tokens
-from app.store.database import db, now, take_turns
+from app.store.database import db, now, take_lock
 from app.store.files import secret_key
 from app.store.site import audit
 from app.store.tables import ROLES, User
@@ -38,7 +38,7 @@ class UserChange(BaseModel):
     password: SecretStr | None = Field(default=None, min_length=SHORTEST_PASSWORD)
 
 
-class Display(BaseModel):
+class DisplayOptions(BaseModel):
     time_zone: str = Field(default="UTC", description="An IANA name, such as Europe/Paris.")
     theme: Literal["auto", "light", "dark"] = "auto"
 
@@ -51,7 +51,7 @@ class Display(BaseModel):
 
 
 @dataclass
-class Visitor(UserMixin):
+class SignedInUser(UserMixin):
     """A signed-in user, and the secret that names their session."""
 
     user: User
@@ -66,7 +66,7 @@ class Visitor(UserMixin):
         return hashlib.sha256(f"{self.get_id()}:{self.user.password_hash}".encode()).hexdigest()
 
     @classmethod
-    def load(cls, identity: str) -> "Visitor | None":
+    def load(cls, identity: str) -> "SignedInUser | None":
         user_id, _, secret = identity.partition(":")
         user = db.session.get(User, int(user_id))
         if user is None or not user.enabled:
@@ -102,7 +102,7 @@ def name_digest(name: str) -> str:
 
 
 def create_first_admin(options: NewUser) -> User:
-    take_turns("users")
+    take_lock("users")
     if not first_admin_path():
         raise InputError("The first admin exists; sign in.")
     user = add_user(options.name, options.password.get_secret_value(), "admin")
@@ -122,7 +122,7 @@ def create_user(options: NewUser, actor: str) -> User:
 
 def lock(user: User) -> None:
     """Read the user afresh, and keep others from changing any user until this transaction ends."""
-    take_turns("users")
+    take_lock("users")
     db.session.refresh(user)
 
 
@@ -146,7 +146,7 @@ def change_user(user: User, change: UserChange, actor: str) -> None:
     db.session.commit()
 
 
-def set_display(user: User, display: Display) -> None:
+def set_display(user: User, display: DisplayOptions) -> None:
     for name, value in display.model_dump(exclude_unset=True).items():
         setattr(user, name, value)
     db.session.commit()

@@ -3,17 +3,17 @@ from typing import Annotated, Any
 from flask import abort
 from pydantic import AwareDatetime, BeforeValidator, Field
 
-from app.accounts import audit_log, resets, tokens, users
+from app.accounts import audit_log, password_resets, tokens, users
 from app.accounts.access import ADMIN, ANALYST, VIEWER, may, who
 from app.api.routing import Routes
-from app.api.shapes import Answer, ById, Page, Paging, Record, fields
+from app.api.schemas import ApiRecord, ApiSchema, ById, Page, Paging, fields
 from app.api.tokens import token_or_404, visible_tokens
 from app.store import tables
 
 routes = Routes("Accounts")
 
 
-class User(Record):
+class ApiUser(ApiRecord):
     name: str
     role: str
     enabled: bool
@@ -21,11 +21,11 @@ class User(Record):
     theme: str
 
 
-class Me(User):
+class Me(ApiUser):
     acting_as: str = Field(description="The role that this request has, which a token may lower.")
 
 
-class Token(Record):
+class ApiToken(ApiRecord):
     user: Annotated[str, BeforeValidator(lambda user: user.name)]
     name: str
     role: str
@@ -35,11 +35,11 @@ class Token(Record):
     last_used: AwareDatetime | None
 
 
-class ResetLink(Answer):
-    path: str = Field(description=f"It works once, within {resets.HOURS} hours.")
+class ResetLink(ApiSchema):
+    path: str = Field(description=f"It works once, within {password_resets.HOURS} hours.")
 
 
-class AuditEntry(Record):
+class ApiAuditEntry(ApiRecord):
     user: str
     action: str
     subject: str
@@ -56,12 +56,12 @@ def get_me() -> Any:
 
 
 @routes.put("/me/display", VIEWER)
-def set_display(body: users.Display) -> None:
+def set_display(body: users.DisplayOptions) -> None:
     """Set the time zone and theme of your pages. What is left out stays as it is."""
     users.set_display(users.named(who()) or abort(404), body)
 
 
-@routes.get("/tokens", VIEWER, Page[Token])
+@routes.get("/tokens", VIEWER, Page[ApiToken])
 def list_tokens(query: Paging) -> Any:
     """Your tokens or, for an admin, everyone's. A token cannot make another."""
     return query.of(visible_tokens())
@@ -73,19 +73,19 @@ def revoke_token(path: ById) -> None:
     tokens.revoke(token_or_404(path.id), who())
 
 
-@routes.get("/users", ADMIN, Page[User])
+@routes.get("/users", ADMIN, Page[ApiUser])
 def list_users(query: Paging) -> Any:
     """The users, by name."""
     return query.of(users.everyone())
 
 
-@routes.post("/users", ADMIN, User, 201)
+@routes.post("/users", ADMIN, ApiUser, 201)
 def add_user(body: users.NewUser) -> Any:
     """Add a user."""
     return users.create_user(body, who())
 
 
-@routes.patch("/users/<int:id>", ADMIN, User)
+@routes.patch("/users/<int:id>", ADMIN, ApiUser)
 def change_user(path: ById, body: users.UserChange) -> Any:
     """Change another user's role or password, or disable them."""
     users.change_user(user := _another(path), body, who())
@@ -95,10 +95,10 @@ def change_user(path: ById, body: users.UserChange) -> Any:
 @routes.post("/users/<int:id>/reset", ADMIN, ResetLink, 201)
 def reset_password(path: ById) -> Any:
     """Make a link with which another user chooses a new password."""
-    return {"path": resets.issue_reset(_another(path), who())}
+    return {"path": password_resets.issue_reset(_another(path), who())}
 
 
-@routes.get("/audit", ADMIN, Page[AuditEntry])
+@routes.get("/audit", ADMIN, Page[ApiAuditEntry])
 def list_audit(query: PagedAudit) -> Any:
     """Who changed what, the latest first. Days are in UTC."""
     return query.of(audit_log.entries(query))

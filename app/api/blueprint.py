@@ -7,11 +7,11 @@ from flask_openapi3 import APIBlueprint, Tag
 
 from app.accounts.access import API
 from app.api.routing import Route, Routes
-from app.api.shapes import Error
+from app.api.schemas import Error
 
 SUBJECTS = (
     *("incidents", "suppressions", "flows", "explanations", "hosts", "overview", "sensors", "datasets", "jobs"),
-    *("models", "adaptation", "learning", "studies", "destinations", "accounts"),
+    *("models", "adaptation", "studies", "destinations", "accounts"),
 )
 """The modules of this package that have `routes`, in the order of the docs."""
 FAILURES = {

@@ -3,21 +3,21 @@ from typing import Any
 from flask import abort
 from pydantic import Field, RootModel
 
-from app import forms
 from app.accounts.access import ANALYST, VIEWER, who
-from app.api.jobs import Job
+from app.api.jobs import ApiJob
 from app.api.routing import Bytes, Routes
-from app.api.shapes import Answer, ById, FileName, Named, Page, Paging, Record, fields
-from app.datasets import actions, reading
+from app.api.schemas import ApiRecord, ApiSchema, ById, FileName, Named, Page, Paging, fields
+from app.datasets import actions, read_options
 from app.store import tables
 from app.store.datasets import upload_sizes
+from app.web import forms
 from ml.flows.readers.mapping_preview import TablePreview
 from ml.flows.readers.options import ReadOptions
 
 routes = Routes("Datasets")
 
 
-class Dataset(Record):
+class ApiDataset(ApiRecord):
     name: str
     state: str = Field(description="uploading, uploaded, or ready once its flows are stored.")
     is_capture: bool
@@ -26,9 +26,9 @@ class Dataset(Record):
     receipt: dict[str, Any] = Field(description="What was read, and what was skipped and why.")
 
 
-class DatasetDetail(Dataset):
+class DatasetDetail(ApiDataset):
     files: list[tuple[str, int]] = Field(description="Each one's name and bytes.")
-    jobs: dict[str, Job] = Field(description="The latest read, profile and score jobs.")
+    jobs: dict[str, ApiJob] = Field(description="The latest read, profile and score jobs.")
     run_id: int | None = Field(description="Its latest scoring.")
     profile: dict[str, Any]
 
@@ -37,7 +37,7 @@ class Feature(RootModel[dict[str, Any]]):
     """A feature's name and distribution."""
 
 
-class Reading(Answer):
+class Reading(ApiSchema):
     options: ReadOptions
     preview: TablePreview | None = Field(description="For a table that no reader knows, with a proposed mapping.")
 
@@ -46,13 +46,13 @@ class FeatureFilter(Paging):
     name: str = Field("", description="Part of a feature's name.")
 
 
-@routes.get("/datasets", VIEWER, Page[Dataset])
+@routes.get("/datasets", VIEWER, Page[ApiDataset])
 def list_datasets(query: Paging) -> Any:
     """The datasets, the newest first."""
     return query.of(actions.uploaded_datasets())
 
 
-@routes.post("/datasets", ANALYST, Dataset, 201)
+@routes.post("/datasets", ANALYST, ApiDataset, 201)
 def begin_upload(body: Named) -> Any:
     """Begin an upload. Add its files one after another, then finish it."""
     return actions.begin_upload(body.name)
@@ -64,7 +64,7 @@ def add_file(path: ById, query: FileName, raw: Bytes) -> None:
     actions.add_file(path.find(tables.Dataset), query.name, forms.receive)
 
 
-@routes.post("/datasets/<int:id>/finish", ANALYST, Job, 202)
+@routes.post("/datasets/<int:id>/finish", ANALYST, ApiJob, 202)
 def finish_upload(path: ById) -> Any:
     """Finish an upload, and get the job that reads it. A second call adds nothing."""
     actions.finish_upload(dataset := path.find(tables.Dataset), who())
@@ -95,17 +95,17 @@ def list_features(path: ById, query: FeatureFilter) -> Any:
 @routes.get("/datasets/<int:id>/reading", ANALYST, Reading)
 def get_reading(path: ById) -> Any:
     """How a dataset's files were last read."""
-    options, preview = reading.last_tried(path.find(tables.Dataset))
+    options, preview = read_options.last_tried(path.find(tables.Dataset))
     return {"options": options, "preview": preview}
 
 
-@routes.post("/datasets/<int:id>/reading", ANALYST, Job, 202)
+@routes.post("/datasets/<int:id>/reading", ANALYST, ApiJob, 202)
 def read_again(path: ById, body: ReadOptions) -> Any:
     """Read the files again, with other options, label groups or column roles."""
     return actions.read_again(path.find(tables.Dataset), body, who())
 
 
-@routes.patch("/datasets/<int:id>", ANALYST, Dataset)
+@routes.patch("/datasets/<int:id>", ANALYST, ApiDataset)
 def rename_dataset(path: ById, body: Named) -> Any:
     """Rename a dataset."""
     actions.rename(dataset := path.find(tables.Dataset), body.name)

@@ -5,11 +5,11 @@ from pydantic import AwareDatetime, BaseModel, Field
 from app.accounts.access import ADMIN, ANALYST, VIEWER, who
 from app.api.incidents import Severity
 from app.api.routing import Routes
-from app.api.shapes import Answer, ById, Page, Paging, Record, fields
-from app.destinations import outbox, setup
+from app.api.schemas import ApiRecord, ApiSchema, ById, Page, Paging, fields
+from app.destinations import setup
 from app.destinations.kinds import shown_address
 from app.destinations.webhook import missing_secrets
-from app.store import tables
+from app.store import outbox, tables
 from app.store.database import db
 from app.store.tables import destinations as stored
 from app.triage.search import Id
@@ -17,7 +17,7 @@ from app.triage.search import Id
 routes = Routes("Destinations")
 
 
-class Destination(Record):
+class ApiDestination(ApiRecord):
     name: str
     kind: str
     address: str = Field(description="Without a webhook's path, which may be a secret.")
@@ -33,20 +33,20 @@ class Destination(Record):
     retry_at: AwareDatetime | None
 
 
-class SigningSecret(Answer):
+class SigningSecret(ApiSchema):
     secret: str | None = Field(description="Signs a webhook's messages. It is not shown again.")
 
 
-class NewDestination(SigningSecret, Destination):
+class NewDestination(SigningSecret, ApiDestination):
     pass
 
 
-class Tested(Answer):
+class TestOutcome(ApiSchema):
     delivered: bool
     failure: str | None
 
 
-class Delivery(Record):
+class ApiDelivery(ApiRecord):
     destination_id: int
     incident_id: int | None
     activity: str = Field(description="create, update, close or notice.")
@@ -55,17 +55,17 @@ class Delivery(Record):
     finished: AwareDatetime | None
 
 
-class Standing(Answer):
+class DeliveryStatus(ApiSchema):
     destination_id: int
     destination: str
-    latest: Delivery | None
+    latest: ApiDelivery | None
 
 
-class Sending(BaseModel):
+class SendRequest(BaseModel):
     destination: Id
 
 
-@routes.get("/destinations", ADMIN, Page[Destination])
+@routes.get("/destinations", ADMIN, Page[ApiDestination])
 def list_destinations(query: Paging) -> Any:
     """The destinations, with the state of each one's outbox."""
     return query.of(_shown(*db.session.scalars(setup.all_destinations())))
@@ -78,13 +78,13 @@ def add_destination(body: setup.DestinationOptions) -> Any:
     return _shown(destination)[0] | {"secret": secret}
 
 
-@routes.get("/destinations/<int:id>", ADMIN, Destination)
+@routes.get("/destinations/<int:id>", ADMIN, ApiDestination)
 def get_destination(path: ById) -> Any:
     """A destination."""
     return _shown(path.find(stored.Destination))[0]
 
 
-@routes.patch("/destinations/<int:id>", ADMIN, Destination)
+@routes.patch("/destinations/<int:id>", ADMIN, ApiDestination)
 def change_destination(path: ById, body: setup.DestinationChange) -> Any:
     """Change, pause or resume a destination. What waits goes to the new address."""
     setup.change_destination(destination := path.find(stored.Destination), body, who())
@@ -97,7 +97,7 @@ def delete_destination(path: ById) -> None:
     setup.delete_destination(path.find(stored.Destination), who())
 
 
-@routes.post("/destinations/<int:id>/test", ADMIN, Tested)
+@routes.post("/destinations/<int:id>/test", ADMIN, TestOutcome)
 def test_destination(path: ById) -> Any:
     """Send a notice at once."""
     failure = setup.send_test(path.find(stored.Destination), who())
@@ -116,7 +116,7 @@ def renew_secret(path: ById) -> Any:
     return {"secret": setup.renew_secret(path.find(stored.Destination), who())}
 
 
-@routes.get("/destinations/<int:id>/outbox", ADMIN, Page[Delivery])
+@routes.get("/destinations/<int:id>/outbox", ADMIN, Page[ApiDelivery])
 def list_waiting(path: ById, query: Paging) -> Any:
     """What waits for a destination, in the order that it will go."""
     return query.of(outbox.waiting_for(path.find(stored.Destination)))
@@ -128,7 +128,7 @@ def skip_delivery(path: ById) -> None:
     outbox.skip(path.find(stored.Delivery), who())
 
 
-@routes.get("/incidents/<int:id>/deliveries", VIEWER, Page[Standing])
+@routes.get("/incidents/<int:id>/deliveries", VIEWER, Page[DeliveryStatus])
 def list_deliveries(path: ById, query: Paging) -> Any:
     """An incident's latest delivery to each destination."""
     found = outbox.deliveries_of(path.find(tables.Incident))
@@ -136,7 +136,7 @@ def list_deliveries(path: ById, query: Paging) -> Any:
 
 
 @routes.post("/incidents/<int:id>/deliveries", ANALYST)
-def send_incident(path: ById, body: Sending) -> None:
+def send_incident(path: ById, body: SendRequest) -> None:
     """Queue an incident for a destination, whatever its filter says."""
     outbox.send_now(path.find(tables.Incident), body.destination, who())
 
@@ -146,7 +146,7 @@ def _shown(*destinations: stored.Destination) -> list[dict[str, Any]]:
     return [
         fields(
             each,
-            Destination,
+            ApiDestination,
             address=shown_address(each),
             waiting=backlogs.get(each.id, 0),
             error=missing_secrets(each) or each.error,

@@ -9,8 +9,8 @@ from flask_openapi3 import Info, OpenAPI
 
 from app.api.blueprint import blueprint
 from app.api.routing import Bytes
-from app.api.shapes import Error
-from app.exports.findings import PRODUCT, VERSION
+from app.api.schemas import Error
+from app.exports.records import PRODUCT, VERSION
 
 
 @cache
@@ -34,7 +34,8 @@ def document() -> dict[str, Any]:
     for schema in schemas.values():
         for field in schema.get("properties", {}).values():
             _place_choices(field)
-    return described.api_doc
+    # The prefix only tells a schema's class from the table of the same name, so clients are not shown it.
+    return json.loads(re.sub(r'(?<=["/])Api(?=[A-Z])', "", json.dumps(described.api_doc)))
 
 
 def _close(schemas: dict[str, Any], part: Any) -> None:

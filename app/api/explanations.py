@@ -5,13 +5,12 @@ from pydantic import BaseModel, Field, RootModel
 
 from app.accounts.access import ANALYST, VIEWER, who
 from app.api.flows import ByRow
-from app.api.incidents import Incident
-from app.api.jobs import Job
+from app.api.incidents import ApiIncident
+from app.api.jobs import ApiJob
 from app.api.routing import Routes
-from app.api.shapes import Answer, ById, Page, Paging
+from app.api.schemas import ApiSchema, ById, Page, Paging
 from app.explanations import pages, what_if
-from app.explanations.flows import StoredFlow, stored_flow
-from app.explanations.gradients import ask_for_gradients
+from app.explanations.flows import StoredFlow, ask_for_gradients, stored_flow
 from app.explanations.incidents import incident_of, shap_summary
 from app.explanations.reasons import flow_reason
 from app.explanations.similar import similar_flows
@@ -25,11 +24,11 @@ FLOW = "/runs/<int:run>/flows/<int:row>"
 REPORT_FILE = Field(description=f"{REPORT}, result.json, all.zip, or one table's or chart's .csv or .png.")
 
 
-class Explanation(RootModel[dict[str, Any]]):
+class ApiExplanation(RootModel[dict[str, Any]]):
     """For a flow, what `flowglass explain --json` prints."""
 
 
-class Judgement(Answer):
+class Judgement(ApiSchema):
     reason: Reason
     pathways: list[dict[str, Any]]
     learners: list[dict[str, Any]]
@@ -38,23 +37,23 @@ class Judgement(Answer):
     window: list[dict[str, Any]] = Field(description="The earlier flows that a windowed model read, with weights.")
 
 
-class Agreement(Answer):
+class Agreement(ApiSchema):
     consensus: Consensus
 
 
-class SimilarFlow(Answer):
-    incident: Incident
+class SimilarFlow(ApiSchema):
+    incident: ApiIncident
     row: int
     distance: float
     alike: float = Field(description="The share of the model's features in which the two flows are alike.")
 
 
-class NearestBenign(Answer):
+class NearestBenign(ApiSchema):
     sentence: str
-    fields: list[what_if.Field]
+    fields: list[what_if.FeatureChange]
 
 
-class Rescored(Answer):
+class Rescored(ApiSchema):
     alert: bool
     score: float
     family: str
@@ -91,7 +90,7 @@ def get_reason(path: ByRow) -> Any:
     return parts | {"reason": flow_reason(flow, incident_of(flow)), "window": window}
 
 
-@routes.get(f"{FLOW}/explanations/<method>", VIEWER, Explanation)
+@routes.get(f"{FLOW}/explanations/<method>", VIEWER, ApiExplanation)
 def explain_flow(path: ByMethod, query: Pathway) -> Any:
     """A flow's SHAP or LIME weights or, once its job is done, its window's GradientSHAP."""
     flow = _flow(path)
@@ -100,7 +99,7 @@ def explain_flow(path: ByMethod, query: Pathway) -> Any:
     return flow.explanation(path.method, query.pathway)
 
 
-@routes.post(f"{FLOW}/gradients", ANALYST, Job, 202)
+@routes.post(f"{FLOW}/gradients", ANALYST, ApiJob, 202)
 def start_gradients(path: ByRow) -> Any:
     """Have a job work out GradientSHAP for a windowed model's flow."""
     return ask_for_gradients(_flow(path), who())
@@ -137,7 +136,7 @@ def download_flow_report(path: FlowFile) -> Response:
     return pages.flow_report(path.run, path.row, path.name)
 
 
-@routes.get("/incidents/<int:id>/shap", VIEWER, Explanation)
+@routes.get("/incidents/<int:id>/shap", VIEWER, ApiExplanation)
 def summarise_incident(path: ById) -> Any:
     """SHAP values of a sample of an incident's flows."""
     return shap_summary(path.find(tables.Incident))

@@ -4,26 +4,26 @@ import sqlalchemy as sa
 from flask import Response
 from pydantic import BaseModel, Field
 
-from app import forms
 from app.accounts.access import ANALYST, VIEWER
 from app.api.routing import Routes
-from app.api.shapes import MOST_IN_A_PAGE, Answer, ById, Page, Paging, Record, link
+from app.api.schemas import MOST_IN_A_PAGE, ApiRecord, ApiSchema, ById, Page, Paging, link
 from app.evidence import pages as evidence
 from app.evidence.packets import packet_summary
-from app.flows.fields import FlowFields, without_empty_scores
 from app.search import pages as search
-from app.search.flows import LISTED, FlowSearch, find_flows
+from app.search.flows import FlowSearch, find_flows
 from app.store import tables
+from app.store.flow_fields import LISTED, FlowFields, without_empty_scores
 from app.store.incidents import member_rows
 from app.store.runs import flow_or_404, flows_at, still_stored
 from app.triage.search import Id
+from app.web import forms
 from ml.flows.capture.requested_names import RequestedName, names_in
 
 routes = Routes("Flows")
 CAPTURE = ("application/x-pcapng",)
 
 
-class Flow(Answer, FlowFields):
+class ApiFlow(ApiSchema, FlowFields):
     """What its source does not record is null."""
 
     run_id: int
@@ -36,11 +36,11 @@ class Flow(Answer, FlowFields):
     pathway: str | None = None
 
 
-class FlowDetail(Flow):
+class FlowDetail(ApiFlow):
     columns: dict[str, Any] = Field(description="Every stored column, the source's own among them.")
 
 
-class Run(Record):
+class ApiRun(ApiRecord):
     kind: str = Field(description="scoring, sensor, evaluation, or test for the part that training held out.")
     name: str
     dataset_id: int | None
@@ -52,11 +52,11 @@ class Run(Record):
     synthetic: bool
 
 
-class RunDetail(Run):
+class RunDetail(ApiRun):
     evaluation: dict[str, Any] = Field(description="An evaluation's metrics and curves.")
 
 
-class Evidence(Answer):
+class Evidence(ApiSchema):
     wireshark_filter: str | None
     packets: int = Field(description="How many are kept.")
     total: int = Field(description="How many its stored flows have.")
@@ -80,7 +80,7 @@ class ByRow(BaseModel):
     row: int = Field(ge=0, lt=2**53)
 
 
-@routes.get("/flows", VIEWER, Page[Flow])
+@routes.get("/flows", VIEWER, Page[ApiFlow])
 def search_flows(query: PagedFlowSearch) -> Any:
     """Search the stored flows, alerting or not, the latest first. A page may be short: follow `next` to the end."""
     found = find_flows(query, query.per_page)
@@ -93,7 +93,7 @@ def export_flows(query: FlowSearch) -> Response:
     return search.download()
 
 
-@routes.get("/incidents/<int:id>/flows", VIEWER, Page[Flow])
+@routes.get("/incidents/<int:id>/flows", VIEWER, Page[ApiFlow])
 def list_incident_flows(path: ById, query: Paging) -> Any:
     """An incident's flows that are still stored."""
     incident = path.find(tables.Incident)
@@ -116,7 +116,7 @@ def download_incident_packets(path: ById) -> Response:
     return evidence.download_incident(path.id)
 
 
-@routes.get("/runs", VIEWER, Page[Run])
+@routes.get("/runs", VIEWER, Page[ApiRun])
 def list_runs(query: RunFilter) -> Any:
     """The sets of scored flows, the newest first. Search one with /flows?source=run-ID."""
     wanted = query.model_dump(exclude=set(Paging.model_fields), exclude_none=True)

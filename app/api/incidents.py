@@ -5,14 +5,14 @@ from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field
 
 from app.accounts.access import ADMIN, ANALYST, VIEWER, may, who
 from app.api.routing import Routes
-from app.api.shapes import Answer, ById, Page, Paging, Record, fields
+from app.api.schemas import ApiRecord, ApiSchema, ById, Page, Paging, fields
 from app.explanations.reasons import reason_of
 from app.exports.formats import FORMATS, Export
 from app.exports.pages import exported
-from app.hosts.home import direction, technique_of
 from app.store import tables
 from app.store.database import now
-from app.triage import changes, queue, views
+from app.triage import changes, queue, saved_searches
+from app.triage.direction import direction, technique_of
 from app.triage.search import Id, Moment, Search
 from ml.correlation.incidents import SEVERITIES
 from ml.detection.techniques import Technique
@@ -23,7 +23,7 @@ Severity = Annotated[Literal["low", "medium", "high"], BeforeValidator(SEVERITIE
 Revision = Annotated[int, Field(ge=0, lt=2**31, description="As you last read it. If it has moved on, you get 409.")]
 
 
-class Incident(Record):
+class ApiIncident(ApiRecord):
     run_id: int
     revision: int
     title: str
@@ -47,33 +47,33 @@ class Incident(Record):
     changed: AwareDatetime | None
 
 
-class IncidentHost(Answer):
+class ApiIncidentHost(ApiSchema):
     side: str
     address: str
     flows: int
 
 
-class Activity(Answer):
+class ApiActivity(ApiSchema):
     second: int = Field(description="A span's start, in seconds since 1970.")
     flows: int
 
 
-class IncidentDetail(Incident):
+class IncidentDetail(ApiIncident):
     reason: Reason
     direction: str | None
     attack: Technique | None = Field(description="The ATT&CK technique that it is consistent with.")
-    hosts: list[IncidentHost]
-    activity: list[Activity]
+    hosts: list[ApiIncidentHost]
+    activity: list[ApiActivity]
     alerts: list[tuple[int, float]] = Field(description="The row in its run, and the score, of its strongest flows.")
     related: list[int] = Field(description="Other incidents on its hosts.")
     earlier_verdicts: list[int] = Field(description="Incidents between the same pair that have a verdict.")
 
 
-class Queue(Page[Incident]):
+class Queue(Page[ApiIncident]):
     as_of: AwareDatetime = Field(description="Give this with a change to all that match.")
 
 
-class Change(Record):
+class ApiChange(ApiRecord):
     user: str
     action: str
     verdict: str | None
@@ -82,14 +82,14 @@ class Change(Record):
     undoable: bool
 
 
-class View(Record):
+class View(ApiRecord):
     user: str
     name: str
     query: str
     shared: bool
 
 
-class Owner(Answer):
+class Owner(ApiSchema):
     name: str
 
 
@@ -142,31 +142,31 @@ def get_incident(path: ById) -> Any:
     )
 
 
-@routes.get("/incidents/<int:id>/changes", VIEWER, Page[Change])
+@routes.get("/incidents/<int:id>/changes", VIEWER, Page[ApiChange])
 def list_changes(path: ById, query: Paging) -> Any:
     """An incident's history, the latest first."""
     return query.of([event.change for event in path.find(tables.Incident).history])
 
 
-@routes.post("/incidents/<int:id>/changes", ANALYST, Change, 201)
+@routes.post("/incidents/<int:id>/changes", ANALYST, ApiChange, 201)
 def change_incident(path: ById, body: OneChange) -> Any:
     """Record a verdict or a note, or escalate, assign, archive or reopen an incident."""
     return changes.change_incidents({path.find(tables.Incident).id: body.revision}, body, who())
 
 
-@routes.post("/changes", ANALYST, Change, 201)
+@routes.post("/changes", ANALYST, ApiChange, 201)
 def change_incidents(body: ChosenChange) -> Any:
     """Change several incidents: all of them, or none if any has moved on."""
     return changes.change_incidents({each.id: each.revision for each in body.incidents}, body, who())
 
 
-@routes.post("/changes/matching", ANALYST, Change, 201)
+@routes.post("/changes/matching", ANALYST, ApiChange, 201)
 def change_matching(query: Search, body: MatchingChange) -> Any:
     """Change all that match a search."""
     return changes.change_matching(query, body.as_of, body, who())
 
 
-@routes.post("/changes/<int:id>/undo", ANALYST, Change, 201)
+@routes.post("/changes/<int:id>/undo", ANALYST, ApiChange, 201)
 def undo_change(path: ById) -> Any:
     """Take back a change of your own, where nobody has made another since."""
     return changes.undo(path.find(tables.Change), who())
@@ -181,13 +181,13 @@ def list_owners(query: Paging) -> Any:
 @routes.get("/views", VIEWER, Page[View])
 def list_views(query: Paging) -> Any:
     """Your saved searches, and those that colleagues share."""
-    return query.of(views.views_of(who()))
+    return query.of(saved_searches.views_of(who()))
 
 
 @routes.post("/views", VIEWER, View, 201)
-def save_view(query: Search, body: views.ViewOptions) -> Any:
+def save_view(query: Search, body: saved_searches.ViewOptions) -> Any:
     """Save a search. It replaces your view of the same name."""
-    return views.save_view(body, query, who())
+    return saved_searches.save_view(body, query, who())
 
 
 @routes.delete("/views/<int:id>", VIEWER)
@@ -197,4 +197,4 @@ def delete_view(path: ById) -> None:
     # The owner of a lesser token may be an admin.
     if view.user != who() and not may(ADMIN):
         abort(403, "Only its owner or an admin can delete a view.")
-    views.delete_view(view, who())
+    saved_searches.delete_view(view, who())

@@ -4,7 +4,7 @@ from pydantic import AwareDatetime, Field
 
 from app.accounts.access import ANALYST, VIEWER, who
 from app.api.routing import Routes
-from app.api.shapes import ById, Page, Paging, Record
+from app.api.schemas import ApiRecord, ById, Page, Paging
 from app.jobs import actions
 from app.store import tables
 from app.store.tables.jobs import JobState
@@ -12,7 +12,7 @@ from app.store.tables.jobs import JobState
 routes = Routes("Jobs")
 
 
-class Job(Record):
+class ApiJob(ApiRecord):
     kind: str
     title: str
     user: str
@@ -27,7 +27,7 @@ class Job(Record):
     finished: AwareDatetime | None
 
 
-class JobDetail(Job):
+class JobDetail(ApiJob):
     request: dict[str, Any]
     curves: dict[str, Any]
     log: str
@@ -37,7 +37,7 @@ class JobFilter(Paging):
     state: JobState | None = None
 
 
-@routes.get("/jobs", VIEWER, Page[Job])
+@routes.get("/jobs", VIEWER, Page[ApiJob])
 def list_jobs(query: JobFilter) -> Any:
     """The jobs, the newest first."""
     return query.of(actions.newest_first().filter_by(**query.model_dump(include={"state"}, exclude_none=True)))
@@ -49,14 +49,14 @@ def get_job(path: ById) -> Any:
     return path.find(tables.Job)
 
 
-@routes.post("/jobs/<int:id>/cancel", ANALYST, Job)
+@routes.post("/jobs/<int:id>/cancel", ANALYST, ApiJob)
 def cancel_job(path: ById) -> Any:
     """Cancel a job. One that has ended stays as it is."""
     actions.cancel_job(job := path.find(tables.Job), who())
     return job
 
 
-@routes.post("/jobs/<int:id>/again", ANALYST, Job, 202)
+@routes.post("/jobs/<int:id>/again", ANALYST, ApiJob, 202)
 def run_again(path: ById) -> Any:
     """Ask for the same work as a job that has ended. It is refused if the job could only fail."""
     return actions.run_again(path.find(tables.Job), who())

@@ -4,29 +4,29 @@ import sqlalchemy as sa
 from flask import Response, abort
 from pydantic import BaseModel, Field
 
-from app import forms
 from app.accounts.access import ANALYST, VIEWER, who
-from app.api.jobs import Job
+from app.api.jobs import ApiJob
 from app.api.routing import Bytes, Routes
-from app.api.shapes import ById, FileName, Named, Page, Paging, Record, fields
+from app.api.schemas import ApiRecord, ById, FileName, Named, Page, Paging, fields
 from app.models import actions, deleting, pages
 from app.store import site, tables
 from app.store.database import db
 from app.store.models import derivation_of
 from app.triage.search import Id
+from app.web import forms
 from ml.models.safety import MAX_BYTES
 from ml.models.train_options import SelectOptions, TrainOptions
 
 routes = Routes("Models")
 
 
-class Model(Record):
+class ApiModel(ApiRecord):
     name: str
     synthetic: bool
     metrics: dict[str, float | None] = Field(description="Headline figures, on its own test part.")
 
 
-class ModelDetail(Model):
+class ModelDetail(ApiModel):
     active: bool
     imported: bool = Field(description="Whether it came from an uploaded file.")
     parent_id: int | None = Field(description="The model that it was made from.")
@@ -42,53 +42,53 @@ class OnDataset(BaseModel):
         return db.session.get(tables.Dataset, self.dataset)
 
 
-class Training(OnDataset):
+class TrainingRequest(OnDataset):
     options: TrainOptions = TrainOptions()
     selection: Id | None = Field(None, description="A finished selection job, whose features and split are used.")
 
 
-class Selection(OnDataset):
+class SelectionRequest(OnDataset):
     options: SelectOptions = SelectOptions()
 
 
-class Scoring(OnDataset):
+class ScoringRequest(OnDataset):
     model: Id | None = Field(description="Null for the behaviours alone.")
 
 
-@routes.get("/models", VIEWER, Page[Model])
+@routes.get("/models", VIEWER, Page[ApiModel])
 def list_models(query: Paging) -> Any:
     """The models, the newest first."""
     return query.of(sa.select(tables.StoredModel).order_by(tables.StoredModel.id.desc()))
 
 
-@routes.post("/models/train", ANALYST, Job, 202)
-def train(body: Training) -> Any:
+@routes.post("/models/train", ANALYST, ApiJob, 202)
+def train(body: TrainingRequest) -> Any:
     """Train a model. The job's result names it."""
     selected = actions.selected_options(body.selection) if body.selection else {}
     options = forms.validated(TrainOptions, body.options.model_dump() | selected)
     return actions.start_training(body.record, options, who())
 
 
-@routes.post("/models/select", ANALYST, Job, 202)
-def select_features(body: Selection) -> Any:
+@routes.post("/models/select", ANALYST, ApiJob, 202)
+def select_features(body: SelectionRequest) -> Any:
     """Rank a dataset's features."""
     return actions.start_selection(body.record, body.options, who())
 
 
-@routes.post("/models/score", ANALYST, Job, 202)
-def score(body: Scoring) -> Any:
+@routes.post("/models/score", ANALYST, ApiJob, 202)
+def score(body: ScoringRequest) -> Any:
     """Score a dataset, and put its incidents in the queue."""
     model = db.get_or_404(tables.StoredModel, body.model) if body.model else None
     return actions.start_scoring(body.record, model, who())
 
 
-@routes.put("/models/upload", ANALYST, Job, 202)
+@routes.put("/models/upload", ANALYST, ApiJob, 202)
 def upload_model(query: FileName, raw: Bytes) -> Any:
     """Upload a model file. The job checks it."""
     return actions.start_import(query.name, lambda path: forms.receive(path, MAX_BYTES), who())
 
 
-@routes.get("/models/active", VIEWER, Model)
+@routes.get("/models/active", VIEWER, ApiModel)
 def get_active_model() -> Any:
     """The model that scores new captures and logs."""
     return site.active_model() or abort(404)
@@ -109,7 +109,7 @@ def download_model(path: ById) -> Response:
     return pages.download(path.id)
 
 
-@routes.post("/models/<int:id>/evaluate", ANALYST, Job, 202)
+@routes.post("/models/<int:id>/evaluate", ANALYST, ApiJob, 202)
 def evaluate(path: ById, body: OnDataset) -> Any:
     """Measure a model on a labelled dataset. The figures are in the run that the job names as `evaluation`."""
     return actions.start_evaluation(body.record, path.find(tables.StoredModel), who())
@@ -121,7 +121,7 @@ def activate_model(path: ById) -> None:
     actions.activate(path.find(tables.StoredModel), who())
 
 
-@routes.patch("/models/<int:id>", ANALYST, Model)
+@routes.patch("/models/<int:id>", ANALYST, ApiModel)
 def rename_model(path: ById, body: Named) -> Any:
     """Rename a model."""
     actions.rename(model := path.find(tables.StoredModel), body.name, who())

@@ -12,7 +12,7 @@ from flask_openapi3.models import RawModel
 from pydantic import BaseModel, ValidationError
 
 from app.accounts.access import View, allow
-from app.fields import first_problem
+from app.option_fields import first_problem
 from ml.errors import InputError
 
 Answered = type[BaseModel] | tuple[str, ...] | None

@@ -3,16 +3,16 @@ from typing import Any
 from flask import Response
 from pydantic import BaseModel, Field
 
-from app import forms
 from app.accounts.access import ANALYST, VIEWER, who
-from app.api.jobs import Job
+from app.api.jobs import ApiJob
 from app.api.routing import Routes
-from app.api.shapes import Answer, ById, Page, Paging
+from app.api.schemas import ApiSchema, ById, Page, Paging
 from app.studies import results
 from app.studies.comparison import comparison, shared_evaluations
 from app.studies.exports import exports
-from app.studies.requests import start_study
+from app.studies.results import start_study
 from app.triage.search import Id
+from app.web import forms
 from ml.errors import InputError
 from ml.studies import STUDIES
 from ml.studies.options import StudyOptions, options_for
@@ -29,7 +29,7 @@ class StudyRequest(BaseModel):
     )
 
 
-class StudyResult(Answer):
+class StudyResult(ApiSchema):
     result: dict[str, Any] = Field(description="Its tables and charts, as in result.json.")
     files: list[str]
 
@@ -43,18 +43,18 @@ class Compared(BaseModel):
     dataset: Id | None = Field(None, description="One that all were evaluated on. Their held-out flows if unset.")
 
 
-class ModelComparison(Answer):
+class ModelComparison(ApiSchema):
     result: dict[str, Any]
     datasets: list[int] = Field(description="Those that all the models were evaluated on.")
 
 
-@routes.get("/studies", VIEWER, Page[Job])
+@routes.get("/studies", VIEWER, Page[ApiJob])
 def list_studies(query: Paging) -> Any:
     """The studies' jobs, the newest first."""
     return query.of(results.all_studies())
 
 
-@routes.post("/studies", ANALYST, Job, 202)
+@routes.post("/studies", ANALYST, ApiJob, 202)
 def run_study(body: StudyRequest) -> Any:
     """Start a study. Its id is its job's."""
     if body.study not in STUDIES:

@@ -8,12 +8,12 @@ import sqlalchemy as sa
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 from flask_login import current_user
 
-from app import forms
 from app.accounts import tokens
 from app.accounts.access import ADMIN, VIEWER, allow, may, who
 from app.accounts.sessions import derived_secret
 from app.store.database import db, now
 from app.store.tables.tokens import Token
+from app.web import forms
 
 pages = Blueprint("tokens", __name__, url_prefix="/tokens")
 SHOWN_FOR = timedelta(minutes=10)

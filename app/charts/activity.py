@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 import plotly.graph_objects as go
 
 from app.charts import style
-from app.wording import local, span, zone
+from app.web.formatting import local, span, zone
 
 DAY = 86_400
 WEEK, MONTH, YEAR = 7 * DAY, 30 * DAY, 365 * DAY

@@ -4,7 +4,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from app.charts import style
-from app.wording import decimal
+from app.web.formatting import decimal
 from ml.models.evaluation_report import Curve, EvaluationReport, MetricsView, RankingMetrics
 
 FEW_CLASSES = 5

@@ -86,7 +86,7 @@ def window(explanation: dict[str, Any]) -> go.Figure:
     return style.rows(names, [trace], "Flows before this one").update_xaxes(type="category", showgrid=False)
 
 
-class Summary:
+class SummaryCharts:
     """Charts of a `ShapSummary`, over all its flows or those of one family."""
 
     def __init__(self, summary: dict[str, Any], features: list[dict[str, Any]], family: str | None = None) -> None:

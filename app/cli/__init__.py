@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from app.garbage import collect_less
+from app.processes import reduce_garbage_collection
 from ml.errors import InputError
 
 COMMANDS = {
@@ -60,4 +60,4 @@ class _Commands(click.Group):
 @click.version_option(package_name="flowglass")
 def main() -> None:
     """Turn network flows into a short queue of explained incidents."""
-    collect_less()
+    reduce_garbage_collection()

@@ -22,7 +22,7 @@ from ml.runtime.atomic_files import atomic_write
 def export(form: str, search: str, out: Path | None, data_dir: Path | None) -> None:
     """Write the incidents that match a search."""
     from app.exports.formats import Export
-    from app.forms import validated
+    from app.web.forms import validated
 
     # Whatever was passed over would widen the export.
     pairs = parse_qsl(search.removeprefix("?"), keep_blank_values=True)

@@ -11,7 +11,7 @@ from typing import Any
 import click
 from pydantic import BaseModel, ValidationError
 
-from app.fields import Field, fields_of, first_problem
+from app.option_fields import OptionField, fields_of, first_problem
 from ml.models.train_options import SelectOptions
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -50,7 +50,7 @@ def flags_for(model: type[BaseModel], parameter: str) -> Decorator:
     return decorate
 
 
-def _option(field: Field) -> Decorator:
+def _option(field: OptionField) -> Decorator:
     several = field.kind == "array"
     usual = ", ".join(field.default) if several else field.default
     default = "" if usual is False or usual in (None, "", {}) else f"  [default: {usual}]"

@@ -11,7 +11,7 @@ from app.cli.services import data_dir, settings_from
 from ml.errors import InputError
 
 if TYPE_CHECKING:
-    from app.operations.archive import Manifest
+    from app.operations.archive import BackupManifest
 
 
 @click.command()
@@ -34,8 +34,8 @@ def backup(file: Path, data_dir: Path | None) -> None:
 @data_dir
 def restore(file: Path, data_dir: Path | None) -> None:
     """Fill an empty install from a backup. That may come from another kind of database or store."""
-    from app.logs import printable
     from app.operations.restore import left_to_do, restore
+    from app.processes.logs import printable
 
     with _site(data_dir, new=True):
         manifest, steps = restore(file), left_to_do()
@@ -49,11 +49,11 @@ def restore(file: Path, data_dir: Path | None) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 def doctor(data_dir: Path | None, as_json: bool) -> None:
     """Check the database, files, broker, workers, sensors and disks. The exit code is 1 if a check fails."""
-    from app.logs import printable
-    from app.operations.doctor import examine
+    from app.operations.doctor import run_checks
+    from app.processes.logs import printable
 
     with _site(data_dir):
-        findings = examine()
+        findings = run_checks()
     if as_json:
         click.echo(json.dumps([finding._asdict() for finding in findings], indent=1))
     else:
@@ -74,6 +74,6 @@ def _site(data_dir: Path | None, *, new: bool = False) -> AbstractContextManager
     return store_app(settings).app_context()
 
 
-def _contents(manifest: "Manifest") -> str:
+def _contents(manifest: "BackupManifest") -> str:
     rows, size = sum(manifest.tables.values()), sum(manifest.files.values())
     return f"{rows:,} rows and {len(manifest.files):,} files of {size / 2**20:,.1f} MiB"

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from app.cli.services import become, data_dir, settings_from
+from app.cli.services import data_dir, exec_module, settings_from
 from ml.errors import InputError
 
 if TYPE_CHECKING:
-    from app.sensors.delivery import Server
+    from app.sensors.push_client import PushClient
     from app.settings import Settings
 
 
@@ -56,20 +56,20 @@ def sensor(interface: str | None, expression: str | None, data_dir: Path | None,
     if url:
         from platformdirs import user_state_path
 
-        from app.sensors.delivery import Remote
-        from app.settings_check import check_settings
+        from app.sensors.push_client import HttpPushClient
+        from app.server.settings_check import check_settings
 
         check_settings()
         token = given["token_file"].read_text(errors="replace") if given["token_file"] else given["token"]
         if not (token or "").strip():
             raise click.UsageError("--url needs a token: set FLOWGLASS_TOKEN, or give --token-file or --token.")
-        _push(Remote(url, token.strip()), user_state_path("flowglass"), interface, expression, given)
+        _push(HttpPushClient(url, token.strip()), user_state_path("flowglass"), interface, expression, given)
     elif interface:
         if given["name"] or given["spool"]:
             raise click.UsageError("--name and --spool go with --url or --follow.")
         _watch(interface, expression, settings_from(data_dir))
     else:
-        from app.sensors.delivery import Local
+        from app.sensors.push_client import LocalPushClient
         from app.store.database import migrate, store_app
 
         settings = settings_from(data_dir)
@@ -77,14 +77,13 @@ def sensor(interface: str | None, expression: str | None, data_dir: Path | None,
             raise InputError(f"Run this as the owner of {settings.data_dir}, or push to the server with --url.")
         with (app := store_app(settings)).app_context():
             migrate()
-        _push(Local(app), settings.data_dir, None, None, given)
+        _push(LocalPushClient(app), settings.data_dir, None, None, given)
 
 
 def _watch(interface: str, expression: str | None, settings: "Settings") -> None:
-    from app.sensors.orders import Watching, watch_interface
-    from app.sensors.rights import grant_command
+    from app.sensors.configuration import InterfaceConfig, watch_interface
+    from app.sensors.records import claim_sensor, grant_command
     from app.store.database import migrate, store_app
-    from app.store.sensors import claim_sensor
     from app.store.tables import Sensor
     from ml.flows.capture.live import interfaces
 
@@ -96,20 +95,24 @@ def _watch(interface: str, expression: str | None, settings: "Settings") -> None
     with store_app(settings).app_context():
         migrate()
         given = {} if expression is None else {"filter": expression}
-        sensor_id = watch_interface(Watching.model_validate({"interface": interface} | given), "flowglass sensor").id
+        sensor_id = watch_interface(
+            InterfaceConfig.model_validate({"interface": interface} | given), "flowglass sensor"
+        ).id
         attempt = claim_sensor(Sensor.id == sensor_id)
     click.echo(f"Watching {interface}. Incidents and health are on the pages; Ctrl-C stops.", err=True)
-    become("worker.sensor", settings, str(sensor_id), str(attempt), "stay")
+    exec_module("worker.sensors.process", settings, str(sensor_id), str(attempt), "stay")
 
 
-def _push(server: "Server", home: Path, interface: str | None, expression: str | None, given: dict[str, Any]) -> None:
+def _push(
+    server: "PushClient", home: Path, interface: str | None, expression: str | None, given: dict[str, Any]
+) -> None:
     import hashlib
     import socket
 
     from pydantic import ValidationError
 
-    from app.fields import first_problem
-    from app.logs import start_logging
+    from app.option_fields import first_problem
+    from app.processes.logs import start_logging
     from app.sensors.batches import check_name
     from app.sensors.forwarder import Forwarder
     from app.sensors.settings import SensorSettings

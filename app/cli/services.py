@@ -36,7 +36,7 @@ def serve(host: str, port: int, data_dir: Path | None, demo: bool, no_worker: bo
 
     It prints where to sign in or, the first time, a link that makes the first admin. Ctrl-C stops it.
     """
-    from app.serving import serve
+    from app.server.supervisor import serve
 
     serve(settings_from(data_dir), host, port, demo=demo, worker=not no_worker, announce=click.echo)
 
@@ -55,18 +55,18 @@ def worker(data_dir: Path | None, queues: str) -> None:
     names = dict.fromkeys(name.strip() for name in queues.split(","))
     if unknown := names.keys() - QUEUES:
         raise click.BadParameter(f"{min(unknown)!r} is not one of {', '.join(QUEUES)}.", param_hint="--queues")
-    become("worker", settings_from(data_dir), *names)
+    exec_module("worker", settings_from(data_dir), *names)
 
 
 def settings_from(data_dir: Path | None) -> "Settings":
+    from app.server.settings_check import check_settings
     from app.settings import Settings
-    from app.settings_check import check_settings
 
     check_settings()
     return Settings(data_dir=data_dir) if data_dir else Settings()
 
 
-def become(module: str, settings: "Settings", *arguments: str) -> None:
+def exec_module(module: str, settings: "Settings", *arguments: str) -> None:
     """Replace this process, since the app never imports the worker."""
     os.environ["FLOWGLASS_DATA_DIR"] = str(settings.data_dir)
     os.execv(sys.executable, [sys.executable, "-P", "-m", module, *arguments])

@@ -70,7 +70,7 @@ def _summarize(result: "StudyReport") -> None:
 
 
 def _print_table(table: "ResultTable") -> None:
-    from app.studies.cells import cell_parts
+    from app.studies.cell_text import cell_parts
 
     lines = [[title for title, _ in table.columns]]
     for row in table.rows:

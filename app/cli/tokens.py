@@ -18,7 +18,7 @@ from app.cli.users import existing_user, open_store
 def token(user: str, name: str, role: str, days: int | None, never_expires: bool, data_dir: Path | None) -> None:
     """Print a new API token that acts for a user."""
     from app.accounts.tokens import TokenOptions, issue
-    from app.forms import validated
+    from app.web.forms import validated
 
     if days is not None and never_expires:
         raise click.UsageError("Give --days or --never-expires, not both.")

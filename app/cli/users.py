@@ -32,7 +32,7 @@ def user() -> None:
 def add(name: str, role: str, data_dir: Path | None) -> None:
     """Add a user. The password is asked for, or read from standard input."""
     from app.accounts import users
-    from app.forms import validated
+    from app.web.forms import validated
 
     options = validated(users.NewUser, {"name": name, "role": role, "password": _password()})
     with open_store(data_dir):
@@ -89,7 +89,7 @@ def enable(name: str, data_dir: Path | None) -> None:
 @data_dir
 def reset(name: str, link: bool, data_dir: Path | None) -> None:
     """Reset a password. It is asked for, or read from standard input."""
-    from app.accounts import resets
+    from app.accounts import password_resets
 
     if not link:
         _change(
@@ -97,13 +97,13 @@ def reset(name: str, link: bool, data_dir: Path | None) -> None:
         )
         return
     with open_store(data_dir):
-        path = resets.issue_reset(existing_user(name), ACTOR)
-    click.echo(f"Within {resets.HOURS} hours, open this server's address followed by {path}")
+        path = password_resets.issue_reset(existing_user(name), ACTOR)
+    click.echo(f"Within {password_resets.HOURS} hours, open this server's address followed by {path}")
 
 
 def _change(name: str, data_dir: Path | None, outcome: str, **asked: Any) -> None:
     from app.accounts import users
-    from app.forms import validated
+    from app.web.forms import validated
 
     with open_store(data_dir):
         changing = existing_user(name)

@@ -6,13 +6,13 @@ from typing import Any
 import dash
 from dash import ALL, Input, Output, ctx, dcc, html
 from dash.exceptions import PreventUpdate
-from flask import Flask, abort, current_app, g, render_template
+from flask import Flask, abort, g, render_template
 from markupsafe import Markup
 
 from app.accounts import access
 from app.dashboard import overview
-from app.forms import local_url
 from app.models import results
+from app.web.forms import local_url
 
 
 class _Embedded(dash.Dash):
@@ -22,12 +22,6 @@ class _Embedded(dash.Dash):
         template, context = g.dash_page
         scripts = Markup(parts["config"] + parts["scripts"] + parts["renderer"])
         return render_template(template, dash_entry=Markup(parts["app_entry"]), dash_scripts=scripts, **context)
-
-
-def dash_page(template: str, **context: Any) -> str:
-    """Render a template that places `dash_entry`. What Dash draws there depends on the page's address."""
-    g.dash_page = template, context
-    return current_app.extensions["dash"].index()
 
 
 def add_dash(server: Flask) -> dash.Dash:

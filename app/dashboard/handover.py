@@ -5,13 +5,13 @@ from typing import Any
 from dash import html
 from flask import url_for
 
-from app import wording
-from app.dashboard.parts import tag
+from app.charts.dash_components import tag
 from app.dashboard.summary import Handover
 from app.store.database import db
 from app.store.tables import Change
 from app.triage.changes import only_incident, summary
 from app.triage.search import Search
+from app.web import formatting
 
 LONGEST_NOTE = 240
 
@@ -30,9 +30,9 @@ def lines(handover: Handover, run: int | None) -> list[Any]:
         everything = html.A("see all", href=url_for("suppressions.index"))
         facts.append(html.Li(["Suppressions", html.Span([f"{handover.suppressions:,} new; ", everything])]))
     facts += [_note(db.session.get_one(Change, change)) for change in handover.notes]
-    until = wording.moment(handover.until) if handover.until else "now"
+    until = formatting.moment(handover.until) if handover.until else "now"
     return [
-        html.P(f"From {wording.moment(handover.since)} to {until}, {wording.zone()}.", className="hint"),
+        html.P(f"From {formatting.moment(handover.since)} to {until}, {formatting.zone()}.", className="hint"),
         html.Ul(facts, className="facts scrolls", tabIndex=0),
     ]
 

@@ -10,15 +10,15 @@ from dash import Input, Output, State, dcc, html
 from dash.exceptions import PreventUpdate
 from flask import url_for
 
-from app import forms, wording
 from app.charts import activity, style
+from app.charts.dash_components import chart, nothing, panel, table, tag, tile
 from app.dashboard import handover, status
-from app.dashboard.parts import chart, nothing, panel, table, tag, tile
-from app.dashboard.summary import AGES, TOP, Scope, Summary, summarise
-from app.hosts.inventory import names_of
+from app.dashboard.summary import AGES, TOP, DashboardSummary, Scope, summarise
 from app.store.database import db, now
+from app.store.hosts import names_of
 from app.store.tables import Change, Incident, Suppression
 from app.triage.search import NOBODY, Search
+from app.web import formatting, forms
 from ml.detection.techniques import DISCOVERY, SCANNING
 from ml.errors import InputError
 
@@ -69,7 +69,7 @@ def _figures(query: str) -> list[Any]:
         search = forms.validated(Scope, dict(parse_qsl((query or "").lstrip("?")))).search()
     except InputError as error:
         return [html.Div(str(error), className="alert alert-danger", role="alert")]
-    summary = summarise(search, wording.zone())
+    summary = summarise(search, formatting.zone())
 
     def triage(**filters: Any) -> str:
         return url_for("triage.index", **search.arguments(**filters))
@@ -90,8 +90,8 @@ def _figures(query: str) -> list[Any]:
     return [html.Div(_tiles(summary, triage), className="tiles"), html.Div(panels, className="row g-3")]
 
 
-def _tiles(summary: Summary, triage: Any) -> list[Any]:
-    count, states = wording.count, summary.states
+def _tiles(summary: DashboardSummary, triage: Any) -> list[Any]:
+    count, states = formatting.count, summary.states
     escalated, false = states.get("escalated", 0), summary.verdicts.get("false positive", 0)
     judged = false + summary.verdicts.get("true positive", 0)
     return [
@@ -107,26 +107,26 @@ def _tiles(summary: Summary, triage: Any) -> list[Any]:
         tile("Held back", count(states.get("held", 0)), "over the day's budget", triage(state="held")),
         tile(
             "False positives",
-            f"{false / judged:.0%}" if judged else wording.NOTHING,
+            f"{false / judged:.0%}" if judged else formatting.NOTHING,
             f"{count(false)} of {count(judged, 'verdict')}" if judged else "no verdicts yet",
             triage(state="current", verdict="false positive"),
         ),
     ]
 
 
-def _ages(summary: Summary, triage: Any) -> Any:
+def _ages(summary: DashboardSummary, triage: Any) -> Any:
     def cell(severity: str, age: str) -> Any:
         until, since = (hours and (now() - timedelta(hours=hours)).isoformat(timespec="seconds") for hours in AGES[age])
         link = triage(severity=severity, arrived_since=since, arrived_until=until or None)
         incidents = summary.ages[severity].get(age)
-        return html.A(wording.count(incidents), href=link, className="fs-5") if incidents else wording.NOTHING
+        return html.A(formatting.count(incidents), href=link, className="fs-5") if incidents else formatting.NOTHING
 
     return table(["Severity", *AGES], [[tag(name), *(cell(name, age) for age in AGES)] for name in summary.ages])
 
 
-def _trend(summary: Summary, search: Search, triage: Any) -> Any:
+def _trend(summary: DashboardSummary, search: Search, triage: Any) -> Any:
     def link(severity: str, second: int) -> str:
-        end = datetime.fromtimestamp(activity.bar_end(second, summary.step, wording.zone()), UTC)
+        end = datetime.fromtimestamp(activity.bar_end(second, summary.step, formatting.zone()), UTC)
         start, until = datetime.fromtimestamp(second, UTC), min(end, search.until or end)
         return triage(severity=severity, began_since=start.isoformat(), until=until.isoformat(), state="current")
 
@@ -135,7 +135,7 @@ def _trend(summary: Summary, search: Search, triage: Any) -> Any:
     return chart(activity.timeline(summary.trend, summary.step, 240, link, style.SEVERITIES, "Incidents"), "trend")
 
 
-def _families(summary: Summary, triage: Any) -> Any:
+def _families(summary: DashboardSummary, triage: Any) -> Any:
     rows = []
     for family in summary.families[:TOP]:
         hint, judged = family.hint, family.true_positives + family.false_positives
@@ -144,8 +144,8 @@ def _families(summary: Summary, triage: Any) -> Any:
             html.A(family.name, href=triage(family=family.name)),
             html.Div(f"{hint.technique} {hint.name}{inside}", className="hint mb-0") if hint else None,
         ]
-        false = f"{family.false_positives:,} of {judged:,}" if judged else wording.NOTHING
-        rows.append([name, wording.count(family.queued), wording.count(family.flows), false])
+        false = f"{family.false_positives:,} of {judged:,}" if judged else formatting.NOTHING
+        rows.append([name, formatting.count(family.queued), formatting.count(family.flows), false])
     headings = ["Family", "Open", "Flows", "False positives"]
     return table(headings, rows) if rows else nothing("No incidents in this range.")
 
@@ -161,7 +161,7 @@ def _hosts(hosts: dict[str, int], side: str, triage: Any) -> Any:
                         f" {known[address].name}" if address in known else None,
                     ]
                 ),
-                html.A(wording.count(incidents, "incident"), href=triage(address=address, side=side)),
+                html.A(formatting.count(incidents, "incident"), href=triage(address=address, side=side)),
             ]
         )
         for address, incidents in hosts.items()

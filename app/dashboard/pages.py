@@ -3,15 +3,15 @@ from typing import Any
 import sqlalchemy as sa
 from flask import Blueprint, flash, redirect, render_template, url_for
 
-from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
-from app.dashboard.dash_app import dash_page
-from app.dashboard.demo import request_demo
+from app.charts.dash_components import dash_page
 from app.dashboard.summary import TOP, Scope
+from app.jobs.actions import request_demo
 from app.jobs.queue import ACTIVE
 from app.store.database import db
 from app.store.incidents import runs_with_incidents
 from app.store.tables import Dataset, Job, Run, Sensor, StoredModel
+from app.web import forms
 
 pages = Blueprint("dashboard", __name__)
 

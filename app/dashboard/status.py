@@ -6,15 +6,15 @@ import sqlalchemy as sa
 from dash import html
 from flask import url_for
 
-from app import wording
-from app.dashboard.parts import nothing, panel, tag
+from app.charts.dash_components import nothing, panel, tag
 from app.dashboard.summary import TOP
 from app.jobs.queue import ACTIVE
 from app.sensors.health import diagnose
 from app.store import site
 from app.store.database import db
-from app.store.sensors import all_sensors
+from app.store.site import all_sensors
 from app.store.tables import Job
+from app.web import formatting
 
 
 def sensors() -> Any:
@@ -39,7 +39,7 @@ def _jobs() -> Any:
 
 
 def _progress(job: Job) -> str:
-    return wording.stage(job) + f", {job.progress:.0%}" * (job.state == "running")
+    return formatting.stage(job) + f", {job.progress:.0%}" * (job.state == "running")
 
 
 def _model() -> Any:
@@ -47,8 +47,8 @@ def _model() -> Any:
     if model is None:
         return panel("Active model", nothing("None yet. Behaviours alert without one."), width="col-md-6")
     figures = {"Attacks flagged": "recall", "Benign flows flagged": "false_positive_rate"}
-    lines = [html.Li([label, html.Span(wording.share(model.metrics[key]))]) for label, key in figures.items()]
-    name = html.Li(html.A(wording.source(model), href=url_for("models.show", model_id=model.id)))
+    lines = [html.Li([label, html.Span(formatting.share(model.metrics[key]))]) for label, key in figures.items()]
+    name = html.Li(html.A(formatting.source(model), href=url_for("models.show", model_id=model.id)))
     return panel(
         "Active model", html.Ul([name, *lines], className="facts"), hint="On its own test part.", width="col-md-6"
     )

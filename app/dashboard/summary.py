@@ -9,12 +9,13 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from app import forms
 from app.charts.activity import bar_edges
+from app.hosts.search import busiest_hosts
 from app.store.database import db, now
-from app.store.tables import Change, Event, Incident, IncidentHost, Suppression
+from app.store.tables import Change, HistoryEntry, Incident, Suppression
 from app.store.tables.incidents import QUEUED
 from app.triage.search import Id, Search
+from app.web import forms
 from ml.correlation.incidents import SEVERITIES
 from ml.detection.techniques import TECHNIQUES, Technique
 
@@ -44,7 +45,7 @@ class Scope(BaseModel):
 
 
 @dataclass
-class Family:
+class FamilyCounts:
     name: str
     queued: int
     flows: int
@@ -69,7 +70,7 @@ class Handover:
 
 
 @dataclass
-class Summary:
+class DashboardSummary:
     states: dict[str, int]
     flows: int
     """Of the incidents in the queue."""
@@ -77,7 +78,7 @@ class Summary:
     ages: dict[str, dict[str, int]]
     """The queue by severity and age."""
     verdicts: dict[str, int]
-    families: list[Family]
+    families: list[FamilyCounts]
     sources: dict[str, int]
     targets: dict[str, int]
     step: int
@@ -86,7 +87,7 @@ class Summary:
     handover: Handover
 
 
-def summarise(search: Search, zone: tzinfo = UTC) -> Summary:
+def summarise(search: Search, zone: tzinfo = UTC) -> DashboardSummary:
     """`zone` is the one whose days, months and years the trend follows."""
     current, moment = [Incident.state != "superseded", *search.filters()], now()
     limits = {name: moment - timedelta(hours=hours) for name, (_, hours) in AGES.items() if hours}
@@ -104,7 +105,7 @@ def summarise(search: Search, zone: tzinfo = UTC) -> Summary:
     cells = _rows(keys, [sa.func.count().label("incidents"), sa.func.sum(Incident.flows).label("flows")], current)
     queued = [cell for cell in cells if cell.state in QUEUED]
     step, trend = _trend(current, zone)
-    return Summary(
+    return DashboardSummary(
         states=_total(cells, "state"),
         flows=sum(int(cell.flows) for cell in queued),
         unowned=_total(queued, "unowned").get(True, 0),
@@ -122,22 +123,6 @@ def summarise(search: Search, zone: tzinfo = UTC) -> Summary:
     )
 
 
-def busiest_hosts(search: Search, side: str, most: int) -> dict[str, int]:
-    """Of the main sources or targets of incidents, those with the most, and how many a search for each finds."""
-    host, main = IncidentHost.address, Incident.top_source if side == "source" else Incident.top_target
-    # A flood's forged sources would otherwise fill the list.
-    is_main = host.in_(sa.select(main).where(*search.conditions()).correlate(None))
-    query = sa.select(host).join(Incident).where(IncidentHost.side == side, IncidentHost.packed.is_not(None))
-    ranked = query.where(is_main, *search.conditions()).group_by(host)
-    ranked = ranked.order_by(sa.func.count().desc(), sa.func.sum(IncidentHost.flows).desc(), host).limit(most)
-    # An incident lists only its busiest hosts, while a search finds it by any of them.
-    counts: Counter[str] = Counter()
-    for address in db.session.scalars(ranked).all():
-        found = search.model_copy(update={"address": address, "side": side}).conditions()
-        counts[address] = _count(Incident, *found)
-    return dict(counts.most_common())
-
-
 def _count(table: Any, *conditions: Any) -> int:
     return db.session.scalar(sa.select(sa.func.count()).select_from(table).where(*conditions)) or 0
 
@@ -153,7 +138,7 @@ def _total(cells: list[Any], key: str) -> dict[Any, int]:
     return dict(totals)
 
 
-def _families(cells: list[Any]) -> list[Family]:
+def _families(cells: list[Any]) -> list[FamilyCounts]:
     by_name = defaultdict(list)
     for cell in cells:
         by_name[cell.family].append(cell)
@@ -163,7 +148,7 @@ def _families(cells: list[Any]) -> list[Family]:
         counts = sum(cell.incidents for cell in queued), sum(int(cell.flows) for cell in queued)
         judged = verdicts.get("true positive", 0), verdicts.get("false positive", 0)
         if queued or any(judged):
-            families.append(Family(name, *counts, *judged, TECHNIQUES.get(own[0].technique)))
+            families.append(FamilyCounts(name, *counts, *judged, TECHNIQUES.get(own[0].technique)))
     return sorted(families, key=lambda family: (-family.queued, -family.flows, family.name))
 
 
@@ -191,14 +176,14 @@ def _handover(search: Search) -> Handover:
 
     arrivals = Search(state="current", run=search.run, arrived_since=since, arrived_until=until).conditions()
     raised = dict(_rows([Incident.severity], [sa.func.count()], arrivals))
-    done = [Event.change_id == Change.id, *during(Change.created), ~_is_undo(Change), ~_was_undone()]
+    done = [HistoryEntry.change_id == Change.id, *during(Change.created), ~_is_undo(Change), ~_was_undone()]
     made = during(Suppression.created)
     if search.run:
-        done.append(Event.incident_id.in_(sa.select(Incident.id).filter_by(run_id=search.run)))
+        done.append(HistoryEntry.incident_id.in_(sa.select(Incident.id).filter_by(run_id=search.run)))
         made.append(Suppression.id.in_(sa.select(Incident.suppression_id).filter_by(run_id=search.run)))
     work: dict[str, Counter[str]] = defaultdict(Counter)
     for user, action, verdict, incidents in _rows(
-        (Change.user, Change.action, Change.verdict), [sa.func.count(Event.incident_id.distinct())], done
+        (Change.user, Change.action, Change.verdict), [sa.func.count(HistoryEntry.incident_id.distinct())], done
     ):
         work[user][verdict or action] += incidents
     noted = sa.select(Change.id).where(*done, Change.note != "", Change.action != "suppressed").distinct()
@@ -218,6 +203,6 @@ def _is_undo(change: Any) -> sa.ColumnElement[bool]:
 
 def _was_undone() -> sa.ColumnElement[bool]:
     """An undo takes back its user's own change, and only on the incidents that nobody has revised since."""
-    later, undo = sa.orm.aliased(Event), sa.orm.aliased(Change)
-    follows = (later.incident_id == Event.incident_id) & (later.revision == Event.revision + 1)
+    later, undo = sa.orm.aliased(HistoryEntry), sa.orm.aliased(Change)
+    follows = (later.incident_id == HistoryEntry.incident_id) & (later.revision == HistoryEntry.revision + 1)
     return sa.exists().where(follows, later.change_id == undo.id, undo.user == Change.user, _is_undo(undo))

@@ -6,7 +6,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from app import forms
 from app.jobs import queue
 from app.jobs.actions import start_reading
 from app.store import datasets as store
@@ -14,6 +13,7 @@ from app.store import files
 from app.store.database import changed, db, settings
 from app.store.site import audit
 from app.store.tables import Dataset, Job, Run
+from app.web import forms
 from ml.errors import InputError
 from ml.flows.readers.limits import MEMBERS
 from ml.flows.readers.options import ReadOptions

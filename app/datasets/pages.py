@@ -3,17 +3,18 @@ from typing import Any
 import sqlalchemy as sa
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 
-from app import edits, forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.charts import datasets as charts
-from app.datasets import actions, reading
+from app.datasets import actions
+from app.datasets import read_options as reading
 from app.jobs import queue
 from app.jobs.actions import last_read
 from app.store import datasets as store
-from app.store.database import db, take_turns
+from app.store.database import db, take_lock
 from app.store.tables import Dataset, Incident, Job, Run
 from app.triage.queue import QueuePage
 from app.triage.search import Search
+from app.web import concurrent_edits, forms
 from ml.errors import InputError
 
 pages = Blueprint("datasets", __name__, url_prefix="/datasets")
@@ -90,7 +91,7 @@ def reread(dataset_id: int) -> Any:
             return redirect(url_for(".show", dataset_id=dataset.id))
         except InputError as error:
             db.session.rollback()
-            problem, status = str(error), 409 if isinstance(error, edits.StaleError) else 400
+            problem, status = str(error), 409 if isinstance(error, concurrent_edits.StaleError) else 400
     shown = reading.form(dataset) | {"read": last_read(dataset)}
     page = render_template("datasets/reading.html", dataset=dataset, problem=problem, **shown)
     return page, status
@@ -99,9 +100,9 @@ def reread(dataset_id: int) -> Any:
 @pages.post("/<int:dataset_id>/rename")
 @allow(ANALYST)
 def rename(dataset_id: int) -> Any:
-    take_turns(f"dataset {dataset_id}")
+    take_lock(f"dataset {dataset_id}")
     dataset = db.get_or_404(Dataset, dataset_id)
-    actions.rename(dataset, edits.renamed(dataset.name))
+    actions.rename(dataset, concurrent_edits.renamed(dataset.name))
     return redirect(url_for(".show", dataset_id=dataset_id))
 
 

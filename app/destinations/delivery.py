@@ -16,9 +16,9 @@ from flask import Flask, current_app
 
 from app.destinations import kinds
 from app.destinations.messages import Message, Undelivered
-from app.destinations.outbox import waiting_for
-from app.exports.findings import LONGEST_NAME, LONGEST_TEXT, MOST_EXPLAINED, Notice, findings_of
+from app.exports.records import LONGEST_NAME, LONGEST_TEXT, MOST_EXPLAINED, Notice, findings_of
 from app.store.database import changed, db, now
+from app.store.outbox import waiting_for
 from app.store.tables.destinations import SENT, WAITING, Delivery, Destination
 
 HOLD = timedelta(seconds=30)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from app.destinations import file, syslog, webhook
 from app.destinations.messages import Message, Undelivered
-from app.exports.findings import Finding, Notice
 from app.exports.formats import FORMATS
+from app.exports.records import ExportedIncident, Notice
 from app.store.tables.destinations import Destination
 
 KINDS = {"webhook": webhook, "syslog": syslog, "file": file}
@@ -17,7 +17,7 @@ def shown_address(destination: Destination) -> str:
     return KINDS[destination.kind].shown(destination)
 
 
-def message(destination: Destination, message_id: str, about: Finding | Notice) -> Message:
+def message(destination: Destination, message_id: str, about: ExportedIncident | Notice) -> Message:
     most_bytes = syslog.MOST_TEXT_BYTES if destination.kind == "syslog" else None
     return Message(message_id, about.severity, FORMATS[destination.format].record(about, most_bytes), about.time)
 

@@ -2,12 +2,13 @@ from typing import Any
 
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 
-from app import edits, forms
 from app.accounts.access import ADMIN, ANALYST, VIEWER, allow, who
-from app.destinations import file, kinds, outbox, setup, webhook
+from app.destinations import file, kinds, setup, webhook
+from app.store import outbox
 from app.store.database import db
 from app.store.tables import Incident
 from app.store.tables.destinations import Delivery, Destination
+from app.web import concurrent_edits, forms
 from ml.errors import InputError
 
 pages = Blueprint("destinations", __name__, url_prefix="/destinations")
@@ -54,7 +55,7 @@ def show(destination_id: int) -> Any:
         setup.change_destination(destination, _posted_change(destination), who())
     except InputError as error:
         db.session.rollback()
-        return _page(destination, str(error)), 409 if isinstance(error, edits.StaleError) else 400
+        return _page(destination, str(error)), 409 if isinstance(error, concurrent_edits.StaleError) else 400
     flash(f"Saved {destination.name}.", "success")
     return _back(destination)
 
@@ -129,7 +130,7 @@ def _posted_change(destination: Destination) -> setup.DestinationChange:
     posted = forms.options_from_form(setup.DestinationChange, **given).model_dump(exclude_none=True)
     setup.lock(destination)
     current = setup.ShownDestination.of(destination)
-    merged = edits.merged(setup.ShownDestination.model_construct(**posted), current)
+    merged = concurrent_edits.merged(setup.ShownDestination.model_construct(**posted), current)
     return setup.DestinationChange(**{name: value for name, value in merged if value != getattr(current, name)})
 
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from app.settings import Size, Variables
+from app.settings import SettingsGroup, Size
 
 
-class FileSettings(Variables):
+class FileSettings(SettingsGroup):
     export_dir: Path | None = None
     keep_export_bytes: Size = Field(default=1 << 30, gt=0)
     """For all file destinations together."""

@@ -10,13 +10,13 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from app.destinations import addresses, kinds, syslog, webhook
 from app.destinations.messages import Undelivered
-from app.edits import described
-from app.exports.findings import Notice
 from app.exports.formats import FormatName
-from app.store.database import db, now, take_turns
+from app.exports.records import Notice
+from app.store.database import db, now, take_lock
 from app.store.encryption import decrypted, encrypted
 from app.store.site import audit
 from app.store.tables.destinations import Destination
+from app.web.concurrent_edits import described
 from ml.correlation.incidents import SEVERITIES
 from ml.errors import InputError
 
@@ -111,7 +111,7 @@ class ShownDestination(BaseModel):
 
 def lock(destination: Destination) -> None:
     """Wait for other admins' changes, and read what they left."""
-    take_turns(_LOCK)
+    take_lock(_LOCK)
     db.get_or_404(Destination, destination.id, populate_existing=True)
 
 
@@ -121,7 +121,7 @@ def all_destinations() -> sa.Select[Destination]:
 
 def add_destination(options: DestinationOptions, user: str) -> tuple[Destination, str | None]:
     """A new destination and, for a webhook, the secret that signs its messages, which is not shown again."""
-    take_turns(_LOCK)
+    take_lock(_LOCK)
     if (db.session.scalar(sa.select(sa.func.count(Destination.id))) or 0) >= MOST_DESTINATIONS:
         raise InputError(f"There may be {MOST_DESTINATIONS} destinations; delete one first.")
     secret = webhook.new_secret() if options.kind == "webhook" else ""

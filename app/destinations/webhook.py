@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from app.destinations import addresses
 from app.destinations.messages import Message, Undelivered
-from app.exports.findings import PRODUCT, VERSION
 from app.exports.formats import FORMATS
+from app.exports.records import PRODUCT, VERSION
 from app.store.database import settings
 from app.store.encryption import KEY, decrypted
 from app.store.tables.destinations import Destination

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
+from app.explanations.cache import current, store
 from app.explanations.flows import StoredFlow, by_row
 from app.explanations.reasons import strongest_row
-from app.explanations.stored import current, store
 from app.store.database import db
 from app.store.incidents import member_rows
 from app.store.runs import flows_at, runs_from, still_stored

@@ -6,8 +6,7 @@ from flask import Blueprint, redirect, render_template, request, url_for
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.charts import explanations as charts
 from app.explanations import reports
-from app.explanations.flows import StoredFlow, stored_flow
-from app.explanations.gradients import ask_for_gradients
+from app.explanations.flows import StoredFlow, ask_for_gradients, stored_flow
 from app.explanations.incidents import incident_of, shap_summary
 from app.explanations.reasons import reason_of, strongest_row
 from app.explanations.similar import similar_flows
@@ -94,7 +93,7 @@ def summary(incident_id: int) -> str:
 def summary_charts(incident_id: int) -> str:
     found = shap_summary(db.get_or_404(Incident, incident_id))
     return render_template(
-        "explanations/summary_charts.html", found=found, plots=charts.Summary(found, found["features"])
+        "explanations/summary_charts.html", found=found, plots=charts.SummaryCharts(found, found["features"])
     )
 
 

@@ -4,8 +4,8 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
+from app.explanations.cache import stored
 from app.explanations.flows import StoredFlow, by_row
-from app.explanations.stored import stored
 from app.store.models import loaded
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run
@@ -46,11 +46,11 @@ def flow_reason(flow: StoredFlow, incident: Incident | None) -> Reason:
     fields = flow.fields
     by_behaviour = PATHWAY in (fields["pathway"] or "").split("+") or not fields["alert"]
     evidence = incident.evidence if incident and by_behaviour else ""
-    without_model = fields["pathway"] == PATHWAY or (incident and not fields["alert"]) or trouble_with(flow)
+    without_model = fields["pathway"] == PATHWAY or (incident and not fields["alert"]) or explanation_error(flow)
     return (Reason() if without_model else flow.reason).worded(fields["family"], evidence=evidence)
 
 
-def trouble_with(flow: StoredFlow) -> str | None:
+def explanation_error(flow: StoredFlow) -> str | None:
     """Why a flow's model cannot explain it, or None if it can."""
     try:
         flow.reason  # noqa: B018

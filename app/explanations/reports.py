@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from werkzeug.exceptions import NotFound
 
-from app import wording
 from app.explanations.flows import StoredFlow, stored_flow
 from app.explanations.incidents import shap_summary
 from app.explanations.reasons import flow_reason, reason_of, strongest_row
 from app.explanations.similar import similar_flows
 from app.explanations.what_if import comparison
-from app.hosts.home import technique_of
 from app.store.database import db, now
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run
 from app.triage.changes import summary
+from app.triage.direction import technique_of
+from app.web import formatting
 from ml.correlation.incidents import SEVERITIES
 from ml.errors import InputError
 from ml.explain.background import NOMINAL_COLUMNS
@@ -59,7 +59,7 @@ def incident_report(incident: Incident) -> StudyReport:
         "State": incident.state,
         "Verdict": incident.verdict or "none yet",
         "Owner": incident.owner or "nobody",
-        "Flows": wording.count(incident.flows),
+        "Flows": formatting.count(incident.flows),
         "Top score": _score(incident.score, incident.pathway),
         "First seen": _moment(incident.first_seen),
         "Last seen": _moment(incident.last_seen),
@@ -207,18 +207,18 @@ def _facts(facts: dict[str, Any]) -> ResultTable:
 
 def _flow_cells(flow: dict[str, Any]) -> list[str | None]:
     ends = [(flow.get(f"{side}_ip"), flow.get(f"{side}_port")) for side in ("src", "dst")]
-    endpoints = [None if end == (None, None) else wording.endpoint(*end) for end in ends]
-    return [_moment(flow.get("time")), *endpoints, wording.span(flow.get("duration")), flow.get("community_id")]
+    endpoints = [None if end == (None, None) else formatting.endpoint(*end) for end in ends]
+    return [_moment(flow.get("time")), *endpoints, formatting.span(flow.get("duration")), flow.get("community_id")]
 
 
 def _origin(run: Run) -> dict[str, str | None]:
     model = f"{run.model_name} ({f'number {run.model_id}' if run.model_id else 'deleted'})"
-    return {"From": wording.source(run), "Model": run.model_name and model}
+    return {"From": formatting.source(run), "Model": run.model_name and model}
 
 
 def _score(score: float, pathway: str | None) -> str:
-    return f"{wording.score(score)} against a threshold of {THRESHOLD:.2f}" + (
-        f", by the {wording.pathways(pathway)}" if pathway else ""
+    return f"{formatting.score(score)} against a threshold of {THRESHOLD:.2f}" + (
+        f", by the {formatting.pathways(pathway)}" if pathway else ""
     )
 
 
@@ -228,4 +228,4 @@ def _hosts(incident: Incident, side: str, count: int) -> str:
 
 
 def _moment(time: Any) -> str | None:
-    return time and f"{wording.moment(time)} {wording.zone()}"
+    return time and f"{formatting.moment(time)} {formatting.zone()}"

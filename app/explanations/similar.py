@@ -21,7 +21,7 @@ SHOWN = 5
 
 
 @dataclass
-class Similar:
+class SimilarMatch:
     incident: Incident
     row: int
     distance: float
@@ -29,7 +29,7 @@ class Similar:
     """The share of the model's features in which the two flows are alike."""
 
 
-def similar_flows(flow: StoredFlow, own: Incident | None) -> list[Similar]:
+def similar_flows(flow: StoredFlow, own: Incident | None) -> list[SimilarMatch]:
     """One flow of each incident, the most alike first. Flows that the model cannot read are left out."""
     values, owners = flow.subject.values, defaultdict[Run, dict[int, Incident]](dict)
     for incident in _candidates(flow.fields["family"]) - {own}:
@@ -45,10 +45,10 @@ def similar_flows(flow: StoredFlow, own: Incident | None) -> list[Similar]:
             continue
         rows = flows["row"].to_numpy()[slice(None) if parents is None else parents].tolist()
         found += [
-            Similar(incidents[row], row, float(np.linalg.norm(each)), float((each <= SIMILAR_WITHIN).mean()))
+            SimilarMatch(incidents[row], row, float(np.linalg.norm(each)), float((each <= SIMILAR_WITHIN).mean()))
             for row, each in zip(rows, apart, strict=True)
         ]
-    nearest: dict[Incident, Similar] = {}
+    nearest: dict[Incident, SimilarMatch] = {}
     for each in sorted(found, key=lambda each: (-each.alike, each.distance, each.incident.id)):
         nearest.setdefault(each.incident, each)
     return list(nearest.values())[:SHOWN]

@@ -11,7 +11,7 @@ DIFFERENCES = 8
 
 
 @dataclass
-class Field:
+class FeatureChange:
     """One of the model's features, in this flow and in the nearest benign one."""
 
     column: str
@@ -27,15 +27,15 @@ class Field:
 
 
 @dataclass
-class Comparison:
-    fields: list[Field]
+class BenignComparison:
+    fields: list[FeatureChange]
     """Those that together end the alert, then the most different, then the rest."""
     leading: int
     """How many of them are worth showing at first."""
     sentence: str
 
 
-def comparison(flow: StoredFlow) -> Comparison:
+def comparison(flow: StoredFlow) -> BenignComparison:
     nearest, usual = nearest_benign(flow.model, flow.subject), background_of(flow.model)
     order = list(dict.fromkeys([*nearest.enough, *nearest.differing, *range(len(usual.names))]))
     fields = [_field(usual, flow, at, float(nearest.values[at]), at in nearest.enough) for at in order]
@@ -45,7 +45,7 @@ def comparison(flow: StoredFlow) -> Comparison:
         sentence += f" With {taken}, the model would raise no alert."
     elif flow.subject.assessment.decisions()["alert"][0].as_py():
         sentence += " No few of its values are enough to end the alert."
-    return Comparison(fields, max(DIFFERENCES, count), sentence)
+    return BenignComparison(fields, max(DIFFERENCES, count), sentence)
 
 
 def what_if(flow: StoredFlow, edits: dict[str, str]) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def what_if(flow: StoredFlow, edits: dict[str, str]) -> dict[str, Any]:
     return assessment.decisions().to_pylist()[0] | {"scores": scores}
 
 
-def _field(usual: BenignBackground, flow: StoredFlow, index: int, benign: float, ends_alert: bool) -> Field:
+def _field(usual: BenignBackground, flow: StoredFlow, index: int, benign: float, ends_alert: bool) -> FeatureChange:
     feature = usual.features[index]
     value, choices = flow.subject.shown[feature.column], feature.categories and [*feature.categories, "other"]
     if choices:
@@ -64,4 +64,4 @@ def _field(usual: BenignBackground, flow: StoredFlow, index: int, benign: float,
         text, benign_text = "" if value is None else f"{value:.12g}", f"{benign:.9g}"
     shown = usual.shown(index, value), usual.name_of(index, benign)
     unit = usual.columns[index].unit
-    return Field(feature.column, usual.names[index], unit, choices, text, benign_text, *shown, ends_alert)
+    return FeatureChange(feature.column, usual.names[index], unit, choices, text, benign_text, *shown, ends_alert)

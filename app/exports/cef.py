@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from app.exports.findings import PRODUCT, VERSION, Finding, Notice
 from app.exports.json_lines import milliseconds
+from app.exports.records import PRODUCT, VERSION, ExportedIncident, Notice
 
 SEVERITIES = {"low": 3, "medium": 6, "high": 8}
 MOST_COUNTED = 2**31 - 1
@@ -13,7 +13,7 @@ _IN_HEADER = str.maketrans({"\\": r"\\", "|": r"\|"})
 _IN_VALUE = str.maketrans({"\\": r"\\", "=": r"\=", "\n": r"\n", "\r": r"\r"})
 
 
-def finding(found: Finding) -> str:
+def finding(found: ExportedIncident) -> str:
     flow = found.flow
     extension = {
         "rt": milliseconds(found.time),

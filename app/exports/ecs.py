@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from app.exports.findings import PRODUCT, VERSION, Finding, Notice
 from app.exports.json_lines import line
+from app.exports.records import PRODUCT, VERSION, ExportedIncident, Notice
 from ml.detection.techniques import Technique
 
 SEVERITIES = {"low": 21, "medium": 47, "high": 73}
@@ -14,7 +14,7 @@ _SENDER = {
 }
 
 
-def finding(found: Finding) -> str:
+def finding(found: ExportedIncident) -> str:
     flow, first, last = found.flow, found.first_seen, found.last_seen
     transport = flow.protocol_name if flow.ip_protocol is not None else None
     return line(

@@ -2,13 +2,13 @@
 
 from datetime import UTC, datetime
 
-from app.exports.findings import PRODUCT, Finding, Notice
 from app.exports.json_lines import line
+from app.exports.records import PRODUCT, ExportedIncident, Notice
 
 SEVERITIES = {"high": 1, "medium": 2, "low": 3}
 
 
-def finding(found: Finding) -> str:
+def finding(found: ExportedIncident) -> str:
     flow, hint = found.flow, found.hint
     return line(
         {

@@ -9,7 +9,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Literal
 
-from app.exports.findings import LONGEST_TEXT, Finding, Notice, findings_matching
+from app.exports.records import LONGEST_TEXT, ExportedIncident, Notice, findings_matching
 from app.triage.search import Search
 
 
@@ -35,9 +35,9 @@ class Format:
     def file_type(self) -> str:
         return self.media_type.replace("/json", "/x-ndjson")
 
-    def record(self, about: Finding | Notice, most_bytes: int | None = None) -> str:
+    def record(self, about: ExportedIncident | Notice, most_bytes: int | None = None) -> str:
         """To fit in `most_bytes`, the longest texts are cut before they are encoded, so that the record stays valid."""
-        write = self.writer.finding if isinstance(about, Finding) else self.writer.notice
+        write = self.writer.finding if isinstance(about, ExportedIncident) else self.writer.notice
         whole = write(about)
         if most_bytes is None or len(whole.encode()) <= most_bytes:
             return whole

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from app.exports.findings import PRODUCT, VERSION, Finding, Flow, Notice
 from app.exports.json_lines import line, milliseconds
+from app.exports.records import PRODUCT, VERSION, ExportedFlow, ExportedIncident, Notice
 from ml.detection.contract import PATHWAY
 from ml.detection.techniques import Technique
 
@@ -16,7 +16,7 @@ BEHAVIOURAL, MACHINE_LEARNING = 2, 4
 _METADATA = {"version": "1.8.0", "product": {"name": PRODUCT, "vendor_name": PRODUCT, "version": VERSION}}
 
 
-def finding(found: Finding) -> str:
+def finding(found: ExportedIncident) -> str:
     activity, learned = ACTIVITIES[found.activity], found.pathway != PATHWAY
     return line(
         {
@@ -82,7 +82,7 @@ def _attack(hint: Technique) -> dict[str, Any]:
     return {"tactic": {"uid": hint.tactic, "name": hint.tactic_name}, **techniques}
 
 
-def _evidence(flow: Flow) -> dict[str, Any]:
+def _evidence(flow: ExportedFlow) -> dict[str, Any]:
     """An endpoint must have an address, so a port alone makes none."""
     connection = {"protocol_num": flow.ip_protocol, "community_uid": flow.community_id}
     return {

@@ -2,11 +2,11 @@ from zoneinfo import ZoneInfo
 
 from flask import Blueprint, Response, request, stream_with_context
 
-from app import forms, wording
 from app.accounts.access import VIEWER, allow, who
 from app.exports.formats import FORMATS, Export
 from app.store.database import db
 from app.store.site import audit
+from app.web import formatting, forms
 
 pages = Blueprint("exports", __name__)
 pages.add_app_template_global(lambda: FORMATS, "export_formats")
@@ -20,7 +20,7 @@ def download() -> Response:
 
 def asked_zone() -> ZoneInfo:
     """The time zone of a search that has been validated, or else the user's own."""
-    return ZoneInfo(request.args["zone"]) if request.args.get("zone") else wording.zone()
+    return ZoneInfo(request.args["zone"]) if request.args.get("zone") else formatting.zone()
 
 
 def exported(export: Export) -> Response:

@@ -2,13 +2,13 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, tzinfo
 from operator import attrgetter
 from typing import Any
 
-from app.exports.findings import Finding, Notice
+from app.exports.records import ExportedIncident, Notice
+from app.web.formatting import escape_formula
 
 _OWN = (
     *("id", "activity", "title", "family", "severity", "score", "state", "verdict", "owner", "flows", "first_seen"),
@@ -19,15 +19,9 @@ _OF_FLOW = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "community_i
 COLUMNS = (*_OWN, "technique", *_OF_FLOW, "time")
 HEADING = ",".join(COLUMNS) + "\n"
 _own, _of_flow = attrgetter(*_OWN), attrgetter(*_OF_FLOW)
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 
 
-def inert(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{text}" if _FORMULA.match(text) else text
-
-
-def finding(found: Finding, zone: tzinfo = UTC) -> str:
+def finding(found: ExportedIncident, zone: tzinfo = UTC) -> str:
     cells = [*_own(found), found.hint and found.hint.technique, *_of_flow(found.flow), found.time]
     return _row(cell.astimezone(zone) if type(cell) is datetime else cell for cell in cells)
 
@@ -46,5 +40,7 @@ def _row(cells: Iterable[Any]) -> str:
 def _cell(value: Any) -> Any:
     kind = type(value)
     if kind is str:
-        return inert(value)
-    return inert(" ".join(map(str, value))) if kind is list else value.isoformat() if kind is datetime else value
+        return escape_formula(value)
+    return (
+        escape_formula(" ".join(map(str, value))) if kind is list else value.isoformat() if kind is datetime else value
+    )

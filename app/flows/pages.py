@@ -4,10 +4,9 @@ from flask import Blueprint, render_template, request
 
 from app.accounts.access import VIEWER, allow
 from app.charts import explanations as charts
-from app.explanations.flows import stored_flow
-from app.explanations.gradients import gradient_job
+from app.explanations.flows import gradient_job, stored_flow
 from app.explanations.incidents import incident_of
-from app.explanations.reasons import flow_reason, trouble_with
+from app.explanations.reasons import explanation_error, flow_reason
 from ml.flows import table
 from ml.flows.dialects import describe
 
@@ -22,7 +21,7 @@ def show(run_id: int, row: int) -> str:
 
     stored = stored_flow(run_id, row)
     run, fields = stored.run, stored.shown_fields
-    incident, trouble = incident_of(stored, request.args.get("incident", type=int)), trouble_with(stored)
+    incident, trouble = incident_of(stored, request.args.get("incident", type=int)), explanation_error(stored)
     windowed = not trouble and stored.model.windowed
 
     def described(names: Any) -> list[tuple[table.Column, Any]]:

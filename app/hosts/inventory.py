@@ -1,20 +1,20 @@
 """The names that analysts give hosts, and how much each matters."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from ipaddress import ip_address
 from typing import Literal
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from app import edits
-from app.destinations.outbox import announce
-from app.store import site, terms
-from app.store.admission import admit
-from app.store.criticality import weigh
-from app.store.database import db, take_turns
+from app.store import search_index, site
+from app.store.daily_budget import admit
+from app.store.database import db, take_lock
+from app.store.hosts import apply_criticality
+from app.store.outbox import announce
 from app.store.tables import Host, Incident, IncidentHost
 from app.store.tables.incidents import QUEUED
+from app.web import concurrent_edits
 from ml.errors import InputError
 from ml.flows.packed_addresses import packed
 
@@ -44,10 +44,10 @@ def options_of(host: Host) -> HostOptions:
 
 def describe_host(address: str, edit: Callable[[HostOptions], HostOptions], user: str) -> Host:
     """Name and rate a host, by an edit of what is stored now. Its incidents' severity follows at once."""
-    take_turns("incidents")
+    take_lock("incidents")
     before = options_of(host_at(address))
     after = edit(before)
-    if differences := edits.described(before, after):
+    if differences := concurrent_edits.described(before, after):
         host = db.session.merge(Host(address=address, **after.model_dump()))
         if after == HostOptions():
             db.session.delete(host)
@@ -55,18 +55,14 @@ def describe_host(address: str, edit: Callable[[HostOptions], HostOptions], user
         db.session.flush()
     if before.criticality != after.criticality:
         own = _listing(address)
-        weigh(own)
+        apply_criticality(own)
         announce(own & Incident.state.in_(QUEUED), "update")
         admit(own)
     db.session.commit()
     return host_at(address)
 
 
-def names_of(addresses: Iterable[str | None]) -> dict[str, Host]:
-    return {host.address: host for host in db.session.scalars(sa.select(Host).where(Host.address.in_(set(addresses))))}
-
-
-def spelled(address: str) -> str:
+def canonical_address(address: str) -> str:
     """An address as flows spell it. Some sensors log hardware addresses, so other text is let through."""
     try:
         return str(ip_address(address))
@@ -86,7 +82,7 @@ def incidents_of(address: str, most: int) -> tuple[Sequence[Incident], int]:
 
 
 def incidents_with(address: str) -> sa.ColumnElement[bool]:
-    return terms.touches(address) if packed(address) else _listing(address)
+    return search_index.touches(address) if packed(address) else _listing(address)
 
 
 def _listing(address: str) -> sa.ColumnElement[bool]:

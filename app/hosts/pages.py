@@ -4,17 +4,17 @@ from typing import Any
 import sqlalchemy as sa
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 
-from app import edits, forms
 from app.accounts.access import ADMIN, ANALYST, VIEWER, allow, who
 from app.charts import activity
-from app.dashboard.summary import busiest_hosts
-from app.hosts import home, inventory
+from app.hosts import home_networks as home
+from app.hosts import inventory
 from app.hosts.profile import TOP, profile_of
-from app.hosts.search import address_or_404, find_hosts
+from app.hosts.search import address_or_404, busiest_hosts, find_hosts
 from app.store.database import db
 from app.store.tables import Host
 from app.triage.search import Search
-from app.wording import zone
+from app.web import concurrent_edits, forms
+from app.web.formatting import zone
 from ml.flows.packed_addresses import packed
 
 pages = Blueprint("hosts", __name__, url_prefix="/hosts")
@@ -42,7 +42,7 @@ def index() -> Any:
 @pages.post("")
 @allow(ADMIN)
 def set_home() -> Any:
-    home.set_home_networks(partial(edits.merged, forms.options_from_form(home.HomeNetworks)), who())
+    home.set_home_networks(partial(concurrent_edits.merged, forms.options_from_form(home.HomeNetworks)), who())
     flash("Saved the home networks.", "success")
     return redirect(url_for(".index"))
 
@@ -61,7 +61,7 @@ def show(address: str) -> str:
 @pages.get("/traffic/<path:address>")
 @allow(VIEWER)
 def traffic(address: str) -> str:
-    profile = profile_of(inventory.spelled(address), zone())
+    profile = profile_of(inventory.canonical_address(address), zone())
     return render_template(
         "hosts/traffic.html",
         address=address,
@@ -75,7 +75,7 @@ def traffic(address: str) -> str:
 @allow(ANALYST)
 def describe(address: str) -> Any:
     posted = forms.options_from_form(inventory.HostOptions)
-    inventory.describe_host(address_or_404(address), partial(edits.merged, posted), who())
+    inventory.describe_host(address_or_404(address), partial(concurrent_edits.merged, posted), who())
     flash("Saved. Its incidents' severity follows its criticality.", "success")
     return redirect(url_for(".show", address=address))
 

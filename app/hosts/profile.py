@@ -48,7 +48,7 @@ class Service:
 
 
 @dataclass
-class Profile:
+class HostProfile:
     flows: int
     partial: bool
     """Whether older flows were left unread."""
@@ -64,7 +64,7 @@ class Profile:
     """Alerting and other flows, by the first second of each span of `step` seconds."""
 
 
-def profile_of(address: str, zone: tzinfo = UTC) -> Profile:
+def profile_of(address: str, zone: tzinfo = UTC) -> HostProfile:
     """`zone` is the one whose days, months and years the timeline follows."""
     own = (pc.field("src_ip") == address) | (pc.field("dst_ip") == address)
     parts, partial = _from_newest(_SCHEMA.names, lambda batch: batch.filter(own))
@@ -80,7 +80,7 @@ def profile_of(address: str, zone: tzinfo = UTC) -> Profile:
         flows.filter(flows["peer"].is_valid()), ["peer"], *[(n, "sum") for n in ("alert", "sent", "received")]
     )
     step, timeline = _timeline(flows, zone)
-    return Profile(
+    return HostProfile(
         flows=flows.num_rows,
         partial=partial,
         role=_role(used.num_rows, offered.num_rows) if flows.num_rows else None,

@@ -1,20 +1,23 @@
 """Finding hosts by address, network or name."""
 
+from collections import Counter
+
 import numpy as np
 import sqlalchemy as sa
 from flask import abort
 
-from app.hosts.inventory import incidents_with, spelled
+from app.hosts.inventory import canonical_address, incidents_with
 from app.hosts.profile import addresses_in_flows
 from app.store import networks
 from app.store.database import db
 from app.store.tables import Host, Incident, IncidentHost
+from app.triage.search import Search
 from ml.flows.packed_addresses import pack_all, packed
 
 
 def find_hosts(text: str) -> list[str]:
     """The addresses, in order, among hosts that are named, are in an incident, or are in the newest stored flows."""
-    text = spelled(text.strip())
+    text = canonical_address(text.strip())
     try:
         network = networks.as_network(text)
     except ValueError:
@@ -37,5 +40,21 @@ def is_known(address: str) -> bool:
 
 def address_or_404(text: str) -> str:
     """Any IP address has a page, so that it can be named before it is seen. Other text must have been seen."""
-    address = spelled(text)
+    address = canonical_address(text)
     return address if packed(address) or is_known(address) else abort(404, "Flowglass knows no such host.")
+
+
+def busiest_hosts(search: Search, side: str, most: int) -> dict[str, int]:
+    """Of the main sources or targets of incidents, those with the most, and how many a search for each finds."""
+    host, main = IncidentHost.address, Incident.top_source if side == "source" else Incident.top_target
+    # A flood's forged sources would otherwise fill the list.
+    is_main = host.in_(sa.select(main).where(*search.conditions()).correlate(None))
+    query = sa.select(host).join(Incident).where(IncidentHost.side == side, IncidentHost.packed.is_not(None))
+    ranked = query.where(is_main, *search.conditions()).group_by(host)
+    ranked = ranked.order_by(sa.func.count().desc(), sa.func.sum(IncidentHost.flows).desc(), host).limit(most)
+    # An incident lists only its busiest hosts, while a search finds it by any of them.
+    counts: Counter[str] = Counter()
+    for address in db.session.scalars(ranked).all():
+        found = search.model_copy(update={"address": address, "side": side}).conditions()
+        counts[address] = db.session.scalar(sa.select(sa.func.count(Incident.id)).where(*found)) or 0
+    return dict(counts.most_common())

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from app.jobs import queue
 from app.store import files
-from app.store.database import db, take_turns
+from app.store.database import db, take_lock
 from app.store.site import audit
 from app.store.tables import Dataset, Job, Run, Sensor, StoredModel
 from app.store.tables.models import Labelling
@@ -32,8 +32,8 @@ def cancel_job(job: Job, user: str) -> None:
 
 def run_again(job: Job, user: str) -> Job:
     """Ask for the same work as a job that has ended. Files are read with the options that were last asked for."""
-    take_turns(queue.LOCK)
-    if reason := why_not_again(job):
+    take_lock(queue.LOCK)
+    if reason := rerun_refusal(job):
         raise InputError(reason)
     dataset = db.session.get(Dataset, job.dataset_id) if job.dataset_id else None
     model = db.session.get(StoredModel, job.model_id) if job.model_id else None
@@ -44,7 +44,7 @@ def run_again(job: Job, user: str) -> Job:
     return queue.submit(job.kind, job.title, user, dataset=dataset, model=model, request=job.request)
 
 
-def why_not_again(job: Job) -> str | None:
+def rerun_refusal(job: Job) -> str | None:
     """Why running a job again cannot work, or None if it can."""
     if job.is_active:
         return "This job has not ended yet."
@@ -66,7 +66,7 @@ def last_read(dataset: Dataset) -> Job | None:
 
 def start_reading(dataset: Dataset, options: dict[str, Any], user: str) -> Job:
     """Read a dataset's files again. That replaces its flows, so no other job may be using them."""
-    take_turns(queue.LOCK)
+    take_lock(queue.LOCK)
     job = queue.add_job("read", f"Read {dataset.name}", user, dataset=dataset, request=options)
     db.session.flush()
     others = (Job.dataset_id == dataset.id) & (Job.id != job.id)
@@ -90,3 +90,9 @@ def _inputs(job: Job) -> list[tuple[str, int | None]]:
     if job.kind in _NEED_MODEL and not request.get("behaviours_only") and request.get("step") != "baseline":
         inputs.append(("model", job.model_id))
     return inputs
+
+
+def request_demo(user: str) -> Job | None:
+    """Start the demo, unless it is already here or on its way."""
+    present = sa.exists().where(Dataset.synthetic) | sa.exists().where(Job.kind == "demo", queue.ACTIVE)
+    return None if db.session.scalar(sa.select(present)) else queue.submit("demo", "Make the synthetic demo", user)

@@ -2,18 +2,18 @@ from typing import Any
 
 from flask import Blueprint, redirect, render_template, request, url_for
 
-from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.charts import training as charts
 from app.jobs import actions
 from app.jobs.kinds import KINDS
 from app.jobs.queue import queue_is_busy
-from app.jobs.workers import worker_is_alive, workers_serving
 from app.store.database import db
 from app.store.tables import Job, StoredModel
+from app.store.workers import worker_is_alive, workers_serving
+from app.web import forms
 
 pages = Blueprint("jobs", __name__, url_prefix="/jobs")
-for function in (worker_is_alive, workers_serving, queue_is_busy, actions.why_not_again):
+for function in (worker_is_alive, workers_serving, queue_is_busy, actions.rerun_refusal):
     pages.add_app_template_global(function)
 
 

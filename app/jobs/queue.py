@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from app.jobs.kinds import KINDS, PIECES, QUEUES
 from app.settings import Settings
-from app.store.database import changed, db, now, settings, take_turns
+from app.store.database import changed, db, now, settings, take_lock
 from app.store.tables import Dataset, Job, StoredModel
 
 RUN_JOB, RUN_PIECE = "flowglass.job", "flowglass.piece"
@@ -72,7 +72,7 @@ def add_job(
     reuse: bool = True,
 ) -> Job:
     """Add a job to the current transaction or, with `reuse`, return the same one if it is waiting or running."""
-    take_turns(LOCK)
+    take_lock(LOCK)
     db.session.flush()
     subject = {"kind": kind, "dataset_id": dataset and dataset.id, "model_id": model and model.id}
     job = Job(**subject, title=title, user=user, request=request or {})

@@ -6,13 +6,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from app import forms
 from app.jobs import queue
 from app.store import files, site
 from app.store import models as store
-from app.store.database import db, take_turns
+from app.store.database import db, take_lock
 from app.store.datasets import flow_schema
 from app.store.tables import Dataset, Job, StoredModel
+from app.web import forms
 from ml.errors import InputError
 from ml.models.train_options import SelectOptions, TrainOptions
 
@@ -59,7 +59,7 @@ def start_import(name: str, receive: Callable[[Path], None], user: str) -> Job:
 
 def activate(model: StoredModel, user: str) -> None:
     """Make it the model for new captures and logs. Sensors keep theirs."""
-    take_turns(store.LOCK)
+    take_lock(store.LOCK)
     if model != site.active_model():
         store.make_active(model)
         site.audit(user, "made a model active", model.name)
@@ -67,7 +67,7 @@ def activate(model: StoredModel, user: str) -> None:
 
 
 def rename(model: StoredModel, name: str, user: str) -> None:
-    take_turns(store.LOCK)
+    take_lock(store.LOCK)
     db.session.refresh(model)
     if (name := forms.checked_name(name)) != model.name:
         if store.model_named(name):

@@ -2,15 +2,15 @@
 
 import sqlalchemy as sa
 
-from app.edits import StaleError
 from app.jobs import queue
-from app.learning.promotion import add_rollback, is_in_use, sensors_using, standing
+from app.models.promotion import active_promotions, add_rollback, is_in_use, sensors_using
 from app.store import models as store
 from app.store import site
-from app.store.database import db, take_turns
+from app.store.database import db, take_lock
 from app.store.tables import Job, StoredModel
 from app.store.tables.models import Labelling, Promotion, Proposal
-from app.wording import count
+from app.web.concurrent_edits import StaleError
+from app.web.formatting import count
 from ml.errors import InputError
 
 
@@ -36,7 +36,7 @@ def consequences(model: StoredModel) -> str:
     for sensor in sensors_using(model):
         outcome = f"goes back to {before.name}" if before else "is left with no model"
         said.append(f"The sensor {sensor.name} {'needs another model first' if sensor.wanted else outcome}.")
-    for later in standing(Promotion.previous_id == model.id):
+    for later in active_promotions(Promotion.previous_id == model.id):
         outcome = f"will roll back to {before.name} instead" if before else "can no longer be rolled back"
         said.append(f"{later.model_name} {outcome}.")
     labels = sa.select(sa.func.count(Proposal.label)).join(Labelling).where(Labelling.model_id == model.id)
@@ -47,7 +47,7 @@ def consequences(model: StoredModel) -> str:
 
 def delete(model: StoredModel, user: str, successor_id: int | None = None) -> None:
     """`successor_id` is of the model that the user was told would be active afterwards, or 0 for none."""
-    take_turns(store.LOCK)
+    take_lock(store.LOCK)
     if sensor := next((sensor for sensor in sensors_using(model) if sensor.wanted), None):
         raise InputError(f"The sensor {sensor.name} uses this model; give it another one first.")
     was_active, successor = model == site.active_model(), active_after(model)
@@ -55,8 +55,8 @@ def delete(model: StoredModel, user: str, successor_id: int | None = None) -> No
         raise StaleError(
             f"The models in use changed after you opened this page, so nothing was deleted. {consequences(model)}"
         )
-    for own in standing(Promotion.model_id == model.id)[:1]:
-        for later in standing(Promotion.previous_id == model.id, Promotion.model_id != own.previous_id):
+    for own in active_promotions(Promotion.model_id == model.id)[:1]:
+        for later in active_promotions(Promotion.previous_id == model.id, Promotion.model_id != own.previous_id):
             later.previous_id, later.previous_name = own.previous_id, own.previous_name
         if is_in_use(model):
             add_rollback(own, user)
@@ -72,5 +72,5 @@ def delete(model: StoredModel, user: str, successor_id: int | None = None) -> No
 
 def _predecessor(model: StoredModel) -> StoredModel | None:
     """The model that rolling this one back would bring back."""
-    promotions = standing(Promotion.model_id == model.id)
+    promotions = active_promotions(Promotion.model_id == model.id)
     return db.session.get(StoredModel, promotions[0].previous_id) if promotions else None

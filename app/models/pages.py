@@ -3,18 +3,18 @@ from typing import Any
 import sqlalchemy as sa
 from flask import Blueprint, abort, flash, redirect, render_template, request, send_file, url_for
 
-from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
-from app.dashboard.dash_app import dash_page
-from app.edits import renamed
+from app.charts.dash_components import dash_page
 from app.jobs.pages import to_job
-from app.learning.promotion import replaced_by
 from app.models import actions, deleting
+from app.models.promotion import replaced_by
 from app.store import files, site
 from app.store import models as store
-from app.store.database import db, take_turns
+from app.store.database import db, take_lock
 from app.store.datasets import flow_schema, ready_datasets
 from app.store.tables import Dataset, Job, StoredModel
+from app.web import forms
+from app.web.concurrent_edits import renamed
 from ml.errors import InputError
 from ml.flows.table import BENIGN, HOST_AND_TIME
 from ml.models.archive import SUFFIX
@@ -138,7 +138,7 @@ def activate(model_id: int) -> Any:
 @pages.post("/<int:model_id>/rename")
 @allow(ANALYST)
 def rename(model_id: int) -> Any:
-    take_turns(store.LOCK)
+    take_lock(store.LOCK)
     model = db.get_or_404(StoredModel, model_id)
     actions.rename(model, renamed(model.name), who())
     return redirect(url_for(".show", model_id=model_id))

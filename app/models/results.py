@@ -8,13 +8,13 @@ import sqlalchemy as sa
 from dash import Input, Output, State, dcc, html
 from flask import url_for
 
-from app import wording
 from app.charts import evaluation as charts
 from app.charts import training
-from app.charts.explanations import Summary
-from app.dashboard.parts import chart, nothing, panel, remembered, table, tile
+from app.charts.dash_components import chart, nothing, panel, remembered, table, tile
+from app.charts.explanations import SummaryCharts
 from app.store.database import db
 from app.store.tables import Run, StoredModel
+from app.web import formatting
 from ml.flows.table import BENIGN
 from ml.models.evaluation_report import EvaluationReport, MetricsView
 
@@ -112,7 +112,7 @@ def add_callbacks(app: dash.Dash) -> None:
     )
     def shap(pathway: int, family: str, model_id: int) -> tuple[list[Any], list[dict[str, Any]], int]:
         summary, plots = _shap_of(model_id, pathway, family)
-        explainer, flows = summary.get("explainer", "KernelSHAP"), wording.count(plots.flows, "validation flow")
+        explainer, flows = summary.get("explainer", "KernelSHAP"), formatting.count(plots.flows, "validation flow")
         hint = f"{explainer} on {flows}, each a dot. Right pushes toward an alert."
         if not summary.get("families"):
             hint += " This model's file does not name their families; one trained now does."
@@ -129,11 +129,11 @@ def _evaluation(
     evaluation: EvaluationReport, kind: str, baseline: MetricsView | None, run: Run | None, *, shares: bool
 ) -> list[Any]:
     view: MetricsView = getattr(evaluation, kind)
-    origin = f"These figures come from {wording.count(evaluation.flows, 'flow')}: {evaluation.rows}."
+    origin = f"These figures come from {formatting.count(evaluation.flows, 'flow')}: {evaluation.rows}."
     if evaluation.seen:
         origin += f" The model was trained on flows with the same inputs as {evaluation.seen:,} of them."
     if [row.name for row in view.classes if row.support] == [BENIGN]:
-        flagged = tile("Flows flagged", wording.share(evaluation.binary.metrics["false_positive_rate"]))
+        flagged = tile("Flows flagged", formatting.share(evaluation.binary.metrics["false_positive_rate"]))
         origin += " None is labelled as an attack; evaluate the model on labelled flows for its other figures."
         return [html.P(origin, id="origin"), html.Div([flagged], className="tiles")]
     tiles = [
@@ -173,7 +173,7 @@ def _evaluation(
 def _figure(view: MetricsView, name: str) -> str:
     value = view.metrics.get(name)
     is_share = not name.endswith(("f1", "mcc", "roc_auc", "average_precision"))
-    return wording.share(value) if is_share else wording.decimal(value)
+    return formatting.share(value) if is_share else formatting.decimal(value)
 
 
 def _class_table(view: MetricsView, baseline: MetricsView | None) -> Any:
@@ -182,13 +182,14 @@ def _class_table(view: MetricsView, baseline: MetricsView | None) -> Any:
     rows = [
         [
             row.name,
-            wording.count(row.support),
-            *map(wording.share, (row.alerted, row.precision, row.recall)),
+            formatting.count(row.support),
+            *map(formatting.share, (row.alerted, row.precision, row.recall)),
             *map(
-                wording.decimal, (row.ranking.roc_auc, row.ranking.average_precision) if row.ranking else (None, None)
+                formatting.decimal,
+                (row.ranking.roc_auc, row.ranking.average_precision) if row.ranking else (None, None),
             ),
-            wording.decimal(row.f1),
-            *[wording.decimal(theirs.get(row.name))] * bool(baseline),
+            formatting.decimal(row.f1),
+            *[formatting.decimal(theirs.get(row.name))] * bool(baseline),
         ]
         for row in view.classes
         if row.support
@@ -260,7 +261,7 @@ def _shap_panel(summaries: list[dict[str, Any]]) -> Any:
     )
 
 
-def _shap_of(model_id: int, pathway: int, family: str) -> tuple[dict[str, Any], Summary]:
+def _shap_of(model_id: int, pathway: int, family: str) -> tuple[dict[str, Any], SummaryCharts]:
     model = db.get_or_404(StoredModel, model_id)
     summary = model.report["shap"][pathway]
-    return summary, Summary(summary, model.manifest["features"], family)
+    return summary, SummaryCharts(summary, model.manifest["features"], family)

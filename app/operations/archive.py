@@ -14,7 +14,7 @@ MANIFEST = "manifest.json"
 CHUNK_BYTES = 16 << 20
 
 
-class Manifest(BaseModel):
+class BackupManifest(BaseModel):
     format_version: Literal[1]
     made: datetime
     revision: str

@@ -8,7 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from app.operations import archive
-from app.operations.archive import Manifest
+from app.operations.archive import BackupManifest
 from app.store import files
 from app.store.database import connect, database_name, is_embedded, now, revision_of
 from app.store.folder import flush
@@ -16,7 +16,7 @@ from ml.errors import InputError
 from ml.runtime.atomic_files import atomic_write
 
 
-def back_up(path: Path) -> Manifest:
+def back_up(path: Path) -> BackupManifest:
     """The tables at one moment, and every file that they name.
 
     A file is stored before its row is committed and removed after its row is gone. So with removals held back,
@@ -40,7 +40,7 @@ def back_up(path: Path) -> Manifest:
     return manifest
 
 
-def _write_tables(backup: zipfile.ZipFile) -> Manifest:
+def _write_tables(backup: zipfile.ZipFile) -> BackupManifest:
     with connect() as connection:
         connection.exec_driver_sql("BEGIN" if is_embedded() else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         revision = revision_of(connection)
@@ -54,7 +54,7 @@ def _write_tables(backup: zipfile.ZipFile) -> Manifest:
                     member.write(archive.to_line(row))
                     rows[table.name] += 1
         last_ids = _last_ids(connection, tables)
-    return Manifest(format_version=1, made=now(), revision=revision, tables=rows, last_ids=last_ids, files={})
+    return BackupManifest(format_version=1, made=now(), revision=revision, tables=rows, last_ids=last_ids, files={})
 
 
 def _last_ids(connection: sa.Connection, tables: list[sa.Table]) -> dict[str, int]:

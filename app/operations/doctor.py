@@ -10,29 +10,29 @@ from app.accounts.tokens import expiry_warnings
 from app.destinations.webhook import missing_secrets
 from app.jobs.kinds import QUEUES
 from app.jobs.queue import celery_app
-from app.jobs.workers import all_workers, stale_before
-from app.logs import without
 from app.operations import health
+from app.processes.logs import without
 from app.store import files
 from app.store.database import connect, database_name, db, is_embedded, now, revision_of, revisions, settings
 from app.store.tables import Table
 from app.store.tables.destinations import Destination
-from app.wording import count
+from app.store.workers import all_workers, stale_before
+from app.web.formatting import count
 from ml.errors import InputError
 
 MOST_SKEW_SECONDS = 2
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     check: str
     state: Literal["ok", "warning", "failed"]
     sentence: str
 
 
-def examine(*, thorough: bool = True) -> list[Finding]:
+def run_checks(*, thorough: bool = True) -> list[CheckResult]:
     """It changes nothing that is stored. Only a thorough one reads the whole database and lists every file."""
     found = [_tried("database", _database), _tried("files", _files), _tried("broker", _broker)]
-    found.append(Finding("data directory", *_data_directory()))
+    found.append(CheckResult("data directory", *_data_directory()))
     if found[0].state != "ok":
         return found
     if thorough and is_embedded():
@@ -42,13 +42,13 @@ def examine(*, thorough: bool = True) -> list[Finding]:
     return [*found, *_of_machines(), *_of_troubles(), *_of_destinations(), *_of_tokens()]
 
 
-def _tried(name: str, check: Callable[[], str]) -> Finding:
+def _tried(name: str, check: Callable[[], str]) -> CheckResult:
     try:
-        return Finding(name, "ok", check())
+        return CheckResult(name, "ok", check())
     # Each server's client has errors of its own.
     except Exception as error:
         db.session.rollback()
-        return Finding(name, "failed", without(settings().credentials, str(error).partition("\n")[0]))
+        return CheckResult(name, "failed", without(settings().credentials, str(error).partition("\n")[0]))
 
 
 def _database() -> str:
@@ -111,42 +111,42 @@ def _names() -> set[str]:
     return {name for column in columns for name in db.session.scalars(sa.select(column)) if name}
 
 
-def _of_machines() -> Iterator[Finding]:
+def _of_machines() -> Iterator[CheckResult]:
     alive = [worker for worker in all_workers() if worker.heartbeat >= stale_before()]
     machines = sorted({worker.machine for worker in alive})
     if alive:
-        yield Finding("workers", "ok", f"{count(len(alive), 'worker')} running, on {', '.join(machines)}.")
+        yield CheckResult("workers", "ok", f"{count(len(alive), 'worker')} running, on {', '.join(machines)}.")
     for queue in QUEUES:
         if alive and not any(queue in worker.queues for worker in alive):
             advice = f"start one with flowglass worker --queues {queue}"
-            yield Finding(f"{queue} queue", "warning", f"No worker serves it, so its jobs wait; {advice}.")
+            yield CheckResult(f"{queue} queue", "warning", f"No worker serves it, so its jobs wait; {advice}.")
     if len(machines) > 1 and not settings().files:
-        yield Finding(
+        yield CheckResult(
             "files", "warning", "Workers run on several machines; set FLOWGLASS_FILES so that they share files."
         )
     if not is_embedded():
         before = now().timestamp()
         theirs = db.session.execute(sa.text("SELECT extract(epoch FROM clock_timestamp())")).scalar_one()
         if (skew := max(before - theirs, theirs - now().timestamp())) > MOST_SKEW_SECONDS:
-            yield Finding(
+            yield CheckResult(
                 "clock", "failed", f"This machine's clock is {skew:.0f} s from the database's; run NTP on both."
             )
 
 
-def _of_troubles() -> Iterator[Finding]:
-    for trouble in (*health.troubles(), *health.troubles_elsewhere()):
-        yield Finding(trouble.key.partition(" ")[0], "failed", f"{trouble.title}. {trouble.text}")
+def _of_troubles() -> Iterator[CheckResult]:
+    for trouble in (*health.health_problems(), *health.remote_health_problems()):
+        yield CheckResult(trouble.key.partition(" ")[0], "failed", f"{trouble.title}. {trouble.text}")
 
 
-def _of_destinations() -> Iterator[Finding]:
+def _of_destinations() -> Iterator[CheckResult]:
     for destination in db.session.scalars(sa.select(Destination).order_by(Destination.id)):
         if missing := missing_secrets(destination):
-            yield Finding("destination", "failed", f"{destination.name} cannot deliver. {missing}")
+            yield CheckResult("destination", "failed", f"{destination.name} cannot deliver. {missing}")
         elif destination.state == "failing":
-            yield Finding(
+            yield CheckResult(
                 "destination", "warning", f"Deliveries to {destination.name} are failing. {destination.error}"
             )
 
 
-def _of_tokens() -> list[Finding]:
-    return [Finding("token", "warning", sentence) for sentence in expiry_warnings()]
+def _of_tokens() -> list[CheckResult]:
+    return [CheckResult("token", "warning", sentence) for sentence in expiry_warnings()]

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 from flask import Flask
 
-from app.destinations.outbox import notify
-from app.jobs.workers import all_workers, stale_before, worker_is_alive
-from app.repeating import repeat
+from app.processes.periodic import repeat
 from app.sensors.health import diagnose, sees_traffic
 from app.store import files, site
-from app.store.database import db, now, settings, take_turns
-from app.store.folder import StoreAway
-from app.store.sensors import all_sensors
+from app.store.database import db, now, settings, take_lock
+from app.store.folder import StoreUnavailable
+from app.store.outbox import notify
+from app.store.site import all_sensors
+from app.store.workers import all_workers, stale_before, worker_is_alive
 
 LOW_SHARE = 0.1
 LOW_BYTES = 50 << 30
@@ -29,7 +29,7 @@ _KNOWN = "troubles"
 log = logging.getLogger(__name__)
 
 
-class Trouble(NamedTuple):
+class HealthProblem(NamedTuple):
     key: str
     title: str
     text: str
@@ -37,28 +37,28 @@ class Trouble(NamedTuple):
     """The one machine that can see it."""
 
 
-def troubles() -> list[Trouble]:
+def health_problems() -> list[HealthProblem]:
     """What is wrong now, as far as this machine can see."""
     return [*_of_workers(), *_of_sensors(), *_of_disks()]
 
 
-def troubles_elsewhere() -> list[Trouble]:
+def remote_health_problems() -> list[HealthProblem]:
     """What other machines that still have a worker have reported about themselves."""
     others = {worker.machine for worker in all_workers()} - {socket.gethostname()}
-    known = [Trouble(*record["trouble"]) for record in site.preference(_KNOWN, {}).values()]
+    known = [HealthProblem(*record["trouble"]) for record in site.preference(_KNOWN, {}).values()]
     return [trouble for trouble in known if trouble.machine in others]
 
 
-def report_trouble() -> None:
+def report_health() -> None:
     """Send one notice for each trouble that has lasted longer than a restart would, and one when it ends."""
-    found = {trouble.key: trouble for trouble in troubles()}
+    found = {trouble.key: trouble for trouble in health_problems()}
     if not found and not site.preference(_KNOWN):
         return
-    take_turns(_KNOWN)
+    take_lock(_KNOWN)
     before: dict[str, Any] = site.preference(_KNOWN, {})
     after = {key: dict(record) for key, record in before.items()}
     for key, record in before.items():
-        trouble = Trouble(*record["trouble"])
+        trouble = HealthProblem(*record["trouble"])
         if key not in found and trouble.machine in (None, socket.gethostname()):
             del after[key]
             if record["told"]:
@@ -70,7 +70,7 @@ def report_trouble() -> None:
             notify(f"{key} {record['since']}", trouble.title, trouble.text)
             log.warning("%s. %s", trouble.title, trouble.text)
     if after != before:
-        site.prefer(_KNOWN, after)
+        site.set_preference(_KNOWN, after)
     db.session.commit()
 
 
@@ -79,7 +79,7 @@ def start_watching(app: Flask) -> None:
     from app.destinations.delivery import deliver
 
     def watch() -> None:
-        report_trouble()
+        report_health()
         if not worker_is_alive():
             deliver()
 
@@ -94,14 +94,14 @@ def disks() -> dict[Path, Any]:
     return {folder: shutil.disk_usage(folder) for folder in by_device.values()}
 
 
-def _of_workers() -> Iterator[Trouble]:
+def _of_workers() -> Iterator[HealthProblem]:
     if not worker_is_alive():
         advice = "Jobs wait, and nothing is cleared away. Start one with flowglass worker, or look at its log."
-        yield Trouble("workers", "No worker is running", advice)
+        yield HealthProblem("workers", "No worker is running", advice)
         return
     for worker in all_workers():
         if worker.heartbeat < stale_before():
-            yield Trouble(
+            yield HealthProblem(
                 f"worker {worker.machine} {worker.process}",
                 f"A worker on {worker.machine} has stalled",
                 f"Process {worker.process} was last heard at {worker.heartbeat:%Y-%m-%d %H:%M:%S} UTC. "
@@ -109,13 +109,13 @@ def _of_workers() -> Iterator[Trouble]:
             )
 
 
-def _of_sensors() -> Iterator[Trouble]:
+def _of_sensors() -> Iterator[HealthProblem]:
     known = site.preference(_KNOWN, {})
     for sensor in all_sensors():
         key, found = f"sensor {sensor.id}", diagnose(sensor)
         # A restart proves nothing, so a silence that was announced lasts until the sensor sees traffic.
         if found.state in SILENT or (known.get(key, {}).get("told") and sensor.wanted and not sees_traffic(sensor)):
-            yield Trouble(key, f"The sensor {sensor.name} is silent", found.sentence)
+            yield HealthProblem(key, f"The sensor {sensor.name} is silent", found.sentence)
 
 
 def _why_over(key: str) -> str:
@@ -124,18 +124,20 @@ def _why_over(key: str) -> str:
     return "Flowglass no longer sees this."
 
 
-def _of_disks() -> Iterator[Trouble]:
+def _of_disks() -> Iterator[HealthProblem]:
     machine = socket.gethostname()
     try:
         files.store().check()
-    except StoreAway as error:
-        yield Trouble(f"files {machine}", f"The stored files cannot be reached from {machine}", str(error), machine)
+    except StoreUnavailable as error:
+        yield HealthProblem(
+            f"files {machine}", f"The stored files cannot be reached from {machine}", str(error), machine
+        )
     known = site.preference(_KNOWN, {})
     for folder, usage in disks().items():
         key = f"disk {machine} {folder}"
         # The margin keeps a disk that hovers at the mark from sending notice after notice.
         if usage.free < min(usage.total * LOW_SHARE, LOW_BYTES) * (1.2 if key in known else 1):
-            yield Trouble(
+            yield HealthProblem(
                 key,
                 f"A disk on {machine} is filling",
                 f"{folder} has {usage.free / 2**30:,.1f} of {usage.total / 2**30:,.1f} GiB free. "

@@ -7,15 +7,15 @@ import sqlalchemy as sa
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from app.jobs.workers import all_workers, stale_before
 from app.operations import health
 from app.sensors.health import backlog_of, diagnose
 from app.store.database import db, now
-from app.store.sensors import all_sensors
+from app.store.site import all_sensors
 from app.store.tables import Incident, Job, Run, Segment, Sensor
 from app.store.tables.destinations import WAITING, Delivery, Destination
 from app.store.tables.incidents import STATES
 from app.store.tables.jobs import JobState
+from app.store.workers import all_workers, stale_before
 
 
 def exposition() -> bytes:
@@ -41,7 +41,7 @@ class _Site:
         disks = health.disks().items()
         yield _gauge("disk_free_bytes", "On the answering machine.", "folder", [(at, use.free) for at, use in disks])
         yield _gauge("disk_bytes", "On the answering machine.", "folder", [(at, use.total) for at, use in disks])
-        troubles = len(health.troubles()) + len(health.troubles_elsewhere())
+        troubles = len(health.health_problems()) + len(health.remote_health_problems())
         yield GaugeMetricFamily("flowglass_troubles", "Silent sensors, stalled workers and filling disks.", troubles)
 
 

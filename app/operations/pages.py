@@ -9,16 +9,16 @@ from werkzeug.exceptions import BadRequest, NotFound, ServiceUnavailable
 
 from app.accounts.access import ADMIN, ANYONE, API, VIEWER, allow, from_script
 from app.destinations.settings import FileSettings
-from app.jobs.workers import all_workers, stale_before
 from app.operations import health
-from app.operations.doctor import examine
+from app.operations.doctor import run_checks
 from app.operations.metrics import exposition, sensor_bytes
 from app.operations.retention import flow_bytes_kept
 from app.operations.settings import Retention
 from app.store import files
 from app.store.database import db
-from app.store.folder import StoreAway
+from app.store.folder import StoreUnavailable
 from app.store.tables import Sensor
+from app.store.workers import all_workers, stale_before
 
 RETRY_SECONDS = 5
 OUT_OF_RANGE = "22003"
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 def index() -> str:
     return render_template(
         "operations/index.html",
-        findings=sorted(examine(thorough=False), key=lambda finding: finding.state == "ok"),
+        findings=sorted(run_checks(thorough=False), key=lambda finding: finding.state == "ok"),
         workers=all_workers(),
         stale_before=stale_before(),
         disks=health.disks(),
@@ -64,7 +64,7 @@ def metrics() -> Response:
 def _unavailable(error: Exception) -> Any:
     """Without the usual frame, which needs the database."""
     is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-    if isinstance(error, OSError) and not (is_full or isinstance(error, StoreAway)):
+    if isinstance(error, OSError) and not (is_full or isinstance(error, StoreUnavailable)):
         raise error
     db.session.rollback()
     log.warning("A request was turned away. %s", error)

@@ -15,7 +15,7 @@ from sqlalchemy.schema import AddConstraint, DropConstraint
 from app.destinations.setup import all_destinations
 from app.destinations.webhook import missing_secrets
 from app.operations import archive
-from app.operations.archive import Manifest
+from app.operations.archive import BackupManifest
 from app.store import encryption, files
 from app.store.database import changing_schema, database_name, db, is_embedded, now, revisions, settings, upgrade
 from ml.errors import InputError
@@ -24,7 +24,7 @@ ROWS_AT_ONCE = 200
 SKIPPED_IDS, SKIPPED_IDS_A_SECOND = 1_000_000, 10
 
 
-def restore(path: Path) -> Manifest:
+def restore(path: Path) -> BackupManifest:
     """The tables are committed last and at once, so a restore that fails can be run again."""
     with _opened(path) as backup:
         manifest = _manifest(backup, path.name)
@@ -59,17 +59,17 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         raise InputError(f"Nothing was restored, because {database_name()} refused it: {reason}") from error
 
 
-def _manifest(backup: zipfile.ZipFile, name: str) -> Manifest:
+def _manifest(backup: zipfile.ZipFile, name: str) -> BackupManifest:
     stated = json.loads(backup.read(archive.MANIFEST))
     if stated["format_version"] > archive.FORMAT_VERSION or stated["revision"] not in revisions():
         raise InputError(f"A newer Flowglass made {name}; upgrade this one.")
-    manifest = Manifest.model_validate(stated)
+    manifest = BackupManifest.model_validate(stated)
     if not all(map(files.NAME.fullmatch, manifest.files)):
         raise ValueError("a file would lie outside the store")
     return manifest
 
 
-def _restore_files(backup: zipfile.ZipFile, manifest: Manifest) -> None:
+def _restore_files(backup: zipfile.ZipFile, manifest: BackupManifest) -> None:
     """Files that are there already stay: an earlier try left them, or only the database is being moved."""
     present = files.listed()
     own_key = files.SECRET_KEY in manifest.files and backup.read(archive.file_member(files.SECRET_KEY))
@@ -87,7 +87,7 @@ def _restore_files(backup: zipfile.ZipFile, manifest: Manifest) -> None:
         encryption.store_key(own.read_bytes())
 
 
-def _restore_tables(backup: zipfile.ZipFile, manifest: Manifest, connection: sa.Connection) -> None:
+def _restore_tables(backup: zipfile.ZipFile, manifest: BackupManifest, connection: sa.Connection) -> None:
     tables = archive.stored_tables(connection)
     # SQLite checks no links while its schema changes. PostgreSQL checks them when they are put back.
     links = [] if is_embedded() else [link for table in tables for link in table.foreign_key_constraints]
@@ -108,7 +108,7 @@ def _restore_tables(backup: zipfile.ZipFile, manifest: Manifest, connection: sa.
         connection.execute(AddConstraint(link))
 
 
-def _skip_incident_ids(connection: sa.Connection, manifest: Manifest) -> None:
+def _skip_incident_ids(connection: sa.Connection, manifest: BackupManifest) -> None:
     """Receivers and links know the ids that were given out after the backup, so new incidents start well beyond them.
 
     The gap grows with the backup's age, which also keeps two restores of one backup apart.

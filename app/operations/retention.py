@@ -9,11 +9,11 @@ import sqlalchemy as sa
 
 from app.operations.settings import Retention
 from app.store import files, site
-from app.store.database import db, now, take_turns
-from app.store.folder import Folder
+from app.store.database import db, now, take_lock
+from app.store.folder import FolderStore
 from app.store.incidents import member_rows
 from app.store.runs import segments_at
-from app.store.tables import Explanation, Incident, Job, Run, Segment
+from app.store.tables import Incident, Job, Run, Segment, StoredExplanation
 from app.store.tables.destinations import Delivery
 
 USUAL_BYTES = 20 << 30
@@ -35,15 +35,15 @@ log = logging.getLogger(__name__)
 
 def flow_bytes_kept(limits: Retention) -> int:
     store = files.store()
-    share = shutil.disk_usage(store.root).total * DISK_SHARE if isinstance(store, Folder) else USUAL_BYTES
+    share = shutil.disk_usage(store.root).total * DISK_SHARE if isinstance(store, FolderStore) else USUAL_BYTES
     return limits.keep_flow_bytes or int(min(USUAL_BYTES, share))
 
 
 def apply_retention(limits: Retention | None = None) -> None:
     limits = limits or Retention()
-    take_turns(_BEGUN)
+    take_lock(_BEGUN)
     if site.preference(_BEGUN) is None:
-        site.prefer(_BEGUN, now().isoformat())
+        site.set_preference(_BEGUN, now().isoformat())
     db.session.commit()
     # What a site had stored before it knew of retention is never cleared.
     begun = datetime.fromisoformat(site.preference(_BEGUN))
@@ -86,7 +86,7 @@ def _clear_flows(old: datetime, most_bytes: int) -> None:
     sizes = accumulate(segment.size for segment in free)
     due = [segment for segment, held in zip(free, sizes, strict=True) if held > most_bytes or segment.created < old]
     for start in range(0, len(due), AT_ONCE):
-        take_turns("retention")
+        take_lock("retention")
         cleared = [segment for segment in due[start : start + AT_ONCE] if _delete_segment(segment)]
         db.session.commit()
         files.remove(*(segment.file for segment in cleared))
@@ -98,8 +98,8 @@ def _delete_segment(segment: sa.Row) -> bool:
     same = sa.delete(Segment).filter_by(run_id=segment.run_id, first_row=segment.first_row, file=segment.file)
     if not db.session.scalar(same.returning(Segment.file)):
         return False
-    rows = Explanation.row.between(segment.first_row, segment.first_row + segment.flows - 1)
-    db.session.execute(sa.delete(Explanation).where(Explanation.run_id == segment.run_id, rows))
+    rows = StoredExplanation.row.between(segment.first_row, segment.first_row + segment.flows - 1)
+    db.session.execute(sa.delete(StoredExplanation).where(StoredExplanation.run_id == segment.run_id, rows))
     counted = sa.update(Run).filter_by(id=segment.run_id).values(cleared_flows=Run.cleared_flows + segment.flows)
     db.session.execute(counted)
     return True

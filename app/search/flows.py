@@ -14,20 +14,19 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from app.flows.fields import without_empty_scores
-from app.forms import validated
-from app.search.latest import END, Matches, Position, latest_matches
+from app.search.latest_first import END, Matches, SearchCursor, latest_matches
 from app.store import files, networks
 from app.store.database import db
+from app.store.flow_fields import without_empty_scores
 from app.store.tables import Run, Segment
 from app.triage.search import Search, Words
-from app.wording import PROTOCOLS
+from app.web.formatting import PROTOCOLS
+from app.web.forms import validated
 from ml.errors import InputError
 from ml.flows import table
 from ml.flows.packed_addresses import pack_all
 from ml.flows.storage import FlowFileReader, write_table
 
-LISTED = (*table.IDENTITY, *table.CORE, "label", "truth", "alert", "score", "family", "pathway")
 """The columns that a list of flows shows."""
 PAGE_SECONDS = 2.0
 MOST_DOWNLOADED = 1_000_000
@@ -116,7 +115,7 @@ class FlowSearch(BaseModel):
 
 
 @dataclass(frozen=True)
-class Found:
+class FlowResults:
     flows: pa.Table
     """The latest first, with `run_id` and `row`."""
     next: str | None
@@ -125,13 +124,15 @@ class Found:
     """About how far back the search got."""
 
 
-def find_flows(search: FlowSearch, limit: int = 50, seconds: float = PAGE_SECONDS) -> Found:
+def find_flows(search: FlowSearch, limit: int = 50, seconds: float = PAGE_SECONDS) -> FlowResults:
     """The next matches among the sensors' flows and each dataset's latest scoring, as many as the time allows."""
-    before = Position(*map(int, search.after.split("_"))) if search.after else END
+    before = SearchCursor(*map(int, search.after.split("_"))) if search.after else END
     found = latest_matches(_segments(search), search.columns, search.holds, before, limit, seconds)
     if not found.next:
-        return Found(_read(found), None, None)
-    return Found(_read(found), "_".join(map(str, found.next)), found.next.time if found.next.microseconds else None)
+        return FlowResults(_read(found), None, None)
+    return FlowResults(
+        _read(found), "_".join(map(str, found.next)), found.next.time if found.next.microseconds else None
+    )
 
 
 def write_found(search: FlowSearch, path: Path, zone: ZoneInfo) -> None:

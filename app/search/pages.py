@@ -3,17 +3,17 @@ from typing import Any
 import sqlalchemy as sa
 from flask import Blueprint, redirect, render_template, request, send_file, url_for
 
-from app import forms
 from app.accounts.access import VIEWER, allow
 from app.exports.pages import asked_zone
-from app.flows.fields import without_empty_scores
-from app.search.flows import LISTED, FlowSearch, find_flows, searched_runs, write_found
+from app.search.flows import FlowSearch, find_flows, searched_runs, write_found
 from app.store import files
 from app.store.database import db
+from app.store.flow_fields import LISTED, without_empty_scores
 from app.store.runs import flows_at, run_columns
-from app.store.sensors import all_sensors
+from app.store.site import all_sensors
 from app.store.tables import Run
-from app.wording import PROTOCOLS, source, zone
+from app.web import forms
+from app.web.formatting import PROTOCOLS, source, zone
 from ml.errors import InputError
 
 pages = Blueprint("search", __name__)

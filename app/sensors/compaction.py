@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import sqlalchemy as sa
 
 from app.store import files
-from app.store.database import changed, db, now, take_turns
+from app.store.database import changed, db, now, take_lock
 from app.store.tables import Run, Segment
 from ml.flows.storage import ROW_GROUP, write_table
 
@@ -74,7 +74,7 @@ def _join(group: list[Segment]) -> list[str]:
     firsts, lasts = ([time for each in group if (time := getattr(each, end))] for end in ("first_time", "last_time"))
     joined = {"file": file, "size": size, "flows": flows.num_rows, "created": group[-1].created}
     joined |= {"first_time": min(firsts, default=None), "last_time": max(lasts, default=None)}
-    take_turns("retention")
+    take_lock("retention")
     own = (Segment.run_id == first.run_id) & Segment.first_row.between(first.first_row, group[-1].first_row)
     if set(db.session.scalars(sa.select(Segment.file).where(own))) != set(names):
         db.session.rollback()

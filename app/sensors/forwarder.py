@@ -14,12 +14,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from app.sensors.batches import as_parquet, read_batch
-from app.sensors.delivery import Away, Remote, Server
-from app.sensors.figures import RECENT_SECONDS, Figures
-from app.sensors.logs import Log
+from app.sensors.batches import RECENT_SECONDS, as_parquet, read_batch
+from app.sensors.log_follower import LogFollower
 from app.sensors.positions import PositionTracker
-from app.sensors.spool import Spool, Spooled
+from app.sensors.push_client import HttpPushClient, PushClient, ServerUnavailable
+from app.sensors.spool import Spool, SpooledBatch
+from app.sensors.stats import SensorStats
 from ml.errors import InputError, NotFlows
 from ml.flows.readers.options import ReadOptions
 
@@ -38,9 +38,9 @@ log = logging.getLogger(__name__)
 
 
 class Forwarder:
-    def __init__(self, name: str, spool: Spool, server: Server, stopping: threading.Event) -> None:
+    def __init__(self, name: str, spool: Spool, server: PushClient, stopping: threading.Event) -> None:
         self._name, self._spool, self._server, self._stopping = name, spool, server, stopping
-        self._figures, self._reported_fault = Figures(), ""
+        self._figures, self._reported_fault = SensorStats(), ""
         self._lost = self._unreadable = 0
         self._lost_at = -float("inf")
         self._held_since: float | None = None
@@ -50,11 +50,11 @@ class Forwarder:
 
     def capture(self, interface: str, expression: str) -> None:
         """Packets cannot wait, so a full spool gives up its oldest flows."""
-        from app.sensors.wire import Wire, leaving_out
+        from app.sensors.interface_capture import InterfaceCapture, leaving_out
 
-        if isinstance(self._server, Remote):
+        if isinstance(self._server, HttpPushClient):
             expression = leaving_out(expression, _addresses(self._server.host), self._server.port)
-        with Wire(interface, expression) as wire, self._sending(wire.figures()):
+        with InterfaceCapture(interface, expression) as wire, self._sending(wire.figures()):
             waiting, spooled = [], time.monotonic()
             try:
                 while not self._stopping.is_set():
@@ -70,12 +70,12 @@ class Forwarder:
     def follow(self, path: Path, options: ReadOptions) -> None:
         """A log can wait, so nothing is given up."""
         self._tracker = tracker = PositionTracker(path, self._spool)
-        with closing(Log(path, self._spool.note)) as followed:
-            figures = Figures(source=str(path)[-500:], fault=followed.fault(), quiet=followed.quiet())
+        with closing(LogFollower(path, self._spool.note)) as followed:
+            figures = SensorStats(source=str(path)[-500:], fault=followed.fault(), quiet=followed.quiet())
         with self._sending(figures):
             while not self._stopping.is_set():
                 tracker.moved.clear()
-                with closing(Log(path, self._spool.note)) as followed:
+                with closing(LogFollower(path, self._spool.note)) as followed:
                     while not (self._stopping.is_set() or tracker.moved.is_set()):
                         began, grown = time.monotonic(), False
                         try:
@@ -87,7 +87,7 @@ class Forwarder:
                         # Looking through a large archive for nothing must not take a core.
                         self._stopping.wait(max(BATCH_SECONDS, min(20 * (time.monotonic() - began), 30) * (not grown)))
 
-    def _spool_news(self, followed: Log, tracker: PositionTracker, path: Path, options: ReadOptions) -> bool:
+    def _spool_news(self, followed: LogFollower, tracker: PositionTracker, path: Path, options: ReadOptions) -> bool:
         """Returns whether there were any. It waits for room in the spool."""
         grown = False
         for chunk in followed.news():
@@ -142,17 +142,17 @@ class Forwarder:
                 self._lost, self._lost_at = self._lost + part.num_rows, time.monotonic()
             self._filled.set()
 
-    def _give_up(self, batch: Spooled) -> None:
+    def _give_up(self, batch: SpooledBatch) -> None:
         if self._spool.drop(batch):
             self._lost, self._lost_at = self._lost + batch.flows, time.monotonic()
 
     @contextmanager
-    def _sending(self, figures: Figures) -> Iterator[None]:
+    def _sending(self, figures: SensorStats) -> Iterator[None]:
         """A wrong name or token is an error at the start. Later it may be mended on the server, so nothing ends."""
         self._figures = figures
-        with suppress(Away):
+        with suppress(ServerUnavailable):
             self._report()
-        if isinstance(self._server, Remote) and self._server.refused_token:
+        if isinstance(self._server, HttpPushClient) and self._server.refused_token:
             raise InputError(f"The server refused the token. {self._server.refused_token}")
         sender = threading.Thread(target=self._send, daemon=True)
         sender.start()
@@ -192,14 +192,14 @@ class Forwarder:
                     log.warning(
                         "The server is away, so flows wait in the spool. %s",
                         error,
-                        exc_info=not isinstance(error, Away),
+                        exc_info=not isinstance(error, ServerUnavailable),
                     )
                 if ending:
                     return
                 wait = min(2 * wait or 0.5, LONGEST_WAIT)
                 self._stopping.wait(wait)
 
-    def _deliver(self, batch: Spooled) -> None:
+    def _deliver(self, batch: SpooledBatch) -> None:
         self._held_since = self._held_since or time.monotonic()
         try:
             self._server.push(self._name, batch.body)

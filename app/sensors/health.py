@@ -5,14 +5,14 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from app.jobs.workers import worker_is_alive
-from app.learning.drift import drift_of
-from app.sensors.figures import Figures
+from app.adaptation.drift import drift_of
+from app.sensors.records import latest_run
+from app.sensors.stats import SensorStats
 from app.store.database import db, now, settings
-from app.store.sensors import latest_run
 from app.store.tables import Sensor
 from app.store.tables.sensors import Push
-from app.wording import count, share, span
+from app.store.workers import worker_is_alive
+from app.web.formatting import count, share, span
 
 LOSSY = 0.001
 """The share of packets that may be dropped before it is worth saying."""
@@ -52,7 +52,7 @@ def diagnose(sensor: Sensor) -> Diagnosis:
         return Diagnosis("stopped", f"It has been stopped, so nothing is expected of it{until}.{waiting}")
     if sensor.error:
         return Diagnosis("failed", sensor.error)
-    figures = Figures.model_validate(sensor.health)
+    figures = SensorStats.model_validate(sensor.health)
     trouble = _of_process(sensor, figures) if sensor.interface else _of_pushes(sensor, figures)
     if trouble := trouble or _of_traffic(figures) or _of_model(sensor):
         return trouble
@@ -68,7 +68,7 @@ def diagnose(sensor: Sensor) -> Diagnosis:
 
 def sees_traffic(sensor: Sensor) -> bool:
     """Whether a sensor that shows no trouble has proved to work. One that has only just started shows none either."""
-    return sensor.heard is not None and Figures.model_validate(sensor.health).packets != 0
+    return sensor.heard is not None and SensorStats.model_validate(sensor.health).packets != 0
 
 
 def backlog_of(sensor: Sensor) -> Backlog:
@@ -77,7 +77,7 @@ def backlog_of(sensor: Sensor) -> Backlog:
     return Backlog(int(flows or 0), _age(oldest) if oldest else 0.0)
 
 
-def _of_process(sensor: Sensor, figures: Figures) -> Diagnosis | None:
+def _of_process(sensor: Sensor, figures: SensorStats) -> Diagnosis | None:
     stale = settings().stale_seconds
     if sensor.heartbeat is None or _age(sensor.heartbeat) > stale:
         place = f" on {sensor.machine}" if sensor.machine else ""
@@ -98,7 +98,7 @@ def _of_process(sensor: Sensor, figures: Figures) -> Diagnosis | None:
     return None
 
 
-def _of_pushes(sensor: Sensor, figures: Figures) -> Diagnosis | None:
+def _of_pushes(sensor: Sensor, figures: SensorStats) -> Diagnosis | None:
     patience = 3 * settings().stale_seconds if sensor.health else UNREPORTED_SECONDS
     if (away := _age(sensor.heard or sensor.created)) > patience:
         return Diagnosis("dead", f"The sensor is dead or cut off: nothing has come from it for {span(away)}.")
@@ -119,7 +119,7 @@ def _of_pushes(sensor: Sensor, figures: Figures) -> Diagnosis | None:
     )
 
 
-def _of_traffic(figures: Figures) -> Diagnosis | None:
+def _of_traffic(figures: SensorStats) -> Diagnosis | None:
     if figures.fault:
         return Diagnosis("failed", figures.fault)
     if figures.loss >= LOSSY:

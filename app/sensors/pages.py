@@ -2,20 +2,20 @@ from typing import Any
 
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 
-from app import forms
 from app.accounts.access import ADMIN, VIEWER, allow, who
-from app.edits import StaleError, merged
-from app.learning.drift import drift_of
-from app.sensors import orders
-from app.sensors.figures import Figures
+from app.adaptation.drift import drift_of
+from app.sensors import configuration
 from app.sensors.health import backlog_of, diagnose
-from app.sensors.rights import grant_command
+from app.sensors.records import NO_RIGHTS, grant_command, latest_run, lock_sensor, watched_interfaces
+from app.sensors.stats import SensorStats
 from app.store import site
 from app.store.database import db, settings
 from app.store.models import all_models, refusal
 from app.store.runs import stored_by
-from app.store.sensors import NO_RIGHTS, all_sensors, latest_run, lock_sensor, watched_interfaces
+from app.store.site import all_sensors
 from app.store.tables import Sensor
+from app.web import forms
+from app.web.concurrent_edits import StaleError, merged
 from ml.detection.contract import DetectorSettings
 from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError
@@ -38,8 +38,8 @@ def index(problem: str | None = None, editing: Sensor | None = None) -> str:
         "sensors/index.html",
         sensors=all_sensors(),
         diagnose=diagnose,
-        figures_of=Figures.model_validate,
-        options_of=orders.options_of,
+        figures_of=SensorStats.model_validate,
+        options_of=configuration.options_of,
         backlog_of=backlog_of,
         latest_run=latest_run,
         stored_by=stored_by,
@@ -64,7 +64,7 @@ def save() -> Any:
         if sensor:
             _edit(sensor)
         else:
-            _add(forms.options_from_form(orders.Watching))
+            _add(forms.options_from_form(configuration.InterfaceConfig))
     except InputError as error:
         status = _refuse(error)
         return index(str(error), sensor), status
@@ -74,14 +74,16 @@ def save() -> Any:
 @pages.post("/sensors/<int:sensor_id>/<any(start, stop):order>")
 @allow(ADMIN)
 def switch(sensor_id: int, order: str) -> Any:
-    orders.order_sensor(db.get_or_404(Sensor, sensor_id), orders.Orders(wanted=order == "start"), who())
+    configuration.configure_sensor(
+        db.get_or_404(Sensor, sensor_id), configuration.SensorConfig(wanted=order == "start"), who()
+    )
     return redirect(url_for(".index"))
 
 
 @pages.post("/sensors/<int:sensor_id>/remove")
 @allow(ADMIN)
 def remove(sensor_id: int) -> Any:
-    orders.remove_sensor(sensor := db.get_or_404(Sensor, sensor_id), who())
+    configuration.remove_sensor(sensor := db.get_or_404(Sensor, sensor_id), who())
     flash(f"Removed the sensor {sensor.name}. Its incidents and flows stay until retention clears them.", "success")
     return redirect(url_for(".index"))
 
@@ -92,9 +94,9 @@ def behaviours() -> Any:
     problem, status = None, 200
     if request.method == "POST":
         try:
-            current = orders.locked_behaviours()
-            posted = orders.default_behaviours(current) if "reset" in request.form else _behaviours_from_form()
-            orders.tune_behaviours(current, merged(posted, current), who())
+            current = configuration.locked_behaviours()
+            posted = configuration.default_behaviours(current) if "reset" in request.form else _behaviours_from_form()
+            configuration.tune_behaviours(current, merged(posted, current), who())
         except InputError as error:
             problem, status = str(error), _refuse(error)
         else:
@@ -104,16 +106,16 @@ def behaviours() -> Any:
     return render_template("sensors/behaviours.html", current=current, behaviours=BEHAVIOURS, problem=problem), status
 
 
-def _add(watching: orders.Watching) -> None:
+def _add(watching: configuration.InterfaceConfig) -> None:
     if watching.interface in watched_interfaces():
         raise InputError(f"{watching.interface} already has a sensor, so nothing was changed. Edit that one.")
-    orders.watch_interface(watching, who())
+    configuration.watch_interface(watching, who())
 
 
 def _edit(sensor: Sensor) -> None:
     lock_sensor(sensor)
-    options = merged(forms.options_from_form(orders.SensorOptions), orders.options_of(sensor))
-    orders.order_sensor(sensor, orders.Orders(**options.model_dump()), who())
+    options = merged(forms.options_from_form(configuration.SensorOptions), configuration.options_of(sensor))
+    configuration.configure_sensor(sensor, configuration.SensorConfig(**options.model_dump()), who())
 
 
 def _refuse(error: InputError) -> int:

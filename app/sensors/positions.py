@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, Field
 
 from app.sensors.batches import as_parquet
-from app.sensors.logs import CAUGHT_UP, Log
+from app.sensors.log_follower import CAUGHT_UP, LogFollower
 from app.sensors.spool import Spool
 
 MOST_NOTES = 300
@@ -28,7 +28,7 @@ Notes = dict[Name, int | Annotated[float, Field(allow_inf_nan=False)]]
 log = logging.getLogger(__name__)
 
 
-class Position(BaseModel):
+class LogPosition(BaseModel):
     batch: Name = Field(default="", description="The follower's name for its last batch. Empty if there is none.")
     notes: Notes = Field(
         default={},
@@ -36,11 +36,11 @@ class Position(BaseModel):
         description="The bytes read of each of the latest files, by a hash of its start, and when it last caught up.",
     )
 
-    def advanced(self, progress: "Progress") -> "Position":
-        return Position(batch=progress.batch, notes=_joined(self.notes, progress.notes))
+    def advanced(self, progress: "PositionUpdate") -> "LogPosition":
+        return LogPosition(batch=progress.batch, notes=_joined(self.notes, progress.notes))
 
 
-class Progress(Position):
+class PositionUpdate(LogPosition):
     """What one batch adds to the position. It travels in the batch's Parquet metadata."""
 
     after: Name
@@ -67,7 +67,7 @@ class PositionTracker:
         """False if the spool has no room, or the chunk was read from a position that has been replaced."""
         with self._lock:
             unsent = _joined(self._unsent, notes)
-            progress = Progress(batch=secrets.token_hex(8), after=self._last_batch(), file=file, notes=unsent)
+            progress = PositionUpdate(batch=secrets.token_hex(8), after=self._last_batch(), file=file, notes=unsent)
             body = as_parquet(flows, {_METADATA: progress.model_dump_json()}) if flows else b""
             if self.moved.is_set() or not self._spool.has_room(body):
                 return False
@@ -76,11 +76,11 @@ class PositionTracker:
             self._unsent = {} if flows else unsent
             return True
 
-    def align(self, stored: Position) -> None:
+    def align(self, stored: LogPosition) -> None:
         """Go on from the server's position if it is not the spool's, unless that would lose spooled flows."""
         with self._lock:
             oldest = self._spool.oldest()
-            progress = oldest and Progress.of(oldest.body)
+            progress = oldest and PositionUpdate.of(oldest.body)
             expected = (progress.after, progress.batch) if progress else (self._last_batch(),)
             if stored.batch and stored.batch in expected:
                 return
@@ -95,8 +95,8 @@ class PositionTracker:
                 log.info("The server's flows end elsewhere than the spool says, so the log is read on from there.")
             self._unsent = self._all_notes()
 
-    def _is_still_there(self, progress: Progress) -> bool:
-        with closing(Log(self._path, progress.notes.get)) as followed:
+    def _is_still_there(self, progress: PositionUpdate) -> bool:
+        with closing(LogFollower(self._path, progress.notes.get)) as followed:
             return followed.has(progress.file)
 
     def _last_batch(self) -> str:

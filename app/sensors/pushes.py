@@ -11,11 +11,11 @@ from pydantic import BaseModel, Field
 from werkzeug.exceptions import RequestEntityTooLarge, ServiceUnavailable
 
 from app.sensors.batches import MOST_BYTES, MOST_FLOWS, NAME, check_name, read_batch
-from app.sensors.figures import Figures
 from app.sensors.health import backlog_of
-from app.sensors.positions import Position, Progress
+from app.sensors.positions import LogPosition, PositionUpdate
+from app.sensors.stats import SensorStats
 from app.store import files, site
-from app.store.database import db, now, take_turns
+from app.store.database import db, now, take_lock
 from app.store.tables import Sensor
 from app.store.tables.sensors import Push
 from ml.errors import InputError
@@ -28,14 +28,14 @@ REMEMBERED = 100_000
 SensorName = Annotated[str, Field(pattern=f"^{NAME}$")]
 
 
-class Accepted(BaseModel):
+class PushReceipt(BaseModel):
     sensor: str
     flows: int = Field(description="How many were added.")
     skipped: dict[str, int] = Field(description="Records that were not flows, by reason.")
     repeated: bool = Field(description="Whether the sensor had pushed these very bytes before.")
 
 
-def accept_push(name: str, body: IO[bytes], user: str) -> Accepted:
+def accept_push(name: str, body: IO[bytes], user: str) -> PushReceipt:
     """Store a batch of flows, in any format that the readers know. The sensor is added when it is first heard of."""
     check_name(name)
     content = bytearray()
@@ -49,7 +49,7 @@ def accept_push(name: str, body: IO[bytes], user: str) -> Accepted:
     if sensor and db.session.get(Push, (sensor.id, digest)):
         _hear(name, user)
         db.session.commit()
-        return Accepted(sensor=name, flows=0, skipped={}, repeated=True)
+        return PushReceipt(sensor=name, flows=0, skipped={}, repeated=True)
     if sensor and backlog_of(sensor).flows > MOST_BACKLOG:
         raise ServiceUnavailable(f"Over {MOST_BACKLOG:,} of this sensor's flows wait to be scored.", retry_after=30)
     try:
@@ -68,21 +68,21 @@ def accept_push(name: str, body: IO[bytes], user: str) -> Accepted:
         raise
     if not repeated:
         db.session.add(Push(sensor_id=sensor.id, digest=digest, flows=batch.num_rows, file=file))
-        if progress := Progress.of(content):
+        if progress := PositionUpdate.of(content):
             sensor.position = position_of(name).advanced(progress).model_dump()
     db.session.commit()
     files.remove(file if repeated else None)
-    return Accepted(sensor=name, flows=0 if repeated else batch.num_rows, skipped=skipped, repeated=repeated)
+    return PushReceipt(sensor=name, flows=0 if repeated else batch.num_rows, skipped=skipped, repeated=repeated)
 
 
-def accept_figures(name: str, figures: Figures, user: str) -> None:
+def accept_figures(name: str, figures: SensorStats, user: str) -> None:
     check_name(name)
     _hear(name, user).health = figures.model_dump(mode="json")
     db.session.commit()
 
 
-def position_of(name: str) -> Position:
-    return Position.model_validate(db.session.scalar(sa.select(Sensor.position).filter_by(name=name)) or {})
+def position_of(name: str) -> LogPosition:
+    return LogPosition.model_validate(db.session.scalar(sa.select(Sensor.position).filter_by(name=name)) or {})
 
 
 def spool_flows(sensor_id: int, flows: pa.Table, digest: str) -> None:
@@ -123,7 +123,7 @@ def _known(name: str) -> Sensor | None:
 
 def _hear(name: str, user: str) -> Sensor:
     """Note that a sensor is in touch, and hold off its other pushes until this transaction ends."""
-    take_turns(f"sensor {name}")
+    take_lock(f"sensor {name}")
     sensor = _known(name)
     if sensor is None or not sensor.wanted:
         pushing = sa.select(sa.func.count()).where(Sensor.interface.is_(None), Sensor.wanted)

@@ -2,11 +2,11 @@
 
 from pydantic import Field
 
-from app.settings import Size, Variables
+from app.settings import SettingsGroup, Size
 from ml.flows.readers.limits import GIB, MIB
 
 
-class SensorSettings(Variables):
+class SensorSettings(SettingsGroup):
     machine: str | None = None
     """This machine's name among several. Its host name if unset."""
     packet_buffer_bytes: Size = Field(default=64 * MIB, ge=0)

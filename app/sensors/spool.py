@@ -19,7 +19,7 @@ _OVERHEAD = 4096
 """What a batch may waste in SQLite's pages."""
 
 
-class Spooled(NamedTuple):
+class SpooledBatch(NamedTuple):
     id: int
     flows: int
     body: bytes
@@ -73,12 +73,12 @@ class Spool:
             found = self._file.execute("SELECT value FROM notes WHERE name = ?", [name]).fetchone()
         return json.loads(found[0]) if found else default
 
-    def oldest(self) -> Spooled | None:
+    def oldest(self) -> SpooledBatch | None:
         with self._lock:
             found = self._file.execute("SELECT id, flows, body FROM batches ORDER BY id LIMIT 1").fetchone()
-        return found and Spooled(*found)
+        return found and SpooledBatch(*found)
 
-    def drop(self, batch: Spooled) -> bool:
+    def drop(self, batch: SpooledBatch) -> bool:
         """Whether it was still there."""
         with self._lock:
             with self._file:

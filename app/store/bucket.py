@@ -12,7 +12,7 @@ from typing import IO
 from pyarrow import fs
 
 from app.settings import Settings
-from app.store.folder import Entry, StoreAway, discard, entries_under
+from app.store.folder import StoredFile, StoreUnavailable, discard, entries_under
 from ml.runtime.atomic_files import atomic_write
 
 IN_USE_SECONDS = 60
@@ -21,7 +21,7 @@ TRIM_SECONDS = 10
 CHUNK_BYTES = 16 << 20
 
 
-class Bucket:
+class BucketStore:
     def __init__(self, settings: Settings) -> None:
         if settings.s3_access_key:
             # Given keys or not, the AWS library would ask the instance metadata service about the machine.
@@ -44,7 +44,7 @@ class Bucket:
         with self._reaching():
             found = self._s3.get_file_info(bucket)
         if found.type == fs.FileType.NotFound:
-            raise StoreAway(f"There is no bucket {bucket} for stored files; make it.")
+            raise StoreUnavailable(f"There is no bucket {bucket} for stored files; make it.")
 
     def put(self, file: Path, name: str) -> None:
         with self._reaching():
@@ -70,7 +70,7 @@ class Bucket:
         with self._reaching(), self._s3.open_input_file(f"{self._root}/{name}") as file:
             yield file
 
-    def entries(self, name: str) -> Iterator[Entry]:
+    def entries(self, name: str) -> Iterator[StoredFile]:
         key = f"{self._root}/{name}".rstrip("/")
         with self._reaching():
             found = [self._s3.get_file_info(key)]
@@ -78,7 +78,7 @@ class Bucket:
                 found = self._s3.get_file_info(fs.FileSelector(key, recursive=True, allow_not_found=True))
         for each in found:
             if each.is_file:
-                yield Entry(each.path.removeprefix(f"{self._root}/"), each.size, each.mtime.timestamp())
+                yield StoredFile(each.path.removeprefix(f"{self._root}/"), each.size, each.mtime.timestamp())
 
     def remove(self, name: str) -> None:
         key = f"{self._root}/{name}"
@@ -116,4 +116,4 @@ class Bucket:
             # A missing key and the local disk's errors have numbers, and the server's have none.
             if error.errno:
                 raise
-            raise StoreAway(f"Cannot use s3://{self._root}: {error}") from error
+            raise StoreUnavailable(f"Cannot use s3://{self._root}: {error}") from error

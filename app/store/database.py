@@ -64,7 +64,7 @@ def changed(statement: sa.Update) -> bool:
     return bool(result.rowcount)  # type: ignore[attr-defined]
 
 
-def take_turns(name: str) -> None:
+def take_lock(name: str) -> None:
     """Hold a site-wide lock until this transaction ends. In SQLite, every name is its one write lock."""
     if is_embedded():
         db.session.execute(sa.text("UPDATE alembic_version SET version_num = version_num WHERE 0"))

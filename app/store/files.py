@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING
 
 from flask import current_app
 
-from app.store.database import db, settings, take_turns
-from app.store.folder import Entry, Folder, StoreAway, discard
+from app.store.database import db, settings, take_lock
+from app.store.folder import FolderStore, StoredFile, StoreUnavailable, discard
 
 if TYPE_CHECKING:
-    from app.store.bucket import Bucket
+    from app.store.bucket import BucketStore
 
 SCRATCH = "scratch"
 SECRET_KEY = "secret-key"
@@ -32,14 +32,14 @@ _HOLD_SECONDS = 600
 log = logging.getLogger(__name__)
 
 
-def store() -> "Folder | Bucket":
+def store() -> "FolderStore | BucketStore":
     if "files" not in current_app.extensions:
         if settings().files.startswith("s3://"):
-            from app.store.bucket import Bucket
+            from app.store.bucket import BucketStore
 
-            current_app.extensions["files"] = Bucket(settings())
+            current_app.extensions["files"] = BucketStore(settings())
         else:
-            current_app.extensions["files"] = Folder(Path(settings().files or settings().data_dir))
+            current_app.extensions["files"] = FolderStore(Path(settings().files or settings().data_dir))
     return current_app.extensions["files"]
 
 
@@ -55,7 +55,7 @@ def path_of(name: str) -> Path:
     if _is_scratch(name):
         return settings().data_dir / name
     path, pins = store().path_of(name), current_app.extensions.get("pins")
-    if pins is None or isinstance(store(), Folder):
+    if pins is None or isinstance(store(), FolderStore):
         return path
     (pins / name).parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError, FileNotFoundError):
@@ -104,7 +104,7 @@ def listed(name: str = "") -> dict[str, int]:
     return {entry.name: entry.size for entry in entries(name)}
 
 
-def entries(name: str = "") -> list[Entry]:
+def entries(name: str = "") -> list[StoredFile]:
     return sorted(entry for entry in store().entries(name) if NAME.fullmatch(entry.name))
 
 
@@ -121,7 +121,7 @@ def remove(*names: str | None) -> None:
         else:
             for name in stored:
                 store().remove(name)
-    except StoreAway as error:
+    except StoreUnavailable as error:
         log.warning("Files that are no longer needed stay in the store. %s", error)
 
 
@@ -164,7 +164,7 @@ def holding() -> Iterator[None]:
 def secret_key() -> str:
     """The key that signs sessions, the same on every machine. It is made on first use, for its owner's eyes alone."""
     if not listed(SECRET_KEY):
-        take_turns(SECRET_KEY)
+        take_lock(SECRET_KEY)
         if not listed(SECRET_KEY):
             with storing(SECRET_KEY) as path:
                 path.touch(mode=0o600)

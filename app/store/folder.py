@@ -9,23 +9,23 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 
-class Entry(NamedTuple):
+class StoredFile(NamedTuple):
     name: str
     size: int
     written: float
 
 
-class StoreAway(OSError):
+class StoreUnavailable(OSError):
     """The place that holds the stored files does not answer."""
 
 
-class Folder:
+class FolderStore:
     def __init__(self, root: Path) -> None:
         self.root = root
 
     def check(self) -> None:
         if not self.root.is_dir():
-            raise StoreAway(f"There is no folder {self.root} for stored files; make or mount it.")
+            raise StoreUnavailable(f"There is no folder {self.root} for stored files; make or mount it.")
 
     def put(self, file: Path, name: str) -> None:
         """Move a file in. It appears whole, and is on the disk before any row can name it."""
@@ -48,7 +48,7 @@ class Folder:
     def open(self, name: str) -> AbstractContextManager[IO[bytes]]:
         return (self.root / name).open("rb")
 
-    def entries(self, name: str) -> Iterator[Entry]:
+    def entries(self, name: str) -> Iterator[StoredFile]:
         self.check()
         return entries_under(self.root, name)
 
@@ -56,13 +56,13 @@ class Folder:
         discard(self.root / name)
 
 
-def entries_under(root: Path, name: str) -> Iterator[Entry]:
+def entries_under(root: Path, name: str) -> Iterator[StoredFile]:
     """The file of this name, or the files below the folder of this name."""
     walked = (Path(folder, file) for folder, _, found in os.walk(root / name) for file in found)
     for path in [root / name] if (root / name).is_file() else walked:
         with suppress(FileNotFoundError):
             status = path.stat()
-            yield Entry(path.relative_to(root).as_posix(), status.st_size, status.st_mtime)
+            yield StoredFile(path.relative_to(root).as_posix(), status.st_size, status.st_mtime)
 
 
 def discard(path: Path) -> None:

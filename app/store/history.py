@@ -4,8 +4,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from app.store.database import changed, db, now, take_turns
-from app.store.tables import Change, Event, Incident
+from app.store.database import changed, db, now, take_lock
+from app.store.tables import Change, HistoryEntry, Incident
 
 SYSTEM = "Flowglass"
 """Who the history names for what a rule did by itself. Users' names are in lower case."""
@@ -19,16 +19,18 @@ def record(change: Change, condition: sa.ColumnElement[bool], **values: Any) -> 
 
     The change gets their count. One that reaches no incident is not kept.
     """
-    take_turns("incidents")
+    take_lock("incidents")
     db.session.add(change)
     db.session.flush()
     before = sa.select(Incident.id, sa.literal(change.id), *(getattr(Incident, name) for name in REMEMBERED))
-    db.session.execute(sa.insert(Event).from_select(["incident_id", "change_id", *REMEMBERED], before.where(condition)))
-    change.incidents = db.session.scalar(sa.select(sa.func.count()).where(Event.change_id == change.id)) or 0
+    db.session.execute(
+        sa.insert(HistoryEntry).from_select(["incident_id", "change_id", *REMEMBERED], before.where(condition))
+    )
+    change.incidents = db.session.scalar(sa.select(sa.func.count()).where(HistoryEntry.change_id == change.id)) or 0
     if not change.incidents:
         db.session.delete(change)
         return sa.false()
-    reached = Incident.id.in_(sa.select(Event.incident_id).filter_by(change_id=change.id))
+    reached = Incident.id.in_(sa.select(HistoryEntry.incident_id).filter_by(change_id=change.id))
     changed(sa.update(Incident).where(reached).values(**values, revision=Incident.revision + 1))
     return reached
 

@@ -3,19 +3,20 @@
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
-from app.destinations.outbox import announce
-from app.store import terms
-from app.store.admission import admit
-from app.store.criticality import weigh
-from app.store.database import changed, db, take_turns
+from app.store import history, search_index
+from app.store.daily_budget import admit
+from app.store.database import changed, db, now, take_lock
 from app.store.history import UNTOUCHED
-from app.store.suppressing import apply_rules
-from app.store.tables import Activity, Incident, IncidentHost, IncidentTerms, Run, Table
+from app.store.hosts import apply_criticality
+from app.store.outbox import announce
+from app.store.suppressions import apply_rules
+from app.store.tables import ActivityBin, Change, Incident, IncidentHost, Run, Table
 from app.store.tables.incidents import QUEUED
 from ml.correlation import incidents
 from ml.flows.packed_addresses import packed
@@ -24,7 +25,6 @@ _COPIED = (
     *("family", "group", "pathway", "title", "evidence", "score", "flows", "source_count", "target_count"),
     *("technique", "port_count", "first_seen", "last_seen"),
 )
-INDEXED_AT_ONCE = 2_000
 
 
 def save_incidents(
@@ -37,7 +37,7 @@ def save_incidents(
     """
     if not found:
         return
-    take_turns("incidents")
+    take_lock("incidents")
     db.session.flush()
     concerned = Incident.run_id == run.id
     if growing:
@@ -50,13 +50,13 @@ def save_incidents(
             for each in new
         ]
         ids.update(db.session.execute(_insert(Incident).returning(Incident.key, Incident.id), fresh).all())
-    for table, rows_of in ((IncidentHost, _hosts), (Activity, _activity)):
+    for table, rows_of in ((IncidentHost, _hosts), (ActivityBin, _activity)):
         if rows := [row | {"incident_id": ids[each.key]} for each in found for row in rows_of(each)]:
             db.session.execute(_insert(table), rows)
     crowds = {ids[each.key] for each in found if growing or _is_crowd(each)}
-    indexed = [each for each in found if not growing or each.flows <= terms.MOST_LIVE_FLOWS]
-    terms.add_terms(run, {ids[each.key]: each.rows for each in indexed}, crowds)
-    weigh(concerned)
+    indexed = [each for each in found if not growing or each.flows <= search_index.MOST_LIVE_FLOWS]
+    search_index.add_terms(run, {ids[each.key]: each.rows for each in indexed}, crowds)
+    apply_criticality(concerned)
     apply_rules(concerned, grown=grown)
     if notable:
         announce(Incident.id.in_(notable) & Incident.state.in_(QUEUED), "update")
@@ -71,7 +71,7 @@ def scored_before(run: Run) -> sa.ColumnElement[bool]:
 
 def supersede_earlier(run: Run) -> None:
     """Take out of the queue the untouched incidents from earlier scorings of the same dataset."""
-    take_turns("incidents")
+    take_lock("incidents")
     untouched = scored_before(run) & UNTOUCHED
     announce(untouched & Incident.state.in_(QUEUED), "close")
     superseded = {"state": "superseded", "verdict": None, "revision": Incident.revision + 1}
@@ -93,19 +93,6 @@ def member_rows(incident: Incident) -> np.ndarray:
     return np.sort(np.concatenate(parts))
 
 
-def index_older() -> None:
-    """Make incidents that were stored without terms searchable by them."""
-    lacking = sa.select(Incident).where(Incident.id.not_in(sa.select(IncidentTerms.incident_id)))
-    older = db.session.scalars(lacking.options(sa.orm.undefer(Incident.members)).limit(INDEXED_AT_ONCE)).all()
-    for run in {each.run for each in older}:
-        own = [each for each in older if each.run is run]
-        terms.add_terms(run, {each.id: member_rows(each) for each in own}, {each.id for each in own})
-    for each in older:
-        # Even one with no stored flow gets a row, so that it is not tried again.
-        db.session.add(IncidentTerms(incident_id=each.id, ports="", community_ids="", sources=b"", targets=b""))
-    db.session.commit()
-
-
 def _update_known(
     concerned: sa.ColumnElement[bool], found: Sequence[incidents.Incident]
 ) -> tuple[dict[str, int], list[int]]:
@@ -123,7 +110,7 @@ def _update_known(
     ids = {key: row.id for key, row in known.items()}
     if updates:
         db.session.execute(sa.update(Incident), updates)
-        for table in (IncidentHost, Activity):
+        for table in (IncidentHost, ActivityBin):
             db.session.execute(sa.delete(table).where(table.incident_id.in_(ids.values())))
     return ids, notable
 
@@ -174,3 +161,25 @@ def _pack(rows: np.ndarray) -> bytes:
     """Rows as deflated differences behind their length: a million neighbours take a few kilobytes."""
     deflated = zlib.compress(np.diff(rows, prepend=0).astype("<i8").tobytes(), 1)
     return len(deflated).to_bytes(4, "little") + deflated
+
+
+TIME_TO_CONTAIN = timedelta(minutes=10)
+"""An attack that ends this soon after it was closed stays closed."""
+
+
+def outgrown() -> sa.ColumnElement[bool]:
+    """Holds for a closed incident that has become more severe, or is an attack that has since doubled.
+
+    Doubling makes an endless attack return ever more seldom. Traffic that was judged harmless is expected to go on.
+    """
+    worse = Incident.plain_severity > Incident.reviewed_severity
+    attack = Incident.verdict.is_(None) | Incident.verdict.in_(("true positive", "undecided"))
+    doubled = (Incident.flows >= 2 * Incident.reviewed_flows) & (Incident.changed < now() - TIME_TO_CONTAIN)
+    return (Incident.state == "closed") & (worse | (attack & doubled))
+
+
+def reopen(incidents: sa.ColumnElement[bool]) -> None:
+    """They keep their verdict and their owner."""
+    note = "It has become more severe, or its flows have doubled, since it was closed."
+    change = Change(user=history.SYSTEM, action="reopened", note=note)
+    announce(history.record(change, incidents, state="open", **history.revised()), "update")

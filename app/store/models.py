@@ -9,7 +9,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from app.store import files, site
-from app.store.database import db, take_turns
+from app.store.database import db, take_lock
 from app.store.tables import Run, Segment, StoredModel
 from app.store.tables.models import Derivation
 from ml.errors import InputError
@@ -32,7 +32,7 @@ def add_model(
     """Keep a model file under a name of its own. The first real model that is `trained` here becomes the active one."""
     binary, multiclass = report.evaluation.binary.metrics, report.evaluation.multiclass.metrics
     kept = files.keep(file, "models")
-    take_turns(LOCK)
+    take_lock(LOCK)
     is_repeated = model_named(name) is not None
     stored = StoredModel(
         name=name,
@@ -63,8 +63,8 @@ def model_named(name: str) -> StoredModel | None:
 def make_active(stored: StoredModel) -> None:
     """Call it under `LOCK`."""
     earlier = [model.id for model in active_history() if model != stored]
-    site.prefer("earlier active models", earlier)
-    site.prefer("active model", stored.id)
+    site.set_preference("earlier active models", earlier)
+    site.set_preference("active model", stored.id)
 
 
 def active_history() -> list[StoredModel]:

@@ -1,6 +1,6 @@
 """Addresses as sixteen bytes that sort, so that a network is a range."""
 
-from ipaddress import ip_network
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Annotated
 
 import numpy as np
@@ -32,3 +32,11 @@ def inside(addresses: bytes, network: str) -> np.ndarray:
     """Which of the addresses from `pack_all` lie in a network."""
     (low, high), each = bounds(network), np.frombuffer(addresses, "S16")
     return (each >= low) & (each <= high)
+
+
+def address_of(text: str) -> IPv4Address | IPv6Address | None:
+    try:
+        address = ip_address(text)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address

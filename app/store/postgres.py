@@ -10,7 +10,7 @@ from psycopg.adapt import Loader
 from psycopg.types.string import StrDumperUnknown
 
 
-class _Text(StrDumperUnknown):
+class _NulFreeText(StrDumperUnknown):
     def dump(self, obj: str) -> Buffer | None:
         """PostgreSQL's text cannot hold NUL."""
         return super().dump(obj.replace("\0", "\ufffd"))
@@ -24,7 +24,7 @@ class _Number(Loader):
 
 
 def _configure_connection(connection: psycopg.Connection, _record: Any) -> None:
-    connection.adapters.register_dumper(str, _Text)
+    connection.adapters.register_dumper(str, _NulFreeText)
     connection.adapters.register_loader("numeric", _Number)
 
 

@@ -33,7 +33,7 @@ def run_on(dataset: Dataset, kind: str, model: StoredModel | None) -> Run:
     )
 
 
-class Placed(NamedTuple):
+class PlacedSegment(NamedTuple):
     """A segment, with the row at which it starts as seen from some run."""
 
     start: int
@@ -80,7 +80,7 @@ def still_stored(run: Run, rows: np.ndarray) -> np.ndarray:
     return rows[stored]
 
 
-def segments_at(run: Run, rows: np.ndarray) -> list[tuple[Placed, np.ndarray]]:
+def segments_at(run: Run, rows: np.ndarray) -> list[tuple[PlacedSegment, np.ndarray]]:
     """The stored segments that hold any of some rows, each with its rows' places among them."""
     if not len(rows):
         return []
@@ -132,12 +132,12 @@ def run_columns(run: Run) -> list[str]:
     return [name for segment in latest for name in FlowFileReader(files.path_of(segment.file)).columns]
 
 
-def _segments(run: Run, first: int, last: int, offset: int = 0) -> list[Placed]:
+def _segments(run: Run, first: int, last: int, offset: int = 0) -> list[PlacedSegment]:
     own = Segment.run_id == run.id
     start = db.session.scalar(sa.select(sa.func.max(Segment.first_row)).where(own, Segment.first_row <= first)) or 0
     query = sa.select(Segment.first_row, Segment.file, Segment.flows).where(own, Segment.first_row.between(start, last))
     found = db.session.execute(query.order_by(Segment.first_row))
-    return [Placed(offset + row, run.id, row, file, flows) for row, file, flows in found]
+    return [PlacedSegment(offset + row, run.id, row, file, flows) for row, file, flows in found]
 
 
 def flow_or_404(run_id: int, row: int) -> tuple[Run, pa.Table]:

@@ -1,9 +1,11 @@
-"""Site-wide choices, and the audit log of who changed what."""
+"""Site-wide choices, the site's sensors, and the audit log of who changed what."""
 
 from typing import TYPE_CHECKING, Any
 
+import sqlalchemy as sa
+
 from app.store.database import db, upsert
-from app.store.tables import AuditEntry, Preference, StoredModel
+from app.store.tables import AuditEntry, Preference, Sensor, StoredModel
 
 if TYPE_CHECKING:
     from ml.detection.settings import BehaviourSettings
@@ -14,7 +16,7 @@ def preference(name: str, default: Any = None) -> Any:
     return default if row is None else row.value
 
 
-def prefer(name: str, value: Any) -> None:
+def set_preference(name: str, value: Any) -> None:
     upsert(Preference, name=name, value=value)
 
 
@@ -33,3 +35,7 @@ def behaviour_settings() -> "BehaviourSettings":
 
 def audit(user: str, action: str, subject: str) -> None:
     db.session.add(AuditEntry(user=user, action=action, subject=subject))
+
+
+def all_sensors() -> list[Sensor]:
+    return list(db.session.scalars(sa.select(Sensor).filter_by(removed=False).order_by(Sensor.name)))

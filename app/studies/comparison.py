@@ -10,7 +10,7 @@ from app.store import files
 from app.store.database import db
 from app.store.models import derivation_of, lineage, loaded
 from app.store.tables import Dataset, Run, StoredModel
-from app.studies.cells import settings_text
+from app.studies.cell_text import settings_text
 from ml.adaptation.options import EARLIER_BUDGET
 from ml.models.evaluation_report import EvaluationReport
 from ml.studies import model_comparison

@@ -10,9 +10,9 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader
 
-from app.exports.spreadsheet import inert
 from app.settings import RESOURCES
-from app.studies.cells import cell_parts, settings_text
+from app.studies.cell_text import cell_parts, settings_text
+from app.web.formatting import escape_formula
 from ml.studies.result import Chart, Estimate, ResultTable, StudyReport
 
 REPORT = "report.html"
@@ -60,7 +60,7 @@ def _csv(item: ResultTable | Chart) -> bytes:
 
 def _plain(cell: Any) -> Any:
     if isinstance(cell, str):
-        return inert(cell)
+        return escape_formula(cell)
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 

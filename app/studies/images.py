@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from app.studies import marks
+from app.studies import chart_style
 from ml.studies.result import Axis, Chart
 
 DPI = 300
@@ -34,7 +34,7 @@ _drawing = threading.Lock()
 
 
 def image(chart: Chart, kind: Literal["png", "svg"], *, titled: bool = True) -> bytes:
-    plot = max(0.9 + 0.2 * marks.bar_rows(chart), 1.8) if chart.labels else 3.6
+    plot = max(0.9 + 0.2 * chart_style.bar_rows(chart), 1.8) if chart.labels else 3.6
     with _drawing, rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure = Figure((WIDTH, min(plot + 0.1 * len(chart.series) + 0.6 * titled, TALLEST)), layout="constrained")
@@ -42,8 +42,8 @@ def image(chart: Chart, kind: Literal["png", "svg"], *, titled: bool = True) -> 
         handles = _bars(axes, chart) if chart.labels else _lines(axes, chart)
         _label(axes, "x", chart.x)
         _label(axes, "y", chart.y)
-        if marks.has_legend(chart):
-            listed = [at for at, series in enumerate(chart.series) if marks.is_listed(series, chart)]
+        if chart_style.has_legend(chart):
+            listed = [at for at, series in enumerate(chart.series) if chart_style.is_listed(series, chart)]
             handles, names = [handles[at] for at in listed], [_short(chart.series[at].name) for at in listed]
             columns = 3 if max(map(len, names)) < 28 else 2
             figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)
@@ -58,9 +58,9 @@ def image(chart: Chart, kind: Literal["png", "svg"], *, titled: bool = True) -> 
 def _bars(axes: Axes, chart: Chart) -> list[Any]:
     stacked, rows = chart.kind == "stacked bars", np.arange(len(chart.labels))
     thickness, left, handles = 0.8 / (1 if stacked else len(chart.series)), np.zeros(len(rows)), []
-    for at, (series, colour) in enumerate(zip(chart.series, marks.shades(chart), strict=True)):
-        lengths, places = marks.placed(series.x, chart.x), rows - 0.4 + thickness * (0.5 + at * (not stacked))
-        reach = {"xerr": marks.whiskers(series, chart.x), "error_kw": {"elinewidth": 0.7, "ecolor": "#364152"}}
+    for at, (series, colour) in enumerate(zip(chart.series, chart_style.shades(chart), strict=True)):
+        lengths, places = chart_style.placed(series.x, chart.x), rows - 0.4 + thickness * (0.5 + at * (not stacked))
+        reach = {"xerr": chart_style.whiskers(series, chart.x), "error_kw": {"elinewidth": 0.7, "ecolor": "#364152"}}
         handles.append(axes.barh(places, lengths, thickness, left, color=colour, **reach))  # type: ignore[arg-type]
         left = left + np.nan_to_num(lengths) * stacked
     labels = [_short(label, LONGEST_SMALL_LABEL) for label in chart.labels]
@@ -75,11 +75,11 @@ def _bars(axes: Axes, chart: Chart) -> list[Any]:
 
 def _lines(axes: Axes, chart: Chart) -> list[Any]:
     handles = []
-    for series, colour in zip(chart.series, marks.shades(chart), strict=True):
-        look: dict[str, Any] = {"marker": "o" * marks.is_dotted(series)}
+    for series, colour in zip(chart.series, chart_style.shades(chart), strict=True):
+        look: dict[str, Any] = {"marker": "o" * chart_style.is_dotted(series)}
         if chart.kind == "points":
             look = {"linestyle": "", "marker": "x" if series.crosses else "o", "alpha": 0.7}
-        x, y = marks.placed(series.x, chart.x), marks.placed(series.y, chart.y)
+        x, y = chart_style.placed(series.x, chart.x), chart_style.placed(series.y, chart.y)
         handles += axes.plot(x, y, color=colour, markersize=3.5, **look)
     axes.grid()
     if chart.y.format == "share":
@@ -92,7 +92,7 @@ def _label(axes: Axes, side: str, axis: Axis) -> None:
     if axis.log:
         axes.set(**{f"{side}scale": "log"})
         if axis.format == "share":
-            axes.set(**{f"{side}lim": (marks.LOG_FLOOR * 100, 100)})
+            axes.set(**{f"{side}lim": (chart_style.LOG_FLOOR * 100, 100)})
     if axis.log or axis.format == "share":
         ticks, unit = getattr(axes, f"{side}axis"), "%" * (axis.format == "share")
         ticks.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}{unit}"))

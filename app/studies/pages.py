@@ -3,18 +3,25 @@ from typing import Any
 
 from flask import Blueprint, abort, redirect, render_template, request, url_for
 
-from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.store.database import db
 from app.store.datasets import ready_datasets
 from app.store.models import all_models
 from app.store.tables import Dataset, Run, StoredModel
-from app.studies.cells import cell_parts, settings_text
+from app.studies.cell_text import cell_parts, settings_text
 from app.studies.charts import page_chart
 from app.studies.comparison import DIFFERENT, comparison, same_test_part, shared_evaluations
 from app.studies.exports import stems
-from app.studies.requests import candidates, start_study
-from app.studies.results import all_studies, download, models_to_compare, result_of, study_or_404
+from app.studies.results import (
+    all_studies,
+    candidates,
+    download,
+    models_to_compare,
+    result_of,
+    start_study,
+    study_or_404,
+)
+from app.web import forms
 from ml.errors import InputError
 from ml.flows.table import BENIGN
 from ml.models.recipes import RECIPES

@@ -3,14 +3,14 @@ from typing import Any
 import sqlalchemy as sa
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 
-from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, who
-from app.edits import StaleError
 from app.store.database import db, now
 from app.store.tables import Incident, Suppression
 from app.suppressions import rules
 from app.triage.changes import owners, refuse_changed
-from app.wording import count
+from app.web import forms
+from app.web.concurrent_edits import StaleError
+from app.web.formatting import count
 from ml.errors import InputError
 
 pages = Blueprint("suppressions", __name__, url_prefix="/suppressions")
@@ -35,17 +35,17 @@ def new() -> Any:
     pattern, problem, status = None, None, 400
     try:
         if request.method == "POST":
-            pattern = forms.options_from_form(rules.Pattern)
+            pattern = forms.options_from_form(rules.SuppressionPattern)
             if "make" in request.form and request.form["previewed"] == pattern.model_dump_json():
-                as_of = forms.options_from_form(rules.Previewed).as_of
-                made = rules.suppress(forms.options_from_form(rules.Rule), who(), as_of)
+                as_of = forms.options_from_form(rules.PreviewedSuppression).as_of
+                made = rules.suppress(forms.options_from_form(rules.SuppressionOptions), who(), as_of)
                 flash(f"Suppressed {count(made.hits, 'incident')}, and what matches from now on.", "success")
                 return redirect(url_for("triage.index" if incident else ".index"))
             problem = (
                 "The fields changed, so here is their preview. Suppress again." if "make" in request.form else None
             )
         elif incident:
-            pattern = forms.validated(rules.Pattern, proposed)
+            pattern = forms.validated(rules.SuppressionPattern, proposed)
             if incident.revision != request.args.get("revision", incident.revision, int):
                 refuse_changed(Incident.id == incident.id)
     except InputError as error:
@@ -53,8 +53,14 @@ def new() -> Any:
         problem, status = str(error), 409 if isinstance(error, StaleError) else 400
     page = render_template(
         "suppressions/new.html",
-        options=rules.Rule,
-        current={"reason": "", "owner": who(), "days": 30, **dict.fromkeys(rules.Pattern.model_fields), **proposed},
+        options=rules.SuppressionOptions,
+        current={
+            "reason": "",
+            "owner": who(),
+            "days": 30,
+            **dict.fromkeys(rules.SuppressionPattern.model_fields),
+            **proposed,
+        },
         pattern=pattern,
         preview=pattern and rules.preview(pattern),
         owners=owners(),

@@ -9,21 +9,21 @@ from typing import Self
 import sqlalchemy as sa
 from pydantic import BaseModel, Field, model_validator
 
-from app.destinations.outbox import announce
-from app.edits import StaleError
 from app.store import history, site
-from app.store.admission import admit
-from app.store.database import changed, db, now, take_turns
+from app.store.daily_budget import admit
+from app.store.database import changed, db, now, take_lock
 from app.store.networks import Network
-from app.store.suppressing import HIDEABLE, active_rules, hide, hide_by_any, matching
+from app.store.outbox import announce
+from app.store.suppressions import HIDEABLE, active_rules, hide, hide_by_any, matching
 from app.store.tables import Change, Incident, Suppression
 from app.triage.changes import check_owner, refuse_changed
 from app.triage.search import Moment, Words
+from app.web.concurrent_edits import StaleError
 
 SHOWN = 10
 
 
-class Pattern(BaseModel):
+class SuppressionPattern(BaseModel):
     source: Network | None = Field(default=None, title="Source", description="An address or a network. Empty is any.")
     target: Network | None = Field(default=None, title="Target", description="An address or a network. Empty is any.")
     port: int | None = Field(default=None, ge=0, le=65535, title="Port", description="The server's port. Empty is any.")
@@ -36,20 +36,20 @@ class Pattern(BaseModel):
         return self
 
 
-class Rule(Pattern):
+class SuppressionOptions(SuppressionPattern):
     reason: Words = Field(min_length=1, title="Reason", description="For whoever wonders why it is quiet.")
     owner: Words | None = Field(default=None, title="Owner", description="Who answers for it. Its maker if unset.")
     days: int = Field(default=30, ge=1, le=365, title="Expires after (days)", description="Up to 365.")
 
 
-class Previewed(BaseModel):
+class PreviewedSuppression(BaseModel):
     as_of: Moment | None = Field(
         default=None, description="The preview's. If someone has changed a matching incident since, you get 409."
     )
 
 
 @dataclass
-class Preview:
+class SuppressionEffect:
     incidents: int
     flows: int
     """Of the incidents that it would hide now."""
@@ -63,7 +63,7 @@ class Preview:
 
 
 @dataclass
-class GivenBack:
+class RestoredCounts:
     """What became of the incidents that a rule hid."""
 
     returned: int = 0
@@ -82,7 +82,7 @@ def pattern_of(incident: Incident) -> dict[str, object]:
     }
 
 
-def preview(pattern: Pattern) -> Preview:
+def preview(pattern: SuppressionPattern) -> SuppressionEffect:
     as_of, matched = now(), matching(pattern, Incident.state != "superseded")
     hidden, confirmed = HIDEABLE, Incident.verdict == "true positive"
     totals = sa.select(
@@ -94,16 +94,16 @@ def preview(pattern: Pattern) -> Preview:
     worst = sa.select(Incident).where(matched).order_by(Incident.severity.desc(), Incident.flows.desc()).limit(SHOWN)
     incidents, flows, earlier, attacks = map(int, db.session.execute(totals.where(matched)).one())
     examples = [db.session.scalars(worst.where(kind)).all() for kind in (hidden, confirmed)]
-    return Preview(incidents, flows, earlier, attacks, examples[0], examples[1], as_of)
+    return SuppressionEffect(incidents, flows, earlier, attacks, examples[0], examples[1], as_of)
 
 
-def suppress(rule: Rule, user: str, as_of: datetime | None = None) -> Suppression:
+def suppress(rule: SuppressionOptions, user: str, as_of: datetime | None = None) -> Suppression:
     """Make a rule, or renew the same one, and hide what it matches at once.
 
     It is refused if someone has changed a matching incident after `as_of`, the time of its preview.
     """
     check_owner(rule.owner)
-    take_turns("incidents")
+    take_lock("incidents")
     if as_of:
         refuse_changed(matching(rule, Incident.changed > as_of))
     expires = now() + timedelta(days=rule.days)
@@ -112,7 +112,9 @@ def suppress(rule: Rule, user: str, as_of: datetime | None = None) -> Suppressio
         site.audit(user, "renewed a suppression", describe(made))
     else:
         made = Suppression(
-            **rule.model_dump(include={*Pattern.model_fields, "reason"}), owner=rule.owner or user, expires=expires
+            **rule.model_dump(include={*SuppressionPattern.model_fields, "reason"}),
+            owner=rule.owner or user,
+            expires=expires,
         )
         db.session.add(made)
         site.audit(user, "made a suppression", describe(made))
@@ -125,10 +127,10 @@ def suppress(rule: Rule, user: str, as_of: datetime | None = None) -> Suppressio
     return made
 
 
-def _same_as(rule: Rule) -> Suppression | None:
+def _same_as(rule: SuppressionOptions) -> Suppression | None:
     """The active rule with the same pattern. One with another reason or owner is not overwritten."""
     for other in active_rules():
-        if all(getattr(other, name) == getattr(rule, name) for name in Pattern.model_fields):
+        if all(getattr(other, name) == getattr(rule, name) for name in SuppressionPattern.model_fields):
             if other.reason != rule.reason or rule.owner not in (None, other.owner):
                 raise StaleError(
                     f"A suppression of {other.owner}'s already hides {describe(other)} (“{other.reason}”). "
@@ -138,18 +140,18 @@ def _same_as(rule: Rule) -> Suppression | None:
     return None
 
 
-def end(rule: Suppression, user: str, *, give_back: bool) -> GivenBack:
+def end(rule: Suppression, user: str, *, give_back: bool) -> RestoredCounts:
     """Stop a rule. With `give_back`, the incidents that it hid return, unless another rule fits them."""
-    take_turns("incidents")
+    take_lock("incidents")
     ended = changed(sa.update(Suppression).filter_by(id=rule.id, lifted=False).values(lifted=True))
-    result = _give_back(rule, user) if give_back else GivenBack()
-    if ended or result != GivenBack():
+    result = _give_back(rule, user) if give_back else RestoredCounts()
+    if ended or result != RestoredCounts():
         site.audit(user, "took back a suppression" if give_back else "ended a suppression", describe(rule))
     db.session.commit()
     return result
 
 
-def _give_back(rule: Suppression, user: str) -> GivenBack:
+def _give_back(rule: Suppression, user: str) -> RestoredCounts:
     hidden = (Incident.suppression_id == rule.id) & (Incident.state == "suppressed")
     freed = history.record(
         Change(user=user, action="took back its suppression"), hidden, state="held", suppression_id=None
@@ -157,7 +159,7 @@ def _give_back(rule: Suppression, user: str) -> GivenBack:
     hide_by_any(active_rules(), freed)
     admit(freed)
     states = Counter(db.session.scalars(sa.select(Incident.state).where(freed)))
-    return GivenBack(states["open"] + states["held"], states["held"], states["suppressed"])
+    return RestoredCounts(states["open"] + states["held"], states["held"], states["suppressed"])
 
 
 def hidden_counts() -> dict[int | None, int]:

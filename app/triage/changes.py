@@ -7,13 +7,13 @@ from typing import Any, Literal, Self, get_args
 import sqlalchemy as sa
 from pydantic import BaseModel, Field, model_validator
 
-from app.destinations.outbox import announce
-from app.edits import StaleError
 from app.store import history
 from app.store.database import changed, db
-from app.store.tables import Change, Event, Incident, User
+from app.store.outbox import announce
+from app.store.tables import Change, HistoryEntry, Incident, User
 from app.store.tables.incidents import QUEUED
 from app.triage.search import Search, Words
+from app.web.concurrent_edits import StaleError
 from ml.errors import InputError
 
 Verdict = Literal["true positive", "false positive", "expected", "duplicate", "undecided"]
@@ -100,9 +100,9 @@ def undo(change: Change, user: str) -> Change:
     if not changed(sa.update(Change).filter_by(id=change.id, undoable=True).values(undoable=False)):
         db.session.rollback()
         raise StaleError("That has been undone already, or cannot be.")
-    own = (Event.change_id == change.id) & (Event.incident_id == Incident.id)
-    before = {name: sa.select(getattr(Event, name)).where(own).scalar_subquery() for name in history.REMEMBERED}
-    reached = Incident.id.in_(sa.select(Event.incident_id).filter_by(change_id=change.id))
+    own = (HistoryEntry.change_id == change.id) & (HistoryEntry.incident_id == Incident.id)
+    before = {name: sa.select(getattr(HistoryEntry, name)).where(own).scalar_subquery() for name in history.REMEMBERED}
+    reached = Incident.id.in_(sa.select(HistoryEntry.incident_id).filter_by(change_id=change.id))
     unmoved = reached & (Incident.revision == before.pop("revision") + 1)
     undoing = Change(user=user, action=f"undid “{summary(change, counted=False)}”")
     restored = history.record(undoing, unmoved, **before, **history.revised())
@@ -129,13 +129,13 @@ def revisions_of(incidents: sa.ColumnElement[bool]) -> dict[int, int]:
 
 def revisions_after(change: Change) -> dict[int, int]:
     """The revision that a change gave each incident, unless it reached more than can be chosen."""
-    given = sa.select(Event.incident_id, Event.revision + 1).filter_by(change_id=change.id)
+    given = sa.select(HistoryEntry.incident_id, HistoryEntry.revision + 1).filter_by(change_id=change.id)
     return dict(db.session.execute(given).all()) if change.incidents <= MOST_CHOSEN else {}
 
 
 def only_incident(change: Change) -> Incident | None:
     """The incident that a change reached, if it reached just one."""
-    reached = sa.select(Incident).join(Event).where(Event.change_id == change.id)
+    reached = sa.select(Incident).join(HistoryEntry).where(HistoryEntry.change_id == change.id)
     return db.session.scalar(reached) if change.incidents == 1 else None
 
 

@@ -6,23 +6,24 @@ import sqlalchemy as sa
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 from pydantic import BaseModel
 
-from app import forms
 from app.accounts.access import ANALYST, VIEWER, allow, from_script, who
 from app.charts import activity
-from app.edits import StaleError
-from app.hosts.home import direction, technique_of
-from app.hosts.inventory import names_of
-from app.search.flows import LISTED
 from app.sensors.health import diagnose
 from app.store import incidents as store
-from app.store.admission import daily_budget
+from app.store.daily_budget import daily_budget
 from app.store.database import db, now
+from app.store.flow_fields import LISTED
+from app.store.hosts import names_of
 from app.store.runs import flows_at, still_stored
-from app.store.sensors import all_sensors
+from app.store.site import all_sensors
 from app.store.tables import Change, Incident, Run, SavedView
 from app.store.tables.incidents import CURRENT
-from app.triage import changes, queue, views
+from app.triage import changes, queue
+from app.triage import saved_searches as views
+from app.triage.direction import direction, technique_of
 from app.triage.search import Moment, Search
+from app.web import forms
+from app.web.concurrent_edits import StaleError
 from ml.correlation.incidents import SEVERITIES
 from ml.errors import InputError
 

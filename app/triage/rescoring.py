@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from app.store import history
-from app.store.database import changed, db, take_turns
+from app.store.database import changed, db, take_lock
 from app.store.incidents import member_rows, save_incidents, scored_before, supersede_earlier
 from app.store.runs import flows_at
 from app.store.tables import Change, Incident, IncidentTerms, Run
@@ -29,7 +29,7 @@ class _Overlap(NamedTuple):
 
 def save_scoring(run: Run, found: Sequence[incidents.Incident]) -> None:
     """Save a dataset's incidents in place of those from earlier scorings that nobody has touched."""
-    take_turns("incidents")
+    take_lock("incidents")
     db.session.flush()
     save_incidents(run, found, originals=_carry_over(run, found))
     supersede_earlier(run)

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sa
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, model_validator
 
-from app.store import terms
+from app.store import search_index
 from app.store.database import db
 from app.store.networks import Network
 from app.store.tables import Host, Incident, Run
@@ -65,7 +65,7 @@ def _mentions(words: str) -> sa.ColumnElement[bool]:
     for word in set(words.split()):
         found = Incident.title.icontains(word, autoescape=True) | Incident.family.icontains(word, autoescape=True)
         named = [address for address, name in names if word.casefold() in name.casefold()]
-        conditions.append(found | terms.has_any_host(named) if named else found)
+        conditions.append(found | search_index.has_any_host(named) if named else found)
     return sa.and_(sa.true(), *conditions)
 
 
@@ -151,9 +151,9 @@ class Search(BaseModel):
             "severity": lambda name: Incident.severity == SEVERITIES.index(name),
             "verdict": Incident.verdict.__eq__,
             "owner": lambda name: Incident.owner == (None if name == NOBODY else name),
-            "address": lambda network: terms.touches(network, self.side),
-            "port": terms.has_port,
-            "community_id": terms.has_community_id,
+            "address": lambda network: search_index.touches(network, self.side),
+            "port": search_index.has_port,
+            "community_id": search_index.has_community_id,
             "run": Incident.run_id.__eq__,
             "sensor": lambda sensor: Incident.run_id.in_(sa.select(Run.id).filter_by(sensor_id=sensor)),
             "suppression": Incident.suppression_id.__eq__,

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from app.charts.explanations import Summary
+from app.charts.explanations import SummaryCharts
 from app.explanations.flows import stored_flow
 from app.store.database import db
 from app.store.runs import flows_at
@@ -87,7 +87,9 @@ def test_a_flow_without_an_alert_is_explained_too(stocked, client):
 
 def test_the_summary_of_a_first_release_model_is_drawn_from_its_ranks():
     old = {"pathway": "trees", "scale": "log-odds", "weights": [[1, -3], [0, 2]], "ranks": [[0.75, 0.25], [0.25, 0.75]]}
-    plots = Summary(old, [{"column": "table:<b>size", "categories": None}, {"column": "table:gap", "categories": None}])
+    plots = SummaryCharts(
+        old, [{"column": "table:<b>size", "categories": None}, {"column": "table:gap", "categories": None}]
+    )
     assert json.loads(plots.bars().to_json())["data"][0]["y"] == ["gap", "&lt;b&gt;size"]
     assert len(plots.beeswarm().data[0].x) == 4
     assert list(plots.dependence(1).data[0].x) == [0.25, 0.75]

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from playwright.sync_api import expect
 
 from app.store.database import db
-from app.store.tables import Explanation
+from app.store.tables import StoredExplanation
 from app.triage.changes import Action, change_incidents
 from tests.accessibility import serious_faults
 from tests.explanations.stock import STRANGER, Stocked
@@ -84,6 +84,6 @@ def test_a_models_page_gives_shap_for_each_family(desk):
 def test_the_worker_explains_the_queue_unasked(desk):
     stocked, _ = desk
     with stocked.app.app_context():
-        assert eventually(lambda: db.session.scalar(sa.select(Explanation.content).filter_by(method="reason")))[
+        assert eventually(lambda: db.session.scalar(sa.select(StoredExplanation.content).filter_by(method="reason")))[
             "features"
         ]

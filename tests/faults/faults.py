@@ -57,7 +57,7 @@ class Faults:
         return [process for job in begun for process in self._running("flowglass job {} attempt {}".format(*job))]
 
     def _sensors(self):
-        found = [*self._site.family("sensor"), *self._running("-m worker.sensor")]
+        found = [*self._site.family("sensor"), *self._running("-m worker.sensors.process")]
         with suppress(psutil.NoSuchProcess):
             return [process for process in found if time.time() - process.create_time() > 5]
         return []

@@ -7,13 +7,13 @@ import psutil
 import sqlalchemy as sa
 
 from app.jobs.queue import ACTIVE
-from app.operations.doctor import examine
+from app.operations.doctor import run_checks
 from app.operations.retention import AUTOMATIC_JOBS
 from app.store import files
 from app.store.datasets import uploads
 from app.store.incidents import member_rows
 from app.store.runs import flows_at
-from app.store.tables import Change, Dataset, Event, Incident, Job, Run, StoredModel
+from app.store.tables import Change, Dataset, HistoryEntry, Incident, Job, Run, StoredModel
 from app.store.tables.destinations import WAITING, Delivery
 from app.store.tables.sensors import Push
 from tests.faults.users import PORTS
@@ -76,7 +76,9 @@ def _of_jobs(session, accepted):
 
 def _of_verdicts(session, accepted):
     history = session.execute(
-        sa.select(Change.note, Change.verdict, Event.incident_id, Event.revision).join(Event).order_by(Event.id)
+        sa.select(Change.note, Change.verdict, HistoryEntry.incident_id, HistoryEntry.revision)
+        .join(HistoryEntry)
+        .order_by(HistoryEntry.id)
     ).all()
     recorded, lines = Counter((line.note, line.incident_id, line.revision) for line in history), defaultdict(list)
     for note, seen in accepted.changes.items():
@@ -113,7 +115,7 @@ def _of_deliveries(session, accepted):
 
 def _of_store(session, accepted):
     checks = ("database", "integrity", "files", "named files")
-    yield from (found.sentence for found in examine() if found.check in checks and found.state == "failed")
+    yield from (found.sentence for found in run_checks() if found.check in checks and found.state == "failed")
     yield from (f"{name} is empty" for name, size in files.listed().items() if not size)
 
 

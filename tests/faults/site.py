@@ -11,7 +11,7 @@ import requests
 import sqlalchemy as sa
 
 from app.accounts.tokens import TokenOptions, issue
-from app.store.admission import set_daily_budget
+from app.store.daily_budget import set_daily_budget
 from app.store.database import db, migrate, store_app
 from app.store.tables import User
 from tests.serving import FLOWGLASS

@@ -11,8 +11,9 @@ import pytest
 import trustme
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from app.destinations import addresses, file, kinds, outbox, syslog, webhook
+from app.destinations import addresses, file, kinds, syslog, webhook
 from app.destinations.messages import Message, Undelivered
+from app.store import outbox
 from app.store.database import db, now
 from app.store.tables.destinations import Destination
 from ml.errors import InputError

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from app.cli import main
 from app.destinations import syslog
-from app.exports import findings
-from app.exports.findings import Flow, Notice, findings_of
+from app.exports import records
 from app.exports.formats import FORMATS
+from app.exports.records import ExportedFlow, Notice, findings_of
 from app.store import files
 from app.store.database import changed, db
 from app.store.tables import Incident, Segment, User
@@ -120,7 +120,9 @@ def test_no_text_can_add_a_field_or_a_record(guess, text):
     assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in cells)
 
 
-@pytest.mark.parametrize("flow", [Flow(), Flow(dst_port=80, protocol=6), Flow(src_ip="10.0.0.1", protocol=2054)])
+@pytest.mark.parametrize(
+    "flow", [ExportedFlow(), ExportedFlow(dst_port=80, protocol=6), ExportedFlow(src_ip="10.0.0.1", protocol=2054)]
+)
 def test_what_a_source_does_not_record_is_left_out(guess, flow):
     bare = replace(
         guess, flow=flow, first_seen=None, last_seen=None, hint=None, raised=datetime(2030, 1, 1, tzinfo=UTC)
@@ -131,8 +133,8 @@ def test_what_a_source_does_not_record_is_left_out(guess, flow):
 
 
 def test_batches_keep_the_queues_order(site, monkeypatch):
-    monkeypatch.setattr(findings, "BATCH", 3)
-    monkeypatch.setattr(findings, "MOST_EXPLAINED", 1)
+    monkeypatch.setattr(records, "BATCH", 3)
+    monkeypatch.setattr(records, "MOST_EXPLAINED", 1)
     assert [row["flows"] for row in exported(site, "csv", sort="flows", order="up")] == ["10", "20", "30", "80"]
 
 
@@ -176,7 +178,7 @@ def test_a_csv_has_the_times_on_screen_with_their_offset(site, guess):
 @pytest.mark.parametrize("form", FORMATS)
 @pytest.mark.parametrize("letter", 'ж🙂\\"')
 def test_the_longest_record_is_cut_to_fit_syslog_and_stays_valid(guess, form, letter):
-    name, text = letter * findings.LONGEST_NAME, letter * findings.LONGEST_TEXT
+    name, text = letter * records.LONGEST_NAME, letter * records.LONGEST_TEXT
     names = dict.fromkeys(("title", "family", "origin", "model", "owner"), name)
     longest = replace(guess, **names, note=text, reason=text, sources=[name] * 10, targets=[name] * 10)
     for about in (longest, Notice(text, name, text, guess.raised)):

@@ -7,9 +7,10 @@ from datetime import datetime
 import pytest
 import sqlalchemy as sa
 
-from app.destinations import delivery, outbox
+from app.destinations import delivery
 from app.exports.formats import FORMATS
-from app.store.admission import set_daily_budget
+from app.store import outbox
+from app.store.daily_budget import set_daily_budget
 from app.store.database import db, now
 from app.store.tables import Incident
 from app.store.tables.destinations import Delivery

@@ -6,7 +6,7 @@ import pytest
 
 from app.store import bucket, files
 from app.store.database import settings, store_app
-from app.store.folder import StoreAway, entries_under
+from app.store.folder import StoreUnavailable, entries_under
 from tests.serving import make_app, site_environment
 from tests.setups import settings_of
 
@@ -59,5 +59,5 @@ def test_an_unmounted_folder_is_not_taken_for_an_empty_one(tmp_path):
     assert app.test_client().get("/readyz").json == {"status": "ready"}
     (tmp_path / "data-files").rename(tmp_path / "away")
     assert app.test_client().get("/readyz").status_code == 503
-    with app.app_context(), pytest.raises(StoreAway):
+    with app.app_context(), pytest.raises(StoreUnavailable):
         stored(b"lost?")

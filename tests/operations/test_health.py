@@ -11,8 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from app.accounts.tokens import TokenOptions, issue
 from app.cli import main
 from app.destinations.setup import DestinationOptions, add_destination
-from app.logs import formatter
-from app.operations.health import report_trouble
+from app.operations.health import report_health
+from app.processes.logs import formatter
 from app.settings import Settings
 from app.store.database import db, now, settings
 from app.store.tables import Sensor, User
@@ -45,7 +45,7 @@ def add_worker(machine, heartbeat):
 def test_each_lasting_trouble_is_told_once_and_so_is_its_end(site, disk):
     def told():
         for _ in range(3):
-            report_trouble()
+            report_health()
         return db.session.scalars(sa.select(Delivery.title).order_by(Delivery.id)).all()
 
     add_file_destination()

@@ -8,16 +8,15 @@ import sqlalchemy as sa
 from alembic.migration import MigrationContext
 from alembic.operations import Operations
 
-from app.destinations import outbox
 from app.destinations.setup import DestinationOptions, add_destination
 from app.operations.retention import apply_retention
 from app.operations.settings import Retention
 from app.settings import RESOURCES
-from app.store import files
+from app.store import files, outbox
 from app.store.database import db, now
 from app.store.incidents import _pack
 from app.store.runs import add_segment, flows_at, still_stored, stored_by
-from app.store.site import prefer
+from app.store.site import set_preference
 from app.store.tables import Incident, Run, Segment, Sensor
 from ml.flows.storage import write_table
 
@@ -102,7 +101,7 @@ def test_uploads_scores_and_what_the_first_release_stored_always_stay(site, colu
 
 
 def test_a_year_old_incident_goes_only_without_a_verdict(site):
-    prefer("retention began", (LONG_AGO - timedelta(days=1)).isoformat())
+    set_preference("retention began", (LONG_AGO - timedelta(days=1)).isoformat())
     run = stored_run()
     incident(run, 0, created=LONG_AGO, state="closed", verdict="expected")
     incident(run, 1, created=LONG_AGO, state="held")

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from app.destinations.setup import DestinationOptions, add_destination
 from app.store.database import db, now
 from app.store.tables import Job, Sensor
-from app.suppressions.rules import Rule, suppress
+from app.suppressions.rules import SuppressionOptions, suppress
 from ml.detection.registry import DETECTORS
 from tests.accessibility import serious_faults
 from tests.pages.phone import too_wide_for_a_phone
@@ -86,7 +86,7 @@ def test_every_linked_page_passes_axe_in_either_theme_and_fits_a_phone(demo):
     page, app = demo
     with app.app_context():
         db.session.add(Sensor(name="branch", heard=now()))
-        suppress(Rule(family="beaconing", reason="Known"), "ada")
+        suppress(SuppressionOptions(family="beaconing", reason="Known"), "ada")
         add_destination(DestinationOptions(name="Archive", kind="file", address="archive"), "ada")
     page.goto("/tokens")
     page.get_by_label("What will use it").fill("SOAR playbooks")

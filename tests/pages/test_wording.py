@@ -7,19 +7,19 @@ import pytest
 from pydantic import BaseModel, ValidationError
 from werkzeug.exceptions import RequestEntityTooLarge
 
-from app import wording
 from app.accounts.settings import SignInSettings
 from app.charts.activity import timeline
 from app.charts.datasets import round_ticks
 from app.charts.training import selected_features
-from app.fields import first_problem
+from app.option_fields import first_problem
 from app.sensors.health import diagnose
 from app.store.database import db, now
 from app.store.datasets import new_dataset
 from app.store.tables import Job, Sensor
-from app.studies.cells import cell_parts
+from app.studies.cell_text import cell_parts
 from app.studies.charts import page_chart
 from app.studies.images import image
+from app.web import formatting
 from ml.errors import InputError
 from ml.flows.dialects import describe
 from ml.flows.readers import read_flows
@@ -39,15 +39,15 @@ def admin(site):
 
 @pytest.mark.parametrize(("value", "shown"), [(0.99996, "0.9999"), (1.0, "1.0000"), (-0.5, "-0.5000"), (None, "–")])
 def test_a_figure_shows_as_perfect_only_when_it_is(value, shown):
-    assert wording.decimal(value) == shown
+    assert formatting.decimal(value) == shown
 
 
 def test_one_packet_is_singular():
-    assert [wording.field_value(describe("src_packets"), value) for value in (1, 2)] == ["1 packet", "2 packets"]
+    assert [formatting.field_value(describe("src_packets"), value) for value in (1, 2)] == ["1 packet", "2 packets"]
 
 
 def test_backticks_become_code_and_all_else_stays_text():
-    assert wording.with_code("`a<b>` & <i>") == "<code>a&lt;b&gt;</code> &amp; &lt;i&gt;"
+    assert formatting.with_code("`a<b>` & <i>") == "<code>a&lt;b&gt;</code> &amp; &lt;i&gt;"
 
 
 def test_a_histogram_is_marked_at_round_values_where_their_bins_begin():

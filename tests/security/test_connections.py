@@ -63,7 +63,7 @@ def impatient(tmp_path_factory):
     (folder / "counting.py").write_text(IMPATIENT)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    options = f"--no-control-socket -k app.connections.WebWorker --worker-connections 20 -b 127.0.0.1:{port}"
+    options = f"--no-control-socket -k app.server.gunicorn_worker.WebWorker --worker-connections 20 -b 127.0.0.1:{port}"
     with running(sys.executable, "-m", "gunicorn", *options.split(), "counting:app", PYTHONPATH=f"{ROOT}:{folder}"):
         eventually(lambda: listens(port))
         assert requests.get(f"http://127.0.0.1:{port}", timeout=120).ok

@@ -5,8 +5,8 @@ import socket
 import pytest
 from flask import Flask, request
 
-from app import hardening
 from app.accounts.access import ANYONE, allow
+from app.server import hardening
 from app.settings import Settings
 from tests.serving import signed_in
 

@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 import sqlalchemy as sa
 
-from app.accounts import guessing, users
+from app.accounts import login_throttle, users
 from app.store.database import db, now
 from app.store.tables import AuditEntry, Table
 from app.store.tables.accounts import SignInFailure
@@ -108,7 +108,7 @@ def test_five_failures_stop_a_name_at_an_address_in_every_process(app, folder, n
     assert [attempt(clients[turn % 2], name.upper() + " " * turn) for turn in range(6)] == [401] * 5 + [429]
     assert attempt(clients[0], name, PASSWORD) == 429
     assert attempt(app.test_client(), name, PASSWORD, "192.0.2.2") == (302 if exists else 401)
-    monkeypatch.setattr(guessing, "now", lambda: now() + guessing.WINDOW)
+    monkeypatch.setattr(login_throttle, "now", lambda: now() + login_throttle.WINDOW)
     assert attempt(clients[0], name, PASSWORD) == (302 if exists else 401)
 
 
@@ -146,7 +146,7 @@ def test_attempts_are_audited_and_no_secret_is_stored_or_logged(app, own, name, 
         last = db.session.scalars(sa.select(AuditEntry).order_by(AuditEntry.id.desc()).limit(4)).all()
         stored = repr([db.session.execute(sa.select(table)).all() for table in Table.metadata.tables.values()])
     assert [(entry.user, entry.action, entry.subject) for entry in last[1:]] == [
-        (guessing.UNKNOWN, "failed to sign in", "from 192.0.2.1"),
+        (login_throttle.UNKNOWN, "failed to sign in", "from 192.0.2.1"),
         (name, "failed to sign in", "from 192.0.2.1"),
         (name, "signed in", "from 127.0.0.1"),
     ]

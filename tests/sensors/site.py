@@ -11,10 +11,10 @@ from scapy.layers.l2 import Ether
 
 from app.sensors.batches import as_parquet
 from app.sensors.pushes import accept_push, waiting_pushes
+from app.sensors.records import claim_sensor
 from app.store.database import db
-from app.store.sensors import claim_sensor
 from app.store.tables import Incident, Run, Sensor
-from worker.recording import Recording
+from worker.sensors.recording import Recording
 
 START = 1_700_000_000
 ATTACKER, VICTIM = "10.0.0.66", "10.0.0.7"

@@ -11,14 +11,14 @@ from scapy.utils import RawPcapNgReader
 
 from app.evidence.packets import pinned_frames
 from app.operations import health
+from app.sensors.configuration import InterfaceConfig, SensorConfig, configure_sensor, watch_interface
 from app.sensors.health import backlog_of, diagnose
-from app.sensors.orders import Orders, Watching, order_sensor, watch_interface
-from app.sensors.wire import Wire
-from app.store.sensors import claim_sensor, release_sensor
+from app.sensors.interface_capture import InterfaceCapture
+from app.sensors.records import claim_sensor, release_sensor
 from app.store.tables import Incident, Sensor
 from tests.sensors.site import scan, sensor_named, stored, syns, totals
 from tests.serving import eventually, make_app, signed_in
-from worker.sensor import Watcher
+from worker.sensors.process import SensorProcess
 
 NAME = "fg1"
 
@@ -32,7 +32,7 @@ def shared_app(tmp_path_factory):
 @pytest.fixture
 def pair(store, namespaces):
     with namespaces.victim.entered():
-        watch_interface(Watching(interface=NAME), "ada")
+        watch_interface(InterfaceConfig(interface=NAME), "ada")
         yield namespaces
 
 
@@ -43,7 +43,7 @@ def watching(app):
 
     def run():
         with app.app_context():
-            Watcher(sensor_id, attempt, stopping).run(stay=False)
+            SensorProcess(sensor_id, attempt, stopping).run(stay=False)
             release_sensor(sensor_id, attempt)
 
     (thread := threading.Thread(target=run)).start()
@@ -88,14 +88,14 @@ def test_pinned_packets_are_exactly_those_of_the_incidents_flows_open_or_ended(s
 @pytest.mark.parametrize("wanted", [True, False], ids=["as it captures again", "though it has been stopped"])
 def test_a_sensor_that_is_stopped_while_behind_spools_its_backlog_and_scores_it_later(store, pair, monkeypatch, wanted):
     with monkeypatch.context() as behind:
-        behind.setattr(Wire, "take", lambda wire: wire._meter.take())
-        behind.setattr("worker.sensor.LAST_SECONDS", 0)
+        behind.setattr(InterfaceCapture, "take", lambda wire: wire._meter.take())
+        behind.setattr("worker.sensors.process.LAST_SECONDS", 0)
         with watching(store):
             eventually(lambda: state() == "capturing")
             pair.attacker.send(scan(pair))
     assert totals() == (0, []) and backlog_of(sensor_named(NAME)).flows == 300
 
-    order_sensor(sensor_named(NAME), Orders(wanted=wanted), "ada")
+    configure_sensor(sensor_named(NAME), SensorConfig(wanted=wanted), "ada")
     with watching(store):
         eventually(lambda: totals()[0], 30)
     assert totals() == (300, [("port scan", 300)]) and backlog_of(sensor_named(NAME)).flows == 0
@@ -113,7 +113,7 @@ def test_the_flows_of_an_interface_that_is_removed_are_kept(store, pair):
 def test_an_interface_that_is_down_is_reported_at_once_and_is_over_only_when_packets_come(store, pair, monkeypatch):
     def notices():
         for _ in range(2):
-            health.report_trouble()
+            health.report_health()
         return [title for title in sent if NAME in title]
 
     sent, silent = [], f"The sensor {NAME} is silent"

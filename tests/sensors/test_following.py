@@ -10,9 +10,9 @@ import pytest
 
 from app.operations.backup import back_up
 from app.operations.restore import restore
-from app.sensors.delivery import Away, Local
 from app.sensors.forwarder import Forwarder
 from app.sensors.health import diagnose
+from app.sensors.push_client import LocalPushClient, ServerUnavailable
 from app.sensors.spool import Spool
 from app.settings import Settings
 from app.store.database import migrate, store_app
@@ -24,14 +24,14 @@ from tests.sensors.site import ZEEK_HEADER, score, sensor_named, started, stored
 from tests.serving import eventually
 
 
-class Link(Local):
+class Link(LocalPushClient):
     """The way to a server, which can be cut or led to another."""
 
     away = False
 
     def _call(self, *arguments):
         if self.away:
-            raise Away
+            raise ServerUnavailable
         return super()._call(*arguments)
 
 
@@ -118,7 +118,7 @@ def test_spooled_flows_whose_log_is_gone_are_sent_to_a_restored_server(restored,
 
 
 def test_a_missing_log_is_a_fault_from_the_start_until_it_appears(store, tmp_path, monkeypatch):
-    monkeypatch.setattr("app.sensors.logs.ROTATION_SECONDS", 0.1)
+    monkeypatch.setattr("app.sensors.log_follower.ROTATION_SECONDS", 0.1)
     with following(log := tmp_path / "conn.log", tmp_path / "spool", Link(store)):
         found = diagnose(eventually(sensor_named))
         assert found.state == "failed" and f"{log} does not exist" in found.sentence

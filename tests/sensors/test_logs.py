@@ -15,10 +15,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.sensors.delivery import Away
 from app.sensors.forwarder import Forwarder
-from app.sensors.logs import Log
-from app.sensors.positions import Position
+from app.sensors.log_follower import LogFollower
+from app.sensors.positions import LogPosition
+from app.sensors.push_client import ServerUnavailable
 from app.sensors.spool import Spool
 from ml.errors import InputError
 from ml.flows.readers import ReadOptions
@@ -30,7 +30,7 @@ from tests.serving import eventually
 class Follower:
     def __init__(self, path):
         self.path, self.notes, self.lines = path, {}, []
-        self.log = Log(path, self.notes.get)
+        self.log = LogFollower(path, self.notes.get)
 
     def read(self):
         for chunk in self.log.news():
@@ -40,7 +40,7 @@ class Follower:
 
     def restart(self):
         self.log.close()
-        self.log = Log(self.path, self.notes.get)
+        self.log = LogFollower(self.path, self.notes.get)
 
 
 def append(path, text):
@@ -120,14 +120,14 @@ class Inbox:
 
     def push(self, name, body):
         if self.away:
-            raise Away
+            raise ServerUnavailable
         self.ports += pq.read_table(pa.py_buffer(body))["src_port"].to_pylist()
 
     def report(self, name, figures):
         self.figures = figures
 
     def position(self, name):
-        return Position()
+        return LogPosition()
 
 
 def follow(path, spool, inbox, until):
@@ -178,7 +178,7 @@ def test_a_folder_of_nfcapd_files_is_followed(tmp_path):
 
 
 def test_a_full_spool_makes_a_log_wait_and_an_interface_give_up_its_oldest_flows(tmp_path, monkeypatch):
-    monkeypatch.setattr("app.sensors.logs.CHUNK_BYTES", 1000)
+    monkeypatch.setattr("app.sensors.log_follower.CHUNK_BYTES", 1000)
     (tmp_path / "conn.log").write_text(ZEEK_HEADER + "".join(visits(range(40))))
     inbox, spool = Inbox(), Spool(tmp_path / "spool", 20_000)
     inbox.away = True

@@ -2,9 +2,9 @@
 
 import sqlalchemy as sa
 
-from app.sensors.orders import Watching, watch_interface
+from app.sensors.configuration import InterfaceConfig, watch_interface
+from app.sensors.records import claim_sensor, on_this_machine
 from app.store.database import db
-from app.store.sensors import claim_sensor, on_this_machine
 from app.store.tables import Sensor
 from tests.sensors.site import push, visits
 
@@ -19,5 +19,5 @@ def test_an_interface_belongs_to_its_own_machine_and_an_older_sensor_to_the_firs
     assert here("north") == here("south") == ["lo"]
     claim_sensor(Sensor.name == "lo")
     assert here("north") == []
-    watch_interface(Watching(interface="lo"), "ada")
+    watch_interface(InterfaceConfig(interface="lo"), "ada")
     assert (here("north"), here("south"), here("east")) == (["lo@north"], ["lo"], [])

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from app.sensors.orders import Orders, order_sensor
+from app.sensors.configuration import SensorConfig, configure_sensor
 from app.store import site
 from app.store.database import db
 from app.store.incidents import member_rows
@@ -107,7 +107,7 @@ def test_editing_a_sensor_keeps_the_options_that_were_not_changed(call, add_tree
 def test_a_removed_sensor_leaves_its_incidents_and_flows_and_returns_if_it_pushes(call, add_trees):
     push(probes(range(1, 201)))
     recording = score(started())
-    order_sensor(sensor_named(), Orders(model=add_trees("second run").id), "ada")
+    configure_sensor(sensor_named(), SensorConfig(model=add_trees("second run").id), "ada")
     push(probes(range(201, 301)))
     score(recording)
     push(probes(range(301, 401)))

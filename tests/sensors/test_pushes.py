@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from werkzeug.exceptions import RequestEntityTooLarge, ServiceUnavailable
 
 from app.sensors import batches, compaction, pushes
+from app.sensors.configuration import SensorConfig, configure_sensor
 from app.sensors.health import diagnose
-from app.sensors.orders import Orders, order_sensor
 from app.store import files
 from app.store.database import db, now
 from app.store.incidents import member_rows
@@ -36,8 +36,8 @@ from tests.sensors.site import (
     visits,
     zeek,
 )
-from worker import resuming
 from worker.attempt import Superseded
+from worker.sensors import restart
 
 pytestmark = pytest.mark.usefixtures("store")
 
@@ -73,7 +73,7 @@ def test_a_push_that_was_scored_but_not_stored_counts_once_after_a_restart():
 
 @pytest.mark.parametrize(("before", "fed_again"), [(200, 1000), (200, 120), (200, 3), (5, 1000)])
 def test_an_attack_stays_one_incident_across_a_restart(monkeypatch, before, fed_again):
-    monkeypatch.setattr(resuming, "LATEST_FLOWS", fed_again)
+    monkeypatch.setattr(restart, "LATEST_FLOWS", fed_again)
     push(visits(range(20)) + probes(range(1, before + 1)))
     score(started())
     for ports in (range(before + 1, 401), range(401, 601)):
@@ -147,9 +147,9 @@ def test_a_change_of_model_keeps_the_live_incident_and_each_flow_keeps_its_model
     first, second = add_trees("first"), add_trees("second")
     scan = metered(tmp_path, timed([up("S", service=port) for port in range(1, 401)]))
     push(scan.slice(0, 200))
-    order_sensor(sensor_named(), Orders(model=first.id), "ada")
+    configure_sensor(sensor_named(), SensorConfig(model=first.id), "ada")
     recording = score(started())
-    order_sensor(sensor_named(), Orders(model=second.id), "ada")
+    configure_sensor(sensor_named(), SensorConfig(model=second.id), "ada")
     push(scan.slice(200))
     score(recording)
 
@@ -163,7 +163,7 @@ def test_a_change_of_model_keeps_the_live_incident_and_each_flow_keeps_its_model
 def test_a_model_scores_a_remote_sensor_by_its_pieces_and_stands_aside_for_a_log(add_trees, tmp_path):
     flows = metered(tmp_path, timed(connection()))
     push(flows)
-    order_sensor(sensor_named(), Orders(model=add_trees("pieces").id), "ada")
+    configure_sensor(sensor_named(), SensorConfig(model=add_trees("pieces").id), "ada")
     recording = score(started())
     scored = flows_at(stored(Run)[0], [0])
     assert scored[PIECES].to_pylist() == flows[PIECES].to_pylist()
@@ -222,7 +222,7 @@ def test_a_sensor_that_was_given_up_is_expected_again_on_record_and_within_the_l
     monkeypatch.setattr(pushes, "MOST_SENSORS", 1)
     for name in ("edge", "another"):
         push(visits([1]), name)
-        order_sensor(sensor_named(name), Orders(wanted=False), "ada")
+        configure_sensor(sensor_named(name), SensorConfig(wanted=False), "ada")
     assert "revoke its token" in diagnose(sensor_named()).sentence
     push(visits([2]))
     assert sensor_named().wanted and "expected again" in stored(AuditEntry)[-1].action

@@ -9,8 +9,8 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 from scapy.utils import rdpcap
 
-from app.sensors.figures import Figures
 from app.sensors.pushes import accept_figures
+from app.sensors.stats import SensorStats
 from app.store.database import db, now
 from app.store.tables import Job, Run, Sensor
 from app.store.tables.models import Drift
@@ -92,11 +92,11 @@ def test_situation_6_incident_response_hands_over_a_pcap(site, add_trees, tmp_pa
 
 def test_situation_9_a_dead_sensor_packet_loss_a_stuck_worker_and_drift_are_told_apart(site):
     page, busy = site, {"packets": 90_000, "rate": 900, "last_packet": now()}
-    accept_figures("sound", Figures(**busy), "ada")
-    accept_figures("lossy", Figures(**busy, kernel_drops=10_000, loss=0.1), "ada")
-    accept_figures("quiet", Figures(packets=0, quiet=1200), "ada")
+    accept_figures("sound", SensorStats(**busy), "ada")
+    accept_figures("lossy", SensorStats(**busy, kernel_drops=10_000, loss=0.1), "ada")
+    accept_figures("quiet", SensorStats(packets=0, quiet=1200), "ada")
     for name in ("dead", "stuck", "drifting"):
-        accept_figures(name, Figures(**busy), "ada")
+        accept_figures(name, SensorStats(**busy), "ada")
     sensors, soon = {sensor.name: sensor for sensor in stored(Sensor)}, now() + timedelta(hours=1)
     for sensor in sensors.values():
         sensor.heard = sensor.heartbeat = soon

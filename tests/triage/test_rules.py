@@ -6,13 +6,14 @@ from datetime import timedelta
 import numpy as np
 import pytest
 import sqlalchemy as sa
+from app.triage.direction import technique_of
 
-from app.hosts.home import technique_of
-from app.store import files, reopening
-from app.store.admission import set_daily_budget
+from app.store import files
+from app.store import incidents as reopening
+from app.store.daily_budget import set_daily_budget
 from app.store.database import db, now
 from app.store.tables import Segment, Suppression
-from app.suppressions.rules import Pattern, Rule, preview, suppress
+from app.suppressions.rules import SuppressionOptions, SuppressionPattern, preview, suppress
 from tests.behaviours.traffic import hosts
 from tests.triage.stock import DAY, Live, act, attack, listed, states, stock, stored
 
@@ -26,7 +27,7 @@ def budget(app, incidents):
 
 def hide(app, **pattern):
     with app.app_context():
-        return suppress(Rule(reason="Ours", **pattern), "ada")
+        return suppress(SuppressionOptions(reason="Ours", **pattern), "ada")
 
 
 def test_the_queue_admits_fifty_a_day_and_the_rest_are_counted_and_searchable(app, ada):
@@ -87,7 +88,7 @@ def test_a_suppression_hides_an_incident_only_if_all_its_flows_fit(app, pattern,
         attack("Flood", len(crowd), crowd, "10.0.0.7"),
     )
     with app.app_context():
-        assert preview(Pattern(**pattern)).incidents == len(hidden)
+        assert preview(SuppressionPattern(**pattern)).incidents == len(hidden)
     assert hide(app, **pattern).hits == len(hidden)
     assert {source for source, state in states(app).items() if state == "suppressed"} == hidden
 

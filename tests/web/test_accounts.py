@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 from click.testing import CliRunner
 
-from app.accounts import resets, users
+from app.accounts import password_resets, users
 from app.cli import main
 from app.store.database import db, now
 from app.store.tables import AuditEntry, User
@@ -114,7 +114,7 @@ def test_a_reset_link_works_once_and_only_while_it_is_the_newest_and_fresh(app, 
     holder = app.test_client()
     assert holder.get(first).status_code == 410
     with monkeypatch.context() as patch:
-        patch.setattr(resets, "now", lambda: now() + timedelta(hours=25))
+        patch.setattr(password_resets, "now", lambda: now() + timedelta(hours=25))
         assert holder.get(link).status_code == 410
     assert holder.post(link, data={"password": "short"}).status_code == 400
     assert inside(viewer)

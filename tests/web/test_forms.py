@@ -9,8 +9,8 @@ import pytest
 from flask import redirect, request
 from pydantic import BaseModel, Field
 
-from app import edits
 from app.accounts.access import VIEWER, allow
+from app.web import concurrent_edits
 from ml.errors import InputError
 from tests.serving import signed_in
 
@@ -93,16 +93,16 @@ class Choices(BaseModel):
 def test_a_save_keeps_what_a_colleague_changed(app):
     theirs = Choices(networks=["10.0.0.0/8"], scan=Limit(enabled=False))
     with app.test_request_context(method="POST", data={"shown": Choices().model_dump_json()}):
-        saved = edits.merged(Choices(scan=Limit(ports=30)), theirs)
+        saved = concurrent_edits.merged(Choices(scan=Limit(ports=30)), theirs)
     assert saved == Choices(networks=["10.0.0.0/8"], scan=Limit(ports=30, enabled=False))
-    assert edits.described(theirs, saved) == "Port scan: ports from 15 to 30"
+    assert concurrent_edits.described(theirs, saved) == "Port scan: ports from 15 to 30"
 
 
 def test_two_changes_to_one_field_are_refused_until_the_user_has_seen_the_other(app):
     mine, theirs = Choices(scan=Limit(ports=30)), Choices(networks=["10.0.0.0/8"], scan=Limit(ports=20))
     with app.test_request_context(method="POST", data={"shown": Choices().model_dump_json()}):
-        with pytest.raises(edits.StaleError, match="changed Port scan: ports to 20"):
-            edits.merged(mine, theirs)
-        drawn_again = edits.shown_json(theirs)
+        with pytest.raises(concurrent_edits.StaleError, match="changed Port scan: ports to 20"):
+            concurrent_edits.merged(mine, theirs)
+        drawn_again = concurrent_edits.shown_json(theirs)
     with app.test_request_context(method="POST", data={"shown": drawn_again}):
-        assert edits.merged(mine, theirs) == Choices(networks=["10.0.0.0/8"], scan=Limit(ports=30))
+        assert concurrent_edits.merged(mine, theirs) == Choices(networks=["10.0.0.0/8"], scan=Limit(ports=30))

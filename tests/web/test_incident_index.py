@@ -9,7 +9,7 @@ from alembic.operations import Operations
 from alembic.script import ScriptDirectory
 
 from app.settings import RESOURCES
-from app.store import terms
+from app.store import search_index
 from app.store.database import changing_schema, db
 from app.store.tables import Incident, IncidentTerms
 from tests.desk import Desk
@@ -40,7 +40,7 @@ def test_incidents_without_terms_become_searchable_and_others_stay_as_they_are(a
 
     before = indexed()
     with app.app_context():
-        scanner = db.session.scalars(sa.select(Incident.id).where(terms.has_port(1059))).one()
+        scanner = db.session.scalars(sa.select(Incident.id).where(search_index.has_port(1059))).one()
         db.session.execute(sa.delete(IncidentTerms).filter_by(incident_id=scanner))
         db.session.commit()
         scripts = ScriptDirectory(str(RESOURCES / "migrations")).walk_revisions()

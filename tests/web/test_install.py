@@ -13,7 +13,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from app.serving import _listen
+from app.server.supervisor import _listen
 from tests.desk import Desk
 from tests.serving import FLOWGLASS, make_app, serving, signed_in
 from tests.synthetic import write_cicids
@@ -31,7 +31,7 @@ def test_a_wheel_built_from_the_images_files_serves_its_pages_and_runs_a_job(tmp
             shutil.copy(ROOT / name, source)
     install = ["pip", "install", "--quiet", "--python", sys.executable, "--no-deps", "--target", site, source]
     subprocess.run([sys.executable, "-m", "uv", *install], check=True)
-    assert {path.name for path in site.iterdir()} >= {"app", "ml", "worker"}
+    assert {path.name for path in site.iterdir()} >= {"app", "flowglass", "ml", "worker"}
     assert next(site.glob("*.dist-info/licenses/LICENSE")).read_text() == (ROOT / "LICENSE").read_text()
     assert not (site / "templates").exists()
     monkeypatch.setenv("PYTHONPATH", str(site))

@@ -4,13 +4,12 @@ import shutil
 
 import pytest
 
-from app.sensors.rights import grant_command
-from app.store.sensors import NO_RIGHTS
+from app.sensors.records import NO_RIGHTS, grant_command
 from app.store.tables import Incident, Job, Sensor
 from tests.desk import Desk
 from tests.sensors.site import scan, syns
 from tests.serving import FLOWGLASS, eventually, make_app, running, signed_in
-from worker.sensor import without_own_traffic
+from worker.sensors.process import without_own_traffic
 
 
 def test_a_worker_without_rights_says_how_to_grant_them_and_that_command_works(namespaces, tmp_path):

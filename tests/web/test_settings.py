@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from app.cli import main
+from app.server.settings_check import check_settings, setting_groups
 from app.settings import RESOURCES
-from app.settings_check import check_settings, setting_groups
 from tests.serving import FLOWGLASS
 
 SIZES = {name: group for group in setting_groups() for name in group.model_fields if name.endswith("_bytes")}
@@ -76,6 +76,6 @@ def test_empty_variables_and_other_programs_variables_pass(monkeypatch):
 
 
 def test_no_group_of_settings_escapes_the_check():
-    search = ["grep", "-rlE", "--include=*.py", r"^class \w+\((BaseSettings|Variables)", "app", "worker", "ml"]
+    search = ["grep", "-rlE", "--include=*.py", r"^class \w+\((BaseSettings|SettingsGroup)", "app", "worker", "ml"]
     found = subprocess.check_output(search, cwd=RESOURCES, text=True).split()
     assert set(found) == {group.__module__.replace(".", "/") + ".py" for group in setting_groups()}

@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from app.store.database import db, take_turns
-from app.store.site import audit, prefer, preference
+from app.store.database import db, take_lock
+from app.store.site import audit, preference, set_preference
 from app.store.tables import AuditEntry, Run, Table
 from ml.errors import InputError
 from tests.serving import make_app, running, signed_in, site_environment
@@ -35,7 +35,7 @@ def test_a_database_from_a_newer_release_is_refused(stored, tmp_path):
 def test_either_database_takes_awkward_values_and_ids(stored):
     with stored.app_context():
         audit("ada", "named", "a\0b")
-        prefer("figures", [float("nan"), "NaN"])
+        set_preference("figures", [float("nan"), "NaN"])
         db.session.add_all(Run(kind="sensor", name="tap", flows=2**40) for _ in range(2))
         db.session.commit()
         assert db.session.scalar(sa.select(AuditEntry.subject))[::2] == "ab"
@@ -48,8 +48,8 @@ def test_either_database_takes_awkward_values_and_ids(stored):
 def test_fifty_writers_who_take_turns_lose_no_update(stored):
     def add_one(_):
         with stored.app_context():
-            take_turns("count")
-            prefer("count", preference("count", 0) + 1)
+            take_lock("count")
+            set_preference("count", preference("count", 0) + 1)
             db.session.commit()
 
     with ThreadPoolExecutor(50) as pool:
@@ -60,9 +60,8 @@ def test_fifty_writers_who_take_turns_lose_no_update(stored):
 
 def test_processes_that_start_together_agree_on_one_schema_and_one_key(tmp_path):
     environment = site_environment(tmp_path / "data", "folder")
-    code = (
-        "from app.factory import *; a = store_app(Settings()); a.app_context().push(); migrate(); print(secret_key())"
-    )
+    code = "from app.server.factory import *; a = store_app(Settings()); a.app_context().push(); "
+    code += "migrate(); print(secret_key())"
     with ExitStack() as stack:
         machines = [environment | {"FLOWGLASS_DATA_DIR": str(tmp_path / name)} for name in "ab"]
         started = [stack.enter_context(running(sys.executable, "-c", code, **each)) for each in machines]

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from app.learning.adapting import add_derived
-from app.learning.labelling import labelled_flows
-from app.learning.ordinary import Ordinary
-from app.learning.promotion import add_promotion, is_in_use
-from app.learning.traffic import Traffic
+from app.adaptation.actions import add_derived
+from app.adaptation.labelling import labelled_flows
+from app.adaptation.presumed_benign import PresumedBenignFlows
+from app.adaptation.traffic import TrafficSource
+from app.models.promotion import add_promotion, is_in_use
 from app.store import files, site
 from app.store.database import db, upsert
 from app.store.models import add_model, held_out, loaded
@@ -106,7 +106,7 @@ def _budget(attempt: Attempt, options: dict[str, Any]) -> None:
     attempt.stage("Setting thresholds", 1.0)
     model, evaluation, flows = budget.with_budget(before.model, rate), None, 0
     if tested and tested.flows:
-        evaluator, stored = Evaluator(model), Ordinary.of(tested)
+        evaluator, stored = Evaluator(model), PresumedBenignFlows.of(tested)
         batches = (stored.flows(BATCH, at, min(at + BATCH, stored.count)) for at in range(0, stored.count, BATCH))
         flows = write_table(evaluator.scored(batch.drop_columns(ROW) for batch in batches), table)
         evaluation = evaluator.evaluation(before.report.evaluation.rows)
@@ -142,8 +142,8 @@ def _whole(stored: StoredModel) -> AdaptedModel:
     return AdaptedModel(loaded(stored), TrainingReport.model_validate(stored.report))
 
 
-def _traffic(attempt: Attempt) -> Traffic:
-    return Traffic(**attempt.job.request["traffic"])
+def _traffic(attempt: Attempt) -> TrafficSource:
+    return TrafficSource(**attempt.job.request["traffic"])
 
 
 def _labelling(attempt: Attempt) -> Labelling:

@@ -7,16 +7,16 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from app.learning.adapting import add_derived
-from app.learning.candidates import Comparison, Holdout
-from app.learning.ordinary import Ordinary
-from app.learning.recent import Recent, recent_traffic
-from app.learning.verdicts import HELD_EVERY, Judged, judged_flows, ticked
+from app.adaptation.actions import add_derived
+from app.adaptation.candidates import Holdout, ModelChange
+from app.adaptation.presumed_benign import PresumedBenignFlows
+from app.adaptation.replay import RecentTraffic, recent_traffic
+from app.adaptation.verdicts import HELD_EVERY, VerdictFlows, judged_flows, ticked
 from app.store.datasets import open_flows
 from app.store.models import held_out, lineage, loaded
 from app.store.runs import add_segment, run_on
 from app.store.tables import Dataset, StoredModel
-from app.wording import count
+from app.web.formatting import count
 from ml import training
 from ml.adaptation import site_examples
 from ml.adaptation.adapted_model import LOCAL, AdaptedModel, with_history
@@ -40,7 +40,7 @@ MOST_HELD_OUT = 50_000
 
 
 @dataclass
-class Made:
+class TrainedCandidate:
     candidate: AdaptedModel
     trees: TrainedModel | None
     method: str
@@ -60,7 +60,7 @@ def run(attempt: Attempt) -> None:
     attempt.stage("Comparing", 0.95)
     models = {ACTIVE: model, CANDIDATE: made.candidate.model, **({TREES: made.trees} if made.trees else {})}
     frozen = next((run for run in map(held_out, lineage(stored)) if run and run.flows), None)
-    holdouts = {f"Frozen holdout: {frozen.name}": Ordinary.of(frozen).flows(MOST_HELD_OUT)} if frozen else {}
+    holdouts = {f"Frozen holdout: {frozen.name}": PresumedBenignFlows.of(frozen).flows(MOST_HELD_OUT)} if frozen else {}
     compared = []
     for title, flows in (holdouts | made.holdouts).items():
         # A model that has learnt a site's own columns cannot read the flows that its ancestor was tested on.
@@ -69,7 +69,7 @@ def run(attempt: Attempt) -> None:
                 compared.append(Holdout(title=title, classes=classes))
     attempt.stage("Replaying recent traffic", 1.0)
     replays = [each.replayed(model, made.candidate.model) for each in recent]
-    comparison = Comparison(method=made.method, holdouts=compared, replays=replays).model_dump()
+    comparison = ModelChange(method=made.method, holdouts=compared, replays=replays).model_dump()
 
     file, user = saved(attempt, made.candidate, stored.synthetic), attempt.job.user
     with attempt.finishing() as result:
@@ -79,7 +79,7 @@ def run(attempt: Attempt) -> None:
         result.update(model=new.id, next=f"/learning/candidates/{new.id}", next_label="Compare it")
 
 
-def _retrained(attempt: Attempt, model: TrainedModel, dataset: Dataset) -> Made:
+def _retrained(attempt: Attempt, model: TrainedModel, dataset: Dataset) -> TrainedCandidate:
     options, progress = TrainOptions(**model.manifest.options), attempt.span(0.8)
     examples, split = training.read_examples(open_flows(dataset), options, progress)
     judged, counted = _verdicts(attempt, model, partial(model_inputs, columns=examples.inputs.column_names))
@@ -90,7 +90,7 @@ def _retrained(attempt: Attempt, model: TrainedModel, dataset: Dataset) -> Made:
     trees = trained.model
     if trained.report.baseline:
         trees = training.fit_model(examples, split, dataset.name, simple, attempt.silent())
-    return Made(
+    return TrainedCandidate(
         AdaptedModel(with_history(trained.model, f"Trained with {counted}."), trained.report),
         trees,
         f"The {options.recipe} recipe was trained again on {dataset.name}, with {counted}. The trees had the same.",
@@ -99,7 +99,7 @@ def _retrained(attempt: Attempt, model: TrainedModel, dataset: Dataset) -> Made:
     )
 
 
-def _corrected(attempt: Attempt, stored: StoredModel, recent: list[Recent]) -> Made:
+def _corrected(attempt: Attempt, stored: StoredModel, recent: list[RecentTraffic]) -> TrainedCandidate:
     """For a model whose labelled data is not here, or whose adaptation would be lost by training on it again."""
     if not recent:
         raise InputError(
@@ -111,7 +111,7 @@ def _corrected(attempt: Attempt, stored: StoredModel, recent: list[Recent]) -> M
     older = loaded(next((each for each in line if LOCAL not in each.manifest["detectors"]), line[-1]))
     judged, counted = _verdicts(attempt, older, older.inputs_of)
     taught, held = [], []
-    for ordinary in filter(lambda each: each.count, (Ordinary.of(each.run) for each in recent)):
+    for ordinary in filter(lambda each: each.count, (PresumedBenignFlows.of(each.run) for each in recent)):
         flows = ordinary.flows(site_examples.MAX_FLOWS // 2 // len(recent))
         groups = flows["group"].to_pylist() if "group" in flows.column_names else [None] * flows.num_rows
         flows = flows.filter([group in (None, BENIGN) for group in groups])
@@ -131,10 +131,12 @@ def _corrected(attempt: Attempt, stored: StoredModel, recent: list[Recent]) -> M
         "and from quiet recent traffic. "
     ) + ("The plain trees had only those." if trees else "With no confirmed attack, there are no plain trees.")
     holdouts = {"Flows held back from the verdicts": judged.held, "Recent flows held back, presumed benign": held}
-    return Made(candidate, trees, method, {title: pa.concat_tables(each) for title, each in holdouts.items() if each})
+    return TrainedCandidate(
+        candidate, trees, method, {title: pa.concat_tables(each) for title, each in holdouts.items() if each}
+    )
 
 
-def _verdicts(attempt: Attempt, model: TrainedModel, reading: InputReader) -> tuple[Judged, str]:
+def _verdicts(attempt: Attempt, model: TrainedModel, reading: InputReader) -> tuple[VerdictFlows, str]:
     judged = judged_flows(ticked(attempt.model), model.dialect, reading)
     if not judged.taught:
         raise InputError(

@@ -5,7 +5,7 @@ import shutil
 from app.jobs.queue import add_job
 from app.store.database import now
 from app.store.datasets import adding_upload, new_dataset
-from app.studies.requests import add_study
+from app.studies.results import add_study
 from ml.demo import write_days
 from ml.models.train_options import TrainOptions
 from ml.studies.options import StudyOptions

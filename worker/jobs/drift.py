@@ -1,6 +1,6 @@
 """Measures a run's drift now, without waiting for the next periodic check."""
 
-from app.learning.drift import measured, note_drift
+from app.adaptation.drift import measured, note_drift
 from app.store.database import db
 from app.store.tables import Run
 from ml.errors import InputError

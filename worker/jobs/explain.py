@@ -2,15 +2,15 @@
 
 import sqlalchemy as sa
 
-from app.explanations.ahead import TOP, claim_next
 from app.explanations.flows import StoredFlow
 from app.explanations.incidents import shap_summary
+from app.explanations.precompute import TOP, claim_next
 from app.explanations.reasons import strongest_row
 from app.store.database import db
 from app.store.runs import flows_at
 from app.store.tables import Job, Run
 from ml.errors import InputError
-from worker.attempt import Attempt, sentence_for
+from worker.attempt import Attempt, error_message
 
 
 def run(attempt: Attempt) -> None:
@@ -41,7 +41,7 @@ def _queue(attempt: Attempt) -> dict[str, str]:
                 shap_summary(incident)
         except Exception as error:
             db.session.rollback()
-            attempt.log(f"Incident {number} was not explained. {sentence_for(error)}")
+            attempt.log(f"Incident {number} was not explained. {error_message(error)}")
         attempt.advance((done + 1) / TOP)
     return {"next": "/triage", "next_label": "Open the queue"}
 

@@ -2,11 +2,11 @@
 
 import math
 
-from app.jobs.workers import workers_serving
 from app.store import site
 from app.store.datasets import flow_files
 from app.store.models import loaded
 from app.store.runs import add_segment, run_on
+from app.store.workers import workers_serving
 from app.triage.rescoring import save_scoring
 from ml.flows.storage import write_table
 from ml.models.scorer import file_scorer

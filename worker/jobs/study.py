@@ -7,7 +7,7 @@ from app.store import files
 from app.store.database import db
 from app.store.datasets import flow_files
 from app.store.tables import Dataset
-from app.wording import source
+from app.web.formatting import source
 from ml.errors import InputError
 from ml.studies.checkpoints import CheckpointStore
 from ml.studies.options import StudyOptions

@@ -4,11 +4,11 @@ from app.store.database import Table
 from app.store.tables import destinations, tokens
 from app.store.tables.accounts import ROLES, User
 from app.store.tables.datasets import Dataset, SavedMapping
-from app.store.tables.explanations import Explanation, IncidentSummary
+from app.store.tables.explanations import IncidentSummary, StoredExplanation
 from app.store.tables.incidents import (
-    Activity,
+    ActivityBin,
     Change,
-    Event,
+    HistoryEntry,
     Host,
     Incident,
     IncidentHost,
@@ -24,12 +24,11 @@ from app.store.tables.site import AuditEntry, Preference
 
 __all__ = [
     "ROLES",
-    "Activity",
+    "ActivityBin",
     "AuditEntry",
     "Change",
     "Dataset",
-    "Event",
-    "Explanation",
+    "HistoryEntry",
     "Host",
     "Incident",
     "IncidentHost",
@@ -42,6 +41,7 @@ __all__ = [
     "SavedView",
     "Segment",
     "Sensor",
+    "StoredExplanation",
     "StoredModel",
     "Suppression",
     "Table",

@@ -9,7 +9,7 @@ from app.store.database import Table
 from app.store.tables.base import part_of
 
 
-class Explanation(Table):
+class StoredExplanation(Table):
     __tablename__ = "explanations"
 
     run_id: Mapped[int] = part_of("runs")

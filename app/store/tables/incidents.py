@@ -92,10 +92,10 @@ class Incident(Record):
     hosts: Mapped[list["IncidentHost"]] = relationship(
         cascade="all, delete-orphan", passive_deletes=True, order_by="IncidentHost.flows.desc()"
     )
-    activity: Mapped[list["Activity"]] = relationship(
-        cascade="all, delete-orphan", passive_deletes=True, order_by="Activity.second"
+    activity: Mapped[list["ActivityBin"]] = relationship(
+        cascade="all, delete-orphan", passive_deletes=True, order_by="ActivityBin.second"
     )
-    history: Mapped[list["Event"]] = relationship(passive_deletes=True, order_by="Event.id.desc()")
+    history: Mapped[list["HistoryEntry"]] = relationship(passive_deletes=True, order_by="HistoryEntry.id.desc()")
 
 
 class IncidentHost(Table):
@@ -117,7 +117,7 @@ class IncidentHost(Table):
 
 
 class IncidentTerms(Table):
-    """What some of an incident's flows can be found by, packed by `app.store.terms`. A live incident adds rows."""
+    """What some of an incident's flows can be found by, packed by `search_index`. A live incident adds rows."""
 
     __tablename__ = "incident_terms"
 
@@ -129,7 +129,7 @@ class IncidentTerms(Table):
     targets: Mapped[bytes]
 
 
-class Activity(Table):
+class ActivityBin(Table):
     """How many of an incident's flows began in one span of time."""
 
     __tablename__ = "activity"
@@ -154,7 +154,7 @@ class Change(Record):
     undoable: Mapped[bool] = mapped_column(default=False)
 
 
-class Event(Table):
+class HistoryEntry(Table):
     """A line of an incident's history: a change, and how the incident stood before it. Nothing edits one."""
 
     __tablename__ = "events"

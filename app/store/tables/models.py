@@ -35,7 +35,7 @@ class Derivation(Table):
     """recalibrate, learn, budget, candidate or import."""
     user: Mapped[str]
     comparison: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
-    """A candidate's `app.learning.candidates.Comparison` with its parent, and under `parent` that model's
+    """A candidate's `app.adaptation.candidates.ModelChange` with its parent, and under `parent` that model's
     `Evaluation` on the flows that this one's own figures come from."""
 
 

@@ -1,0 +1,61 @@
+"""An interface as a source of flows and figures, for a sensor here or a remote one."""
+
+import time
+from collections import deque
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from app.sensors.batches import RECENT_SECONDS
+from app.sensors.stats import SensorStats
+from ml.flows.capture.live.capture import LiveCapture
+from ml.flows.capture.live.packet_buffer import PacketBuffer
+
+POLL_SECONDS = 0.5
+
+
+class InterfaceCapture(LiveCapture):
+    """It always meters the pieces that some models need, so that the model can change under open flows."""
+
+    def __init__(self, interface: str, expression: str, buffer: PacketBuffer | None = None) -> None:
+        super().__init__(interface, expression, pieces=True, buffer=buffer)
+        self._interface = interface
+        self._opened, self._polled = time.time(), time.monotonic()
+        self._history = deque([(self._polled, 0, 0)])
+        """Moments, with how many packets had been read and dropped by each."""
+
+    def take(self) -> pa.Table:
+        batch = self.poll(POLL_SECONDS)
+        self._polled = time.monotonic()
+        return batch
+
+    def figures(self) -> SensorStats:
+        counters, moment = self.counters(), time.monotonic()
+        passed, dropped = counters.packets + counters.kernel_drops, counters.kernel_drops + counters.queue_drops
+        (_, passed_then, dropped_then), previous = self._history[0], self._history[-1]
+        self._history.append((moment, passed, dropped))
+        while moment - self._history[0][0] > RECENT_SECONDS:
+            self._history.popleft()
+        last = counters.last_packet_time
+        return SensorStats(
+            source=self._interface,
+            fault=self.fault(),
+            packets=counters.packets,
+            rate=(passed - previous[1]) / (moment - previous[0]),
+            kernel_drops=counters.kernel_drops,
+            queue_drops=counters.queue_drops,
+            loss=(dropped - dropped_then) / max(passed - passed_then, 1),
+            open_flows=counters.open_flows,
+            closed_early=counters.closed_early,
+            last_packet=last,
+            quiet=max(time.time() - (last.timestamp() if last else self._opened), 0),
+            lag=max(moment - self._polled, counters.waited_s),
+        )
+
+
+def leaving_out(expression: str, hosts: Iterable[str], port: int) -> str:
+    """Narrow a filter to leave out one service's connections, and no other traffic that happens to use its port."""
+    ends = [f"({way} host {host} and tcp {way} port {port})" for host in sorted(hosts) for way in ("src", "dst")]
+    # First, because "vlan" in the user's filter shifts the offsets of all that follows it.
+    parts = (ends and f"not ({' or '.join(ends)})", expression and f"({expression})")
+    return " and ".join(part for part in parts if part)

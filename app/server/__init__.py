@@ -1,0 +1,1 @@
+"""The web server: it assembles the features into one Flask app, and runs that under gunicorn."""

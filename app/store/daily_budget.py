@@ -1,0 +1,70 @@
+"""The queue's own budget: it admits each day's strongest incidents, and holds the rest back."""
+
+from datetime import UTC, datetime, time
+
+import sqlalchemy as sa
+
+from app.store import site
+from app.store.database import changed, db, take_lock
+from app.store.history import UNTOUCHED
+from app.store.outbox import announce
+from app.store.tables import Incident, Run
+from ml.correlation.incidents import SEVERITIES
+from ml.errors import InputError
+
+DEFAULT_BUDGET = 50
+MOST_BUDGET = 1_000_000
+HIGH = len(SEVERITIES) - 1
+COUNTED = Incident.state.not_in(("suppressed", "superseded")) & (Incident.source_count + Incident.target_count > 0)
+"""Holds for an incident that takes a share of the budget."""
+_PREFERENCE = "incidents a day"
+
+
+def daily_budget() -> int | None:
+    """Incidents a day for all sensors together, and for each scored dataset. None is no limit."""
+    return site.preference(_PREFERENCE, DEFAULT_BUDGET) or None
+
+
+def set_daily_budget(incidents: int | None, user: str) -> None:
+    """Change the budget, for stored incidents too, and commit."""
+    if incidents is not None and not 1 <= incidents <= MOST_BUDGET:
+        raise InputError(f"The budget must be from 1 to {MOST_BUDGET:,} incidents a day.")
+    site.set_preference(_PREFERENCE, incidents or 0)
+    site.audit(user, "set the alert budget", f"{incidents or 'any number of'} incidents a day")
+    admit(sa.true())
+    db.session.commit()
+
+
+def admit(concerned: sa.ColumnElement[bool]) -> None:
+    """Decide again who is in the queue, on the days of some incidents. One that an analyst touched is never put out."""
+    take_lock("incidents")
+    span = sa.select(sa.func.min(Incident.first_seen), sa.func.max(Incident.first_seen)).where(concerned)
+    first, last = db.session.execute(span).one()
+    over: sa.ColumnElement[bool] = sa.false()
+    budget, scope = daily_budget(), concerned
+    if first and last and budget:
+        days = Incident.first_seen.between(
+            datetime.combine(first, time.min, UTC), datetime.combine(last, time.max, UTC)
+        )
+        pools = sa.select(Run.id).where(_pool().in_(sa.select(_pool()).join(Incident).where(concerned).correlate(None)))
+        peers = days & Incident.run_id.in_(db.session.scalars(pools).all())
+        scope = concerned | peers
+        over = Incident.id.in_(over_budget(budget, peers)) & (Incident.severity < HIGH)
+        changed(sa.update(Incident).where(over, Incident.state == "open", UNTOUCHED).values(state="held"))
+    admitted = scope & (Incident.state == "held") & ~over
+    announce(admitted, "create")
+    changed(sa.update(Incident).where(admitted).values(state="open"))
+
+
+def _pool() -> sa.ColumnElement[int]:
+    return sa.case((Run.kind == "sensor", 0), else_=Run.id)
+
+
+def over_budget(budget: int, peers: sa.ColumnElement[bool]) -> sa.Select[int]:
+    """Incidents with more than the budget ahead of them. Closed ones have spent their share of it."""
+    rank = sa.func.row_number().over(
+        partition_by=(_pool(), sa.func.date(Incident.first_seen)),
+        order_by=(Incident.severity.desc(), Incident.flows.desc(), Incident.score.desc(), Incident.id),
+    )
+    ranked = sa.select(Incident.id, rank.label("rank")).join(Run).where(peers, COUNTED).subquery()
+    return sa.select(ranked.c.id).where(ranked.c.rank > budget)

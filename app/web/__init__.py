@@ -1,0 +1,1 @@
+"""What the pages of every feature share: reading forms, saving concurrent edits and formatting values."""
