@@ -12,7 +12,7 @@ COMMANDS = {
     "serve": "services",
     "worker": "services",
     "sensor": "sensors",
-    "demo": "samples",
+    "demo": "demo",
     "inspect": "files",
     "flows": "captures",
     "score": "files",

@@ -12,13 +12,14 @@ from app.hosts.profile import TOP, profile_of
 from app.hosts.search import address_or_404, busiest_hosts, find_hosts
 from app.store.database import db
 from app.store.tables import Host
+from app.triage.direction import is_home
 from app.triage.search import Search
 from app.web import concurrent_edits, forms
 from app.web.formatting import zone
 from ml.flows.packed_addresses import packed
 
 pages = Blueprint("hosts", __name__, url_prefix="/hosts")
-pages.add_app_template_global(home.is_home)
+pages.add_app_template_global(is_home)
 pages.add_app_template_test(lambda text: packed(text) is not None, "ip_address")
 SHOWN_INCIDENTS = 20
 
