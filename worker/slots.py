@@ -52,7 +52,7 @@ class RedisQueueOrder(round_robin_cycle):
 class EmbeddedTransport(sqlalchemy.Transport):
     polling_interval = 0.05
     # Workers that start together may both try to add a queue. The loser connects again.
-    connection_errors = (sa.exc.DatabaseError,)
+    connection_errors: Any = (sa.exc.DatabaseError,)
 
     class Channel(sqlalchemy.Channel):
         def _get_many(self, queues: list[str], timeout: float | None = None) -> None:

@@ -43,8 +43,8 @@ def options_from_form(dataset: Dataset) -> ReadOptions:
     # The page says which label each row was, since a colleague's reading may have changed their order.
     keys = request.form.getlist("label") or map(_label_key, labels)
     chosen = {key: group for index, key in enumerate(keys) if (group := request.form.get(f"group-{index}"))}
-    absent = {name: value for name, value in current if name not in request.form}
-    given = absent | {"groups": dict(current.groups) | chosen, "mapping": table and _mapping_from_form(table)}
+    given: dict[str, Any] = {name: value for name, value in current if name not in request.form}
+    given |= {"groups": dict(current.groups) | chosen, "mapping": table and _mapping_from_form(table)}
     options = edits.merged(forms.options_from_form(type(current), **given), current).model_dump()
     # Only a change is recorded, so that a label that was left alone keeps following the built-in groups.
     groups, before = options["groups"], dict(current.groups)
@@ -77,7 +77,8 @@ def _as_shown(dataset: Dataset, stated: ReadOptions, table: Preview | None) -> R
     }
     groups = create_model("LabelGroups", **fields)
     shown = create_model("ReadingForm", __base__=ReadOptions, groups=(groups, Field(groups(), title="Labels")))
-    return shown(**dict(stated) | {"groups": groups(), "mapping": stated.mapping or (table.mapping if table else None)})
+    mapping = stated.mapping or (table.mapping if table else None)
+    return shown.model_validate(dict(stated) | {"groups": groups(), "mapping": mapping})
 
 
 def _label_key(label: str) -> str:

@@ -81,7 +81,7 @@ def start_reading(dataset: Dataset, options: dict[str, Any], user: str) -> Job:
 def _inputs(job: Job) -> list[tuple[str, int | None]]:
     """The records that a job works on, each as a key of `_TABLES` and an id. Deleting one empties a job's link."""
     request = job.request
-    inputs = [(name, request[name]) for name in ("run", "labelling") if name in request]
+    inputs: list[tuple[str, int | None]] = [(key, request[key]) for key in ("run", "labelling") if key in request]
     inputs += [("dataset", number) for numbers in request.get("sources", {}).values() for number in numbers]
     if "traffic" in request:
         name, number = request["traffic"]["source"].split("-")
