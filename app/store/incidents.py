@@ -15,7 +15,7 @@ from app.store.criticality import weigh
 from app.store.database import changed, db, take_turns
 from app.store.history import UNTOUCHED
 from app.store.suppressing import apply_rules
-from app.store.tables import Activity, Incident, IncidentHost, IncidentTerms, Run, Table
+from app.store.tables import Activity, Incident, IncidentHost, Run, Table
 from app.store.tables.incidents import QUEUED
 from ml import incidents
 from ml.flows.packing import packed
@@ -24,7 +24,6 @@ _COPIED = (
     *("family", "group", "pathway", "title", "evidence", "score", "flows", "source_count", "target_count"),
     *("port_count", "first_seen", "last_seen"),
 )
-INDEXED_AT_ONCE = 2_000
 
 
 def save_incidents(
@@ -44,6 +43,7 @@ def save_incidents(
         concerned &= Incident.key.in_([each.key for each in found])
     ids, notable = _update_known(concerned, found)
     grown = growing and bool(ids)
+    indexed = [each for each in found if not growing or each.key not in ids or each.flows <= terms.MOST_LIVE_FLOWS]
     if new := [each for each in found if each.key not in ids]:
         fresh = [
             _values(each) | _first_state(each.key, originals or {}) | {"run_id": run.id, "key": each.key}
@@ -54,7 +54,6 @@ def save_incidents(
         if rows := [row | {"incident_id": ids[each.key]} for each in found for row in rows_of(each)]:
             db.session.execute(_insert(table), rows)
     crowds = {ids[each.key] for each in found if growing or _is_crowd(each)}
-    indexed = [each for each in found if not growing or each.flows <= terms.MOST_LIVE_FLOWS]
     terms.add_terms(run, {ids[each.key]: each.rows for each in indexed}, crowds)
     weigh(concerned)
     apply_rules(concerned, grown=grown)
@@ -91,19 +90,6 @@ def member_rows(incident: Incident) -> np.ndarray:
         parts.append(np.frombuffer(zlib.decompress(packed[4:end]), dtype="<i8").cumsum())
         packed = packed[end:]
     return np.sort(np.concatenate(parts))
-
-
-def index_older() -> None:
-    """Make incidents that were stored without terms searchable by them."""
-    lacking = sa.select(Incident).where(Incident.id.not_in(sa.select(IncidentTerms.incident_id)))
-    older = db.session.scalars(lacking.options(sa.orm.undefer(Incident.members)).limit(INDEXED_AT_ONCE)).all()
-    for run in {each.run for each in older}:
-        own = [each for each in older if each.run is run]
-        terms.add_terms(run, {each.id: member_rows(each) for each in own}, {each.id for each in own})
-    for each in older:
-        # Even one with no stored flow gets a row, so that it is not tried again.
-        db.session.add(IncidentTerms(incident_id=each.id, ports="", community_ids="", sources=b"", targets=b""))
-    db.session.commit()
 
 
 def _update_known(

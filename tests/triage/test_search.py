@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from app.store import networks
 from app.store.database import db
-from app.store.incidents import index_older
-from app.store.tables import Incident, IncidentTerms
+from app.store.tables import Incident
 from ml.flows.packing import pack_all
 from tests.behaviours.traffic import hosts
 from tests.serving import make_app, signed_in
@@ -127,16 +126,6 @@ def test_a_saved_view_is_its_makers_own_unless_shared(site):
     assert viewer.post("/views/2/delete").status_code == 400
     ada.post("/views/2/delete")
     assert "Probes" not in viewer.get("/triage").text
-
-
-def test_incidents_stored_without_terms_become_searchable(site):
-    app, client = site
-    with app.app_context():
-        db.session.execute(sa.delete(IncidentTerms))
-        db.session.commit()
-        assert listed(client, port=1059) == []
-        index_older()
-    assert listed(client, port=1059) + listed(client, address="198.18.1.42") == [SCANNER, CROWD]
 
 
 @given(st.ip_addresses(), st.integers(0, 128), st.lists(st.integers(-300, 300), max_size=20))

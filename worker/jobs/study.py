@@ -42,18 +42,14 @@ class _StoredShelf(Shelf):
 
 def run(attempt: Attempt) -> None:
     file = attempt.scratch / "result.json"
-    file.write_text(_study(attempt).model_dump_json(), encoding="utf-8")
+    file.write_text(run_piece(attempt).model_dump_json(), encoding="utf-8")
     with attempt.finishing() as result:
         result.update(study=True, file=files.keep(file, "studies"))
     files.remove(attempt.job.request["folder"])
 
 
-def run_piece(attempt: Attempt) -> None:
-    """Go through the study as far as the piece's step, which is stored like any other."""
-    _study(attempt)
-
-
-def _study(attempt: Attempt) -> Result:
+def run_piece(attempt: Attempt) -> Result:
+    """Go through the study. A piece's process leaves after its own step, and the job's own goes to the end."""
     request = attempt.job.request
     others = {
         role: [_source(db.session.get(Dataset, each)) for each in ids] for role, ids in request["sources"].items()
