@@ -44,6 +44,9 @@ def save_incidents(
         concerned &= Incident.key.in_([each.key for each in found])
     ids, notable = _update_known(concerned, found)
     grown = growing and bool(ids)
+    indexed = [
+        each for each in found if not growing or each.key not in ids or each.flows <= search_index.MOST_LIVE_FLOWS
+    ]
     if new := [each for each in found if each.key not in ids]:
         fresh = [
             _values(each) | _first_state(each.key, originals or {}) | {"run_id": run.id, "key": each.key}
@@ -54,7 +57,6 @@ def save_incidents(
         if rows := [row | {"incident_id": ids[each.key]} for each in found for row in rows_of(each)]:
             db.session.execute(_insert(table), rows)
     crowds = {ids[each.key] for each in found if growing or _is_crowd(each)}
-    indexed = [each for each in found if not growing or each.flows <= search_index.MOST_LIVE_FLOWS]
     search_index.add_terms(run, {ids[each.key]: each.rows for each in indexed}, crowds)
     apply_criticality(concerned)
     apply_rules(concerned, grown=grown)
