@@ -5,8 +5,7 @@ from flask import Blueprint, flash, redirect, render_template, request, url_for
 
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.charts import datasets as charts
-from app.datasets import actions
-from app.datasets import read_options as reading
+from app.datasets import actions, read_options
 from app.jobs import queue
 from app.jobs.actions import last_read
 from app.store import datasets as store
@@ -87,12 +86,12 @@ def reread(dataset_id: int) -> Any:
     dataset, problem, status = db.get_or_404(Dataset, dataset_id), None, 200
     if request.method == "POST":
         try:
-            actions.read_again(dataset, reading.options_from_form(dataset), who())
+            actions.read_again(dataset, read_options.options_from_form(dataset), who())
             return redirect(url_for(".show", dataset_id=dataset.id))
         except InputError as error:
             db.session.rollback()
             problem, status = str(error), 409 if isinstance(error, concurrent_edits.StaleError) else 400
-    shown = reading.form(dataset) | {"read": last_read(dataset)}
+    shown = read_options.form(dataset) | {"read": last_read(dataset)}
     page = render_template("datasets/reading.html", dataset=dataset, problem=problem, **shown)
     return page, status
 

@@ -11,6 +11,7 @@ from app.hosts import inventory
 from app.hosts.profile import TOP, profile_of
 from app.hosts.search import address_or_404, busiest_hosts, find_hosts
 from app.store.database import db
+from app.store.hosts import names_of
 from app.store.tables import Host
 from app.triage.direction import is_home
 from app.triage.search import Search
@@ -33,7 +34,7 @@ def index() -> Any:
     return render_template(
         "hosts/index.html",
         busiest=busiest,
-        names=inventory.names_of(address for hosts in busiest.values() for address in hosts),
+        names=names_of(address for hosts in busiest.values() for address in hosts),
         page=db.paginate(sa.select(Host).order_by(Host.name, Host.address), per_page=forms.PAGE_SIZE, error_out=False),
         home=home.home_networks(),
         options=home.HomeNetworks,
@@ -67,7 +68,7 @@ def traffic(address: str) -> str:
         "hosts/traffic.html",
         address=address,
         profile=profile,
-        names=inventory.names_of(peer.address for peer in profile.peers),
+        names=names_of(peer.address for peer in profile.peers),
         timeline=profile.timeline and activity.timeline(profile.timeline, profile.step, 240),
     )
 
@@ -87,6 +88,4 @@ def _found(sought: str) -> Any:
         return redirect(url_for(".show", address=found[0]))
     page = forms.RowPages(range(len(found)))
     shown = [found[at] for at in page.items]
-    return render_template(
-        "hosts/found.html", sought=sought, page=page, addresses=shown, names=inventory.names_of(shown)
-    )
+    return render_template("hosts/found.html", sought=sought, page=page, addresses=shown, names=names_of(shown))

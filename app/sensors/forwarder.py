@@ -14,12 +14,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from app.sensors.batches import RECENT_SECONDS, as_parquet, read_batch
+from app.sensors.batches import as_parquet, read_batch
 from app.sensors.log_follower import LogFollower
 from app.sensors.positions import PositionTracker
 from app.sensors.push_client import HttpPushClient, PushClient, ServerUnavailable
 from app.sensors.spool import Spool, SpooledBatch
-from app.sensors.stats import SensorStats
+from app.sensors.stats import RECENT_SECONDS, SensorStats
 from ml.errors import InputError, NotFlows
 from ml.flows.readers.options import ReadOptions
 

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from app.sensors.batches import RECENT_SECONDS
-from app.sensors.stats import SensorStats
+from app.sensors.stats import RECENT_SECONDS, SensorStats
 from ml.flows.capture.live.capture import LiveCapture
 from ml.flows.capture.live.packet_buffer import PacketBuffer
 
