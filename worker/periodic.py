@@ -12,7 +12,7 @@ PERIODIC = {
     "app.destinations.delivery:deliver": 0.5,
     "app.explanations.precompute:explain_ahead": 2,
     "app.adaptation.drift:watch_drift": 60,
-    "app.operations.health:report_trouble": 10,
+    "app.operations.health:report_health": 10,
     "app.sensors.compaction:compact_segments": 600,
     "app.operations.retention:apply_retention": 60,
 }
