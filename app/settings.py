@@ -121,7 +121,7 @@ class Settings(SettingsGroup):
 
     @property
     def is_foreign(self) -> bool:
-        """Files made by another user, even root, would lock the server out of its own data directory."""
+        """Whether another user owns the data directory. Files that we made there would lock the server out."""
         return self.data_dir.exists() and self.data_dir.stat().st_uid != os.geteuid()
 
     @property

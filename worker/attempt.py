@@ -32,7 +32,7 @@ RETRYABLE_ERRORS = {
     os.EX_IOERR: DISK_FULL,
     os.EX_UNAVAILABLE: "The database or the stored files kept failing; run flowglass doctor, then the job again.",
 }
-"""The exit statuses of an attempt that is worth repeating, and what to say if it keeps ending so."""
+"""The exit statuses that lead to a retry, each with the error to show if the retries run out."""
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Superseded(Exception):
 
 
 def current(job_id: int, attempt: int) -> sa.ColumnElement[bool]:
-    """Holds only while this attempt is the one that may write."""
+    """A SQL condition that is true only while this attempt may store results."""
     return (Job.id == job_id) & (Job.attempt == attempt) & (Job.state == "running")
 
 
@@ -146,7 +146,7 @@ def error_message(error: Exception) -> str:
 
 
 def _setback(error: BaseException | None) -> int | None:
-    """The exit status for an error that lies in the machinery and not in the job, however it has been wrapped."""
+    """The exit status for an infrastructure failure, such as a full disk, anywhere in an error's chain of causes."""
     while error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             return os.EX_IOERR

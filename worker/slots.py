@@ -23,7 +23,7 @@ _running: dict[str, str] = {}
 
 
 def with_room(queues: Iterable[str]) -> list[str]:
-    """Those with a free slot, whole jobs first. A piece needs all its queue's slots free, so it delays jobs least."""
+    """The queues with a free slot, whole jobs first. A piece is taken only when its queue is idle."""
     busy = [queue.removesuffix(PIECES) for queue in _running.copy().values()]
     free = [queue for queue in queues if busy.count(queue.removesuffix(PIECES)) < QUEUES.get(queue, 1)]
     return [] if stopping.is_set() else sorted(free, key=lambda queue: queue.endswith(PIECES))

@@ -52,7 +52,7 @@ class Sweeper:
             db.session.commit()
 
     def _sweep(self) -> None:
-        # First, because it frees room and needs none.
+        # This comes first, because it frees disk space and needs none.
         _clear_job_folders()
         upsert(Worker, **self._worker, queues=self._queues, started=self._started, heartbeat=now())
         db.session.commit()
@@ -65,7 +65,7 @@ class Sweeper:
             _tidy()
 
     def _publish_lost(self) -> None:
-        """A task that is still waiting after a sweep, though this worker is free for it, is not in the broker."""
+        """If a task still waits after a sweep although this worker is free for it, the broker has lost it."""
         jobs = sa.select(Job, sa.null()).where(Job.state == "queued").order_by(Job.id)
         pieces = sa.select(Job, Piece.name).join(Piece).where(Piece.state == "queued", Piece.attempt == Job.attempt)
         before, self._waiting = self._waiting, set()
@@ -77,7 +77,7 @@ class Sweeper:
                     publish(job, *filter(None, [piece]))
 
     def _is_steady(self) -> bool:
-        """Whether the database has taken writes for a while. After an outage every heartbeat is old, yet none dead."""
+        """Whether the database has been writable for a while. Just after an outage, live processes look dead."""
         moment, stale = time.monotonic(), settings().stale_seconds
         if moment - self._beaten > SWEEP_SECONDS + stale / 2:
             self._steady_since = moment
@@ -85,7 +85,7 @@ class Sweeper:
         return moment - self._steady_since > stale / 4
 
     def _forget_workers(self) -> None:
-        """Those that this one has replaced, and those that have long been silent."""
+        """Delete the rows of workers that this one has replaced, or that have long been silent."""
         for worker in all_workers():
             here = worker.machine == self._worker["machine"]
             if worker.heartbeat < now() - FORGOTTEN or (here and not _is_running(worker)):

@@ -12,7 +12,7 @@ from app.store.tables.tokens import DEMOTED, SENSOR_OWNER, Token
 
 ANYONE, VIEWER, ANALYST, ADMIN = "anyone", "viewer", "analyst", "admin"
 API = "/api/v1"
-"""The only addresses at which a token counts."""
+"""The only URL prefix under which a token is accepted."""
 View = TypeVar("View", bound=Callable[..., Any])
 
 
@@ -36,7 +36,7 @@ def role_for(app: Flask, endpoint: str) -> str | None:
 
 
 def bearer() -> Token | None:
-    """The token that the request came with. A session cookie beside one counts for nothing."""
+    """The request's API token. If there is one, any session cookie is ignored."""
     return g.get("bearer")
 
 

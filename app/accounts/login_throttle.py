@@ -33,7 +33,7 @@ _checking = threading.Lock()
 
 
 def authenticate(name: str, password: str) -> User | None:
-    """The enabled user with this name and password. Raises TooManyRequests, unchecked, past a limit."""
+    """The enabled user with this name and password. Past a limit, raises TooManyRequests without checking them."""
     user, digest = users.named(name), users.name_digest(name)
     origin = _known_browser(user) or _network()
     with _checking:

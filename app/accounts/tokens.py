@@ -15,7 +15,7 @@ from app.store.tables.tokens import SENSOR, SENSOR_OWNER, Token
 from ml.errors import InputError
 
 PREFIX = "flowglass_"
-"""Lets a secret scanner know one."""
+"""A fixed prefix lets secret scanners recognise a token."""
 USE_IS_NOTED_EVERY = timedelta(minutes=1)
 DEFAULT_DAYS = 365
 WARNING_TIME = timedelta(days=14)
@@ -33,7 +33,7 @@ class TokenOptions(BaseModel):
 
     @property
     def lifetime(self) -> timedelta | None:
-        """By default a sensor's token lasts: it can read no traffic, and its end would leave a network unwatched."""
+        """A sensor's token does not expire by default: it reads no traffic, and expiry would stop the monitoring."""
         if self.never_expires or (self.role == SENSOR and not self.days):
             return None
         return timedelta(days=self.days or DEFAULT_DAYS)
@@ -80,7 +80,7 @@ def expiry_warnings() -> list[str]:
         "Give its program a new one, and revoke it."
         for token in working()
         if token.expires and token.last_used and now() - token.last_used < WARNING_TIME
-        # A token made for a week is not news on its first day.
+        # A short-lived token gets no warning while it is still new.
         if token.expires - now() < min(WARNING_TIME, (token.expires - token.created) / 4)
     ]
 

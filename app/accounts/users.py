@@ -31,7 +31,7 @@ class NewUser(BaseModel):
 
 
 class UserChange(BaseModel):
-    """What is left out stays as it is."""
+    """Omitted fields keep their values."""
 
     role: Role | None = None
     enabled: bool | None = None
@@ -62,7 +62,7 @@ class SignedInUser(UserMixin):
 
     @property
     def session_digest(self) -> str:
-        # With the password in it, a sign-in that races a change of password gets a session that is already dead.
+        # The id depends on the password, so a sign-in that races a password change gets an invalid session.
         return hashlib.sha256(f"{self.get_id()}:{self.user.password_hash}".encode()).hexdigest()
 
     @classmethod

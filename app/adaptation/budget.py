@@ -79,13 +79,13 @@ class BudgetForecast(BaseModel):
 class BudgetEstimate(BaseModel):
     incidents_a_day: int | None
     traffic: str | None
-    """Whose stored incidents the daily figures come from."""
+    """The name of the source whose incidents give the daily figures."""
     held: list[HeldFamily]
     model: BudgetForecast | None
 
 
 def preview(model: StoredModel | None, options: BudgetOptions) -> BudgetEstimate:
-    """Foresee a budget. Nothing is changed."""
+    """Estimate what a budget would do, without saving it."""
     workload, limit = Workload.recent(), options.incidents_a_day or daily_budget()
     return BudgetEstimate(
         incidents_a_day=limit,

@@ -31,7 +31,7 @@ class ReplayedIncident(BaseModel):
     flows: int
     incident_id: int | None = None
     verdict: str | None = None
-    """Of the stored incident that has some of the same flows, if it has been judged."""
+    """The verdict of a stored incident that shares some of its flows, if there is one."""
 
 
 class Replay(BaseModel):

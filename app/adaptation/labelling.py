@@ -122,7 +122,7 @@ def start_label_training(
     labelling: Labelling, options: LearnOptions, user: str, model: StoredModel | None = None
 ) -> Job:
     """Make a new model from all the labels and from `model`, by default the one that the flows were proposed for."""
-    # A running job has read the labels already, so one that is asked for after a change must not pass for its repeat.
+    # A running job has already read the labels, so a request after they changed must not count as a duplicate.
     labels = db.session.scalars(sa.select(Proposal.label).filter_by(labelling_id=labelling.id).order_by("position"))
     request = {"step": "teach", "options": dict(options), "checksum": zlib.crc32(repr(labels.all()).encode())}
     return _start("Learn from the labels of", labelling, model, user, **request)

@@ -1,4 +1,4 @@
-"""Stored flows that nobody suspects, sampled with a bounded number of reads however many there are."""
+"""Samples the stored flows that are in no suspicious incident, with a bounded number of file reads."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ SUSPECT = (
 
 @dataclass
 class PresumedBenignFlows:
-    """They are numbered from 0 to `count`, oldest first."""
+    """The flows outside suspicious incidents, numbered from 0 to `count`, oldest first."""
 
     origin: Run | None
     """The run from whose start rows are counted."""

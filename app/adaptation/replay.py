@@ -1,4 +1,4 @@
-"""Recent traffic, and what two models make of it."""
+"""Scores recent traffic again, to compare the incidents that two models raise."""
 
 from dataclasses import dataclass
 

@@ -92,7 +92,7 @@ def sources() -> dict[str, list[tuple[str, str]]]:
 
 @dataclass
 class _Without:
-    """A stream, numbered, less some of its rows."""
+    """A stream of flows with row numbers added and some rows left out."""
 
     stream: FlowStream
     rows: np.ndarray

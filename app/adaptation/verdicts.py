@@ -21,7 +21,7 @@ from ml.flows.table import BENIGN, UNKNOWN
 CONFIRMED, REFUTED = "true positive", "false positive"
 MOST_INCIDENTS = 500
 MOST_FLOWS = 200
-"""Of one incident, so that a flood does not outweigh every other verdict."""
+"""The most flows taken from one incident, so that a flood does not outweigh every other verdict."""
 HELD_EVERY = 5
 """Every fifth flow of an incident is never trained on."""
 UNNAMED = "confirmed attack"
@@ -39,7 +39,7 @@ class VerdictFlows:
 
 
 def reviewed(model: StoredModel, *conditions: sa.ColumnElement[bool]) -> Sequence[Incident]:
-    """The latest incidents with a verdict that is a label. Real and synthetic traffic never teach each other."""
+    """The latest incidents whose verdict can be a label. Real and synthetic traffic are never mixed."""
     query = sa.select(Incident).join(Run).where(Incident.verdict.in_((CONFIRMED, REFUTED)), *conditions)
     query = query.where(Run.synthetic == model.synthetic).options(sa.orm.contains_eager(Incident.run))
     newest = query.order_by(Incident.changed.desc().nulls_last(), Incident.id.desc())

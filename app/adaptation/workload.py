@@ -62,7 +62,7 @@ class Workload:
         return bool(db.session.scalar(sa.select(Incident.id).where(self._of(model)).limit(1)))
 
     def a_day(self, model: StoredModel, least_score: float) -> float:
-        """A model's incidents a day, had its alerts needed this score. The behaviours' do not depend on it."""
+        """A model's incidents a day with this score as its threshold. Behaviours' incidents do not depend on it."""
         days = sa.func.count(sa.func.date(Incident.first_seen).distinct())
         query = sa.select(_count(BY_BEHAVIOUR | (Incident.score >= least_score)), days).where(self._of(model))
         incidents, dates = db.session.execute(query).one()

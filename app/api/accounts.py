@@ -57,7 +57,7 @@ def get_me() -> Any:
 
 @routes.put("/me/display", VIEWER)
 def set_display(body: users.DisplayOptions) -> None:
-    """Set the time zone and theme of your pages. What is left out stays as it is."""
+    """Set the time zone and theme of your pages. Omitted fields keep their values."""
     users.set_display(users.named(who()) or abort(404), body)
 
 

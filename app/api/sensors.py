@@ -112,7 +112,7 @@ def get_behaviours() -> Any:
 
 @routes.put("/behaviours", ADMIN, BehaviourSettings)
 def tune_behaviours(body: BehaviourSettings) -> Any:
-    """Change the behaviours' settings. What is left out stays as it is."""
+    """Change the behaviours' settings. Omitted fields keep their values."""
     # pydantic would read a number as an address.
     if not all(isinstance(network, str) for network in request.get_json().get("home_networks", ())):
         raise InputError("Give each home network as text, such as 10.0.0.0/8.")

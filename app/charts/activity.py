@@ -68,7 +68,7 @@ def timeline(
     edges = [_clock(min(ends)), _clock(max(ends.values()))]
     layout = {"barmode": "stack", "legend": style.BELOW | {"traceorder": "normal"}, "showlegend": len(flows) > 1}
     chart = style.figure(traces, height, f"Time ({zone()})", f"{counted} per {_UNITS.get(step, span(step))}", **layout)
-    # Left to itself, a short axis counts in halves.
+    # Plotly would otherwise put ticks at half counts on a short axis.
     few = all(sum(counts.get(second, 0) for counts in flows.values()) < 5 for second in ends)
     if step in _DATES:
         # A bar covers a whole period, so the period's name goes under its middle.

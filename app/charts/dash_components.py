@@ -16,7 +16,7 @@ def panel(title: str, *children: Any, hint: str = "", width: str = "col-12", **a
 
 
 def chart(figure: go.Figure, leads: str = "") -> html.Div:
-    """A chart. One that `leads`, under a name unique on its page, opens the address of the point that is clicked."""
+    """A chart. With `leads`, a name unique on its page, clicking a point opens that point's URL."""
     identity: dict[str, Any] = {"id": {"leads": leads}, "className": "leads"} if leads else {}
     graph = dcc.Graph(figure=figure, config=CONFIG, style={"height": figure.layout.height}, **identity)  # type: ignore[arg-type]
     return html.Div(graph, className="chart", style={"--height": figure.layout.height})

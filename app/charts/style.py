@@ -10,14 +10,14 @@ from plotly.io.json import to_json_plotly
 
 from ml.flows.table import BENIGN
 
-# From Paul Tol's colour-blind-safe schemes, less the darkest, which a dark page would swallow.
+# Paul Tol's colour-blind-safe colours, without the darkest, which cannot be seen in the dark theme.
 BLUE, RED, GREY = "#0077bb", "#cc3311", "#9aa5b1"
 PALETTE = (
     *("#ee7733", "#009988", "#7766cc", "#ee3377", "#33bbee", "#999933", RED),
     *("#aa4499", "#228833", "#ddcc77", "#aa3377", "#88ccee", "#cc6677", "#44aa99"),
 )
 FAINT = "rgba(154, 165, 177, 0.12)"
-"""Next to nothing. The page shows through, so it is faint in either theme."""
+"""An almost transparent colour, so that it is faint in either theme."""
 NEUTRAL = {BENIGN: BLUE, "attack": RED, "alert": RED, "no alert": GREY, "unlabelled": GREY}
 SEVERITIES = {"high": RED, "medium": "#ddaa33", "low": BLUE}
 CONFIG = {

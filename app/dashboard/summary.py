@@ -56,7 +56,7 @@ class FamilyCounts:
 
 @dataclass
 class Handover:
-    """What happened by the clock on the wall: in the range, or else in the last shift."""
+    """What happened in the chosen range, or else in the last shift, by real time and not by the flows' times."""
 
     since: datetime
     until: datetime | None

@@ -20,7 +20,7 @@ def refusal(address: IPv4Address | IPv6Address) -> str | None:
     """Why nothing may be sent to an address. Loopback and private networks are allowed: that is where a SIEM is."""
     if isinstance(address, IPv6Address):
         translated = IPv4Address(address.packed[12:]) if address in _NAT64 else None
-        # Made anew from its bytes, it loses the zone that would keep it from comparing equal.
+        # Rebuilding the address from its bytes drops any IPv6 zone, which would make it compare unequal.
         address = address.ipv4_mapped or address.sixtofour or translated or IPv6Address(address.packed)
     if address.is_link_local:
         return "is link-local"
@@ -60,7 +60,7 @@ def connect(
         if reason := refusal(ip_address(place[0])):
             raise Undelivered(f"{host} leads to {place[0]}, which {reason}.")
     if kind == socket.SOCK_DGRAM:
-        # No handshake shows which address listens, and a receiver is likelier to on IPv4.
+        # UDP has no handshake to show which address listens, so IPv4, the likelier one, is tried first.
         found.sort(key=lambda answer: answer[0] != socket.AF_INET)
     for family, *_, place in found:
         try:

@@ -1,4 +1,4 @@
-"""Emptying the outbox.
+"""Sends the messages that wait in the outbox.
 
 A worker takes a destination for a short turn, sends its oldest messages in order, and only then marks them sent. If
 the worker dies, its hold lapses and another sends them again. So a message arrives at least once.
@@ -22,9 +22,9 @@ from app.store.outbox import waiting_for
 from app.store.tables.destinations import SENT, WAITING, Delivery, Destination
 
 HOLD = timedelta(seconds=30)
-"""How long a destination stays a worker's own. A message is begun only in its first half, so that it ends in time."""
+"""How long one worker holds a destination. Sending starts only in the first half, so that it ends in time."""
 TURN_SECONDS = 2
-"""How long a turn goes on sending, which bounds what a killed worker's successor repeats."""
+"""How long a worker sends without a break. It limits how much is sent again after a worker is killed."""
 MOST_IN_A_TURN = 1_000
 LONGEST_WAIT_SECONDS = 300
 

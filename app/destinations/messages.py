@@ -7,11 +7,11 @@ from datetime import datetime
 @dataclass(frozen=True)
 class Message:
     id: str
-    """The same each time that it is tried."""
+    """The same on every retry."""
     severity: str
     text: str
     time: datetime
-    """Of the change that it tells of."""
+    """When the reported change happened."""
 
 
 class Undelivered(Exception):

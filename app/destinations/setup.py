@@ -54,7 +54,7 @@ Authority = Annotated[
 
 
 class DestinationChange(BaseModel):
-    """What is left out stays as it is."""
+    """Omitted fields keep their values."""
 
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
 
@@ -134,11 +134,11 @@ def add_destination(options: DestinationOptions, user: str) -> tuple[Destination
 
 
 def change_destination(destination: Destination, change: DestinationChange, user: str) -> None:
-    """What waits goes to the new address, in the new format."""
+    """Waiting messages go to the new address, in the new format."""
     lock(destination)
     before, address, identity = ShownDestination.of(destination), destination.address, _identity(destination)
     _set(destination, change)
-    # One receiver's credential is not for another.
+    # A credential must not be sent to a different receiver.
     if change.authorization is None and destination.address != address:
         destination.encrypted_authorization = ""
     if _identity(destination) != identity:

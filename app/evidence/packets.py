@@ -1,4 +1,4 @@
-"""An incident's share of the packets: pinned from a sensor's buffer, or picked out of an uploaded capture."""
+"""An incident's packets: those pinned from a sensor's buffer, or those selected from an uploaded capture."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -57,7 +57,7 @@ def member_flows(incident: Incident) -> pa.Table:
 
 
 def packets_of(incident: Incident) -> Iterable[Frame]:
-    """All that are kept. None are for flows that came from a log or a remote sensor."""
+    """All of an incident's packets that are kept. Flows from a log or a remote sensor have none."""
     from ml.flows.packet_extraction import frames_of
 
     dataset = incident.run.dataset

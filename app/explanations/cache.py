@@ -1,4 +1,4 @@
-"""Explanations in SQL. They are seeded, so whichever process stores one has stored the same as any other."""
+"""Caches explanations in SQL. They are seeded, so every process computes the same result."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from app.store.database import Table, db, upsert
 from app.store.tables import StoredExplanation
 
 EDITION = 2
-"""Raised when what is stored changes in shape or method. What an earlier edition stored is worked out again."""
+"""Increase this when the stored format or the method changes. Entries of other editions are computed again."""
 
 
 def stored(run_id: int, row: int, method: str) -> dict[str, Any] | None:

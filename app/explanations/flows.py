@@ -60,7 +60,7 @@ class StoredFlow:
 
     @property
     def shown_fields(self) -> dict[str, Any]:
-        """Its fields, less a family and score that nothing gave it."""
+        """The flow's fields, without `family` and `score` if nothing scored it."""
         return without_empty_scores(self.table, self.run).to_pylist()[0]
 
     @cached_property
@@ -89,7 +89,7 @@ class StoredFlow:
 
     @cached_property
     def reason(self) -> Reason:
-        """Still to be worded."""
+        """The explanation's raw values, before they are put into words."""
         return reason_for(self.model, self.subject, self.run.spellings)
 
     @cached_property
@@ -112,7 +112,7 @@ class StoredFlow:
     def window(self) -> list[dict[str, Any]]:
         """The earlier flows, the one that mattered most first, each with its `weight` and how far `back` it lies."""
         weights = earlier_weights(self.model, self.subject)
-        # The window holds pieces, where the flows were cut up.
+        # If the model reads flows split into pieces, the window holds pieces too.
         flows = self.earlier.to_pylist() if self.earlier else []
         flows = [flow for flow in flows for _ in flow.get(PIECES, [flow])] + [self.fields] * self.subject.piece
         found = [
@@ -139,7 +139,7 @@ class StoredFlow:
             )
 
     def consensus(self, pathway: str | None = None) -> Consensus:
-        """LIME has a say only where it fits, and attention only where it is over features."""
+        """LIME counts only where its fit is good, and attention only where it weighs features."""
         found = {"SHAP": self.explanation("shap", pathway), "LIME": self.explanation("lime", pathway)}
         if found["LIME"]["fit"] < explainers.POOR_FIT:
             del found["LIME"]

@@ -29,13 +29,13 @@ def explain_ahead() -> None:
     if db.session.scalar(lately):
         db.session.rollback()
         return
-    # Each takes the last one's place in the list of jobs.
+    # Each of these jobs replaces the previous one in the list of jobs.
     db.session.execute(sa.delete(Job).where(own))
     submit("explain", TITLE, "Flowglass")
 
 
 def claim_next() -> Incident | None:
-    """The worst incident that waits. Each is claimed only once: what fails is worked out when someone asks for it."""
+    """The most severe unexplained incident. It is claimed only once; after a failure it is explained on request."""
     take_lock(TITLE)
     if incident := _first_waiting():
         db.session.add(IncidentSummary(incident_id=incident.id, content={}))

@@ -63,7 +63,7 @@ def explanation_error(flow: StoredFlow) -> str | None:
 
 
 def strongest_row(incident: Incident) -> int | None:
-    """The flow that speaks for an incident. None if only a behaviour fired, or if none of its flows has ended."""
+    """The row of an incident's strongest flow. None if only a behaviour fired, or none of its flows has ended."""
     rows = (row for row, _ in incident.alerts if row < incident.run.flows)
     return None if incident.pathway == PATHWAY else next(rows, None)
 

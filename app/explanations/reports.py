@@ -94,7 +94,7 @@ def _result(title: str, notes: list[str], items: list[Any]) -> StudyReport:
 
 
 def _explained(make: Callable[[], Items], notes: list[str]) -> list[ResultTable | Chart]:
-    """What could be made, with a note if that is not all: a report is still wanted when its model is gone."""
+    """The parts that could be made, with a note about the rest: a report is still useful without its model."""
     made: list[ResultTable | Chart] = []
     try:
         made.extend(make())

@@ -68,7 +68,7 @@ class ExportedIncident:
     verdict: str | None
     owner: str | None
     note: str | None
-    """The latest."""
+    """The latest note."""
     flows: int
     source_count: int
     target_count: int
@@ -120,7 +120,7 @@ def _cut(text: str, length: int) -> str:
 
 
 def findings_matching(query: sa.Select[Incident]) -> Iterator[list[ExportedIncident]]:
-    """A query's incidents in its order, a batch at a time. No transaction stays open while a reader dawdles."""
+    """A query's incidents in order, a batch at a time. No transaction stays open while a slow client reads."""
     ids = db.session.scalars(query.with_only_columns(Incident.id)).all()
     for start in range(0, len(ids), BATCH):
         batch = ids[start : start + BATCH]

@@ -97,7 +97,7 @@ def profile_of(address: str, zone: tzinfo = UTC) -> HostProfile:
 
 
 def addresses_in_flows() -> set[str]:
-    """Those of the same flows that a profile reads."""
+    """The addresses in the flows that a profile reads."""
     parts, _ = _from_newest(["src_ip", "dst_ip"], lambda batch: [*map(pc.unique, batch.columns)])
     return {address for ends in parts for end in ends for address in end.drop_null().to_pylist()}
 
@@ -105,7 +105,7 @@ def addresses_in_flows() -> set[str]:
 def _from_newest(columns: Sequence[str], take: Callable[[pa.Table], Any]) -> tuple[list[Any], bool]:
     """What `take` makes of each batch of the newest searchable flows, and whether older ones were left unread."""
     query = sa.select(Segment.file).join(Run).where(searched_runs())
-    # By arrival, where a search goes by the traffic's time: an old capture must not lie behind all of a sensor's flows.
+    # Ordered by when they were stored, so that a newly uploaded old capture comes before a sensor's flows.
     newest = query.order_by(Segment.created.desc().nulls_last(), Run.id.desc(), Segment.first_row.desc())
     names = db.session.scalars(newest.limit(MOST_FILES + 1)).all()
     read, parts = 0, []

@@ -1,4 +1,4 @@
-"""Work that nobody waits for stands aside for reading and scoring. At a low priority it would still slow them."""
+"""Pauses background work while reading or scoring runs. Low priority alone would still slow those down."""
 
 from time import sleep
 

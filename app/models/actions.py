@@ -40,7 +40,7 @@ def selected_options(job_id: int) -> dict[str, Any]:
 
 
 def start_scoring(dataset: Dataset | None, model: StoredModel | None, user: str) -> Job:
-    """With no model, the behaviours judge alone."""
+    """With no model, only the behaviours are run."""
     return _apply("score", dataset, model, user)
 
 

@@ -29,7 +29,7 @@ def back_up(path: Path) -> BackupManifest:
         with zipfile.ZipFile(part, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as backup:
             manifest = _write_tables(backup)
             for name in files.listed():
-                # Its removal began before the hold, so no row in the backup names it.
+                # The file was being removed before the backup began, so no row in the backup names it.
                 with suppress(FileNotFoundError), files.store().open(name) as stored:
                     member = zipfile.ZipInfo(archive.file_member(name))
                     with backup.open(member, "w", force_zip64=True) as copy:

@@ -1,4 +1,4 @@
-"""Tells the destinations when Flowglass itself is in trouble, and when that is over."""
+"""Notifies the destinations when Flowglass itself has a problem, and when the problem ends."""
 
 import logging
 import shutil
@@ -34,7 +34,7 @@ class HealthProblem(NamedTuple):
     title: str
     text: str
     machine: str | None = None
-    """The one machine that can see it."""
+    """The machine that reported it, if no other can observe it."""
 
 
 def health_problems() -> list[HealthProblem]:
@@ -50,7 +50,7 @@ def remote_health_problems() -> list[HealthProblem]:
 
 
 def report_health() -> None:
-    """Send one notice for each trouble that has lasted longer than a restart would, and one when it ends."""
+    """Send one notice for each problem that has lasted longer than a restart would, and one when it ends."""
     found = {trouble.key: trouble for trouble in health_problems()}
     if not found and not site.preference(_KNOWN):
         return
@@ -75,7 +75,7 @@ def report_health() -> None:
 
 
 def start_watching(app: Flask) -> None:
-    """In a web process, notice trouble too, and deliver while no worker is there to do it."""
+    """Check health in a web process too, and deliver notices from there while no worker is running."""
     from app.destinations.delivery import deliver
 
     def watch() -> None:
@@ -113,7 +113,7 @@ def _of_sensors() -> Iterator[HealthProblem]:
     known = site.preference(_KNOWN, {})
     for sensor in all_sensors():
         key, found = f"sensor {sensor.id}", diagnose(sensor)
-        # A restart proves nothing, so a silence that was announced lasts until the sensor sees traffic.
+        # A restart does not show that a sensor works, so a reported silence lasts until it sees traffic.
         if found.state in SILENT or (known.get(key, {}).get("told") and sensor.wanted and not sees_traffic(sensor)):
             yield HealthProblem(key, f"The sensor {sensor.name} is silent", found.sentence)
 

@@ -1,4 +1,4 @@
-"""Clears away what sensors pile up. Whatever a person uploaded, trained, judged or is working on stays."""
+"""Deletes old sensor data. Anything that a person uploaded, trained, judged or is working on is kept."""
 
 import logging
 import shutil
@@ -28,7 +28,7 @@ KEPT = sa.or_(
     Incident.state == "escalated",
     Incident.changed.is_not(None) & (Incident.state != "closed"),
 )
-"""Holds for an incident that stays, with its flows, whatever the limits."""
+"""A SQL condition for the incidents that are kept, with their flows, whatever the limits."""
 
 log = logging.getLogger(__name__)
 

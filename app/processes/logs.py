@@ -1,4 +1,4 @@
-"""Log records on stderr, as text or as JSON. What a user or a packet says can never pass for a record of its own."""
+"""Logs to stderr as text or JSON. Text from users or packets is escaped, so that it cannot forge a record."""
 
 import logging
 import re

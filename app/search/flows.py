@@ -50,7 +50,7 @@ _COLUMNS = {
     "since": ("time",),
     "until": ("time",),
 }
-"""Each filter holds where it holds for any of its columns."""
+"""A filter matches if any of its columns does."""
 
 
 def _protocol_number(given: Any) -> Any:

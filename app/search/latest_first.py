@@ -54,7 +54,7 @@ class RowGroup:
     latest: SearchCursor
 
     def __lt__(self, other: "RowGroup") -> bool:
-        """A heap gives its least item first."""
+        """Reversed, because a heap returns its smallest item first."""
         return self.latest > other.latest
 
 

@@ -1,4 +1,4 @@
-"""What one push may hold. The sensor that sends it and the server that takes it both go by this."""
+"""The limits and format of one pushed batch of flows, shared by the sensor and the server."""
 
 import re
 from pathlib import Path

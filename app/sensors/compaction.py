@@ -36,7 +36,7 @@ def compact_segments() -> None:
                 replaced += _join(group) if len(group) > 1 else []
     finally:
         if replaced:
-            # A page that has just looked up their names is still to open them.
+            # A page that has just looked up these files' names may not have opened them yet.
             time.sleep(READERS_SECONDS)
             files.remove(*replaced)
 

@@ -1,4 +1,4 @@
-"""What an admin tells the sensors. They take it up within a second."""
+"""Changes to sensors' and behaviours' settings. Running sensors apply them within a second."""
 
 from pydantic import BaseModel, Field
 
@@ -14,7 +14,7 @@ from ml.flows.capture.live.interfaces import check_filter
 
 
 class SensorOptions(BaseModel):
-    """What is left out stays as it is."""
+    """Omitted fields keep their values."""
 
     filter: str = Field(
         default="", max_length=10_000, title="the filter", description="BPF, for an interface. Empty is every packet."
@@ -25,13 +25,13 @@ class SensorOptions(BaseModel):
 
 
 class InterfaceConfig(SensorOptions):
-    """If the interface has a sensor, what is left out stays as it is."""
+    """If the interface already has a sensor, omitted fields keep their values."""
 
     interface: str = Field(description="One of the server's.")
 
 
 class SensorConfig(SensorOptions):
-    """What is left out stays as it is."""
+    """Omitted fields keep their values."""
 
     wanted: bool | None = Field(default=None, description="Whether it should be capturing, or is expected to push.")
 

@@ -49,7 +49,7 @@ class Forwarder:
         self._deadline = float("inf")
 
     def capture(self, interface: str, expression: str) -> None:
-        """Packets cannot wait, so a full spool gives up its oldest flows."""
+        """Capture cannot be paused, so a full spool drops its oldest flows."""
         from app.sensors.interface_capture import InterfaceCapture, leaving_out
 
         if isinstance(self._server, HttpPushClient):
@@ -68,7 +68,7 @@ class Forwarder:
                     self._spool_now(flows)
 
     def follow(self, path: Path, options: ReadOptions) -> None:
-        """A log can wait, so nothing is given up."""
+        """Reading a log can be paused, so nothing is dropped."""
         self._tracker = tracker = PositionTracker(path, self._spool)
         with closing(LogFollower(path, self._spool.note)) as followed:
             figures = SensorStats(source=str(path)[-500:], fault=followed.fault(), quiet=followed.quiet())
@@ -84,7 +84,7 @@ class Forwarder:
                         except OSError as error:
                             figures.fault = f"The log cannot be read. {error}"[:1000]
                         figures.quiet = followed.quiet()
-                        # Looking through a large archive for nothing must not take a core.
+                        # Pause, so that scanning a large archive with no new lines does not use a whole core.
                         self._stopping.wait(max(BATCH_SECONDS, min(20 * (time.monotonic() - began), 30) * (not grown)))
 
     def _spool_news(self, followed: LogFollower, tracker: PositionTracker, path: Path, options: ReadOptions) -> bool:
@@ -215,7 +215,7 @@ class Forwarder:
     def _report(self) -> None:
         own = {"spooled": self._spool.flows, "lost": self._lost, "unreadable": self._unreadable}
         losing = time.monotonic() - self._lost_at < RECENT_SECONDS
-        # An outage that keeps the figures out as well does not count.
+        # Time during which the server could not take statistics either is not counted.
         since, self._held_since = self._held_since, None
         held = time.monotonic() - since if since else 0
         figures = self._figures.model_copy(update=own | {"losing": losing, "held": held})

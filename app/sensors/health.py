@@ -1,4 +1,4 @@
-"""Why a sensor's queue has gone quiet, or grown: one state, in plain words."""
+"""Diagnoses a sensor: one state, and a sentence that explains it."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -44,7 +44,7 @@ class Backlog:
 
 
 def diagnose(sensor: Sensor) -> Diagnosis:
-    """The first thing that is wrong, from the wire to the model."""
+    """The first problem found, checking from the interface through to the model."""
     if not sensor.wanted:
         until = "" if sensor.interface else " until it is heard from again. To shut it out, revoke its token"
         flows = backlog_of(sensor).flows

@@ -1,4 +1,4 @@
-"""An interface as a source of flows and figures, for a sensor here or a remote one."""
+"""Captures flows and statistics from a network interface, for a local or a remote sensor."""
 
 import time
 from collections import deque

@@ -99,7 +99,7 @@ class LogFollower:
         """The whole lines that have not been read yet, oldest file first. Store each chunk before taking the next."""
         began = time.time()
         if self._caught_up is None:
-            # What was rotated before following began is not news.
+            # Files that were rotated before following began are skipped.
             history = _identities(path for path, _ in self._rotated(began))
             yield Chunk("", b"", [], dict.fromkeys(history, _PASSED_OVER) | {CAUGHT_UP: began})
             self._caught_up = began

@@ -18,11 +18,11 @@ _USER = "flowglass sensor"
 
 
 class ServerUnavailable(Exception):
-    """The same batch may be taken later."""
+    """The server cannot take the batch now; sending it again later may work."""
 
 
 class PushClient(Protocol):
-    """The methods raise `ServerUnavailable`, or InputError for what will never be taken."""
+    """Where batches are pushed. Methods raise `ServerUnavailable`, or InputError for a permanent refusal."""
 
     def push(self, name: str, body: bytes) -> None: ...
 

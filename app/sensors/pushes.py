@@ -24,7 +24,7 @@ from ml.flows.storage import write_table
 MOST_SENSORS = 100
 MOST_BACKLOG = 20 * MOST_FLOWS
 REMEMBERED = 100_000
-"""How many of a sensor's latest pushes a repeat is recognised among."""
+"""How many of a sensor's latest pushes are remembered, to recognise duplicates."""
 SensorName = Annotated[str, Field(pattern=f"^{NAME}$")]
 
 

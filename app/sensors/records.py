@@ -1,4 +1,4 @@
-"""Sensors: what each should be doing, and which process does it."""
+"""The sensors' rows in SQL: what each should be doing, and which process has claimed it."""
 
 import os
 import shlex
@@ -24,7 +24,7 @@ def this_machine() -> str | None:
 
 
 def on_this_machine() -> sa.ColumnElement[bool]:
-    """Holds for a sensor whose interface is here. One that names no machine belongs to any that has its interface."""
+    """A SQL condition for this machine's sensors. One with no machine set belongs to any that has its interface."""
     here = [name for _, name in socket.if_nameindex()]
     machine = this_machine()
     if machine is None:
@@ -76,7 +76,7 @@ def watched_interfaces() -> set[str | None]:
 
 
 def unattended() -> sa.ColumnElement[bool]:
-    """Holds for a sensor that has no living process."""
+    """A SQL condition for sensors that have no running process."""
     return Sensor.heartbeat.is_(None) | (Sensor.heartbeat < stale_before())
 
 

@@ -1,4 +1,4 @@
-"""What a sensor says about itself."""
+"""The statistics that a sensor reports about itself."""
 
 from typing import Annotated
 

@@ -95,14 +95,14 @@ def _as_the_browser_asked(inner: Callable[..., Any], exposure: ProxySettings, se
     def outer(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
         # gunicorn believes X-Forwarded-Proto from any process on this machine.
         environ["wsgi.url_scheme"] = "https" if settings.https else "http"
-        # With gunicorn's mark, Werkzeug would take a body that was cut off for a whole one, and save half a form.
+        # With this flag, Werkzeug would accept a truncated body as complete, and half a form would be saved.
         if environ.get("CONTENT_LENGTH"):
             environ.pop("wsgi.input_terminated", None)
         peer = environ.get("REMOTE_ADDR", "")
         environ[_DIRECT_HOST] = environ.get("HTTP_HOST", "")
         if _is_proxy(peer, exposure) and (hosts := commas(environ.get("HTTP_X_FORWARDED_HOST", ""))):
             environ["HTTP_HOST"] = hosts[-1]
-        # Each proxy appends its own client, so whatever stands before the first stranger is that stranger's word.
+        # Each proxy appends its client's address, so entries before the nearest untrusted address may be forged.
         hops = commas(environ.get("HTTP_X_FORWARDED_FOR", ""))
         while hops and _is_proxy(peer, exposure) and address_of(hops[-1]):
             peer = environ["REMOTE_ADDR"] = str(address_of(hops.pop().partition("%")[0]))

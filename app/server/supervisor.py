@@ -123,7 +123,7 @@ def _run_gunicorn(descriptor: str) -> None:
 
 
 def web_app() -> Any:
-    """The app of one web process, which also keeps an eye on the workers."""
+    """The app of one web process, which also monitors the workers."""
     from app.operations.health import start_watching
     from app.server.factory import create_app
 

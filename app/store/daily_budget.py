@@ -1,4 +1,4 @@
-"""The queue's own budget: it admits each day's strongest incidents, and holds the rest back."""
+"""The daily limit on the queue: each day's strongest incidents are admitted, and the rest are held back."""
 
 from datetime import UTC, datetime, time
 
@@ -16,7 +16,7 @@ DEFAULT_BUDGET = 50
 MOST_BUDGET = 1_000_000
 HIGH = len(SEVERITIES) - 1
 COUNTED = Incident.state.not_in(("suppressed", "superseded")) & (Incident.source_count + Incident.target_count > 0)
-"""Holds for an incident that takes a share of the budget."""
+"""A SQL condition for the incidents that count toward the budget."""
 _PREFERENCE = "incidents a day"
 
 
@@ -36,7 +36,7 @@ def set_daily_budget(incidents: int | None, user: str) -> None:
 
 
 def admit(concerned: sa.ColumnElement[bool]) -> None:
-    """Decide again who is in the queue, on the days of some incidents. One that an analyst touched is never put out."""
+    """Apply the budget again on the days of some incidents. One that an analyst has touched is never held back."""
     take_lock("incidents")
     span = sa.select(sa.func.min(Incident.first_seen), sa.func.max(Incident.first_seen)).where(concerned)
     first, last = db.session.execute(span).one()

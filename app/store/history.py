@@ -11,7 +11,7 @@ SYSTEM = "Flowglass"
 """Who the history names for what a rule did by itself. Users' names are in lower case."""
 REMEMBERED = ("revision", "state", "verdict", "owner")
 UNTOUCHED = Incident.changed.is_(None)
-"""Holds for an incident that no analyst has acted on, except through a suppression."""
+"""A SQL condition for incidents that no analyst has acted on, except through a suppression."""
 
 
 def record(change: Change, condition: sa.ColumnElement[bool], **values: Any) -> sa.ColumnElement[bool]:

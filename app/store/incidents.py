@@ -66,7 +66,7 @@ def save_incidents(
 
 
 def scored_before(run: Run) -> sa.ColumnElement[bool]:
-    """Holds for the incidents that remain from earlier scorings of a run's dataset."""
+    """Matches the incidents that remain from earlier scorings of a run's dataset."""
     earlier = sa.select(Run.id).where(Run.dataset_id.is_not(None), Run.dataset_id == run.dataset_id, Run.id != run.id)
     return Incident.run_id.in_(earlier) & (Incident.state != "superseded")
 
@@ -98,7 +98,7 @@ def member_rows(incident: Incident) -> np.ndarray:
 def _update_known(
     concerned: sa.ColumnElement[bool], found: Sequence[incidents.Incident]
 ) -> tuple[dict[str, int], list[int]]:
-    """The ids of the stored incidents by key, and those whose news is worth sending: a doubling, or a new severity."""
+    """The stored incidents' ids by key, and those to report again because they doubled or changed severity."""
     columns = (Incident.key, Incident.id, Incident.members, Incident.flows, Incident.plain_severity)
     query = sa.select(*columns).where(concerned)
     known = {row.key: row for row in db.session.execute(query)}
@@ -160,7 +160,7 @@ def _is_crowd(incident: incidents.Incident) -> bool:
 
 
 def _pack(rows: np.ndarray) -> bytes:
-    """Rows as deflated differences behind their length: a million neighbours take a few kilobytes."""
+    """Row numbers as a count followed by compressed differences: a million adjacent rows take a few kilobytes."""
     deflated = zlib.compress(np.diff(rows, prepend=0).astype("<i8").tobytes(), 1)
     return len(deflated).to_bytes(4, "little") + deflated
 
@@ -170,7 +170,7 @@ TIME_TO_CONTAIN = timedelta(minutes=10)
 
 
 def outgrown() -> sa.ColumnElement[bool]:
-    """Holds for a closed incident that has become more severe, or is an attack that has since doubled.
+    """A SQL condition for closed incidents that have become more severe, or are attacks that have doubled.
 
     Doubling makes an endless attack return ever more seldom. Traffic that was judged harmless is expected to go on.
     """
@@ -181,7 +181,7 @@ def outgrown() -> sa.ColumnElement[bool]:
 
 
 def reopen(incidents: sa.ColumnElement[bool]) -> None:
-    """They keep their verdict and their owner."""
+    """Return incidents to the queue. They keep their verdict and their owner."""
     note = "It has become more severe, or its flows have doubled, since it was closed."
     change = Change(user=history.SYSTEM, action="reopened", note=note)
     announce(history.record(change, incidents, state="open", **history.revised()), "update")

@@ -21,7 +21,7 @@ def announce(incidents: sa.ColumnElement[bool], activity: str) -> None:
         wanted = Incident.severity >= destination.least_severity
         is_new = Incident.created >= destination.created
         if activity == "update":
-            # Routine work on an incident that was over before the destination was added is no news there.
+            # Routine changes to an incident that ended before the destination was added are not sent.
             wanted &= is_new | (Incident.last_seen >= destination.created) | (Incident.state == "escalated")
         elif activity == "close":
             # Closing raises no alert, except for a confirmed attack that the budget or a suppression had kept back.
@@ -80,7 +80,7 @@ def deliveries_of(incident: Incident) -> list[tuple[Destination, Delivery | None
 
 
 def _held(*conditions: sa.SQLColumnExpression[bool]) -> Sequence[Destination]:
-    """Destinations, which cannot be deleted until the transaction ends."""
+    """Matching destinations, locked against deletion until the transaction ends."""
     query = sa.select(Destination).where(*conditions).order_by(Destination.id)
     return db.session.scalars(query.with_for_update(read=True, key_share=True)).all()
 

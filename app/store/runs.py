@@ -127,7 +127,7 @@ def find_rows(run: Run, columns: Sequence[str], condition: pc.Expression) -> np.
 
 
 def run_columns(run: Run) -> list[str]:
-    """Of its latest flows."""
+    """The columns of a run's latest flows."""
     latest = _segments(run, run.flows, run.flows)
     return [name for segment in latest for name in FlowFileReader(files.path_of(segment.file)).columns]
 

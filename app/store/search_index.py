@@ -18,7 +18,7 @@ from ml.flows.packed_addresses import pack_all, packed
 FLOWS_AT_ONCE = 500_000
 MOST_LIVE_FLOWS = 500_000
 """A live incident's later flows add no terms, so that an endless flood cannot fill the database."""
-# Twelve characters of the digest tell a flow from any number that can be stored.
+# Twelve characters of the digest are enough to tell apart all the flows that can be stored.
 _DIGEST = slice(2, 14)
 _SIDES = {
     "source": (IncidentTerms.sources, Incident.source_count),
@@ -27,7 +27,7 @@ _SIDES = {
 
 
 def add_terms(run: Run, members: Mapping[int, np.ndarray], crowds: Set[int]) -> None:
-    """Index some rows of each incident. Only `crowds` may have more hosts than they list, and so need addresses."""
+    """Index some rows of each incident. Addresses are indexed only for `crowds`, which may not list every host."""
     if not members:
         return
     rows = np.concatenate(list(members.values()))
@@ -52,7 +52,7 @@ def has_community_id(community_id: str) -> sa.ColumnElement[bool]:
 
 
 def touches(network: str, side: str | None = None) -> sa.ColumnElement[bool]:
-    """Holds where any of an incident's hosts, or of those on one side, lies in a network."""
+    """Matches where any of an incident's hosts, or of those on one side, lies in a network."""
     sides = [side] if side else list(_SIDES)
     listed = sa.select(IncidentHost.incident_id).where(
         IncidentHost.packed.between(*networks.bounds(network)), IncidentHost.side.in_(sides)

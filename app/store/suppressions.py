@@ -24,7 +24,7 @@ class MatchPattern(Protocol):
 
 
 def matching(pattern: MatchPattern, among: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
-    """Holds where every flow of an incident fits, so that a scanner's rule cannot hide a flood that it is part of."""
+    """Matches only if every flow of an incident fits, so that a scanner's rule cannot hide a flood it is part of."""
     if pattern.family:
         among &= Incident.family == pattern.family
     if pattern.port is not None:
@@ -53,7 +53,7 @@ def hide(rule: Suppression, among: sa.ColumnElement[bool], user: str = history.S
 
 
 def apply_rules(concerned: sa.ColumnElement[bool], *, grown: bool) -> None:
-    """Suppress new incidents. Those that have `grown` may outgrow their suppression, or their closing."""
+    """Suppress new incidents. With `grown`, also bring back those that no longer fit their suppression or closing."""
     rules = active_rules()
     if grown:
         _release(concerned & (Incident.state == "suppressed"), rules)

@@ -10,7 +10,7 @@ from app.store.tables.jobs import Worker
 
 
 def stale_before() -> datetime:
-    """A heartbeat older than this is a dead process's."""
+    """A process whose last heartbeat is older than this counts as dead."""
     return now() - timedelta(seconds=settings().stale_seconds)
 
 
@@ -28,5 +28,5 @@ def all_workers() -> Sequence[Worker]:
 
 
 def _living() -> Sequence[list[str]]:
-    """The queues of each."""
+    """The queues of each running worker."""
     return db.session.scalars(sa.select(Worker.queues).where(Worker.heartbeat >= stale_before())).all()

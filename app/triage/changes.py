@@ -39,7 +39,7 @@ class Action(BaseModel):
         return self
 
     def effect(self) -> tuple[str, dict[str, Any]]:
-        """How the history words it, and what it sets."""
+        """The action's wording in the history, and the columns that it sets."""
         queued = sa.case((Incident.state == "escalated", "escalated"), else_="open")
         unheld = sa.case((Incident.state == "held", "open"), else_=Incident.state)
         handed, to = ({"owner": self.owner}, f" to {self.owner}") if self.owner else ({}, "")
@@ -69,7 +69,7 @@ def check_owner(name: str | None) -> None:
 
 
 def change_incidents(revisions: Mapping[int, int], action: Action, user: str) -> Change:
-    """Change incidents, given by id with the revision that was shown. If any has moved on, none is changed."""
+    """Change incidents, given by id with the revision that was shown. If any has changed since, none is changed."""
     if not 1 <= len(revisions) <= MOST_CHOSEN:
         raise InputError(f"Choose from 1 to {MOST_CHOSEN} incidents, or act on all that match a search.")
     as_shown = Incident.id.in_(revisions) & sa.tuple_(Incident.id, Incident.revision).in_(list(revisions.items()))

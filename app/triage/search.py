@@ -59,7 +59,7 @@ def _is_network(text: str) -> bool:
 
 
 def _mentions(words: str) -> sa.ColumnElement[bool]:
-    """Holds where each word is in an incident's title, its family or the name of one of its hosts."""
+    """Matches where each word is in an incident's title, its family or the name of one of its hosts."""
     names = db.session.execute(sa.select(Host.address, Host.name).where(Host.name != "")).all()
     conditions = []
     for word in set(words.split()):
@@ -178,7 +178,7 @@ class Search(BaseModel):
         return sa.select(Incident).where(*self.conditions()).order_by(*self.ordering())
 
     def beside(self, incident: Incident, *, backwards: bool = False) -> int | None:
-        """The id of the match after an incident, or before it. The search goes round at its ends."""
+        """The id of the match after an incident, or before it. It wraps around at either end."""
         key, value = SORTS[self.sort], getattr(incident, self.sort)
         tie = sa.tuple_(Incident.flows, -Incident.id) < (incident.flows, -incident.id)
         if value is None:

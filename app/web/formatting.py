@@ -92,7 +92,7 @@ def pathways(pathway: str) -> str:
 
 
 def without_flags(sentence: str | None) -> str:
-    """A message that points to a form where it would name a command's flag."""
+    """Replace the command-line flags in a message with the names of form fields."""
     sentence = (sentence or "").replace("with --features core", "on core features")
     return re.sub(r"\(--[^)]*\)", "under “Labels and reading”", sentence)
 

@@ -16,7 +16,7 @@ from worker.pieces import store_outcome
 from worker.split_scoring import RangeScorer, SplitScorer
 
 LEAST_PIECE_FLOWS = 50_000
-"""A smaller piece would be done before another worker had started on it."""
+"""A smaller piece would be finished before another worker could start on it."""
 PIECES_PER_WORKER = 3
 """More would balance the load better, but each piece reads the flows before its own."""
 

@@ -38,7 +38,7 @@ LAST_TRIES = 15
 LAST_SECONDS = 3.0
 """How long a capture that has ended goes on scoring, while its packets can be pinned. The rest is scored later."""
 IDLE_SECONDS = 3600
-"""How long the process of a sensor that pushes stays for its next push."""
+"""How long the process of a pushing sensor waits for another push before it exits."""
 DATABASE_AWAY = (sa.exc.OperationalError, sa.exc.InterfaceError)
 
 log = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ class SensorProcess:
                 recording.store()
 
     def _insist(self, step: Callable[[], None]) -> bool:
-        """Whether it went through in one of a few tries."""
+        """Whether it succeeded within a few tries."""
         for _ in range(LAST_TRIES):
             with self._riding_out():
                 step()

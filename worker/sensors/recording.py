@@ -133,7 +133,7 @@ class Recording:
 
     def store(self) -> None:
         while self._closed or self._open:
-            # A batch that has been tried takes nothing more, since its commit may have gone through.
+            # Nothing is added to a batch after a failed try, since its commit may have succeeded.
             if not self._closed:
                 self._closed, self._open = self._open, _Batch()
             batch = self._closed
@@ -151,7 +151,7 @@ class Recording:
                 self._pinner.pin([found.id for found in self._stored_as([each.key for each in worst])])
 
     def _commit(self, batch: _Batch) -> None:
-        """Flows, the incidents that name their rows, and the end of the pushes that brought them go together."""
+        """One transaction stores the flows and their incidents, and marks their pushes as done."""
         with ExitStack() as stack:
             written = []
             for _, alike in groupby(batch.flows, key=lambda table: table.schema):

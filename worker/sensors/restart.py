@@ -110,7 +110,7 @@ class RestartState:
         return {earlier.key if (earlier := self._continued.get(key)) else key: places for key, places in found}
 
     def _adopt(self, live: Incident) -> Incident | None:
-        """The stored incident that a live one carries on. Its first report settles that, since it sets its key."""
+        """The stored incident that a live one continues. This is decided at its first report, which sets its key."""
         # By this machine's clock, since a flow's time may be wrong.
         if now() - self._began > timedelta(seconds=2 * LONG_PAUSE):
             self._waiting.clear()
@@ -132,7 +132,7 @@ def _open_incidents(runs: Sequence[tables.Run]) -> Sequence[tables.Incident]:
 
 
 def _time_reached(runs: Sequence[tables.Run]) -> datetime:
-    """The middle time of the latest flows, which a few with a wrong clock cannot move."""
+    """The median time of the latest flows, which a few wrong timestamps cannot move."""
     flows = sum(run.flows for run in runs)
     latest = flows_at(runs[0], np.arange(max(flows - _CLOCK_FLOWS, 0), flows), ["time"]) if flows else None
     times = latest["time"].drop_null().sort() if latest else []

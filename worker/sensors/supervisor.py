@@ -14,7 +14,7 @@ from app.store.tables import Sensor
 from ml.flows.capture.live.interfaces import can_capture
 
 STARTING_SECONDS = 300
-"""For this long the worker beats for a process, which cannot do so until its imports are done."""
+"""For this long the worker writes a new process's heartbeat, since it cannot until its imports are done."""
 STOPPING_SECONDS = 40
 """A sensor needs far less to spool its backlog. The service files allow the worker 45."""
 

@@ -25,7 +25,7 @@ class User(Record):
     """light, dark, or auto to follow the browser."""
     signed_in: Mapped[datetime | None]
     reset_digest: Mapped[str | None]
-    """Of the one link that may set a new password, until `reset_until`."""
+    """The digest of the password reset link, which is valid until `reset_until`."""
     reset_until: Mapped[datetime | None]
 
     def may(self, role: str) -> bool:
@@ -58,6 +58,6 @@ class SignInFailure(Table):
     id: Mapped[int] = mapped_column(primary_key=True)
     created: Mapped[datetime] = mapped_column(default=now, index=True)
     name_digest: Mapped[str]
-    """Keyed, since people type passwords into the name field."""
+    """A keyed hash of the name, since people type passwords into the name field."""
     origin: Mapped[str]
     """An address, an IPv6 network, or a browser that the user has signed in with before."""

@@ -30,7 +30,7 @@ class Destination(Record):
     uid: Mapped[str]
     """Keeps its messages' ids apart from those of another install."""
     turn: Mapped[int] = mapped_column(sa.BigInteger, default=0)
-    """Raised by each worker that takes it."""
+    """Incremented each time that a worker claims the destination."""
     taken_until: Mapped[datetime | None]
     retry_at: Mapped[datetime | None]
     failures: Mapped[int] = mapped_column(default=0)

@@ -80,7 +80,7 @@ class Proposal(Table):
 
     labelling_id: Mapped[int] = part_of("labellings")
     position: Mapped[int] = mapped_column(primary_key=True)
-    """In the labelling's file."""
+    """The flow's position in the labelling's file."""
     round: Mapped[int]
     label: Mapped[str | None]
 
@@ -93,7 +93,7 @@ class Drift(Table):
     run_id: Mapped[int] = part_of("runs")
     checked: Mapped[datetime] = mapped_column(default=now)
     flows: Mapped[int] = mapped_column(sa.BigInteger)
-    """How many the run had then."""
+    """How many flows the run had when it was measured."""
     summary: Mapped[str] = mapped_column(default="")
     """Empty until the first measurement ends."""
     drifted: Mapped[bool] = mapped_column(default=False)

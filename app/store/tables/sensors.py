@@ -28,9 +28,9 @@ class Sensor(Record):
     saves: Mapped[int] = mapped_column(sa.BigInteger, default=0, server_default="0")
     """Counts what it has stored, so that it can tell whether a commit went through before the connection broke."""
     heartbeat: Mapped[datetime | None]
-    """Of the process that scores its flows."""
+    """The heartbeat of the process that scores its flows."""
     heard: Mapped[datetime | None]
-    """When it last gave its figures or pushed flows."""
+    """When it last reported statistics or pushed flows."""
     health: Mapped[dict[str, Any]] = mapped_column(default=dict)
     warning: Mapped[str | None]
     """Why its model is not to be trusted, or is not being used."""
