@@ -65,11 +65,8 @@ class PresumedBenignFlows:
         query = query.where(Segment.run_id.in_([run.id for run in wanted]))
         query = query.where(Segment.created >= since) if since else query
         segments = db.session.execute(query.order_by(Segment.run_id, Segment.first_row)).all()
-        ends = {run.id: offsets[run.id] + run.flows for run in runs}
         starts = np.array([offsets[run] + row for run, row, _ in segments], np.int64)
-        # A segment from the first release does not say how many flows it has.
-        sizes = np.array([flows or ends[run] - offsets[run] - row for run, row, flows in segments], np.int64)
-        sizes[:-1] = np.minimum(sizes[:-1], np.diff(starts))
+        sizes = np.array([segment.flows for segment in segments], np.int64)
         rows = suspect_rows({} if suspect or not segments else offsets, since)
         homes = np.searchsorted(starts, rows, side="right") - 1
         inside = (homes >= 0) & (rows < starts[homes] + sizes[homes])

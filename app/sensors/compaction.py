@@ -53,7 +53,7 @@ def _neighbours(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
 
 def _follows(segment: Segment, group: list[Segment]) -> bool:
     first, last = group[0], group[-1]
-    assert segment.created and first.created and segment.flows and last.flows
+    assert segment.created and first.created
     adjacent = (segment.run_id, segment.first_row) == (last.run_id, last.first_row + last.flows)
     fits = segment.first_row + segment.flows - first.first_row <= MOST_FLOWS
     return adjacent and fits and segment.created.hour == first.created.hour and segment.created - first.created < SPAN

@@ -40,11 +40,11 @@ class PlacedSegment(NamedTuple):
     run_id: int
     first_row: int
     file: str
-    flows: int | None
+    flows: int
 
     @property
     def end(self) -> int:
-        return self.start + (FlowFileReader(files.path_of(self.file)).flows if self.flows is None else self.flows)
+        return self.start + self.flows
 
 
 def add_segment(run: Run, file: Path, flows: int) -> Segment:

@@ -41,7 +41,7 @@ class Run(Record):
 
 
 class Segment(Table):
-    """One Parquet file of a run's flows. Those from the first release have none of the columns after `file`."""
+    """One Parquet file of a run's flows. Retention never deletes one without `created`."""
 
     __tablename__ = "segments"
 
@@ -49,7 +49,7 @@ class Segment(Table):
     first_row: Mapped[int] = mapped_column(sa.BigInteger, primary_key=True)
     file: Mapped[str]
     created: Mapped[datetime | None] = mapped_column(default=now)
-    flows: Mapped[int | None] = mapped_column(sa.BigInteger)
+    flows: Mapped[int] = mapped_column(sa.BigInteger)
     size: Mapped[int | None] = mapped_column(sa.BigInteger)
     first_time: Mapped[datetime | None]
     last_time: Mapped[datetime | None] = mapped_column(index=True)
