@@ -17,7 +17,7 @@ test: browser
 faults: .venv/.installed
 	@unshare --mount $(BIN)/python -m tests.faults $(ARGS)
 
-## Time every feature beside its peer, in about half an hour. Some parts alone: make bench ARGS="targets uploads"
+## Time every feature beside its peer, in about half an hour. Some parts alone: make bench ARGS="peers uploads"
 bench: browser .venv/.compiled
 	@$(BIN)/python -m benchmarks.speed $(ARGS)
 

@@ -13,7 +13,7 @@ from benchmarks.speed import commands, networks, site
 from benchmarks.speed.inputs import Inputs
 
 PARTS = {
-    "targets": commands.targets,
+    "peers": commands.peers,
     "memory": commands.memory,
     "networks": networks.networks,
     "growth": commands.growth,

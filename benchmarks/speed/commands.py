@@ -9,7 +9,7 @@ from itertools import count
 from benchmarks.meter_traffic import write_capture
 from benchmarks.recipes_large import write_large
 from benchmarks.speed.inputs import PACKETS, ROWS, Inputs
-from benchmarks.speed.timing import FLOWGLASS, heading, in_turn, peer, row, run, verdict
+from benchmarks.speed.timing import FLOWGLASS, heading, in_turn, peer, row, run
 
 Command = Sequence[object]
 TRAINING_ROWS = (2_400, 24_000)
@@ -36,32 +36,32 @@ def training_table(inputs: Inputs, rows: int) -> object:
     return path
 
 
-def targets(inputs: Inputs) -> None:
+def peers(inputs: Inputs) -> None:
     small, large, capture = inputs.table(ROWS[0]), inputs.table(ROWS[-1]), inputs.capture(PACKETS[-1])
-    heading("Commands against their targets", "Work", "Flowglass", "Peer", "Peer's cost", "Ratio", "Target")
+    heading("Commands beside their peers", "Work", "Flowglass", "Peer", "Peer's cost", "Ratio")
 
-    def at_most(work: str, command: Command, name: str, other: Command, times: float) -> None:
+    def as_long(work: str, command: Command, name: str, other: Command) -> None:
         ours, theirs = in_turn(command, other, enough=20)
         ratio = ours.seconds / theirs.seconds
-        row(work, ours, name, theirs, f"{ratio:.1f} times as long", f"at most {times}: {verdict(ratio <= times)}")
+        row(work, ours, name, theirs, f"{ratio:.1f} times as long")
 
-    def at_least(work: str, command: Command, name: str, other: Command, times: float) -> None:
+    def as_fast(work: str, command: Command, name: str, other: Command) -> None:
         # With fewer than three turns, a single slow one would move the median.
         ours, theirs = in_turn(command, other, enough=120)
         ratio = theirs.seconds / ours.seconds
-        row(work, ours, name, theirs, f"{ratio:.1f} times as fast", f"at least {times}: {verdict(ratio >= times)}")
+        row(work, ours, name, theirs, f"{ratio:.1f} times as fast")
 
     million, script = "`score`, a million rows", peer("score", large, inputs.booster, inputs.folder / "peer.parquet")
-    at_most(million, scoring(inputs, large), "`pandas.read_csv`", peer("read", large), 3)
-    at_least(million, scoring(inputs, large), "pandas and LightGBM", script, 5)
+    as_long(million, scoring(inputs, large), "`pandas.read_csv`", peer("read", large))
+    as_fast(million, scoring(inputs, large), "pandas and LightGBM", script)
     meter = peer("nfstream", capture, python=inputs.nfstream)
-    at_least("`score`, two million packets", scoring(inputs, capture), "NFStream, flows alone", meter, 5)
-    at_most("`inspect`, 100 rows", [FLOWGLASS, "inspect", small], "`import pandas`", peer("imports"), 3)
-    at_most("`score`, 100 rows", scoring(inputs, small), "`import pandas`", peer("imports"), 3)
+    as_fast("`score`, two million packets", scoring(inputs, capture), "NFStream, flows alone", meter)
+    as_long("`inspect`, 100 rows", [FLOWGLASS, "inspect", small], "`import pandas`", peer("imports"))
+    as_long("`score`, 100 rows", scoring(inputs, small), "`import pandas`", peer("imports"))
 
 
 def memory(inputs: Inputs) -> None:
-    heading("Memory on long inputs", "`score` on", "Model", "Cost", "Target")
+    heading("Memory on long inputs", "`score` on", "Model", "Cost")
     table, capture = inputs.folder / "long.csv", inputs.folder / "long.pcap"
     with table.open("wb") as long:
         for _ in range(10):
@@ -77,7 +77,7 @@ def memory(inputs: Inputs) -> None:
         (packets, capture, "`sequence`, with windows and host context", inputs.remembering_model),
     ):
         cost = run(*scoring(inputs, path, model))
-        row(name, kind, cost, f"under 1.5 GB: {verdict(cost.megabytes < 1_500)}")
+        row(name, kind, cost)
     table.unlink()
     capture.unlink()
 

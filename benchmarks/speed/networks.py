@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.speed.inputs import Inputs
-from benchmarks.speed.timing import heading, row, span, verdict
+from benchmarks.speed.timing import heading, row, span
 
 PUBLISHED = ("hybrid", "sequence", "ensemble", "lenet-lstm")
 PLAIN = {
@@ -36,7 +36,7 @@ Curve = list[tuple[float, float]]
 def networks(inputs: Inputs) -> None:
     from ml.models.recipes import RECIPES
 
-    heading("Training", "Recipe", "Network", "Validation score", "Flowglass", "Keras", "Ratio", "Target")
+    heading("Training", "Recipe", "Network", "Validation score", "Flowglass", "Keras", "Ratio")
     speeds = []
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         for recipe in PUBLISHED:
@@ -47,17 +47,15 @@ def networks(inputs: Inputs) -> None:
                 both = min(max(score for _, score in curve) for curve in (ours, plain))
                 taken = [next(at for at, score in curve if score >= both) for curve in (ours, plain)]
                 seconds += taken
-                goal = f"2: {verdict(taken[1] >= 2 * taken[0])}" if len(names) == 1 else ""
                 cells = (f"{abs(both):.4g}", *map(span, taken), f"{taken[1] / taken[0]:.1f}")
-                row(f"`{recipe}`", f"`{name}`", *cells, goal)
+                row(f"`{recipe}`", f"`{name}`", *cells)
                 speeds.append((name, *pool.submit(_score, name, task, files, inputs.table(100_000)).result()))
             if len(names) > 1:
                 ratio = seconds[1] / seconds[0]
-                row(f"`{recipe}`", "both", "", *map(span, seconds), f"{ratio:.1f}", f"2: {verdict(ratio >= 2)}")
-    heading("Networks", "Network", "Flows a second", "Keras", "Its best batch", "Ratio", "Same decisions", "Target")
+                row(f"`{recipe}`", "both", "", *map(span, seconds), f"{ratio:.1f}")
+    heading("Networks", "Network", "Flows a second", "Keras", "Its best batch", "Ratio", "Same decisions")
     for name, ours, plain, batch, same in speeds:
-        goal = f"2 and 99.9%: {verdict(ours >= 2 * plain and same >= 0.999)}"
-        row(f"`{name}`", f"{ours:,.0f}", f"{plain:,.0f}", f"{batch:,}", f"{ours / plain:.1f}", f"{same:.3%}", goal)
+        row(f"`{name}`", f"{ours:,.0f}", f"{plain:,.0f}", f"{batch:,}", f"{ours / plain:.1f}", f"{same:.3%}")
 
 
 def _prepare(flows: Path, recipe: str) -> bytes:

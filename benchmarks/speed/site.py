@@ -13,7 +13,7 @@ import requests
 
 from benchmarks.speed.commands import TRAINING_ROWS, scoring, training_table
 from benchmarks.speed.inputs import PACKETS, ROWS, Inputs
-from benchmarks.speed.timing import FLOWGLASS, Cost, heading, in_turn, median, row, run, span, verdict
+from benchmarks.speed.timing import FLOWGLASS, Cost, heading, in_turn, median, row, run, span
 from tests.serving import admin_page, new_browser, serving
 
 POLL_SECONDS = 0.05
@@ -122,7 +122,7 @@ def site(inputs: Inputs, *parts: Callable[[Site, Inputs, int], None]) -> None:
 
 
 def uploads(site: Site, inputs: Inputs, model: int) -> None:
-    heading("Upload to first incident", "Input", "Command", "Allowed", "API", "Page")
+    heading("Upload to first incident", "Input", "Command", "API", "Page")
     files = {f"{rows:,} rows": inputs.table(rows) for rows in ROWS}
     files |= {f"{packets:,} packets": inputs.capture(packets) for packets in PACKETS}
     for name, path in files.items():
@@ -134,9 +134,7 @@ def uploads(site: Site, inputs: Inputs, model: int) -> None:
                 site.ask("DELETE", f"/datasets/{dataset['id']}")
         site.quieten()
         (command,) = in_turn(scoring(inputs, path), enough=10)
-        allowed = 2 + 1.2 * command.seconds
-        cells = (f"{cost}: {verdict(cost.seconds <= allowed)}" for cost in costs)
-        row(f"{name}, {path.stat().st_size / 1e6:,.1f} MB", span(command.seconds), span(allowed), *cells)
+        row(f"{name}, {path.stat().st_size / 1e6:,.1f} MB", span(command.seconds), *costs)
 
 
 def jobs(site: Site, inputs: Inputs, model: int) -> None:

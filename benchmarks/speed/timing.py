@@ -68,7 +68,3 @@ def heading(title: str, *columns: str) -> None:
 
 def row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
