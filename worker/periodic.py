@@ -12,9 +12,8 @@ PERIODIC = {
     "app.destinations.delivery:deliver": 0.5,
     "app.explanations.precompute:explain_ahead": 2,
     "app.adaptation.drift:watch_drift": 60,
-    "app.operations.health:report_trouble": 10,
+    "app.operations.health:report_health": 10,
     "app.sensors.compaction:compact_segments": 600,
-    "app.store.incidents:index_older": 15,
     "app.operations.retention:apply_retention": 60,
 }
 """Each function, and the seconds between its runs."""

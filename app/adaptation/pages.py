@@ -28,7 +28,7 @@ from ml.adaptation.options import LearnOptions, ProposeOptions, RecalibrateOptio
 from ml.errors import InputError
 from ml.evaluation.drift import DRIFT_THRESHOLD
 
-pages = Blueprint("learning", __name__, url_prefix="/learning")
+pages = Blueprint("adaptation", __name__, url_prefix="/learning")
 
 
 @pages.get("")
@@ -36,7 +36,7 @@ pages = Blueprint("learning", __name__, url_prefix="/learning")
 def index() -> str:
     model = site.active_model()
     return render_template(
-        "learning/index.html",
+        "adaptation/index.html",
         model=model,
         verdicts=len(verdicts.ticked(model)) if model else 0,
         daily=daily_budget(),
@@ -57,7 +57,7 @@ def adapt() -> Any:
         except InputError as error:
             problem = str(error)
     page = render_template(
-        "learning/adapt.html",
+        "adaptation/adapt.html",
         models=all_models(),
         model=db.session.get(StoredModel, request.values.get("model", 0, int)) or site.active_model(),
         sources=sources(),
@@ -91,7 +91,7 @@ def labels(labelling_id: int) -> Any:
     models = [model for model in all_models() if not labelling.refusal(model, record)]
     preferred = (job and job.model_id, record.model_id, site.preference("active model"))
     return render_template(
-        "learning/labels.html",
+        "adaptation/labels.html",
         labelling=record,
         rounds=rounds,
         round=shown,
@@ -125,7 +125,7 @@ def delete_labels(labelling_id: int) -> Any:
 def review() -> str:
     model = _model()
     return render_template(
-        "learning/verdicts.html",
+        "adaptation/verdicts.html",
         models=all_models(),
         model=model,
         incidents=verdicts.reviewed(model) if model else [],
@@ -147,7 +147,7 @@ def train_candidate() -> Any:
 def candidate(model_id: int) -> str:
     model = db.get_or_404(StoredModel, model_id)
     return render_template(
-        "learning/candidate.html",
+        "adaptation/candidate.html",
         model=model,
         comparison=candidates.comparison_of(model) or abort(404),
         made=derivation_of(model),
@@ -181,7 +181,7 @@ def budget() -> Any:
     except InputError as error:
         problem = str(error)
     page = render_template(
-        "learning/budget.html",
+        "adaptation/budget.html",
         models=all_models(),
         model=model,
         in_use=model and promotion.is_in_use(model),
@@ -222,7 +222,7 @@ def drift(run_id: int) -> str:
     found, own = drifts.drift_of(run), (Job.kind == "drift") & (Job.request["run"].as_integer() == run.id)
     hours = (now() - found.since).total_seconds() / 3600 if found and found.since else 24
     return render_template(
-        "learning/drift.html",
+        "adaptation/drift.html",
         run=run,
         drift=found,
         findings=drifts.findings_of(run),

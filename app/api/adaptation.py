@@ -19,7 +19,7 @@ from app.store.tables import models as stored
 from app.triage.search import Id
 from ml.adaptation.options import LearnOptions, ProposeOptions, RecalibrateOptions
 
-routes = Routes("Adaptation")
+routes = Routes("Learning")
 
 
 class ApiLabelling(ApiRecord):
@@ -147,9 +147,6 @@ def learn_labels(path: ById, body: LabelTrainingRequest) -> Any:
 def delete_labelling(path: ById) -> None:
     """Delete a labelling and its labels."""
     labelling.delete_labelling(path.find(stored.Labelling), who())
-
-
-routes = Routes("Learning")
 
 
 class ReviewedIncident(ApiSchema):

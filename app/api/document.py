@@ -34,7 +34,8 @@ def document() -> dict[str, Any]:
     for schema in schemas.values():
         for field in schema.get("properties", {}).values():
             _place_choices(field)
-    return described.api_doc
+    # The prefix only tells a schema's class from the table of the same name, so clients are not shown it.
+    return json.loads(re.sub(r'(?<=["/])Api(?=[A-Z])', "", json.dumps(described.api_doc)))
 
 
 def _close(schemas: dict[str, Any], part: Any) -> None:

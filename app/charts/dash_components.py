@@ -5,6 +5,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 from dash import dcc, html
+from flask import current_app, g
 
 from app.charts.style import CONFIG
 
@@ -15,7 +16,7 @@ def panel(title: str, *children: Any, hint: str = "", width: str = "col-12", **a
 
 
 def chart(figure: go.Figure, leads: str = "") -> html.Div:
-    """A chart. One that `leads`, under a name unique on its page, opens the address of the point that is clicked."""
+    """A chart. With `leads`, a name unique on its page, clicking a point opens that point's URL."""
     identity: dict[str, Any] = {"id": {"leads": leads}, "className": "leads"} if leads else {}
     graph = dcc.Graph(figure=figure, config=CONFIG, style={"height": figure.layout.height}, **identity)  # type: ignore[arg-type]
     return html.Div(graph, className="chart", style={"--height": figure.layout.height})
@@ -47,3 +48,9 @@ def remembered(key: str = "always") -> dict[str, Any]:
 
 def nothing(sentence: str) -> html.P:
     return html.P(sentence, className="text-body-secondary my-4 text-center")
+
+
+def dash_page(template: str, **context: Any) -> str:
+    """Render a template that places `dash_entry`. What Dash draws there depends on the page's address."""
+    g.dash_page = template, context
+    return current_app.extensions["dash"].index()

@@ -10,8 +10,9 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from app.charts.activity import bar_edges
+from app.hosts.search import busiest_hosts
 from app.store.database import db, now
-from app.store.tables import Change, HistoryEntry, Incident, IncidentHost, Suppression
+from app.store.tables import Change, HistoryEntry, Incident, Suppression
 from app.store.tables.incidents import QUEUED
 from app.triage.search import Id, Search
 from app.web import forms
@@ -55,7 +56,7 @@ class FamilyCounts:
 
 @dataclass
 class Handover:
-    """What happened by the clock on the wall: in the range, or else in the last shift."""
+    """What happened in the chosen range, or else in the last shift, by real time and not by the flows' times."""
 
     since: datetime
     until: datetime | None
@@ -120,22 +121,6 @@ def summarise(search: Search, zone: tzinfo = UTC) -> DashboardSummary:
         trend=trend,
         handover=_handover(search),
     )
-
-
-def busiest_hosts(search: Search, side: str, most: int) -> dict[str, int]:
-    """Of the main sources or targets of incidents, those with the most, and how many a search for each finds."""
-    host, main = IncidentHost.address, Incident.top_source if side == "source" else Incident.top_target
-    # A flood's forged sources would otherwise fill the list.
-    is_main = host.in_(sa.select(main).where(*search.conditions()).correlate(None))
-    query = sa.select(host).join(Incident).where(IncidentHost.side == side, IncidentHost.packed.is_not(None))
-    ranked = query.where(is_main, *search.conditions()).group_by(host)
-    ranked = ranked.order_by(sa.func.count().desc(), sa.func.sum(IncidentHost.flows).desc(), host).limit(most)
-    # An incident lists only its busiest hosts, while a search finds it by any of them.
-    counts: Counter[str] = Counter()
-    for address in db.session.scalars(ranked).all():
-        found = search.model_copy(update={"address": address, "side": side}).conditions()
-        counts[address] = _count(Incident, *found)
-    return dict(counts.most_common())
 
 
 def _count(table: Any, *conditions: Any) -> int:

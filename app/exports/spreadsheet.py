@@ -2,13 +2,13 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, tzinfo
 from operator import attrgetter
 from typing import Any
 
 from app.exports.records import ExportedIncident, Notice
+from app.web.formatting import escape_formula
 
 _OWN = (
     *("id", "activity", "title", "family", "severity", "score", "state", "verdict", "owner", "flows", "first_seen"),
@@ -19,12 +19,6 @@ _OF_FLOW = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "community_i
 COLUMNS = (*_OWN, "technique", *_OF_FLOW, "time")
 HEADING = ",".join(COLUMNS) + "\n"
 _own, _of_flow = attrgetter(*_OWN), attrgetter(*_OF_FLOW)
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
-
-
-def escape_formula(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def finding(found: ExportedIncident, zone: tzinfo = UTC) -> str:

@@ -1,6 +1,6 @@
 """The names that analysts give hosts, and how much each matters."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from ipaddress import ip_address
 from typing import Literal
 
@@ -60,10 +60,6 @@ def describe_host(address: str, edit: Callable[[HostOptions], HostOptions], user
         admit(own)
     db.session.commit()
     return host_at(address)
-
-
-def names_of(addresses: Iterable[str | None]) -> dict[str, Host]:
-    return {host.address: host for host in db.session.scalars(sa.select(Host).where(Host.address.in_(set(addresses))))}
 
 
 def canonical_address(address: str) -> str:

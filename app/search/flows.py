@@ -27,7 +27,6 @@ from ml.flows import table
 from ml.flows.packed_addresses import pack_all
 from ml.flows.storage import FlowFileReader, write_table
 
-LISTED = (*table.IDENTITY, *table.CORE, "label", "truth", "alert", "score", "family", "pathway")
 """The columns that a list of flows shows."""
 PAGE_SECONDS = 2.0
 MOST_DOWNLOADED = 1_000_000
@@ -51,7 +50,7 @@ _COLUMNS = {
     "since": ("time",),
     "until": ("time",),
 }
-"""Each filter holds where it holds for any of its columns."""
+"""A filter matches if any of its columns does."""
 
 
 def _protocol_number(given: Any) -> Any:

@@ -9,9 +9,10 @@ from flask_wtf.csrf import CSRFProtect
 
 from app.accounts import access
 from app.api import mounting as api
+from app.charts.style import for_page
 from app.dashboard.dash_app import add_dash
 from app.server import error_pages, hardening, idempotency
-from app.server.navigation import navigation
+from app.server.navigation import ACCOUNT, navigation
 from app.settings import Settings
 from app.store.database import db, migrate, store_app
 from app.store.files import secret_key
@@ -19,8 +20,8 @@ from app.web import concurrent_edits, formatting
 from app.web.forms import admit_upload
 
 FEATURES = (
-    *("accounts", "dashboard", "datasets", "destinations", "evidence", "explanations", "exports", "flows", "hosts"),
-    *("jobs", "learning", "models", "operations", "search", "sensors", "studies", "suppressions", "triage"),
+    *("accounts", "adaptation", "dashboard", "datasets", "destinations", "evidence", "explanations", "exports"),
+    *("flows", "hosts", "jobs", "models", "operations", "search", "sensors", "studies", "suppressions", "triage"),
 )
 """The packages whose `pages` module has a blueprint."""
 MOST_FORM_BYTES = 4 << 20
@@ -42,7 +43,8 @@ def create_app(settings: Settings | None = None) -> Flask:
     Bootstrap5(app)
     access.declare(app, ("static", "bootstrap.static"), access.ANYONE)
     formatting.install(app)
-    app.add_template_global(navigation)
+    app.jinja_env.globals.update(navigation=navigation, account_link=ACCOUNT)
+    app.add_template_filter(for_page)
     app.add_template_filter(concurrent_edits.shown_json)
     for feature in FEATURES:
         app.register_blueprint(import_module(f"app.{feature}.pages").pages)

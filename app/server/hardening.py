@@ -1,10 +1,8 @@
 """What every request must pass and every response carries: checked Host and proxy headers, cookies and policies."""
 
 import re
-import socket
 from collections.abc import Callable, Iterable
 from functools import cache
-from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any
 
 from flask import Flask, Response, abort, request
@@ -13,6 +11,7 @@ from werkzeug.sansio.utils import host_is_trusted
 
 from app.accounts.settings import ProxySettings, commas
 from app.settings import Settings
+from app.store.networks import address_of
 
 HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
@@ -34,7 +33,6 @@ _DIRECT_HOST = "flowglass.direct_host"
 def install(app: Flask, settings: Settings) -> None:
     """Call this before any other request hook is added, so that nothing acts on a request that it refuses."""
     exposure = ProxySettings()
-    own_names = exposure.hosts or [socket.gethostname().lower()]
     app.config.update(
         SESSION_COOKIE_NAME="flowglass",
         SESSION_COOKIE_SAMESITE="Lax",
@@ -52,7 +50,7 @@ def install(app: Flask, settings: Settings) -> None:
     @app.before_request
     def admit() -> None:
         for host in filter(None, (request.environ.get(_DIRECT_HOST), request.headers.get("Host"))):
-            if not _is_own(host, own_names):
+            if not _is_own(host, exposure.own_names):
                 abort(
                     400,
                     f"Flowglass does not answer to {host[:260]}. If that is its address, add the name, without a "
@@ -82,14 +80,6 @@ def install(app: Flask, settings: Settings) -> None:
         return response
 
 
-def address_of(text: str) -> IPv4Address | IPv6Address | None:
-    try:
-        address = ip_address(text)
-    except ValueError:
-        return None
-    return getattr(address, "ipv4_mapped", None) or address
-
-
 def _is_own(host: str, names: list[str]) -> bool:
     name = re.sub(r"\.?(:\d+)?$", "", host.lower(), count=1)
     # Another site can point only a name of its own at this server, never an address or localhost.
@@ -105,11 +95,14 @@ def _as_the_browser_asked(inner: Callable[..., Any], exposure: ProxySettings, se
     def outer(environ: dict[str, Any], start_response: Callable[..., Any]) -> Iterable[bytes]:
         # gunicorn believes X-Forwarded-Proto from any process on this machine.
         environ["wsgi.url_scheme"] = "https" if settings.https else "http"
+        # With this flag, Werkzeug would accept a truncated body as complete, and half a form would be saved.
+        if environ.get("CONTENT_LENGTH"):
+            environ.pop("wsgi.input_terminated", None)
         peer = environ.get("REMOTE_ADDR", "")
         environ[_DIRECT_HOST] = environ.get("HTTP_HOST", "")
         if _is_proxy(peer, exposure) and (hosts := commas(environ.get("HTTP_X_FORWARDED_HOST", ""))):
             environ["HTTP_HOST"] = hosts[-1]
-        # Each proxy appends its own client, so whatever stands before the first stranger is that stranger's word.
+        # Each proxy appends its client's address, so entries before the nearest untrusted address may be forged.
         hops = commas(environ.get("HTTP_X_FORWARDED_FOR", ""))
         while hops and _is_proxy(peer, exposure) and address_of(hops[-1]):
             peer = environ["REMOTE_ADDR"] = str(address_of(hops.pop().partition("%")[0]))

@@ -39,7 +39,7 @@ PARTS = {
         Link("sensors.index", "Sensors", "broadcast", "s"),
         Link("datasets.index", "Datasets", "database", "u"),
         Link("models.index", "Models", "cpu", "m"),
-        Link("learning.index", "Learning", "arrow-repeat", "l"),
+        Link("adaptation.index", "Learning", "arrow-repeat", "l"),
         Link("studies.index", "Studies", "clipboard-data"),
         Link("jobs.index", "Jobs", "list-task", "j"),
     ],

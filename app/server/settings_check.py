@@ -22,6 +22,6 @@ def check_settings() -> None:
 
 
 def setting_groups() -> list[type[SettingsGroup]]:
-    for path in sorted(Path(__file__).parent.glob("*/settings.py")):
+    for path in sorted(Path(__file__).parents[1].glob("*/settings.py")):
         import_module(f"app.{path.parent.name}.settings")
     return SettingsGroup.__subclasses__()

@@ -5,6 +5,10 @@ import pyarrow.compute as pc
 from pydantic import AwareDatetime, BaseModel
 
 from app.store.tables import Run
+from ml.flows import table
+
+LISTED = (*table.IDENTITY, *table.CORE, "label", "truth", "alert", "score", "family", "pathway")
+"""The columns of a list of flows."""
 
 
 class FlowFields(BaseModel):

@@ -1,9 +1,11 @@
-"""Moves an incident's severity by how much its hosts matter."""
+"""The names that analysts gave hosts, and how a host's criticality changes an incident's severity."""
+
+from collections.abc import Iterable
 
 import sqlalchemy as sa
 
 from app.store.daily_budget import HIGH
-from app.store.database import changed
+from app.store.database import changed, db
 from app.store.tables import Host, Incident, IncidentHost
 
 
@@ -20,3 +22,7 @@ def apply_criticality(concerned: sa.ColumnElement[bool]) -> None:
         (critical, sa.case((plain < HIGH, plain + 1), else_=plain)), (minor & (plain > 0), plain - 1), else_=plain
     )
     changed(sa.update(Incident).where(concerned, Incident.severity != severity).values(severity=severity))
+
+
+def names_of(addresses: Iterable[str | None]) -> dict[str, Host]:
+    return {host.address: host for host in db.session.scalars(sa.select(Host).where(Host.address.in_(set(addresses))))}

@@ -16,7 +16,7 @@ from app.store.history import UNTOUCHED
 from app.store.hosts import apply_criticality
 from app.store.outbox import announce
 from app.store.suppressions import apply_rules
-from app.store.tables import ActivityBin, Change, Incident, IncidentHost, IncidentTerms, Run, Table
+from app.store.tables import ActivityBin, Change, Incident, IncidentHost, Run, Table
 from app.store.tables.incidents import QUEUED
 from ml.correlation import incidents
 from ml.flows.packed_addresses import packed
@@ -25,7 +25,6 @@ _COPIED = (
     *("family", "group", "pathway", "title", "evidence", "score", "flows", "source_count", "target_count"),
     *("technique", "port_count", "first_seen", "last_seen"),
 )
-INDEXED_AT_ONCE = 2_000
 
 
 def save_incidents(
@@ -45,6 +44,9 @@ def save_incidents(
         concerned &= Incident.key.in_([each.key for each in found])
     ids, notable = _update_known(concerned, found)
     grown = growing and bool(ids)
+    indexed = [
+        each for each in found if not growing or each.key not in ids or each.flows <= search_index.MOST_LIVE_FLOWS
+    ]
     if new := [each for each in found if each.key not in ids]:
         fresh = [
             _values(each) | _first_state(each.key, originals or {}) | {"run_id": run.id, "key": each.key}
@@ -55,7 +57,6 @@ def save_incidents(
         if rows := [row | {"incident_id": ids[each.key]} for each in found for row in rows_of(each)]:
             db.session.execute(_insert(table), rows)
     crowds = {ids[each.key] for each in found if growing or _is_crowd(each)}
-    indexed = [each for each in found if not growing or each.flows <= search_index.MOST_LIVE_FLOWS]
     search_index.add_terms(run, {ids[each.key]: each.rows for each in indexed}, crowds)
     apply_criticality(concerned)
     apply_rules(concerned, grown=grown)
@@ -65,7 +66,7 @@ def save_incidents(
 
 
 def scored_before(run: Run) -> sa.ColumnElement[bool]:
-    """Holds for the incidents that remain from earlier scorings of a run's dataset."""
+    """Matches the incidents that remain from earlier scorings of a run's dataset."""
     earlier = sa.select(Run.id).where(Run.dataset_id.is_not(None), Run.dataset_id == run.dataset_id, Run.id != run.id)
     return Incident.run_id.in_(earlier) & (Incident.state != "superseded")
 
@@ -94,23 +95,10 @@ def member_rows(incident: Incident) -> np.ndarray:
     return np.sort(np.concatenate(parts))
 
 
-def index_older() -> None:
-    """Make incidents that were stored without terms searchable by them."""
-    lacking = sa.select(Incident).where(Incident.id.not_in(sa.select(IncidentTerms.incident_id)))
-    older = db.session.scalars(lacking.options(sa.orm.undefer(Incident.members)).limit(INDEXED_AT_ONCE)).all()
-    for run in {each.run for each in older}:
-        own = [each for each in older if each.run is run]
-        search_index.add_terms(run, {each.id: member_rows(each) for each in own}, {each.id for each in own})
-    for each in older:
-        # Even one with no stored flow gets a row, so that it is not tried again.
-        db.session.add(IncidentTerms(incident_id=each.id, ports="", community_ids="", sources=b"", targets=b""))
-    db.session.commit()
-
-
 def _update_known(
     concerned: sa.ColumnElement[bool], found: Sequence[incidents.Incident]
 ) -> tuple[dict[str, int], list[int]]:
-    """The ids of the stored incidents by key, and those whose news is worth sending: a doubling, or a new severity."""
+    """The stored incidents' ids by key, and those to report again because they doubled or changed severity."""
     columns = (Incident.key, Incident.id, Incident.members, Incident.flows, Incident.plain_severity)
     query = sa.select(*columns).where(concerned)
     known = {row.key: row for row in db.session.execute(query)}
@@ -172,7 +160,7 @@ def _is_crowd(incident: incidents.Incident) -> bool:
 
 
 def _pack(rows: np.ndarray) -> bytes:
-    """Rows as deflated differences behind their length: a million neighbours take a few kilobytes."""
+    """Row numbers as a count followed by compressed differences: a million adjacent rows take a few kilobytes."""
     deflated = zlib.compress(np.diff(rows, prepend=0).astype("<i8").tobytes(), 1)
     return len(deflated).to_bytes(4, "little") + deflated
 
@@ -182,7 +170,7 @@ TIME_TO_CONTAIN = timedelta(minutes=10)
 
 
 def outgrown() -> sa.ColumnElement[bool]:
-    """Holds for a closed incident that has become more severe, or is an attack that has since doubled.
+    """A SQL condition for closed incidents that have become more severe, or are attacks that have doubled.
 
     Doubling makes an endless attack return ever more seldom. Traffic that was judged harmless is expected to go on.
     """
@@ -193,7 +181,7 @@ def outgrown() -> sa.ColumnElement[bool]:
 
 
 def reopen(incidents: sa.ColumnElement[bool]) -> None:
-    """They keep their verdict and their owner."""
+    """Return incidents to the queue. They keep their verdict and their owner."""
     note = "It has become more severe, or its flows have doubled, since it was closed."
     change = Change(user=history.SYSTEM, action="reopened", note=note)
     announce(history.record(change, incidents, state="open", **history.revised()), "update")

@@ -40,11 +40,11 @@ class PlacedSegment(NamedTuple):
     run_id: int
     first_row: int
     file: str
-    flows: int | None
+    flows: int
 
     @property
     def end(self) -> int:
-        return self.start + (FlowFileReader(files.path_of(self.file)).flows if self.flows is None else self.flows)
+        return self.start + self.flows
 
 
 def add_segment(run: Run, file: Path, flows: int) -> Segment:
@@ -127,7 +127,7 @@ def find_rows(run: Run, columns: Sequence[str], condition: pc.Expression) -> np.
 
 
 def run_columns(run: Run) -> list[str]:
-    """Of its latest flows."""
+    """The columns of a run's latest flows."""
     latest = _segments(run, run.flows, run.flows)
     return [name for segment in latest for name in FlowFileReader(files.path_of(segment.file)).columns]
 

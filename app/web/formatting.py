@@ -11,9 +11,7 @@ from flask import Flask, has_request_context, request, url_for
 from flask_login import current_user
 from markupsafe import Markup, escape
 
-from app.charts.style import for_page
 from app.option_fields import fields_of
-from app.server.navigation import ACCOUNT
 from app.store.database import now
 from app.store.tables import Dataset, Job, Run, StoredModel
 from ml.correlation.incidents import SEVERITIES
@@ -24,6 +22,7 @@ from ml.flows.dialects import title
 PROTOCOLS = {table.ICMP: "ICMP", table.TCP: "TCP", table.UDP: "UDP", table.ICMPV6: "ICMPv6", table.ARP: "ARP"}
 FLAGS = ("SYN", "ACK", "PSH", "URG", "FIN", "RST", "ECE", "CWR")
 NOTHING = "–"
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _ANSWERS = {
     "day-first": "Day first, as in 31/12",
     "month-first": "Month first, as in 12/31",
@@ -93,7 +92,7 @@ def pathways(pathway: str) -> str:
 
 
 def without_flags(sentence: str | None) -> str:
-    """A message that points to a form where it would name a command's flag."""
+    """Replace the command-line flags in a message with the names of form fields."""
     sentence = (sentence or "").replace("with --features core", "on core features")
     return re.sub(r"\(--[^)]*\)", "under “Labels and reading”", sentence)
 
@@ -117,6 +116,11 @@ def question(refusal: str | None) -> ReaderQuestion | None:
 def with_code(sentence: str | None) -> Markup:
     """A docstring's sentence, with what stands between backticks set as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(sentence or ""))))
+
+
+def escape_formula(text: str) -> str:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def stage(job: Job) -> str:
@@ -181,10 +185,8 @@ def install(app: Flask) -> None:
         plain_name=table.plain_name,
         dialect=title,
         question=question,
-        for_page=for_page,
     )
     app.jinja_env.globals.update(
         endpoint=endpoint, url_with=url_with, fields_of=fields_of, field_value=field_value, now=now, zone=zone
     )
-    app.jinja_env.globals["account_link"] = ACCOUNT
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True

@@ -60,7 +60,8 @@ def test_fifty_writers_who_take_turns_lose_no_update(stored):
 
 def test_processes_that_start_together_agree_on_one_schema_and_one_key(tmp_path):
     environment = site_environment(tmp_path / "data", "folder")
-    code = "from app.server.factory import *; a = store_app(Settings()); a.app_context().push(); migrate(); print(secret_key())"
+    code = "from app.server.factory import *; a = store_app(Settings()); a.app_context().push(); "
+    code += "migrate(); print(secret_key())"
     with ExitStack() as stack:
         machines = [environment | {"FLOWGLASS_DATA_DIR": str(tmp_path / name)} for name in "ab"]
         started = [stack.enter_context(running(sys.executable, "-c", code, **each)) for each in machines]

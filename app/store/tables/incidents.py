@@ -93,9 +93,9 @@ class Incident(Record):
         cascade="all, delete-orphan", passive_deletes=True, order_by="IncidentHost.flows.desc()"
     )
     activity: Mapped[list["ActivityBin"]] = relationship(
-        cascade="all, delete-orphan", passive_deletes=True, order_by="Activity.second"
+        cascade="all, delete-orphan", passive_deletes=True, order_by="ActivityBin.second"
     )
-    history: Mapped[list["HistoryEntry"]] = relationship(passive_deletes=True, order_by="Event.id.desc()")
+    history: Mapped[list["HistoryEntry"]] = relationship(passive_deletes=True, order_by="HistoryEntry.id.desc()")
 
 
 class IncidentHost(Table):
@@ -117,7 +117,7 @@ class IncidentHost(Table):
 
 
 class IncidentTerms(Table):
-    """What some of an incident's flows can be found by, packed by `app.store.search_index`. A live incident adds rows."""
+    """What some of an incident's flows can be found by, packed by `search_index`. A live incident adds rows."""
 
     __tablename__ = "incident_terms"
 

@@ -1,4 +1,4 @@
-"""Garbage collection for short-lived processes."""
+"""What every Flowglass process may need: logging, child processes, periodic work and a quick start."""
 
 import atexit
 import gc

@@ -6,8 +6,8 @@ from alembic import op
 from ml.detection.techniques import class_technique
 from ml.flows.labels import BOT, DOS, GUESSING, PROBE, group_of
 
-revision = "0016"
-down_revision = "0015"
+revision = "0017"
+down_revision = "0016"
 
 BEHAVIOURS = {
     "port scan": (PROBE, "T1595"),
