@@ -66,9 +66,8 @@ class CaptureFile:
     def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         with ExitStack() as stack:
             try:
-                stored = stack.enter_context(
-                    self.path.open("rb") if self._stays_open else io.BufferedReader(_ReopenedFile(self.path))
-                )
+                raw: io.RawIOBase = io.FileIO(self.path) if self._stays_open else _ReopenedFile(self.path)
+                stored = stack.enter_context(io.BufferedReader(raw))
                 zipped = stored.peek(2)[:2] == b"\x1f\x8b"
             except OSError as error:
                 raise InputError(f"{self.path.name} cannot be read: {error.strerror}.") from error

@@ -10,8 +10,7 @@ from numba.extending import intrinsic
 _CACHE_LINE = 64
 
 
-@intrinsic
-def load_early(_: Any, array: Any, index: Any) -> Any:
+def _load_early(_: Any, array: Any, index: Any) -> Any:
     """For compiled code: begin loading `array[index]`. A hint never faults, so any index is safe."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
@@ -25,3 +24,6 @@ def load_early(_: Any, array: Any, index: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(array, types.int64), generate
+
+
+load_early: Any = intrinsic(_load_early)

@@ -24,8 +24,8 @@ class DirectionCounts:
         from_client, from_server = client["length"]["count"] > 0, server["length"]["count"] > 0
         completed = (client["flags"] & (SYN | ACK) == SYN | ACK) & (client["ack"] > client["rst"])
         served = (server["flags"] & (SYN | RST) == SYN) & (server["data_packets"] > 0)
-        self.one_sided += np.count_nonzero(counted & ((completed & ~from_server) | (served & ~from_client)))
-        self.two_sided += np.count_nonzero(counted & from_client & from_server)
+        self.one_sided += int(np.count_nonzero(counted & ((completed & ~from_server) | (served & ~from_client))))
+        self.two_sided += int(np.count_nonzero(counted & from_client & from_server))
 
     @property
     def coverage(self) -> Coverage:
