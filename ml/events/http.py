@@ -135,6 +135,8 @@ class HttpParser(Parser):
             self._head(unread[: unread.rfind(b"\n") + 1] or unread, from_client, time, whole=False)
         elif side.state == _HEAD and not from_client:
             self._requests.clear()  # Which of them the missed bytes answered is unknown.
+        if side.state in (_CHUNK_SIZE, _CHUNK_DATA, _UNTIL_CLOSE):
+            side.event.pop(side.size_column, None)  # What was counted is only a part.
         side.state = _LOST
         if not from_client:
             self.flow.finish(side.event)

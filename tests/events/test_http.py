@@ -66,6 +66,12 @@ def test_a_proxy_shows_the_real_hosts(tmp_path):
     ]
 
 
+def test_a_cut_download_has_a_size_only_if_its_header_gave_one(tmp_path):
+    turns = [(True, get()), (False, response(EXECUTABLE)), (True, get()), (False, chunked(EXECUTABLE, 2000))]
+    events = events_in(tmp_path, segments(turns), snap=200)
+    assert columns(events, "file_type", "response_bytes") == [(PROGRAM, len(EXECUTABLE)), (PROGRAM, None)]
+
+
 def test_a_slow_download_is_reported_again_when_it_comes(tmp_path):
     events = events_in(tmp_path, segments([(True, get()), (False, response(EXECUTABLE[:600]))]), gap=200)
     assert columns(events, "status", "file_type", "late") == [(None, None, None), ("200", PROGRAM, True)]
