@@ -10,6 +10,7 @@ from ml.events.table import FAILURE, SUCCESS
 
 _REQUEST, _RESPONSE, _FAULT, _BIND, _ALTER_CONTEXT, _CONTEXT_ALTERED, _AUTH3 = 0, 2, 3, 11, 14, 15, 16
 _FIRST_FRAGMENT, _HEADER_SIZE, _CALL_HEADER_SIZE, _MOST_CONTEXTS = 1, 16, 24, 256
+_NAMES_OBJECT = 0x80
 _HEADER = rb"\x05[\0\x01][%b].[\0\x10]\0\0\0(?!\0\0).{8}"
 _FROM_CLIENT = re.compile(_HEADER % rb"\0\x0b\x0e\x10", re.DOTALL).match
 _FROM_SERVER = re.compile(_HEADER % rb"\x02\x03\x0c\x0d\x0f", re.DOTALL).match
@@ -39,7 +40,9 @@ class RpcChannel:
         kind = message[2]
         if kind == _REQUEST and message[3] & _FIRST_FRAGMENT and len(message) >= _CALL_HEADER_SIZE:
             interface = self._interfaces.get(_number(message, 20), self._usual)
-            self._emit(call_name(interface, _number(message, 22)), interface, time)
+            # Only calls on DCOM's objects name one, which shows even where the bind was missed.
+            detail = "DCOM" if message[3] & _NAMES_OBJECT else None
+            self._emit(call_name(interface, _number(message, 22)), interface, time, detail)
         elif kind in (_BIND, _ALTER_CONTEXT):
             self._bind(message, time)
         if kind in (_ALTER_CONTEXT, _AUTH3):
@@ -63,8 +66,8 @@ class RpcChannel:
         for interface in offered:
             self._emit("bind", interface, time)
 
-    def _emit(self, operation: str, interface: str | None, time: int) -> None:
-        self._parser.emit("rpc", time, operation=operation, interface=interface, resource=self._pipe)
+    def _emit(self, operation: str, interface: str | None, time: int, detail: str | None = None) -> None:
+        self._parser.emit("rpc", time, operation=operation, interface=interface, resource=self._pipe, detail=detail)
 
 
 class RpcParser(Parser):

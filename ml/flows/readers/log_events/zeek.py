@@ -58,9 +58,10 @@ class ZeekLogs:
 
     def __init__(self) -> None:
         self.lookups = {"x509": Lookup(_certificates), "smb_files": Lookup(_opened_files)}
+        self.lookups |= {"smb_mapping": Lookup(_disk_shares), "quic": Lookup(_quic_connections)}
         self.converters: dict[str, Callable[[LogRecords], pa.Table]] = {
             **{"dns": _dns, "ssl": self._ssl, "quic": _quic, "http": _http, "ssh": _ssh, "ftp": _ftp, "smtp": _smtp},
-            **{"kerberos": _kerberos, "ntlm": _ntlm, "smb_mapping": _smb_mapping, "smb_files": _smb_files},
+            **{"kerberos": _kerberos, "ntlm": _ntlm, "smb_mapping": _smb_mapping, "smb_files": self._smb_files},
             **{"files": self._files, "dce_rpc": _dce_rpc, "dhcp": _dhcp, "notice": _notice},
         }
 
@@ -76,14 +77,25 @@ class ZeekLogs:
         datagrams = pc.starts_with(log["version"], "DTLS").fill_null(False)
         columns["protocol"] = pc.if_else(pc.or_(quic, datagrams), UDP, TCP)
         columns["operation"] = pc.if_else(quic, "QUIC", columns["operation"])
-        return _events(log, "tls", **columns)
+        # Zeek writes a QUIC handshake to both logs.
+        return _events(log, "tls", self.lookups["quic"].find(log["uid"])["version"].is_null(), **columns)
+
+    def _share(self, given: pa.Array, connection: pa.Array) -> pa.Array:
+        """Zeek often leaves a file's share unset. It is then taken to be the connection's first that holds files."""
+        return pc.coalesce(given, self.lookups["smb_mapping"].find(connection)["share"])
+
+    def _smb_files(self, log: LogRecords) -> pa.Table:
+        operation = each(log["action"], lambda action: _SMB_OPERATIONS.get(action.rpartition("_")[2]))
+        on_pipe = pc.starts_with(log["action"], "SMB::PIPE")
+        share = pc.if_else(on_pipe, "IPC$", self._share(share_names(log["path"]), log["uid"]))
+        name = _file_names(log["name"])
+        return _events(log, "smb", operation.is_valid(), operation=operation, share=share, resource=name)
 
     def _files(self, log: LogRecords) -> pa.Table:
         """By default only this log shows that a file on a share was read or written. HTTP's log has its own types."""
         sent, content = log.flag("is_orig"), log["mime_type"]
-        opened = self.lookups["smb_files"].find(
-            joined(" ", pc.coalesce(log["uid"], log.first("conn_uids")), log["filename"])
-        )
+        connection = pc.coalesce(log["uid"], log.first("conn_uids"))
+        opened = self.lookups["smb_files"].find(joined(" ", connection, log["filename"]))
         columns = _connection(log)
         columns |= {name: pc.coalesce(columns[name], opened[name]) for name in ("src_port", "dst_port")}
         sender, receiver = log.first("tx_hosts"), log.first("rx_hosts")
@@ -91,7 +103,8 @@ class ZeekLogs:
         columns["dst_ip"] = pc.coalesce(columns["dst_ip"], pc.if_else(sent, receiver, sender))
         columns |= {"operation": pc.if_else(sent, "write", "read"), "resource": _file_names(log["filename"])}
         columns |= {"sent_file_type": only(sent, content), "file_type": only(pc.invert(sent), content)}
-        return log.events("smb", columns | {"share": opened["share"]}, pc.equal(log["source"], "SMB"))
+        columns["share"] = self._share(opened["share"], connection)
+        return log.events("smb", columns, pc.equal(log["source"], "SMB"))
 
 
 def local_addresses(log: LogRecords) -> list[str]:
@@ -131,6 +144,15 @@ def _opened_files(log: LogRecords) -> dict[str, pa.Array]:
     return {"key": joined(" ", log["uid"], log["name"]), "share": share_names(log["path"]), **ports}
 
 
+def _disk_shares(log: LogRecords) -> dict[str, pa.Array]:
+    share = share_names(log["path"])
+    return {"key": only(pc.not_equal(share, "IPC$"), log["uid"]), "share": share}
+
+
+def _quic_connections(log: LogRecords) -> dict[str, pa.Array]:
+    return {"key": log["uid"], "version": log["version"].fill_null("")}
+
+
 def _file_names(names: pa.Array) -> pa.Array:
     return pc.ascii_ltrim(replaced(names, "<share_root>", ""), "\\")
 
@@ -143,7 +165,6 @@ def _dns(log: LogRecords) -> pa.Table:
     values, rows = lists.flatten(), pc.list_parent_indices(lists).to_numpy()
     # Zeek writes other records as their type and content, such as "TXT 5 hello". No name or address has a space.
     values = only(pc.invert(pc.or_(pc.match_substring(values, " "), pc.starts_with(values, "<"))), values)
-    # A comma in the content is escaped in text logs, so the content cannot pass for a name of its own.
     answers = answer_lists(values, rows, pc.or_(status.is_valid(), lists.is_valid()))
     types = pc.if_else(among(service, "nbns"), log["qtype_name"], types)
     return _events(
@@ -246,12 +267,6 @@ def _ntlm(log: LogRecords) -> pa.Table:
 def _smb_mapping(log: LogRecords) -> pa.Table:
     share = pc.coalesce(share_names(log["path"]), only(among(log["share_type"], "PIPE"), "IPC$"))
     return _events(log, "smb", operation="tree connect", share=share)
-
-
-def _smb_files(log: LogRecords) -> pa.Table:
-    operation = each(log["action"], lambda action: _SMB_OPERATIONS.get(action.rpartition("_")[2]))
-    share, name = share_names(log["path"]), _file_names(log["name"])
-    return _events(log, "smb", operation.is_valid(), operation=operation, share=share, resource=name)
 
 
 def _dce_rpc(log: LogRecords) -> pa.Table:
