@@ -1,6 +1,7 @@
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+from ml.events.table import KINDS
 from tests.security.event_fuzzing import read_conversation, seeds
 
 SEEDS = seeds()
@@ -8,7 +9,8 @@ SEEDS = seeds()
 
 def test_every_seed_reaches_a_parser():
     kinds = [sorted({event["kind"] for event in read_conversation(data)}) for data in SEEDS]
-    assert kinds == [["dns"]] * 4 + [["http", "tls"], ["http"], ["icmp"], ["arp"], ["tls"]]
+    assert kinds[:9] == [["dns"]] * 4 + [["http", "tls"], ["http"], ["icmp"], ["arp"], ["tls"]]
+    assert set().union(*kinds) == set(KINDS) - {"service", "alert"}
 
 
 @seed(1)

@@ -26,6 +26,7 @@ def encoded(flow, turns):
 
 def seeds():
     from tests.events import messages as made
+    from tests.events import windows_messages as windows
 
     asked, hello = made.question(b"www.example.org"), made.client_hello(padding=9)
     given = made.answer(asked, (5, b"\x01a\xc0\x10"), (1, bytes(4)), (28, bytes(16)), (33, bytes(7)), (32, bytes(6)))
@@ -40,6 +41,10 @@ def seeds():
         encoded(5, [(1, b"\x08" + bytes(40)), (0, bytes(41))]),
         encoded(6, [(1, b"\0\x01\x08\0\x06\x04\0\x01" + bytes(range(20)))]),
         encoded(7, [(1, b"\x02\0\0\0\0" + made.crypto_frame(hello, 50, 999)), (1, made.crypto_frame(hello, 0, 50))]),
+        *(encoded(0, [(side, data[:8000]) for side, data in turns]) for turns in windows.STREAMS.values()),
+        encoded(1, windows.kerberos_turns()),
+        encoded(4, windows.DHCP),
+        encoded(5, [(1, windows.ADVERTISEMENT)]),
     ]
 
 
