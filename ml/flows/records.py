@@ -179,6 +179,8 @@ def _outcome(
     icmp_type = np.where(src_port > 0, src_port, port >> 8)
     ping = icmp & np.where(protocol == ICMP, np.isin(icmp_type, _ICMP_REQUESTS), icmp_type == _ICMPV6_REQUEST)
     from_service = (src_port > 0) & ((src_port < 1024) & (port >= 1024) | (src_port < EPHEMERAL) & (port >= EPHEMERAL))
+    # A scanner may send from a service's port to pass firewalls. Its datagrams are too short to be answers.
+    from_service &= ~((protocol == UDP) & (src_bytes >= 0) & (src_bytes < 28 * src_packets))
     reset_only = (sent & RST != 0) & (sent & SYN == 0) & ~talked
     reply = silent & (from_service & ~bare_syn & (protocol != ARP) | reset_only)
     return {
