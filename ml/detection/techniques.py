@@ -16,9 +16,38 @@ class Technique:
 _TACTICS = {
     ("TA0043", "Reconnaissance"): {"T1595": "Active Scanning", "T1595.002": "Vulnerability Scanning"},
     ("TA0001", "Initial Access"): {"T1190": "Exploit Public-Facing Application"},
-    ("TA0006", "Credential Access"): {"T1110.001": "Password Guessing"},
-    ("TA0007", "Discovery"): {"T1046": "Network Service Discovery"},
-    ("TA0008", "Lateral Movement"): {"T1210": "Exploitation of Remote Services"},
+    ("TA0002", "Execution"): {
+        "T1047": "Windows Management Instrumentation",
+        "T1053.002": "At",
+        "T1053.005": "Scheduled Task",
+        "T1569.002": "Service Execution",
+    },
+    ("TA0003", "Persistence"): {
+        "T1112": "Modify Registry",
+        "T1543.003": "Windows Service",
+    },
+    ("TA0006", "Credential Access"): {
+        "T1110.001": "Password Guessing",
+        "T1003.002": "Security Account Manager",
+        "T1003.006": "DCSync",
+        "T1110.003": "Password Spraying",
+        "T1557.002": "ARP Cache Poisoning",
+        "T1558.003": "Kerberoasting",
+        "T1558.004": "AS-REP Roasting",
+    },
+    ("TA0007", "Discovery"): {
+        "T1046": "Network Service Discovery",
+        "T1087.002": "Domain Account",
+        "T1135": "Network Share Discovery",
+    },
+    ("TA0008", "Lateral Movement"): {
+        "T1210": "Exploitation of Remote Services",
+        "T1021": "Remote Services",
+        "T1021.002": "SMB/Windows Admin Shares",
+        "T1021.003": "Distributed Component Object Model",
+        "T1021.006": "Windows Remote Management",
+        "T1570": "Lateral Tool Transfer",
+    },
     ("TA0011", "Command and Control"): {
         "T1071": "Application Layer Protocol",
         "T1071.001": "Web Protocols",
@@ -29,6 +58,7 @@ _TACTICS = {
         "T1499": "Endpoint Denial of Service",
         "T1499.001": "OS Exhaustion Flood",
         "T1499.002": "Service Exhaustion Flood",
+        "T1496": "Resource Hijacking",
     },
 }
 TECHNIQUES = {key: Technique(key, name, *tactic) for tactic, own in _TACTICS.items() for key, name in own.items()}

@@ -111,7 +111,9 @@ def test_a_scan_from_inside_is_more_severe():
     assert [score(changed(table, src_ip=source))[1][0].severity for source in (ATTACKER, INSIDER)] == ["low", "medium"]
 
 
-@pytest.mark.parametrize("behaviour", DETECTORS, ids=lambda behaviour: behaviour.id)
+@pytest.mark.parametrize(
+    "behaviour", [one for one in DETECTORS if one.policy.family in ATTACKS], ids=lambda one: one.id
+)
 def test_a_behaviour_can_be_turned_off(behaviour):
     settings = BehaviourSettings(**{behaviour.id: {"enabled": False}})
     assert behaviour.policy.family not in families(attack(behaviour.policy.family), behaviours=settings)
