@@ -21,6 +21,7 @@ import pandas as pd
 
 from ml.flows.readers import read_flows
 from tests.readers.sources import SOURCES, made_up
+from tests.readers.traffic_logs import LOGS
 
 DATA = Path(os.environ.get("FLOWGLASS_REFERENCE_DATA", Path(__file__).parents[2] / "shared" / "data"))
 # Name: the sample, its lines of header and its lines of footer.
@@ -43,6 +44,7 @@ SAMPLES = {
     "ciciot2023": ("tables/ciciot2023-format-only.csv", 1, 0),
 }
 GENERATED = ("h23q", "flowglass")
+TRAFFIC_LOGS = ("aws", "azure nsg", "gcp", "fortigate", "panos", "ecs hits", "kibana", "suricata netflow")
 CONVERTED = ("parquet", "excel")
 WORKBOOK_ROWS = 10_000
 
@@ -59,6 +61,15 @@ def make(name: str, rows: int, path: Path) -> None:
         for row in [frame.columns, *frame.replace(float("inf"), 0).fillna(0).itertuples(index=False)]:
             sheet.append(list(row))
         book.save(path)
+        return
+    if name in TRAFFIC_LOGS:
+        log, flows = LOGS[name], made_up(5_000)
+        text = log.text(flows).removeprefix(log.header)
+        with path.open("w") as file:
+            file.write(log.header)
+            # Each copy has another server, or its records would be joined to those of the first.
+            for copy in range(max(rows // len(log.lines(flows)), 1)):
+                file.write(text.replace("192.0.2.9", f"192.{copy // 256}.{copy % 256}.9"))
         return
     if name in GENERATED:
         data, header, footer = SOURCES[name].text(made_up(20_000)).encode(), 1, 0
@@ -85,7 +96,7 @@ def run(path: Path, with_pandas: bool) -> tuple[float, float, int, int]:
 
 
 def main() -> None:
-    names = [*SAMPLES, *GENERATED, *CONVERTED]
+    names = [*SAMPLES, *GENERATED, *TRAFFIC_LOGS, *CONVERTED]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--rows", type=int, default=1_000_000)

@@ -215,6 +215,12 @@ def test_elastic_alerts_are_not_flows_and_kibanas_sizes_are_read(saved):
     assert (table["ecs:source.bytes"].to_pylist(), receipt.skipped) == ([1536], {"not a flow": 1})
 
 
+def test_kibanas_spellings_are_read_under_zeeks_own_names(saved):
+    text = 'ts,id.orig_h,id.orig_p,conn_state,orig_pkts\n"Mar 2, 2026 @ 10:00:05.000",10.0.0.1,"56,168",S0,-\n'
+    (flow,) = read(saved(text))[0].to_pylist()
+    assert (f"{flow['time']:%F %T}", flow["src_port"], flow["src_packets"]) == ("2026-03-02 10:00:05", 56168, None)
+
+
 def test_one_file_may_have_fields_both_nested_and_dotted(saved):
     documents = (nested(ecs(flow)) if flow.attack else ecs(flow) for flow in WHOLE)
     assert flows_in(read(saved("\n".join(map(json.dumps, documents))))[0]) == EXPECTED

@@ -35,6 +35,9 @@ def decimal_mark(sample: pa.Table, separator: str) -> Decimal:
     )
     if point or comma:
         return None if point and comma else "." if point else ","
+    # Kibana writes its numbers and its dates, such as Mar 2, 2026 @ 10:00:05.000, for the same language.
+    if pc.any(pc.match_substring_regex(cells, r"^[A-Z][a-z]{2} \d\d?, \d{4} @ ")).as_py():
+        return "."
     return None if separator == ";" or pc.any(pc.match_substring(cells.filter(unclear), ",")).as_py() else "."
 
 
