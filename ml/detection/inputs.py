@@ -16,6 +16,10 @@ def outcomes(source: Coverage) -> str | None:
     return None if shown else "it does not show whether a connection succeeded"
 
 
+def replies(source: Coverage) -> str | None:
+    return None if source.both_directions else "it shows only one direction"
+
+
 def sizes(source: Coverage) -> str | None:
     return "it gives no sizes" if source.sizes == "none" else None
 

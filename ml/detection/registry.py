@@ -4,6 +4,18 @@ from importlib import import_module
 
 from ml.detection.contract import Detector
 
-_MODULES = ("port_scan", "host_sweep", "syn_flood", "beaconing", "password_guessing", "http_flood", "slow_connections")
-_MODULES += ("lateral_movement", "mining", "arp_spoofing", "imported_alerts")
+_MODULES = (
+    "port_scan",
+    "host_sweep",
+    "syn_flood",
+    "beaconing",
+    "password_guessing",
+    "http_flood",
+    "slow_connections",
+    "exfiltration",
+    "lateral_movement",
+    "mining",
+    "arp_spoofing",
+    "imported_alerts",
+)
 DETECTORS: tuple[Detector, ...] = tuple(import_module(f"ml.detection.behaviours.{name}").DETECTOR for name in _MODULES)

@@ -53,6 +53,10 @@ _TACTICS = {
         "T1071.001": "Web Protocols",
         "T1573": "Encrypted Channel",
     },
+    ("TA0010", "Exfiltration"): {
+        "T1041": "Exfiltration Over C2 Channel",
+        "T1048.003": "Exfiltration Over Unencrypted Non-C2 Protocol",
+    },
     ("TA0040", "Impact"): {
         "T1498.001": "Direct Network Flood",
         "T1499": "Endpoint Denial of Service",

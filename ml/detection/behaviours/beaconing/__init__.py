@@ -27,6 +27,7 @@ _PEERS = 25
 _MOST_ROTATED = 16
 _MOST_SCHEDULES = 3
 _MOST_REMEMBERED = 50_000
+_PROTOCOL = ~(Mark.LOOKED_UP | Mark.DYNAMIC | Mark.UNKNOWN_PROTOCOL)
 _TELLING = Mark.NO_HOST | Mark.ABSURD_CERTIFICATE | Mark.FALSE_BROWSER
 
 
@@ -67,7 +68,7 @@ class ChannelScorer:
         for scored in self._score_channels(contacts, bounds, traffic.coverage.time_resolution):
             by_client[int(scored.channel.contacts["src"][0])].append(scored)
         for own in by_client.values():
-            for scored in _in_context(self._with_rotations(own)):
+            for scored in _in_context(self._with_rotations(self._by_implant(own))):
                 if assessment := self._assess(scored, traffic):
                     yield self._detector.assessed(assessment)
         log.trim(bounds, traffic.now)
@@ -104,12 +105,27 @@ class ChannelScorer:
         weights = timing | protocol | signs.destination_signs(channel, self._settings)
         return _Scored(key, channel, weights, bool(timing), sum(protocol.values()))
 
+    def _by_implant(self, own: list[_Scored]) -> list[_Scored]:
+        """Channels whose protocol is odd in the same telling way are one program's, and have the strongest's signs."""
+        alike = defaultdict(list)
+        for scored in own:
+            is_telling = scored.by_protocol >= 3 and scored.weight >= signs.INCIDENT_WEIGHT
+            alike[(scored.channel.marks & _PROTOCOL,) if is_telling else scored.key].append(scored)
+        merged = []
+        for members in alike.values():
+            strongest = max(members, key=lambda member: (member.lasting, member.weight))
+            key, channel = self._joined(members)
+            merged.append(replace(strongest, key=key, channel=channel))
+        return merged
+
     def _with_rotations(self, own: list[_Scored]) -> list[_Scored]:
         """Channels that take turns on one schedule, with the same port and sizes, are one."""
         by_port = defaultdict(list)
         for scored in own:
             if len(scored.channel.flows) >= 4 and scored.channel.outbound:
-                by_port[scored.channel.port, scored.channel.failed >= 0.8].append(scored)
+                by_port[scored.channel.port, scored.channel.failed >= 0.8, scored.channel.marks & _PROTOCOL].append(
+                    scored
+                )
         for group in by_port.values():
             group.sort(key=lambda scored: scored.channel.typical("sent"))
             sent = np.array([scored.channel.typical("sent") for scored in group]) + 32
@@ -118,17 +134,25 @@ class ChannelScorer:
                     own = [scored for scored in own if all(scored is not group[at] for at in index)] + [union]
         return own
 
-    def _union(self, members: list[_Scored]) -> _Scored | None:
+    def _joined(self, members: list[_Scored]) -> tuple[int, Channel]:
+        """All their contacts, under the key of one that is an incident already, or else of the earliest."""
+        first = min(members, key=lambda member: (not self._is_incident(member.key), member.channel.first))
+        if len(members) == 1:
+            return first.key, first.channel
         contacts = join([member.channel.contacts for member in members])
-        members = sorted(members, key=lambda member: (not self._is_incident(member.key), member.channel.first))
         visitors = max(member.channel.visitors for member in members)
-        channel = replace(members[0].channel, contacts=contacts.take(np.argsort(contacts["start"])), visitors=visitors)
+        return first.key, replace(
+            first.channel, contacts=contacts.take(np.argsort(contacts["start"])), visitors=visitors
+        )
+
+    def _union(self, members: list[_Scored]) -> _Scored | None:
+        key, channel = self._joined(members)
         timing, timings = channel.timing, [member.channel.timing for member in members]
         side_by_side = all(
             each.regular and not each.randomised and each.period > 1.5 * timing.period for each in timings
         )
         takes_turns = timing.check_ins >= max(0.9 * sum(each.check_ins for each in timings), self._settings.contacts)
-        return self._score(members[0].key, channel) if timing.regular and takes_turns and not side_by_side else None
+        return self._score(key, channel) if timing.regular and takes_turns and not side_by_side else None
 
     def _is_incident(self, key: int) -> bool:
         return key in self._reported and self._reported[key].severity != LEAD
@@ -158,7 +182,10 @@ class ChannelScorer:
         # A proxy's port carries the client's other traffic too.
         proxied = channel.marks & Mark.PROXIED
         keys = contacts["connection"] if proxied else channel_keys(contacts["src"], contacts["dst"], contacts["port"])
-        port, span = "" if domains and proxied else f" port {channel.port}", duration(channel.last - channel.first)
+        port, span = (
+            "" if (domains and proxied) or np.ptp(contacts["port"]) else f" port {channel.port}",
+            duration(channel.last - channel.first),
+        )
         self._reported.pop(scored.key, None)
         self._reported[scored.key] = assessment = Assessment(
             key=str(scored.key),

@@ -13,6 +13,7 @@ from ml.detection.behaviours.beaconing.protocol import Mark, TlsMarks, for_each,
 from ml.detection.domain_names import registered_domain
 from ml.detection.reputation import at_vendor, is_dynamic, is_popular
 from ml.detection.traffic import Events, Traffic
+from ml.flows.addresses import HASHED, network_of
 from ml.flows.hash_keys import among, key_of, number
 from ml.flows.records import FlowFlag, has, join
 from ml.flows.table import TCP, UDP
@@ -51,12 +52,12 @@ class ContactLog:
         self._connections, self._marks = np.empty(0, np.uint64), np.empty(0, np.int64)
 
     def add(self, traffic: Traffic) -> None:
-        if len(traffic.events):
-            self._add_events(traffic.events)
         flows, names = traffic.flows, traffic.names
         outward, port = has(flows, FlowFlag.FROM_HOME), flows["port"]
         if len(self.home_hosts) < 1000:
             self.home_hosts = np.union1d(self.home_hosts, flows["src"][outward])
+        if len(traffic.events):
+            self._add_events(traffic.events)
         # A name server is asked over UDP, so a schedule on its TCP port is no excuse.
         ignored = np.isin(port, self._ignored_ports) & ((port != ports.DNS) | (flows["protocol"] == UDP))
         chosen = (port >= 0) & ~ignored & ~has(flows, FlowFlag.REPLY | FlowFlag.TO_MANY)
@@ -127,6 +128,10 @@ class ContactLog:
         contacts["marks"] |= hidden * Mark.PROXIED
         sizes = [np.log1p(contacts[side][hidden]) // 0.5 for side in ("sent", "received")]
         contacts["destination"][hidden] = key_of(contacts["dst"][hidden], *sizes)
+        # A private range in which no client has been seen is not this site's, but a partner's or an intruder's.
+        foreign = ~among(key_of(network_of(contacts["dst"], 8)), key_of(network_of(self.home_hosts, 8)))
+        foreign &= has(contacts, FlowFlag.FROM_HOME) & (contacts["dst"] < HASHED) & (len(self.home_hosts) > 0)
+        contacts["flags"][foreign] &= ~np.uint16(FlowFlag.TO_HOME)
         contacts["channel"] = key_of(contacts["src"], contacts["destination"], contacts["port"])
         # Implants put popular names in plain requests, but then go to an address that the name never had.
         trusted = (marks & Mark.POPULAR != 0) & (marks & (Mark.HTTP | Mark.LOOKED_UP) != Mark.HTTP)

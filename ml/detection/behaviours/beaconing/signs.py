@@ -139,11 +139,9 @@ def timing_signs(channel: Channel, settings: Beaconing) -> dict[str, float]:
     if len(flows) and (held := _longest_session(flows)) >= SESSION_SECONDS:
         packets, sent = flows["packets"].sum(), flows["sent"].sum()
         idle = packets <= 2 * flows["seconds"].sum() + 20 and 0 < sent <= 200 * packets + 5000
-        return {
-            f"holds a{'n idle' * bool(idle)} session for {duration(held)}": 1.0
-            + 0.5 * idle
-            + 0.5 * (idle and held >= 3600)
-        }
+        # Every desktop holds idle sessions on the common ports.
+        bonus = 0.5 * (1 + (held >= 3600)) if idle and channel.port not in ports.COMMON else 0.0
+        return {f"holds {'an idle' if idle else 'a'} session for {duration(held)}": 1.0 + bonus}
     return {"keeps coming back": 1.0} if count >= 4 and seconds >= 60 else {}
 
 
@@ -165,7 +163,8 @@ def destination_signs(channel: Channel, settings: Beaconing) -> dict[str, float]
         signs["uses dynamic DNS"] = 1.5
     has_name = channel.contacts["destination"][0] != channel.contacts["dst"][0]
     if not (has_name or marks & (Mark.LOOKED_UP | Mark.PROXIED)) and channel.resolving_since < channel.last:
-        signs["goes to an address that was never looked up"] = 1.0
+        # A program that knows no name cannot send one either, and that is counted too.
+        signs["goes to an address that was never looked up"] = 0.5 if marks & Mark.NO_SERVER_NAME else 1.0
     if channel.peer_to_peer:
         signs["is one of many peers on odd ports"] = -3.0
     elif channel.port not in ports.COMMON and not marks & Mark.PROXIED:
