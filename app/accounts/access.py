@@ -8,7 +8,7 @@ from flask_login import LoginManager, current_user
 
 from app.accounts import tokens
 from app.accounts.users import SignedInUser
-from app.store.tables.tokens import DEMOTED, SENSOR_OWNER, Token
+from app.store.tables.accounts import DEMOTED, SENSOR_OWNER, Token
 
 ANYONE, VIEWER, ANALYST, ADMIN = "anyone", "viewer", "analyst", "admin"
 API = "/api/v1"

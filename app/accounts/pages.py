@@ -12,7 +12,7 @@ from app.accounts.access import ADMIN, ANYONE, VIEWER, allow, who
 from app.accounts.settings import SignInSettings, sign_in_settings
 from app.store.database import db, now
 from app.store.tables import ROLES, User
-from app.store.tables.tokens import Token
+from app.store.tables.accounts import Token
 from app.web import concurrent_edits
 from app.web.formatting import zone
 from app.web.forms import PAGE_SIZE, local_url, options_from_form, options_from_query, validated

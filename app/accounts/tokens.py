@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from app.store.database import changed, db, now
 from app.store.site import audit
 from app.store.tables import User
-from app.store.tables.tokens import SENSOR, SENSOR_OWNER, Token
+from app.store.tables.accounts import SENSOR, SENSOR_OWNER, Token
 from ml.errors import InputError
 
 PREFIX = "flowglass_"

@@ -10,7 +10,8 @@ from app.api.jobs import ApiJob
 from app.api.routing import Routes
 from app.api.schemas import ApiSchema, ById, Page, Paging
 from app.explanations import pages, what_if
-from app.explanations.flows import StoredFlow, ask_for_gradients, stored_flow
+from app.explanations.flows import StoredFlow, stored_flow
+from app.explanations.gradients import ask_for_gradients
 from app.explanations.incidents import incident_of, shap_summary
 from app.explanations.reasons import flow_reason
 from app.explanations.similar import similar_flows

@@ -12,7 +12,7 @@ from app.accounts import tokens
 from app.accounts.access import ADMIN, VIEWER, allow, may, who
 from app.accounts.sessions import derived_secret
 from app.store.database import db, now
-from app.store.tables.tokens import Token
+from app.store.tables.accounts import Token
 from app.web import forms
 
 pages = Blueprint("tokens", __name__, url_prefix="/tokens")

@@ -24,7 +24,7 @@ COMMANDS = {
     "study": "studies",
     "export": "exports",
     "user": "users",
-    "token": "tokens",
+    "token": "users",
     "backup": "operations",
     "restore": "operations",
     "doctor": "operations",

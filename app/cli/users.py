@@ -1,4 +1,4 @@
-"""`flowglass user`: managing users from the server's own machine, whether or not it is running."""
+"""`flowglass user` and `flowglass token`, which work on the server's machine whether or not it is running."""
 
 import json
 import sys
@@ -133,3 +133,22 @@ def open_store(data_dir: Path | None) -> Iterator[None]:
     with store_app(settings_from(data_dir)).app_context():
         migrate()
         yield
+
+
+@click.command()
+@click.argument("user")
+@click.option("--name", required=True, help="What will use it, as the list of tokens will show.")
+@click.option("--role", default="viewer", show_default=True, help="viewer, sensor, analyst or admin.")
+@click.option("--days", type=int, help="How many days it works.  [default: 365; a sensor's does not expire]")
+@click.option("--never-expires", is_flag=True, help="It works until it is revoked.")
+@data_dir
+def token(user: str, name: str, role: str, days: int | None, never_expires: bool, data_dir: Path | None) -> None:
+    """Print a new API token that acts for a user."""
+    from app.accounts.tokens import TokenOptions, issue
+    from app.web.forms import validated
+
+    if days is not None and never_expires:
+        raise click.UsageError("Give --days or --never-expires, not both.")
+    options = validated(TokenOptions, {"name": name, "role": role, "days": days, "never_expires": never_expires})
+    with open_store(data_dir):
+        click.echo(issue(options, existing_user(user))[1])

@@ -12,7 +12,7 @@ from flask import url_for
 
 from app.charts import activity, style
 from app.charts.dash_components import chart, nothing, panel, table, tag, tile
-from app.dashboard import handover, status
+from app.dashboard import status
 from app.dashboard.summary import AGES, TOP, DashboardSummary, Scope, summarise
 from app.store.database import db, now
 from app.store.hosts import names_of
@@ -83,7 +83,7 @@ def _figures(query: str) -> list[Any]:
             hint="Each with the ATT&CK technique that it is consistent with.",
             width="col-xl-7",
         ),
-        panel("Handover", *handover.lines(summary.handover, search.run), width="col-xl-5", id="handover"),
+        panel("Handover", *status.handover_lines(summary.handover, search.run), width="col-xl-5", id="handover"),
         panel("Top sources", _hosts(summary.sources, "source", triage), width="col-md-6"),
         panel("Top targets", _hosts(summary.targets, "target", triage), width="col-md-6"),
     ]

@@ -1,4 +1,4 @@
-"""The dashboard's lines about Flowglass itself: its sensors, jobs and model."""
+"""The dashboard's lines of text: the state of sensors, jobs and the model, and the shift handover."""
 
 from typing import Any
 
@@ -7,13 +7,15 @@ from dash import html
 from flask import url_for
 
 from app.charts.dash_components import nothing, panel, tag
-from app.dashboard.summary import TOP
+from app.dashboard.summary import TOP, Handover
 from app.jobs.queue import ACTIVE
 from app.sensors.health import diagnose
 from app.store import site
 from app.store.database import db
 from app.store.site import all_sensors
-from app.store.tables import Job
+from app.store.tables import Change, Job
+from app.triage.changes import only_incident, summary
+from app.triage.search import Search
 from app.web import formatting
 
 
@@ -52,3 +54,35 @@ def _model() -> Any:
     return panel(
         "Active model", html.Ul([name, *lines], className="facts"), hint="On its own test part.", width="col-md-6"
     )
+
+
+LONGEST_NOTE = 240
+
+
+def handover_lines(handover: Handover, run: int | None) -> list[Any]:
+    arrivals = Search(state="current", run=run, arrived_since=handover.since, arrived_until=handover.until)
+    raised = [
+        html.A(tag(f"{incidents:,} {name}", name), href=url_for("triage.index", **arrivals.arguments(severity=name)))
+        for name, incidents in handover.raised.items()
+        if incidents
+    ]
+    facts = [html.Li(["Raised", html.Span(raised or "nothing", className="d-flex gap-1")])]
+    for user, done in handover.work.items():
+        facts.append(html.Li([html.Strong(user), html.Span("; ".join(f"{what} ×{n:,}" for what, n in done.items()))]))
+    if handover.suppressions:
+        everything = html.A("see all", href=url_for("suppressions.index"))
+        facts.append(html.Li(["Suppressions", html.Span([f"{handover.suppressions:,} new; ", everything])]))
+    facts += [_note(db.session.get_one(Change, change)) for change in handover.notes]
+    until = formatting.moment(handover.until) if handover.until else "now"
+    return [
+        html.P(f"From {formatting.moment(handover.since)} to {until}, {formatting.zone()}.", className="hint"),
+        html.Ul(facts, className="facts scrolls", tabIndex=0),
+    ]
+
+
+def _note(change: Change) -> Any:
+    incident = only_incident(change)
+    about = html.A(incident.title, href=url_for("triage.show", incident_id=incident.id)) if incident else None
+    note = change.note[:LONGEST_NOTE] + "…" * (len(change.note) > LONGEST_NOTE)
+    said = f"{change.user} {summary(change, counted=not incident)}: {note}"
+    return html.Li([about, html.Div(said, className="hint note mb-0")], className="d-block")

@@ -8,15 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import sqlalchemy as sa
 
 from app.explanations.cache import store, stored
-from app.jobs.queue import submit
-from app.store.database import db
 from app.store.flow_fields import without_empty_scores
 from app.store.models import loaded
 from app.store.runs import find_rows, flow_or_404, flows_at, still_stored
-from app.store.tables import Job, Run, StoredExplanation
+from app.store.tables import Run, StoredExplanation
 from ml.errors import InputError
 from ml.explain import flow as explainers
 from ml.explain.background import background_of
@@ -148,25 +145,3 @@ class StoredFlow:
             if layer["labels"] == background_of(self.model).names:
                 weights["attention"] = dict(zip(layer["labels"], layer["weights"], strict=True))
         return consensus(weights)
-
-
-RECENT_JOBS = 100
-
-
-def gradient_job(flow: StoredFlow) -> Job | None:
-    """The latest job that was asked to explain this flow."""
-    query = sa.select(Job).filter_by(kind="explain").order_by(Job.id.desc()).limit(RECENT_JOBS)
-    return next((job for job in db.session.scalars(query).all() if job.request == _request(flow)), None)
-
-
-def ask_for_gradients(flow: StoredFlow, user: str) -> Job:
-    if not flow.model.windowed:
-        raise InputError("GradientSHAP is for a model that reads windows, and this one reads flows alone.")
-    if (job := gradient_job(flow)) and job.is_active:
-        return job
-    title = f"Explain the window of row {flow.row} of {flow.run.name}"
-    return submit("explain", title, user, model=flow.run.model, request=_request(flow))
-
-
-def _request(flow: StoredFlow) -> dict[str, int]:
-    return {"run": flow.run.id, "row": flow.row}

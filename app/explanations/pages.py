@@ -6,7 +6,8 @@ from flask import Blueprint, redirect, render_template, request, url_for
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.charts import explanations as charts
 from app.explanations import reports
-from app.explanations.flows import StoredFlow, ask_for_gradients, stored_flow
+from app.explanations.flows import StoredFlow, stored_flow
+from app.explanations.gradients import ask_for_gradients
 from app.explanations.incidents import incident_of, shap_summary
 from app.explanations.reasons import reason_of, strongest_row
 from app.explanations.similar import similar_flows

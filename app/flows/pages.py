@@ -4,7 +4,8 @@ from flask import Blueprint, render_template, request
 
 from app.accounts.access import VIEWER, allow
 from app.charts import explanations as charts
-from app.explanations.flows import gradient_job, stored_flow
+from app.explanations.flows import stored_flow
+from app.explanations.gradients import gradient_job
 from app.explanations.incidents import incident_of
 from app.explanations.reasons import explanation_error, flow_reason
 from ml.flows import table

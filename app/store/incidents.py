@@ -3,20 +3,19 @@
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import timedelta
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
-from app.store import history, search_index
+from app.store import search_index
 from app.store.daily_budget import admit
-from app.store.database import changed, db, now, take_lock
+from app.store.database import changed, db, take_lock
 from app.store.history import UNTOUCHED
 from app.store.hosts import apply_criticality
 from app.store.outbox import announce
 from app.store.suppressions import apply_rules
-from app.store.tables import ActivityBin, Change, Incident, IncidentHost, Run, Table
+from app.store.tables import ActivityBin, Incident, IncidentHost, Run, Table
 from app.store.tables.incidents import QUEUED
 from ml.correlation import incidents
 from ml.flows.packed_addresses import packed
@@ -163,25 +162,3 @@ def _pack(rows: np.ndarray) -> bytes:
     """Row numbers as a count followed by compressed differences: a million adjacent rows take a few kilobytes."""
     deflated = zlib.compress(np.diff(rows, prepend=0).astype("<i8").tobytes(), 1)
     return len(deflated).to_bytes(4, "little") + deflated
-
-
-TIME_TO_CONTAIN = timedelta(minutes=10)
-"""An attack that ends this soon after it was closed stays closed."""
-
-
-def outgrown() -> sa.ColumnElement[bool]:
-    """A SQL condition for closed incidents that have become more severe, or are attacks that have doubled.
-
-    Doubling makes an endless attack return ever more seldom. Traffic that was judged harmless is expected to go on.
-    """
-    worse = Incident.plain_severity > Incident.reviewed_severity
-    attack = Incident.verdict.is_(None) | Incident.verdict.in_(("true positive", "undecided"))
-    doubled = (Incident.flows >= 2 * Incident.reviewed_flows) & (Incident.changed < now() - TIME_TO_CONTAIN)
-    return (Incident.state == "closed") & (worse | (attack & doubled))
-
-
-def reopen(incidents: sa.ColumnElement[bool]) -> None:
-    """Return incidents to the queue. They keep their verdict and their owner."""
-    note = "It has become more severe, or its flows have doubled, since it was closed."
-    change = Change(user=history.SYSTEM, action="reopened", note=note)
-    announce(history.record(change, incidents, state="open", **history.revised()), "update")

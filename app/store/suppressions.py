@@ -5,7 +5,7 @@ from typing import Protocol
 
 import sqlalchemy as sa
 
-from app.store import history, incidents, search_index
+from app.store import history, reopening, search_index
 from app.store.database import changed, db, now
 from app.store.tables import Change, Incident, Suppression
 
@@ -57,8 +57,8 @@ def apply_rules(concerned: sa.ColumnElement[bool], *, grown: bool) -> None:
     rules = active_rules()
     if grown:
         _release(concerned & (Incident.state == "suppressed"), rules)
-        if returning := _fitting_none(concerned & incidents.outgrown(), rules):
-            incidents.reopen(Incident.id.in_(returning))
+        if returning := _fitting_none(concerned & reopening.outgrown(), rules):
+            reopening.reopen(Incident.id.in_(returning))
     hide_by_any(rules, concerned & history.UNTOUCHED)
 
 

@@ -15,7 +15,7 @@ from app.store.database import changed, db, take_lock
 from app.store.incidents import member_rows, save_incidents, scored_before, supersede_earlier
 from app.store.runs import flows_at
 from app.store.tables import Change, Incident, IncidentTerms, Run
-from app.store.tables.explanations import IncidentSummary
+from app.store.tables.runs import IncidentSummary
 from ml.correlation import incidents
 from ml.flows.table import HOST_AND_TIME, IDENTITY
 

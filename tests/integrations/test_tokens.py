@@ -9,7 +9,7 @@ from app.accounts import access, tokens
 from app.cli import main
 from app.store.database import Table, changed, db, now
 from app.store.tables import User
-from app.store.tables.tokens import Token
+from app.store.tables.accounts import Token
 from tests.integrations.site import Api
 from tests.serving import PASSWORD, signed_in, site_environment
 

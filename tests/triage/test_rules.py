@@ -6,14 +6,13 @@ from datetime import timedelta
 import numpy as np
 import pytest
 import sqlalchemy as sa
-from app.triage.direction import technique_of
 
-from app.store import files
-from app.store import incidents as reopening
+from app.store import files, reopening
 from app.store.daily_budget import set_daily_budget
 from app.store.database import db, now
 from app.store.tables import Segment, Suppression
 from app.suppressions.rules import SuppressionOptions, SuppressionPattern, preview, suppress
+from app.triage.direction import technique_of
 from tests.behaviours.traffic import hosts
 from tests.triage.stock import DAY, Live, act, attack, listed, states, stock, stored
 

@@ -1,10 +1,9 @@
 """The SQL tables. A change here needs a migration in `migrations/versions`."""
 
 from app.store.database import Table
-from app.store.tables import destinations, tokens
+from app.store.tables import destinations
 from app.store.tables.accounts import ROLES, User
 from app.store.tables.datasets import Dataset, SavedMapping
-from app.store.tables.explanations import IncidentSummary, StoredExplanation
 from app.store.tables.incidents import (
     ActivityBin,
     Change,
@@ -18,7 +17,7 @@ from app.store.tables.incidents import (
 )
 from app.store.tables.jobs import Job
 from app.store.tables.models import StoredModel
-from app.store.tables.runs import Run, Segment
+from app.store.tables.runs import IncidentSummary, Run, Segment, StoredExplanation
 from app.store.tables.sensors import Sensor
 from app.store.tables.site import AuditEntry, Preference
 
@@ -47,5 +46,4 @@ __all__ = [
     "Table",
     "User",
     "destinations",
-    "tokens",
 ]

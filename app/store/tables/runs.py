@@ -1,4 +1,4 @@
-"""Scored flows."""
+"""Scored flows, and their cached explanations."""
 
 from datetime import datetime
 from typing import Any
@@ -54,3 +54,21 @@ class Segment(Table):
     first_time: Mapped[datetime | None]
     last_time: Mapped[datetime | None] = mapped_column(index=True)
     """When its earliest and latest flows began."""
+
+
+class StoredExplanation(Table):
+    __tablename__ = "explanations"
+
+    run_id: Mapped[int] = part_of("runs")
+    row: Mapped[int] = mapped_column(sa.BigInteger, primary_key=True)
+    method: Mapped[str] = mapped_column(primary_key=True)
+    content: Mapped[dict[str, Any]]
+
+
+class IncidentSummary(Table):
+    """SHAP values of a sample of an incident's flows. One without content has been begun, or has failed."""
+
+    __tablename__ = "incident_summaries"
+
+    incident_id: Mapped[int] = part_of("incidents")
+    content: Mapped[dict[str, Any]]
