@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
-from app.store import files
-from app.store import incidents as reopening
+from app.store import files, reopening
 from app.store.daily_budget import set_daily_budget
 from app.store.database import db, now
 from app.store.tables import Segment, Suppression
