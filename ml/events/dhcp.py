@@ -60,7 +60,7 @@ class RouterAdvertisementParser(Parser):
         return (client or server)[:2] == _ADVERTISEMENT
 
     def read(self, data: bytes, from_client: bool, time: int) -> int:
-        at, prefixes = 16, []
+        at, prefixes = 16, list[bytes]()
         while data[:2] == _ADVERTISEMENT and at + 32 <= len(data) and data[at + 1] and len(prefixes) < 8:
             if data[at] == _PREFIX and data[at + 2] <= 128:
                 prefixes.append(data[at + 16 : at + 32] + data[at + 2 : at + 3])

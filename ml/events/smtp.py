@@ -47,6 +47,9 @@ class SmtpParser(CommandParser):
             super().gap(unread, from_client, time)
 
     def client_line(self, line: bytes, time: int) -> None:
+        # The answers in a login are Base64, so a line with a space is the next command, whose reply was missed.
+        if b" " in line:
+            self._login = None
         if self._login is not None:
             self._login["account"] = self._account_in(line)
             return

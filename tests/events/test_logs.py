@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from ml.errors import InputError
+from ml.errors import InputError, NeedsMapping
 from ml.flows.readers import read_flows
 from ml.flows.readers.log_events import files
 
@@ -267,3 +267,9 @@ def test_spoiled_logs_give_printable_events_or_a_message(tmp_path_factory, sampl
     except InputError:
         events = []
     assert all(line.isprintable() for line in said(events))
+
+
+def test_unknown_json_still_asks_for_a_mapping(tmp_path):
+    (tmp_path / "firewall.json").write_text('{"ts": 1700000000, "action": "allow", "sent": 5}\n')
+    with pytest.raises(NeedsMapping):
+        read_flows([tmp_path / "firewall.json"], events=True)

@@ -36,6 +36,7 @@ _LOGS = frozenset(_LOG_OF_FIELD.values())
 _LOG_IN_NAME = re.compile(rf"(?:^|/)((?:open_)?(?:{'|'.join(_LOGS)}))[.-][^/]*$")
 _NAMED_LOG = r'"(?:_path|@stream|event_type)": ?"(?P<log>\w+)"'
 _TELLING_FIELD = rf'"(?P<field>{"|".join(_LOG_OF_FIELD)})":'
+_ZEEK_JSON = re.compile(rb'"(?:uids?|fuid|_path|peer_descr|certificate[._]serial|id[._]orig_h)":').search
 _HEADER = re.compile(rb"#(path|fields)\t([^\r\n]*)")
 
 
@@ -46,7 +47,7 @@ class LogFile:
         self._stream, head = member.stream, member.head[: 2**16].lstrip(b"\xef\xbb\xbf \r\n")
         self._is_json = head.startswith(b"{")
         self.is_eve = self._is_json and b'"event_type"' in head
-        self.is_zeek = not self.is_eve and (b'"ts"' in head if self._is_json else b"#fields\t" in head)
+        self.is_zeek = not self.is_eve and bool(_ZEEK_JSON(head) if self._is_json else b"#fields\t" in head)
         self.unreadable = 0
         self.log: str | None = None
         """The log that the whole file holds, if it says so."""
@@ -76,13 +77,13 @@ class LogFile:
         log, names = self.log, []
         for block in self._blocks():
             # Files that were concatenated each bring their own header.
-            first, *others = (b"\n" + block).split(b"\n#")
+            first, *others = (b"\n" + block).split(b"\n#") if b"#" in block else [block]
             for comment, _, rows in [(b"", b"", first), *(part.partition(b"\n") for part in others)]:
                 if header := _HEADER.match(b"#" + comment):
                     value = header[2].decode()
                     log, names = (value, []) if header[1] == b"path" else (log, value.split("\t")[: limits.COLUMNS])
                     log = log or next(filter(None, map(_LOG_OF_FIELD.get, names)), None)
-                if log in wanted and names and rows and not rows.isspace():
+                if log and log in wanted and names and rows and not rows.isspace():
                     yield log, LogRecords(self._rows(rows, names, wanted[log]), escaped=True)
 
     def _rows(self, rows: bytes, names: list[str], fields: Fields) -> pa.Table:
@@ -125,7 +126,7 @@ class LogFile:
 
     def _objects(self, lines: bytes, fields: Fields) -> pa.Table:
         time = pa.string() if self.is_eve or re.search(rb'"ts": ?"', lines[: 2**16]) else pa.float64()
-        paths = {}
+        paths: dict[tuple[str, ...], pa.DataType] = {}
         for name, kind in fields.items():
             spellings = [tuple(name.split("."))] if self.is_eve else [(name,), (name.replace(".", "_"),)]
             paths |= dict.fromkeys(spellings, time if kind == UTC_TIME else kind)

@@ -126,6 +126,13 @@ def first_of(lists: pa.Array) -> pa.Array:
     return lists.values.take(only(filled, lists.offsets[:-1]))
 
 
+def contains(values: pa.Array, letter: str) -> pa.Array:
+    """Which values hold this ASCII character. NumPy finds a rare one several times as fast as Arrow does."""
+    offsets = np.frombuffer(values.buffers()[1] or bytes(4), np.int32)[values.offset :][: len(values) + 1]
+    places = np.flatnonzero(_bytes_of(values) == ord(letter))
+    return pc.and_(pa.array(np.diff(np.searchsorted(places, offsets)) > 0), values.is_valid())
+
+
 def outcome(succeeded: pa.Array) -> pa.Array:
     return pc.if_else(succeeded, SUCCESS, FAILURE)
 
@@ -135,12 +142,15 @@ def host_names(values: pa.Array) -> pa.Array:
     if (_bytes_of(values) == ord("@")).any():
         values = pc.replace_substring_regex(values, "^.*@", "")
     if (_bytes_of(values) == ord(":")).any():
-        values = pc.replace_substring_regex(values, r"^\[([^\]]*)\].*|^([^:]*):\d*$", r"\1\2")
+        hosts = values.dictionary_encode()
+        bare = pc.replace_substring_regex(hosts.dictionary, r"^\[([^\]]*)\].*|^([^:]*):\d*$", r"\1\2")
+        values = bare.take(hosts.indices)
     return domain_names(values)
 
 
 def domain_names(values: pa.Array) -> pa.Array:
-    return pc.ascii_rtrim(pc.ascii_lower(values), ".")
+    values = pc.ascii_lower(values)
+    return pc.ascii_rtrim(values, ".") if pc.ends_with(values, ".").true_count else values
 
 
 def account_names(domain: pa.Array, user: pa.Array) -> pa.Array:
@@ -182,10 +192,11 @@ def http_target(method: pa.Array, host: pa.Array, target: pa.Array) -> dict[str,
     tunnel = among(method, "CONNECT")
     absolute = pc.match_substring_regex(target, _URL).fill_null(False)
     if absolute.true_count:
-        url = pc.extract_regex(target, _URL + "(?P<host>[^/?#]*)(?P<path>.*)").flatten()
-        host, target = pc.coalesce(url[0], host), pc.coalesce(replaced(url[1], "", "/"), target)
+        url = pc.extract_regex(target.filter(absolute), _URL + "(?P<host>[^/?#]*)(?P<path>.*)").flatten()
+        host = pc.replace_with_mask(host, absolute, url[0])
+        target = pc.replace_with_mask(target, absolute, replaced(url[1], "", "/"))
     host, target = pc.if_else(tunnel, target, host), only(pc.invert(tunnel), target)
-    with_values = pc.match_substring(target, "=").fill_null(False)
+    with_values = contains(target, "=")
     path, rest = pc.extract_regex(target.filter(with_values), "(?s)^(?P<path>[^;?]*)(?P<rest>.*)").flatten()
     target = pc.replace_with_mask(
         target, with_values, joined("", path, pc.replace_substring_regex(rest, "=[^&]*", "="))

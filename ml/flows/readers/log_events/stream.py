@@ -1,7 +1,9 @@
 """Tables and logs as one stream of flows and events."""
 
-from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from ml.errors import InputError, NoFlows, NotFlows
 from ml.events.table import no_events
 from ml.flows.readers.archives import InputFile, InputFiles
 from ml.flows.readers.log_events.files import LogFile
-from ml.flows.readers.log_events.records import among, each, event_table, fields_of
+from ml.flows.readers.log_events.records import LogRecords, among, each, event_table, fields_of
 from ml.flows.readers.log_events.suricata import EveLogs
 from ml.flows.readers.log_events.zeek import ZeekLogs, local_addresses
 from ml.flows.readers.options import ReadOptions
@@ -45,13 +47,15 @@ class LogStream:
         self._flows: TableStream | None = None
         self._refusal: InputError | None = None
         self._counts: Counter[str] = Counter()
+        self._unreadable: Counter[str] = Counter()
         self._logs_read = 0.0
         try:
             self._flows = TableStream(paths, options, live=live, files=_FlowFiles(paths))
         except NotFlows as refusal:
-            if not any(log.is_zeek for log in map(LogFile, self._files)):
+            logs = [log for log in map(LogFile, self._files) if log.is_zeek]
+            if not logs:
                 raise
-            self._refusal = refusal if isinstance(refusal, NoFlows) else NoFlows(_NOTHING, {})
+            self._refusal = NoFlows(_NOTHING, {}) if all(log.holds_only_events for log in logs) else refusal
         self.receipt = self._flows.receipt if self._flows else Receipt("Zeek logs", "zeek")
         self.receipt.events = self._counts
         self._has_logs = self.receipt.dialect in ("zeek", "suricata")
@@ -66,12 +70,12 @@ class LogStream:
         return pa.concat_tables(found) if found else no_events()
 
     def __iter__(self) -> Iterator[pa.Table]:
-        batches = iter(self._flows or ())
+        batches: Iterator[pa.Table] = iter(self._flows or ())
         if not self._has_logs:
             yield from batches
             return
         try:
-            first = [next(batches)] if self._flows else []
+            first: list[pa.Table] = [next(batches)] if self._flows else []
         except NoFlows as refusal:
             first, self._refusal = [], refusal
         common = pa.schema([(name, column.type) for name, column in COMMON.items() if name not in LABEL])
@@ -99,17 +103,27 @@ class LogStream:
         zeek, eve = ZeekLogs(), EveLogs()
         if self.receipt.dialect == "zeek":
             self._read_lookups(zeek)
-        fields = {it: {log: fields_of(convert) for log, convert in it.converters.items()} for it in (zeek, eve)}
-        for member in self._files:
-            file = LogFile(member)
-            source = eve if file.is_eve else zeek
-            for log, records in file.batches(fields[source]) if file.is_eve or file.is_zeek else ():
-                self._logs_read = self._files.fraction
-                yield source.converters[log](records)
-                file.unreadable += int(records.dropped.sum())
-            if file.unreadable:
-                self.receipt.notes.append(f"Unreadable events skipped in {member.name}: {file.unreadable:,}.")
+        # Arrow converts each batch while the next is parsed.
+        with ThreadPoolExecutor(1) as converter:
+            pending: deque[Future[pa.Table]] = deque()
+            for name, file in ((member.name, LogFile(member)) for member in self._files):
+                source = eve if file.is_eve else zeek
+                for log, records in file.batches(_fields(type(source))) if file.is_eve or file.is_zeek else ():
+                    self._logs_read = self._files.fraction
+                    pending.append(converter.submit(self._convert, source.converters[log], records, name))
+                    if len(pending) > 1:
+                        yield pending.popleft().result()
+                converter.submit(self._unreadable.update, {name: file.unreadable})
+            yield from (events.result() for events in pending)
         yield eve.unanswered()
+        self.receipt.notes += [
+            f"Unreadable events skipped in {name}: {n:,}." for name, n in (+self._unreadable).items()
+        ]
+
+    def _convert(self, convert: Callable[[LogRecords], pa.Table], records: LogRecords, name: str) -> pa.Table:
+        events = convert(records)
+        self._unreadable[name] += int(records.dropped.sum())
+        return events
 
     def _read_lookups(self, zeek: ZeekLogs) -> None:
         """Local addresses are taken from the first batch of each conn log, which saves parsing those logs twice."""
@@ -125,6 +139,11 @@ class LogStream:
                 if file.log == "conn":
                     break
         self.receipt.local_addresses = list(local)[:MOST_LOCAL_ADDRESSES] or None
+
+
+@cache
+def _fields(source: type[ZeekLogs | EveLogs]) -> dict[str, dict[str, pa.DataType]]:
+    return {log: fields_of(convert) for log, convert in source().converters.items()}
 
 
 def _services(flows: pa.Table, logged: set[str]) -> pa.Table:

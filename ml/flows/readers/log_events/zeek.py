@@ -16,6 +16,7 @@ from ml.flows.readers.log_events.records import (
     account_names,
     among,
     answer_lists,
+    contains,
     domain_names,
     each,
     host_names,
@@ -164,7 +165,7 @@ def _dns(log: LogRecords) -> pa.Table:
     lists = log.texts("answers")
     values, rows = lists.flatten(), pc.list_parent_indices(lists).to_numpy()
     # Zeek writes other records as their type and content, such as "TXT 5 hello". No name or address has a space.
-    values = only(pc.invert(pc.or_(pc.match_substring(values, " "), pc.starts_with(values, "<"))), values)
+    values = only(pc.invert(pc.or_(contains(values, " "), pc.starts_with(values, "<"))), values)
     answers = answer_lists(values, rows, pc.or_(status.is_valid(), lists.is_valid()))
     types = pc.if_else(among(service, "nbns"), log["qtype_name"], types)
     return _events(
