@@ -4,6 +4,7 @@ from app.store.database import Table
 from app.store.tables import destinations, tokens
 from app.store.tables.accounts import ROLES, User
 from app.store.tables.datasets import Dataset, SavedMapping
+from app.store.tables.events import EventFile
 from app.store.tables.explanations import IncidentSummary, StoredExplanation
 from app.store.tables.incidents import (
     ActivityBin,
@@ -28,6 +29,7 @@ __all__ = [
     "AuditEntry",
     "Change",
     "Dataset",
+    "EventFile",
     "HistoryEntry",
     "Host",
     "Incident",

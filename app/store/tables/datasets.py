@@ -18,6 +18,8 @@ class Dataset(Record):
     """Holds the uploaded files. Like every stored path, it is relative to the data directory."""
     file: Mapped[str | None]
     """The flow table."""
+    event_file: Mapped[str | None]
+    """Its events. None if its format has none, or if a release without events read it."""
     read_options: Mapped[dict[str, Any]] = mapped_column(default=dict)
     receipt: Mapped[dict[str, Any]] = mapped_column(default=dict)
     profile: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)

@@ -32,6 +32,8 @@ class Sensor(Record):
     heard: Mapped[datetime | None]
     """When it last reported statistics or pushed flows."""
     health: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    visibility: Mapped[dict[str, Any]] = mapped_column(default=dict, server_default="{}")
+    """`blind_spots` and `inferred_home`, each with reasons by name, and the sentences of `partial_blind_spots`."""
     warning: Mapped[str | None]
     """Why its model is not to be trusted, or is not being used."""
     error: Mapped[str | None]
