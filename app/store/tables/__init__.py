@@ -4,6 +4,7 @@ from app.store.database import Table
 from app.store.tables import destinations
 from app.store.tables.accounts import ROLES, User
 from app.store.tables.datasets import Dataset, SavedMapping
+from app.store.tables.events import EventFile
 from app.store.tables.incidents import (
     ActivityBin,
     Change,
@@ -27,6 +28,7 @@ __all__ = [
     "AuditEntry",
     "Change",
     "Dataset",
+    "EventFile",
     "HistoryEntry",
     "Host",
     "Incident",

@@ -178,7 +178,7 @@ class ChannelScorer:
         where = domains[0] if domains else servers[0] if len(servers) == 1 else count(len(servers), "server")
         via = "a destination behind the proxy " * bool(channel.marks & Mark.PROXIED and not names)
         reasons = [sign for sign, own in sorted(scored.signs.items(), key=lambda sign: -sign[1]) if own > 0]
-        flows = max(len(channel.flows) + int(contacts["earlier"].sum()), 1)
+        flows = max(channel.connections, 1)
         # A proxy's port carries the client's other traffic too.
         proxied = channel.marks & Mark.PROXIED
         keys = contacts["connection"] if proxied else channel_keys(contacts["src"], contacts["dst"], contacts["port"])

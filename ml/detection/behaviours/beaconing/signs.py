@@ -17,6 +17,7 @@ from ml.flows.records import FlowFlag, has
 LEAD_WEIGHT, INCIDENT_WEIGHT, HIGH_WEIGHT = 3.0, 4.5, 7.0
 SESSION_SECONDS = 120.0
 _LIGHT_BYTES = 32_000
+_RELENTLESS = 500
 _KNOWN_SITE = 10
 """The home hosts from which it means something that few of them use a destination."""
 
@@ -87,6 +88,10 @@ class Channel:
         return float(has(self.flows, FlowFlag.FAILED).mean()) if len(self.flows) else 0.0
 
     @property
+    def connections(self) -> int:
+        return len(self.flows) + int(self.contacts["earlier"].sum())
+
+    @property
     def port(self) -> int:
         return int(self.contacts["port"][0])
 
@@ -136,6 +141,9 @@ def timing_signs(channel: Channel, settings: Beaconing) -> dict[str, float]:
         if len(flows) >= 5 and np.mean(np.abs(flows["sent"] - sent) <= 0.3 * sent + 32) >= 0.7:
             signs[f"sends about {sent:,.0f} bytes each time"] = 0.5
         return signs
+    if channel.connections >= _RELENTLESS and channel.last - channel.first >= 3600 and not busy:
+        light = np.mean(flows["sent"] + flows["received"] <= _LIGHT_BYTES / 8) >= 0.9
+        return {"connects again and again": 1.5 + float(light)}
     if len(flows) and (held := _longest_session(flows)) >= SESSION_SECONDS:
         packets, sent = flows["packets"].sum(), flows["sent"].sum()
         idle = packets <= 2 * flows["seconds"].sum() + 20 and 0 < sent <= 200 * packets + 5000
