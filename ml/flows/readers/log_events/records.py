@@ -70,7 +70,8 @@ class LogRecords(RawRecords):
     def events(self, kind: str, columns: Mapping[str, Any], keep: pa.Array | None = None) -> pa.Table:
         """One event for each record that is readable and kept."""
         table = event_table(len(self), {"kind": kind, **columns})
-        usable = pc.and_(pa.array(~self.dropped), table["time"].is_valid())
+        self.dropped |= table["time"].is_null().to_numpy()
+        usable = pa.array(~self.dropped)
         usable = usable if keep is None else pc.and_(usable, keep)
         return table if pc.all(usable, skip_nulls=False).as_py() else table.filter(usable)
 

@@ -108,7 +108,7 @@ class LogStream:
             pending: deque[Future[pa.Table]] = deque()
             for name, file in ((member.name, LogFile(member)) for member in self._files):
                 source = eve if file.is_eve else zeek
-                for log, records in file.batches(_fields(type(source))) if file.is_eve or file.is_zeek else ():
+                for log, records in file.batches(_fields(file.is_eve)) if file.is_eve or file.is_zeek else ():
                     self._logs_read = self._files.fraction
                     pending.append(converter.submit(self._convert, source.converters[log], records, name))
                     if len(pending) > 1:
@@ -142,8 +142,9 @@ class LogStream:
 
 
 @cache
-def _fields(source: type[ZeekLogs | EveLogs]) -> dict[str, dict[str, pa.DataType]]:
-    return {log: fields_of(convert) for log, convert in source().converters.items()}
+def _fields(of_eve: bool) -> dict[str, dict[str, pa.DataType]]:
+    source = EveLogs() if of_eve else ZeekLogs()
+    return {log: fields_of(convert) for log, convert in source.converters.items()}
 
 
 def _services(flows: pa.Table, logged: set[str]) -> pa.Table:
