@@ -1,4 +1,4 @@
-"""Keep the events of datasets and runs, and what a sensor cannot detect"""
+"""Keep the events of datasets, runs and pushes, and what a sensor cannot detect"""
 
 import sqlalchemy as sa
 from alembic import op
@@ -25,4 +25,5 @@ def upgrade() -> None:
     op.create_index(op.f("ix_event_files_run_id"), "event_files", ["run_id"])
     op.create_index(op.f("ix_event_files_last_time"), "event_files", ["last_time"])
     op.add_column("datasets", sa.Column("event_file", sa.Text(), nullable=True))
+    op.add_column("pushes", sa.Column("events", sa.Integer(), server_default="0", nullable=False))
     op.add_column("sensors", sa.Column("visibility", sa.JSON(), server_default="{}", nullable=False))

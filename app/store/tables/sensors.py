@@ -53,8 +53,9 @@ class Push(Table):
     digest: Mapped[str] = mapped_column(primary_key=True)
     created: Mapped[datetime] = mapped_column(default=now)
     flows: Mapped[int]
+    events: Mapped[int] = mapped_column(default=0, server_default="0")
     file: Mapped[str | None]
-    """Its flows, until they have been scored."""
+    """Its flows and events, until they have been scored."""
 
 
 class Pin(Table):
