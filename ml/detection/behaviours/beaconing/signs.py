@@ -129,7 +129,7 @@ def timing_signs(channel: Channel, settings: Beaconing) -> dict[str, float]:
         }
     # Long polls and guessers are regular only because each connection follows the last.
     busy = (
-        flows["seconds"].sum() >= (0.2 if channel.port in ports.SHELLS else 0.8) * seconds
+        len(flows) * channel.typical("seconds") >= (0.2 if channel.port in ports.SHELLS else 0.8) * seconds
         and not channel.marks & Mark.HTTP
     )
     if timing.regular and not busy and seconds >= 20:
