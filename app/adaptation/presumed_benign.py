@@ -92,9 +92,13 @@ class PresumedBenignFlows:
         return flows_at(self.origin, self.starts[homes] + places - (ends - self.sizes)[homes])
 
 
-def suspect_rows(offsets: Mapping[int, int], since: datetime | None = None) -> np.ndarray:
+def suspect_rows(
+    offsets: Mapping[int, int], since: datetime | None = None, among: sa.ColumnElement[bool] | None = None
+) -> np.ndarray:
     """The sorted rows of the suspect incidents of some runs, each run's rows moved by its offset."""
     query = sa.select(Incident).where(Incident.run_id.in_(offsets), Incident.state != "superseded", SUSPECT)
+    if among is not None:
+        query = query.where(among)
     if since:
         query = query.where((Incident.last_seen >= since - LATENESS) | (Incident.created >= since - LATENESS))
     incidents = db.session.scalars(query.options(sa.orm.undefer(Incident.members)))

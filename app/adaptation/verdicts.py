@@ -1,17 +1,18 @@
 """Verdicts as labels. Only true and false positives are: an expected or a suppressed scan is still a scan."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
+from app.adaptation.presumed_benign import suspect_rows
 from app.store import site
 from app.store.database import db, upsert
 from app.store.incidents import member_rows
 from app.store.runs import flows_at
-from app.store.tables import Incident, Run, StoredModel
+from app.store.tables import Incident, IncidentHost, Run, StoredModel
 from app.store.tables.models import UntickedVerdict
 from ml.adaptation.sampling import InputReader, inputs_and_labels, labelled_as
 from ml.errors import InputError
@@ -40,7 +41,9 @@ class VerdictFlows:
 
 def reviewed(model: StoredModel, *conditions: sa.ColumnElement[bool]) -> Sequence[Incident]:
     """The latest incidents whose verdict can be a label. Real and synthetic traffic are never mixed."""
-    query = sa.select(Incident).join(Run).where(Incident.verdict.in_((CONFIRMED, REFUTED)), *conditions)
+    query = (
+        sa.select(Incident).join(Run).where(Incident.verdict.in_((CONFIRMED, REFUTED)), Incident.flows > 0, *conditions)
+    )
     query = query.where(Run.synthetic == model.synthetic).options(sa.orm.contains_eager(Incident.run))
     newest = query.order_by(Incident.changed.desc().nulls_last(), Incident.id.desc())
     return db.session.scalars(newest.limit(MOST_INCIDENTS)).all()
@@ -78,8 +81,8 @@ def label_of(incident: Incident) -> tuple[str, str]:
 
 def judged_flows(incidents: Sequence[Incident], dialect: str | None, reading: InputReader) -> VerdictFlows:
     judged = VerdictFlows()
-    for incident in incidents:
-        rows, (label, group) = member_rows(incident), label_of(incident)
+    for incident, rows in _own_rows(incidents):
+        label, group = label_of(incident)
         is_held = np.arange(len(rows)) % HELD_EVERY == HELD_EVERY - 1
         taught, held = _thinned(rows[~is_held], MOST_FLOWS), _thinned(rows[is_held], MOST_FLOWS // (HELD_EVERY - 1))
         flows = flows_at(incident.run, np.concatenate([taught, held]))
@@ -95,6 +98,29 @@ def judged_flows(incidents: Sequence[Incident], dialect: str | None, reading: In
         else:
             judged.unreadable += 1
     return judged
+
+
+def _own_rows(incidents: Sequence[Incident]) -> Iterator[tuple[Incident, np.ndarray]]:
+    """A flow of several incidents gets one label, and is not benign while another of them is suspect."""
+    taken: dict[int, np.ndarray] = {}
+    own = {}
+    for incident in sorted(incidents, key=lambda each: each.verdict == REFUTED):
+        rows, earlier = member_rows(incident), taken.get(incident.run_id, np.empty(0, np.int64))
+        own[incident] = rows[~np.isin(rows, earlier)]
+        taken[incident.run_id] = np.concatenate([earlier, own[incident]])
+    for incident in incidents:
+        rows = own[incident]
+        if incident.verdict == REFUTED:
+            rows = rows[~np.isin(rows, _suspect_beside(incident))]
+        if len(rows):
+            yield incident, rows
+
+
+def _suspect_beside(incident: Incident) -> np.ndarray:
+    """The rows of the suspect incidents that share a host with one, whether or not their verdicts are ticked."""
+    sharing = sa.select(IncidentHost.incident_id).filter_by(address=incident.top_source)
+    others = Incident.id.in_(sharing) & (Incident.id != incident.id)
+    return suspect_rows({incident.run_id: 0}, among=others)
 
 
 def _thinned(rows: np.ndarray, most: int) -> np.ndarray:

@@ -42,6 +42,10 @@ class ApiIncident(ApiRecord):
     top_source: str | None
     top_target: str | None
     ports: list[int]
+    domains: list[str] = Field(description="The names involved, each followed by its registered domain.")
+    indicators: list[str] = Field(description="The entries of threat lists that matched.")
+    parts: dict[str, float] = Field(description="The signs that make up the score, with their weights.")
+    next_step: str = Field(description="What to check first. Empty if its detector says nothing.")
     first_seen: AwareDatetime | None
     last_seen: AwareDatetime | None
     changed: AwareDatetime | None

@@ -16,6 +16,7 @@ routes = Routes("Suppressions")
 class ApiSuppression(ApiRecord):
     source: str | None
     target: str | None
+    domain: str | None
     port: int | None
     family: str | None
     reason: str

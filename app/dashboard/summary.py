@@ -13,7 +13,7 @@ from app.charts.activity import bar_edges
 from app.hosts.search import busiest_hosts
 from app.store.database import db, now
 from app.store.tables import Change, HistoryEntry, Incident, Suppression
-from app.store.tables.incidents import QUEUED
+from app.store.tables.incidents import CURRENT, QUEUED
 from app.triage.search import Id, Search
 from app.web import forms
 from ml.correlation.incidents import SEVERITIES
@@ -89,7 +89,7 @@ class DashboardSummary:
 
 def summarise(search: Search, zone: tzinfo = UTC) -> DashboardSummary:
     """`zone` is the one whose days, months and years the trend follows."""
-    current, moment = [Incident.state != "superseded", *search.filters()], now()
+    current, moment = [Incident.state.in_(CURRENT), *search.filters()], now()
     limits = {name: moment - timedelta(hours=hours) for name, (_, hours) in AGES.items() if hours}
     age = sa.case(*((Incident.created > limit, name) for name, limit in limits.items()), else_=list(AGES)[-1])
     unowned = Incident.owner.is_(None).label("unowned")

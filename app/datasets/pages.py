@@ -11,6 +11,7 @@ from app.jobs.actions import last_read
 from app.store import datasets as store
 from app.store.database import db, take_lock
 from app.store.tables import Dataset, Incident, Job, Run
+from app.store.tables.incidents import CURRENT
 from app.triage.queue import QueuePage
 from app.triage.search import Search
 from app.web import concurrent_edits, forms
@@ -25,7 +26,7 @@ SHOWN_INCIDENTS = 8
 def index() -> str:
     reading_now = set(db.session.scalars(sa.select(Job.dataset_id).where(Job.kind == "read", queue.ACTIVE)))
     page = db.paginate(actions.uploaded_datasets(), per_page=forms.PAGE_SIZE, error_out=False)
-    current = (Run.dataset_id.in_([dataset.id for dataset in page]), Incident.state != "superseded")
+    current = (Run.dataset_id.in_([dataset.id for dataset in page]), Incident.state.in_(CURRENT))
     counts = sa.select(Run.dataset_id, sa.func.count()).join(Incident).where(*current).group_by(Run.dataset_id)
     incidents = dict(db.session.execute(counts).all())
     return render_template("datasets/index.html", page=page, reading=reading_now, incidents=incidents)

@@ -56,7 +56,8 @@ def similar_flows(flow: StoredFlow, own: Incident | None) -> list[SimilarMatch]:
 
 def _candidates(family: str) -> set[Incident]:
     query = sa.select(Incident).options(sa.orm.undefer(Incident.alerts))
-    judged = query.where(Incident.verdict.is_not(None), Incident.changed.is_not(None)).order_by(Incident.changed.desc())
-    newest = query.where(Incident.state != "superseded").order_by(Incident.id.desc())
+    judged = query.where(Incident.verdict.is_not(None), Incident.changed.is_not(None), Incident.flows > 0)
+    judged = judged.order_by(Incident.changed.desc())
+    newest = query.where(Incident.state != "superseded", Incident.flows > 0).order_by(Incident.id.desc())
     queries = (judged.limit(JUDGED), newest.filter_by(family=family).limit(RECENT), newest.limit(RECENT))
     return {incident for each in queries for incident in db.session.scalars(each)}

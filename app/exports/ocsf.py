@@ -10,7 +10,7 @@ from ml.detection.techniques import Technique
 DETECTION_FINDING, OTHER = 2004, 99
 ACTIVITIES = {"create": 1, "update": 2, "close": 3}
 SEVERITIES = {"low": 2, "medium": 3, "high": 4}
-STATUSES = {"open": 1, "held": 1, "escalated": 2, "suppressed": 3, "closed": 4, "superseded": 5}
+STATUSES = {"open": 1, "held": 1, "lead": 1, "escalated": 2, "suppressed": 3, "closed": 4, "superseded": 5}
 VERDICTS = {"undecided": 0, "false positive": 1, "true positive": 2, "expected": 5, "duplicate": 10}
 BEHAVIOURAL, MACHINE_LEARNING = 2, 4
 _METADATA = {"version": "1.8.0", "product": {"name": PRODUCT, "vendor_name": PRODUCT, "version": VERSION}}

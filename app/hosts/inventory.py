@@ -13,7 +13,7 @@ from app.store.database import db, take_lock
 from app.store.hosts import apply_criticality
 from app.store.outbox import announce
 from app.store.tables import Host, Incident, IncidentHost
-from app.store.tables.incidents import QUEUED
+from app.store.tables.incidents import CURRENT, QUEUED
 from app.web import concurrent_edits
 from ml.errors import InputError
 from ml.flows.packed_addresses import packed
@@ -74,11 +74,17 @@ def canonical_address(address: str) -> str:
 
 def incidents_of(address: str, most: int) -> tuple[Sequence[Incident], int]:
     """A host's most severe and latest incidents, and how many it has."""
-    query = sa.select(Incident).where(incidents_with(address), Incident.state != "superseded")
+    query = sa.select(Incident).where(incidents_with(address), Incident.state.in_(CURRENT))
     latest = db.session.scalars(
         query.order_by(Incident.severity.desc(), Incident.last_seen.desc().nulls_last()).limit(most)
     )
     return latest.all(), db.session.scalar(query.with_only_columns(sa.func.count())) or 0
+
+
+def leads_of(address: str, most: int) -> Sequence[Incident]:
+    """A host's latest leads."""
+    query = sa.select(Incident).where(_listing(address), Incident.state == "lead")
+    return db.session.scalars(query.order_by(Incident.last_seen.desc().nulls_last()).limit(most)).all()
 
 
 def incidents_with(address: str) -> sa.ColumnElement[bool]:

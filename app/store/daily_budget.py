@@ -15,7 +15,11 @@ from ml.errors import InputError
 DEFAULT_BUDGET = 50
 MOST_BUDGET = 1_000_000
 HIGH = len(SEVERITIES) - 1
-COUNTED = Incident.state.not_in(("suppressed", "superseded")) & (Incident.source_count + Incident.target_count > 0)
+COUNTED = sa.and_(
+    Incident.state.not_in(("suppressed", "superseded")),
+    ~Incident.lead,
+    Incident.source_count + Incident.target_count > 0,
+)
 """A SQL condition for the incidents that count toward the budget."""
 _PREFERENCE = "incidents a day"
 

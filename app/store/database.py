@@ -58,8 +58,8 @@ def settings() -> Settings:
     return current_app.extensions["flowglass"]
 
 
-def changed(statement: sa.Update) -> bool:
-    """Run a conditional UPDATE, and say whether its condition held."""
+def changed(statement: sa.Update | sa.Delete) -> bool:
+    """Run a conditional UPDATE or DELETE, and say whether its condition held."""
     result = db.session.execute(statement, execution_options={"synchronize_session": False})
     return bool(result.rowcount)  # type: ignore[attr-defined]
 

@@ -7,7 +7,7 @@ from pydantic import AwareDatetime, BaseModel
 from app.store.tables import Run
 from ml.flows import table
 
-LISTED = (*table.IDENTITY, *table.CORE, "label", "truth", "alert", "score", "family", "pathway")
+LISTED = (*table.IDENTITY, *table.CORE, "service", "name", "label", "truth", "alert", "score", "family", "pathway")
 """The columns of a list of flows."""
 
 
@@ -21,6 +21,8 @@ class FlowFields(BaseModel):
     dst_port: int | None = None
     protocol: int | None = None
     community_id: str | None = None
+    service: str | None = None
+    name: str | None = None
     duration: float | None = None
     src_packets: int | None = None
     dst_packets: int | None = None

@@ -12,6 +12,8 @@ SYSTEM = "Flowglass"
 REMEMBERED = ("revision", "state", "verdict", "owner")
 UNTOUCHED = Incident.changed.is_(None)
 """A SQL condition for incidents that no analyst has acted on, except through a suppression."""
+UNDISMISSED = sa.case((Incident.verdict.in_(("true positive", "undecided")), Incident.verdict))
+"""An incident's verdict, or null if that says it is no attack."""
 
 
 def record(change: Change, condition: sa.ColumnElement[bool], **values: Any) -> sa.ColumnElement[bool]:

@@ -21,7 +21,9 @@ def apply_criticality(concerned: sa.ColumnElement[bool]) -> None:
     severity = sa.case(
         (critical, sa.case((plain < HIGH, plain + 1), else_=plain)), (minor & (plain > 0), plain - 1), else_=plain
     )
-    changed(sa.update(Incident).where(concerned, Incident.severity != severity).values(severity=severity))
+    changed(
+        sa.update(Incident).where(concerned, ~Incident.lead, Incident.severity != severity).values(severity=severity)
+    )
 
 
 def names_of(addresses: Iterable[str | None]) -> dict[str, Host]:

@@ -8,28 +8,29 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from app.store import search_index
+from app.store import history, search_index
 from app.store.daily_budget import admit
-from app.store.database import changed, db, take_lock
+from app.store.database import changed, db, now, take_lock
+from app.store.domains import domain_rows
 from app.store.history import UNTOUCHED
 from app.store.hosts import apply_criticality
 from app.store.outbox import announce
 from app.store.suppressions import apply_rules
-from app.store.tables import ActivityBin, Incident, IncidentHost, Run, Table
+from app.store.tables import ActivityBin, Change, Incident, IncidentDomain, IncidentHost, Run, Table
 from app.store.tables.incidents import QUEUED
 from ml.correlation import incidents
 from ml.flows.packed_addresses import packed
 
 _COPIED = (
     *("family", "group", "pathway", "title", "evidence", "score", "flows", "source_count", "target_count"),
-    *("technique", "port_count", "first_seen", "last_seen"),
+    *("technique", "port_count", "first_seen", "last_seen", "next_step", "domains", "indicators", "parts", "lead"),
 )
 
 
 def save_incidents(
     run: Run, found: Sequence[incidents.Incident], *, growing: bool = False, originals: Mapping[str, int] | None = None
 ) -> None:
-    """Add a run's incidents, once its flows are stored, and let the rules decide which join the queue.
+    """Add a run's incidents and leads, once its flows are stored, and let the rules decide which join the queue.
 
     One that the run already has is updated. With `growing`, the run is a sensor's, which reports only new flows.
     `originals` gives, by key, the id of the triaged incident that a new one duplicates.
@@ -48,11 +49,10 @@ def save_incidents(
     ]
     if new := [each for each in found if each.key not in ids]:
         fresh = [
-            _values(each) | _first_state(each.key, originals or {}) | {"run_id": run.id, "key": each.key}
-            for each in new
+            _values(each) | _first_state(each, originals or {}) | {"run_id": run.id, "key": each.key} for each in new
         ]
         ids.update(db.session.execute(_insert(Incident).returning(Incident.key, Incident.id), fresh).all())
-    for table, rows_of in ((IncidentHost, _hosts), (ActivityBin, _activity)):
+    for table, rows_of in ((IncidentHost, _hosts), (IncidentDomain, domain_rows), (ActivityBin, _activity)):
         if rows := [row | {"incident_id": ids[each.key]} for each in found for row in rows_of(each)]:
             db.session.execute(_insert(table), rows)
     crowds = {ids[each.key] for each in found if growing or _is_crowd(each)}
@@ -71,9 +71,10 @@ def scored_before(run: Run) -> sa.ColumnElement[bool]:
 
 
 def supersede_earlier(run: Run) -> None:
-    """Take out of the queue the untouched incidents from earlier scorings of the same dataset."""
+    """Take out of the queue the untouched incidents from earlier scorings of the same dataset. Leads are deleted."""
     take_lock("incidents")
     untouched = scored_before(run) & UNTOUCHED
+    changed(sa.delete(Incident).where(untouched, Incident.state == "lead"))
     announce(untouched & Incident.state.in_(QUEUED), "close")
     superseded = {"state": "superseded", "verdict": None, "revision": Incident.revision + 1}
     changed(sa.update(Incident).where(untouched).values(superseded))
@@ -98,27 +99,40 @@ def _update_known(
     concerned: sa.ColumnElement[bool], found: Sequence[incidents.Incident]
 ) -> tuple[dict[str, int], list[int]]:
     """The stored incidents' ids by key, and those to report again because they doubled or changed severity."""
-    columns = (Incident.key, Incident.id, Incident.members, Incident.flows, Incident.plain_severity)
+    columns = (Incident.key, Incident.id, Incident.members, Incident.flows, Incident.plain_severity, Incident.lead)
     query = sa.select(*columns).where(concerned)
     known = {row.key: row for row in db.session.execute(query)}
-    updates, notable = [], []
+    updates, notable, promoted = [], [], []
     for incident in found:
         if stored := known.get(incident.key):
-            values = _values(incident)
+            # An incident that has been raised stays one, even if its signs weaken.
+            values = _values(incident) | {"lead": stored.lead and incident.lead}
+            if stored.lead and not incident.lead:
+                promoted.append(stored.id)
             updates.append(values | {"id": stored.id, "members": stored.members + values["members"]})
             if (incident.flows.bit_length(), values["severity"]) != (stored.flows.bit_length(), stored.plain_severity):
                 notable.append(stored.id)
     ids = {key: row.id for key, row in known.items()}
     if updates:
         db.session.execute(sa.update(Incident), updates)
-        for table in (IncidentHost, ActivityBin):
+        for table in (IncidentHost, IncidentDomain, ActivityBin):
             db.session.execute(sa.delete(table).where(table.incident_id.in_(ids.values())))
+    if promoted:
+        _promote(Incident.id.in_(promoted))
     return ids, notable
 
 
-def _first_state(key: str, originals: Mapping[str, int]) -> dict[str, Any]:
-    state, verdict = ("closed", "duplicate") if key in originals else ("held", None)
-    return {"state": state, "verdict": verdict, "original_id": originals.get(key)}
+def _promote(leads: sa.ColumnElement[bool]) -> None:
+    """Raise leads that have become incidents. One that was closed returns, since it was judged on weaker signs."""
+    change = Change(user=history.SYSTEM, action="raised the lead to an incident")
+    waiting = leads & Incident.state.in_(("lead", "closed"))
+    history.record(change, waiting, state="held", verdict=history.UNDISMISSED, created=now())
+
+
+def _first_state(incident: incidents.Incident, originals: Mapping[str, int]) -> dict[str, Any]:
+    if incident.key in originals:
+        return {"state": "closed", "verdict": "duplicate", "original_id": originals[incident.key]}
+    return {"state": "lead" if incident.lead else "held", "verdict": None, "original_id": None}
 
 
 def _insert(table: type[Table]) -> sa.Insert:

@@ -20,7 +20,8 @@ def outgrown() -> sa.ColumnElement[bool]:
     """
     worse = Incident.plain_severity > Incident.reviewed_severity
     attack = Incident.verdict.is_(None) | Incident.verdict.in_(("true positive", "undecided"))
-    doubled = (Incident.flows >= 2 * Incident.reviewed_flows) & (Incident.changed < now() - TIME_TO_CONTAIN)
+    doubled = (Incident.flows > 0) & (Incident.flows >= 2 * Incident.reviewed_flows)
+    doubled &= Incident.changed < now() - TIME_TO_CONTAIN
     return (Incident.state == "closed") & (worse | (attack & doubled))
 
 

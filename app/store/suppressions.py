@@ -5,7 +5,7 @@ from typing import Protocol
 
 import sqlalchemy as sa
 
-from app.store import history, reopening, search_index
+from app.store import domains, history, reopening, search_index
 from app.store.database import changed, db, now
 from app.store.tables import Change, Incident, Suppression
 
@@ -18,6 +18,8 @@ class MatchPattern(Protocol):
     @property
     def target(self) -> str | None: ...
     @property
+    def domain(self) -> str | None: ...
+    @property
     def port(self) -> int | None: ...
     @property
     def family(self) -> str | None: ...
@@ -27,6 +29,8 @@ def matching(pattern: MatchPattern, among: sa.ColumnElement[bool]) -> sa.ColumnE
     """Matches only if every flow of an incident fits, so that a scanner's rule cannot hide a flood it is part of."""
     if pattern.family:
         among &= Incident.family == pattern.family
+    if pattern.domain:
+        among &= domains.only_in_domain(pattern.domain)
     if pattern.port is not None:
         among &= (Incident.port_count == 1) & (Incident.ports[0].as_integer() == pattern.port)
     for side, network in (("source", pattern.source), ("target", pattern.target)):

@@ -1,5 +1,6 @@
 """Making, previewing and ending suppressions."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,10 +13,12 @@ from pydantic import BaseModel, Field, model_validator
 from app.store import history, site
 from app.store.daily_budget import admit
 from app.store.database import changed, db, now, take_lock
+from app.store.domains import DomainPattern, only_in_domain
 from app.store.networks import Network
 from app.store.outbox import announce
 from app.store.suppressions import HIDEABLE, active_rules, hide, hide_by_any, matching
 from app.store.tables import Change, Incident, Suppression
+from app.store.tables.incidents import CURRENT
 from app.triage.changes import check_owner, refuse_changed
 from app.triage.search import Moment, Words
 from app.web.concurrent_edits import StaleError
@@ -26,13 +29,16 @@ SHOWN = 10
 class SuppressionPattern(BaseModel):
     source: Network | None = Field(default=None, title="Source", description="An address or a network. Empty is any.")
     target: Network | None = Field(default=None, title="Target", description="An address or a network. Empty is any.")
+    domain: DomainPattern | None = Field(
+        default=None, title="Domain", description="With its subdomains; * stands for any characters. Empty is any."
+    )
     port: int | None = Field(default=None, ge=0, le=65535, title="Port", description="The server's port. Empty is any.")
     family: Words | None = Field(default=None, title="Family", description="Such as port scan.")
 
     @model_validator(mode="after")
     def _narrow(self) -> Self:
-        if not (self.source or self.target or self.family) and self.port is None:
-            raise ValueError("give a source, a target, a port or a family, or everything would be hidden")
+        if not (self.source or self.target or self.domain or self.family) and self.port is None:
+            raise ValueError("give a source, a target, a domain, a port or a family, or everything would be hidden")
         return self
 
 
@@ -73,17 +79,31 @@ class RestoredCounts:
 
 
 def pattern_of(incident: Incident) -> dict[str, object]:
-    """The narrowest fields that fit an incident. A side with several hosts is left open."""
+    """The narrowest fields that fit an incident. A side with several hosts is left open.
+
+    A domain takes the place of the target, whose address may change or be a proxy's.
+    """
+    domain = _domain_of(incident)
     return {
         "source": incident.top_source if incident.source_count == 1 else None,
-        "target": incident.top_target if incident.target_count == 1 else None,
+        "target": incident.top_target if incident.target_count == 1 and not domain else None,
+        "domain": domain,
         "port": incident.ports[0] if incident.port_count == 1 else None,
         "family": incident.family,
     }
 
 
+def _domain_of(incident: Incident) -> str | None:
+    """Its only name, or else the registered domain that all its names share."""
+    for name in incident.domains[:2]:
+        is_plain = re.fullmatch(r"[\w.-]+", name, re.ASCII)
+        if is_plain and db.session.scalar(sa.select(Incident.id).filter_by(id=incident.id).where(only_in_domain(name))):
+            return name
+    return None
+
+
 def preview(pattern: SuppressionPattern) -> SuppressionEffect:
-    as_of, matched = now(), matching(pattern, Incident.state != "superseded")
+    as_of, matched = now(), matching(pattern, Incident.state.in_(CURRENT))
     hidden, confirmed = HIDEABLE, Incident.verdict == "true positive"
     totals = sa.select(
         sa.func.count().filter(hidden),
@@ -169,7 +189,7 @@ def hidden_counts() -> dict[int | None, int]:
 
 
 def describe(rule: Suppression) -> str:
-    parts = {"from": rule.source, "to": rule.target, "on port": rule.port}
+    parts = {"from": rule.source, "to": rule.target, "for the domain": rule.domain, "on port": rule.port}
     return " ".join(
         [rule.family or "anything", *(f"{word} {part}" for word, part in parts.items() if part is not None)]
     )

@@ -41,14 +41,12 @@ class Action(BaseModel):
     def effect(self) -> tuple[str, dict[str, Any]]:
         """The action's wording in the history, and the columns that it sets."""
         queued = sa.case((Incident.state == "escalated", "escalated"), else_="open")
-        unheld = sa.case((Incident.state == "held", "open"), else_=Incident.state)
+        unheld = sa.case((Incident.state.in_(("held", "lead")), "open"), else_=Incident.state)
         handed, to = ({"owner": self.owner}, f" to {self.owner}") if self.owner else ({}, "")
-        # Escalating says that it may be an attack, which a verdict that dismissed it would contradict.
-        undismissed = sa.case((Incident.verdict.in_(("true positive", "undecided")), Incident.verdict))
         judged = {"verdict": self.verdict, "state": queued if self.verdict == "undecided" else "closed"}
         effects: dict[str, tuple[str, dict[str, Any]]] = {
             "verdict": ("recorded a verdict", judged),
-            "escalate": (f"escalated{to}", {"state": "escalated", "verdict": undismissed, **handed}),
+            "escalate": (f"escalated{to}", {"state": "escalated", "verdict": history.UNDISMISSED, **handed}),
             "archive": ("archived", {"state": "closed"}),
             "reopen": ("reopened", {"state": "open", "verdict": None}),
             "assign": (f"assigned{to}" if to else "removed the owner", {"owner": self.owner, "state": unheld}),

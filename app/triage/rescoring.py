@@ -1,6 +1,9 @@
-"""Keeps analysts' work when a dataset is scored again. Incidents are recognised by the flows that they share."""
+"""Keeps analysts' work when a dataset is scored again.
 
-from collections import defaultdict
+Incidents are recognised by the flows that they share or, if they have none, by their hosts, names and times.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -17,9 +20,12 @@ from app.store.runs import flows_at
 from app.store.tables import Change, Incident, IncidentTerms, Run
 from app.store.tables.runs import IncidentSummary
 from ml.correlation import incidents
+from ml.detection.contract import PATHWAY
+from ml.detection.registry import DETECTORS
 from ml.flows.table import HOST_AND_TIME, IDENTITY
 
 CONFIRMED = "true positive"
+_COMPETITIONS = {detector.policy.family: detector.exclusive_within for detector in DETECTORS}
 
 
 class _Overlap(NamedTuple):
@@ -28,7 +34,7 @@ class _Overlap(NamedTuple):
 
 
 def save_scoring(run: Run, found: Sequence[incidents.Incident]) -> None:
-    """Save a dataset's incidents in place of those from earlier scorings that nobody has touched."""
+    """Save a dataset's incidents and leads in place of those from earlier scorings that nobody has touched."""
     take_lock("incidents")
     db.session.flush()
     save_incidents(run, found, originals=_carry_over(run, found))
@@ -42,7 +48,11 @@ def _carry_over(run: Run, found: Sequence[incidents.Incident]) -> dict[str, int]
     now named or grouped otherwise therefore stays as it is, and the result gives its id by the key of each duplicate.
     """
     touched = scored_before(run) & ~history.UNTOUCHED
-    query = sa.select(Incident).where(touched).options(sa.orm.undefer(Incident.members))
+    query = (
+        sa.select(Incident)
+        .where(touched)
+        .options(sa.orm.undefer(Incident.members), sa.orm.selectinload(Incident.hosts))
+    )
     stored = db.session.scalars(query.order_by(Incident.run_id.desc())).all()
     if not (stored and found):
         return {}
@@ -50,7 +60,10 @@ def _carry_over(run: Run, found: Sequence[incidents.Incident]) -> dict[str, int]
     moved: dict[Incident, incidents.Incident] = {}
     originals: dict[str, int] = {}
     for place, shared in overlaps.items():
-        new, largest = found[place], max(shared, key=lambda each: each.flows)
+        new, largest = (
+            found[place],
+            max(shared, key=lambda each: (each.flows, each.earlier.family == found[place].family)),
+        )
         earlier, holds_most = largest.earlier, 2 * largest.flows > largest.earlier.flows
         if not (2 * triaged[place] > new.flows or (holds_most and _may_grow(earlier, new))):
             continue
@@ -61,8 +74,40 @@ def _carry_over(run: Run, found: Sequence[incidents.Incident]) -> dict[str, int]
             moved[earlier] = new
         else:
             originals[new.key] = earlier.id
+    taken = {*originals, *(new.key for new in moved.values())}
+    waiting = defaultdict(list)
+    for earlier in stored:
+        if earlier not in moved:
+            waiting[earlier.family, earlier.source_count].append(earlier)
+    for new in sorted((each for each in found if each.key not in taken), key=lambda each: each.lead):
+        alike = waiting[new.family, new.source_count]
+        if same := next((each for each in alike if _same_without_flows(each, new)), None):
+            moved[same] = new
+            alike.remove(same)
     _move(moved, run)
     return originals
+
+
+def _same_without_flows(earlier: Incident, new: incidents.Incident) -> bool:
+    """Whether one of a family that had no flows is found again: between the same hosts, names and times."""
+    if earlier.flows or not (earlier.first_seen and earlier.last_seen and new.first_seen and new.last_seen):
+        return False
+    return (
+        earlier.first_seen <= new.last_seen
+        and new.first_seen <= earlier.last_seen
+        and set(earlier.indicators) == set(new.indicators)
+        and (earlier.domains == new.domains or not set(earlier.domains).isdisjoint(new.domains))
+        and {(host.side, host.address) for host in earlier.hosts}
+        == {("source", each) for each in new.sources} | {("target", each) for each in new.targets}
+    )
+
+
+def _are_rivals(earlier: Incident, new: incidents.Incident) -> bool:
+    """Whether two would be accounts of one attack if they shared flows. A beacon's flows may also carry a theft."""
+    claims = {
+        _COMPETITIONS.get(each.family, each.family if each.pathway == PATHWAY else None) for each in (earlier, new)
+    }
+    return len(claims) == 1 or None in claims
 
 
 def _may_grow(earlier: Incident, new: incidents.Incident) -> bool:
@@ -95,12 +140,14 @@ def _overlaps(
     for earlier_run, group in groupby(touched, lambda each: each.run):
         own = list(group)
         earlier_rows, owners = _joined([member_rows(each) for each in own])
-        at = _positions(run, rows, earlier_run, earlier_rows)
-        shared = at >= 0
-        pairs, counts = np.unique(places[shared] * len(own) + owners[at[shared]], return_counts=True)
-        for pair, flows in zip(pairs.tolist(), counts.tolist(), strict=True):
+        at, earlier_at = _same_flows(run, rows, earlier_run, earlier_rows)
+        pairs, pair_of, counts = np.unique(
+            places[at] * len(own) + owners[earlier_at], return_inverse=True, return_counts=True
+        )
+        rivals = np.array([_are_rivals(own[pair % len(own)], found[pair // len(own)]) for pair in pairs.tolist()], bool)
+        for pair, flows in zip(pairs[rivals].tolist(), counts[rivals].tolist(), strict=True):
             overlaps[pair // len(own)].append(_Overlap(own[pair % len(own)], flows))
-        seen |= shared
+        seen[at[rivals[pair_of]]] = True
     return overlaps, np.bincount(places[seen], minlength=len(found))
 
 
@@ -109,13 +156,15 @@ def _joined(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(parts).astype(np.int64), np.repeat(np.arange(len(parts)), [len(part) for part in parts])
 
 
-def _positions(run: Run, rows: np.ndarray, earlier_run: Run, earlier_rows: np.ndarray) -> np.ndarray:
-    """Where the flow at each of `rows` is among `earlier_rows`, or -1."""
+def _same_flows(run: Run, rows: np.ndarray, earlier_run: Run, earlier_rows: np.ndarray) -> list[np.ndarray]:
+    """The places in `rows` and in `earlier_rows` of every pair that is one flow. A flow may be in either many times."""
     flows, earlier = pa.array(rows), pa.array(earlier_rows)
     if run.flows != earlier_run.flows:
         # The files were read again with another result, so a row number no longer means the same flow.
         flows, earlier = _identities(run, rows), _identities(earlier_run, earlier_rows)
-    return pc.index_in(flows, earlier, skip_nulls=True).fill_null(-1).to_numpy()
+    new = pa.table({"flow": flows, "at": np.arange(len(flows))})
+    pairs = new.join(pa.table({"flow": earlier, "earlier": np.arange(len(earlier))}), "flow", join_type="inner")
+    return [pairs[name].to_numpy() for name in ("at", "earlier")]
 
 
 def _identities(run: Run, rows: np.ndarray) -> pa.ChunkedArray | pa.Array:
@@ -123,4 +172,12 @@ def _identities(run: Run, rows: np.ndarray) -> pa.ChunkedArray | pa.Array:
     if not set(HOST_AND_TIME) <= set(flows.column_names):
         return pa.nulls(len(rows), pa.string())
     texts = (flows[name].cast(pa.string()) for name in IDENTITY if name in flows.column_names)
-    return pc.binary_join_element_wise(*texts, " ", null_handling="replace")
+    identities = pc.binary_join_element_wise(*texts, " ", null_handling="replace").to_numpy()
+    # Records that look alike are told apart by their order, so that each pairs with at most one.
+    _, firsts, places = np.unique(rows, return_index=True, return_inverse=True)
+    counts: Counter[str] = Counter()
+    numbered = []
+    for identity in identities[firsts]:
+        counts[identity] += 1
+        numbered.append(f"{identity} {counts[identity]}")
+    return pa.array(numbered).take(places)

@@ -1,6 +1,7 @@
 """Filtering and sorting incidents. A search is the queue's query string."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -8,11 +9,11 @@ from zoneinfo import ZoneInfo
 import sqlalchemy as sa
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, model_validator
 
-from app.store import search_index
+from app.store import domains, search_index
 from app.store.database import db
 from app.store.networks import Network
 from app.store.tables import Host, Incident, Run
-from app.store.tables.incidents import CURRENT, QUEUED
+from app.store.tables.incidents import CURRENT, QUEUED, RAISED
 from ml.correlation.incidents import SEVERITIES
 from ml.flows.packed_addresses import packed
 
@@ -59,11 +60,15 @@ def _is_network(text: str) -> bool:
 
 
 def _mentions(words: str) -> sa.ColumnElement[bool]:
-    """Matches where each word is in an incident's title, its family or the name of one of its hosts."""
+    """Matches where each word is in an incident's title, its family, a domain, an indicator or a host's name."""
     names = db.session.execute(sa.select(Host.address, Host.name).where(Host.name != "")).all()
     conditions = []
     for word in set(words.split()):
         found = Incident.title.icontains(word, autoescape=True) | Incident.family.icontains(word, autoescape=True)
+        found |= sa.cast(Incident.indicators, sa.Text).icontains(word, autoescape=True) if word.strip('[]",') else False
+        with suppress(ValueError):
+            pattern = domains.as_domain_pattern(word)
+            found |= domains.has_domain(pattern if re.search("[.*]", pattern) else f"*{pattern}*")
         named = [address for address, name in names if word.casefold() in name.casefold()]
         conditions.append(found | search_index.has_any_host(named) if named else found)
     return sa.and_(sa.true(), *conditions)
@@ -72,11 +77,14 @@ def _mentions(words: str) -> sa.ColumnElement[bool]:
 class Search(BaseModel):
     q: Words | None = Field(
         default=None,
-        description="An address, a network, a port, `address:port`, a Community ID, "
-        "or words of the title, the family or a host's name.",
+        description="An address, a network, a port, `address:port`, a Community ID, a domain, a wildcard, "
+        "or words of the title, the family, an indicator or a host's name.",
     )
-    state: Literal["queued", "open", "escalated", "closed", "suppressed", "held", "superseded", "current", "any"] = (
-        Field(default="queued", description="Queued is open or escalated. Current is any but superseded.")
+    state: Literal[
+        "queued", "open", "escalated", "closed", "suppressed", "held", "superseded", "lead", "current", "any"
+    ] = Field(
+        default="queued",
+        description="Queued is open or escalated. Current is any but superseded. Leads are listed only under lead.",
     )
     id: Id | None = Field(default=None, description="One incident's number.")
     family: Words | None = Field(default=None, description="Such as port scan, spelled as the incident has it.")
@@ -86,6 +94,9 @@ class Search(BaseModel):
     address: Network | None = Field(default=None, description="An address or a CIDR network.")
     side: Literal["source", "target"] | None = Field(
         default=None, description="Where `address` must be. Either if unset."
+    )
+    domain: domains.DomainPattern | None = Field(
+        default=None, description="A domain with its subdomains. In it, * stands for any characters."
     )
     port: int | None = Field(default=None, ge=0, le=65535, description="A server's port.")
     community_id: Annotated[str, AfterValidator(_as_community_id)] | None = Field(
@@ -139,8 +150,8 @@ class Search(BaseModel):
 
     @property
     def states(self) -> tuple[str, ...]:
-        """Empty for any."""
-        return {"any": (), "queued": QUEUED, "current": CURRENT}.get(self.state, (self.state,))
+        """Empty where no state is left out: a lead that is named by its number has been asked for."""
+        return {"any": () if self.id else RAISED, "queued": QUEUED, "current": CURRENT}.get(self.state, (self.state,))
 
     def filters(self) -> list[sa.ColumnElement[bool]]:
         """Every condition but the state."""
@@ -152,6 +163,7 @@ class Search(BaseModel):
             "verdict": Incident.verdict.__eq__,
             "owner": lambda name: Incident.owner == (None if name == NOBODY else name),
             "address": lambda network: search_index.touches(network, self.side),
+            "domain": domains.has_domain,
             "port": search_index.has_port,
             "community_id": search_index.has_community_id,
             "run": Incident.run_id.__eq__,

@@ -63,8 +63,9 @@ def replay(model: TrainedModel, flows: pa.Table, behaviours: BehaviourSettings) 
 
 
 def missing_from(others: list[Incident], incidents: list[Incident]) -> list[Incident]:
-    """The incidents that have no flow in any of the `others`."""
+    """The incidents that have no flow in any of the `others`. One without flows is known by its title."""
+    titles = {other.title for other in others}
     covered = np.zeros(max((int(each.rows.max(initial=0)) for each in [*others, *incidents]), default=0) + 1, bool)
     for other in others:
         covered[other.rows] = True
-    return [incident for incident in incidents if not covered[incident.rows].any()]
+    return [each for each in incidents if not (covered[each.rows].any() if len(each.rows) else each.title in titles)]

@@ -136,6 +136,8 @@ class IncidentState:
             group=self.policy.group,
             technique=self.policy.technique,
             domains=with_registered(name for name, _ in self.domains.most_common(MOST_DOMAINS)),
+            fully_named=self.domains.total() >= self.flows and 0 < len(self.domains) <= MOST_DOMAINS,
+            next_step=self.policy.next_step,
             first_seen=_to_datetime(self.first) if timed else None,
             last_seen=_to_datetime(self.last) if timed else None,
             activity=list(zip(map(_to_datetime, starts.tolist()), counts.tolist(), strict=True)),
@@ -176,6 +178,7 @@ def _as_assessed(incident: Incident, assessment: Assessment) -> Incident:
         score=round(float(assessment.score), 6),
         technique=assessment.technique or incident.technique,
         domains=with_registered(assessment.domains[:MOST_DOMAINS]) or incident.domains,
+        fully_named=bool(assessment.domains) or incident.fully_named,
         indicators=list(assessment.indicators[:MOST_DOMAINS]),
         parts={name: round(float(weight), 3) for name, weight in assessment.parts.items()},
     )

@@ -54,10 +54,14 @@ class Incident:
     """The signs that make up the score, with their weights."""
     lead: bool = False
     """Whether it is too weak to interrupt anyone. A lead has no flows."""
+    next_step: str = ""
+    """What an analyst should check first."""
+    fully_named: bool = False
+    """Whether `domains` account for all of it. A sweep that reached one named host among many has a domain too."""
 
     def as_json(self) -> dict[str, Any]:
-        """Everything but the rows, in types that JSON has."""
-        fields = {name: value for name, value in vars(self).items() if name != "rows"}
+        """What users read, in types that JSON has."""
+        fields = {name: value for name, value in vars(self).items() if name not in ("rows", "fully_named")}
         return fields | {
             "first_seen": self.first_seen and self.first_seen.isoformat(),
             "last_seen": self.last_seen and self.last_seen.isoformat(),

@@ -99,6 +99,9 @@ class Scoring:
             self.receipt.notes += [
                 f"Took {each} as a home network, since {why}." for each, why in self.inferred_home.items()
             ]
+        else:
+            families = (detector.policy.family for detector in self._pipeline.detectors)
+            self.blind_spots = dict.fromkeys(families, "it has no addresses or no times")
         for found in self._pipeline.correlator.finish():
             (self.leads if found.lead else self.incidents).append(found)
         self._progress(1.0)

@@ -10,9 +10,9 @@ from app.store.database import Table, now
 from app.store.tables.base import Record, link, part_of
 from app.store.tables.runs import Run
 
-STATES = ("open", "escalated", "closed", "suppressed", "held", "superseded")
+STATES = ("open", "escalated", "closed", "suppressed", "held", "superseded", "lead")
 """An incident is held when the day's budget is spent, and superseded by a later scoring of its dataset."""
-QUEUED, CURRENT = STATES[:2], STATES[:-1]
+QUEUED, CURRENT, RAISED = STATES[:2], STATES[:-2], STATES[:-1]
 
 
 class Suppression(Record):
@@ -22,6 +22,7 @@ class Suppression(Record):
 
     source: Mapped[str | None]
     target: Mapped[str | None]
+    domain: Mapped[str | None]
     port: Mapped[int | None]
     family: Mapped[str | None]
     reason: Mapped[str]
@@ -69,6 +70,15 @@ class Incident(Record):
     pathway: Mapped[str]
     title: Mapped[str]
     evidence: Mapped[str]
+    next_step: Mapped[str] = mapped_column(server_default="")
+    domains: Mapped[list[Any]] = mapped_column(server_default="[]")
+    """The names involved, each followed by its registered domain."""
+    indicators: Mapped[list[Any]] = mapped_column(server_default="[]")
+    """The entries of threat lists that matched."""
+    parts: Mapped[dict[str, Any]] = mapped_column(server_default="{}")
+    """The signs that make up the score, with their weights."""
+    lead: Mapped[bool] = mapped_column(server_default=sa.false())
+    """Whether its detector finds it too weak to interrupt anyone. Its state is lead too, until an analyst acts."""
     severity: Mapped[int]
     """An index into `ml.correlation.incidents.SEVERITIES`: `plain_severity`, moved by how critical its hosts are."""
     plain_severity: Mapped[int] = mapped_column(server_default="0")
@@ -114,6 +124,17 @@ class IncidentHost(Table):
     packed: Mapped[bytes | None]
     """The address as `app.store.networks` packs it, so that a network is a range."""
     flows: Mapped[int] = mapped_column(sa.BigInteger)
+
+
+class IncidentDomain(Table):
+    """One of an incident's domains in lower case, for searches and suppressions."""
+
+    __tablename__ = "incident_domains"
+
+    incident_id: Mapped[int] = part_of("incidents")
+    name: Mapped[str] = mapped_column(primary_key=True)
+    defining: Mapped[bool]
+    """Whether it is one of the names that together account for the whole incident."""
 
 
 class IncidentTerms(Table):

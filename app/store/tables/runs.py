@@ -34,6 +34,8 @@ class Run(Record):
     spellings: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
     evaluation: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
     synthetic: Mapped[bool] = mapped_column(default=False)
+    visibility: Mapped[dict[str, Any]] = mapped_column(default=dict, server_default="{}")
+    """For a dataset's scoring, what a sensor's `visibility` holds."""
 
     @property
     def stored_flows(self) -> int:
