@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ml.flows.labels import BOT
+
 SEVERITIES = ("low", "medium", "high")
 MOST_HOSTS = 100
 """How many hosts an incident lists on each side."""
@@ -71,4 +73,10 @@ class Incident:
 
 
 def worst_first(incidents: list[Incident]) -> list[Incident]:
-    return sorted(incidents, key=lambda one: (-SEVERITIES.index(one.severity), -one.flows, -one.score, one.key))
+    """Signs of a compromised host come before floods and scans, however large those are."""
+
+    def rank(one: Incident) -> tuple[bool, int, int, float, str]:
+        compromise = one.group == BOT and one.severity != "low"
+        return not compromise, -SEVERITIES.index(one.severity), -one.flows, -one.score, one.key
+
+    return sorted(incidents, key=rank)

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 from ml.demo.attacks import ATTACKS
 from ml.demo.capture_builder import CaptureBuilder
+from ml.demo.intrusion import STAGES
 from ml.demo.labels import Attack, label
 from ml.demo.site import SECONDS, ordinary_day
 from ml.flows.readers import read_flows
@@ -18,12 +19,12 @@ from ml.runtime.progress import Progress
 __all__ = ["Attack", "label", "write_capture", "write_days"]
 
 
-def write_capture(path: Path, seed: int, end: datetime) -> list[Attack]:
+def write_capture(path: Path, seed: int, end: datetime, *, intrusion: bool = True) -> list[Attack]:
     """Write the ninety minutes before `end` as a pcap file, and return the attacks in it. A seed fixes the traffic."""
     builder = CaptureBuilder(Random(seed), end.timestamp() - SECONDS)
     ordinary_day(builder)
     truth = []
-    for stage in ATTACKS:
+    for stage in (*ATTACKS, *(STAGES if intrusion else ())):
         with builder.recording() as openings:
             family, group = stage(builder)
         truth.append(Attack(family, group, frozenset(openings)))
@@ -39,7 +40,7 @@ def write_days(folder: Path, end: datetime, progress: Progress) -> tuple[Path, P
     write_capture(today, 1, end)
     with TemporaryDirectory(prefix="flowglass-") as scratch:
         progress.stage("Writing yesterday's, to train on", 0.8)
-        truth = write_capture(yesterday := Path(scratch, "yesterday.pcap"), 2, end - timedelta(days=1))
+        truth = write_capture(yesterday := Path(scratch, "yesterday.pcap"), 2, end - timedelta(days=1), intrusion=False)
         progress.stage("Labelling yesterday's flows", 1.0)
         write_table((label(batch, truth) for batch in read_flows([yesterday])), labelled)
     return today, labelled

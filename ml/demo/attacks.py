@@ -1,12 +1,12 @@
-"""One synthetic attack of each behaviour. Each returns its family and its label group."""
+"""Synthetic scans, floods, guessing and a beacon. Each returns its family and its label group."""
 
 from ml.demo.capture_builder import CaptureBuilder, client_sends, server_sends
 from ml.demo.site import DESKS, FILES, OK, SECONDS, SSH_BANNER, WEB, get, over_tls
 from ml.flows.labels import BOT, DOS, GUESSING, PROBE
 from ml.flows.table import ACK, RST, SYN
 
-_INFECTED = DESKS[12]
-_SCANNER, _GUESSER, _FLOODER, _HOLDER, _CONTROLLER = (f"203.0.113.{host}" for host in (7, 24, 45, 52, 66))
+INFECTED = DESKS[12]
+_SCANNER, _GUESSER, _FLOODER, _HOLDER, CONTROLLER = (f"203.0.113.{host}" for host in (7, 24, 45, 52, 66))
 
 
 def _around(builder: CaptureBuilder, share: float) -> float:
@@ -35,7 +35,7 @@ def _beaconing(builder: CaptureBuilder) -> tuple[str, str]:
     at, period = _around(builder, 0.1), builder.random.uniform(25, 40)
     while at < SECONDS - 10:
         builder.connect(
-            at, _INFECTED, _CONTROLLER, 8443, over_tls(client_sends(builder.random.randint(180, 196)), server_sends(64))
+            at, INFECTED, CONTROLLER, 8443, over_tls(client_sends(builder.random.randint(180, 196)), server_sends(64))
         )
         at += period * builder.random.uniform(0.9, 1.1)
     return "beaconing", BOT
@@ -46,7 +46,7 @@ def _host_sweep(builder: CaptureBuilder) -> tuple[str, str]:
     for host in range(1, 255):
         at += builder.random.uniform(0.02, 0.1)
         target = f"10.20.0.{host}"
-        builder.syn_probe(at, _INFECTED, target, 445, SYN | ACK if target == FILES else 0, target == FILES)
+        builder.syn_probe(at, INFECTED, target, 445, SYN | ACK if target == FILES else 0, target == FILES)
     return "host sweep", PROBE
 
 

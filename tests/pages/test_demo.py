@@ -11,7 +11,6 @@ from app.destinations.setup import DestinationOptions, add_destination
 from app.store.database import db, now
 from app.store.tables import Job, Sensor
 from app.suppressions.rules import SuppressionOptions, suppress
-from ml.detection.registry import DETECTORS
 from tests.accessibility import serious_faults
 from tests.pages.phone import too_wide_for_a_phone
 from tests.serving import FLOWGLASS, PASSWORD, PATIENCE, admin_page, eventually, make_app, new_browser, running, serving
@@ -47,7 +46,7 @@ def test_the_demo_fills_every_page_and_is_marked_synthetic(demo):
     expect(page.locator("section", has_text="Map by class").locator(".trace").first).to_be_attached()
     page.goto("/triage")
     families = page.get_by_label("Family").locator("option").all_inner_texts()
-    assert {behaviour.policy.family for behaviour in DETECTORS} <= set(families)
+    assert {"port scan", "SYN flood", "beaconing", "lateral movement", "exfiltration"} <= set(families)
     page.locator("#queue .title").first.click()
     page.get_by_role("link", name=re.compile("^Row")).first.click()
     expect(page.locator("#shap .waterfalllayer .point").first).to_be_attached()

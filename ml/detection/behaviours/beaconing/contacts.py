@@ -23,7 +23,7 @@ MOST_CONTACTS = 192
 """Of one channel."""
 MEMORY_SECONDS = 4 * 86_400.0
 _MOST_MARKS = 200_000
-_EXECUTABLES = ("application/x-dosexec", "application/x-executable", "application/x-mach-binary")
+_EXECUTABLES = ("application/x-dosexec", "application/x-executable", "application/x-mach-o-executable")
 
 CONTACT = np.dtype(
     [
@@ -124,7 +124,7 @@ class ContactLog:
         )
         # Behind a proxy whose requests are not seen, only their sizes tell one destination from another.
         hidden = (domains == 0) & np.isin(contacts["port"], ports.PROXIES) & has(contacts, FlowFlag.TO_HOME)
-        hidden &= marks & Mark.HTTP == 0
+        hidden &= (marks & Mark.HTTP == 0) & (contacts["sent"] > 0)
         contacts["marks"] |= hidden * Mark.PROXIED
         sizes = [np.log1p(contacts[side][hidden]) // 0.5 for side in ("sent", "received")]
         contacts["destination"][hidden] = key_of(contacts["dst"][hidden], *sizes)

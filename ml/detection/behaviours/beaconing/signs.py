@@ -139,7 +139,7 @@ def timing_signs(channel: Channel, settings: Beaconing) -> dict[str, float]:
             signs["randomises its sleep"] = 0.5
         sent = channel.typical("sent")
         if len(flows) >= 5 and np.mean(np.abs(flows["sent"] - sent) <= 0.3 * sent + 32) >= 0.7:
-            signs[f"sends about {sent:,.0f} bytes each time"] = 0.5
+            signs[f"sends about {sent:,.0f} bytes each time" if sent else "mostly sends nothing"] = 0.5
         return signs
     if channel.connections >= _RELENTLESS and channel.last - channel.first >= 3600 and not busy:
         light = np.mean(flows["sent"] + flows["received"] <= _LIGHT_BYTES / 8) >= 0.9
