@@ -17,6 +17,7 @@ COMMANDS = {
     "flows": "captures",
     "events": "events",
     "score": "files",
+    "domains": "domains",
     "select": "models",
     "train": "models",
     "evaluate": "models",

@@ -18,6 +18,10 @@ def registered_domain(name: str) -> str | None:
     return None if ":" in name or name.rpartition(".")[2].isdigit() else _suffixes().privatesuffix(name)
 
 
+def has_public_suffix(name: str) -> bool:
+    return _suffixes().publicsuffix(name, accept_unknown=False) is not None
+
+
 def with_registered(names: Iterable[str]) -> list[str]:
     """Each name that is a domain, followed by its registered domain, without repeats."""
     pairs = ((name, registered_domain(name)) for name in names)

@@ -1,0 +1,1 @@
+"""The network that tells generated domain names from those that people chose."""
