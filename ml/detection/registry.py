@@ -17,5 +17,9 @@ _MODULES = (
     "mining",
     "arp_spoofing",
     "imported_alerts",
+    "dns_tunnel",
+    "icmp_tunnel",
+    "generated_domains",
+    "dns_spoofing",
 )
 DETECTORS: tuple[Detector, ...] = tuple(import_module(f"ml.detection.behaviours.{name}").DETECTOR for name in _MODULES)

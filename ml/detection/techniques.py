@@ -31,6 +31,8 @@ _TACTICS = {
         "T1003.002": "Security Account Manager",
         "T1003.006": "DCSync",
         "T1110.003": "Password Spraying",
+        "T1557": "Adversary-in-the-Middle",
+        "T1557.001": "LLMNR/NBT-NS Poisoning and SMB Relay",
         "T1557.002": "ARP Cache Poisoning",
         "T1558.003": "Kerberoasting",
         "T1558.004": "AS-REP Roasting",
@@ -51,6 +53,9 @@ _TACTICS = {
     ("TA0011", "Command and Control"): {
         "T1071": "Application Layer Protocol",
         "T1071.001": "Web Protocols",
+        "T1071.004": "DNS",
+        "T1095": "Non-Application Layer Protocol",
+        "T1568.002": "Domain Generation Algorithms",
         "T1573": "Encrypted Channel",
     },
     ("TA0010", "Exfiltration"): {

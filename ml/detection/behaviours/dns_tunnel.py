@@ -1,0 +1,214 @@
+"""DNS tunnels: data carried in the names under one domain, and in the answers to them.
+
+Caches would swallow a repeated question, so every name of a tunnel is new. Only the first question for a name counts,
+which also passes over a resolver that forwards it. Content networks and telemetry make up names too, but their
+clients go on to connect to the answer. Reputation services are asked about addresses, domains and digests.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+
+from ml.detection.behaviours.lookups import Lookup, SeenBefore, Suspect, Suspects, is_plain_dns, lookups, names_where
+from ml.detection.contract import LEAD, Assessment, Detector, DetectorSettings, Finding
+from ml.detection.domain_names import registered_domain
+from ml.detection.policy import LONG_PAUSE, IncidentPolicy
+from ml.detection.traffic import Traffic
+from ml.flows.labels import BOT
+
+_ROUTINE_TYPES = ("A", "AAAA", "HTTPS", "SVCB", "NS", "SOA", "DS", "CAA", "NAPTR")
+_RAW_TYPE = re.compile(r"NULL|KEY|TYPE65\d\d\d")
+# Encoded data mixes letters with digits, heaps up consonants, is not text, or is longer than words are.
+_ENCODED = r"[a-z]\d+[a-z]+\d|\d[a-z]+\d+[a-z]|[b-df-hj-np-tv-xz]{6}|[0-9a-f]{8}|[a-z0-9]{24}|[^a-z0-9._-]"
+_is_encoded = re.compile(rf"(?=.*[^.-]{{8}}).*(?:{_ENCODED})").match
+# Reverse lookups, blocklists of addresses and of domains, names with a search suffix, and service discovery.
+_ORDINARY = (
+    r"\.arpa$|^(\d{1,3}\.){4}|^([0-9a-f]\.){32}|\.(com|net|org)\.[^.]+\.[^.]{3,}\.|\.(com|net|org)\.[^.]{4,}\.|"
+    r"(^|\.)_(tcp|udp|tls|msdcs|sites|domainkey|dmarc|spf|mta-sts|acme-challenge)\.|^xn--"
+)
+_is_browser_probe = re.compile(r"[a-z]{7,15}(?:\.[a-z-]+)*").fullmatch
+_is_digest = re.compile(
+    r"(?:[0-9a-f]{32}|[0-9a-f]{40}|[0-9a-z]{26}|[0-9a-f]{32}\.[0-9a-f]{32})(?:\.[a-z.-]+)?"
+).fullmatch
+# These really do send data through DNS: antivirus, mail filters, and services that measure resolvers.
+_KNOWN_SERVICES = frozenset(
+    {
+        *("mcafee.com", "trellix.com", "sophosxl.net", "sophosxl.com", "e5.sk", "eset.com", "trendmicro.com"),
+        *("avast.com", "bitdefender.net", "kaspersky.com", "senderbase.org", "spamhaus.org", "spamhaus.net"),
+        *("cymru.com", "barracudabrts.com", "mailshell.net", "sonicwall.com", "webcfs00.com", "spameatingmonkey.net"),
+        *(
+            "surbl.org",
+            "uribl.com",
+            "rspamd.com",
+            "clamav.net",
+            "opendns.com",
+            "zvelo.com",
+            "pphosted.com",
+            "vali.email",
+        ),
+        *("gstatic.com", "googlesyndication.com", "googlevideo.com", "footprintdns.com", "cedexis-radar.net"),
+        *("online-metrix.net", "imrworldwide.com", "akamaihd.net", "spotify.com", "fbcdn.net", "nflxso.net"),
+    }
+)
+_MANY_CLIENTS, _MOST_HOSTS, _MOST_LABELS = 10, 50, 64
+
+
+class DnsTunnel(DetectorSettings, title="DNS tunnel"):
+    """A host carries data in its questions for names under one domain, or in the answers."""
+
+    names: int = Field(
+        default=20,
+        ge=8,
+        le=1000,
+        title="Names",
+        description="The fewest new, encoded names in address lookups. Long names and other record types need fewer.",
+    )
+
+
+@dataclass
+class Zone(Suspect):
+    """The new names under one domain."""
+
+    clients: Counter[str] = field(default_factory=Counter)
+    servers: Counter[str] = field(default_factory=Counter)
+    types: Counter[str] = field(default_factory=Counter)
+    signs: Counter[str] = field(default_factory=Counter)
+    labels: dict[str, None] = field(default_factory=dict)
+    """The latest ones. A label that recurs is part of the address, not data."""
+    characters: int = 0
+    answer_bytes: int = 0
+    example: str = ""
+
+    def add(self, lookup: Lookup, subdomain: str) -> None:
+        labels = subdomain.split(".")
+        data = ".".join(label for label in labels if label not in self.labels)
+        self.labels = dict.fromkeys([*labels, *self.labels][:_MOST_LABELS])
+        kind, answers = lookup.type or "A", lookup.answers or []
+        answer_bytes = max((lookup.response_bytes or 0) - (lookup.request_bytes or len(lookup.name) + 18), 0)
+        carrier, encoded = kind not in _ROUTINE_TYPES, bool(_is_encoded(data))
+        encoded &= carrier or lookup.status == "NOERROR" or not _is_browser_probe(subdomain)
+        coded = any(answer.startswith("127.") for answer in answers)
+        signs = {
+            "raw": bool(_RAW_TYPE.fullmatch(kind)),
+            "encoded": encoded,
+            "long": encoded and len(data) >= 48,
+            "carrier": carrier and encoded,
+            "download": carrier and answer_bytes >= 150 and (encoded or any(map(str.isdigit, subdomain))),
+        }
+        if not any(signs.values()):
+            return
+        signs |= {
+            "names": True,
+            "digest": bool(_is_digest(subdomain)),
+            "coded": coded,
+            "resolved": not carrier and bool(answers) and not coded and answers[0] not in ("0.0.0.0", "::"),
+            "alias": not carrier and len(answers) > 1 and registered_domain(answers[0]) is not None,
+        }
+        self.signs.update(sign for sign, shown in signs.items() if shown)
+        self.characters, self.answer_bytes = self.characters + len(data), self.answer_bytes + answer_bytes
+        self.example = max(self.example, lookup.name, key=len)
+        for counter, value in ((self.clients, lookup.client), (self.servers, lookup.server), (self.types, kind)):
+            if value in counter or len(counter) < _MOST_HOSTS:
+                counter[value] += 1
+
+    def strength(self, fewest: int) -> float:
+        """1 or more for a tunnel."""
+        signs, names = self.signs, self.signs["names"]
+        if not names or max(signs["visited"] * 5, signs["alias"] * 2) >= names > 2 * signs["raw"]:
+            return 0
+        digests = signs["digest"] >= 0.9 * names
+        if digests and signs["coded"]:
+            return 0
+        # Names that resolve may be for connections that the sensor does not see, and digests for a reputation service.
+        doubt = 3 if digests or signs["resolved"] * 2 > names else 1
+        weights = {"raw": 6.7, "long": 4 / doubt, "carrier": 3 / doubt, "download": 1, "encoded": 1 / doubt}
+        strength = max(signs[sign] * weight for sign, weight in weights.items()) / fewest
+        # What many hosts do a little of is the site's own software.
+        share = max(self.clients.values()) / names
+        return 0 if len(self.clients) >= _MANY_CLIENTS and share < 0.5 else strength * (share if strength < 3 else 1)
+
+
+class TunnelReader:
+    def __init__(self, detector: Detector, settings: DnsTunnel) -> None:
+        self._detector, self._fewest = detector, settings.names
+        self._zones, self._seen = Suspects(Zone, LONG_PAUSE), SeenBefore(400_000)
+        self._unvisited: dict[str, str] = {}
+        """Recent names that resolved, with their domains."""
+
+    def __call__(self, traffic: Traffic) -> Iterator[Finding]:
+        if len(dns := traffic.events.of("dns")):
+            carrier = pc.invert(pc.is_in(dns["operation"], pa.array(_ROUTINE_TYPES))).to_numpy()
+            odd = names_where(dns, lambda names: pc.match_substring_regex(names, _ENCODED))
+            dns = dns.where(is_plain_dns(dns) & (carrier | odd))
+        if len(dns):
+            _, first = np.unique(dns["name"].combine_chunks().dictionary_encode("encode").indices, return_index=True)
+            dns = dns.where(np.isin(np.arange(len(dns)), first))
+            for lookup in lookups(dns.where(pc.invert(pc.match_substring_regex(dns["name"], _ORDINARY)))):
+                if self._seen.add(lookup.name):
+                    self._add(lookup)
+        if self._unvisited and (len(traffic.flows) or len(traffic.events)):
+            self._note_visits(traffic)
+        for domain, zone in self._zones.changed(traffic):
+            strength = zone.strength(self._fewest)
+            if strength >= 0.5 or zone.reported:
+                yield self._detector.assessed(_assessment(domain, zone, strength))
+
+    def _add(self, lookup: Lookup) -> None:
+        domain, last = registered_domain(lookup.name), lookup.name.rpartition(".")[2]
+        # A client that speaks straight to its server needs no domain, so its names may end in data.
+        if len(last) >= 8 and not last.isalpha() and _is_encoded(last):
+            domain, subdomain = lookup.server, lookup.name
+        elif domain and domain != lookup.name and domain not in _KNOWN_SERVICES:
+            subdomain = lookup.name[: -len(domain) - 1]
+        else:
+            return
+        self._zones.touch(domain, lookup.time, lookup.connection).add(lookup, subdomain)
+        if lookup.answers and lookup.type in _ROUTINE_TYPES:
+            self._unvisited[lookup.name] = domain
+
+    def _note_visits(self, traffic: Traffic) -> None:
+        visited = set(traffic.names.name[traffic.flows["port"] > 53]) if len(traffic.names.name) else set()
+        for kind in ("tls", "http"):
+            visited.update(traffic.events.of(kind)["name"].unique().to_pylist())
+        for name in visited & self._unvisited.keys():
+            if zone := self._zones.get(self._unvisited.pop(name)):
+                zone.signs["visited"] += 1
+        if len(self._unvisited) > 20_000:
+            self._unvisited = dict(list(self._unvisited.items())[-10_000:])
+
+
+def _assessment(domain: str, zone: Zone, strength: float) -> Assessment:
+    # A resolver asks for parts of its clients' names, and may be seen to ask before they are.
+    clients = [client for client, _ in zone.clients.most_common()]
+    clients = [client for client in clients if client not in zone.servers] or clients
+    named = registered_domain(domain) is not None
+    severity = "high" if strength >= 3 else "medium" if strength >= 1 or zone.reported else LEAD
+    example = zone.example if len(zone.example) <= 70 else f"{zone.example[:30]}…{zone.example[-30:]}"
+    evidence = (
+        f"{clients[0]} asked for {zone.signs['names']:,} new names {'under' if named else 'at'} {domain} "
+        f"({', '.join(kind for kind, _ in zone.types.most_common(3))}), which held {zone.characters:,} characters"
+        f"{f' and drew {zone.answer_bytes:,} bytes of answers' if zone.answer_bytes else ''}, such as {example}."
+    )
+    title = f"DNS tunnel from {clients[0]} to {domain}"
+    return zone.assessment(domain, severity, title, evidence, clients, list(zone.servers), domains=[domain] * named)
+
+
+DETECTOR = Detector(
+    "dns_tunnel",
+    IncidentPolicy(
+        "DNS tunnel",
+        BOT,
+        "T1071.004",
+        pause=LONG_PAUSE,
+        next_step="Find the process that asks for these names, and block the domain at the resolver.",
+    ),
+    DnsTunnel,
+    TunnelReader,
+    events=("dns",),
+)
