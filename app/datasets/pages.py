@@ -16,6 +16,7 @@ from app.triage.queue import QueuePage
 from app.triage.search import Search
 from app.web import concurrent_edits, forms
 from ml.errors import InputError
+from ml.flows.readers.options import ReadOptions
 
 pages = Blueprint("datasets", __name__, url_prefix="/datasets")
 SHOWN_INCIDENTS = 8
@@ -95,6 +96,16 @@ def reread(dataset_id: int) -> Any:
     shown = read_options.form(dataset) | {"read": last_read(dataset)}
     page = render_template("datasets/reading.html", dataset=dataset, problem=problem, **shown)
     return page, status
+
+
+@pages.post("/<int:dataset_id>/events")
+@allow(ANALYST)
+def read_events(dataset_id: int) -> Any:
+    """Read the files again with the same options, unless a colleague's click has done so."""
+    dataset = db.get_or_404(Dataset, dataset_id)
+    if dataset.has_unread_events:
+        actions.read_again(dataset, ReadOptions.model_validate(dataset.read_options), who())
+    return redirect(url_for(".show", dataset_id=dataset_id))
 
 
 @pages.post("/<int:dataset_id>/rename")

@@ -12,7 +12,8 @@ import sqlalchemy as sa
 from app.store import files
 from app.store.database import db
 from app.store.tables import Dataset
-from ml.flows.readers import read_flows
+from ml.flows.event_streams import WithStoredEvents
+from ml.flows.readers import ReadOptions, read_flows
 from ml.flows.receipt import FlowStream
 
 
@@ -51,6 +52,17 @@ def open_flows(dataset: Dataset) -> FlowStream:
     return read_flows(flow_files(dataset))
 
 
+def open_traffic(dataset: Dataset, *, pieces: bool) -> FlowStream:
+    """Its flows with its events, as its uploaded files would give them."""
+    if not dataset.receipt.get("flows") or (dataset.is_capture and dataset.has_unread_events):
+        return read_flows(
+            uploads(dataset), ReadOptions.model_validate(dataset.read_options), pieces=pieces, events=True
+        )
+    stream = read_flows(flow_files(dataset), pieces=pieces)
+    stream.receipt.local_addresses = dataset.receipt.get("local_addresses")
+    return WithStoredEvents(stream, files.path_of(dataset.event_file)) if dataset.event_file else stream
+
+
 def flow_schema(dataset: Dataset) -> pa.Schema:
     return pq.read_schema(files.path_of(dataset.file or ""))
 
@@ -62,4 +74,4 @@ def ready_datasets() -> Sequence[Dataset]:
 def delete_dataset(dataset: Dataset) -> None:
     db.session.delete(dataset)
     db.session.commit()
-    files.remove(dataset.folder, dataset.file)
+    files.remove(dataset.folder, dataset.file, dataset.event_file)

@@ -4,17 +4,24 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ml.events.table import SCHEMA
 
 ROW_GROUP = 16_384
+_YEAR_9000 = 221_845_392_000_000_000
 
 
 def in_time_order(parts: Iterable[pa.Table]) -> pa.Table:
-    """Events that fit in memory, as one table. Those without a time are left out."""
-    events = pa.concat_tables([SCHEMA.empty_table(), *parts])
-    return events.filter(events["time"].is_valid()).sort_by("time")
+    """Events that fit in memory, as one table."""
+    return with_times(pa.concat_tables([SCHEMA.empty_table(), *parts])).sort_by("time")
+
+
+def with_times(events: pa.Table) -> pa.Table:
+    """Those whose time SQL can hold. A damaged file can give any other."""
+    times = events["time"].cast(pa.int64())
+    return events.filter(pc.and_(pc.greater_equal(times, 0), pc.less(times, _YEAR_9000)))
 
 
 def write_events(parts: Iterable[pa.Table], path: Path) -> int:

@@ -42,6 +42,26 @@ def visits(numbers, server="192.0.2.80", port=443):
     return [zeek(START + number, first + number, 1024 + number, server, port, *TALK) for number in numbers]
 
 
+def failed_logins(numbers, pause=2):
+    """Lines of Zeek's JSON logs, by log. Only the FTP log shows that these connections are password guesses."""
+    logs = {"conn": [], "ftp": []}
+    for number in numbers:
+        cells = (START + pause * number, ATTACKER, 2000 + number, VICTIM, 21, *TALK)
+        conn = dict(zip(FIELDS.split(), cells, strict=True)) | {"service": "ftp"}
+        ends = {name: value for name, value in conn.items() if name.startswith(("ts", "id."))}
+        logs["conn"].append(json.dumps(conn) + "\n")
+        logs["ftp"].append(json.dumps(ends | {"user": "ann", "command": "PASS", "reply_code": 530}) + "\n")
+    return logs
+
+
+def zeek_folder(folder, logs):
+    folder.mkdir(exist_ok=True)
+    for name, lines in logs.items():
+        with (folder / f"{name}.log").open("a") as file:
+            file.writelines(lines)
+    return folder
+
+
 def eve(number, event="flow"):
     moment = f"2023-11-14T22:{number // 60 % 60:02}:{number % 60:02}.000000+0000"
     flow = {"pkts_toserver": 1, "pkts_toclient": 1, "bytes_toserver": 80, "bytes_toclient": 99}

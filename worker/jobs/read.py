@@ -1,8 +1,10 @@
-"""Reads a dataset's uploaded files into the flow table."""
+"""Reads a dataset's uploaded files into its flow table and its events."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from app.jobs.queue import add_job
@@ -11,6 +13,7 @@ from app.store.database import db
 from app.store.datasets import uploads
 from app.store.models import refusal
 from app.store.tables import SavedMapping, StoredModel
+from ml.flows.event_streams import EventRecorder
 from ml.flows.readers import read_flows
 from ml.flows.readers.mapping_preview import NeedsMapping, preview
 from ml.flows.readers.options import Mapping, ReadOptions
@@ -18,6 +21,8 @@ from ml.flows.receipt import Receipt
 from ml.flows.storage import FlowFileReader, write_table
 from ml.flows.table import HOST_AND_TIME
 from worker.attempt import Attempt
+
+_EVENTS = "events.parquet"
 
 
 def run(attempt: Attempt) -> None:
@@ -37,11 +42,12 @@ def run(attempt: Attempt) -> None:
     synthetic = dataset.synthetic or receipt.synthetic
     # Behaviours need no model, only times and hosts. The demo's labelled flows are there just to train on.
     for_training = dataset.synthetic and any(receipt.groups.values())
-    scored = receipt.flows and _has_placed_flow(table) and not for_training
-    model = _fitting_model(receipt, table, synthetic) if scored else None
-    earlier = dataset.file
+    scored = (receipt.events or _has_placed_flow(table)) and not for_training
+    model = _fitting_model(receipt, table, synthetic) if scored and receipt.flows else None
+    earlier = dataset.file, dataset.event_file
     with attempt.finishing():
         dataset.file, dataset.state, dataset.synthetic = files.keep(table, "flows"), "ready", synthetic
+        dataset.event_file = files.keep(attempt.scratch / _EVENTS, "events") if receipt.events else None
         dataset.receipt, dataset.read_options, dataset.profile = receipt.as_json(), options.model_dump(mode="json"), {}
         if options.mapping and options.mapping.signature:
             db.session.merge(SavedMapping(signature=options.mapping.signature, mapping=options.mapping.model_dump()))
@@ -51,13 +57,22 @@ def run(attempt: Attempt) -> None:
             follow("score", f"Score {dataset.name}", model=model, request={"behaviours_only": model is None})
         if receipt.flows:
             follow("profile", f"Chart the features of {dataset.name}")
-    files.remove(earlier)
+    files.remove(*earlier)
 
 
 def _read(attempt: Attempt, options: ReadOptions, table: Path) -> Receipt:
-    stream = read_flows(uploads(attempt.dataset), options)
-    write_table(attempt.track(stream), table)
+    with EventRecorder(read_flows(uploads(attempt.dataset), options, events=True)) as stream:
+        write_table(_flows(attempt, stream), table)
+        stream.write(attempt.scratch / _EVENTS)
     return stream.receipt
+
+
+def _flows(attempt: Attempt, stream: EventRecorder) -> Iterator[pa.Table]:
+    for at, batch in enumerate(attempt.track(stream)):
+        stream.take_events()
+        # An empty batch only makes way for events, but the first may be all that gives the columns.
+        if len(batch) or not at:
+            yield batch
 
 
 def _has_placed_flow(table: Path) -> bool:

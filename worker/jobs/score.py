@@ -2,13 +2,16 @@
 
 import math
 
-from app.store import site
-from app.store.datasets import flow_files
+from app.store import files, site
+from app.store.datasets import flow_files, open_traffic
+from app.store.events import add_event_file, supersede_events
 from app.store.models import loaded
 from app.store.runs import add_segment, run_on
 from app.store.workers import workers_serving
 from app.triage.rescoring import save_scoring
+from ml.flows.event_streams import EventRecorder
 from ml.flows.storage import write_table
+from ml.flows.table import needs_pieces
 from ml.models.scorer import file_scorer
 from ml.pipeline.files import Scoring
 from worker.attempt import Attempt
@@ -31,17 +34,23 @@ def run(attempt: Attempt) -> None:
         split = SplitScorer(loaded(model), paths, attempt, range(0, total, math.ceil(total / pieces)))
     scorer = split or (file_scorer(loaded(model), paths) if model else None)
     late = split.add_verdicts if split else iter
-    scoring = Scoring(paths, model=scorer, behaviours=behaviours, on_progress=attempt.advance, late=late)
-    flows = write_table(scoring, table)
+    with EventRecorder(open_traffic(dataset, pieces=scorer is not None and needs_pieces(scorer.dialect))) as stream:
+        scoring = Scoring(stream, model=scorer, behaviours=behaviours, on_progress=attempt.advance, late=late)
+        flows = write_table(scoring, table)
+        stream.write(events := attempt.scratch / "events.parquet")
     if split:
         attempt.log(f"Other workers scored {split.elsewhere} of {pieces} pieces.")
     with attempt.finishing() as result:
         run = run_on(dataset, "scoring", model)
         add_segment(run, table, flows)
+        add_event_file(run, events)
         save_scoring(run, scoring.incidents)
+        superseded = supersede_events(run)
+        dataset.receipt = dataset.receipt | {"detection_notes": scoring.detection_notes}
         alerts = sum(incident.flows for incident in scoring.incidents)
         result.update(run=run.id, flows=flows, alerts=alerts, incidents=len(scoring.incidents))
         result["warning"] = scorer and scorer.warning
+    files.remove(*superseded)
 
 
 def run_piece(attempt: Attempt) -> None:

@@ -19,7 +19,7 @@ class Dataset(Record):
     file: Mapped[str | None]
     """The flow table."""
     event_file: Mapped[str | None]
-    """Its events. None if its format has none, or if a release without events read it."""
+    """Its events, if it has any."""
     read_options: Mapped[dict[str, Any]] = mapped_column(default=dict)
     receipt: Mapped[dict[str, Any]] = mapped_column(default=dict)
     profile: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
@@ -28,6 +28,12 @@ class Dataset(Record):
     @property
     def is_capture(self) -> bool:
         return "packets" in self.receipt
+
+    @property
+    def has_unread_events(self) -> bool:
+        """Whether its format has events, but the release that read it knew none."""
+        has_events = self.is_capture or self.receipt.get("format", "").startswith(("Zeek", "Suricata"))
+        return has_events and "events" not in self.receipt
 
     @property
     def is_labelled(self) -> bool:

@@ -39,10 +39,21 @@ class _FlowFiles(InputFiles):
         return (member for member in super().__iter__() if not LogFile(member).holds_only_events)
 
 
+class LogMemory:
+    """What the next slice of a followed log needs from the earlier ones, such as their certificates."""
+
+    def __init__(self) -> None:
+        self.zeek, self.eve = ZeekLogs(), EveLogs()
+        self.kinds: set[str] = set()
+
+
 class LogStream:
     """The protocol logs' events come first, with empty batches of flows, so that names are known before their flows."""
 
-    def __init__(self, paths: Sequence[Path], options: ReadOptions, *, live: bool = False) -> None:
+    def __init__(
+        self, paths: Sequence[Path], options: ReadOptions, *, live: bool = False, memory: LogMemory | None = None
+    ) -> None:
+        self._memory = memory or LogMemory()
         self._files, self._found = InputFiles(paths), list[pa.Table]()
         self._flows: TableStream | None = None
         self._refusal: InputError | None = None
@@ -88,7 +99,8 @@ class LogStream:
             raise self._refusal
         if self._refusal:
             self.receipt.notes.append("The logs hold no flow records, so only their events were read.")
-        logged = {*self._counts, *(["quic"] if "tls" in self._counts else [])}
+        self._memory.kinds.update(self._counts)
+        logged = {*self._memory.kinds, *(["quic"] if "tls" in self._memory.kinds else [])}
         for flows in chain(first, batches):
             self._add(_services(flows, logged))
             yield flows
@@ -100,7 +112,7 @@ class LogStream:
         return len(events)
 
     def _logged_events(self) -> Iterator[pa.Table]:
-        zeek, eve = ZeekLogs(), EveLogs()
+        zeek, eve = self._memory.zeek, self._memory.eve
         if self.receipt.dialect == "zeek":
             self._read_lookups(zeek)
         # Arrow converts each batch while the next is parsed.

@@ -58,7 +58,10 @@ class EveLogs:
         }
 
     def unanswered(self) -> pa.Table:
-        return self._waiting.select(SCHEMA.names)
+        """If the log goes on and brings the answer after all, the question is repeated as `late`."""
+        waiting, late = self._waiting, SCHEMA.get_field_index("late")
+        self._waiting = waiting.set_column(late, "late", pa.repeat(True, len(waiting)))
+        return waiting.filter(waiting["late"].is_null()).select(SCHEMA.names)
 
     def _dns(self, log: LogRecords) -> pa.Table:
         """Questions and answers are logged apart. A question waits through one more batch for its answer."""
@@ -92,7 +95,8 @@ class EveLogs:
         detail = pc.if_else(further, "second answer", answers["detail"])
         answers = answers.set_column(SCHEMA.get_field_index("detail"), "detail", detail)
         unasked = answers.filter(pc.invert(pc.is_in(given, asked)))
-        return pa.concat_tables([questions.filter(~waits), unasked]).select(SCHEMA.names)
+        is_news = pc.or_(questions["late"].is_null(), places.is_valid()).to_numpy()
+        return pa.concat_tables([questions.filter(~waits & is_news), unasked]).select(SCHEMA.names)
 
     def _smb(self, log: LogRecords) -> pa.Table:
         operation = each(
