@@ -1,64 +1,47 @@
-"""Password guessing: the same short conversation, over and over, because every attempt fails in the same way.
+"""Guessing as flows show it: the same short conversation, over and over, because every attempt fails in the same way.
 
 Health checks and polls repeat themselves too. They are one question and one answer, or they keep to a clock and leave
 the line idle in between, while a guesser starts again as soon as it is turned away.
 """
 
 import numpy as np
-from pydantic import Field
 
-from ml.detection import inputs
 from ml.detection.behaviours.ports import BACK_ENDS, DNS, KERBEROS, PORTMAPPER, SHELLS, WEB
-from ml.detection.contract import DetectorSettings
-from ml.detection.facts import IncidentFacts, count
-from ml.detection.policy import PAIR_AND_SERVICE, IncidentPolicy, guessing_severity
-from ml.detection.rules.engine import rule_detector
-from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, is_tcp
+from ml.detection.policy import PAIR_AND_SERVICE
+from ml.detection.rules.rule import Rule, WindowSpec, by, is_tcp
 from ml.detection.rules.windows import Windows, alike, distinct, median
-from ml.flows.labels import GUESSING
 from ml.flows.records import FlowFlag
 
-_MOST_BYTES = 16_000
-_STALL = 1.5
+SSH = (22, 2222)
+_BANNER = 200
+MOST_BYTES = 16_000
+STALL = 1.5
 """Servers wait about this many seconds, or more, before they admit that a password is wrong."""
-_LONGEST = 130.0
+LONGEST = 130.0
 _FASTEST_ON_WEB = 60
-_LEAST_KEY_EXCHANGE = 500
+LEAST_KEY_EXCHANGE = 500
 _LEAST_FORM = 100
 """The fewest bytes in a request that carries a password."""
 
 
-class PasswordGuessing(DetectorSettings, title="Password guessing"):
-    """One source holds the same short conversation with a service again and again."""
-
-    attempts: int = Field(
-        default=8,
-        ge=5,
-        le=200,
-        title="Attempts",
-        description="The fewest connections in quick succession. Slow guessing and web logins need more.",
-    )
-    same_share: float = Field(
-        default=0.8, ge=0.5, le=1, title="Alike share", description="The share of connections that must be alike."
-    )
-
-
 def _is_conversation(records: np.ndarray) -> np.ndarray:
     finished = records["flags"] & (FlowFlag.TALKED | FlowFlag.FAILED | FlowFlag.OPEN) == FlowFlag.TALKED
-    return is_tcp(records) & finished & (records["src_bytes"] > 0)
+    # Tools check that an SSH server is there, between their guesses, and hang up after its banner.
+    to_ssh = (records["port"] == SSH[0]) | (records["port"] == SSH[1])
+    return is_tcp(records) & finished & (records["src_bytes"] > to_ssh * np.float32(_BANNER))
 
 
 def _is_short(records: np.ndarray) -> np.ndarray:
-    return (records["src_bytes"] + records["dst_bytes"] <= _MOST_BYTES) & (records["end"] - records["start"] < _LONGEST)
+    return (records["src_bytes"] + records["dst_bytes"] <= MOST_BYTES) & (records["end"] - records["start"] < LONGEST)
 
 
 def _like_a_login(windows: Windows) -> np.ndarray:
-    small = median(windows["src_bytes"] + windows["dst_bytes"]) <= _MOST_BYTES
+    small = median(windows["src_bytes"] + windows["dst_bytes"]) <= MOST_BYTES
     answered = windows.one_sided | (windows.share(FlowFlag.UNSERVED) < 0.5)
     return (
         small
         & answered
-        & (median(windows.durations) < _LONGEST)
+        & (median(windows.durations) < LONGEST)
         & ~np.isin(windows.last("port"), (DNS, KERBEROS, PORTMAPPER))
     )
 
@@ -79,8 +62,8 @@ class _LoginTraits:
         # Opening, one request, its answer and closing take a client up to six packets.
         self.dialogue = (packets >= 7) & (self.sent < 400 * packets)
         # Some firewalls count no packets. A client that sends this much has gone beyond a banner or a health check.
-        self.dialogue |= (packets == 0) & (self.sent >= _LEAST_KEY_EXCHANGE)
-        self.stalls = self.seconds >= _STALL
+        self.dialogue |= (packets == 0) & (self.sent >= LEAST_KEY_EXCHANGE)
+        self.stalls = self.seconds >= STALL
         self.differ = _passwords_differ(windows)
         # A guesser keeps a few connections busy in turn, where a download opens many at once.
         self.back_to_back = (windows.overlap >= 0.3) & (windows.overlap <= windows.size / 3)
@@ -128,44 +111,19 @@ def _guesses_elsewhere(windows: Windows, login: _LoginTraits, rounds: int) -> np
     return (login.seconds < 40) & (stalled | little_returned & ((rounds > 1) & repeated | (rounds > 3) & sustained))
 
 
-def _rules(settings: PasswordGuessing) -> list[Rule]:
+def rules(attempts: int, same_share: float) -> list[Rule]:
     def same_each_time(windows: Windows) -> np.ndarray:
-        answers = alike(windows["dst_bytes"], 0.06, 16) >= settings.same_share
-        return answers & (alike(windows["src_bytes"], 0.15, 24) >= settings.same_share)
+        answers = alike(windows["dst_bytes"], 0.06, 16) >= same_share
+        return answers & (alike(windows["src_bytes"], 0.15, 24) >= same_share)
 
     def looks_like_guessing(windows: Windows) -> np.ndarray:
-        port, facts = windows.last("port"), (windows, _LoginTraits(windows), windows.size // settings.attempts)
+        port, facts = windows.last("port"), (windows, _LoginTraits(windows), windows.size // attempts)
         services = [np.isin(port, SHELLS), np.isin(port, WEB)]
         return np.select(
             services, [_guesses_at_login_service(*facts), _guesses_at_a_form(*facts)], _guesses_elsewhere(*facts)
         )
 
     # Each pair is a multiple of the fewest attempts, and the most seconds from one attempt to the next.
-    specs = tuple(
-        WindowSpec(rounds * settings.attempts, rounds * settings.attempts * gap)
-        for rounds, gap in ((1, 45), (3, 300), (9, 5))
-    )
+    specs = tuple(WindowSpec(rounds * attempts, rounds * attempts * gap) for rounds, gap in ((1, 45), (3, 300), (9, 5)))
     onset = (lambda windows: windows.surges(3, min_history=1800), looks_like_guessing)
     return [Rule(_is_conversation, by(*PAIR_AND_SERVICE), specs, (same_each_time, _like_a_login), onset, _is_short)]
-
-
-def _evidence(facts: IncidentFacts) -> str:
-    received = f" and receiving about {facts.typical('dst_bytes'):,}" if facts.typical("dst_bytes") else ""
-    return (
-        f"{count(facts.flows, 'short connection')} in {facts.span}, nearly all alike: "
-        f"each sending about {count(facts.typical('src_bytes'), 'byte')}{received}."
-    )
-
-
-def _title(facts: IncidentFacts) -> str:
-    return f"{facts.source} guessed passwords on {facts.service}"
-
-
-DETECTOR = rule_detector(
-    "password_guessing",
-    PasswordGuessing,
-    IncidentPolicy("password guessing", GUESSING, "T1110.001", PAIR_AND_SERVICE, _title, guessing_severity, _evidence),
-    _rules,
-    RelatedFlows(is_tcp, by(*PAIR_AND_SERVICE)),
-    needs=(inputs.every_packet, inputs.sizes, inputs.starts),
-)

@@ -1,0 +1,193 @@
+"""Password guessing: failed logins that no typo or old password explains, from one source or shared among many."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import starmap
+from operator import itemgetter
+
+from pydantic import Field
+
+from ml.detection import inputs
+from ml.detection.activities import DAY, ExpiringMap, tally
+from ml.detection.behaviours.password_guessing import attempts, repetition
+from ml.detection.behaviours.password_guessing.attacks import GuessingAttack
+from ml.detection.behaviours.password_guessing.attempts import Login, Proof
+from ml.detection.behaviours.password_guessing.guessers import MEMORY, Guesser, GuessingLimits
+from ml.detection.contract import LEAD, TRAFFIC_PATTERN, Detector, DetectorSettings, Finding
+from ml.detection.policy import IncidentPolicy
+from ml.detection.rules.engine import RuleEngine
+from ml.detection.traffic import Traffic
+from ml.flows.labels import GUESSING
+
+_USERS_MEMORY = 30 * DAY
+_MOST_MEMBERS = 5000
+_SUCCESS_SCORE = 0.99
+Service = tuple[str, int, bool]
+"""A server, its port, and whether the sources are at home."""
+
+
+class PasswordGuessing(DetectorSettings, title="Password guessing"):
+    """Logins fail again and again: on one service, over many accounts or hosts, or from many sources."""
+
+    attempts: int = Field(
+        default=8,
+        ge=5,
+        le=200,
+        title="Attempts",
+        description="The fewest connections in quick succession. Slow guessing and web logins need more.",
+    )
+    same_share: float = Field(
+        default=0.8, ge=0.5, le=1, title="Alike share", description="The share of connections that must be alike."
+    )
+    accounts: int = Field(
+        default=5,
+        ge=3,
+        le=100,
+        title="Accounts",
+        description="The fewest accounts that one source fails with in two minutes. Twice as many over three days.",
+    )
+    spread: int = Field(
+        default=20,
+        ge=5,
+        le=100,
+        title="Hosts or sources",
+        description="The fewest hosts that one source fails on, or sources that fail on one service.",
+    )
+
+
+class GuessingReader:
+    def __init__(self, detector: Detector, settings: PasswordGuessing) -> None:
+        self._detector, self._limits = detector, GuessingLimits(settings.attempts, settings.accounts, settings.spread)
+        self._repetition = RuleEngine(detector, repetition.rules(settings.attempts, settings.same_share), None)
+        self._guessers, self._crowds = ExpiringMap(MEMORY, 20_000), ExpiringMap(MEMORY, 2000)
+        self._attacks = ExpiringMap(detector.policy.pause, 20_000)
+        # Who has signed in: a client's accounts, a service's clients, and the proof for each client of a service.
+        self._accounts, self._users, self._channels = (ExpiringMap(_USERS_MEMORY) for _ in range(3))
+
+    def __call__(self, traffic: Traffic) -> Iterator[Finding]:
+        logins = list(attempts.of_flows(traffic))
+        for found in self._repetition(traffic):
+            logins += attempts.as_logins(traffic, found.flows, Proof.REPETITION)
+        for outcomes in attempts.with_outcomes(traffic.events):
+            logins += attempts.of_events(*outcomes)
+        changed: dict[Guesser, None] = {}
+        services: dict[Service, float] = {}
+        for login in sorted(logins, key=itemgetter(0, 1)):
+            if guesser := self._succeed(login) if login.succeeded else self._fail(login, traffic.addresses.is_home):
+                changed[guesser], services[login.server, login.port, guesser.at_home] = None, login.time
+        attacks = dict.fromkeys([*starmap(self._report_crowd, services.items()), *map(self._report, changed)])
+        for attack in filter(None, attacks):
+            assessment = attack.described()
+            # The higher score takes a session's flow from a crowd that its source was part of.
+            yield self._detector.assessed(replace(assessment, score=_SUCCESS_SCORE) if attack.success else assessment)
+        for memory in (self._guessers, self._crowds, self._attacks, self._accounts, self._users, self._channels):
+            memory.expire(traffic.now)
+
+    def _fail(self, login: Login, is_home: Callable[[str], bool]) -> Guesser | None:
+        time, client = login.time, login.client
+        accounts = self._accounts.get(client, time) or ()
+        guesser = self._guessers.get(client, time)
+        if guesser and guesser.is_over(time, self._detector.policy.pause):
+            guesser = None
+        if not (guesser and guesser.is_guessing):
+            # An account that worked from here has an old password. A client that signs in here has short sessions too.
+            known = self._channels.get((client, login.server, login.port), time)
+            stale = login.account in accounts or login.account.endswith("$")
+            if stale or (known is not None and login.proof is not Proof.OUTCOME and known >= login.proof):
+                return None
+        guesser = self._guessers.put(client, time, guesser or Guesser(client, is_home(client)))
+        guesser.add(login, self._limits, len(accounts), is_home=is_home)
+        service = login.server, login.port, guesser.at_home
+        crowd = self._crowds.put(service, time, self._crowds.get(service, time) or {})
+        if crowd.get(client) is not guesser and guesser.failures_at(login.server, login.port) >= 2 + guesser.at_home:
+            if len(crowd) >= _MOST_MEMBERS:
+                del crowd[next(iter(crowd))]
+            crowd[client] = guesser
+        return guesser
+
+    def _succeed(self, login: Login) -> Guesser | None:
+        time, client, channel = login.time, login.client, (login.client, login.server, login.port)
+        guesser, known = self._guessers.get(client, time), self._channels.get(channel, time)
+        accounts = self._accounts.get(client, time) or Counter()
+        if guesser and (guesser.is_guessing or guesser.in_crowd) and guesser.led_to(login):
+            is_new = login.account not in accounts if login.account else known is None
+            if is_new and not guesser.success:
+                guesser.success = login
+                return guesser
+            if is_new:
+                return None
+        elif guesser and not guesser.is_guessing:
+            guesser.excuse(login)
+        self._channels.put(channel, time, max(login.proof, known or Proof.SHAPE))
+        if known is None:
+            self._users.put(channel[1:], time, (self._users.get(channel[1:], time) or 0) + 1)
+        if login.account:
+            tally(self._accounts.put(client, time, accounts), login.account)
+        return None
+
+    def _report_crowd(self, service: Service, time: float) -> GuessingAttack | None:
+        """Sources that fail on one service are one attack, if they are many and outnumber those that sign in."""
+        server, port, at_home = service
+        crowd = self._crowds.get(service, time) or {}
+        if len(crowd) < self._limits.hosts:
+            return None
+        waiting = [each for each in crowd.values() if not (each.in_crowd or (each.attack and each.is_guessing))]
+        members = [each for each in waiting if each.failures_at(server, port) >= 2 + at_home]
+        if not members:
+            return None
+        needed = max(self._limits.hosts, (self._users.get((server, port), time) or 0) * (1 if at_home else 0.25))
+        if not self._attacks.get(service, time) and len(members) < needed:
+            return None
+        attack = self._attacks.put(service, time, self._attacks.get(service, time) or _new_attack(service, time))
+        for each in members:
+            if len({login.server for login in each.failures}) < self._limits.hosts:
+                each.in_crowd, each.attack = True, attack
+                each.unreported = each.unreported or list(each.failures)
+                self._flush(each)
+        return attack if attack.proofs else None
+
+    def _report(self, guesser: Guesser) -> GuessingAttack | None:
+        if guesser.in_crowd and guesser.success and guesser.is_guessing:
+            guesser.in_crowd, guesser.attack, guesser.unreported = False, None, list(guesser.failures)
+        if not guesser.attack:
+            if not (guesser.verdict and guesser.unreported):
+                return None
+            guesser.attack = _new_attack(guesser.client, guesser.unreported[0].time)
+        elif not (guesser.unreported or (guesser.success and not guesser.attack.success)):
+            return None
+        self._flush(guesser)
+        return guesser.attack
+
+    def _flush(self, guesser: Guesser) -> None:
+        attack, logins, guesser.unreported = guesser.attack, guesser.unreported, []
+        assert attack
+        # The internet guesses at every service all day, so that must not outrank a compromised host.
+        severity = "medium" if guesser.in_crowd else guesser.verdict or LEAD
+        for login in logins:
+            attack.add_login(login, severity if guesser.at_home or severity == LEAD else "low")
+        if guesser.success and not attack.success:
+            attack.add_login(guesser.success, "high" if guesser.is_guessing else "medium")
+        if guesser.in_crowd and logins:
+            self._attacks.put((logins[-1].server, logins[-1].port, guesser.at_home), attack.last, attack)
+
+
+def _new_attack(name: object, time: float) -> GuessingAttack:
+    return GuessingAttack(f"{name} {time}", time, time)
+
+
+DETECTOR = Detector(
+    "password_guessing",
+    IncidentPolicy(
+        "password guessing",
+        GUESSING,
+        "T1110.001",
+        pause=DAY,
+        next_step="Look in the service's own log for a login that succeeded from these sources, and reset that "
+        "account. If a source is inside, find the program that is trying.",
+    ),
+    PasswordGuessing,
+    GuessingReader,
+    TRAFFIC_PATTERN,
+    needs=(inputs.every_packet, inputs.sizes, inputs.starts),
+)
