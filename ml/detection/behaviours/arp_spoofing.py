@@ -23,6 +23,8 @@ from ml.flows.labels import OTHER
 _VIRTUAL = ("00:00:5e:00:0", "00:00:0c:07:ac", "00:00:0c:9f:f", "00:07:b4")
 _PROXIED_ADDRESSES, _MOST_ADDRESSES, _MOST_CARDS = 4, 512, 8
 _RETURNS = 3
+_JUST_BEFORE = 30.0
+"""A spoofer asks for its victims from its own address within this many seconds before it starts."""
 _MANY_CLAIMS = 500
 
 
@@ -141,7 +143,8 @@ class ArpReader:
         reason = f"while {rival} was still using it"
         intrudes = is_newcomer or (claim.returns and len(held) > len(rivals_own))
         # A host that has only moved to a new lease asks from its address before it is asked for it.
-        moved = claim.asked and claim.returns <= 1 and not (has_more and self._own_address(card, time))
+        own = self._own_address(card, time)
+        moved = claim.asked and claim.returns <= 1 and not (own and held[own].last >= claim.first - _JUST_BEFORE)
         if claim.told and intrudes and not (claim.announced or moved):
             return "high" if claim.returns > 1 else "medium", reason
         if is_newcomer and claim.returns >= _RETURNS:

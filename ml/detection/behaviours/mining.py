@@ -10,7 +10,6 @@ from ml.detection.traffic import Events, Traffic
 from ml.flows.labels import BOT
 
 _WORK = re.compile(r"mining\.(submit|notify)|eth_submit(work|hashrate)|submit|job", re.IGNORECASE)
-_REQUEST = re.compile(r"mining\..*|eth_(submitlogin|getwork)|get(work|job|blocktemplate|jobtemplate)", re.IGNORECASE)
 _MINER = r"xmrig|xmr-stak|\b(cpu|cg|bfg|sg|cc|eth|nb|lol|srb|g|phoenix|teamred)miner|minerd"
 _COIN = "xmr|monero|etc|eth|rvn|btc|ltc|zec|kas|erg|hash|mine|mining"
 _POOL = rf"(^|[.=-])(stratum\d*|({_COIN})[.-]?(pool|proxy)|pool[.-]\w*(xmr|monero|hash|mine)\w*|xmr\w*|\w+miners)[.,-]"
@@ -49,9 +48,7 @@ class MiningReader:
 
 def _signs(events: Events) -> Iterator[tuple[float, int, str, str, str, tuple, str | None]]:
     for time, key, client, server, method, software in event_rows(events.of("stratum"), "operation", "client_software"):
-        # Other JSON-RPC services have a method named "login" too.
-        asks = _REQUEST.fullmatch(method or "") or re.search(_MINER, software or "", re.IGNORECASE)
-        severity = "high" if _WORK.fullmatch(method or "") else "medium" if asks else LEAD
+        severity = "high" if _WORK.fullmatch(method or "") else "medium"
         yield time, key, client, server, severity, (method, software), None
     if len(web := events.of("http")) and (chosen := matching(web, "client_software", _MINER)).any():
         for time, key, client, server, method, software, name in event_rows(

@@ -49,7 +49,9 @@ def every_quarter_hour(rng, client, seconds):
 
 def among_banner_probes(rng, client, seconds):
     at = np.arange(0, min(seconds, 70), 6.0)
-    return joined(ssh(rng, at, client), ssh(rng, at + 1, client, src_bytes=22, dst_bytes=41, src_packets=5, duration=0.1))
+    return joined(
+        ssh(rng, at, client), ssh(rng, at + 1, client, src_bytes=22, dst_bytes=41, src_packets=5, duration=0.1)
+    )
 
 
 def spraying(rng, client, seconds, status=WRONG, kind="kerberos"):

@@ -33,6 +33,7 @@ class Sign(Enum):
     DCOM_ACTIVATED = auto()
     DCOM_SCRIPTED = auto()
     OTHER_INTERFACE = auto()
+    PRINTING = auto()
     HIVE_SAVED = auto()
     REGISTRY_WRITE = auto()
     REPLICATION = auto()
@@ -82,7 +83,8 @@ _CALLS = [
         (r"samr Samr(Enumerate(Users|Groups|Aliases)InDomain|QueryDisplayInformation.?|GetMembersIn.*)", Sign.LISTING),
         (r"\w+ (NetrSessionEnum|NetrWkstaUserEnum|LsarEnumerate(Accounts|TrustedDomains.*))", Sign.LISTING),
         (r"srvsvc NetrShareEnum.*", Sign.SHARES_LISTED),
-        (r"(epmapper|IObjectExporter|IOXIDResolver|IRemUnknown2?|IRemoteWinspool) .*", None),
+        (r"(epmapper|IObjectExporter|IOXIDResolver|IRemUnknown2?) .*", None),
+        (r"(spoolss|IRemoteWinspool) .*", Sign.PRINTING),
         (r"((?-i:I[A-Z])\w+|[0-9a-f-]{36}) .*", Sign.OTHER_INTERFACE),
     )
 ]
