@@ -92,7 +92,8 @@ class ArpReader:
         """Of a card that is alone with one address, only the first and last claims matter."""
         pairs = list(distinct_rows(claims, "mac", "address"))
         cards, addresses = (Counter(pair[side] for pair in pairs) for side in (2, 3))
-        plain, times = [], []
+        plain: list[str] = []
+        times: list[float] = []
         for first, last, card, address in pairs:
             earlier = self._addresses.get(address, first)
             if cards[card] == addresses[address] == 1 and (not earlier or list(earlier.cards) == [card]):

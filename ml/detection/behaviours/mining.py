@@ -36,13 +36,13 @@ class MiningReader:
             if name:
                 tally(activity.domains, name)
         for activity, (client, is_lead) in self._activities.take_changed(traffic.now):
-            pool, said = one_or_count(activity.domains or activity.targets, "pool"), listed(activity.details, 5)
+            pool, shown = one_or_count(activity.domains or activity.targets, "pool"), listed(activity.details, 5)
             if not is_lead:
-                words = f"{client} mined cryptocurrency for {pool}", f"It spoke a mining protocol, with {said}."
+                words = f"{client} mined cryptocurrency for {pool}", f"It spoke a mining protocol, with {shown}."
             elif self._activities.is_open((client, False), activity.last):
                 continue
             else:
-                words = f"{client} may be mining for {pool}", f"Its connections show {said}, as a pool's would."
+                words = f"{client} may be mining for {pool}", f"Its connections show {shown}, as a pool's would."
             yield self._detector.assessed(activity.assessment(*words))
 
 

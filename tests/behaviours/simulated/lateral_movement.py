@@ -1,4 +1,4 @@
-"""Remote execution, and the ordinary life of a Windows domain. Each gives (flows, events) for some hosts and seconds."""
+"""Remote execution, and ordinary life in a Windows domain. Each gives (flows, events) for some hosts and seconds."""
 
 import numpy as np
 
@@ -61,6 +61,7 @@ MOVES = {
     "a registry value": ("T1112", _by_calls("winreg BaseRegSetValue")),
     "a script": ("T1570", lambda *given: files(*given, "C$", "Users\\Public\\a.ps1", "open", "write")),
     "a program, by Zeek": ("T1570", lambda *given: files(*given, "C$", "a.exe", "open", src_bytes=90_000)),
+    "a copy, cut short": ("T1021.002", lambda *given: files(*given, "C$", None, "tree connect", src_bytes=90_000)),
     "DCSync": ("T1003.006", _by_calls("drsuapi DRSBind", "drsuapi DRSCrackNames", "drsuapi DRSGetNCChanges")),
     "Zerologon": ("T1210", _by_calls(*["netlogon NetrServerAuthenticate3"] * 40)),
 }

@@ -58,6 +58,7 @@ ACTIONS = (
     RemoteAction((Sign.SERVICES_OPENED,), "medium", "T1569.002", "opened the service manager of", _SERVICE_CALLS),
     RemoteAction((Sign.TASKS_OPENED,), "medium", "T1053.005", "opened the task scheduler of", _TASK_CALLS),
     RemoteAction((Sign.DCOM_ACTIVATED,), "medium", "T1021.003", "started a DCOM object on", _OBJECTS),
+    RemoteAction((Sign.ADMIN_SHARE, Sign.UPLOAD), "medium", "T1021.002", "sent a file to", (Sign.ADMIN_FILE,)),
     RemoteAction((Sign.WINRM_PORT,), "medium", "T1021.006", "used WinRM on", (Sign.WINRM_REQUEST, Sign.WINRM_OTHER)),
     RemoteAction((Sign.SERVICE_STARTED,), LEAD, "T1569.002", "started a service on"),
     RemoteAction(_COPY_AND_CALL, LEAD, "T1021.002", "sent a file and remote calls to", _IDENTIFIED),

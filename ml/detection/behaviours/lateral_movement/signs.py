@@ -42,6 +42,8 @@ class Sign(Enum):
     SHARES_LISTED = auto()
     PROGRAM_WRITTEN = auto()
     PROGRAM_OPENED = auto()
+    ADMIN_SHARE = auto()
+    ADMIN_FILE = auto()
     FILE_READ = auto()
     SHELL_PIPE = auto()
     OUTPUT_FILE = auto()
@@ -74,7 +76,7 @@ _CALLS = [
         (r"IWbemServices (Exec.*Query.*|Create.*Enum.*|1[2389]|2[0-3])", Sign.WMI_QUERY),
         (r"(IEnumWbem|IWbem(WCO|Fetch|Refresh|RemoteRefresh)).*", Sign.WMI_QUERY),
         (r"IWbem(Services|Level1Login|LoginClientID|CallResult) .*", Sign.WMI_OPENED),
-        (r"(IDispatch|00020400-0000-0000-c000-000000000046) .*", Sign.DCOM_SCRIPTED),
+        (r"(IDispatch|ITypeInfo|0002040[01]-0000-0000-c000-000000000046) .*", Sign.DCOM_SCRIPTED),
         (r"(IRemoteSCMActivator|ISystemActivator|I?(Remote)?Activation) .*", Sign.DCOM_ACTIVATED),
         (r"winreg ((BaseReg)?SaveKey.*|20|31)", Sign.HIVE_SAVED),
         (r"winreg ((BaseReg)?SetValue|22)", Sign.REGISTRY_WRITE),
@@ -110,6 +112,18 @@ def _of_calls(calls: Events) -> Iterator[Seen]:
     for time, connection, client, server, interface, operation in event_rows(chosen, "interface", "operation"):
         if sign := _sign_of_call(interface, operation):
             yield time, connection, client, server, sign, f"{interface} {operation}"
+
+
+def _of_admin_shares(files: Events) -> Iterator[Seen]:
+    """Each connection's first use of an admin share, and its first file there."""
+    if not len(files := files.where(matching(files, "share", _ADMIN_SHARE))):
+        return
+    connects = matching(files, "operation", "tree connect")
+    for sign, own in ((Sign.ADMIN_SHARE, files.where(connects)), (Sign.ADMIN_FILE, files.where(~connects))):
+        if len(own):
+            firsts = np.isin(np.arange(len(own)), np.unique(own.connection, return_index=True)[1])
+            for time, connection, client, server, share in event_rows(own.where(firsts), "share"):
+                yield time, connection, client, server, sign, share
 
 
 def _of_files(files: Events) -> Iterator[Seen]:
@@ -152,7 +166,7 @@ def _of_requests(requests: Events) -> Iterator[Seen]:
 
 
 def of_events(events: Events) -> Iterator[Seen]:
-    for kind, read in (("rpc", _of_calls), ("smb", _of_files), ("http", _of_requests)):
+    for kind, read in (("rpc", _of_calls), ("smb", _of_files), ("smb", _of_admin_shares), ("http", _of_requests)):
         if len(own := events.of(kind)):
             yield from read(own)
 

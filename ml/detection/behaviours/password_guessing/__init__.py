@@ -60,7 +60,7 @@ class GuessingReader:
     def __init__(self, detector: Detector, settings: PasswordGuessing) -> None:
         self._detector, self._limits = detector, GuessingLimits(settings.attempts, settings.accounts, settings.spread)
         self._repetition = RuleEngine(detector, repetition.rules(settings.attempts, settings.same_share), None)
-        self._guessers, self._crowds = ExpiringMap(MEMORY, 20_000), ExpiringMap(MEMORY, 2000)
+        self._guessers, self._crowds = ExpiringMap(MEMORY, 10_000), ExpiringMap(MEMORY, 2000)
         self._attacks = ExpiringMap(detector.policy.pause, 20_000)
         # Who has signed in: a client's accounts, a service's clients, and the proof for each client of a service.
         self._accounts, self._users, self._channels = (ExpiringMap(_USERS_MEMORY) for _ in range(3))
@@ -133,7 +133,8 @@ class GuessingReader:
         if len(crowd) < self._limits.hosts:
             return None
         waiting = [each for each in crowd.values() if not (each.in_crowd or (each.attack and each.is_guessing))]
-        members = [each for each in waiting if each.failures_at(server, port) >= 2 + at_home]
+        recent = [each for each in waiting if each.failures and time - each.failures[-1].time < MEMORY]
+        members = [each for each in recent if each.failures_at(server, port) >= 2 + at_home]
         if not members:
             return None
         needed = max(self._limits.hosts, (self._users.get((server, port), time) or 0) * (1 if at_home else 0.25))

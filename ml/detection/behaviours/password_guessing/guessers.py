@@ -25,6 +25,10 @@ class GuessingLimits:
     accounts: int
     hosts: int
 
+    @property
+    def slow_attempts(self) -> int:
+        return min(3 * self.attempts, _KEPT // 2)
+
 
 @dataclass(eq=False)
 class Guesser:
@@ -104,7 +108,7 @@ class Guesser:
             return None
         if len({each.server for each in alike}) >= limits.hosts:
             return "medium"
-        if len(alike) < 3 * limits.attempts:
+        if len(alike) < limits.slow_attempts:
             return None
         # Editors fetch from a code host by SSH every few minutes, and the answer is nearly always "nothing new".
         if self.at_home and not to_home:
@@ -128,8 +132,9 @@ def _by_outcome(failures: list[Login], limits: GuessingLimits, usual_accounts: i
     if len({each.server for each in failures}) >= limits.hosts:
         return "medium"
     same = [each for each in failures if each.account == last.account]
-    quick = sum(each.account == last.account for each in burst) >= 2 * limits.attempts
-    if not quick and len(same) < 3 * limits.attempts:
+    ages = np.array([last.time - each.time for each in same])
+    quick = max(int(sum(ages <= _BURST_SECONDS)) // 2, int(sum(ages <= _BURST_SECONDS / 4))) >= limits.attempts
+    if not quick and len(same) < limits.slow_attempts:
         return None
     # A phone or a service with an old password fails slowly and for ever, and so does a web client's expired token.
     if not last.account:
