@@ -48,15 +48,19 @@ def confusion_matrix(view: MetricsView, *, shares: bool, links: list[list[str]] 
 
 
 def roc_curves(rankings: dict[str, RankingMetrics]) -> go.Figure:
-    chart = _curves(
+    chart = curves(
         {f"{name} ({decimal(r.roc_auc)})": r.roc for name, r in rankings.items()}, "False-positive rate", "Recall"
     )
+    return false_positive_axis(chart)
+
+
+def false_positive_axis(chart: go.Figure) -> go.Figure:
     return chart.update_xaxes(type="log", range=[-4, 0], tickvals=[1e-4, 1e-3, 0.01, 0.1, 1], tickformat=".2~%")
 
 
 def precision_recall_curves(rankings: dict[str, RankingMetrics]) -> go.Figure:
     named = {f"{name} ({decimal(r.average_precision)})": r.precision_recall for name, r in rankings.items()}
-    return _curves(named, "Recall", "Precision").update_xaxes(range=[0, 1.01], tickformat=".0%")
+    return curves(named, "Recall", "Precision").update_xaxes(range=[0, 1.01], tickformat=".0%")
 
 
 def pathways(evaluation: EvaluationReport) -> go.Figure:
@@ -82,7 +86,7 @@ def pathways(evaluation: EvaluationReport) -> go.Figure:
     return chart.update_xaxes(tickformat=".0%", title="Share of the class's flows")
 
 
-def _curves(curves: dict[str, Curve], x: str, y: str) -> go.Figure:
+def curves(named: dict[str, Curve], x: str, y: str) -> go.Figure:
     shades = (style.BLUE, *style.PALETTE)
     traces = [
         go.Scatter(
@@ -93,9 +97,9 @@ def _curves(curves: dict[str, Curve], x: str, y: str) -> go.Figure:
             mode="lines",
             line={"color": shades[index % len(shades)], "width": 2, "dash": "dot" if index >= len(shades) else None},
         )
-        for index, (name, curve) in enumerate(curves.items())
+        for index, (name, curve) in enumerate(named.items())
     ]
-    legend = style.BELOW if len(curves) <= FEW_CLASSES + 2 else {}
+    legend = style.BELOW if len(named) <= FEW_CLASSES + 2 else {}
     chart = style.figure(traces, 420, x, y, legend=legend, showlegend=True)
     return chart.update_yaxes(range=[0, 1.02], tickformat=".0%")
 

@@ -4,6 +4,7 @@ import sqlalchemy as sa
 from flask import Blueprint, abort, flash, redirect, render_template, request, send_file, url_for
 
 from app.accounts.access import ANALYST, VIEWER, allow, who
+from app.charts import generated_domains as domain_charts
 from app.charts.dash_components import dash_page
 from app.jobs.pages import to_job
 from app.models import actions, deleting
@@ -15,6 +16,8 @@ from app.store.datasets import flow_schema, ready_datasets
 from app.store.tables import Dataset, Job, StoredModel
 from app.web import forms
 from app.web.concurrent_edits import renamed
+from ml.detection.generated_names.labels import chosen_label
+from ml.detection.generated_names.scoring import character_attention, evaluation, name_scores
 from ml.errors import InputError
 from ml.flows.table import BENIGN, HOST_AND_TIME
 from ml.models.archive import SUFFIX
@@ -23,6 +26,7 @@ from ml.models.safety import MAX_BYTES
 from ml.models.train_options import SelectOptions, TrainOptions
 
 pages = Blueprint("models", __name__, url_prefix="/models")
+MOST_NAMES = 8
 
 
 @pages.get("")
@@ -48,6 +52,26 @@ def show(model_id: int) -> str:
         successor=deleting.active_after(model),
         consequences=deleting.consequences(model),
     )
+
+
+@pages.get("/generated-domains")
+@allow(VIEWER)
+def generated_domains() -> str:
+    shown = {"evaluation": evaluation(), "charts": domain_charts, "names": _scored_names()}
+    return render_template("models/generated_domains.html", **shown)
+
+
+@pages.get("/generated-domains/attention")
+@allow(VIEWER)
+def name_attention() -> str:
+    return render_template("models/name_attention.html", names=_scored_names())
+
+
+def _scored_names() -> list[tuple[str, float, list[tuple[str, float]]]]:
+    """For each name in the query: what follows its chosen label, its score, and the attention over that label."""
+    names = request.args.getlist("name")[:MOST_NAMES]
+    rests = [chosen.domain[len(chosen.label) :] if (chosen := chosen_label(name)) else name for name in names]
+    return list(zip(rests, name_scores(names).tolist(), map(character_attention, names), strict=True))
 
 
 @pages.route("/train", methods=["GET", "POST"], defaults={"kind": "train"})

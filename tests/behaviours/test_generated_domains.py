@@ -96,6 +96,16 @@ def test_several_odd_names_that_fail_are_one_incident(run, style):
 
 
 @DRIVERS
+def test_a_busy_host_needs_a_longer_run_of_odd_names(run):
+    rng = np.random.default_rng(0)
+    browsing = dns.lookups(rng, HOST, 3600, ["news.example"] * 400, answer="203.0.113.5")
+    for count, incidents in ((8, 0), (14, 1)):
+        odd = dns.lookups(rng, HOST, 3600, [f"{dns.text(rng, dns.LETTERS, 16)}.com" for _ in range(count)])
+        found = run(*dns.both(browsing, odd)).incidents
+        assert [each.family for each in found].count("generated domains") == incidents
+
+
+@DRIVERS
 def test_one_odd_name_is_a_lead(run):
     result = run(*dns.lookups(np.random.default_rng(0), HOST, 60, [ODD] * 9))
     assert (result.incidents, [lead.domains for lead in result.leads]) == ([], [[ODD]])

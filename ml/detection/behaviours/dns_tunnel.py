@@ -10,15 +10,24 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from ml.detection.behaviours.lookups import Lookup, SeenBefore, Suspect, Suspects, is_plain_dns, lookups, names_where
+from ml.detection.behaviours.lookups import (
+    Lookup,
+    SeenBefore,
+    Suspect,
+    Suspects,
+    first_of_each,
+    is_plain_dns,
+    lookups,
+    names_where,
+)
 from ml.detection.contract import LEAD, Assessment, Detector, DetectorSettings, Finding
 from ml.detection.domain_names import registered_domain
 from ml.detection.policy import LONG_PAUSE, IncidentPolicy
+from ml.detection.reputation import is_popular
 from ml.detection.traffic import Traffic
 from ml.flows.labels import BOT
 
@@ -117,7 +126,7 @@ class Zone(Suspect):
             if value in counter or len(counter) < _MOST_HOSTS:
                 counter[value] += 1
 
-    def strength(self, fewest: int) -> float:
+    def strength(self, fewest: int, popular: bool = False) -> float:
         """1 or more for a tunnel."""
         signs, names = self.signs, self.signs["names"]
         if not names or max(signs["visited"] * 5, signs["alias"] * 2) >= names > 2 * signs["raw"]:
@@ -128,6 +137,8 @@ class Zone(Suspect):
         # Names that resolve may be for connections that the sensor does not see, and digests for a reputation service.
         doubt = 3 if digests or signs["resolved"] * 2 > names else 1
         weights = {"raw": 6.7, "long": 4 / doubt, "carrier": 3 / doubt, "download": 1, "encoded": 1 / doubt}
+        if popular:
+            weights |= {"long": 0.2 / doubt, "encoded": 0}
         strength = max(signs[sign] * weight for sign, weight in weights.items()) / fewest
         # What many hosts do a little of is the site's own software.
         share = max(self.clients.values()) / names
@@ -145,17 +156,18 @@ class TunnelReader:
         if len(dns := traffic.events.of("dns")):
             carrier = pc.invert(pc.is_in(dns["operation"], pa.array(_ROUTINE_TYPES))).to_numpy()
             odd = names_where(dns, lambda names: pc.match_substring_regex(names, _ENCODED))
-            dns = dns.where(is_plain_dns(dns) & (carrier | odd))
-        if len(dns):
-            _, first = np.unique(dns["name"].combine_chunks().dictionary_encode("encode").indices, return_index=True)
-            dns = dns.where(np.isin(np.arange(len(dns)), first))
-            for lookup in lookups(dns.where(pc.invert(pc.match_substring_regex(dns["name"], _ORDINARY)))):
-                if self._seen.add(lookup.name):
-                    self._add(lookup)
+            if (chosen := is_plain_dns(dns) & (carrier | odd)).any():
+                dns = first_of_each(dns, chosen, "name")
+                for lookup in lookups(dns.where(pc.invert(pc.match_substring_regex(dns["name"], _ORDINARY)))):
+                    if self._seen.add(lookup.name):
+                        self._add(lookup)
         if self._unvisited and (len(traffic.flows) or len(traffic.events)):
             self._note_visits(traffic)
         for domain, zone in self._zones.changed(traffic):
             strength = zone.strength(self._fewest)
+            # The list of popular names is slow to load, so it is asked last.
+            if strength >= 0.5 and is_popular(domain):
+                strength = zone.strength(self._fewest, popular=True)
             if strength >= 0.5 or zone.reported:
                 yield self._detector.assessed(_assessment(domain, zone, strength))
 

@@ -10,11 +10,21 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from ml.detection.behaviours.lookups import Lookup, SeenBefore, Suspect, Suspects, is_plain_dns, lookups, names_where
+from ml.detection.behaviours.lookups import (
+    Lookup,
+    SeenBefore,
+    Suspect,
+    Suspects,
+    first_of_each,
+    is_plain_dns,
+    lookups,
+    names_where,
+)
 from ml.detection.contract import LEAD, Assessment, Detector, DetectorSettings, Finding
 from ml.detection.domain_names import has_public_suffix
 from ml.detection.generated_names.labels import ChosenLabel, chosen_label
@@ -29,7 +39,7 @@ _OTHER_ROOTS = ("bit", "bazar", "coin", "emc", "lib")
 """Blockchain suffixes, which no authority can take down."""
 MODERATE, ODD, VERY_ODD = 1, 2, 3
 """Levels: a name scores above 90%, 99% or 99.9% of popular names."""
-_BURST_SECONDS, _MOST_NAMES = 600, 40
+_BURST_SECONDS, _MOST_NAMES, _SUCCESSES_A_NAME = 600, 40, 4
 
 
 class GeneratedDomains(DetectorSettings, title="Generated domains"):
@@ -49,11 +59,13 @@ class ScoredName(NamedTuple):
     score: float
     level: int
     lookup: Lookup
+    successes: int
+    """How many of the host's questions had been answered by then."""
 
 
 @dataclass
 class AskingHost(Suspect):
-    failures: deque[ScoredName] = field(default_factory=lambda: deque(maxlen=80))
+    failures: deque[ScoredName] = field(default_factory=lambda: deque(maxlen=120))
     resolved: deque[ScoredName] = field(default_factory=lambda: deque(maxlen=_MOST_NAMES))
     """Only the odd ones."""
     shown: dict[ChosenLabel, ScoredName] = field(default_factory=dict)
@@ -71,7 +83,8 @@ class AskingHost(Suspect):
             # A sinkhole or a sandbox gives every name the same address. Ad blockers give a null one.
             address = name.lookup.answers[-1]
             run = [each for each in self.resolved if address in (each.lookup.answers or ())]
-            found = run if len(run) >= 2 * fewest and not address.startswith(("0.", "127.", "::")) else []
+            run = [] if address.startswith(("0.", "127.", "::")) else run[-2 * fewest :]
+            found = run if len(run) == 2 * fewest and _is_dense(run) else []
         else:
             self.failures.append(name)
             found = self._failing_run(name.lookup.time, fewest)
@@ -86,11 +99,17 @@ class AskingHost(Suspect):
     def _failing_run(self, now: float, fewest: int) -> list[ScoredName]:
         # One label under many suffixes is one name.
         latest = list({each.chosen.label: each for each in self.failures}.values())
-        odd = [each for each in latest[-2 * fewest :] if each.level >= ODD and now - each.lookup.time <= LONG_PAUSE]
-        if len(odd) >= fewest:
-            return odd
-        burst = [each for each in latest[-4 * fewest :] if each.level and now - each.lookup.time <= _BURST_SECONDS]
-        return burst if len(burst) >= 3 * fewest else []
+        for level, seconds, needed, among, dense in (
+            (ODD, LONG_PAUSE, fewest, 2 * fewest, True),
+            (MODERATE, _BURST_SECONDS, 3 * fewest, 4 * fewest, True),
+            # Among many lookups that succeed, as a crawler's or a resolver's, a short run may be chance.
+            (ODD, LONG_PAUSE, 2 * fewest + 2, 2 * fewest + 4, False),
+            (MODERATE, _BURST_SECONDS, 5 * fewest + 2, 6 * fewest, False),
+        ):
+            run = [each for each in latest[-among:] if each.level >= level and now - each.lookup.time <= seconds]
+            if len(run) >= needed and (not dense or _is_dense(run)):
+                return run
+        return []
 
     def _show(self, name: ScoredName) -> None:
         self.grown = True
@@ -102,6 +121,10 @@ class AskingHost(Suspect):
     def saw(self, time: float, flow_key: int) -> None:
         """Only the flows of odd names belong to the incident."""
         self.first, self.last = min(self.first, time), max(self.last, time)
+
+
+def _is_dense(run: list[ScoredName]) -> bool:
+    return run[-1].successes - run[0].successes <= _SUCCESSES_A_NAME * len(run)
 
 
 def _interest(name: ScoredName) -> tuple[bool, float]:
@@ -120,18 +143,20 @@ class DomainReader:
     def __init__(self, detector: Detector, settings: GeneratedDomains) -> None:
         self._detector, self._fewest = detector, settings.names
         self._hosts, self._seen = Suspects(AskingHost, LONG_PAUSE, 5000), SeenBefore(400_000)
+        self._successes: Counter[str] = Counter()
         self._asked_of = SeenBefore(200_000)
         """Servers with the domains that they were asked for. Their own questions for these are on a client's behalf."""
 
     def __call__(self, traffic: Traffic) -> Iterator[Finding]:
         if new := list(self._new_names(traffic)):
-            domains = list({chosen.domain for chosen, _ in new})
+            domains = list({chosen.domain for chosen, *_ in new})
             scores = dict(zip(domains, name_scores(domains).tolist(), strict=True))
             thresholds = evaluation()["thresholds"].values()
-            for chosen, lookup in new:
+            for chosen, lookup, successes in new:
                 if (lookup.client, chosen) not in self._asked_of:
                     score = scores[chosen.domain]
-                    name = ScoredName(chosen, score, sum(score > threshold for threshold in thresholds), lookup)
+                    level = sum(score > threshold for threshold in thresholds)
+                    name = ScoredName(chosen, score, level, lookup, successes)
                     self._hosts.touch(lookup.client, lookup.time, lookup.connection).add(name, self._fewest)
         for client, host in self._hosts.changed(traffic):
             forwarded = sum((client, chosen) in self._asked_of for chosen in host.shown)
@@ -139,19 +164,30 @@ class DomainReader:
                 host.grown = False
                 yield self._detector.assessed(_assessment(client, host, self._fewest))
 
-    def _new_names(self, traffic: Traffic) -> Iterator[tuple[ChosenLabel, Lookup]]:
+    def _new_names(self, traffic: Traffic) -> Iterator[tuple[ChosenLabel, Lookup, int]]:
         if not len(dns := traffic.events.of("dns")):
             return
         failed = pc.is_in(dns["status"], pa.array(["NXDOMAIN", "SERVFAIL", "REFUSED", None])).to_numpy()
         hard = names_where(dns, lambda names: pc.match_substring_regex(names, _HARD_TO_SAY))
         for_address = pc.is_in(dns["operation"], pa.array(["A", "AAAA"])).to_numpy()
         late = dns["late"].fill_null(False).to_numpy()
-        for lookup in lookups(dns.where(is_plain_dns(dns) & for_address & (failed | hard | late))):
+        clients = dns["src_ip"].combine_chunks().dictionary_encode("encode")
+        numbers = {client: number for number, client in enumerate(clients.dictionary.to_pylist())}
+        answered, answered_at = clients.indices.to_numpy()[~failed], dns.seconds[~failed]
+        times: dict[str, np.ndarray] = {}
+        wanted = is_plain_dns(dns) & for_address & (failed | hard | late)
+        for lookup in lookups(first_of_each(dns, wanted, "src_ip", "name", "status")) if wanted.any() else ():
             if (lookup.status == "NOERROR" and not lookup.answers) or not (chosen := _public_label(lookup.name)):
                 continue
             if self._seen.add((lookup.client, chosen, bool(lookup.answers))):
                 self._asked_of.add((lookup.server, chosen))
-                yield chosen, lookup
+                if lookup.client not in times:
+                    times[lookup.client] = answered_at[answered == numbers[lookup.client]]
+                in_part = int(times[lookup.client].searchsorted(lookup.time))
+                yield chosen, lookup, self._successes[lookup.client] + in_part
+        self._successes.update(dict(zip(numbers, np.bincount(answered).tolist(), strict=False)))
+        if len(self._successes) > 100_000:
+            self._successes.clear()
 
 
 def _assessment(client: str, host: AskingHost, fewest: int) -> Assessment:

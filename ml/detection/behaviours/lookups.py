@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from ml.detection.contract import LEAD, Assessment
 from ml.detection.traffic import Events, Traffic
+from ml.flows.hash_keys import key_of
 
 _MOST_KEYS = 5000
 
@@ -45,6 +46,15 @@ def names_where(events: Events, choose: Callable[[pa.Array], pa.Array]) -> np.nd
     """Which events have a chosen name. Names repeat, so each distinct one is judged once."""
     names = events["name"].combine_chunks().dictionary_encode()
     return choose(names.dictionary).take(names.indices).fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def first_of_each(events: Events, chosen: np.ndarray, *columns: str) -> Events:
+    """Of the chosen events, the first with each combination of values in these columns."""
+    places = np.flatnonzero(chosen)
+    codes = (events[column].take(places).combine_chunks().dictionary_encode("encode").indices for column in columns)
+    keep = np.zeros(len(events), bool)
+    keep[places[np.unique(key_of(*map(np.asarray, codes)), return_index=True)[1]]] = True
+    return events.where(keep)
 
 
 def is_plain_dns(events: Events) -> np.ndarray:

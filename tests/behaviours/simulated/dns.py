@@ -15,6 +15,7 @@ WORDS = (
     *("doctor", "planet", "forest", "bridge", "coffee", "animal", "summer", "letter", "island", "record", "office"),
     *("minute", "valley", "season", "handle", "corner", "pocket", "reason", "ticket", "finger", "method"),
 )
+ENDINGS = ("", "s", "hub", "shop", "news", "online", "blog", "24")
 SITES = ("google", "wikipedia", "amazon", "facebook", "youtube", "weather", "linkedin", "microsoft", "github", "reddit")
 
 
@@ -127,10 +128,11 @@ def typing_errors(rng, host, seconds):
 
 
 def site_crawler(rng, host, seconds):
-    """A list of once popular sites, of which some are gone and a few have odd names."""
-    names = [f"{prefix}{word}.com" for prefix in ("my", "best", "the", "go") for word in WORDS]
-    names = rng.permutation(names + [f"{text(rng, LETTERS, 7)}.cn" for _ in range(6)]).tolist()
-    answers = [f"203.0.113.{number}" if number % 2 else None for number in range(len(names))]
+    """A list of once popular sites. One in ten is gone, and a third of those have odd names."""
+    names = [f"{prefix}{word}{ending}.com" for prefix in ("my", "the", "go") for word in WORDS for ending in ENDINGS]
+    answers = [f"203.0.113.{number % 250}" if number % 10 else None for number in range(len(names))]
+    for gone in range(0, len(names), 10):
+        names[gone] = f"{text(rng, LETTERS, 11)}.cn" if rng.random() < 1 / 3 else names[gone]
     return lookups(rng, host, seconds, names, answer=answers)
 
 
