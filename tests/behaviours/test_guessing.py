@@ -24,7 +24,7 @@ def found(run, traffic):
 @pytest.mark.parametrize(
     ("simulate", "host", "title", "severity"),
     [
-        (sim.two_on_each_host, INSIDER, f"{INSIDER} sprayed passwords on 200 hosts port 22", "high"),
+        (sim.two_on_each_host, INSIDER, f"{INSIDER} sprayed passwords on 200 hosts port 22", "medium"),
         (sim.two_on_each_host, OUTSIDER, f"{OUTSIDER} sprayed passwords on 200 hosts port 22", "low"),
         (sim.three_from_each_source, sim.SERVER, f"300 sources guessed passwords on {sim.SERVER} port 22", "low"),
         (sim.every_quarter_hour, OUTSIDER, f"{OUTSIDER} guessed passwords on {sim.SERVER} port 22", "low"),

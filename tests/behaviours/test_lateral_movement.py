@@ -1,13 +1,19 @@
 """Remote execution and the theft of a domain's secrets, beside the ordinary life of a Windows domain."""
 
+from ipaddress import ip_network
+
 import numpy as np
 import pytest
 
+from ml.detection.behaviours.lateral_movement import DETECTOR
 from ml.detection.techniques import TECHNIQUES
+from ml.detection.traffic import Events, Traffic
+from ml.flows.addresses import AddressBook
+from ml.flows.records import to_records
 from tests.behaviours.ordinary import DAY
 from tests.behaviours.simulated import lateral_movement as sim
 from tests.behaviours.simulated.guessing import joined
-from tests.behaviours.traffic import T0, flows, hosts, scored_as_file, scored_live, together
+from tests.behaviours.traffic import T0, changed, flows, hosts, scored_as_file, scored_live, together
 
 INTRUDER, VICTIM, DESKS = "10.1.0.7", "10.1.0.8", hosts("10.1.0", np.arange(30) + 1)
 DRIVERS = pytest.mark.parametrize("run", [scored_as_file, scored_live])
@@ -88,3 +94,15 @@ def test_winrm_shows_in_flows_alone_but_not_at_a_collector_of_logs():
     forwarded = sim.winrm(np.arange(30), DESKS, sim.COLLECTOR)[0]
     (incident,) = scored_as_file(together(forwarded, sim.winrm([5], INTRUDER, VICTIM)[0])).incidents
     assert incident.title == f"{INTRUDER} used WinRM on {VICTIM}"
+
+
+def test_flows_that_come_long_after_their_events_join_the_right_session():
+    table, said = joined(*(sim.files([at], INTRUDER, VICTIM, "C$", f"{at}.exe", "open") for at in (0, DAY)))
+    book = AddressBook([ip_network("10.0.0.0/8")])
+    records, read = (
+        to_records(changed(table, src_bytes=[90_000, 400]), 0, book),
+        DETECTOR.start(DETECTOR, DETECTOR.settings()),
+    )
+    assert list(read(Traffic(records[:0], T0 + DAY, book, Events(said, book)))) == []
+    (finding,) = read(Traffic(records, T0 + DAY, book, last=True))
+    assert finding.assessment.evidence.endswith(": C$\\0.exe.")

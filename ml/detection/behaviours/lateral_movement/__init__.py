@@ -21,7 +21,7 @@ _SETTLE_SECONDS = 30.0
 _WARM_UP_SECONDS = 900.0
 """How long a new sensor waits to learn the controllers before it judges replication."""
 _SHARES_OF_MANY = 10
-_MOST_PENDING = 20_000
+_MOST_PENDING, _KEPT_SESSIONS = 20_000, 8
 
 
 class LateralMovement(DetectorSettings, title="Lateral movement"):
@@ -54,7 +54,7 @@ class LateralMovementReader:
     def __init__(self, detector: Detector, settings: LateralMovement) -> None:
         self._detector = detector
         self._roles, self._tickets = HostRoles(settings.days, settings.hosts), TicketBursts(settings.tickets)
-        self._sessions = ExpiringMap(_SESSION_PAUSE)
+        self._sessions = ExpiringMap(_LONGEST_SESSION, 20_000)
         self._pending: dict[RemoteSession, None] = {}
         self._activities = Activities(detector.policy.pause)
         self._began = np.inf
@@ -71,7 +71,8 @@ class LateralMovementReader:
         clock = np.inf if traffic.last else max([traffic.now, *ends[-1:], *times[-1:]])
         for session in list(self._pending):
             self._judge(session, np.inf if len(self._pending) > _MOST_PENDING else clock)
-        self._sessions.expire(traffic.now - _LONGEST_SESSION)
+        if len(ends):
+            self._sessions.expire(traffic.now)
         for activity, (client, _) in self._activities.take_changed(traffic.now):
             if assessment := _assessment(activity, client):
                 yield self._detector.assessed(assessment)
@@ -80,12 +81,18 @@ class LateralMovementReader:
     def _add(self, time: float, connection: int, client: str, server: str, sign: signs.Sign, example: str) -> None:
         if client == server:
             return
-        session = self._sessions.get((client, server), time)
+        # In a file, flows can come well after their events, so a pair's earlier sessions are kept too.
+        sessions = self._sessions.get((client, server), -np.inf) or []
+        near = (
+            each for each in reversed(sessions) if each.first - _SESSION_PAUSE <= time <= each.last + _SESSION_PAUSE
+        )
+        session = next(near, None)
         if not session or time - session.first > _LONGEST_SESSION:
             session = RemoteSession(client, server, time, time)
+            sessions = [*sessions[-_KEPT_SESSIONS:], session]
         known = len(session.examples)
         session.add(time, connection, sign, example)
-        self._sessions.put((client, server), session.last, session)
+        self._sessions.put((client, server), time, sessions)
         if len(session.examples) > known:
             self._pending[session] = None
             self._roles.add_client(server, sign, client, time)

@@ -61,6 +61,7 @@ ACTIONS = (
     RemoteAction((Sign.ADMIN_SHARE, Sign.UPLOAD), "medium", "T1021.002", "sent a file to", (Sign.ADMIN_FILE,)),
     RemoteAction((Sign.WINRM_PORT,), "medium", "T1021.006", "used WinRM on", (Sign.WINRM_REQUEST, Sign.WINRM_OTHER)),
     RemoteAction((Sign.SERVICE_STARTED,), LEAD, "T1569.002", "started a service on"),
+    RemoteAction((Sign.DCOM_UNBOUND,), LEAD, "T1021.003", "may have controlled a DCOM object on"),
     RemoteAction(_COPY_AND_CALL, LEAD, "T1021.002", "sent a file and remote calls to", _IDENTIFIED),
     RemoteAction((Sign.LISTING,), LEAD, "T1087.002", "listed accounts or sessions of", step=ENUMERATION),
     RemoteAction((Sign.SHARES_LISTED,), LEAD, "T1135", "listed the shares of", step=ENUMERATION),

@@ -31,6 +31,7 @@ class Sign(Enum):
     WMI_OPENED = auto()
     WMI_QUERY = auto()
     DCOM_ACTIVATED = auto()
+    DCOM_UNBOUND = auto()
     DCOM_SCRIPTED = auto()
     OTHER_INTERFACE = auto()
     PRINTING = auto()
@@ -78,6 +79,7 @@ _CALLS = [
         (r"IWbem(Services|Level1Login|LoginClientID|CallResult) .*", Sign.WMI_OPENED),
         (r"(IDispatch|ITypeInfo|0002040[01]-0000-0000-c000-000000000046) .*", Sign.DCOM_SCRIPTED),
         (r"(IRemoteSCMActivator|ISystemActivator|I?(Remote)?Activation) .*", Sign.DCOM_ACTIVATED),
+        (r"DCOM 6", Sign.DCOM_UNBOUND),  # The number of IDispatch's Invoke.
         (r"winreg ((BaseReg)?SaveKey.*|20|31)", Sign.HIVE_SAVED),
         (r"winreg ((BaseReg)?SetValue|22)", Sign.REGISTRY_WRITE),
         (r"drsuapi (.*GetNCChanges|3)", Sign.REPLICATION),
@@ -107,11 +109,14 @@ def _sign_of_call(interface: str | None, operation: str | None) -> Sign | None:
 
 
 def _of_calls(calls: Events) -> Iterator[Seen]:
-    signs = map(_sign_of_call, calls.texts("interface"), calls.texts("operation"))
+    # Where the bind was missed there is no interface, but the detail still shows that a call is DCOM's.
+    interfaces = calls.texts("interface")
+    interfaces = np.where(interfaces.astype(bool), interfaces, calls.texts("detail"))
+    signs = map(_sign_of_call, interfaces, calls.texts("operation"))
     chosen = calls.where(np.fromiter((sign is not None for sign in signs), bool, len(calls)))
-    for time, connection, client, server, interface, operation in event_rows(chosen, "interface", "operation"):
-        if sign := _sign_of_call(interface, operation):
-            yield time, connection, client, server, sign, f"{interface} {operation}"
+    for time, key, client, server, interface, detail, call in event_rows(chosen, "interface", "detail", "operation"):
+        if sign := _sign_of_call(interface or detail, call):
+            yield time, key, client, server, sign, f"{interface or detail} {call}"
 
 
 def _of_admin_shares(files: Events) -> Iterator[Seen]:

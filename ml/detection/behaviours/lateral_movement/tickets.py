@@ -65,9 +65,10 @@ class TicketBursts:
             if is_new and name and weight and not name.endswith("$"):
                 # A terminal server's users each have their own services.
                 owner = operation, client, operation != "AS" and user
-                burst = self._bursts.get(owner, time) or self._bursts.put(
-                    owner, time, _TicketBurst(operation, client, time)
-                )
+                burst = self._bursts.get(owner, time)
+                # Many people sign in to one terminal server within minutes, but not within seconds.
+                if not burst or (operation == "AS" and time - burst.first > _SETTLE_SECONDS):
+                    burst = self._bursts.put(owner, time, _TicketBurst(operation, client, time))
                 if name not in burst.tickets and len(burst.tickets) < _MOST_TICKETS:
                     burst.tickets[name] = time, key, server, weight
                     self._pending[burst] = None

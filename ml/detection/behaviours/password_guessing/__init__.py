@@ -62,7 +62,7 @@ class GuessingReader:
         self._repetition = RuleEngine(detector, repetition.rules(settings.attempts, settings.same_share), None)
         self._guessers, self._crowds = ExpiringMap(MEMORY, 10_000), ExpiringMap(MEMORY, 2000)
         self._attacks = ExpiringMap(detector.policy.pause, 20_000)
-        # Who has signed in: a client's accounts, a service's clients, and the proof for each client of a service.
+        # Who has signed in: a client's accounts, a service's clients, and how and since when for each pair.
         self._accounts, self._users, self._channels = (ExpiringMap(_USERS_MEMORY) for _ in range(3))
 
     def __call__(self, traffic: Traffic) -> Iterator[Finding]:
@@ -92,7 +92,7 @@ class GuessingReader:
             guesser = None
         if not (guesser and guesser.is_guessing):
             # An account that worked from here has an old password. A client that signs in here has short sessions too.
-            known = self._channels.get((client, login.server, login.port), time)
+            known = self._signed_in_before(login)
             stale = login.account in accounts or login.account.endswith("$")
             if stale or (known is not None and login.proof is not Proof.OUTCOME and known >= login.proof):
                 return None
@@ -111,7 +111,7 @@ class GuessingReader:
         guesser, known = self._guessers.get(client, time), self._channels.get(channel, time)
         accounts = self._accounts.get(client, time) or Counter()
         if guesser and (guesser.is_guessing or guesser.in_crowd) and guesser.led_to(login):
-            is_new = login.account not in accounts if login.account else known is None
+            is_new = login.account not in accounts if login.account else self._signed_in_before(login) is None
             if is_new and not guesser.success:
                 guesser.success = login
                 return guesser
@@ -119,12 +119,18 @@ class GuessingReader:
                 return None
         elif guesser and not guesser.is_guessing:
             guesser.excuse(login)
-        self._channels.put(channel, time, max(login.proof, known or Proof.SHAPE))
+        proof, since = known or (login.proof, login.start)
+        self._channels.put(channel, time, (max(proof, login.proof), min(since, login.start)))
         if known is None:
             self._users.put(channel[1:], time, (self._users.get(channel[1:], time) or 0) + 1)
         if login.account:
             tally(self._accounts.put(client, time, accounts), login.account)
         return None
+
+    def _signed_in_before(self, login: Login) -> Proof | None:
+        """In a file, events can come well before their flows, so what is known may be from a later time."""
+        proof, since = self._channels.get((login.client, login.server, login.port), login.time) or (None, 0)
+        return proof if since < login.start else None
 
     def _report_crowd(self, service: Service, time: float) -> GuessingAttack | None:
         """Sources that fail on one service are one attack, if they are many and outnumber those that sign in."""

@@ -35,7 +35,7 @@ class GuessingAttack(Activity):
             tally(self.accounts, login.account)
         if login.proof is not Proof.OUTCOME:
             self.sample.append(login)
-        if severity == "medium" and self.proofs[login.proof] >= _MANY_ATTEMPTS:
+        if severity == "medium" and login.proof is not Proof.SHAPE and self.proofs[login.proof] >= _MANY_ATTEMPTS:
             self.severity = "high"
 
     def described(self) -> Assessment:
