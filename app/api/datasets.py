@@ -10,6 +10,7 @@ from app.api.schemas import ApiRecord, ApiSchema, ById, FileName, Named, Page, P
 from app.datasets import actions, read_options
 from app.store import tables
 from app.store.datasets import upload_sizes
+from app.store.visibility import Visibility, visibility_of
 from app.web import forms
 from ml.flows.readers.mapping_preview import TablePreview
 from ml.flows.readers.options import ReadOptions
@@ -30,6 +31,7 @@ class DatasetDetail(ApiDataset):
     files: list[tuple[str, int]] = Field(description="Each one's name and bytes.")
     jobs: dict[str, ApiJob] = Field(description="The latest read, profile and score jobs.")
     run_id: int | None = Field(description="Its latest scoring.")
+    visibility: Visibility | None = Field(description="What that scoring could not detect, and took for home.")
     profile: dict[str, Any]
 
 
@@ -82,6 +84,7 @@ def get_dataset(path: ById) -> Any:
         files=upload_sizes(dataset),
         jobs=actions.latest_jobs(dataset),
         run_id=run and run.id,
+        visibility=run and visibility_of(run),
         profile={name: value for name, value in dataset.profile.items() if name != "features"},
     )
 

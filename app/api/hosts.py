@@ -5,12 +5,14 @@ import sqlalchemy as sa
 from pydantic import AfterValidator, BaseModel, Field
 
 from app.accounts.access import ADMIN, ANALYST, VIEWER, who
-from app.api.routing import Routes
+from app.api.routing import Bytes, Routes
 from app.api.schemas import ApiSchema, Page, Paging
-from app.hosts import home_networks, inventory
+from app.hosts import home_networks, inventory, ownership
 from app.hosts.profile import HostProfile, profile_of
 from app.hosts.search import address_or_404, find_hosts
 from app.store import tables
+from app.store.visibility import inferred_home
+from app.web import forms
 from app.web.forms import Options
 
 routes = Routes("Hosts")
@@ -24,6 +26,16 @@ class ApiHost(ApiSchema):
 
 class HostTraffic(ApiSchema):
     traffic: HostProfile
+
+
+class InferredNetwork(ApiSchema):
+    network: str
+    reason: str
+    source: str = Field(description="The name of the dataset or sensor.")
+
+
+class ByKind(BaseModel):
+    kind: str = Field(max_length=100)
 
 
 class ByAddress(BaseModel):
@@ -77,6 +89,44 @@ def set_home_networks(body: home_networks.HomeNetworks) -> Any:
     """Replace the site's own addresses."""
     home_networks.set_home_networks(_sent(body), who())
     return home_networks.home_networks()
+
+
+@routes.get("/home-networks/inferred", VIEWER, Page[InferredNetwork])
+def list_inferred_networks(query: Paging) -> Any:
+    """The networks that count as home until someone sets or confirms the home networks."""
+    found = inferred_home().items()
+    return query.of([{"network": network, "reason": why, "source": source.name} for network, (why, source) in found])
+
+
+@routes.post("/home-networks/confirm", ADMIN, home_networks.HomeNetworks)
+def confirm_home_networks(body: home_networks.HomeNetworks) -> Any:
+    """Add inferred networks, or none, to the site's own. No more are inferred after that."""
+    home_networks.confirm_home_networks(body.networks, who())
+    return home_networks.home_networks()
+
+
+@routes.get("/hosts/<address>/ownership", VIEWER, ownership.Ownership)
+def get_ownership(path: ByAddress) -> Any:
+    """An outside address's network owner and country, as far as the address databases know them."""
+    return ownership.ownership_of(path.address) or ownership.Ownership()
+
+
+@routes.get("/address-databases", VIEWER, Page[ownership.AddressDatabase])
+def list_address_databases(query: Paging) -> Any:
+    """The MaxMind-format databases in which outside addresses are looked up."""
+    return query.of(ownership.address_databases())
+
+
+@routes.put("/address-databases", ADMIN, ownership.AddressDatabase)
+def add_address_database(raw: Bytes) -> Any:
+    """Upload a .mmdb file. It replaces any of the same kind."""
+    return ownership.add_database(forms.receive, who())
+
+
+@routes.delete("/address-databases/<kind>", ADMIN)
+def remove_address_database(path: ByKind) -> None:
+    """Remove an address database."""
+    ownership.remove_database(path.kind, who())
 
 
 def _sent(body: Options) -> Callable[[Options], Options]:

@@ -13,6 +13,7 @@ from app.sensors.stats import SensorStats
 from app.store import site, tables
 from app.store.database import db
 from app.store.site import all_sensors
+from app.store.visibility import Visibility, visibility_of
 from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError
 from ml.flows.capture.live.interfaces import list_interfaces
@@ -31,6 +32,7 @@ class ApiSensor(ApiRecord):
     diagnosis: Diagnosis
     figures: SensorStats
     backlog: Backlog
+    visibility: Visibility
 
 
 class Interface(ApiSchema):
@@ -133,4 +135,11 @@ def reset_behaviours() -> Any:
 
 
 def _shown(sensor: tables.Sensor) -> dict[str, Any]:
-    return fields(sensor, ApiSensor, diagnosis=diagnose(sensor), figures=sensor.health, backlog=backlog_of(sensor))
+    return fields(
+        sensor,
+        ApiSensor,
+        diagnosis=diagnose(sensor),
+        figures=sensor.health,
+        backlog=backlog_of(sensor),
+        visibility=visibility_of(sensor),
+    )

@@ -42,6 +42,8 @@ def flow_report(flow: StoredFlow, incident: Incident | None) -> StudyReport:
         "Score": None if fields["score"] is None else _score(fields["score"], fields["pathway"]),
         "Incident": incident and f"{incident.id}: {incident.title}",
         **dict(zip(_FLOW_HEADINGS, _flow_cells(fields), strict=True)),
+        "Service": fields.get("service"),
+        "Name": fields.get("name"),
         **_origin(flow.run),
     }
     notes, items = [reason.sentence], [_facts(facts), *_cues(reason, "This flow")]
@@ -65,6 +67,10 @@ def incident_report(incident: Incident) -> StudyReport:
         "Last seen": _moment(incident.last_seen),
         "Sources": _hosts(incident, "source", incident.source_count),
         "Targets": _hosts(incident, "target", incident.target_count),
+        "Domains": ", ".join(incident.domains),
+        "Indicators": ", ".join(incident.indicators),
+        "Signs": "; ".join(f"{sign} ({weight:+.2f})" for sign, weight in incident.parts.items()),
+        "Next step": incident.next_step,
         "Busiest ports": ", ".join(map(str, incident.ports[:SHOWN])),
         **_origin(incident.run),
     }
@@ -80,8 +86,9 @@ def incident_report(incident: Incident) -> StudyReport:
             ["When", "Who", "What", "Note"],
             [[_moment(incident.created), "Flowglass", "raised", ""], *history],
         ),
-        _texts("Strongest flows", ["Row", *_FLOW_HEADINGS], [[each["row"], *_flow_cells(each)] for each in flows]),
     ]
+    if rows := [[each["row"], *_flow_cells(each)] for each in flows]:
+        items.append(_texts("Strongest flows", ["Row", *_FLOW_HEADINGS], rows))
     if (row := strongest_row(incident)) is not None:
         items += _explained(lambda: _summary(incident), notes)
         items += _explained(lambda: _explanations(stored_flow(incident.run_id, row), incident), notes)

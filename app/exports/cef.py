@@ -27,7 +27,9 @@ def finding(found: ExportedIncident) -> str:
         "spt": flow.src_port,
         **_address(flow.dst_ip, "dst", "c6a3", "Destination IPv6 Address"),
         "dpt": flow.dst_port,
+        "dhost": flow.server_name,
         "proto": flow.protocol_name,
+        "app": flow.service,
         **_labelled("cs1", "Community ID", flow.community_id),
         **_labelled("cs2", "ATT&CK Technique", found.hint and found.hint.technique),
         **_labelled("cs3", "Model", found.model),
@@ -37,6 +39,9 @@ def finding(found: ExportedIncident) -> str:
         **_labelled("flexString1", "Origin", found.origin),
         **_labelled("flexString2", "Owner", found.owner),
         **_labelled("cfp1", "Score", found.score),
+        # All six of CEF's custom strings are in use, so these are extensions under the vendor's name.
+        "FlowglassDomains": " ".join(found.domains) or None,
+        "FlowglassIndicators": " ".join(found.indicators) or None,
         "msg": found.reason,
     }
     return _line(str(found.rule_id), found.title, SEVERITIES[found.severity], extension)

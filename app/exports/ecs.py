@@ -43,6 +43,7 @@ def finding(found: ExportedIncident) -> str:
             "source": {"ip": flow.src_ip, "port": flow.src_port, "packets": flow.src_packets, "bytes": flow.src_bytes},
             "destination": {
                 "ip": flow.dst_ip,
+                "domain": flow.server_name,
                 "port": flow.dst_port,
                 "packets": flow.dst_packets,
                 "bytes": flow.dst_bytes,
@@ -50,10 +51,14 @@ def finding(found: ExportedIncident) -> str:
             "network": {
                 "transport": transport and transport.lower().replace("icmpv6", "ipv6-icmp"),
                 "iana_number": transport and str(flow.ip_protocol),
+                "protocol": flow.service,
                 "community_id": flow.community_id,
             },
-            "related": {"ip": [flow.src_ip, flow.dst_ip]},
-            "threat": found.hint and _threat(found.hint),
+            "related": {"ip": [flow.src_ip, flow.dst_ip], "hosts": found.domains},
+            "threat": {
+                **(_threat(found.hint) if found.hint else {}),
+                "enrichments": [{"indicator": {"name": entry}} for entry in found.indicators],
+            },
             "flowglass": found.particulars(),
         }
     )

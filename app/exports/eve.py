@@ -6,6 +6,7 @@ from app.exports.json_lines import line
 from app.exports.records import PRODUCT, ExportedIncident, Notice
 
 SEVERITIES = {"high": 1, "medium": 2, "low": 3}
+_NAME_FIELDS = {"tls": "sni", "quic": "sni", "http": "hostname", "dns": "rrname"}
 
 
 def finding(found: ExportedIncident) -> str:
@@ -22,6 +23,8 @@ def finding(found: ExportedIncident) -> str:
             "dest_port": flow.dst_port,
             "proto": "IPv6-ICMP" if flow.protocol_name == "ICMPv6" else flow.protocol_name,
             "community_id": flow.community_id,
+            "app_proto": flow.service,
+            **({flow.service: {_NAME_FIELDS[flow.service]: flow.name}} if flow.service in _NAME_FIELDS else {}),
             "alert": {
                 "action": "allowed",
                 "gid": 1,
@@ -30,7 +33,12 @@ def finding(found: ExportedIncident) -> str:
                 "signature": f"{PRODUCT.upper()} {found.family}",
                 "category": hint.tactic_name if hint else "Potentially Bad Traffic",
                 "severity": SEVERITIES[found.severity],
-                "metadata": hint and {"mitre_tactic_id": [hint.tactic], "mitre_technique_id": [hint.technique]},
+                "metadata": {
+                    "mitre_tactic_id": hint and [hint.tactic],
+                    "mitre_technique_id": hint and [hint.technique],
+                    "domain": found.domains,
+                    "indicator": found.indicators,
+                },
             },
             "flow": {
                 "pkts_toserver": flow.src_packets,

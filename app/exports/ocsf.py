@@ -7,7 +7,8 @@ from app.exports.records import PRODUCT, VERSION, ExportedFlow, ExportedIncident
 from ml.detection.contract import PATHWAY
 from ml.detection.techniques import Technique
 
-DETECTION_FINDING, OTHER = 2004, 99
+DETECTION_FINDING, UNKNOWN, OTHER = 2004, 0, 99
+HOSTNAME = 1
 ACTIVITIES = {"create": 1, "update": 2, "close": 3}
 SEVERITIES = {"low": 2, "medium": 3, "high": 4}
 STATUSES = {"open": 1, "held": 1, "lead": 1, "escalated": 2, "suppressed": 3, "closed": 4, "superseded": 5}
@@ -34,7 +35,7 @@ def finding(found: ExportedIncident) -> str:
             "confidence_score": round(100 * found.score),
             "message": found.title,
             "comment": found.note,
-            "metadata": _METADATA | {"profiles": ["incident"]},
+            "metadata": _METADATA | {"profiles": ["incident", "osint" if found.indicators else None]},
             "finding_info": {
                 "uid": str(found.id),
                 "title": found.title,
@@ -51,6 +52,11 @@ def finding(found: ExportedIncident) -> str:
                 "attacks": [found.hint and _attack(found.hint)],
             },
             "evidences": [_evidence(found.flow)],
+            "observables": [
+                {"name": "unmapped.flowglass.domains", "type_id": HOSTNAME, "value": name} for name in found.domains
+            ],
+            "osint": [{"type_id": UNKNOWN, "value": entry} for entry in found.indicators],
+            "remediation": {"desc": found.next_step},
             "unmapped": {"flowglass": found.particulars()},
         }
     )
@@ -87,6 +93,6 @@ def _evidence(flow: ExportedFlow) -> dict[str, Any]:
     connection = {"protocol_num": flow.ip_protocol, "community_uid": flow.community_id}
     return {
         "src_endpoint": flow.src_ip and {"ip": flow.src_ip, "port": flow.src_port},
-        "dst_endpoint": flow.dst_ip and {"ip": flow.dst_ip, "port": flow.dst_port},
+        "dst_endpoint": flow.dst_ip and {"ip": flow.dst_ip, "port": flow.dst_port, "domain": flow.server_name},
         "connection_info": None if flow.ip_protocol is None else {"direction_id": 0, **connection},
     }

@@ -16,6 +16,7 @@ import sqlalchemy as sa
 
 from app.explanations.reasons import reasons_of
 from app.store.database import db
+from app.store.domains import LONGEST_DOMAIN
 from app.store.flow_fields import FlowFields
 from app.store.runs import flows_at
 from app.store.tables import Change, HistoryEntry, Incident, IncidentHost, Run
@@ -32,7 +33,7 @@ MOST_EXPLAINED = 100
 MOST_LISTED = 10
 LONGEST_NAME, LONGEST_TEXT = 200, 1_000
 _READ = (
-    *(column for column in Incident.__table__.c if column.name not in ("alerts", "members", "spark")),
+    *(column for column in Incident.__table__.c if column.name not in ("alerts", "members", "spark", "parts")),
     Incident.alerts[0].label("strongest"),
 )
 
@@ -44,6 +45,11 @@ class ExportedFlow(FlowFields):
     def ip_protocol(self) -> int | None:
         """ARP has a number in the flow table, but it is no IP protocol."""
         return self.protocol if self.protocol is not None and 0 <= self.protocol <= 255 else None
+
+    @property
+    def server_name(self) -> str | None:
+        """A DNS flow's name is its question, which says nothing of the server."""
+        return None if self.service == "dns" else self.name
 
     @property
     def protocol_name(self) -> str | None:
@@ -75,6 +81,9 @@ class ExportedIncident:
     sources: list[str]
     targets: list[str]
     ports: list[int]
+    domains: list[str]
+    indicators: list[str]
+    next_step: str | None
     raised: datetime
     first_seen: datetime | None
     last_seen: datetime | None
@@ -89,9 +98,10 @@ class ExportedIncident:
 
     def cut(self, length: int) -> Self:
         """With no free text longer than this."""
-        names = ("title", "reason", "family", "note", "owner", "origin", "model")
+        names = ("title", "reason", "family", "note", "owner", "origin", "model", "next_step")
+        lists = ("sources", "targets", "domains", "indicators")
         texts: dict[str, Any] = {name: _cut(text, length) for name in names if (text := getattr(self, name))}
-        texts |= {side: [_cut(host, length) for host in getattr(self, side)] for side in ("sources", "targets")}
+        texts |= {name: [_cut(text, length) for text in getattr(self, name)] for name in lists}
         return replace(self, **texts)
 
     def particulars(self) -> dict[str, Any]:
@@ -99,6 +109,7 @@ class ExportedIncident:
         names = (
             *("id", "activity", "state", "verdict", "owner", "note", "family", "score", "pathway", "flows"),
             *("source_count", "target_count", "sources", "targets", "ports", "origin", "model", "synthetic"),
+            *("domains", "indicators", "next_step"),
         )
         return {name: getattr(self, name) for name in names}
 
@@ -160,6 +171,9 @@ def findings_of(ids: Sequence[int], *, explained: bool) -> dict[int, ExportedInc
             sources=hosts.get((each.id, "source"), []),
             targets=hosts.get((each.id, "target"), []),
             ports=each.ports[:MOST_LISTED],
+            domains=[name[:LONGEST_DOMAIN] for name in each.domains[:MOST_LISTED]],
+            indicators=[entry[:LONGEST_TEXT] for entry in each.indicators[:MOST_LISTED]],
+            next_step=each.next_step[:LONGEST_TEXT] or None,
             raised=each.created,
             first_seen=each.first_seen,
             last_seen=each.last_seen,

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from app.store import site
 from app.store.database import db, take_lock
 from app.store.networks import Network
+from app.store.visibility import infers_home
 from app.web import concurrent_edits
 
 
@@ -17,12 +18,26 @@ class HomeNetworks(BaseModel):
         max_length=1_000,
         title="Home networks",
         description="The site's own addresses. They give each incident its direction at once. From the next scoring "
-        "on, a scan or password guessing from inside is more severe, and beacons are sought from these hosts.",
+        "on, a scan or password guessing from inside is more severe, and beacons are sought from these hosts. "
+        "Until this list is changed or confirmed, more are inferred from the traffic.",
     )
 
 
 def home_networks() -> HomeNetworks:
     return HomeNetworks(networks=[str(network) for network in site.behaviour_settings().home_networks])
+
+
+def confirm_home_networks(networks: list[str], user: str) -> None:
+    """Add inferred networks, or none of them, and so end inference."""
+    take_lock("behaviours")
+    current = home_networks().networks
+    added = [network for network in networks if network not in current]
+    if infers_home():
+        site.set_preference("behaviours", site.preference("behaviours", {}) | {"home_networks": current + added})
+        site.audit(user, "confirmed the home networks", ", ".join(current + added))
+    elif added:
+        raise concurrent_edits.StaleError("Someone has set the home networks since. Change them under Hosts.")
+    db.session.commit()
 
 
 def set_home_networks(edit: Callable[[HomeNetworks], HomeNetworks], user: str) -> None:

@@ -7,12 +7,13 @@ from flask import Blueprint, flash, redirect, render_template, request, url_for
 from app.accounts.access import ADMIN, ANALYST, VIEWER, allow, who
 from app.charts import activity
 from app.hosts import home_networks as home
-from app.hosts import inventory
+from app.hosts import inventory, ownership
 from app.hosts.profile import TOP, profile_of
 from app.hosts.search import address_or_404, busiest_hosts, find_hosts
 from app.store.database import db
 from app.store.hosts import names_of
 from app.store.tables import Host
+from app.store.visibility import inferred_home, visibility_of
 from app.triage.direction import is_home
 from app.triage.search import Search
 from app.web import concurrent_edits, forms
@@ -21,6 +22,8 @@ from ml.flows.packed_addresses import packed
 
 pages = Blueprint("hosts", __name__, url_prefix="/hosts")
 pages.add_app_template_global(is_home)
+pages.add_app_template_global(visibility_of)
+pages.add_app_template_global(ownership.ownership_of)
 pages.add_app_template_test(lambda text: packed(text) is not None, "ip_address")
 SHOWN_INCIDENTS = 20
 
@@ -38,6 +41,8 @@ def index() -> Any:
         page=db.paginate(sa.select(Host).order_by(Host.name, Host.address), per_page=forms.PAGE_SIZE, error_out=False),
         home=home.home_networks(),
         options=home.HomeNetworks,
+        inferred={network: f"{why} in {source.name}" for network, (why, source) in inferred_home().items()},
+        databases=ownership.address_databases(),
     )
 
 
@@ -46,6 +51,30 @@ def index() -> Any:
 def set_home() -> Any:
     home.set_home_networks(partial(concurrent_edits.merged, forms.options_from_form(home.HomeNetworks)), who())
     flash("Saved the home networks.", "success")
+    return redirect(url_for(".index"))
+
+
+@pages.post("/home-networks/confirm")
+@allow(ADMIN)
+def confirm_home() -> Any:
+    posted = [] if "reject" in request.form else forms.options_from_form(home.HomeNetworks).networks
+    home.confirm_home_networks(posted, who())
+    flash("The home networks are set, and no more will be inferred.", "success")
+    return redirect(url_for(".index", _anchor="home"))
+
+
+@pages.put("/address-databases")
+@allow(ADMIN)
+def add_database() -> dict[str, str]:
+    added = ownership.add_database(forms.receive, who())
+    flash(f"Outside addresses are now looked up in {added.kind}.", "success")
+    return {"next": url_for(".index")}
+
+
+@pages.post("/address-databases/remove")
+@allow(ADMIN)
+def remove_database() -> Any:
+    ownership.remove_database(request.args["kind"], who())
     return redirect(url_for(".index"))
 
 

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from app.accounts.tokens import expiry_warnings
 from app.destinations.webhook import missing_secrets
+from app.hosts.ownership import address_databases
 from app.jobs.kinds import QUEUES
 from app.jobs.queue import celery_app
 from app.operations import health
@@ -108,7 +109,8 @@ def _named_files() -> str:
 
 def _names() -> set[str]:
     columns = [table.c.file for table in Table.metadata.tables.values() if "file" in table.c]
-    return {name for column in columns for name in db.session.scalars(sa.select(column)) if name}
+    in_rows = {name for column in columns for name in db.session.scalars(sa.select(column)) if name}
+    return in_rows | {database.file for database in address_databases()}
 
 
 def _of_machines() -> Iterator[CheckResult]:

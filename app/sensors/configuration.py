@@ -7,6 +7,7 @@ from app.store import site
 from app.store.database import db, take_lock
 from app.store.models import refusal
 from app.store.tables import Sensor, StoredModel
+from app.store.visibility import infers_home
 from app.web.concurrent_edits import described
 from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError
@@ -92,7 +93,11 @@ def default_behaviours(current: BehaviourSettings) -> BehaviourSettings:
 def tune_behaviours(current: BehaviourSettings, tuned: BehaviourSettings, user: str) -> None:
     """Only what differs from the defaults is stored, so the rest follows the defaults of later releases."""
     if changes := described(current, tuned):
-        site.set_preference("behaviours", tuned.model_dump(mode="json", exclude_defaults=True))
+        stored = tuned.model_dump(mode="json", exclude_defaults=True, exclude={"home_networks"})
+        # Storing the home networks ends their inference, even where they are the default ones.
+        if set(tuned.home_networks) != set(current.home_networks) or not infers_home():
+            stored["home_networks"] = list(map(str, tuned.home_networks))
+        site.set_preference("behaviours", stored)
         site.audit(user, "tuned the behaviours", changes)
     db.session.commit()
 

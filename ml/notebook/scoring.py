@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _COLUMNS = [
     *("severity", "family", "title", "flows", "score", "first_seen", "last_seen", "pathway", "evidence"),
     *("sources", "targets", "ports", "source_count", "target_count", "port_count"),
+    *("domains", "indicators", "parts", "technique", "next_step"),
 ]
 _SHOWN = ["severity", "flows", "score", "title"]
 
@@ -25,7 +26,7 @@ _SHOWN = ["severity", "flows", "score", "title"]
 @dataclass(eq=False)
 class Scored:
     flows: pd.DataFrame
-    """What `flowglass score` writes, and `incident`, which is a label of `incidents`."""
+    """What `flowglass score` writes, and `incident`, the label in `incidents` of the worst that it is part of."""
     incidents: pd.DataFrame
     """Worst first."""
     receipt: dict[str, Any]
@@ -62,7 +63,7 @@ def score(
         flows = as_frame(scoring)
         flows.index = source.labels(scoring.receipt, read)
     owners = np.full(len(flows), -1)
-    for number, incident in enumerate(scoring.incidents):
+    for number, incident in reversed(list(enumerate(scoring.incidents))):
         owners[incident.rows] = number
     flows["incident"] = pd.arrays.IntegerArray(owners, owners < 0)
     print_notes(scoring.receipt)

@@ -71,7 +71,7 @@ class Scoring:
         self.incidents: list[Incident] = []
         self.leads: list[Incident] = []
         self.blind_spots: dict[str, str] = {}
-        self.detection_notes: list[str] = []
+        self.partial_blind_spots: list[str] = []
         """The receipt's sentences about what the detectors could not do, or had to assume."""
         self.inferred_home = self._pipeline.home.networks
 
@@ -96,12 +96,12 @@ class Scoring:
             self.receipt.notes.append(self._model.warning)
         if not missing:
             self.blind_spots = self._pipeline.blind_spots(self._event_kinds if self.receipt.packets is None else None)
-            self.detection_notes = [
+            self.partial_blind_spots = partial_blind_spots(self.receipt.coverage, self.blind_spots)
+            self.receipt.notes += [
                 *sentences(self.blind_spots),
-                *partial_blind_spots(self.receipt.coverage, self.blind_spots),
+                *self.partial_blind_spots,
                 *(f"Took {each} as a home network, since {why}." for each, why in self.inferred_home.items()),
             ]
-            self.receipt.notes += self.detection_notes
         else:
             families = (detector.policy.family for detector in self._pipeline.detectors)
             self.blind_spots = dict.fromkeys(families, "it has no addresses or no times")

@@ -14,7 +14,8 @@ _CEF_PAIR = re.compile(r"(\w+)=((?:[^=\\\r\n]|\\[=\\nr])*?)(?: (?=\w+=)|$)")
 _CEF_TYPES = {"src": IPv4Address, "dst": IPv4Address, "c6a2": IPv6Address, "c6a3": IPv6Address, "cfp1": float}
 _CEF_TYPES |= dict.fromkeys(("rt", "start", "end", "cnt", "spt", "dpt"), int)
 _CEF_LENGTHS = {"dtz": 255, "externalId": 40, "act": 63, "proto": 31, "cat": 1023, "msg": 1023, "flexString1": 1023}
-_CEF_LENGTHS |= {"flexString2": 1023} | {f"cs{number}": 4000 for number in range(1, 7)}
+_CEF_LENGTHS |= {"flexString2": 1023, "dhost": 1023, "app": 31, "FlowglassDomains": 4000, "FlowglassIndicators": 4000}
+_CEF_LENGTHS |= {f"cs{number}": 4000 for number in range(1, 7)}
 
 
 def cef(line):
@@ -72,13 +73,15 @@ _ECS = {
     **_each("destination.port destination.packets destination.bytes", _of(int)),
     **_each("ecs.version message event.action event.id event.module event.dataset event.reason", _of(str)),
     **_each("observer.type observer.vendor observer.product observer.version rule.id rule.name rule.ruleset", _of(str)),
-    **_each("network.iana_number network.community_id threat.framework", _of(str)),
+    **_each("network.iana_number network.community_id network.protocol destination.domain threat.framework", _of(str)),
     **_each("threat.tactic.name threat.technique.name threat.technique.subtechnique.name", _array(".+")),
     "event.kind": ("alert", "event").__contains__,
     "event.category": _array("intrusion_detection|network"),
     "event.type": _array("info"),
     "event.risk_score": _of(float),
     "network.transport": lambda name: name == name.lower(),
+    "related.hosts": _array(".+"),
+    "threat.enrichments": lambda found: all(type(each["indicator"]["name"]) is str for each in found),
     "related.ip": lambda addresses: all(map(ip_address, addresses)),
     "threat.tactic.id": _array(r"TA\d{4}"),
     "threat.technique.id": _array(r"T\d{4}"),

@@ -16,6 +16,8 @@ from app.store.incidents import save_incidents
 from app.store.runs import add_segment
 from app.store.tables import Incident, Run
 from app.triage.rescoring import save_scoring
+from ml.correlation.incidents import Incident as Found
+from ml.detection.domain_names import with_registered
 from ml.flows.labels import BOT, DOS, GUESSING, PROBE, WEB
 from ml.flows.storage import write_table
 from ml.pipeline.live import LiveScoring
@@ -55,6 +57,49 @@ def stock(app, *tables, name="stock", groups=GROUPS, dataset=None):
         return run.id
 
 
+def assessed(source, severity="medium", domains=("c2.evil.example",), **fields):
+    """An incident or a lead that its detector described, and that has no flows unless `rows` are given."""
+    rows, seen = np.array(fields.pop("rows", []), np.int64), datetime.fromtimestamp(T0, UTC)
+    usual = {"key": source, "family": "beaconing", "title": f"A channel from {source}", "fully_named": bool(domains)}
+    return Found(
+        **usual | fields,
+        pathway="behaviour",
+        evidence="It calls every minute.",
+        severity="low" if severity == "lead" else severity,
+        lead=severity == "lead",
+        score=0.7,
+        flows=len(rows),
+        rows=rows,
+        alerts=[(row, 0.7) for row in rows[:5].tolist()],
+        sources=[source],
+        targets=["198.51.100.7"],
+        source_count=1,
+        target_count=1,
+        source_flows=[len(rows)],
+        target_flows=[len(rows)],
+        ports=[],
+        first_seen=seen,
+        last_seen=seen,
+        activity=[],
+        domains=with_registered(domains),
+    )
+
+
+def stock_found(app, *incidents, dataset=None, **run):
+    """Store ready incidents as one run of twenty flows, and return its id."""
+    scored, _ = score(attack("benign", 20, "10.0.0.1"))
+    for name, text in (("service", "tls"), ("name", "c2.evil.example")):
+        scored = scored.append_column(name, pa.array([text] * 20))
+    with app.app_context():
+        _add(
+            made := Run(kind="scoring", name="found", flows=0, dataset_id=dataset, **run),
+            scored,
+            incidents,
+            save_scoring,
+        )
+        return made.id
+
+
 class Live:
     """A sensor's run, whose incidents grow as it is fed."""
 
@@ -64,6 +109,11 @@ class Live:
             db.session.add(run := Run(kind="sensor", name="live"))
             db.session.commit()
             self.run = run.id
+
+    def report(self, *incidents):
+        with self._app.app_context():
+            save_incidents(db.session.get(Run, self.run), incidents, growing=True)
+            db.session.commit()
 
     def feed(self, table):
         found = self._scoring.feed(table, datetime.fromtimestamp(T0, UTC))

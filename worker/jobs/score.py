@@ -2,11 +2,14 @@
 
 import math
 
+import numpy as np
+
 from app.store import files, site
 from app.store.datasets import flow_files, open_traffic
 from app.store.events import add_event_file, supersede_events
 from app.store.models import loaded
 from app.store.runs import add_segment, run_on
+from app.store.visibility import Visibility
 from app.store.workers import workers_serving
 from app.triage.rescoring import save_scoring
 from ml.flows.event_streams import EventRecorder
@@ -44,10 +47,18 @@ def run(attempt: Attempt) -> None:
         run = run_on(dataset, "scoring", model)
         add_segment(run, table, flows)
         add_event_file(run, events)
-        save_scoring(run, scoring.incidents)
+        save_scoring(run, scoring.incidents + scoring.leads)
         superseded = supersede_events(run)
-        dataset.receipt = dataset.receipt | {"detection_notes": scoring.detection_notes}
-        alerts = sum(incident.flows for incident in scoring.incidents)
+        run.visibility = result["visibility"] = Visibility(
+            blind_spots=scoring.blind_spots,
+            partial_blind_spots=scoring.partial_blind_spots,
+            inferred_home={str(network): why for network, why in scoring.inferred_home.items()},
+        ).model_dump()
+        # A flow may be in several incidents.
+        alerted = np.zeros(flows, bool)
+        for incident in scoring.incidents:
+            alerted[incident.rows] = True
+        alerts = int(alerted.sum())
         result.update(run=run.id, flows=flows, alerts=alerts, incidents=len(scoring.incidents))
         result["warning"] = scorer and scorer.warning
     files.remove(*superseded)
