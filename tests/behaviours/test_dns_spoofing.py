@@ -22,7 +22,7 @@ def found(run, traffic, *details, host=FORGER):
 def test_a_host_that_answers_for_others_names_is_spoofing(run, names, service):
     (incident,) = found(run, dns.local_answers, names, service)
     assert (incident.family, incident.sources, incident.technique) == ("DNS spoofing", [FORGER], "T1557.001")
-    assert service == "mdns" or incident.targets == [VICTIM]
+    assert incident.targets == [VICTIM]
 
 
 @DRIVERS

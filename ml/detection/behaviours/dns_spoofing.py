@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from ml.detection.behaviours.lookups import Lookup, SeenBefore, Suspect, Suspects, is_plain_dns, lookups
+from ml.detection.behaviours.lookups import Lookup, Suspect, Suspects, is_plain_dns, lookups
 from ml.detection.contract import LEAD, Assessment, Detector, DetectorSettings, Finding
 from ml.detection.domain_names import registered_domain
 from ml.detection.policy import PAUSE, IncidentPolicy
@@ -68,7 +68,9 @@ def _addresses(lookup: Lookup) -> list[IPv4Address | IPv6Address]:
 class SpoofReader:
     def __init__(self, detector: Detector, settings: DnsSpoofing) -> None:
         self._detector, self._fewest = detector, settings.names
-        self._claims, self._asked = Suspects(ClaimedAddress, PAUSE), SeenBefore(20_000)
+        self._claims = Suspects(ClaimedAddress, PAUSE)
+        self._askers: dict[str, str] = {}
+        """Who last asked for each mDNS name, since the answers go to everybody."""
         self._recent: deque[Events] = deque(maxlen=_RACE_SECONDS)
         """The ends of the latest parts, since a first answer may have come in one of those."""
 
@@ -84,21 +86,23 @@ class SpoofReader:
                 yield self._detector.assessed(_assessment(address, claim, strength))
 
     def _read_local(self, dns: Events) -> None:
+        if len(self._askers) > 20_000:
+            self._askers.clear()
         local = dns.where(pc.is_in(dns["detail"], pa.array(_SERVICES)))
         local = local.where(pc.is_in(local["operation"], pa.array(["A", "NB", "ANY"])))
         for lookup in lookups(local.where(pc.invert(pc.match_substring_regex(local["name"], _RANDOM_NAME)))):
             # NetBIOS cuts names after 15 characters.
             name, mdns = lookup.name.partition(".")[0][:15], lookup.detail == "mdns"
             if mdns and not lookup.answers and lookup.type == "A":
-                self._asked.add(name)
+                self._askers[name] = lookup.client
             addresses = [str(address) for address in _addresses(lookup) if address.version == 4]
             # Hosts announce their own mDNS names unasked.
-            if len(addresses) != 1 or (mdns and name not in self._asked):
+            if len(addresses) != 1 or (mdns and name not in self._askers):
                 continue
             claim = self._claims.touch(addresses[0], lookup.time, lookup.connection)
             # Whoever answers for WPAD becomes the asker's proxy, and a real proxy's name is in DNS.
             weight = (self._fewest if name == "wpad" else 1) * (1 if lookup.detail == "llmnr" else _ALIAS_WEIGHT)
-            claim.add(name, weight, *[lookup.client] * (not mdns))
+            claim.add(name, weight, self._askers[name] if mdns else lookup.client)
             claim.services.add(_SERVICES[lookup.detail or ""])
 
     def _read_second_answers(self, dns: Events) -> None:

@@ -19,7 +19,8 @@ from ml.flows.labels import BOT
 from ml.flows.records import FlowFlag, has
 from ml.flows.table import ICMP, ICMPV6
 
-_LARGEST_USUAL_PING = 128
+_TIMESTAMP, _LARGEST_USUAL_PING = 8, 128
+_QUICK_SECONDS = 0.15
 _MOST_SIZES, _MONITORED_HOSTS = 64, 5
 _SEARCH_STEPS = 16
 """A search for a path's MTU tries fewer sizes than this."""
@@ -44,15 +45,20 @@ class EchoPair(Suspect):
     answered: int = 0
     """Replies with data of their own."""
     carried: int = 0
+    quick: int = 0
+    """Echoes with new data that followed the last sooner than a monitor's would."""
+    latest: float = -np.inf
     sizes: set[tuple[int | None, int | None]] = field(default_factory=set)
     lopsided: np.ndarray = field(default_factory=lambda: np.zeros(4))
     """The packets and bytes, sent and received, of flows whose sizes are not a ping's."""
 
-    def add(self, status: str | None, detail: str | None, sent: int | None, received: int | None) -> None:
+    def add(self, time: float, status: str | None, detail: str | None, sent: int | None, received: int | None) -> None:
         # Some servers cut a large ping short, which puts nothing of their own into the reply.
         cut_short = sent is not None and received is not None and received < sent and received in (56, 64, 68)
         self.answered += status == "different" and not cut_short
         self.varied += detail == "varied"
+        self.quick += detail == "varied" and (sent or 0) > _TIMESTAMP and 0 <= time - self.latest < _QUICK_SECONDS
+        self.latest = time
         self.carried += (sent or 0) + (received or 0) * (status != "echoed")
         if len(self.sizes) < _MOST_SIZES:
             self.sizes.add((sent, received if sent is None or (status == "different" and not cut_short) else None))
@@ -67,7 +73,8 @@ class EchoPair(Suspect):
         # A search for the MTU tries each size once or twice, and a tunnel comes back to the same ones.
         if len(self.sizes) >= 3 and self.varied >= max(2 * fewest, min(2 * len(self.sizes) + 1, _SEARCH_STEPS)):
             return "medium", changing
-        if self.varied >= 3 * fewest and max(sizes) > _LARGEST_USUAL_PING and len(self.sizes) < 3 and not is_monitor:
+        large = self.varied >= 3 * fewest and max(sizes) > _LARGEST_USUAL_PING and len(self.sizes) < 3
+        if (large or self.quick >= 5 * fewest) and not is_monitor:
             return "medium", changing
         requests, replies, sent, received = self.lopsided
         if min(requests, replies) >= 5 * fewest:
@@ -108,7 +115,7 @@ class EchoReader:
         if len(self._peers) > 20_000:
             self._peers.clear()
         for time, key, client, server, *said in rows(echoes, "status", "detail", "request_bytes", "response_bytes"):
-            self._pair(client, server, time, key).add(*said)
+            self._pair(client, server, time, key).add(time, *said)
             if len(peers := self._peers.setdefault(client, set())) < _MONITORED_HOSTS:
                 peers.add(server)
         for flow in _lopsided(traffic.flows):

@@ -44,6 +44,10 @@ def file_in_pings(rng, host, seconds):
     return echoes(rng, host, seconds, [1000] * 14)
 
 
+def file_in_ordinary_sizes(rng, host, seconds):
+    return echoes(rng, host, min(seconds, 2), [56] * 40)
+
+
 def ordinary_pings(rng, host, seconds):
     return both(*(echoes(rng, host, seconds, [size] * 60, detail="repeated") for size in (0, 32, 56, 72, 1472)))
 
@@ -60,5 +64,5 @@ def monitor_with_random_filler(rng, host, seconds):
     return both(*(echoes(rng, host, seconds, [256] * 30, server=f"10.0.9.{number}") for number in range(1, 7)))
 
 
-TUNNELS = (tcp_in_echoes, shell_in_echoes, packets_sent_one_way, file_in_pings)
+TUNNELS = (tcp_in_echoes, shell_in_echoes, packets_sent_one_way, file_in_pings, file_in_ordinary_sizes)
 TWINS = (ordinary_pings, mtu_search, pings_cut_short, monitor_with_random_filler)
