@@ -1,5 +1,7 @@
 """The command that scores domain names."""
 
+import codecs
+import io
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -19,8 +21,6 @@ def domains(file: Path, out: Path) -> None:
 
     FILE has one name a line. Blank lines are skipped, and a line that is no domain name scores 0.
     """
-    import codecs
-
     import pyarrow as pa
 
     from ml.detection.generated_names.scoring import name_scores
@@ -29,9 +29,9 @@ def domains(file: Path, out: Path) -> None:
     paths.refuse_overwriting([file], [out])
 
     def tables() -> Iterator[pa.Table]:
-        with file.open(encoding="utf-8-sig", errors="replace") as lines:
-            if lines.buffer.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                lines.reconfigure(encoding="utf-16", errors="replace")
+        with file.open("rb") as raw:
+            wide = raw.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            lines = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8-sig", errors="replace")
             names = filter(None, map(str.strip, lines))
             if not (batch := list(islice(names, 50_000))):
                 raise InputError(f"{file} holds no names.")

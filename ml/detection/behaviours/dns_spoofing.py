@@ -108,7 +108,7 @@ class SpoofReader:
     def _read_second_answers(self, dns: Events) -> None:
         if not len(seconds := dns.where(pc.equal(dns["detail"], _SECOND))):
             return
-        firsts = {}
+        firsts: dict[tuple[int, str, str | None], Lookup] = {}
         for part in (*self._recent, dns):
             same = pc.is_in(part["name"], seconds["name"].unique()).to_numpy() & is_plain_dns(part)
             firsts |= {
