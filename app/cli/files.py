@@ -53,6 +53,9 @@ def inspect(files: list[Path], as_json: bool, read: ReadOptions) -> None:
     type=flags.JsonOptions("ml.detection.settings:BehaviourSettings"),
     help="Settings for the behaviour detectors.",
 )
+@click.option(
+    "--threat-list", "threat_lists", type=paths.existing_file, multiple=True, help="Also match this list. Repeatable."
+)
 @flags.capture_order
 @flags.flags_for(ReadOptions, "read")
 def score(
@@ -61,22 +64,25 @@ def score(
     out: Path,
     incidents: Path | None,
     behaviours: "BehaviourSettings | None",
+    threat_lists: list[Path],
     capture_order: bool,
     read: ReadOptions,
 ) -> None:
     """Score every flow, and group the alerts into incidents."""
+    from ml.detection.intel.detector import detectors_for
     from ml.flows.storage import write_table
     from ml.models.archive import load_model
     from ml.models.scorer import file_scorer
     from ml.pipeline.files import Scoring
     from ml.runtime.atomic_files import atomic_write
 
-    paths.refuse_overwriting([*files, model_path], [out, incidents])
+    paths.refuse_overwriting([*files, model_path, *threat_lists], [out, incidents])
+    extra, notes = detectors_for(threat_lists)
     model = load_model(model_path) if model_path else None
     with progress_bar("Scoring") as progress:
         scorer = file_scorer(model, files, read, capture_order=capture_order) if model else None
         scoring = Scoring(
-            files, model=scorer, read=read, behaviours=behaviours, on_progress=progress.advance, slim=True
+            files, model=scorer, read=read, behaviours=behaviours, on_progress=progress.advance, slim=True, extra=extra
         )
         count = write_table(scoring, out)
     if incidents:
@@ -84,5 +90,5 @@ def score(
             scratch.write_text("".join(json.dumps(incident.as_json()) + "\n" for incident in scoring.incidents))
     alerts = sum(incident.flows for incident in scoring.incidents)
     summary = f"Flows: {count:,}. Alerts: {alerts:,}. Incidents: {len(scoring.incidents):,}."
-    for line in (*scoring.receipt.notes, summary):
+    for line in (*notes, *scoring.receipt.notes, summary):
         print_line(line, err=True)

@@ -42,9 +42,8 @@ class AddressBook:
     def encode(self, column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
         """Each address's number, and its `HOME` and `MULTICAST` bits."""
         texts = column.cast(pa.string()).fill_null("").combine_chunks()
-        _, offsets, characters = texts.buffers()
-        bounds = np.frombuffer(offsets or bytes(4), np.int32)[texts.offset : texts.offset + len(texts) + 1]
-        numbers = _parse_ipv4(bounds.copy(), np.frombuffer(characters or b"", np.uint8).copy())
+        bounds, characters = text_buffers(texts)
+        numbers = _parse_ipv4(bounds, characters)
         places = np.zeros(len(numbers), np.uint8)
         for low, high, place in self._ranges[4]:
             places[(numbers >= IPV4 + low) & (numbers <= IPV4 + high)] |= place
@@ -98,6 +97,19 @@ class AddressBook:
             self._names, self._older_names = {}, self._names
         self._names[number] = text
         return number, place
+
+
+def text_buffers(texts: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """For a kernel: where each text begins, then where the last one ends, and their bytes. A null is empty."""
+    texts = texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+    _, offsets, characters = (texts := texts.fill_null("") if texts.null_count else texts).buffers()
+    bounds = np.frombuffer(offsets or bytes(4), np.int32)[texts.offset : texts.offset + len(texts) + 1]
+    return bounds - bounds[0], np.frombuffer(characters or b"", np.uint8)[bounds[0] : bounds[-1]].copy()
+
+
+def ipv4_numbers(texts: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """The number of each text that is an IPv4 address, and 0 for any other."""
+    return _parse_ipv4(*text_buffers(texts))
 
 
 def network_of(numbers: np.ndarray, prefix: int) -> np.ndarray:

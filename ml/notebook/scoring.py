@@ -1,6 +1,8 @@
 """Scored flows and their incidents, as DataFrames."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,21 +46,32 @@ def score(
     model: "Model | None" = None,
     *,
     behaviours: dict[str, Any] | None = None,
+    threat_lists: Sequence[str | Path] | str | Path = (),
     capture_order: bool = False,
     **options: Any,
 ) -> Scored:
     """Score every flow, by the behaviours and any model, and group the alerts into incidents.
 
-    `behaviours` tunes them, as in `{"port_scan": {"ports": 50}}`. Other options are those of `read`.
+    `behaviours` tunes them, as in `{"port_scan": {"ports": 50}}`. `threat_lists` names files of indicators to match.
+    Other options are those of `read`.
     """
+    from ml.detection.intel.detector import detectors_for
     from ml.models.scorer import file_scorer
     from ml.pipeline.files import Scoring
 
     read, settings = ReadOptions(**options), BehaviourSettings.model_validate(behaviours or {})
+    lists = [threat_lists] if isinstance(threat_lists, str | Path) else threat_lists
+    extra, notes = detectors_for([Path(each).expanduser() for each in lists])
     with opened(data) as source, progress_bar("Scoring") as progress:
         scorer = file_scorer(model.fitted, source.paths, read, capture_order=capture_order) if model else None
         scoring = Scoring(
-            source.paths, model=scorer, read=read, behaviours=settings, on_progress=progress.advance, slim=True
+            source.paths,
+            model=scorer,
+            read=read,
+            behaviours=settings,
+            on_progress=progress.advance,
+            slim=True,
+            extra=extra,
         )
         flows = as_frame(scoring)
         flows.index = source.labels(scoring.receipt, read)
@@ -66,6 +79,7 @@ def score(
     for number, incident in reversed(list(enumerate(scoring.incidents))):
         owners[incident.rows] = number
     flows["incident"] = pd.arrays.IntegerArray(owners, owners < 0)
+    scoring.receipt.notes += notes
     print_notes(scoring.receipt)
     return Scored(flows, _table_of(scoring.incidents), scoring.receipt.as_json())
 

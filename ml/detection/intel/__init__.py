@@ -1,0 +1,1 @@
+"""Threat lists: reading them, and matching their entries against flows and events."""
