@@ -57,13 +57,13 @@ class FlowStateCache:
         """The serials of the incidents that open flows belong to."""
         return np.unique(self._entries["serial"][self._entries["row"] < 0]).tolist()
 
-    def expire(self, now: float) -> bool:
-        """Forget old entries if that is due, and say whether it was."""
+    def expire(self, now: float, kept_from: float = np.inf) -> bool:
+        """Forget old entries if that is due, and say whether it was. Rows from `kept_from` on are never old."""
         if len(self) <= CAPACITY and abs(now - self._expired) < _EXPIRE_EVERY:
             return False
         self._expired = now
         is_open, age = self._entries["row"] < 0, now - self._entries["touched"]
-        kept = np.flatnonzero(age < np.where(is_open, _KEPT_OPEN, _KEPT_ENDED))
+        kept = np.flatnonzero((age < np.where(is_open, _KEPT_OPEN, _KEPT_ENDED)) | (self._entries["row"] >= kept_from))
         if len(kept) > CAPACITY:
             worth = np.where(is_open, np.inf, -age)[kept]
             kept = np.sort(kept[np.argpartition(-worth, CAPACITY * 3 // 4)[: CAPACITY * 3 // 4]])

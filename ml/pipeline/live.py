@@ -196,8 +196,10 @@ class LiveScoring:
         self._changed.update(np.unique(serials).tolist())
 
     def _expire(self) -> None:
+        # An assessment can still find the recent flows, and would count a forgotten one again.
+        recent = self.next_row - sum(map(len, self._recent_flows))
         # A list, so that every cache has its turn.
-        if any([cache.expire(self._clock) for cache in (self._open, *self._members.values())]):  # noqa: C419
+        if any([cache.expire(self._clock, recent) for cache in (self._open, *self._members.values())]):  # noqa: C419
             in_use = {serial for members in self._members.values() for serial in members.open_incidents()}
             self._pipeline.matcher.forget(min(self._clock, self._reached) - LATENESS)
             self._correlator.close(min(self._clock, self._reached) - LATENESS, in_use)
