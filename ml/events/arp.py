@@ -19,7 +19,7 @@ class ArpParser(Parser):
     def read(self, data: bytes, from_client: bool, time: int) -> int:
         mac, address = data[8:14], data[14:18]
         # A probe, from 0.0.0.0, claims nothing.
-        if not self.recognises(data, b"") or not any(address) or data[7] not in _OPERATIONS:
+        if data[2:7] != _ETHERNET_AND_IPV4 or not any(address) or data[7] not in _OPERATIONS:
             return 0
         claims = self.flow.shared.get("arp") or self.flow.shared.setdefault("arp", RecentItems())
         owner, reported = claims.get(address) or (None, 0)

@@ -6,6 +6,7 @@ from collections import deque
 from contextlib import suppress
 
 from ml.events.file_types import file_type
+from ml.events.http_headers import ABSENT, USED, HeaderReader
 from ml.events.ntlm import begin_ntlm_in_header
 from ml.events.parser import Event, ParsedFlow, Parser, host_name, text
 from ml.events.table import FAILURE, SUCCESS
@@ -16,17 +17,12 @@ _REQUEST = re.compile(
     rb"(?:\r\n)?(?:(?:%b) +(?:/|https?://)|[A-Za-z][A-Za-z_-]{1,19} +[^\r\n]{1,4096} HTTP/[01]\.\d\r?\n)" % _METHODS
 ).match
 _RESPONSE = re.compile(rb"HTTP/[01]\.\d +(\d{3})").match
-_USED_HEADERS = re.compile(
-    rb"\n((?i:host|user-agent|server|content-(?:length|encoding)|transfer-encoding|(?:proxy-)?authorization))"
-    rb"[ \t]*+:[ \t]*+([^\r\n]*+)"
-).findall
-_HEADER_NAMES = re.compile(rb"\n([^\s:]++) ?:").findall
-# Some clients end their lines without a carriage return.
-_BLANK_LINE = re.compile(rb"\n\r?\n").search
 _ABSOLUTE = re.compile(rb"[A-Za-z]{2,10}://([^/?#]*)(.*)", re.DOTALL).match
 _VALUES = re.compile(rb"=[^&]*")
 _CHUNK = re.compile(rb"[0-9A-Fa-f]{1,15}").match
 _FIRST_NTLM_MESSAGE = b" TlRMTVNTUAAB"
+_NO_VALUE = (ABSENT, b"")
+_LENGTH = 1 + USED.index(b"content-length")
 _MOST_PIPELINED, _LONGEST_LINE, _SAMPLE, _EVENT_BYTES = 64, 4096, 512, 2048
 
 _HEAD, _SIZED, _CHUNK_SIZE, _CHUNK_DATA, _TRAILERS, _UNTIL_CLOSE, _LOST, _TUNNEL = range(8)
@@ -35,22 +31,18 @@ _HEAD, _SIZED, _CHUNK_SIZE, _CHUNK_DATA, _TRAILERS, _UNTIL_CLOSE, _LOST, _TUNNEL
 class _Direction:
     """Where one side is in its current message."""
 
-    state = _HEAD
-    remaining = 0
-    encoding = b""
-    sample: bytes | None = None
-    """The body's first bytes, until its type has been told."""
-
     def __init__(self, type_column: str, size_column: str) -> None:
         self.type_column, self.size_column = type_column, size_column
         self.event: Event = {}
+        self.state, self.remaining, self.encoding = _HEAD, 0, b""
+        self.sample: bytes | None = None
+        """The body's first bytes, until its type has been told."""
 
-    def start_body(self, event: Event, headers: dict[bytes, bytes], otherwise: int) -> None:
-        self.event, self.sample, self.encoding = event, b"", headers.get(b"content-encoding", b"").lower()
-        length, self.remaining = headers.get(b"content-length", b"").rstrip(), 0
-        if b"chunked" in headers.get(b"transfer-encoding", b"").lower():
+    def start_body(self, event: Event, length: bytes, encoding: bytes, transfer: bytes, otherwise: int) -> None:
+        self.event, self.sample, self.encoding, self.remaining = event, b"", encoding, 0
+        if transfer != ABSENT and b"chunked" in transfer.lower():
             self.state = _CHUNK_SIZE
-        elif length.isdigit() and len(length) < 19:
+        elif (length := length.rstrip()).isdigit() and len(length) < 19:
             self.remaining = int(length)
             self.state = _SIZED if self.remaining else _HEAD
         else:
@@ -88,13 +80,15 @@ class _Direction:
         """The type is told again as more comes, because the flow may end at any time."""
         if self.sample is not None and data:
             sample = (self.sample + data[:_SAMPLE])[:_SAMPLE]
-            self.event[self.type_column] = file_type(_decoded(sample, self.encoding))
+            content = sample if self.encoding == ABSENT else _decoded(sample, self.encoding.lower())
+            self.event[self.type_column] = file_type(content)
             self.sample = sample if len(sample) < _SAMPLE else None
 
 
 class HttpParser(Parser):
     def __init__(self, flow: ParsedFlow) -> None:
         self.flow = flow
+        self._headers = flow.shared.get("http") or flow.shared.setdefault("http", HeaderReader())
         self._client = _Direction("sent_file_type", "request_bytes")
         self._server = _Direction("file_type", "response_bytes")
         self._requests: deque[tuple[Event, bool, Event | None]] = deque(maxlen=_MOST_PIPELINED)
@@ -116,12 +110,12 @@ class HttpParser(Parser):
             used = side.read_body(data)
         elif data[0] in b"\r\n":
             return len(data) - len(data.lstrip(b"\r\n"))
-        elif blank := _BLANK_LINE(data):
-            used = blank.end()
-            self._head(data[:used], from_client, time)
-            self.flow.keeps(len(self._requests) * _EVENT_BYTES)
         else:
-            return 0
+            used, headers = self._headers.read(data)
+            if not used:
+                return 0
+            self._head(data[:used], headers, from_client, time)
+            self.flow.keeps(len(self._requests) * _EVENT_BYTES)
         if not from_client and side.state in (_HEAD, _LOST):
             self.flow.finish(side.event)
         return used
@@ -132,7 +126,10 @@ class HttpParser(Parser):
             side.add_sample(unread[: side.remaining])
         elif side.state == _HEAD and unread:
             # A header that was cut would give a wrong value, such as half of a host's name.
-            self._head(unread[: unread.rfind(b"\n") + 1] or unread, from_client, time, whole=False)
+            head = unread[: unread.rfind(b"\n") + 1] or unread
+            headers = self._headers.read(head, is_cut=True)[1]
+            if self._head(head, headers, from_client, time) and headers[_LENGTH] == ABSENT:
+                side.event.pop(side.size_column, None)
         elif side.state == _HEAD and not from_client:
             self._requests.clear()  # Which of them the missed bytes answered is unknown.
         if side.state in (_CHUNK_SIZE, _CHUNK_DATA, _UNTIL_CLOSE):
@@ -141,48 +138,50 @@ class HttpParser(Parser):
         if not from_client:
             self.flow.finish(side.event)
 
-    def _head(self, head: bytes, from_client: bool, time: int, whole: bool = True) -> None:
-        headers = {name.lower(): value for name, value in reversed(_USED_HEADERS(head))}
-        side = self._client if from_client else self._server
+    def _head(self, head: bytes, headers: list[bytes], from_client: bool, time: int) -> bool:
+        """Return whether it is a request's or a response's."""
         if from_client and _REQUEST(head):
-            self._request(head.partition(b"\n")[0], headers, b",".join(_HEADER_NAMES(head)), time)
+            self._request(head.partition(b"\n")[0], headers, time)
         elif not from_client and (status := _RESPONSE(head)):
             self._response(int(status[1]), headers)
         else:
-            side.state = _LOST
-            return
-        if not whole and b"content-length" not in headers:
-            side.event.pop(side.size_column, None)
+            (self._client if from_client else self._server).state = _LOST
+            return False
+        return True
 
-    def _request(self, line: bytes, headers: dict[bytes, bytes], names: bytes, time: int) -> None:
+    def _request(self, line: bytes, headers: list[bytes], time: int) -> None:
+        names, host, agent, _, length, encoding, transfer, credentials, for_proxy = headers
         method, _, target = line.partition(b" ")
         target = (target.rpartition(b" HTTP/")[0] or target).strip()
-        event = self.begin("http", time, operation=text(method), header_names=text(names))
-        host = headers.get(b"host")
+        event: Event = {"kind": "http", "time": time, "operation": text(method), "header_names": text(names)}
+        self.flow.begin(event)
+        has_host = host != ABSENT
         if method == b"CONNECT":
-            host, target, event["detail"] = target, b"", "proxied"
+            host, target, event["detail"], has_host = target, b"", "proxied", True
         elif target[:1] != b"/" and (url := _ABSOLUTE(target)):
-            host, target, event["detail"] = url[1], url[2] or b"/", "proxied"
-        if host is not None:
+            host, target, event["detail"], has_host = url[1], url[2] or b"/", "proxied", True
+        if has_host:
             event["name"] = host_name(host.rpartition(b"@")[2].rstrip())
         if target:
             event["resource"] = text(_without_values(target))
-        if (agent := headers.get(b"user-agent")) is not None:
+        if agent != ABSENT:
             event["client_software"] = text(agent)
-        credentials = headers.get(b"authorization") or headers.get(b"proxy-authorization") or b""
+        if credentials in _NO_VALUE:
+            credentials = b"" if for_proxy == ABSENT else for_proxy
         login = begin_ntlm_in_header(self, credentials, time) if credentials else None
         # NTLM's first message holds no credentials, and is always answered with 401.
         self._requests.append((event, bool(credentials) and _FIRST_NTLM_MESSAGE not in credentials, login))
-        self._client.start_body(event, headers, _HEAD)
+        self._client.start_body(event, length, encoding, transfer, _HEAD)
         if method == b"CONNECT":
             self._client.state = _TUNNEL
 
-    def _response(self, status: int, headers: dict[bytes, bytes]) -> None:
+    def _response(self, status: int, headers: list[bytes]) -> None:
+        _, _, _, software, length, encoding, transfer, _, _ = headers
         if status < 200 and status != 101:
             return
         event, credentials, login = self._requests.popleft() if self._requests else ({}, False, None)
         event["status"] = str(status)
-        if software := headers.get(b"server"):
+        if software not in _NO_VALUE:
             event["server_software"] = text(software)
         if credentials and (status < 400 or status in (401, 403, 407)):
             event["outcome"] = SUCCESS if status < 400 else FAILURE
@@ -191,9 +190,9 @@ class HttpParser(Parser):
         method = event.get("operation")
         tunnel = method == "CONNECT" and 200 <= status < 300
         if tunnel or method == "HEAD" or status in (101, 204, 304):
-            self._server.start_body(event, {}, _HEAD)
+            self._server.start_body(event, ABSENT, ABSENT, ABSENT, _HEAD)
         else:
-            self._server.start_body(event, headers, _UNTIL_CLOSE)
+            self._server.start_body(event, length, encoding, transfer, _UNTIL_CLOSE)
         if self._client.state == _TUNNEL:
             self._client.state = _HEAD
         if tunnel or status == 101:
@@ -206,7 +205,7 @@ def _without_values(target: bytes) -> bytes:
         return target
     path, mark, query = target.partition(b"?")
     path, semicolon, parameters = path.partition(b";")
-    return path + _VALUES.sub(b"=", semicolon + parameters) + _VALUES.sub(b"=", mark + query)
+    return path + semicolon + (parameters and _VALUES.sub(b"=", parameters)) + mark + _VALUES.sub(b"=", query)
 
 
 def _decoded(sample: bytes, encoding: bytes) -> bytes:

@@ -25,6 +25,8 @@ class StratumParser(Parser):
 
     @staticmethod
     def recognises(client: bytes, server: bytes) -> bool:
+        if client[:1] != b"{" and server[:1] != b"{":
+            return False
         # Where the start of the flow was missed, the pool is the side that hands out work.
         if b'"mining.notify"' in client or b'"blob"' in client or b'"mining.submit"' in server:
             return False

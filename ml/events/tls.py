@@ -90,7 +90,7 @@ class TlsParser(Parser):
             self.flow.stop()
             return
         self._messages[from_client] = messages
-        self.flow.keeps(sum(map(len, self._messages)))
+        self.flow.keeps(len(self._messages[0]) + len(self._messages[1]))
         if len(messages) > LONGEST_MESSAGE // 2:
             self.flow.stop()
 
@@ -115,9 +115,8 @@ def client_hello(message: bytes, transport: str) -> Event:
             return found
         highest = max(_numbers(extensions.get(_SUPPORTED_VERSIONS, b"")[1:]), default=version)
         found["operation"] = VERSIONS.get(min(highest, 0x0304))
-        groups, formats = _numbers(extensions.get(_GROUPS, b"")[2:]), tuple(extensions.get(_POINT_FORMATS, b"")[1:])
-        ja3 = f"{version},{_dashed(ciphers)},{_dashed(kinds)},{_dashed(groups)},{_dashed(formats)}"
-        found["ja3"] = hashlib.md5(ja3.encode(), usedforsecurity=False).hexdigest()
+        groups, formats = _numbers(extensions.get(_GROUPS, b"")[2:]), extensions.get(_POINT_FORMATS, b"")[1:]
+        found["ja3"] = _ja3(version, ciphers, kinds, groups, formats)
         signatures = _numbers(extensions.get(_SIGNATURES, b"")[2:])
         found["ja4"] = transport + _ja4(highest, ciphers, tuple(sorted(kinds)), signatures, alpn)
     return found
@@ -149,7 +148,12 @@ def _numbers(data: bytes) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=128)
-def _dashed(numbers: tuple[int, ...]) -> str:
+def _ja3(version: int, *lists: tuple[int, ...] | bytes) -> str:
+    return hashlib.md5(f"{version},{','.join(map(_dashed, lists))}".encode(), usedforsecurity=False).hexdigest()
+
+
+@lru_cache(maxsize=128)
+def _dashed(numbers: tuple[int, ...] | bytes) -> str:
     return "-".join(map(str, numbers))
 
 

@@ -26,12 +26,12 @@ _SETTINGS: Any = numba.config
 _cached: list[Any] = []
 
 
-def kernel(function: F, **options: Any) -> F:
-    """Compile a function on first use. It runs without the interpreter lock."""
+def kernel(function: F, nogil: bool = True, **options: Any) -> F:
+    """Compile a function on first use. By default it runs without the interpreter lock."""
     folder = _cache_folder(function.__module__)
     previous, _SETTINGS.CACHE_DIR = _SETTINGS.CACHE_DIR, str(folder)
     try:
-        compiled: Any = numba.njit(nogil=True, cache=folder is not None, **options)(function)
+        compiled: Any = numba.njit(nogil=nogil, cache=folder is not None, **options)(function)
     finally:
         _SETTINGS.CACHE_DIR = previous
     if folder:

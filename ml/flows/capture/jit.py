@@ -33,3 +33,8 @@ def step(function: F) -> F:
 def kernel(function: F) -> F:
     """Mark a function that Python calls."""
     return cached_kernel(function, **_OPTIONS)
+
+
+def short_kernel(function: F) -> F:
+    """Mark a kernel that keeps the interpreter lock, because getting it back would take longer than the work."""
+    return cached_kernel(function, nogil=False, **_OPTIONS)

@@ -27,14 +27,14 @@ class EventQueue:
         self._added = self._removed = 0
         # Reading nothing compiles everything, before any packet has to wait for that.
         nothing = (np.zeros(0, np.uint8), np.zeros(0, FRAME), np.zeros(0, PACKET), 0)
-        self._extractor.read(self._extractor.selector.select(*nothing))
+        self._extractor.read(self._extractor.selector.select(*nothing).copied())
 
     @property
     def is_behind(self) -> bool:
         return bool(self._queue)
 
     def add(self, data: np.ndarray, frames: np.ndarray, packets: np.ndarray, first_number: int) -> None:
-        segments = self._extractor.selector.select(data, frames, packets, first_number)
+        segments = self._extractor.selector.select(data, frames, packets, first_number).copied()
         if self._added - self._removed + _size(segments) > self._queue_bytes:
             self.drops += len(segments.rows) + len(segments.dns)
         elif len(segments.rows) + len(segments.dns):

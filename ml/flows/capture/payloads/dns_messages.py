@@ -73,7 +73,7 @@ class DnsReader:
     def ready(self) -> int:
         return int(self._state["rows"]) + sum(map(len, self._tables))
 
-    def read(self, messages: np.ndarray, payloads: bytes, clock: int) -> None:
+    def read(self, messages: np.ndarray, payloads: bytes | memoryview, clock: int) -> None:
         """Read the messages, then report the questions that have waited too long by this clock."""
         index, data = 0, np.frombuffer(payloads, np.uint8)
         while (index := _read(self._table, messages, data, index, clock)) >= 0:

@@ -1,6 +1,8 @@
 """The stage that files and interfaces share: segments in, rows of the event table out."""
 
+import struct
 from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +11,7 @@ from ml.events.table import no_events
 from ml.flows.capture.payloads.dns_messages import MESSAGE, DnsReader
 from ml.flows.capture.payloads.flow_reader import NOTHING, FlowReader, SharedState
 from ml.flows.capture.payloads.rows import event_rows
-from ml.flows.capture.payloads.selection import ENDED, FROM_CLIENT, OPENED, OPENING, Segments, Selector
+from ml.flows.capture.payloads.selection import ENDED, FROM_CLIENT, OPENED, OPENING, SEGMENT_FIELDS, Segments, Selector
 from ml.flows.capture.records import KEY, SECOND
 from ml.flows.table import ARP, ICMP, ICMPV6, TCP, UDP
 
@@ -19,7 +21,9 @@ MAX_READERS = 1 << 15
 MAX_HELD_BYTES = 64 << 20
 MAX_WAITING = 1 << 16
 _RECOGNITION_WAIT = 60 * SECOND
+_KEY_BYTES = KEY.itemsize
 _NO_MESSAGES = np.zeros(0, MESSAGE)
+_ROW = struct.Struct(f"{SEGMENT_FIELDS}q")
 _TRANSPORTS = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMPV6: "icmp", ARP: "arp"}
 
 
@@ -50,12 +54,11 @@ class EventExtractor:
     def read(self, segments: Segments) -> None:
         state, readers, payloads = self._state, self._readers, segments.payloads
         wanted, requests = state.wanted, state.requests
-        for number, row in enumerate(segments.rows.tolist()):
+        packed, unpack, row_bytes = segments.rows.data, _ROW.unpack_from, _ROW.size
+        for number in _still_wanted(segments.rows, wanted):
+            row = unpack(packed, number * row_bytes)
             slot, serial, flags, time, clock, start, end, size, position, acknowledged, _, _, _, _, _ = row
             from_client = flags & FROM_CLIENT == FROM_CLIENT
-            wanted_from = wanted[3 * slot + 1 + from_client] if wanted[3 * slot] == serial else -NOTHING
-            if position + size <= wanted_from and flags < OPENING:
-                continue
             if clock >= self._next_due or len(requests) > MAX_WAITING:
                 self._expire(clock)
             state.clock, reader = clock, readers.get(slot)
@@ -63,7 +66,7 @@ class EventExtractor:
             if reader and (reader.serial != serial or reader.closed or (flags & OPENING and not reader.parser)):
                 self._drop(slot)
                 reader = None
-            segment = (position, payloads[start:end], size, from_client, time, acknowledged)
+            segment = (position, payloads[start:end].tobytes(), size, from_client, time, acknowledged)
             if reader is None:
                 stopped = wanted[3 * slot] == serial and wanted[3 * slot + 1] == NOTHING
                 if size == 0 or (stopped and not flags & OPENING):
@@ -120,9 +123,9 @@ class EventExtractor:
         # Each kind is converted by itself, because it fills few of the columns.
         return pa.concat_tables([no_events(), *dns, *map(event_rows, kinds.values())])
 
-    def _new_reader(self, row: list[int], keys: bytes, number: int) -> FlowReader:
+    def _new_reader(self, row: tuple[int, ...], keys: bytes, number: int) -> FlowReader:
         slot, serial, flags, _, _, _, _, _, _, _, client_sent, server_sent, protocol, client_port, server_port = row
-        key = keys[number * KEY.itemsize : (number + 1) * KEY.itemsize]
+        key = keys[number * _KEY_BYTES : (number + 1) * _KEY_BYTES]
         reader = FlowReader(self._state, slot, serial, key, _TRANSPORTS[protocol], (client_port, server_port))
         if client_sent or server_sent:
             # An earlier reader was evicted, or stopped before this request or hello. It gave the flow an event.
@@ -148,6 +151,16 @@ class EventExtractor:
         reader = self._readers.pop(slot)
         if not reader.closed:
             reader.end()
+
+
+def _still_wanted(rows: np.ndarray, wanted: memoryview) -> Iterator[int]:
+    """The numbers of the rows to read. Most are not, because a row before them in the batch ended the need."""
+    slot, serial, flags, _, _, _, _, size, position = rows.T[:9]
+    ends = np.where(flags < OPENING, position + size, NOTHING + 1)
+    columns = (3 * slot, serial, 3 * slot + 1 + (flags & FROM_CLIENT), ends)
+    for number, flow, own_serial, side, end in zip(range(len(rows)), *(each.data for each in columns), strict=True):
+        if end > wanted[side] or wanted[flow] != own_serial:
+            yield number
 
 
 def _give_up(reader: FlowReader) -> None:

@@ -43,21 +43,7 @@ class SharedState:
 
 
 class FlowReader:
-    """Implements `ParsedFlow`. Most flows need little, so most attributes begin as the class's."""
-
-    parser: Parser | None = None
-    size = 0
-    held_bytes = 0
-    closed = False
-    reported = False
-    """Whether the flow has an event, so that it needs no `service` row."""
-    _swapped = False
-    """Whether the content showed that the selector took the server for the client."""
-    _hand_overs = 0
-    _handing_over = False
-    _time = 0
-    _kept = 0
-    _timed_out: Event | None = None
+    """Implements `ParsedFlow`."""
 
     def __init__(
         self, state: SharedState, slot: int, serial: int, key: bytes, transport: str, ports: tuple[int, int]
@@ -65,9 +51,16 @@ class FlowReader:
         self._state, self.shared, self._wanted_at = state, state.parsers, 3 * slot
         self.serial, self._key, self.transport = serial, key, transport
         self.client_port, self.server_port = ports
+        self.parser: Parser | None = None
+        self.size = self.held_bytes = self._hand_overs = self._time = self._kept = self._began = 0
+        self.closed = self._handing_over = self._oriented = False
+        self.reported = False
+        """Whether the flow has an event, so that it needs no `service` row."""
+        self._swapped = False
+        """Whether the content showed that the selector took the server for the client."""
+        self._timed_out: Event | None = None
         self._waiting: dict[int, Event] = {}
         self._first: list[Segment] = []
-        self._oriented = False
 
     def start_stream(self, server_offset: int, client_offset: int, oriented: bool) -> None:
         """Prepare for TCP. `oriented` says that the client is known for certain."""
@@ -81,11 +74,13 @@ class FlowReader:
         try:
             if self.parser is None:
                 self._recognise(segment)
-            elif self.transport == "tcp":
-                self._reassemble(segment)
-            else:
+            elif self.transport != "tcp":
                 _, data, self.size, from_client, self._time, _ = segment
                 self.parser.read(data, from_client != self._swapped, self._time)
+            elif self._early[0] or self._early[1] or segment[0] > self._next[segment[3]]:
+                self._reassemble(segment)
+            else:
+                self._append(segment)
         except MALFORMED:
             self.stop()
 
@@ -127,20 +122,19 @@ class FlowReader:
         if self.closed:
             return
         self.closed = True
-        for event in [*self._waiting.values(), self._timed_out or {}]:
-            self.finish(event)
+        if self._waiting or self._timed_out:
+            for event in [*self._waiting.values(), self._timed_out or {}]:
+                self.finish(event)
         if not self.reported and self.transport in ("tcp", "udp"):
             module = type(self.parser).__module__.rpartition(".")[2] if self.parser else "unknown"
             self.emit({"kind": "service", "time": self._began, "operation": module})
-        self._want(True, NOTHING)
-        self._want(False, NOTHING)
+        self._want(NOTHING, NOTHING)
         self._hold(-self.held_bytes)
         # The queues of deadlines may refer to this reader for a while, and must not keep its buffers alive.
         self.parser, self._first, self._unread, self._early = None, [], [b"", b""], ([], [])
 
     def pause(self, microseconds: int) -> None:
-        self._want(True, self._state.clock + microseconds)
-        self._want(False, self._state.clock + microseconds)
+        self._want(self._state.clock + microseconds, self._state.clock + microseconds)
 
     def hand_over(self) -> None:
         self._hand_overs += 1
@@ -149,7 +143,7 @@ class FlowReader:
             self.stop()
 
     def keeps(self, size: int) -> None:
-        if not self.closed:
+        if size != self._kept and not self.closed:
             self._hold(size - self._kept)
             self._kept = size
 
@@ -159,12 +153,15 @@ class FlowReader:
         key, sender = np.frombuffer(self._key, KEY)[0], from_client != self._swapped
         state.dns_messages.append((key, self.serial, time, state.clock, start, start + len(data), size, sender))
 
-    def _want(self, from_client: bool, position: int) -> None:
+    def _want(self, of_server: int, of_client: int) -> None:
+        wanted, at = self._state.wanted, self._wanted_at
+        # The serial is written last, because the selector may be reading in another thread.
+        wanted[at + 1], wanted[at + 2], wanted[at] = of_server, of_client, self.serial
+
+    def _skip_to(self, from_client: bool, position: int) -> None:
         wanted, at = self._state.wanted, self._wanted_at
         if wanted[at] != self.serial:
-            # The serial is written last, because the selector may be reading in another thread.
-            wanted[at + 1] = wanted[at + 2] = -NOTHING
-            wanted[at] = self.serial
+            self._want(-NOTHING, -NOTHING)
         wanted[at + 1 + from_client] = position
 
     def _hold(self, size: int) -> None:
@@ -176,7 +173,6 @@ class FlowReader:
         first.append(segment)
         if len(first) == 1:
             self._began = segment[4]
-        if len(first) == 1:
             client, server = (segment[1], b"") if segment[3] else (b"", segment[1])
         else:
             client, server = _leading_bytes(first, True), _leading_bytes(first, False)
@@ -236,9 +232,9 @@ class FlowReader:
         known, parser = self._next[from_client] - offset, self.parser
         if known >= size or parser is None:
             return
-        self._time, sender, end = time, from_client != self._swapped, offset + max(len(data), known)
-        before = self._unread[from_client]
-        unread, used = before + data[known:], 0
+        self._time, sender, before = time, from_client != self._swapped, self._unread[from_client]
+        fresh = data[known:] if known else data
+        unread, used, end = before + fresh, 0, offset + known + len(fresh)
         while unread and (used := parser.read(unread, sender, time)) > 0:
             if self.closed:
                 return
@@ -249,13 +245,14 @@ class FlowReader:
             return
         if used > 0:
             end += used
-            self._want(from_client, end)
-        self._next[from_client], self._unread[from_client] = max(end, offset + size), unread
+            self._skip_to(from_client, end)
+        is_cut = end < offset + size
+        self._next[from_client], self._unread[from_client] = offset + size if is_cut else end, unread
         if unread or before:
             self._hold(len(unread) - len(before))
         if self._handing_over:
             self._start_again()
-        elif end < offset + size or len(unread) > LONGEST_MESSAGE:
+        elif is_cut or len(unread) > LONGEST_MESSAGE:
             self._gap(from_client)
 
     def _gap(self, from_client: bool) -> None:
@@ -286,9 +283,10 @@ def _answer(event: Event) -> list[Any]:
 
 def _leading_bytes(segments: list[Segment], from_client: bool) -> bytes:
     """One side's bytes, from the earliest that came up to the first hole."""
-    own = sorted(segment for segment in segments if segment[3] == from_client)
+    own = [segment for segment in segments if segment[3] == from_client]
+    own.sort()
     joined = b""
-    for offset, data, *_ in own:
+    for offset, data, _, _, _, _ in own:
         if (known := own[0][0] + len(joined) - offset) >= 0:
             joined += data[known:]
     return joined

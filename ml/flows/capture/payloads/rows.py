@@ -1,6 +1,8 @@
 """Events as rows of the event table. Arrays are built from buffers, for the reason that `arrow_arrays` gives."""
 
-from itertools import chain
+from collections.abc import Iterable
+from itertools import chain, compress, repeat
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -17,10 +19,9 @@ _LARGEST = (1 << 63) - 1
 
 def event_rows(events: list[Event]) -> pa.Table:
     """Parsers' events, to which their readers have added `key` and `swapped`."""
-    keys = np.frombuffer(bytearray().join([event["key"] for event in events]), KEY)
-    names = set().union(*events) - {"key", "swapped"}
-    columns = {name: _array([event.get(name) for event in events], SCHEMA.field(name).type) for name in names}
-    return event_table(keys, np.array([event["swapped"] for event in events]), columns)
+    values: dict[str, list[Any]] = {name: list(map(dict.get, events, repeat(name))) for name in set().union(*events)}
+    keys, swapped = np.frombuffer(bytearray().join(values.pop("key")), KEY), _flags(values.pop("swapped"))
+    return event_table(keys, swapped, {name: _array(own, SCHEMA.field(name).type) for name, own in values.items()})
 
 
 def event_table(keys: np.ndarray, swapped: np.ndarray, columns: dict[str, pa.Array]) -> pa.Table:
@@ -61,18 +62,27 @@ def domain_names(text: np.ndarray, offsets: np.ndarray) -> pa.Array:
 
 
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
-    valid = np.array([value is not None for value in values]) if None in values else None
     if pa.types.is_string(kind):
-        return _texts(values if valid is None else [value or "" for value in values], valid)
+        # Texts repeat, so each distinct one is checked and encoded once.
+        places = {text: place for place, text in enumerate(dict.fromkeys(values))}
+        texts = _texts([text or "" for text in places], _flags(map(is_not, places, repeat(None))))
+        return texts.take(numbers(np.fromiter(map(places.__getitem__, values), np.int32, len(values)), np.int32))
     if pa.types.is_boolean(kind):
-        return marks(np.array([bool(value) for value in values]))
+        return marks(_flags(map(bool, values)))
+    valid = _flags(map(is_not, values, repeat(None)))
     if pa.types.is_list(kind):
         cut = [value[:MOST_ANSWERS] if value else () for value in values]
         return lists(_texts(list(chain.from_iterable(cut)), None), _offsets(cut), valid)
-    filled = values if valid is None else [value or 0 for value in values]
-    if max(filled) > _LARGEST:
-        filled = [min(value, _LARGEST) for value in filled]
-    return numbers(np.array(filled), np.int64, valid).view(kind)
+    filled, given = np.zeros(len(values), np.int64), list(compress(values, valid.data))
+    try:
+        filled[valid] = np.fromiter(given, np.int64, len(given))
+    except OverflowError:
+        filled[valid] = [min(value, _LARGEST) for value in given]
+    return numbers(filled, np.int64, valid).view(kind)
+
+
+def _flags(values: Iterable[bool]) -> np.ndarray:
+    return np.frombuffer(bytes(values), bool)
 
 
 def _texts(values: list[str], valid: np.ndarray | None) -> pa.Array:

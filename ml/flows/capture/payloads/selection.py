@@ -38,13 +38,13 @@ _FLOW = layout(
     encrypted="?",
     dns="?",
 )
-_STATE = layout(serial="i8", time="i8", clock="i8", copied="i8", dns="i8", batch="i8", batch_read="i8")
+_STATE = layout(serial="i8", time="i8", clock="i8", dns="i8", batch="i8", batch_read="i8")
 _BLANK = np.zeros(1, _FLOW)
-_SEGMENT_FIELDS = 15
+SEGMENT_FIELDS = 15
 
 
 class Segments(NamedTuple):
-    """Payloads that were copied out of a batch of packets."""
+    """Payloads in a batch of packets. They lie in its buffer, unless they have been `copied`."""
 
     rows: np.ndarray
     """For each: slot, serial, flags, time, clock, start and end in `payloads`, size on the wire, position, how much of
@@ -56,9 +56,19 @@ class Segments(NamedTuple):
     keys: bytes
     dns: np.ndarray
     """DNS datagrams, which a kernel reads, and which are not among the rows."""
-    payloads: bytes
+    payloads: memoryview
     batch: int
     clock: int
+
+    def copied(self) -> "Segments":
+        """The same with a buffer of their own, which holds nothing else."""
+        starts, ends = np.append(self.rows[:, 5], self.dns["start"]), np.append(self.rows[:, 6], self.dns["end"])
+        bounds, rows, dns = np.append(0, np.cumsum(ends - starts)), self.rows.copy(), self.dns.copy()
+        payloads = np.empty(bounds[-1], np.uint8)
+        _gather(np.frombuffer(self.payloads, np.uint8), starts, bounds, payloads)
+        rows[:, 5], dns["start"] = np.split(bounds[:-1], [len(rows)])
+        rows[:, 6], dns["end"] = np.split(bounds[1:], [len(rows)])
+        return self._replace(rows=rows, dns=dns, payloads=payloads.data.toreadonly())
 
 
 class Selector:
@@ -81,13 +91,12 @@ class Selector:
 
     def select(self, data: np.ndarray, frames: np.ndarray, packets: np.ndarray, first_number: int) -> Segments:
         """`first_number` is the number that the decoder gave the first of these frames."""
-        rows, keys = np.empty((len(packets), _SEGMENT_FIELDS), np.int64), np.empty(len(packets), KEY)
-        payloads = np.empty(int(frames["captured"].sum()), np.uint8)
+        rows, keys = np.empty((len(packets), SEGMENT_FIELDS), np.int64), np.empty(len(packets), KEY)
         table = (self._state, self._index, self._flows, self.wanted)
         dns = np.empty(len(packets), MESSAGE)
-        count = _select(*table, data, frames, packets, first_number, rows, keys, dns, payloads)
-        _, _, clock, copied, messages, batch, _ = self._state[0].item()
-        selected = (rows[:count].copy(), keys[:count].tobytes(), dns[:messages].copy(), payloads[:copied].tobytes())
+        count = _select(*table, data, frames, packets, first_number, rows, keys, dns)
+        _, _, clock, messages, batch, _ = self._state[0].item()
+        selected = (rows[:count], keys[:count].view(np.uint8).tobytes(), dns[:messages], data.data.toreadonly())
         return Segments(*selected, batch, clock)
 
     def mark_read(self, segments: Segments) -> None:
@@ -108,10 +117,9 @@ def _select(
     rows: np.ndarray,
     keys: np.ndarray,
     dns: np.ndarray,
-    payloads: np.ndarray,
 ) -> int:
     state, count = states[0], 0
-    state.copied, state.dns, state.batch = 0, 0, state.batch + 1
+    state.dns, state.batch = 0, state.batch + 1
     for number in range(len(packets)):
         packet = packets[number]
         protocol = int64(packet.key.protocol)
@@ -150,24 +158,30 @@ def _select(
         if not flags and not flow.dns and (size == 0 or unwanted or flow.encrypted):
             continue
         flags |= FROM_CLIENT * from_client | OPENED * flow.opened
-        at, state.copied = state.copied, state.copied + captured
-        for place in range(captured):
-            payloads[np.uint64(at + place)] = data[np.uint64(start + place)]
+        end = start + captured
         if flow.dns:
             message, state.dns = dns[state.dns], state.dns + 1
             message.key, message.serial, message.time, message.clock = flow.key, flow.serial, packet.time, state.clock
-            message.start, message.end, message.size, message.from_client = at, state.copied, size, from_client
+            message.start, message.end, message.size, message.from_client = start, end, size, from_client
             continue
         peer, acknowledged = flow.server if from_client else flow.client, 0
         if captured and packet.flags & ACK and peer.known:
             acknowledged = _unwrapped(peer, u32(data, start - packet.header + 8))
-        row = (slot, flow.serial, flags, packet.time, state.clock, at, state.copied, size, position, acknowledged)
+        row = (slot, flow.serial, flags, packet.time, state.clock, start, end, size, position, acknowledged)
         more = (client_sent, server_sent, protocol, int64(flow.key.src_port), int64(flow.key.dst_port))
         for field, value in enumerate(row + more):
             rows[count, field] = value
         keys[count] = flow.key
         count += 1
     return count
+
+
+@kernel
+def _gather(data: np.ndarray, starts: np.ndarray, bounds: np.ndarray, payloads: np.ndarray) -> None:
+    for number in range(len(starts)):
+        start, to = starts[number], bounds[number]
+        for place in range(bounds[number + 1] - to):
+            payloads[np.uint64(to + place)] = data[np.uint64(start + place)]
 
 
 @step
