@@ -11,7 +11,10 @@ from click.testing import CliRunner
 
 from app.cli import main
 from ml.events.table import SCHEMA
+from ml.flows.capture.decode.capture_file import CaptureFile
+from ml.flows.capture.decode.decoder import Decoder
 from ml.flows.capture.live.capture import LiveCapture
+from ml.flows.capture.live.event_queue import EventQueue
 from ml.flows.capture.payloads import extractor
 from ml.flows.readers import read_flows
 from tests.capture.traffic import CLIENT, ETHER, pcap, timed
@@ -112,6 +115,20 @@ def test_the_command_writes_parquet_and_inert_csv(tmp_path):
     assert table["name"].to_pylist() == ["=cmd.test", "example.org", "example.org", "mail.example.org"]
     first = next(csv.DictReader((tmp_path / "events.csv").read_text().splitlines()))
     assert (first["name"], first["answers"]) == ("'=cmd.test", "1.2.3.4 5.6.7.8")
+
+
+def test_parsing_gives_way_to_capture_and_what_it_cannot_hold_is_counted(tmp_path):
+    (path := tmp_path / "mixed.pcap").write_bytes(pcap(timed(mixed_frames())))
+    (data, frames), roomy, full = next(iter(CaptureFile(path))), EventQueue(), EventQueue(queue_bytes=100)
+    for queue in (roomy, full):
+        with queue.paused():
+            queue.add(data, frames, Decoder().packets(data, frames), 0)
+            queue.parse(0.01, 0)
+            assert queue.take().num_rows == 0
+    data[:] = 0  # The kernel reuses its ring.
+    roomy.finish()
+    assert roomy.drops == 0 < full.drops
+    assert sorted(roomy.take()["name"].to_pylist()) == ["=cmd.test", "example.org", "example.org", "mail.example.org"]
 
 
 def test_an_interface_gives_a_files_events_and_does_not_wait_long_for_answers(tmp_path, namespaces):  # noqa: F811

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -161,7 +162,8 @@ class LiveCapture:
             try:
                 while not self._stopping.is_set():
                     self._ring.wait()
-                    self._drain()
+                    with self._events.paused() if self._events else nullcontext():
+                        self._drain()
             finally:
                 # The ring still has packets, even if the interface has been removed.
                 time.sleep(_SETTLING / SECOND)

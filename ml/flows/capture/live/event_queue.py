@@ -1,7 +1,10 @@
 """Events from an interface: payloads wait here between the capturing thread and the caller's."""
 
+import threading
 import time
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +23,8 @@ class EventQueue:
     def __init__(self, queue_bytes: int = QUEUE_BYTES) -> None:
         self.drops = 0
         """Packets whose payload was wanted and not read."""
+        self._may_parse = threading.Event()
+        self._may_parse.set()
         self._extractor = EventExtractor(ANSWER_WAIT)
         self._queue: deque[Segments] = deque()
         self._queue_bytes = queue_bytes
@@ -33,6 +38,19 @@ class EventQueue:
     def is_behind(self) -> bool:
         return bool(self._queue)
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keep the other thread from parsing, while the capturing thread empties the kernel's ring.
+
+        Parsing holds the interpreter lock. The capturing thread would wait 5 ms for it after each compiled call, and
+        the ring would overflow before this queue did.
+        """
+        self._may_parse.clear()
+        try:
+            yield
+        finally:
+            self._may_parse.set()
+
     def add(self, data: np.ndarray, frames: np.ndarray, packets: np.ndarray, first_number: int) -> None:
         segments = self._extractor.selector.select(data, frames, packets, first_number).copied()
         if self._added - self._removed + _size(segments) > self._queue_bytes:
@@ -45,6 +63,8 @@ class EventQueue:
         """Parse for about this long at most. No packet from before `complete_until` is still to be added."""
         deadline = time.monotonic() + seconds
         while self._queue:
+            if not self._may_parse.wait(min(seconds, 1)):
+                return
             segments = self._queue.popleft()
             self._removed += _size(segments)
             self._extractor.read(segments)
