@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.option(
     "--follow",
     type=click.Path(path_type=Path),
-    help="Follow a Zeek, Suricata or nfdump log, or a folder of nfcapd files, in place of an interface.",
+    help="Follow a Zeek, Suricata or nfdump log, or the folder of Zeek or nfcapd, in place of an interface.",
 )
 @click.option("--time-zone", help="The zone of a log's times, if they name none.  [default: UTC]")
 @click.option("--url", help="Push flows to this server. No data directory is needed.")

@@ -1,5 +1,6 @@
 """Prometheus metrics. They come from SQL, so any one web process answers for the whole site."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, get_args
 
@@ -11,7 +12,7 @@ from app.operations import health
 from app.sensors.health import backlog_of, diagnose
 from app.store.database import db, now
 from app.store.site import all_sensors
-from app.store.tables import Incident, Job, Run, Segment, Sensor
+from app.store.tables import EventFile, Incident, Job, Run, Segment, Sensor
 from app.store.tables.destinations import WAITING, Delivery, Destination
 from app.store.tables.incidents import STATES
 from app.store.tables.jobs import JobState
@@ -23,9 +24,12 @@ def exposition() -> bytes:
 
 
 def sensor_bytes() -> dict[int | None, int]:
-    """The size of each sensor's stored flows."""
-    query = sa.select(Run.sensor_id, sa.func.sum(Segment.size)).join(Segment).where(Run.kind == "sensor")
-    return {sensor: size or 0 for sensor, size in db.session.execute(query.group_by(Run.sensor_id))}
+    """The size of each sensor's stored flows and events."""
+    sizes: Counter[int | None] = Counter()
+    for table in (Segment, EventFile):
+        query = sa.select(Run.sensor_id, sa.func.sum(table.size)).join(table).where(Run.kind == "sensor")
+        sizes.update({sensor: size or 0 for sensor, size in db.session.execute(query.group_by(Run.sensor_id))})
+    return sizes
 
 
 class _Site:
@@ -63,7 +67,7 @@ def _of_sensors() -> Iterator[Metric]:
             lambda sensor: max(sensor.health.get("lag") or 0, backlog_of(sensor).seconds),
         ),
         "loss_ratio": ("The share of packets lately dropped.", lambda sensor: sensor.health.get("loss") or 0),
-        "stored_bytes": ("The size of its stored flows.", lambda sensor: sizes.get(sensor.id, 0)),
+        "stored_bytes": ("The size of its stored flows and events.", lambda sensor: sizes.get(sensor.id, 0)),
     }
     for name, (meaning, value) in gauges.items():
         yield _gauge(f"sensor_{name}", meaning, "sensor", [(sensor.name, value(sensor)) for sensor in sensors])

@@ -1,4 +1,4 @@
-"""A sensor that pushes: it spools the flows of an interface or a log, and a thread sends them on in order."""
+"""A sensor that pushes: it spools the flows and events of an interface or a log, and a thread sends them on."""
 
 import logging
 import re
@@ -14,13 +14,16 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from app.sensors.batches import as_parquet, read_batch
-from app.sensors.log_follower import LogFollower
+from app.sensors.batches import SensorBatch, as_parquet, read_batch
+from app.sensors.followed_logs import FollowedLogs
+from app.sensors.log_follower import Chunk
 from app.sensors.positions import PositionTracker
 from app.sensors.push_client import HttpPushClient, PushClient, ServerUnavailable
 from app.sensors.spool import Spool, SpooledBatch
 from app.sensors.stats import RECENT_SECONDS, SensorStats
 from ml.errors import InputError, NotFlows
+from ml.events.table import no_events
+from ml.flows.readers.log_events.stream import LogMemory
 from ml.flows.readers.options import ReadOptions
 
 BATCH_SECONDS = 1.0
@@ -31,7 +34,6 @@ LAST_SECONDS = 5.0
 """How long a sensor that is stopping goes on sending. The rest waits in its spool for the next start."""
 MOST_TRIES = 400
 """How often the parts of one chunk of a log are read, to save the good lines from among the bad."""
-_OTHER_EVENT = re.compile(rb'"event_type"\s*:\s*"(?!(net)?flow")')
 _SUMMARY = re.compile(rb"Summary|flows,bytes,|\d+(,\d+){5}\s*$|No matching flows")
 
 log = logging.getLogger(__name__)
@@ -45,6 +47,7 @@ class Forwarder:
         self._lost_at = -float("inf")
         self._held_since: float | None = None
         self._tracker: PositionTracker | None = None
+        self._memory = LogMemory()
         self._filled = threading.Event()
         self._deadline = float("inf")
 
@@ -60,26 +63,27 @@ class Forwarder:
                 while not self._stopping.is_set():
                     waiting.append(wire.take())
                     if time.monotonic() - spooled > BATCH_SECONDS or sum(map(len, waiting)) > BATCH_ROWS:
-                        self._spool_now(pa.concat_tables(waiting))
+                        self._spool_now(pa.concat_tables(waiting), wire.take_events())
                         waiting, spooled = [], time.monotonic()
                     self._figures = wire.figures()
             finally:
                 for flows in chain(waiting, wire.drain()):
-                    self._spool_now(flows)
+                    self._spool_now(flows, wire.take_events())
+                self._spool_now(pa.table({}), wire.take_events())
 
     def follow(self, path: Path, options: ReadOptions) -> None:
         """Reading a log can be paused, so nothing is dropped."""
         self._tracker = tracker = PositionTracker(path, self._spool)
-        with closing(LogFollower(path, self._spool.note)) as followed:
+        with closing(FollowedLogs(path, self._spool.note)) as followed:
             figures = SensorStats(source=str(path)[-500:], fault=followed.fault(), quiet=followed.quiet())
         with self._sending(figures):
             while not self._stopping.is_set():
                 tracker.moved.clear()
-                with closing(LogFollower(path, self._spool.note)) as followed:
+                with closing(FollowedLogs(path, self._spool.note)) as followed:
                     while not (self._stopping.is_set() or tracker.moved.is_set()):
                         began, grown = time.monotonic(), False
                         try:
-                            grown = self._spool_news(followed, tracker, path, options)
+                            grown = self._spool_news(followed, tracker, options)
                             figures.fault = followed.fault()
                         except OSError as error:
                             figures.fault = f"The log cannot be read. {error}"[:1000]
@@ -87,15 +91,20 @@ class Forwarder:
                         # Pause, so that scanning a large archive with no new lines does not use a whole core.
                         self._stopping.wait(max(BATCH_SECONDS, min(20 * (time.monotonic() - began), 30) * (not grown)))
 
-    def _spool_news(self, followed: LogFollower, tracker: PositionTracker, path: Path, options: ReadOptions) -> bool:
+    def _spool_news(self, followed: FollowedLogs, tracker: PositionTracker, options: ReadOptions) -> bool:
         """Returns whether there were any. It waits for room in the spool."""
         grown = False
-        for chunk in followed.news():
-            flows, grown = self._read(path, chunk.header, chunk.lines, options), True
+        for chunks in followed.news():
+            read = [part for name, chunk in chunks.items() for part in self._read(name, chunk, options)]
+            tables = [part.flows for part in read if part.flows] or [pa.table({})]
+            flows = pa.concat_tables(tables, promote_options="permissive")
+            events = pa.concat_tables([no_events(), *(part.events for part in read)])
+            notes = {name: value for chunk in chunks.values() for name, value in chunk.notes.items()}
+            file, grown = list(chunks.values())[-1].file, True
             self._figures.fault, self._figures.quiet = followed.fault(), followed.quiet()
             while True:
                 with suppress(sqlite3.OperationalError):  # The disk is full.
-                    if tracker.spool(flows, chunk.file, chunk.notes):
+                    if tracker.spool(flows, events, file, notes):
                         break
                 if tracker.moved.is_set() or self._stopping.wait(BATCH_SECONDS):
                     return True
@@ -104,36 +113,39 @@ class Forwarder:
                 break
         return grown
 
-    def _read(self, path: Path, header: bytes, lines: list[bytes], options: ReadOptions) -> pa.Table:
+    def _read(self, name: str, chunk: Chunk, options: ReadOptions) -> list[SensorBatch]:
         """The readers refuse a file with many bad records, so such a chunk is halved until the bad ones are alone."""
-        records = [line for line in lines if _is_record(line)]
-        tables, parts, refusal = [], [records] if records else [], None
+        records = [line for line in chunk.lines if _is_record(line)]
+        read, parts, refusal = [], [records] if records else [], None
         with tempfile.TemporaryDirectory() as folder:
             for _ in range(MOST_TRIES):
                 if not parts:
                     break
-                part, file = parts.pop(), Path(folder, path.name)
-                file.write_bytes(header + b"\n".join(part) + b"\n")
+                part, file = parts.pop(), Path(folder, name)
+                file.write_bytes(chunk.header + b"\n".join(part) + b"\n")
                 try:
-                    flows, skipped = read_batch(file, options)
+                    batch = read_batch(file, options, self._memory)
                 except InputError as error:
                     refusal = refusal or error
                     parts += [part[len(part) // 2 :], part[: len(part) // 2]] if len(part) > 1 else []
                     self._unreadable += len(part) == 1
                 else:
-                    tables += [flows] if flows.num_rows else []
-                    self._unreadable += sum(skipped.values())
+                    read += [batch] if batch.flows or batch.events else []
+                    # Suricata's records that are no flows are skipped as, say, "dns event", and are quite readable.
+                    self._unreadable += sum(lines for why, lines in batch.skipped.items() if not why.endswith(" event"))
         self._unreadable += sum(map(len, parts))
-        if isinstance(refusal, NotFlows) and not tables and not self._spool.note("readable"):
+        if isinstance(refusal, NotFlows) and not read and not self._spool.note("readable"):
             raise refusal
         if refusal:
             log.warning("Some lines could not be read. %s", refusal)
-        return pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({})
+        return read
 
-    def _spool_now(self, flows: pa.Table) -> None:
-        for at in range(0, flows.num_rows, BATCH_ROWS):
-            part = flows.slice(at, BATCH_ROWS)
-            body = as_parquet(part)
+    def _spool_now(self, flows: pa.Table, events: pa.Table) -> None:
+        # The flows begin with the last part of the events, since detectors expect a flow's events no later than it.
+        lead = max(len(events) - 1, 0) // BATCH_ROWS * BATCH_ROWS
+        for at in range(0, max(lead + len(flows), len(events)), BATCH_ROWS):
+            part = flows.slice(at - lead, BATCH_ROWS) if at >= lead else pa.table({})
+            body = as_parquet(part, events=events.slice(at, BATCH_ROWS))
             try:
                 while not self._spool.has_room(body) and (oldest := self._spool.oldest()):
                     self._give_up(oldest)
@@ -224,8 +236,7 @@ class Forwarder:
 
 
 def _is_record(line: bytes) -> bool:
-    """Suricata's other events stay on this machine."""
-    return bool(line.strip()) and not (line.startswith(b"#") or _OTHER_EVENT.search(line) or _SUMMARY.match(line))
+    return bool(line.strip()) and not (line.startswith(b"#") or _SUMMARY.match(line))
 
 
 def _addresses(host: str) -> set[str]:

@@ -37,10 +37,15 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class Backlog:
-    """The pushed flows that have not been scored yet."""
+    """The pushed flows and events that have not been scored yet."""
 
     flows: int
+    events: int
     seconds: float
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.flows or self.events)
 
 
 def diagnose(sensor: Sensor) -> Diagnosis:
@@ -72,10 +77,10 @@ def sees_traffic(sensor: Sensor) -> bool:
 
 
 def backlog_of(sensor: Sensor) -> Backlog:
-    waiting = sa.select(sa.func.sum(Push.flows), sa.func.min(Push.created))
-    waiting = waiting.where(Push.sensor_id == sensor.id, Push.file > "", Push.flows > 0)
-    flows, oldest = db.session.execute(waiting).one()
-    return Backlog(int(flows or 0), _age(oldest) if oldest else 0.0)
+    waiting = sa.select(sa.func.sum(Push.flows), sa.func.sum(Push.events), sa.func.min(Push.created))
+    waiting = waiting.where(Push.sensor_id == sensor.id, Push.file > "", Push.flows + Push.events > 0)
+    flows, events, oldest = db.session.execute(waiting).one()
+    return Backlog(int(flows or 0), int(events or 0), _age(oldest) if oldest else 0.0)
 
 
 def _of_process(sensor: Sensor, figures: SensorStats) -> Diagnosis | None:

@@ -1,4 +1,4 @@
-"""Captures flows and statistics from a network interface, for a local or a remote sensor."""
+"""Captures flows, events and statistics from a network interface, for a local or a remote sensor."""
 
 import time
 from collections import deque
@@ -17,7 +17,7 @@ class InterfaceCapture(LiveCapture):
     """It always meters the pieces that some models need, so that the model can change under open flows."""
 
     def __init__(self, interface: str, expression: str, buffer: PacketBuffer | None = None) -> None:
-        super().__init__(interface, expression, pieces=True, buffer=buffer)
+        super().__init__(interface, expression, pieces=True, events=True, buffer=buffer)
         self._interface = interface
         self._opened, self._polled = time.time(), time.monotonic()
         self._history = deque([(self._polled, 0, 0)])
@@ -43,6 +43,7 @@ class InterfaceCapture(LiveCapture):
             rate=(passed - previous[1]) / (moment - previous[0]),
             kernel_drops=counters.kernel_drops,
             queue_drops=counters.queue_drops,
+            event_drops=counters.event_drops,
             loss=(dropped - dropped_then) / max(passed - passed_then, 1),
             open_flows=counters.open_flows,
             closed_early=counters.closed_early,

@@ -70,7 +70,7 @@ class LogFollower:
         """The size and time at which each file, by device and inode, was last read to its end."""
         self._held: dict[tuple[int, int], IO[bytes]] = {}
         """The latest files that had the log's name. They stay open, since rotation may delete one or move it away."""
-        self._caught_up: float | None = note(CAUGHT_UP)
+        self.caught_up: float | None = note(CAUGHT_UP)
         self._existed = self._grown = -math.inf
 
     def fault(self) -> str:
@@ -87,7 +87,7 @@ class LogFollower:
         if not os.access(self._path, os.R_OK):
             return f"The log {name} cannot be read: let the sensor's user read it."
         if is_folder and not any(self._path.rglob("nfcapd.*")):
-            return f"The folder {name} has no files of nfcapd: for another log, follow its file."
+            return f"The folder {name} has no files of nfcapd or Zeek: for another log, follow its file."
         return ""
 
     def quiet(self) -> float:
@@ -99,20 +99,20 @@ class LogFollower:
     def has(self, file: str) -> bool:
         """Whether the file with this identity can still be found."""
         current = [self._path] if self._path.is_file() else []
-        return file in _identities(chain(current, (path for path, _ in self._rotated(self._caught_up or 0))))
+        return file in _identities(chain(current, (path for path, _ in self._rotated(self.caught_up or 0))))
 
     def news(self) -> Iterator[Chunk]:
         """The whole lines that have not been read yet, oldest file first. Store each chunk before taking the next."""
         began = time.time()
-        if self._caught_up is None:
+        if self.caught_up is None:
             # Files that were rotated before following began are skipped.
             history = _identities(path for path, _ in self._rotated(began))
             yield Chunk("", b"", [], dict.fromkeys(history, _PASSED_OVER) | {CAUGHT_UP: began})
-            self._caught_up = began
+            self.caught_up = began
         self._hold_current()
         found: dict[tuple[int, int], tuple[os.stat_result, Path | IO[bytes]]]
         found = {key: (os.fstat(file.fileno()), file) for key, file in self._held.items()}
-        for path, status in self._rotated(self._caught_up):
+        for path, status in self._rotated(self.caught_up):
             found.setdefault(_inode(status), (status, path))
         current, complete = next(reversed(self._held), None), True
         for key, (status, source) in sorted(found.items(), key=lambda item: (item[0] == current, item[1][0].st_mtime)):
@@ -128,7 +128,7 @@ class LogFollower:
                         self._read[key] = version
         self._read = {key: version for key, version in self._read.items() if key in found}
         if complete:
-            self._caught_up = began
+            self.caught_up = began
 
     def close(self) -> None:
         for key in list(self._held):
@@ -186,7 +186,7 @@ class LogFollower:
                 if not whole or os.pread(raw.fileno(), len(opening), 0) != opening:
                     return True
                 at, self._grown = at + whole, time.time()
-                yield Chunk(name, header, block[:whole].splitlines(), {name: at, CAUGHT_UP: self._caught_up})
+                yield Chunk(name, header, block[:whole].splitlines(), {name: at, CAUGHT_UP: self.caught_up})
                 if whole < len(block):
                     return True
         return False

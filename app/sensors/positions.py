@@ -16,7 +16,8 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, Field
 
 from app.sensors.batches import as_parquet
-from app.sensors.log_follower import CAUGHT_UP, LogFollower
+from app.sensors.followed_logs import FollowedLogs
+from app.sensors.log_follower import CAUGHT_UP
 from app.sensors.spool import Spool
 
 MOST_NOTES = 300
@@ -63,17 +64,17 @@ class PositionTracker:
         self.moved = threading.Event()
         """Set when the position has been replaced. The reader must clear it, and then open the log afresh."""
 
-    def spool(self, flows: pa.Table, file: str, notes: Notes) -> bool:
+    def spool(self, flows: pa.Table, events: pa.Table, file: str, notes: Notes) -> bool:
         """False if the spool has no room, or the chunk was read from a position that has been replaced."""
         with self._lock:
             unsent = _joined(self._unsent, notes)
             progress = PositionUpdate(batch=secrets.token_hex(8), after=self._last_batch(), file=file, notes=unsent)
-            body = as_parquet(flows, {_METADATA: progress.model_dump_json()}) if flows else b""
+            body = as_parquet(flows, {_METADATA: progress.model_dump_json()}, events) if flows or events else b""
             if self.moved.is_set() or not self._spool.has_room(body):
                 return False
-            own = {_LAST_BATCH: progress.batch, "readable": True} if flows else {}
+            own = {_LAST_BATCH: progress.batch, "readable": True} if body else {}
             self._spool.put(flows.num_rows, body, notes | own)
-            self._unsent = {} if flows else unsent
+            self._unsent = {} if body else unsent
             return True
 
     def align(self, stored: LogPosition) -> None:
@@ -96,7 +97,7 @@ class PositionTracker:
             self._unsent = self._all_notes()
 
     def _is_still_there(self, progress: PositionUpdate) -> bool:
-        with closing(LogFollower(self._path, progress.notes.get)) as followed:
+        with closing(FollowedLogs(self._path, progress.notes.get)) as followed:
             return followed.has(progress.file)
 
     def _last_batch(self) -> str:

@@ -1,4 +1,4 @@
-"""Flows that other sensors push. Each batch is stored before it is acknowledged, and a worker then scores it."""
+"""What other sensors push. Each batch is stored before it is acknowledged, and a worker then scores it."""
 
 import hashlib
 from collections.abc import Iterator
@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from werkzeug.exceptions import RequestEntityTooLarge, ServiceUnavailable
 
-from app.sensors.batches import MOST_BYTES, MOST_FLOWS, NAME, check_name, read_batch
+from app.sensors.batch_events import METADATA_KEY, as_metadata, from_metadata
+from app.sensors.batches import MOST_BYTES, MOST_FLOWS, NAME, check_name, no_flows, read_batch
 from app.sensors.health import backlog_of
 from app.sensors.positions import LogPosition, PositionUpdate
 from app.sensors.stats import SensorStats
@@ -19,7 +20,6 @@ from app.store.database import db, now, take_lock
 from app.store.tables import Sensor
 from app.store.tables.sensors import Push
 from ml.errors import InputError
-from ml.flows.storage import write_table
 
 MOST_SENSORS = 100
 MOST_BACKLOG = 20 * MOST_FLOWS
@@ -33,12 +33,13 @@ SensorName = Annotated[str, Field(pattern=f"^{NAME}$")]
 class PushReceipt(BaseModel):
     sensor: str
     flows: int = Field(description="How many were added.")
+    events: int = Field(default=0, description="How many events were added.")
     skipped: dict[str, int] = Field(description="Records that were not flows, by reason.")
     repeated: bool = Field(description="Whether the sensor had pushed these very bytes before.")
 
 
 def accept_push(name: str, body: IO[bytes], user: str) -> PushReceipt:
-    """Store a batch of flows, in any format that the readers know. The sensor is added when it is first heard of."""
+    """Store flows and events, in any format that the readers know. The sensor is added when it is first heard of."""
     check_name(name)
     content = bytearray()
     while part := body.read(1 << 20):
@@ -52,14 +53,15 @@ def accept_push(name: str, body: IO[bytes], user: str) -> PushReceipt:
         _hear(name, user)
         db.session.commit()
         return PushReceipt(sensor=name, flows=0, skipped={}, repeated=True)
-    if sensor and backlog_of(sensor).flows > MOST_BACKLOG:
-        raise ServiceUnavailable(f"Over {MOST_BACKLOG:,} of this sensor's flows wait to be scored.", retry_after=30)
+    if sensor and max((backlog := backlog_of(sensor)).flows, backlog.events) > MOST_BACKLOG:
+        raise ServiceUnavailable(
+            f"Over {MOST_BACKLOG:,} of this sensor's flows or events wait to be scored.", retry_after=30
+        )
     try:
         with files.scratch_folder() as folder:
-            given, table = folder / "The push", folder / "flows.parquet"
-            given.write_bytes(content)
-            batch, skipped = read_batch(given)
-            file = files.keep(table, "pushes") if batch.num_rows and write_table([batch], table) else None
+            (given := folder / "The push").write_bytes(content)
+            flows, skipped, events = read_batch(given)
+            file = _keep(flows, events) if flows or events else None
     except OSError as error:
         raise ServiceUnavailable(f"The server could not store the push: {error.strerror}.", retry_after=30) from error
     try:
@@ -69,12 +71,13 @@ def accept_push(name: str, body: IO[bytes], user: str) -> PushReceipt:
         files.remove(file)
         raise
     if not repeated:
-        db.session.add(Push(sensor_id=sensor.id, digest=digest, flows=batch.num_rows, file=file))
+        db.session.add(Push(sensor_id=sensor.id, digest=digest, flows=len(flows), events=len(events), file=file))
         if progress := PositionUpdate.of(content):
             sensor.position = position_of(name).advanced(progress).model_dump()
     db.session.commit()
     files.remove(file if repeated else None)
-    return PushReceipt(sensor=name, flows=0 if repeated else batch.num_rows, skipped=skipped, repeated=repeated)
+    added = (0, 0) if repeated else (len(flows), len(events))
+    return PushReceipt(sensor=name, flows=added[0], events=added[1], skipped=skipped, repeated=repeated)
 
 
 def accept_figures(name: str, figures: SensorStats, user: str) -> None:
@@ -87,23 +90,33 @@ def position_of(name: str) -> LogPosition:
     return LogPosition.model_validate(db.session.scalar(sa.select(Sensor.position).filter_by(name=name)) or {})
 
 
-def spool_flows(sensor_id: int, flows: pa.Table, digest: str) -> None:
-    """Leave flows of one of this install's interfaces to be scored as a push is. It may be tried again."""
+def spool_batch(sensor_id: int, flows: pa.Table, events: pa.Table, digest: str) -> None:
+    """Leave traffic of one of this install's interfaces to be scored as a push is. It may be tried again."""
     if db.session.get(Push, (sensor_id, digest)) is None:
-        with files.scratch_folder() as folder:
-            write_table([flows], path := folder / "flows.parquet")
-            db.session.add(Push(sensor_id=sensor_id, digest=digest, flows=len(flows), file=files.keep(path, "pushes")))
+        file = _keep(flows, events)
+        db.session.add(Push(sensor_id=sensor_id, digest=digest, flows=len(flows), events=len(events), file=file))
     db.session.commit()
 
 
-def waiting_pushes(sensor_id: int, besides: list[str]) -> Iterator[tuple[pa.Table, str]]:
-    """The oldest that have not been scored, each with the name of its file."""
+def _keep(flows: pa.Table, events: pa.Table) -> str:
+    flows = flows or no_flows()
+    with files.scratch_folder() as folder:
+        with pq.ParquetWriter(path := folder / "push.parquet", flows.schema, write_statistics=False) as writer:
+            writer.write_table(flows)
+            writer.add_key_value_metadata(as_metadata(events))
+        return files.keep(path, "pushes")
+
+
+def waiting_pushes(sensor_id: int, besides: list[str]) -> Iterator[tuple[pa.Table, pa.Table, str]]:
+    """The flows, events and file name of each of the oldest that have not been scored."""
     query = sa.select(Push.file).where(Push.sensor_id == sensor_id, Push.file > "", Push.file.not_in(besides))
     for file in filter(
         None, db.session.scalars(query.where(Push.digest != HELD).order_by(Push.created).limit(100)).all()
     ):
         with pq.ParquetFile(files.path_of(file)) as stored:
-            yield stored.read(), file
+            flows = stored.read()
+            own = {key: value for key, value in (flows.schema.metadata or {}).items() if key != METADATA_KEY}
+            yield flows.replace_schema_metadata(own), from_metadata(stored.metadata), file
 
 
 def held_records(sensor_id: int) -> pa.Table | None:

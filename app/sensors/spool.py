@@ -45,13 +45,13 @@ class Spool:
         return not self._bytes or self._bytes + len(body) + _OVERHEAD <= self._most_bytes
 
     def put(self, flows: int, body: bytes, notes: dict[str, Any] | None = None) -> None:
-        """A batch of no flows stores only its notes."""
+        """Without a body, only the notes are stored."""
         with self._lock:
             with self._file:
-                if flows:
+                if body:
                     self._file.execute("INSERT INTO batches (flows, body) VALUES (?, ?)", [flows, body])
                 self._write_notes(notes or {})
-            self.flows, self._bytes = self.flows + flows, self._bytes + (len(body) + _OVERHEAD) * bool(flows)
+            self.flows, self._bytes = self.flows + flows, self._bytes + (len(body) + _OVERHEAD) * bool(body)
 
     def reset(self, notes: dict[str, Any]) -> None:
         """Drop every batch, and keep only these notes."""

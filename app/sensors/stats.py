@@ -18,6 +18,9 @@ class SensorStats(BaseModel):
     rate: Amount | None = Field(default=None, description="Packets a second.")
     kernel_drops: Count = 0
     queue_drops: Count = 0
+    event_drops: Count | None = Field(
+        default=None, description="Packets that are in flows, but were not read for events because parsing fell behind."
+    )
     loss: Amount = Field(default=0, description="The share of packets dropped in the last five minutes.")
     open_flows: Count = 0
     closed_early: Count = 0

@@ -174,6 +174,7 @@ def _as_assessed(incident: Incident, assessment: Assessment) -> Incident:
         title=assessment.title,
         evidence=assessment.evidence,
         severity="low" if assessment.severity == LEAD else assessment.severity,
+        assessed=True,
         lead=assessment.severity == LEAD,
         score=round(float(assessment.score), 6),
         technique=assessment.technique or incident.technique,

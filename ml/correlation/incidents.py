@@ -60,10 +60,12 @@ class Incident:
     """What an analyst should check first."""
     fully_named: bool = False
     """Whether `domains` account for all of it. A sweep that reached one named host among many has a domain too."""
+    assessed: bool = False
+    """Whether a detector's assessment describes it. It may then change without gaining a flow."""
 
     def as_json(self) -> dict[str, Any]:
         """What users read, in types that JSON has."""
-        fields = {name: value for name, value in vars(self).items() if name not in ("rows", "fully_named")}
+        fields = {name: value for name, value in vars(self).items() if name not in ("rows", "fully_named", "assessed")}
         return fields | {
             "first_seen": self.first_seen and self.first_seen.isoformat(),
             "last_seen": self.last_seen and self.last_seen.isoformat(),

@@ -102,6 +102,11 @@ class LiveScoring:
         self.leads = [report for report in reports if report.lead]
         return scored, [report for report in reports if not report.lead]
 
+    @property
+    def coverage(self) -> Coverage:
+        """That of the latest flows."""
+        return self._pipeline.coverage
+
     def blind_spots(self, *, packets: bool) -> dict[str, str]:
         """Why some detectors cannot work on what has come so far, which is from packets or from records."""
         return self._pipeline.blind_spots(None if packets else self._event_kinds)

@@ -91,8 +91,8 @@ def started(name="edge", buffer=None):
 
 def score(recording, name="edge", *, store=True):
     recording.obey(sensor := sensor_named(name))
-    for batch, file in waiting_pushes(sensor.id, recording.pushes):
-        recording.add(batch, file)
+    for pushed in waiting_pushes(sensor.id, recording.pushes):
+        recording.add(*pushed)
     if store:
         recording.store()
     return recording

@@ -21,6 +21,7 @@ from app.sensors.positions import LogPosition
 from app.sensors.push_client import ServerUnavailable
 from app.sensors.spool import Spool
 from ml.errors import InputError
+from ml.events.table import no_events
 from ml.flows.readers import ReadOptions
 from tests.capture.traffic import connection, pcap, timed
 from tests.sensors.site import ZEEK_HEADER, eve, visits
@@ -143,7 +144,7 @@ def follow(path, spool, inbox, until):
     return forwarder
 
 
-def test_good_lines_are_saved_from_among_bad_ones_and_other_events_stay_behind(tmp_path):
+def test_good_lines_are_saved_from_among_bad_ones(tmp_path):
     lines = [
         eve(0),
         '{"cut off\n' * 5,
@@ -189,7 +190,7 @@ def test_a_full_spool_makes_a_log_wait_and_an_interface_give_up_its_oldest_flows
     assert inbox.ports == list(range(1024, 1064))
 
     for port in range(50):
-        forwarder._spool_now(pa.table({"src_port": [port]}))
+        forwarder._spool_now(pa.table({"src_port": [port]}), no_events())
     forwarder._report()
     assert inbox.figures.losing and inbox.figures.lost + inbox.figures.spooled == 50
     assert pq.read_table(pa.py_buffer(spool.oldest().body))["src_port"].to_pylist() == [inbox.figures.lost]

@@ -37,7 +37,6 @@ from tests.sensors.site import (
     zeek,
 )
 from worker.attempt import Superseded
-from worker.sensors import restart
 
 pytestmark = pytest.mark.usefixtures("store")
 
@@ -73,7 +72,7 @@ def test_a_push_that_was_scored_but_not_stored_counts_once_after_a_restart():
 
 @pytest.mark.parametrize(("before", "fed_again"), [(200, 1000), (200, 120), (200, 3), (5, 1000)])
 def test_an_attack_stays_one_incident_across_a_restart(monkeypatch, before, fed_again):
-    monkeypatch.setattr(restart, "LATEST_FLOWS", fed_again)
+    monkeypatch.setattr("worker.sensors.replay.LATEST_FLOWS", fed_again)
     push(visits(range(20)) + probes(range(1, before + 1)))
     score(started())
     for ports in (range(before + 1, 401), range(401, 601)):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from ipaddress import ip_address
+from itertools import chain
 from secrets import token_hex
 
 import pyarrow.compute as pc
@@ -17,9 +18,10 @@ from flask import Flask
 
 from app.processes.children import end_with_parent
 from app.processes.logs import start_logging
+from app.sensors.batches import no_flows
 from app.sensors.health import backlog_of
 from app.sensors.interface_capture import POLL_SECONDS, InterfaceCapture, leaving_out
-from app.sensors.pushes import forget_old_pushes, spool_flows, waiting_pushes
+from app.sensors.pushes import forget_old_pushes, spool_batch, waiting_pushes
 from app.sensors.records import release_sensor
 from app.sensors.settings import SensorSettings
 from app.settings import Settings
@@ -84,12 +86,12 @@ class SensorProcess:
         buffer = PacketBuffer(size) if (size := SensorSettings().packet_buffer_bytes) >= 1 << 20 else None
         with InterfaceCapture(interface, without_own_traffic(*begun[1:]), buffer) as wire:
             recording = Recording(sensor, self._own, buffer)
-            sensor_id, behind = sensor.id, backlog_of(sensor).flows > 0
+            sensor_id, behind = sensor.id, not backlog_of(sensor).is_empty
             try:
                 while not self._stopping.is_set() and orders == begun:
                     # Meanwhile packets wait in the capture's queue, which counts those that it drops.
                     if not (behind or recording.is_full):
-                        recording.add(wire.take())
+                        recording.add(wire.take(), wire.take_events())
                     with self._riding_out():
                         recording.store_if_due()
                         behind = behind and self._score_waiting(sensor_id, recording)
@@ -107,7 +109,8 @@ class SensorProcess:
         """Spool all that has not been scored, which is quick however far behind scoring is. Then score some of it."""
         # Every flow ends here, so its snapshots are of no more use.
         ended = (flows.filter(pc.field("end_reason") != "checkpoint") for flows in wire.drain())
-        spooling = (partial(spool_flows, sensor_id, flows, token_hex(16)) for flows in ended if flows.num_rows)
+        batches = ((flows, wire.take_events()) for flows in chain(ended, [no_flows()]))
+        spooling = (partial(spool_batch, sensor_id, *batch, token_hex(16)) for batch in batches if any(batch))
         if not (all(map(self._insist, spooling)) and self._insist(recording.store)):
             log.error("The last flows could not be stored.")
             return
@@ -126,7 +129,7 @@ class SensorProcess:
 
     def _score_backlog(self, sensor: Sensor) -> None:
         """Score what an earlier capture has spooled, unless the sensor is started or stopped meanwhile."""
-        if not self._stopping.is_set() and backlog_of(sensor).flows:
+        if not self._stopping.is_set() and not backlog_of(sensor).is_empty:
             recording, wanted = Recording(sensor, self._own), sensor.wanted
             while not self._stopping.is_set() and self._sensor().wanted == wanted:
                 if not self._score_waiting(sensor.id, recording):
@@ -136,8 +139,8 @@ class SensorProcess:
     def _score_waiting(self, sensor_id: int, recording: Recording) -> bool:
         """Score the oldest pushed or spooled flows for about a second, and return whether there were any."""
         began, found = time.monotonic(), False
-        for batch, file in waiting_pushes(sensor_id, recording.pushes):
-            recording.add(batch, file)
+        for flows, events, file in waiting_pushes(sensor_id, recording.pushes):
+            recording.add(flows, events, file)
             found = True
             if recording.is_full or time.monotonic() - began > 1:
                 break

@@ -1,4 +1,4 @@
-"""Scores a sensor's flows and stores them: in few files, with little delay, and exactly once."""
+"""Scores a sensor's flows and events, and stores them: in few files, with little delay, and exactly once."""
 
 import time
 from bisect import bisect_right
@@ -6,25 +6,32 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from ipaddress import ip_network
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
+from app.sensors.batches import no_flows
 from app.sensors.packet_pinning import PacketPinner
 from app.sensors.pushes import held_records, replace_held_records
 from app.sensors.records import latest_run
 from app.store import files, site, tables
 from app.store.database import changed, db, now
+from app.store.events import add_event_file
 from app.store.incidents import save_incidents
 from app.store.models import loaded
 from app.store.runs import add_segment
 from app.store.tables import Run, Sensor, StoredModel
 from app.store.tables.sensors import Push
 from ml.correlation.incidents import Incident, worst_first
+from ml.detection.coverage import partial_blind_spots
 from ml.detection.model_adapter import BatchScorer
 from ml.errors import InputError
+from ml.events.storage import in_time_order, write_events
+from ml.events.table import no_events
 from ml.flows.capture.live.packet_buffer import PacketBuffer
 from ml.flows.joining.live import LiveJoiner
 from ml.flows.storage import write_table
@@ -45,7 +52,9 @@ class _Batch:
     """What goes into one transaction."""
 
     flows: list[pa.Table] = field(default_factory=list)
+    events: list[pa.Table] = field(default_factory=list)
     incidents: dict[str, Incident] = field(default_factory=dict)
+    """Leads too."""
     pushes: list[str] = field(default_factory=list)
     """The files that the flows came from."""
     kept: list[str] = field(default_factory=list)
@@ -55,8 +64,13 @@ class _Batch:
     replaced: str | None = None
     """The file of the records that waited before."""
 
+    @property
+    def raised(self) -> dict[str, Incident]:
+        """The incidents without the leads, which interrupt nobody and so can wait."""
+        return {key: incident for key, incident in self.incidents.items() if not incident.lead}
+
     def __bool__(self) -> bool:
-        return bool(self.flows or self.incidents or self.pushes)
+        return bool(self.flows or self.events or self.incidents or self.pushes)
 
 
 class Recording:
@@ -69,6 +83,8 @@ class Recording:
         """`own` holds for the sensor's row while this process is the one that may write."""
         self._sensor_id, self._own, self._saves = sensor.id, own, sensor.saves
         self._scoring = LiveScoring(behaviours=site.behaviour_settings())
+        home = sensor.visibility.get("inferred_home", {})
+        self._scoring.inferred_home.update({ip_network(network): why for network, why in home.items()})
         self._resumed = RestartState(self._scoring, self._runs(), sensor.warning)
         self._pinner = PacketPinner(buffer, self._resumed.incidents_of) if buffer else None
         self._model: tuple[int, str] | tuple[()] | None = None
@@ -78,6 +94,7 @@ class Recording:
         self._open, self._closed = _Batch(), _Batch()
         self._growing: set[str] = set()
         self._stored = -np.inf
+        self._reads_packets = False
         self._joiner, self._stored_held = LiveJoiner(), held_records(sensor.id)
         self.obey(sensor)
         if self._stored_held is not None:
@@ -93,7 +110,8 @@ class Recording:
 
     @property
     def is_full(self) -> bool:
-        return sum(table.num_rows for batch in (self._open, self._closed) for table in batch.flows) > MOST_WAITING
+        waiting = (self._open.flows + self._closed.flows, self._open.events + self._closed.events)
+        return any(sum(map(len, tables)) > MOST_WAITING for tables in waiting)
 
     @property
     def is_joining(self) -> bool:
@@ -107,6 +125,7 @@ class Recording:
     def obey(self, sensor: Sensor) -> None:
         """Take up the behaviours' settings and the sensor's model. Open flows and live incidents stay as they are."""
         self._scoring.behaviours = site.behaviour_settings()
+        self._reads_packets = bool(sensor.interface) or sensor.health.get("event_drops") is not None
         model = sensor.model
         if (wanted := (model.id, model.file) if model else ()) == self._model:
             return
@@ -119,35 +138,40 @@ class Recording:
         self._begin_run(sensor, model)
         self._model, self._scorer, self._refusal = wanted, scorer, None
 
-    def add(self, batch: pa.Table, push: str | None = None) -> None:
-        for flows in self._joiner.feed(batch, time.monotonic()):
+    def add(self, batch: pa.Table, events: pa.Table | None = None, push: str | None = None) -> None:
+        """Events are scored at once, even if the flows wait for the rest of their conversations."""
+        first, *others = self._joiner.feed(batch, time.monotonic()) or [no_flows()]
+        self._score(first, events)
+        for flows in others:
             self._score(flows)
         self._open.pushes += [push] if push else []
 
-    def _score(self, batch: pa.Table) -> None:
+    def _score(self, batch: pa.Table, events: pa.Table | None = None) -> None:
+        events = events or no_events()
         if self._pinner:
             self._pinner.remember(batch)
         self._scoring.model = self._scorer
         try:
-            flows, incidents = self._scoring.feed(batch, now())
+            flows, incidents = self._scoring.feed(batch, now(), events)
             self._refusal = None if flows.num_rows else self._refusal
         except InputError as error:
             self._scoring.model = None
-            flows, incidents = self._scoring.feed(batch, now())
+            flows, incidents = self._scoring.feed(batch, now(), events)
             self._refusal = f"Its model cannot read these flows, so the behaviours work alone. {error}"
         if PIECES in flows.column_names and not (self._scorer and needs_pieces(self._scorer.dialect)):
             flows = flows.drop_columns(PIECES)
         self._open.flows += [flows] if flows.num_rows else []
-        for incident in filter(None, map(self._resumed.translate, incidents)):
+        self._open.events += [events] if events else []
+        for incident in filter(None, map(self._resumed.translate, incidents + self._scoring.leads)):
             earlier = self._open.incidents.get(incident.key, incident).rows
             self._open.incidents[incident.key] = replace(incident, rows=np.union1d(earlier, incident.rows))
 
     def store_if_due(self) -> None:
         for flows in self._joiner.tick(time.monotonic()):
             self._score(flows)
-        patience = GROWING_SECONDS if self._open.incidents or self._open.pushes else QUIET_SECONDS
+        patience = GROWING_SECONDS if self._open.raised or self._open.pushes else QUIET_SECONDS
         due = time.monotonic() - self._stored > patience
-        if due or self._closed or self.is_full or not self._growing.issuperset(self._open.incidents):
+        if due or self._closed or self.is_full or not self._growing.issuperset(self._open.raised):
             self.store()
 
     def store(self) -> None:
@@ -163,33 +187,38 @@ class Recording:
             if saves == self._saves:
                 self._commit(batch)
             self._saves, self._closed = self._saves + 1, _Batch()
-            self._growing, self._stored = set(batch.incidents), time.monotonic()
+            self._growing, self._stored = set(batch.raised), time.monotonic()
             self._stored_held = batch.held
             files.remove(*batch.pushes, batch.replaced)
-            if self._pinner and batch.incidents:
-                worst = worst_first(list(batch.incidents.values()))[:MOST_PINNED_AT_ONCE]
+            if self._pinner and batch.raised:
+                worst = worst_first(list(batch.raised.values()))[:MOST_PINNED_AT_ONCE]
                 db.session.expire_all()
                 self._pinner.pin([found.id for found in self._stored_as([each.key for each in worst])])
 
     def _commit(self, batch: _Batch) -> None:
-        """One transaction stores the flows and their incidents, and marks their pushes as done."""
+        """One transaction stores the flows, the events and their incidents, and marks their pushes as done."""
         with ExitStack() as stack:
             written = []
             for _, alike in groupby(batch.flows, key=lambda table: (table.schema, table.schema.metadata)):
                 scratch = files.path_of(files.new_name("scratch", ".parquet"))
                 stack.callback(scratch.unlink, missing_ok=True)
                 written.append((scratch, write_table([pa.concat_tables(alike)], scratch)))
-            held = None
+            held = events = None
+            if batch.events:
+                events = stack.enter_context(files.scratch_folder()) / "events.parquet"
+                write_events([in_time_order(batch.events)], events)
             if batch.held is not None and batch.held is not self._stored_held:
                 held = stack.enter_context(files.scratch_folder()) / "held.parquet"
                 write_table([batch.held], held)
             unsaved = sa.update(Sensor).where(self._own, Sensor.saves == self._saves)
-            if not changed(unsaved.values(saves=self._saves + 1, heartbeat=now())):
+            if not changed(unsaved.values(saves=self._saves + 1, heartbeat=now(), visibility=self._visibility())):
                 raise Superseded
             files.remove(*batch.kept)
             batch.kept, runs = [], self._runs()
             for scratch, flows in written:
                 batch.kept.append(add_segment(runs[-1], scratch, flows).file)
+            if events and (stored := add_event_file(runs[-1], events)):
+                batch.kept.append(stored.file)
             if batch.held is not self._stored_held:
                 file = files.keep(held, "pushes") if held else None
                 batch.kept += [file] if file else []
@@ -200,6 +229,12 @@ class Recording:
                 sa.update(Push).where(Push.sensor_id == self._sensor_id, Push.file.in_(batch.pushes)).values(file=None)
             )
             db.session.commit()
+
+    def _visibility(self) -> dict[str, Any]:
+        blind = self._scoring.blind_spots(packets=self._reads_packets)
+        home = {str(network): why for network, why in self._scoring.inferred_home.items()}
+        partial = partial_blind_spots(self._scoring.coverage, blind)
+        return {"blind_spots": blind, "partial_blind_spots": partial, "inferred_home": home}
 
     def _by_run(self, runs: Sequence[Run], incidents: list[Incident]) -> Iterator[tuple[Run, list[Incident]]]:
         """An incident stays in the run of its first flows, with its rows counted from that run's start."""
