@@ -30,6 +30,7 @@ from app.store.tables import EventFile, Incident, Run, Segment
 from app.store.tables.sensors import Push
 from ml.errors import InputError
 from ml.events.storage import in_time_order, read_events
+from ml.flows.table import native
 from tests.behaviours.simulated import command_and_control as c2
 from tests.behaviours.simulated import dns
 from tests.sensors.site import eve, failed_logins, push, score, sensor_named, started, stored, visits, zeek_folder
@@ -58,7 +59,7 @@ def push_part(traffic, first, last, *, flows=True):
     times = [*table["time"].to_pylist(), now() + timedelta(days=10_000)]
     own = said.filter(np.array([times[first] <= time < times[last] for time in said["time"].to_pylist()]))
     # A pushed flow table is recognised by the columns that a meter adds.
-    table = table.append_column("flowglass.made_up", pa.repeat(1.0, len(table)))
+    table = table.append_column(native("flowglass", "made_up"), pa.repeat(1.0, len(table)))
     return push(as_parquet(table[first:last] if flows else pa.table({}), events=own))
 
 
