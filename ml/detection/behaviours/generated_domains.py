@@ -193,7 +193,9 @@ class DomainReader:
 def _assessment(client: str, host: AskingHost, fewest: int) -> Assessment:
     names = sorted(host.shown.values(), key=_interest, reverse=True)
     failed = [name for name in names if not name.lookup.answers]
-    examples = ", ".join(f"{name.chosen.domain} ({name.score:.2f})" for name in (failed or names)[:3])
+    examples = ", ".join(
+        f"{name.chosen.domain} ({min(int(name.score * 100), 99) / 100:.2f})" for name in (failed or names)[:3]
+    )
     if not host.count:
         severity, title = LEAD, f"{client} asked for a domain that looks generated"
         evidence = f"{client} asked for {examples}, which the network scores above 99.9% of popular names."
