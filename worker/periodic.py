@@ -14,6 +14,7 @@ PERIODIC = {
     "app.adaptation.drift:watch_drift": 60,
     "app.operations.health:report_health": 10,
     "app.sensors.compaction:compact_segments": 600,
+    "app.threat_lists.actions:refresh_due": 60,
     "app.operations.retention:apply_retention": 60,
 }
 """Each function, and the seconds between its runs."""

@@ -11,7 +11,7 @@ from app.api.schemas import Error
 
 SUBJECTS = (
     *("incidents", "suppressions", "flows", "explanations", "hosts", "overview", "sensors", "datasets", "jobs"),
-    *("models", "adaptation", "studies", "destinations", "accounts"),
+    *("models", "adaptation", "studies", "threat_lists", "destinations", "accounts"),
 )
 """The modules of this package that have `routes`, in the order of the docs."""
 FAILURES = {

@@ -1,5 +1,6 @@
 """Which addresses a destination may have, and connections that reach no other."""
 
+import http.client
 import re
 import socket
 import ssl
@@ -70,6 +71,18 @@ def connect(
             if isinstance(error, ssl.SSLError):
                 break
     raise failure
+
+
+class CheckedConnection(http.client.HTTPConnection):
+    """Knows no redirects or proxies, and reaches only an address that has been checked."""
+
+    def __init__(self, url: SplitResult, authority: str = "") -> None:
+        self._tls = trusting(authority) if url.scheme == "https" else None
+        self.default_port = 443 if self._tls else 80
+        super().__init__(url.hostname or "", url.port or self.default_port)
+
+    def connect(self) -> None:
+        self.sock = connect(self.host, self.port, self._tls)
 
 
 def _open(connection: socket.socket, place: tuple, host: str, tls: ssl.SSLContext | None) -> socket.socket:

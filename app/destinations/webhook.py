@@ -58,7 +58,7 @@ def send(destination: Destination, messages: Iterable[Message]) -> Iterator[Mess
     headers = {"Content-Type": f"{form.media_type}; charset=utf-8", "User-Agent": f"{PRODUCT}/{VERSION}"}
     if authorization:
         headers["Authorization"] = authorization
-    with closing(_Connection(destination)) as connection:
+    with closing(addresses.CheckedConnection(urlsplit(destination.address), destination.authority)) as connection:
         for message in messages:
             body = (form.heading + message.text).encode()
             signed = headers | _signature(secret, message.id, body)
@@ -81,16 +81,3 @@ def _signature(secret: str, message_id: str, body: bytes) -> dict[str, str]:
     second, key = str(int(time.time())), base64.b64decode(secret.removeprefix(SECRET_PREFIX))
     digest = base64.b64encode(hmac.digest(key, f"{message_id}.{second}.".encode() + body, "sha256")).decode()
     return {"webhook-id": message_id, "webhook-timestamp": second, "webhook-signature": f"v1,{digest}"}
-
-
-class _Connection(http.client.HTTPConnection):
-    """Knows no redirects or proxies, and reaches only an address that has been checked."""
-
-    def __init__(self, destination: Destination) -> None:
-        url = urlsplit(destination.address)
-        self._tls = addresses.trusting(destination.authority) if url.scheme == "https" else None
-        self.default_port = 443 if self._tls else 80
-        super().__init__(url.hostname or "", url.port or self.default_port)
-
-    def connect(self) -> None:
-        self.sock = addresses.connect(self.host, self.port, self._tls)

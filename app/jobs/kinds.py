@@ -17,6 +17,7 @@ KINDS = {
     "select": "train",
     "study": "train",
     "profile": "profile",
+    "threat_list": "profile",
     "explain": "explain",
 }
 """Each kind's queue. Its work is in the module of the same name under `worker.jobs`."""

@@ -22,6 +22,7 @@ from app.web.forms import admit_upload
 FEATURES = (
     *("accounts", "adaptation", "dashboard", "datasets", "destinations", "evidence", "explanations", "exports"),
     *("flows", "hosts", "jobs", "models", "operations", "search", "sensors", "studies", "suppressions", "triage"),
+    "threat_lists",
 )
 """The packages whose `pages` module has a blueprint."""
 MOST_FORM_BYTES = 4 << 20

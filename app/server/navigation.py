@@ -45,7 +45,7 @@ PARTS = {
     ],
     "Set-up": [
         Link("tokens.index", "API", "key", also=("reference",)),
-        Link("sensors.behaviours", "Behaviours", "sliders"),
+        Link("sensors.behaviours", "Behaviours", "sliders", also=("threat_lists",)),
         Link("destinations.index", "Destinations", "send"),
         Link("accounts.index", "Users", "people"),
         Link("accounts.audit", "Audit log", "journal-text"),

@@ -9,6 +9,7 @@ from app.store.datasets import flow_files, open_traffic
 from app.store.events import add_event_file, supersede_events
 from app.store.models import loaded
 from app.store.runs import add_segment, run_on
+from app.store.threat_lists import current_detectors
 from app.store.visibility import Visibility
 from app.store.workers import workers_serving
 from app.triage.rescoring import save_scoring
@@ -38,7 +39,14 @@ def run(attempt: Attempt) -> None:
     scorer = split or (file_scorer(loaded(model), paths) if model else None)
     late = split.add_verdicts if split else iter
     with EventRecorder(open_traffic(dataset, pieces=scorer is not None and needs_pieces(scorer.dialect))) as stream:
-        scoring = Scoring(stream, model=scorer, behaviours=behaviours, on_progress=attempt.advance, late=late)
+        scoring = Scoring(
+            stream,
+            model=scorer,
+            behaviours=behaviours,
+            extra=current_detectors(),
+            on_progress=attempt.advance,
+            late=late,
+        )
         flows = write_table(scoring, table)
         stream.write(events := attempt.scratch / "events.parquet")
     if split:

@@ -22,6 +22,7 @@ from app.store.tables.models import StoredModel
 from app.store.tables.runs import IncidentSummary, Run, Segment, StoredExplanation
 from app.store.tables.sensors import Sensor
 from app.store.tables.site import AuditEntry, Preference
+from app.store.tables.threat_lists import ThreatList
 
 __all__ = [
     "ROLES",
@@ -48,6 +49,7 @@ __all__ = [
     "StoredModel",
     "Suppression",
     "Table",
+    "ThreatList",
     "User",
     "destinations",
 ]
