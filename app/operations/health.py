@@ -17,6 +17,7 @@ from app.store.database import db, now, settings, take_lock
 from app.store.folder import StoreUnavailable
 from app.store.outbox import notify
 from app.store.site import all_sensors
+from app.store.threat_lists import all_lists
 from app.store.workers import all_workers, stale_before, worker_is_alive
 
 LOW_SHARE = 0.1
@@ -39,7 +40,7 @@ class HealthProblem(NamedTuple):
 
 def health_problems() -> list[HealthProblem]:
     """What is wrong now, as far as this machine can see."""
-    return [*_of_workers(), *_of_sensors(), *_of_disks()]
+    return [*_of_workers(), *_of_sensors(), *_of_disks(), *_of_threat_lists()]
 
 
 def remote_health_problems() -> list[HealthProblem]:
@@ -116,6 +117,12 @@ def _of_sensors() -> Iterator[HealthProblem]:
         # A restart does not show that a sensor works, so a reported silence lasts until it sees traffic.
         if found.state in SILENT or (known.get(key, {}).get("told") and sensor.wanted and not sees_traffic(sensor)):
             yield HealthProblem(key, f"The sensor {sensor.name} is silent", found.sentence)
+
+
+def _of_threat_lists() -> Iterator[HealthProblem]:
+    for each in all_lists():
+        if each.origin and each.error:
+            yield HealthProblem(f"threat list {each.id}", f"The threat list {each.name} was not refreshed", each.error)
 
 
 def _why_over(key: str) -> str:

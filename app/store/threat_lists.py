@@ -17,6 +17,9 @@ from app.store.tables import ThreatList
 if TYPE_CHECKING:
     from ml.detection.contract import Detector
 
+FOUND_LATER = "stored-"
+"""Begins the key of an incident that was found in stored traffic, and not by scoring."""
+
 log = logging.getLogger(__name__)
 
 

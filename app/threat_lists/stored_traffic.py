@@ -14,6 +14,7 @@ from app.store.database import db, take_lock
 from app.store.events import event_files
 from app.store.incidents import save_incidents
 from app.store.tables import Change, Incident, Run, Segment
+from app.store.threat_lists import FOUND_LATER
 from ml.correlation import incidents
 from ml.detection.contract import Detector
 from ml.detection.intel.detector import POLICY
@@ -115,7 +116,7 @@ def _save(run_ids: list[int], stream: _StoredTraffic, found: list[incidents.Inci
     ids = next((each for each in stored_sources() if run_ids[0] in each), [])
     own = Incident.run_id.in_(ids) & (Incident.family == POLICY.family) & (Incident.state != "superseded")
     stored = {each.title: each for each in db.session.scalars(sa.select(Incident).where(own).order_by(-Incident.id))}
-    new, token = [], secrets.token_hex(4)
+    new, token = [], FOUND_LATER + secrets.token_hex(4)
     for each in found if ids else ():
         if known := stored.get(each.title):
             _note_earlier(known, each)
