@@ -115,9 +115,8 @@ def test_a_url_is_refreshed_when_due_and_a_failure_keeps_its_entries(site, feed)
     feed.pages["/list?key=hidden"] = 200, {}, ["<html>Sign in</html>"]
     with site.app.app_context():
         actions.refresh_due()
-        assert not actions.last_job(
-            threat_list := db.session.scalar(sa.select(ThreatList).filter_by(name="Feed"))
-        ).is_active
+        threat_list = db.session.scalar(sa.select(ThreatList).filter_by(name="Feed"))
+        assert not actions.last_job(threat_list).is_active
         threat_list.asked = now() - timedelta(hours=25)
         db.session.commit()
         actions.refresh_due()

@@ -26,6 +26,7 @@ from app.store.models import loaded
 from app.store.runs import add_segment
 from app.store.tables import Run, Sensor, StoredModel
 from app.store.tables.sensors import Push
+from app.store.threat_lists import current_detectors
 from ml.correlation.incidents import Incident, worst_first
 from ml.detection.coverage import partial_blind_spots
 from ml.detection.model_adapter import BatchScorer
@@ -83,6 +84,7 @@ class Recording:
         """`own` holds for the sensor's row while this process is the one that may write."""
         self._sensor_id, self._own, self._saves = sensor.id, own, sensor.saves
         self._scoring = LiveScoring(behaviours=site.behaviour_settings())
+        self._scoring.extra = current_detectors()
         home = sensor.visibility.get("inferred_home", {})
         self._scoring.inferred_home.update({ip_network(network): why for network, why in home.items()})
         self._resumed = RestartState(self._scoring, self._runs(), sensor.warning)
@@ -123,8 +125,10 @@ class Recording:
         return self._closed.pushes + self._open.pushes
 
     def obey(self, sensor: Sensor) -> None:
-        """Take up the behaviours' settings and the sensor's model. Open flows and live incidents stay as they are."""
-        self._scoring.behaviours = site.behaviour_settings()
+        """Take up the settings, the threat lists and the sensor's model. Open flows and live incidents carry on."""
+        self._scoring.behaviours, self._scoring.extra = site.behaviour_settings(), current_detectors()
+        if self._scoring.extra:
+            self._resumed.take_up_later_finds(self._runs())
         self._reads_packets = bool(sensor.interface) or sensor.health.get("event_drops") is not None
         model = sensor.model
         if (wanted := (model.id, model.file) if model else ()) == self._model:

@@ -19,6 +19,7 @@ import sqlalchemy as sa
 from app.store import tables
 from app.store.database import db, now
 from app.store.incidents import member_rows
+from app.store.threat_lists import FOUND_LATER
 from ml.correlation.counters import TimeHistogram
 from ml.correlation.incident_state import MOST_ALERTS, MOST_DOMAINS, MOST_PORTS
 from ml.correlation.incidents import MOST_HOSTS, SEVERITIES, Incident
@@ -61,6 +62,7 @@ class RestartState:
         replay, starts = Replay(runs), np.cumsum([0, *(run.flows for run in runs)]).tolist()
         self._scoring, self._next_row, self._began = scoring, replay.next_row, now()
         self._policies = _POLICIES | {detector.policy.family: detector.policy for detector in scoring.extra}
+        self._last_id = db.session.scalar(sa.select(sa.func.max(tables.Incident.id))) or 0
         self._continued: dict[str, Incident | None] = {}
         self._repeats: Counter[str] = Counter()
         self._replayed: dict[str, Incident] = {}
@@ -88,6 +90,21 @@ class RestartState:
             self._counted[family] = np.isin(self._rows, np.concatenate([each.rows for each in own]))
             own[:] = [replace(each, rows=np.empty(0, np.int64)) for each in own]
         self._pair_assessed()
+
+    def take_up_later_finds(self, runs: Sequence[tables.Run]) -> None:
+        """Carry on the incidents that a new entry of a threat list has raised from this sensor's stored traffic."""
+        self._policies |= {detector.policy.family: detector.policy for detector in self._scoring.extra}
+        table, starts = tables.Incident, np.cumsum([0, *(run.flows for run in runs)]).tolist()
+        later = (
+            (table.id > self._last_id) & table.run_id.in_([run.id for run in runs]) & table.key.startswith(FOUND_LATER)
+        )
+        for stored in db.session.scalars(sa.select(table).where(later).order_by(table.id)).all():
+            if stored.key not in self._ended:
+                found = _restored(stored, starts[runs.index(stored.run)])
+                self._counted[found.family] = self._counted.get(found.family, False) | np.isin(self._rows, found.rows)
+                self._ended[found.key] = len(found.rows)
+                self._waiting[found.family].append(replace(found, rows=found.rows[:0].copy()))
+            self._last_id = stored.id
 
     def translate(self, live: Incident) -> Incident | None:
         """An incident as it should be stored, or None if it has nothing that was not known before."""
@@ -204,6 +221,8 @@ def _restored(stored: tables.Incident, start: int) -> Incident:
 
 def _overlap(live: Incident, earlier: Incident) -> float:
     """An assessment's key does not outlive its process, so it is recognised by who acts, and on what."""
+    if live.indicators:  # A threat list's titles name the host and the entry, and never change.
+        return live.title == earlier.title
     shares, differs = {}, {}
     for name in ("sources", "targets", "domains"):
         first, second = set(getattr(live, name)), set(getattr(earlier, name))
@@ -211,7 +230,7 @@ def _overlap(live: Incident, earlier: Incident) -> float:
         # An attack that has already used many hosts or names is expected to go on with others.
         differs[name] = bool(first and second) and len(second) <= _FEW and not shares[name]
     far_end = "domains" if live.domains and earlier.domains else "targets"
-    if differs["sources"] or differs[far_end] or live.indicators[:1] != earlier.indicators[:1]:
+    if differs["sources"] or differs[far_end]:
         return 0
     if not (shares["sources"] or (shares["targets"] and (earlier.source_count > _FEW or not earlier.sources))):
         return 0
