@@ -33,8 +33,10 @@ def found(run, traffic):
     ],
 )
 def test_guessing_over_three_days_is_one_incident(run, rng, simulate, host, title, severity):
-    result = run(*simulate(rng, host, 3 * DAY))
+    table, said = simulate(rng, host, 3 * DAY)
+    result = run(table, said)
     assert [(each.title, each.severity) for each in result.incidents] == [(title, severity)]
+    assert 0.9 * len(table) <= result.incidents[0].flows <= len(table)
 
 
 def test_quiet_guessers_stand_out_from_an_office_in_flows_alone(rng):
