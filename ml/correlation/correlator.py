@@ -3,6 +3,7 @@
 from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count, pairwise
 
 import numpy as np
@@ -61,7 +62,9 @@ class IncidentCorrelator:
         assert finding.assessment
         name = finding.detector.id, finding.assessment.key
         if name not in self._assessed:
-            incident = self._assessed[name] = IncidentState(next(self._serials), finding)
+            # A model's class names the flows, but the incident is the detector's own account.
+            own = replace(finding, policy=finding.detector.policy)
+            incident = self._assessed[name] = IncidentState(next(self._serials), own)
             self.incidents[incident.serial] = incident
         self._assessed[name].assess(finding.assessment)
         return self._assessed[name]

@@ -60,7 +60,7 @@ def with_model(
         joint, both = finding.pathways.copy(), alert[at] >= 0
         joint[both] = pathways[at[both]] + "+" + joint[both]
         finding = replace(finding, scores=np.maximum(finding.scores, scores[at]), pathways=joint)
-        classes = np.where(has_class[alert[at]] & (not (finding.counted or finding.assessment)), alert[at], -1)
+        classes = np.where(has_class[alert[at]] & (not finding.counted), alert[at], -1)
         alert[at] = -1
         for place in np.unique(classes):
             policy = own = finding.policy
