@@ -5,12 +5,13 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ml.events.table import SCHEMA
 from ml.flows.addresses import HOME, AddressBook
 from ml.flows.coverage import Coverage
 from ml.flows.records import connection_keys, numbers
+
+_NO_EVENTS = pa.table([pa.nulls(0, kind) for kind in SCHEMA.types], schema=SCHEMA)
 
 
 class Events:
@@ -28,16 +29,34 @@ class Events:
 
     def of(self, kind: str) -> "Events":
         if kind not in self._by_kind:
-            self._by_kind[kind] = self.where(pc.equal(self["kind"], kind)) if len(self) else self
+            self._by_kind[kind] = self.where(self.are(kind)) if len(self) else self
         return self._by_kind[kind]
 
+    def are(self, *kinds: str) -> np.ndarray:
+        """Which events are of one of these kinds."""
+        present, places = self._kinds
+        return np.array([kind in kinds for kind in present], bool).take(places)
+
     def where(self, chosen: pa.ChunkedArray | np.ndarray) -> "Events":
-        return Events(self.table.filter(chosen), self._addresses)
+        mask = chosen if isinstance(chosen, np.ndarray) else chosen.fill_null(False).to_numpy(zero_copy_only=False)
+        if not len(places := np.flatnonzero(mask)):
+            return Events(_NO_EVENTS, self._addresses)
+        part = Events(self.table.filter(chosen), self._addresses)
+        # What is known of these events need not be worked out again.
+        if "_hosts" in vars(self):
+            part._hosts = [(hosts[places], homes[places]) for hosts, homes in self._hosts]
+        if "connection" in vars(self):
+            part.connection = self.connection[places]
+        return part
+
+    @cached_property
+    def _kinds(self) -> tuple[list[str | None], np.ndarray]:
+        return _encoded(self["kind"])
 
     def texts(self, column: str) -> np.ndarray:
         """A text column as an array of `str` and None, in which equal values are one object."""
-        encoded = self[column].combine_chunks().dictionary_encode(null_encoding="encode")
-        return np.array(encoded.dictionary.to_pylist(), object)[encoded.indices.to_numpy()]
+        distinct, places = _encoded(self[column])
+        return np.array(distinct, object).take(places)
 
     @cached_property
     def seconds(self) -> np.ndarray:
@@ -73,6 +92,11 @@ class Events:
         return connection_keys(self.table, self.src, self.dst)
 
 
+def _encoded(column: pa.ChunkedArray) -> tuple[list[str | None], np.ndarray]:
+    encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
+    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+
+
 @dataclass(frozen=True)
 class FlowNames:
     """What events have said about some flows. Each array has a `str` or None for each flow."""
@@ -97,7 +121,7 @@ class Traffic:
     now: float
     """The time that the traffic has reached. State must expire by this, never by one record's time."""
     addresses: AddressBook = field(default_factory=lambda: AddressBook([]))
-    events: Events = field(default_factory=lambda: Events(SCHEMA.empty_table(), AddressBook([])))
+    events: Events = field(default_factory=lambda: Events(_NO_EVENTS, AddressBook([])))
     """Those since the last part. A flow's events come no later than the flow."""
     names: FlowNames = field(default_factory=lambda: FlowNames.unknown(0))
     coverage: Coverage = field(default_factory=Coverage)

@@ -6,9 +6,8 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ml.events.table import SCHEMA
+from ml.events.table import SCHEMA, filled_columns, with_all_columns
 
 RUN = 131_072
 """Events held in memory at a time."""
@@ -41,7 +40,7 @@ class EventSorter:
             for _ in range(RUN // _PAGE):
                 if self._unread and self._unread[0][0] <= limit:
                     self._file.seek(self._unread.popleft()[1])
-                    self._held.append(pa.ipc.open_stream(self._file).read_all())
+                    self._held.append(with_all_columns(pa.ipc.open_stream(self._file).read_all()))
             more = bool(self._unread) and self._unread[0][0] <= limit
             held = _sorted(self._held)
             ready = int(np.searchsorted(_times(held), self._unread[0][0] if more else limit, "right"))
@@ -54,13 +53,17 @@ class EventSorter:
         run, self._held = _sorted(self._held), [SCHEMA.empty_table()]
         for at, first in zip(range(0, len(run), _PAGE), _times(run)[::_PAGE].tolist(), strict=True):
             self._pages.append((first, self._file.tell()))
-            with pa.ipc.new_stream(self._file, SCHEMA) as writer:
-                writer.write_table(run.slice(at, _PAGE))
+            page = filled_columns(run.slice(at, _PAGE))
+            with pa.ipc.new_stream(self._file, page.schema) as writer:
+                writer.write_table(page)
 
 
 def _sorted(parts: list[pa.Table]) -> pa.Table:
     table = pa.concat_tables(parts)
-    return table if (np.diff(_times(table)) >= 0).all() else table.take(pc.sort_indices(table["time"]))
+    if (np.diff(times := _times(table)) >= 0).all():
+        return table
+    # NumPy's stable sort is quick on the long sorted stretches that logs and pages have.
+    return with_all_columns(filled_columns(table).take(np.argsort(times, kind="stable")))
 
 
 def _times(events: pa.Table) -> np.ndarray:

@@ -72,7 +72,21 @@ _COLUMNS = (
 )
 EVENT_COLUMNS = {column.name: column for column in _COLUMNS}
 SCHEMA = pa.schema([(column.name, column.type) for column in _COLUMNS])
+_TYPES = frozenset(SCHEMA.types)
 
 
 def no_events() -> pa.Table:
     return pa.Table.from_batches([], SCHEMA)
+
+
+def filled_columns(events: pa.Table) -> pa.Table:
+    """Most columns of most kinds are null throughout, and copying those would cost as much as copying the others."""
+    return events.select([place for place, column in enumerate(events.columns) if column.null_count < len(column)])
+
+
+def with_all_columns(events: pa.Table) -> pa.Table:
+    """Undo `filled_columns`."""
+    given = dict(zip(events.column_names, events.columns, strict=True))
+    nulls = {kind: pa.nulls(len(events), kind) for kind in _TYPES}
+    columns = [given.get(column.name, nulls[column.type]) for column in _COLUMNS]
+    return pa.Table.from_arrays(columns, schema=SCHEMA)

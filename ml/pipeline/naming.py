@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 
 from ml.detection.traffic import Events, FlowNames
 from ml.flows.addresses import AddressBook
-from ml.flows.hash_keys import among, key_of
+from ml.flows.hash_keys import key_of, number
+from ml.runtime.kernels import kernel
 
 CAPACITY = 400_000
 _NAMING = ("tls", "http")
@@ -24,18 +25,22 @@ class NameCache:
     def add(self, events: Events) -> None:
         if not len(events):
             return
-        kinds, names = events.texts("kind"), events.texts("name")
-        named = np.isin(kinds, _NAMING) & names.astype(bool)
+        names = events.texts("name")
+        named = events.are(*_NAMING) & names.astype(bool)
         self._handshakes.add(events.connection[named], events.seconds[named], names[named])
-        own = ~np.isin(kinds, _INSIDE_OTHERS)
-        services = np.where(kinds == "service", events.texts("operation"), kinds)
+        own, services = ~events.are(*_INSIDE_OTHERS), events.texts("kind")
+        services[events.are("service")] = events.of("service").texts("operation")
         self._services.add(events.connection[own], events.seconds[own], services[own])
 
         answers = events["answers"].combine_chunks()
         texts, owners = pc.list_flatten(answers), pc.list_parent_indices(answers).to_numpy()
-        is_address = pc.match_substring_regex(texts, r"^[0-9.]+$|:").fill_null(False)
-        servers = self._addresses.encode(pa.chunked_array([texts.filter(is_address)]))[0]
-        owners = owners[is_address.to_numpy(zero_copy_only=False)]
+        # Answers repeat, so each distinct one is read once.
+        encoded = texts.dictionary_encode(null_encoding="encode")
+        is_address = pc.match_substring_regex(encoded.dictionary, r"^[0-9.]+$|:").fill_null(False)
+        hosts = self._addresses.encode(pa.chunked_array([pc.if_else(is_address, encoded.dictionary, None)]))[0]
+        places = encoded.indices.to_numpy()
+        kept = is_address.to_numpy(zero_copy_only=False)[places]
+        servers, owners = hosts[places[kept]], owners[kept]
         self._own_answers.add(key_of(events.src[owners], servers), events.seconds[owners], names[owners])
         self._answers.add(key_of(servers), events.seconds[owners], names[owners])
 
@@ -71,16 +76,29 @@ class _History:
     def latest(self, keys: np.ndarray, until: np.ndarray, since: np.ndarray | float = -np.inf) -> np.ndarray:
         """For each key, the last value in its span of time, or None."""
         values = np.full(len(keys), None)
-        known = np.flatnonzero(among(self._keys, keys))
+        numbers, count = number(np.append(self._keys, keys), len(self))
+        known = np.flatnonzero(numbers[: len(self)] >= 0)
         if not len(known):
             return values
-        order = np.lexsort((np.append(self._times[known], until), np.append(self._keys[known], keys)))
-        is_query = order >= len(known)
-        before = np.maximum.accumulate(np.where(is_query, -1, np.arange(len(order))))[is_query]
-        queries = order[is_query][before >= 0] - len(known)
-        entries = known[order[before[before >= 0]]]
-        hit = (self._keys[entries] == keys[queries]) & (
-            self._times[entries] >= np.broadcast_to(since, len(keys))[queries]
-        )
-        values[queries[hit]] = self._values[entries[hit]]
+        known = known[np.argsort(self._times[known], kind="stable")]
+        queries = np.argsort(until, kind="stable")
+        reached = np.searchsorted(self._times[known], until[queries], "right")
+        entries = np.empty(len(keys), np.int64)
+        entries[queries] = _last_entries(numbers, count, known, queries + len(self), reached)
+        hit = (entries >= 0) & (self._times[entries] >= since)
+        values[hit] = self._values[entries[hit]]
         return values
+
+
+@kernel
+def _last_entries(
+    numbers: np.ndarray, count: int, entries: np.ndarray, queries: np.ndarray, reached: np.ndarray
+) -> np.ndarray:
+    """For each query, the last entry with its key's number among as many as it has `reached`, or -1."""
+    last, found, done = np.full(count, -1, np.int64), np.empty(len(queries), np.int64), 0
+    for at in range(len(queries)):
+        while done < reached[at]:
+            last[numbers[entries[done]]] = entries[done]
+            done += 1
+        found[at] = last[numbers[queries[at]]]
+    return found
