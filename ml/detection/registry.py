@@ -5,6 +5,8 @@ from importlib import import_module
 from ml.detection.contract import Detector
 
 _MODULES = (
+    "packet_flood",
+    "distributed_scan",
     "port_scan",
     "host_sweep",
     "syn_flood",

@@ -64,6 +64,7 @@ _TACTICS = {
     },
     ("TA0040", "Impact"): {
         "T1498.001": "Direct Network Flood",
+        "T1498.002": "Reflection Amplification",
         "T1499": "Endpoint Denial of Service",
         "T1499.001": "OS Exhaustion Flood",
         "T1499.002": "Service Exhaustion Flood",

@@ -61,7 +61,20 @@ class FlowFlag:
     """The sensor sees one direction only, so silence proves nothing."""
     CLOSED = 1 << 13
     """The client sent a FIN."""
+    UNSOLICITED = 1 << 14
+    """The server answered a request that was not seen. The client sent nothing, or only a reset."""
+    AMPLIFIED = 1 << 15
+    """It holds only large UDP answers, from a service that can be abused for amplification."""
 
+
+AMPLIFIERS = {
+    **{17: "QOTD", 19: "chargen", 53: "DNS", 111: "portmapper", 123: "NTP", 137: "NetBIOS", 161: "SNMP", 177: "XDMCP"},
+    **{389: "CLDAP", 427: "SLP", 520: "RIP", 1434: "SQL Server", 1900: "SSDP", 3283: "ARD", 3702: "WS-Discovery"},
+    **{5093: "Sentinel", 5353: "mDNS", 5683: "CoAP", 10001: "Ubiquiti", 11211: "memcached", 32414: "Plex"},
+    **{37810: "DHDiscover", 47808: "BACnet"},
+}
+"""UDP services that answer a short request at length, by port."""
+_IS_AMPLIFIER = np.isin(np.arange(65537), list(AMPLIFIERS))
 
 _ICMP_REQUESTS, _ICMPV6_REQUEST = (8, 13, 15, 17), 128
 EPHEMERAL = 32768
@@ -183,7 +196,14 @@ def _outcome(
     from_service &= ~((protocol == UDP) & (src_bytes >= 0) & (src_bytes < 28 * src_packets))
     reset_only = (sent & RST != 0) & (sent & SYN == 0) & ~talked
     reply = silent & (from_service & ~bare_syn & (protocol != ARP) | reset_only)
+    unsolicited = (src_packets == 0) & (dst_packets > 0) | (sent & ~ACK == RST) & (received == SYN | ACK)
+    service = np.where(unsolicited, port, src_port)
+    amplified = (protocol == UDP) & (silent | unsolicited) & _IS_AMPLIFIER[service.clip(0, 65536)]
+    # Ordinary DNS answers reach several hundred bytes.
+    amplified &= (payload >= 100 * packets) & ((service != 53) | (payload >= 1000))
     return {
+        FlowFlag.UNSOLICITED: unsolicited,
+        FlowFlag.AMPLIFIED: amplified,
         FlowFlag.OPENED: opened,
         FlowFlag.TALKED: talked,
         FlowFlag.FAILED: failed,

@@ -89,7 +89,7 @@ def test_events_come_back_in_order_from_disk(monkeypatch):
 @DRIVERS
 def test_a_detector_that_cannot_work_on_a_source_does_not_run_and_is_named(run):
     table = next(iter(ATTACKS["SYN flood"].values()))(np.random.default_rng(0))
-    result = run(table.cast(Coverage(sampling=1000).stamped(table.schema)), None, [QUESTIONS])
+    result = run(table.cast(Coverage(sampling=1000, tcp_flags=False).stamped(table.schema)), None, [QUESTIONS])
     assert "SYN flood" not in [incident.family for incident in result.incidents]
     assert result.blind_spots["SYN flood"] == "it is sampled, 1 packet in 1,000"
     assert "events" in result.blind_spots["questions"]

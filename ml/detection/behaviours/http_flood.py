@@ -143,6 +143,7 @@ DETECTOR = rule_detector(
         lambda facts: f"HTTP flood against {facts.service}",
         lambda facts: "high",
         _evidence,
+        next_step="Check the server's load and the requests in its log, then rate-limit or block the sources.",
     ),
     _rules,
     RelatedFlows(is_tcp, by(*PAIR_AND_SERVICE), overrules=True),

@@ -14,9 +14,11 @@ from ml.flows.labels import PROBE
 from ml.flows.records import EPHEMERAL, FlowFlag, has
 from ml.flows.table import UDP
 
-_SECONDS_PER_PORT = 400
+_SECONDS_PER_PORT, _SLOW_SECONDS_PER_PORT = 400, 1800
 _TRACEROUTE = (33434, 33534)
 _WELL_KNOWN = 1024
+PROBING_PAUSE = 3600.0
+"""Longer than the gaps of the slowest scan that is found."""
 
 
 class PortScan(DetectorSettings, title="Port scan"):
@@ -28,7 +30,7 @@ class PortScan(DetectorSettings, title="Port scan"):
     )
 
 
-def _is_probe(records: np.ndarray) -> np.ndarray:
+def is_probe(records: np.ndarray) -> np.ndarray:
     udp, port = records["protocol"] == UDP, records["port"]
     tracing = udp & (port >= _TRACEROUTE[0]) & (port <= _TRACEROUTE[1])
     return (port >= 0) & ~tracing & np.where(udp, has(records, FlowFlag.FAILED), ~has(records, FlowFlag.TALKED))
@@ -43,7 +45,7 @@ def _rules(settings: PortScan) -> list[Rule]:
         return windows.share(FlowFlag.FAILED) >= settings.failed_share
 
     def seeks_services(windows: Windows) -> np.ndarray:
-        """Late replies, media streams and blocked FTP transfers also spec many ports, but only high ones."""
+        """Late replies, media streams and blocked FTP transfers also reach many ports, but only high ones."""
         ports = windows["port"]
         well_known = distinct(ports.clip(max=_WELL_KNOWN)) >= 3
         opened = windows.share(FlowFlag.OPENED) > 0.8
@@ -55,7 +57,8 @@ def _rules(settings: PortScan) -> list[Rule]:
 
     sizes = (settings.ports * times for times in (1, 3, 8))
     specs = tuple(WindowSpec(size, size * _SECONDS_PER_PORT) for size in sizes)
-    return [Rule(_is_probe, by_source_and_subnet, specs, (many_ports, mostly_fail), (seeks_services,))]
+    specs += (WindowSpec(2 * settings.ports, 2 * settings.ports * _SLOW_SECONDS_PER_PORT),)
+    return [Rule(is_probe, by_source_and_subnet, specs, (many_ports, mostly_fail), (seeks_services,))]
 
 
 def _evidence(facts: IncidentFacts) -> str:
@@ -74,6 +77,8 @@ DETECTOR = rule_detector(
         lambda facts: f"{facts.source} scanned {facts.target}",
         probing_severity,
         _evidence,
+        PROBING_PAUSE,
+        next_step="Check whether the source is an approved scanner, which ports answered, and what it did next.",
     ),
     _rules,
     needs=(inputs.every_packet, inputs.outcomes),

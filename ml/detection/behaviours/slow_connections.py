@@ -98,7 +98,16 @@ def _title(facts: IncidentFacts) -> str:
 DETECTOR = rule_detector(
     "slow_connections",
     SlowConnections,
-    IncidentPolicy("slow connections", DOS, "T1499.002", VICTIM, _title, lambda facts: "high", _evidence),
+    IncidentPolicy(
+        "slow connections",
+        DOS,
+        "T1499.002",
+        VICTIM,
+        _title,
+        lambda facts: "high",
+        _evidence,
+        next_step="Check the server's free connections, then shorten its timeouts and limit connections per source.",
+    ),
     _rules,
     RelatedFlows(is_tcp, by(*PAIR_AND_SERVICE)),
     needs=(inputs.every_packet, inputs.sizes, inputs.packets, inputs.durations),

@@ -10,6 +10,7 @@ from ml.detection.policy import PAIR_AND_SERVICE, SERVICE, VICTIM, IncidentPolic
 from ml.detection.rules.engine import rule_detector
 from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, is_tcp
 from ml.detection.rules.windows import Windows, median
+from ml.flows.coverage import Coverage
 from ml.flows.labels import DOS
 from ml.flows.records import FlowFlag, has
 
@@ -65,13 +66,26 @@ def _rules(settings: SynFlood) -> list[Rule]:
         rapid = packets >= settings.rate * (records["end"] - records["start"])
         return _failed(records) & (packets >= 10 * settings.attempts) & rapid
 
+    def little_else(windows: Windows) -> np.ndarray:
+        """Sampling hides every handshake's end, but SYNs are a small part of the packets of real connections."""
+        syns = (windows.has(FlowFlag.OPENED) & windows.has(FlowFlag.FAILED)).mean(axis=1)
+        return (syns >= 0.8) & ((windows.distinct("port") <= 3) | sprayed(windows))
+
+    def sudden(windows: Windows) -> np.ndarray:
+        return windows.surges(_SURGE, min_history=60)
+
     sizes = (settings.attempts, 4 * settings.attempts, _LONG * settings.attempts)
     specs = tuple(WindowSpec(size, 60 + 4 * size / settings.rate) for size in sizes)
     return [
         Rule(_is_attempt, by(*SERVICE), specs, (mostly_fail, fast, _never_connects), (not_an_outage,), _failed),
         Rule(_failed, by(*VICTIM), specs[:1], (fast, sprayed)),
         Rule(one_long_burst, by(*VICTIM), (WindowSpec(1, 1),), ()),
+        Rule(is_tcp, by(*VICTIM), specs[:1], (little_else,), (sudden,), _failed, sampled=True),
     ]
+
+
+def _flags_if_sampled(source: Coverage) -> str | None:
+    return None if source.tcp_flags else inputs.every_packet(source)
 
 
 def _evidence(facts: IncidentFacts) -> str:
@@ -93,8 +107,9 @@ DETECTOR = rule_detector(
         lambda facts: f"SYN flood against {facts.service}",
         lambda facts: "high",
         _evidence,
+        next_step="Check that the service answers and has SYN cookies on. Sources may be forged, so filter upstream.",
     ),
     _rules,
     RelatedFlows(_failed, by(*PAIR_AND_SERVICE)),
-    needs=(inputs.every_packet, inputs.outcomes),
+    needs=(_flags_if_sampled, inputs.outcomes),
 )

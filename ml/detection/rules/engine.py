@@ -27,13 +27,14 @@ def rule_detector(
     related: RelatedFlows | None = None,
     *,
     needs: tuple[Need, ...] = (),
+    engine: Callable[[Detector, list[Rule], RelatedFlows | None], Callable[[Traffic], Iterator[Finding]]] | None = None,
 ) -> Detector:
     """A detector of a traffic pattern. `rules` builds its rules from its settings."""
     return Detector(
         name,
         policy,
         settings,
-        lambda own, chosen: RuleEngine(own, rules(chosen), related),
+        lambda own, chosen: (engine or RuleEngine)(own, rules(chosen), related),
         TRAFFIC_PATTERN,
         needs=needs,
     )
@@ -47,9 +48,11 @@ class RuleEngine:
         self._related = related and RelatedFlowFinder(related)
 
     def __call__(self, traffic: Traffic) -> Iterator[Finding]:
-        flows, matched = traffic.flows, []
+        flows, matched = traffic.flows, [traffic.flows[:0]]
         eligible = ~has(flows, FlowFlag.REPLY | FlowFlag.TO_MANY)
         for tracker, repeats in zip(self.trackers, self._filters, strict=True):
+            if tracker.rule.sampled != (traffic.coverage.sampling > 1):
+                continue
             found, scores = tracker.add(flows.compress(repeats.first(traffic, eligible & tracker.rule.selects(flows))))
             matched.append(found)
             yield self._detector.finding(found, scores)

@@ -44,6 +44,8 @@ class Rule:
     """Which of the selected records can be part of an attack, if some are followed only for comparison."""
     reportable_in_window: Callable[[Windows], np.ndarray] | None = None
     """Which flows of each window can be, if innocent ones look no different by themselves."""
+    sampled: bool = False
+    """Whether it is for sampled sources, on which the other rules do not run."""
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class RuleTracker:
         self._used = self._taken = 0
         self._memory = max(_MEMORY, *(spec.longest / 2 for spec in rule.windows))
         # How old a record may be and still matter, by how many newer ones its key has. Twice a window is kept, so that
-        # a match can spec back to where the attack began.
+        # a match can reach back to where the attack began.
         self._useful_age = np.zeros(2 * max(spec.size for spec in rule.windows) + 1)
         for spec in rule.windows:
             ages = self._useful_age[: 2 * spec.size]

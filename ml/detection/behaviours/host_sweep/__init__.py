@@ -3,24 +3,30 @@
 Successes are followed too, because a proxy or a resolver fails on many hosts a day and still mostly succeeds.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from pydantic import Field
 
 from ml.detection import inputs
+from ml.detection.behaviours.host_sweep.peers import PeerToPeerHosts
+from ml.detection.behaviours.host_sweep.single_pass import SinglePassSweeps
+from ml.detection.behaviours.port_scan import PROBING_PAUSE
 from ml.detection.behaviours.ports import DNS, NTP, WEB
-from ml.detection.contract import DetectorSettings
+from ml.detection.contract import Detector, DetectorSettings, Finding
 from ml.detection.facts import IncidentFacts
 from ml.detection.policy import SOURCE, IncidentPolicy, probing_severity
-from ml.detection.rules.engine import rule_detector
+from ml.detection.rules.engine import RuleEngine, rule_detector
 from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, by_source_and_subnet
 from ml.detection.rules.windows import Windows, alike, distinct
+from ml.detection.traffic import Traffic
 from ml.flows.addresses import network_of
 from ml.flows.hash_keys import key_of
 from ml.flows.labels import PROBE
 from ml.flows.records import FlowFlag, has
 from ml.flows.table import ARP, ICMP, ICMPV6, TCP, UDP
 
-_SECONDS_PER_HOST = 120
+_SECONDS_PER_HOST, _SLOW_SECONDS_PER_HOST = 120, 900
 _ARP_PER_SECOND = 2
 _PROTOCOLS = {ARP: "ARP", ICMP: "ICMP", ICMPV6: "ICMPv6", TCP: "TCP", UDP: "UDP"}
 
@@ -41,8 +47,8 @@ class HostSweep(DetectorSettings, title="Host sweep"):
 
 
 def _is_attempt(records: np.ndarray) -> np.ndarray:
-    """Leaves out the ends of connections that began before the capture."""
-    return (records["protocol"] != TCP) | has(records, FlowFlag.OPENED)
+    """Leaves out the ends of connections that began before the capture, and answers to requests that may be forged."""
+    return ((records["protocol"] != TCP) | has(records, FlowFlag.OPENED)) & ~has(records, FlowFlag.UNSOLICITED)
 
 
 def _by_network(records: np.ndarray) -> np.ndarray:
@@ -109,9 +115,26 @@ def _rules(settings: HostSweep) -> list[Rule]:
             WindowSpec(settings.hosts * times, settings.hosts * times * _SECONDS_PER_HOST) for times in multiples
         )
 
+    def is_failure_at_home(records: np.ndarray) -> np.ndarray:
+        """Followed apart, since a slow sweep is lost among its source's ordinary use of the same port."""
+        return _is_attempt(records) & has(records, FlowFlag.FAILED) & has(records, FlowFlag.TO_HOME)
+
+    def fresh_if_slow(windows: Windows) -> np.ndarray:
+        """Over hours, ordinary failures add up, so a slow sweep must hardly ever repeat a host."""
+        return (windows.size != slow.size) | never_returns(windows)
+
+    slow = WindowSpec(2 * settings.hosts, 2 * settings.hosts * _SLOW_SECONDS_PER_HOST, 2 * settings.hosts * 30)
     neighbours = (enough_neighbours, _same_probe, new_targets)
     return [
-        Rule(_is_attempt, _by_network, specs(1, 3, 10), (mostly_fail, many_hosts), neighbours, _is_brief),
+        Rule(
+            _is_attempt,
+            _by_network,
+            (*specs(1, 3, 10), slow),
+            (mostly_fail, many_hosts, fresh_if_slow),
+            neighbours,
+            _is_brief,
+        ),
+        Rule(is_failure_at_home, _by_network, (slow,), (never_returns, _in_sequence), neighbours),
         Rule(
             is_scattered_attempt,
             by("src", "protocol", "port"),
@@ -132,6 +155,21 @@ def _is_follow_up(records: np.ndarray) -> np.ndarray:
     return has(records, FlowFlag.PING) | (records["flags"] & (FlowFlag.OPENED | FlowFlag.TALKED) == FlowFlag.OPENED)
 
 
+class SweepEngine:
+    """The rules' findings without peer-to-peer traffic, and the sweeps that few failures give away."""
+
+    def __init__(self, detector: Detector, rules: list[Rule], related: RelatedFlows | None) -> None:
+        self._detector, self._rules = detector, RuleEngine(detector, rules, related)
+        self._peers, self._single_pass = PeerToPeerHosts(), SinglePassSweeps(rules[0].windows[0].size)
+
+    def __call__(self, traffic: Traffic) -> Iterator[Finding]:
+        self._peers.add(traffic.flows)
+        for finding in filter(len, self._rules(traffic)):
+            yield finding.where(~self._peers.explains(finding.flows))
+        if len(found := self._single_pass.add(traffic)):
+            yield self._detector.finding(found, 0.7)
+
+
 def _evidence(facts: IncidentFacts) -> str:
     ways = [_PROTOCOLS.get(protocol, f"protocol {protocol}") for protocol in facts.protocols[:3]]
     ports = ", ".join(map(str, facts.ports[:3])) + (" and others" if facts.port_count > 3 else "")
@@ -147,8 +185,19 @@ def _title(facts: IncidentFacts) -> str:
 DETECTOR = rule_detector(
     "host_sweep",
     HostSweep,
-    IncidentPolicy("host sweep", PROBE, "T1595", SOURCE, _title, probing_severity, _evidence),
+    IncidentPolicy(
+        "host sweep",
+        PROBE,
+        "T1595",
+        SOURCE,
+        _title,
+        probing_severity,
+        _evidence,
+        PROBING_PAUSE,
+        next_step="Check whether the source is an approved scanner, which hosts answered, and what it did next.",
+    ),
     _rules,
     RelatedFlows(_is_follow_up, by_source_and_subnet),
     needs=(inputs.every_packet, inputs.outcomes),
+    engine=SweepEngine,
 )
