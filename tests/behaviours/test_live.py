@@ -152,7 +152,7 @@ def test_quiet_seconds_change_nothing_and_a_pause_opens_a_new_incident():
     for empty in (scan().slice(0, 0), pa.table({})):
         scored, incidents = live.feed(empty, clock(3000))
         assert (len(scored), incidents) == (0, [])
-    (second,) = live.feed(changed(scan(), time=scan(at=7200)["time"]), clock(7205))[1]
+    (second,) = live.feed(changed(scan(), time=scan(at=18_000)["time"]), clock(18_005))[1]
     assert second.key != first.key
     assert second.flows == 100
 

@@ -94,7 +94,7 @@ def test_context_matches_a_plain_count(small_runs, monkeypatch, most):
 
 
 def test_a_pause_opens_a_new_incident():
-    assert summary(score(together(scan(), scan(300), scan(7200)))[1]) == [("port scan", 200), ("port scan", 400)]
+    assert summary(score(together(scan(), scan(300), scan(18_000)))[1]) == [("port scan", 200), ("port scan", 400)]
 
 
 @pytest.mark.parametrize(("label", "family"), [("Scan", "Scan"), ("unknown", "port scan"), ("benign", "port scan")])

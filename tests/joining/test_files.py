@@ -113,7 +113,7 @@ def test_sampled_traffic_is_no_flood_and_no_all_clear(nfdump):
     lone_syns = [one_way(20 * at, (f"198.51.100.{at}", 40_000), (SERVER, 443), "S", 1000) for at in range(30)]
     scoring = scored(nfdump(*lone_syns))
     assert scoring.incidents == []
-    assert "1,000" in scoring.blind_spots["SYN flood"]
+    assert "1,000" in scoring.blind_spots["port scan"]
 
 
 def test_named_events_are_joined_by_their_connection_however_far_apart(saved):

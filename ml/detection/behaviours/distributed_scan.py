@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from ml.detection import inputs
-from ml.detection.behaviours.port_scan import PROBING_PAUSE, is_probe
+from ml.detection.behaviours.port_scan import is_probe
 from ml.detection.contract import DetectorSettings
 from ml.detection.facts import IncidentFacts, count
-from ml.detection.policy import VICTIM, IncidentPolicy, probing_severity
+from ml.detection.policy import LONG_PAUSE, VICTIM, IncidentPolicy, probing_severity
 from ml.detection.rules.engine import rule_detector
 from ml.detection.rules.rule import Rule, WindowSpec, by
 from ml.detection.rules.windows import Windows, median
@@ -89,7 +89,7 @@ DETECTOR = rule_detector(
         lambda facts: f"{facts.source} together scanned {facts.target}",
         probing_severity,
         _evidence,
-        PROBING_PAUSE,
+        LONG_PAUSE,
         next_step="Check which ports are open on the targets, and whether any of the sources came back to use one.",
     ),
     _rules,

@@ -6,7 +6,7 @@ from pydantic import Field
 from ml.detection import inputs
 from ml.detection.contract import DetectorSettings
 from ml.detection.facts import IncidentFacts, count
-from ml.detection.policy import SOURCE, IncidentPolicy, probing_severity
+from ml.detection.policy import LONG_PAUSE, SOURCE, IncidentPolicy, probing_severity
 from ml.detection.rules.engine import rule_detector
 from ml.detection.rules.rule import Rule, WindowSpec, by_source_and_subnet
 from ml.detection.rules.windows import Windows, distinct
@@ -17,8 +17,6 @@ from ml.flows.table import UDP
 _SECONDS_PER_PORT, _SLOW_SECONDS_PER_PORT = 400, 1800
 _TRACEROUTE = (33434, 33534)
 _WELL_KNOWN = 1024
-PROBING_PAUSE = 3600.0
-"""Longer than the gaps of the slowest scan that is found."""
 
 
 class PortScan(DetectorSettings, title="Port scan"):
@@ -77,7 +75,7 @@ DETECTOR = rule_detector(
         lambda facts: f"{facts.source} scanned {facts.target}",
         probing_severity,
         _evidence,
-        PROBING_PAUSE,
+        LONG_PAUSE,
         next_step="Check whether the source is an approved scanner, which ports answered, and what it did next.",
     ),
     _rules,

@@ -40,6 +40,9 @@ def floods(rng, seconds):
     any_port = rng.integers(1, 65_535, 4000)
     return {
         "DNS": ("DNS amplification", answers(at(40), crowd[:40], VICTIM, 53, 12, 1300)),
+        "DNS, with the forged requests": (
+            "DNS amplification", flows(at(), VICTIM, ATTACKER, 53, **DATAGRAM | {"src_bytes": 40, "dst_bytes": 3000})
+        ),
         "NTP": ("NTP amplification", answers(at(600), crowd[:600], VICTIM, 123, 1, 440)),
         "CLDAP": ("CLDAP amplification", answers(at(300), crowd[:300], VICTIM, 389, 2, 1400)),
         "memcached, one server": (

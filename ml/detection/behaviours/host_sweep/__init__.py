@@ -11,11 +11,10 @@ from pydantic import Field
 from ml.detection import inputs
 from ml.detection.behaviours.host_sweep.peers import PeerToPeerHosts
 from ml.detection.behaviours.host_sweep.single_pass import SinglePassSweeps
-from ml.detection.behaviours.port_scan import PROBING_PAUSE
 from ml.detection.behaviours.ports import DNS, NTP, WEB
 from ml.detection.contract import Detector, DetectorSettings, Finding
 from ml.detection.facts import IncidentFacts
-from ml.detection.policy import SOURCE, IncidentPolicy, probing_severity
+from ml.detection.policy import LONG_PAUSE, SOURCE, IncidentPolicy, probing_severity
 from ml.detection.rules.engine import RuleEngine, rule_detector
 from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, by_source_and_subnet
 from ml.detection.rules.windows import Windows, alike, distinct
@@ -193,7 +192,7 @@ DETECTOR = rule_detector(
         _title,
         probing_severity,
         _evidence,
-        PROBING_PAUSE,
+        LONG_PAUSE,
         next_step="Check whether the source is an approved scanner, which hosts answered, and what it did next.",
     ),
     _rules,

@@ -8,10 +8,10 @@ import numpy as np
 
 from ml.detection.behaviours.ports import DNS, NTP
 from ml.flows.addresses import network_of
-from ml.flows.records import FlowFlag, has
+from ml.flows.records import AMPLIFIERS, FlowFlag, has
 from ml.flows.table import ARP, ICMP, ICMPV6, TCP, UDP
 
-_QUIC = 443
+_SNMP, _QUIC = 161, 443
 _COLLECTORS = (162, 514, 1514, 1812, 1813, 2055, 2056, 4739, 5140, 5514, 6343, 8125, 9995, 9996, 12201, 25826)
 """Services that take datagrams all day and need not answer."""
 _STREAMS = (_QUIC, 500, 1194, 1701, *range(3478, 3482), 4500, 4789, 5001, 5004, 5201, 5247, 6081, 8801, 10000, 51820)
@@ -54,9 +54,12 @@ def one_way(flows: np.ndarray) -> np.ndarray:
     protocol, flags = flows["protocol"].copy(), flows["flags"].copy()
     tcp, icmp = protocol == TCP, (protocol == ICMP) | (protocol == ICMPV6)
     chosen = (flags & (FlowFlag.SILENT | FlowFlag.UNSOLICITED) != 0) | icmp | tcp & (flags & FlowFlag.OPENED == 0)
-    flows = flows.compress(chosen & (flags & FlowFlag.TO_MANY == 0) & (protocol != ARP))
-    if not len(flows):
+    inflated = _is_inflated(flows)
+    chosen = (chosen | inflated) & (flags & FlowFlag.TO_MANY == 0) & (protocol != ARP)
+    if not chosen.any():
         return np.empty(0, ONE_WAY)
+    flows = flows.compress(chosen)
+    flows["flags"][inflated[chosen]] |= FlowFlag.UNSOLICITED | FlowFlag.AMPLIFIED
     protocol, turned, silent = flows["protocol"], has(flows, FlowFlag.UNSOLICITED), has(flows, FlowFlag.SILENT)
     found = np.zeros(len(flows), ONE_WAY)
     for name in ("src", "dst", "start", "end", "row", "port", "protocol", "flags"):
@@ -85,6 +88,14 @@ def one_way(flows: np.ndarray) -> np.ndarray:
     vectors = np.select(list(cases.values()), [int(vector) for vector in cases], -1)
     found["vector"] = vectors.clip(0)
     return found.compress((vectors >= 0) & (found["packets"] > 0))
+
+
+def _is_inflated(flows: np.ndarray) -> np.ndarray:
+    """Near the reflector, the forged requests are seen too. SNMP's bulk polls look the same, so they are left out."""
+    found = (flows["protocol"] == UDP) & (flows["dst_bytes"] >= 1000) & (flows["dst_bytes"] >= 15 * flows["src_bytes"])
+    if found.any():
+        found[found] = np.isin(flows["port"][found], list(AMPLIFIERS.keys() - {_SNMP}))
+    return found
 
 
 @dataclass(frozen=True)

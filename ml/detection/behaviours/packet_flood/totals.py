@@ -15,7 +15,7 @@ _MOST_OPEN = 200_000
 _WORDS = {
     Vector.UDP: ("UDP flood", "unanswered UDP packets"),
     Vector.REQUESTS: ("UDP flood", "unanswered UDP packets"),
-    Vector.AMPLIFICATION: ("UDP amplification", "answers to requests that it was not seen to send"),
+    Vector.AMPLIFICATION: ("UDP amplification", "large answers from services that amplify forged requests"),
     Vector.ICMP: ("ICMP flood", "ICMP packets"),
     Vector.ICMP_ANSWERS: ("ICMP reflection", "ICMP answers and errors"),
     Vector.TCP_ANSWERS: ("TCP reflection", "SYN-ACKs and resets for connections that it was not seen to open"),
