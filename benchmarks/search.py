@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from app.search.flows import FlowSearch, find_flows
+from app.search.flows import FlowSearch
+from app.search.results import find
 from app.settings import Settings
 from app.store import files
 from app.store.database import db, migrate, store_app
@@ -78,7 +79,7 @@ def main() -> None:
             report("50 scattered flows", partial(flows_at, run, random.integers(run.flows, size=50), LISTED))
             for what, address in (("a page of one host's flows", "10.0.0.9"), ("no match anywhere", "172.16.0.0/12")):
                 search = FlowSearch(source=f"run-{run.id}", address=address)
-                report(what, partial(find_flows, search, seconds=60), times=3)
+                report(what, partial(find, search, seconds=60), times=3)
 
 
 if __name__ == "__main__":

@@ -1,26 +1,40 @@
-from typing import Any, Literal
+from typing import Any, Generic, Literal
 
 import sqlalchemy as sa
 from flask import Response
-from pydantic import BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field
 
 from app.accounts.access import ANALYST, VIEWER
 from app.api.routing import Routes
-from app.api.schemas import MOST_IN_A_PAGE, ApiRecord, ApiSchema, ById, Page, Paging, link
+from app.api.schemas import MOST_IN_A_PAGE, ApiRecord, ApiSchema, ById, Item, Page, Paging, link
 from app.evidence import pages as evidence
 from app.evidence.packets import packet_summary
 from app.search import pages as search
-from app.search.flows import FlowSearch, find_flows
+from app.search.flows import FlowSearch
+from app.search.related_events import RequestedName, incident_events, requested_names
+from app.search.results import SearchResults, find
 from app.store import tables
 from app.store.flow_fields import LISTED, FlowFields, without_empty_scores
 from app.store.incidents import member_rows
 from app.store.runs import flow_or_404, flows_at, still_stored
 from app.triage.search import Id
 from app.web import forms
-from ml.flows.capture.requested_names import RequestedName, names_in
 
 routes = Routes("Flows")
 CAPTURE = ("application/x-pcapng",)
+
+
+class SearchPage(Page[Item], Generic[Item]):
+    reached: AwareDatetime | None = Field(description="About how far back it read, if it ran out of time or room.")
+
+    @classmethod
+    def model_parametrized_name(cls, params: tuple[Any, ...]) -> str:
+        return f"{params[0].__name__}SearchPage"
+
+
+def found_page(found: SearchResults) -> dict[str, Any]:
+    following = found.next and link(after=found.next)
+    return {"items": found.rows.to_pylist(), "total": None, "next": following, "reached": found.reached}
 
 
 class ApiFlow(ApiSchema, FlowFields):
@@ -61,7 +75,7 @@ class Evidence(ApiSchema):
     packets: int = Field(description="How many are kept.")
     total: int = Field(description="How many its stored flows have.")
     full: bool = Field(description="Whether it had more than are kept.")
-    names: list[RequestedName] = Field(description="The DNS, TLS and HTTP names in them.")
+    names: list[RequestedName] = Field(description="The DNS, TLS and HTTP names in its events.")
 
 
 class PagedFlowSearch(FlowSearch):
@@ -80,17 +94,16 @@ class ByRow(BaseModel):
     row: int = Field(ge=0, lt=2**53)
 
 
-@routes.get("/flows", VIEWER, Page[ApiFlow])
+@routes.get("/flows", VIEWER, SearchPage[ApiFlow])
 def search_flows(query: PagedFlowSearch) -> Any:
-    """Search the stored flows, alerting or not, the latest first. A page may be short: follow `next` to the end."""
-    found = find_flows(query, query.per_page)
-    return {"items": found.flows.to_pylist(), "total": None, "next": found.next and link(after=found.next)}
+    """Search the stored flows, alerting or not. A page may be short: follow `next` to the end."""
+    return found_page(find(query, query.per_page))
 
 
 @routes.get("/flows/export", VIEWER, ("text/csv",))
 def export_flows(query: FlowSearch) -> Response:
     """Every match of a search, as CSV."""
-    return search.download()
+    return search.download("flows")
 
 
 @routes.get("/incidents/<int:id>/flows", VIEWER, Page[ApiFlow])
@@ -107,7 +120,8 @@ def get_evidence(path: ById) -> Any:
     """What an incident's packets hold, and a Wireshark filter for its hosts, ports and times."""
     found = packet_summary(incident := path.find(tables.Incident))
     counts = {"packets": found.kept, "total": found.total, "full": found.kept < found.total}
-    return counts | {"wireshark_filter": evidence.wireshark_filter_of(incident), "names": names_in(found.first)}
+    names = requested_names(incident_events(incident).rows)
+    return counts | {"wireshark_filter": evidence.wireshark_filter_of(incident), "names": names}
 
 
 @routes.get("/incidents/<int:id>/packets", ANALYST, CAPTURE)

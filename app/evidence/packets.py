@@ -21,13 +21,12 @@ from ml.flows.table import CORE, IDENTITY
 
 MOST_PACKETS = 5_000
 MOST_BYTES = 4 << 20
-"""These two limit what a sensor pins, and what is searched for names. A download from a capture has no limit."""
+"""These two limit what a sensor pins. A download from a capture has no limit."""
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
 class PacketSummary:
-    first: Sequence[Frame]
     kept: int
     """How many can be downloaded."""
     total: int
@@ -67,17 +66,15 @@ def packets_of(incident: Incident) -> Iterable[Frame]:
 
 
 def packet_summary(incident: Incident) -> PacketSummary:
-    from ml.flows.packet_extraction import count_packets, frames_of
+    from ml.flows.packet_extraction import count_packets
 
     dataset, flows = incident.run.dataset, member_flows(incident)
     total = count_packets(flows)
     if dataset and dataset.is_capture:
-        return PacketSummary(
-            first_frames(frames_of(uploads(dataset), flows[:MOST_PACKETS], MOST_PACKETS)), total, total
-        )
+        return PacketSummary(total, total)
     pinned = pinned_frames(incident)
     # A flow that is still open may have pinned packets, but has no row to count them.
-    return PacketSummary(pinned, len(pinned), max(total, len(pinned)))
+    return PacketSummary(len(pinned), max(total, len(pinned)))
 
 
 def pinned_frames(incident: Incident) -> list[Frame]:

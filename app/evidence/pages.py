@@ -14,11 +14,9 @@ from app.store.tables import Incident
 from app.store.tables.sensors import Pin
 from ml.errors import InputError
 from ml.flows.capture.decode.frames import write_frames
-from ml.flows.capture.requested_names import MAX_DISSECTED, names_in
 
 pages = Blueprint("evidence", __name__)
 SHOWN_PACKETS = 100
-SHOWN_NAMES = 100
 
 
 @pages.app_template_global()
@@ -37,15 +35,7 @@ def has_packets_of(incident: Incident) -> bool:
 @allow(ANALYST)
 def incident_packets(incident_id: int) -> str:
     incident = db.get_or_404(Incident, incident_id)
-    found = packet_summary(incident)
-    return render_template(
-        "evidence/names.html",
-        incident=incident,
-        found=found,
-        names=names_in(found.first),
-        shown=SHOWN_NAMES,
-        dissected=MAX_DISSECTED,
-    )
+    return render_template("evidence/download.html", incident=incident, found=packet_summary(incident))
 
 
 @pages.get("/incidents/<int:incident_id>/packets.pcapng")

@@ -9,6 +9,7 @@ from app.jobs.queue import ACTIVE, submit
 from app.store.database import db, now, take_lock
 from app.store.tables import Incident, IncidentSummary, Job, Run
 from app.store.tables.incidents import QUEUED
+from ml.correlation.incidents import BY_ANALYST
 from ml.detection.contract import PATHWAY
 
 TOP = 15
@@ -49,7 +50,7 @@ def _first_waiting() -> Incident | None:
     waiting = sa.and_(
         Incident.id.in_(top),
         Incident.created < now() - SETTLING,
-        Incident.pathway != PATHWAY,
+        Incident.pathway.not_in((PATHWAY, BY_ANALYST)),
         Run.model_id.is_not(None),
         ~sa.exists().where(IncidentSummary.incident_id == Incident.id),
     )

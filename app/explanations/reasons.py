@@ -9,6 +9,7 @@ from app.explanations.flows import StoredFlow, by_row
 from app.store.models import loaded
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run
+from ml.correlation.incidents import BY_ANALYST
 from ml.detection.contract import PATHWAY
 from ml.errors import InputError
 from ml.explain.explained_flow import explained_flow_of
@@ -65,7 +66,7 @@ def explanation_error(flow: StoredFlow) -> str | None:
 def strongest_row(incident: Incident) -> int | None:
     """The row of an incident's strongest flow. None if only a behaviour fired, or none of its flows has ended."""
     rows = (row for row, _ in incident.alerts if row < incident.run.flows)
-    return None if incident.pathway == PATHWAY else next(rows, None)
+    return None if incident.pathway in (PATHWAY, BY_ANALYST) else next(rows, None)
 
 
 def _work_out(run: Run, rows: dict[int, int]) -> dict[int, Reason]:

@@ -8,11 +8,13 @@ from app.accounts.access import ADMIN, ANALYST, VIEWER, allow, who
 from app.charts import activity
 from app.hosts import home_networks as home
 from app.hosts import inventory, ownership
+from app.hosts.identity import identity_during, identity_of
 from app.hosts.profile import TOP, profile_of
 from app.hosts.search import address_or_404, busiest_hosts, find_hosts
+from app.hosts.timeline import TimelineQuery, timeline_of
 from app.store.database import db
 from app.store.hosts import names_of
-from app.store.tables import Host
+from app.store.tables import Host, Incident
 from app.store.visibility import inferred_home, visibility_of
 from app.triage.direction import is_home
 from app.triage.search import Search
@@ -97,8 +99,34 @@ def traffic(address: str) -> str:
         "hosts/traffic.html",
         address=address,
         profile=profile,
-        names=names_of(peer.address for peer in profile.peers),
+        names=names_of(peer.address for peer in profile.peers + profile.peers_by_bytes),
         timeline=profile.timeline and activity.timeline(profile.timeline, profile.step, 240),
+    )
+
+
+@pages.get("/identity/<path:address>")
+@allow(VIEWER)
+def identity(address: str) -> str:
+    return render_template("hosts/identity.html", identity=identity_of([inventory.canonical_address(address)]))
+
+
+@pages.get("/of-incident/<int:incident_id>")
+@allow(VIEWER)
+def of_incident(incident_id: int) -> str:
+    incident = db.get_or_404(Incident, incident_id)
+    return render_template("hosts/identity.html", identity=identity_during(incident), incident=incident)
+
+
+@pages.get("/timeline/<path:address>")
+@allow(VIEWER)
+def timeline(address: str) -> str:
+    found = timeline_of(
+        address := inventory.canonical_address(address), query := forms.options_from_query(TimelineQuery)
+    )
+    page = forms.RowPages(range(len(found.entries)))
+    entries = [found.entries[at] for at in page.items]
+    return render_template(
+        "hosts/timeline.html", address=address, query=query, timeline=found, page=page, entries=entries
     )
 
 

@@ -25,6 +25,7 @@ _ONE_SIDED = 0.9
 _NEEDED = ("src_ip", "dst_ip", "alert")
 _SCHEMA = pa.schema(
     {"time": pa.timestamp("us", "UTC"), "src_ip": pa.string(), "dst_ip": pa.string(), "alert": pa.bool_()}
+    | {"name": pa.string()}
     | dict.fromkeys(("protocol", "dst_port", "src_bytes", "dst_bytes"), pa.int64())
 )
 
@@ -37,6 +38,8 @@ class Peer:
     sent: int
     received: int
     """Payload bytes, as seen from the profiled host."""
+    name: str | None
+    """One of the names under which the host reached it."""
 
 
 @dataclass
@@ -56,6 +59,8 @@ class HostProfile:
     """server, client, both, or target only if it never answered."""
     peer_count: int
     peers: list[Peer]
+    """Those with the most flows."""
+    peers_by_bytes: list[Peer]
     offered: list[Service]
     """Where it answered as the server."""
     used: list[Service]
@@ -73,22 +78,22 @@ def profile_of(address: str, zone: tzinfo = UTC) -> HostProfile:
     sides = {"peer": ("dst_ip", "src_ip"), "sent": ("src_bytes", "dst_bytes"), "received": ("dst_bytes", "src_bytes")}
     for name, (as_client, as_server) in sides.items():
         flows = flows.append_column(name, pc.if_else(client, flows[as_client], flows[as_server]))
+    # A flow's name is its server's.
+    flows = flows.set_column(flows.column_names.index("name"), "name", pc.if_else(client, flows["name"], None))
     # A refusal carries no payload. Where a source does not count the server's, it may have answered.
     answered = pc.and_not(pc.greater(flows["dst_bytes"], 0).fill_null(True), client)
     used, offered = flows.filter(client), flows.filter(answered)
-    peers = _busiest(
-        flows.filter(flows["peer"].is_valid()), ["peer"], *[(n, "sum") for n in ("alert", "sent", "received")]
-    )
+    measures = [([], "count_all"), *((name, "sum") for name in ("alert", "sent", "received")), ("name", "max")]
+    peers = flows.filter(flows["peer"].is_valid()).group_by("peer").aggregate(measures)
+    peers = peers.append_column("bytes", pc.add(peers["sent_sum"].fill_null(0), peers["received_sum"].fill_null(0)))
     step, timeline = _timeline(flows, zone)
     return HostProfile(
         flows=flows.num_rows,
         partial=partial,
         role=_role(used.num_rows, offered.num_rows) if flows.num_rows else None,
         peer_count=pc.count_distinct(flows["peer"]).as_py(),
-        peers=[
-            Peer(row["peer"], row["count_all"], row["alert_sum"] or 0, row["sent_sum"] or 0, row["received_sum"] or 0)
-            for row in peers
-        ],
+        peers=_peers(peers, "count_all"),
+        peers_by_bytes=_peers(peers, "bytes"),
         offered=_services(offered),
         used=_services(used),
         step=step,
@@ -132,13 +137,19 @@ def _role(asked: int, answered: int) -> str:
     return "client" if share >= _ONE_SIDED else "server" if share <= 1 - _ONE_SIDED else "client and server"
 
 
-def _busiest(flows: pa.Table, keys: list[str], *measures: tuple[str, str]) -> list[dict[str, Any]]:
-    grouped = flows.group_by(keys).aggregate([([], "count_all"), *measures])
-    return grouped.sort_by([("count_all", "descending"), *((key, "ascending") for key in keys)])[:TOP].to_pylist()
+def _top(groups: pa.Table, measure: str, *keys: str) -> list[dict[str, Any]]:
+    return groups.sort_by([(measure, "descending"), *((key, "ascending") for key in keys)])[:TOP].to_pylist()
+
+
+def _peers(peers: pa.Table, measure: str) -> list[Peer]:
+    totals = ("count_all", "alert_sum", "sent_sum", "received_sum")
+    rows = _top(peers, measure, "peer")
+    return [Peer(row["peer"], *(row[name] or 0 for name in totals), name=row["name_max"]) for row in rows]  # type: ignore[misc]
 
 
 def _services(flows: pa.Table) -> list[Service]:
-    rows = _busiest(flows, ["protocol", "dst_port"], ("peer", "count_distinct"))
+    groups = flows.group_by(["protocol", "dst_port"]).aggregate([([], "count_all"), ("peer", "count_distinct")])
+    rows = _top(groups, "count_all", "protocol", "dst_port")
     return [Service(row["protocol"], row["dst_port"], row["count_all"], row["peer_count_distinct"]) for row in rows]
 
 

@@ -1,1 +1,1 @@
-"""Finding stored flows, alerting or not."""
+"""Hunting: finding stored flows and events, alerting or not."""

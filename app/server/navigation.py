@@ -31,7 +31,7 @@ PARTS = {
     "": [
         Link("dashboard.index", "Dashboard", "speedometer2", "d"),
         Link("triage.index", "Triage", "inbox", "t", also=("explanations",)),
-        Link("search.index", "Flows", "search", "f", also=("flows",)),
+        Link("search.index", "Flows", "search", "f", also=("flows", "domains")),
         Link("hosts.index", "Hosts", "pc-display", "h"),
         Link("suppressions.index", "Suppressions", "bell-slash", "p"),
     ],

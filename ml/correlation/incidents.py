@@ -9,6 +9,8 @@ import numpy as np
 from ml.flows.labels import BOT
 
 SEVERITIES = ("low", "medium", "high")
+BY_ANALYST = "analyst"
+"""The pathway of an incident that was opened from a search."""
 MOST_HOSTS = 100
 """How many hosts an incident lists on each side."""
 

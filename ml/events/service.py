@@ -2,6 +2,8 @@
 
 import re
 
+from ml.events.parser import host_name
+
 _STUN = rb"[\0-\x03]...\x21\x12\xa4\x42"
 _TCP = {
     "tls": rb"[\x14-\x17]\x03[\0-\x04][\0-\x48]|\x80.\x01\x03[\0-\x03]",
@@ -69,3 +71,11 @@ def service_of(transport: str, client: bytes, server: bytes) -> str | None:
     """The protocol that either side's first bytes show, if any."""
     signatures = _SIGNATURES.get(transport)
     return (signatures.name_of(client) or signatures.name_of(server)) if signatures else None
+
+
+def netbios_sender(datagram: bytes) -> str | None:
+    """The name that a Windows host gives itself in a NetBIOS datagram (RFC 1002), which has two letters for a byte."""
+    if not re.fullmatch(rb"[A-P]{30}", letters := datagram[15:45]):
+        return None
+    name = bytes((high - 65) << 4 | (low - 65) for high, low in zip(letters[::2], letters[1::2], strict=True))
+    return host_name(name.rstrip(b" \0")) or None

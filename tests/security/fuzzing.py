@@ -21,10 +21,8 @@ from hypothesis import strategies as st
 from app.sensors.batches import read_batch
 from ml.errors import InputError
 from ml.flows.capture.decode.decoder import decode
-from ml.flows.capture.decode.frames import Frame
 from ml.flows.capture.file_stream import CaptureStream
 from ml.flows.capture.records import FRAME, PACKET, SKIP_REASONS
-from ml.flows.capture.requested_names import names_in
 from ml.flows.readers import ReadOptions, read_flows
 from ml.flows.readers.mapping_preview import NeedsMapping, preview
 from tests.capture.traffic import pcap
@@ -94,19 +92,11 @@ def try_frames(draw, path):
     return outcome(partial(read_capture, path, draw(meter_options)))
 
 
-def try_names(draw, path):
-    path.write_bytes(frame := draw(hostile_packets.requests()))
-    names = names_in([Frame(1, 0, len(frame), 1, frame)])
-    assert all(name.text.isprintable() for name in names)
-    return "read" if names else "refused"
-
-
 TARGETS = {
     "frames": try_frames,
     "captures": try_capture,
     **{form: partial(try_table, form) for form in hostile_tables.FORMS},
     "pushes": try_push,
-    "names": try_names,
 }
 COMPILED = ("frames", "captures")
 

@@ -2,13 +2,12 @@
 
 from hypothesis import strategies as st
 from scapy.layers import inet6
-from scapy.layers.dns import DNS, DNSQR
 from scapy.layers.inet import ICMP, IP, UDP, fragment
 from scapy.layers.l2 import ARP, GRE
 
 from tests.capture.test_containers import CONTAINERS
 from tests.capture.test_decoding import OUTER, SIX, WRAPPINGS
-from tests.capture.traffic import ETHER, connection, datagram, up
+from tests.capture.traffic import ETHER, connection, datagram
 from tests.security.hostile_tables import spoiled
 
 LINKS = [0, 1, 9, 12, 14, 50, 51, 101, 104, 105, 108, 113, 117, 127, 228, 229, 239, 276, 9999]
@@ -28,12 +27,6 @@ _ETHERNET = [
     ETHER / ARP(hwsrc=ETHER.src, psrc="192.0.2.1", pdst="192.0.2.2"),
 ]
 SEEDS = [(link, bytes(frame)) for link, frame in [*WRAPPINGS.values(), *((1, frame) for frame in _ETHERNET)]]
-_HELLO = bytes.fromhex(f"16030100430100003f0303{'00' * 33}000213010100001400000010000e00000b") + b"example.org"
-REQUESTS = [
-    bytes(OUTER / UDP(sport=5, dport=53) / DNS(qd=[DNSQR(qname="example.org")] * 2)),
-    bytes(up("PA") / b"GET /a HTTP/1.1\r\nHost: example.org\r\n\r\n"),
-    bytes(up("PA") / _HELLO),
-]
 FRAMES_AT_ONCE = 400
 EXTRA_SEEDS = []
 """The starts of real captures, which a long run adds."""
@@ -62,9 +55,3 @@ def frames(draw):
 @st.composite
 def captures(draw):
     return draw(spoiled(draw(st.sampled_from([*CONTAINERS.values(), *EXTRA_SEEDS]))))
-
-
-@st.composite
-def requests(draw):
-    """A frame that held a DNS question, an HTTP request or a TLS hello."""
-    return draw(spoiled(draw(st.sampled_from(REQUESTS))))

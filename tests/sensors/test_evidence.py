@@ -1,4 +1,4 @@
-"""Which packets belong to an incident, how many are kept, and the names in them."""
+"""Which packets belong to an incident, and how many are kept."""
 
 import io
 import shutil
@@ -11,8 +11,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scapy.layers.dns import DNS, DNSQR
-from scapy.layers.inet import ICMP, IP, TCP, UDP
+from scapy.layers.inet import ICMP, IP, TCP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import ARP
 from scapy.utils import RawPcapNgReader
@@ -23,16 +22,14 @@ from app.store.tables import Incident
 from app.store.tables.sensors import Pin
 from ml.flows.capture.decode.capture_file import CaptureFile
 from ml.flows.capture.decode.decoder import Decoder
-from ml.flows.capture.decode.frames import Frame
 from ml.flows.capture.flow_set import FlowSet
 from ml.flows.capture.live.packet_buffer import PacketBuffer
 from ml.flows.capture.packet_selection import PacketSelection
 from ml.flows.capture.records import FRAME
-from ml.flows.capture.requested_names import names_in
 from ml.flows.packet_extraction import frames_of
 from ml.flows.readers import read_flows
 from tests.capture.traffic import CLIENT, ETHER, SERVER, START, connection, datagram, down, pcap, timed, up
-from tests.sensors.site import hello, push, started, stored
+from tests.sensors.site import push, started, stored
 
 OTHER, CLIENT6, SERVER6 = "192.0.2.9", "2001:db8::1", "2001:db8:f::2"
 MIXED = [
@@ -52,10 +49,6 @@ MIXED = [
 def selection(sources, targets, ports=(), seconds=(0, 100)):
     sides = (tuple(map(ip_address, side)) for side in (sources, targets))
     return PacketSelection(*sides, ports, *(round((START + second) * 1e6) for second in seconds))
-
-
-def names(*packets):
-    return {(name.protocol, name.text) for name in names_in(Frame(1, 0, 0, 1, bytes(each)) for each in packets)}
 
 
 @pytest.mark.parametrize(
@@ -99,27 +92,6 @@ def test_a_floods_download_has_all_its_packets_and_none_of_a_real_clients(desk, 
     assert (told["packets"], told["total"], told["full"]) == (6000, 6000, False)
     download = desk.client.get(f"/incidents/{incident.id}/packets.pcapng").data
     assert [data for data, _ in RawPcapNgReader(io.BytesIO(download))] == flood
-
-
-def test_names_are_found_on_any_port_and_in_a_hello_that_takes_two_packets():
-    long = hello(b"split.example", padding=1600)
-    assert names(
-        ETHER / IP(src=CLIENT, dst=SERVER) / UDP(sport=5000, dport=53) / DNS(qd=[DNSQR(qname="asked.example")]),
-        up("PA", service=8443) / hello(b"whole.example"),
-        up("A", seq=1) / long[:1400],
-        up("PA", seq=1401) / long[1400:],
-        up("PA", service=81) / b"GET /a?b=c HTTP/1.1\r\nhost: web.example\r\n\r\n",
-        down("PA") / b"HTTP/1.1 200 OK\r\nHost: not.asked\r\n\r\n",
-    ) == {("DNS", "asked.example"), ("TLS", "whole.example"), ("TLS", "split.example"), ("HTTP", "web.example/a?b=c")}
-
-
-@given(st.binary(min_size=1, max_size=600), st.integers(0, 700))
-def test_any_bytes_in_a_name_come_out_as_short_printable_text(name, cut):
-    found = names(up("PA") / hello(name))
-    assert len(found) == 1
-    for packet in (up("PA") / hello(name)[:cut], datagram(0, service=53) / name, up("PA") / b"GET /" / name):
-        found |= names(packet)
-    assert all(text.isprintable() and text.removesuffix("…").isascii() and len(text) < 1300 for _, text in found)
 
 
 @given(st.lists(st.lists(st.integers(0, 900), min_size=1, max_size=6), min_size=1, max_size=30))

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow.compute as pc
 import pytest
 
-from app.search import flows as searching
-from app.search.flows import FlowSearch, find_flows
+from app.search import results as searching
+from app.search.flows import FlowSearch
+from app.search.results import find
 from app.store import files
 from app.store.database import db
 from app.store.incidents import member_rows
@@ -82,19 +83,19 @@ def test_pages_lead_through_every_match_once(site):
 def test_a_search_that_runs_out_of_time_goes_on_where_it_stopped(site):
     app, _ = site
     with app.app_context():
-        steps = [find_flows(FlowSearch(port=53), seconds=0)]
+        steps = [find(FlowSearch(port=53), seconds=0)]
         while steps[-1].next:
-            steps.append(find_flows(FlowSearch(port=53, after=steps[-1].next), seconds=0))
-    assert len(steps) > 4 and sum(step.flows.num_rows for step in steps) == 2
+            steps.append(find(FlowSearch(port=53, after=steps[-1].next), seconds=0))
+    assert len(steps) > 4 and sum(step.rows.num_rows for step in steps) == 2
 
 
 @pytest.mark.parametrize(("limit", "seconds"), [(7, 60), (100, 0), (1000, 60)])
 def test_flows_come_latest_first_across_files_and_sources_that_overlap(site, limit, seconds):
     with site[0].app_context():
-        pages = [find_flows(FlowSearch(), limit, seconds)]
+        pages = [find(FlowSearch(), limit, seconds)]
         while pages[-1].next:
-            pages.append(find_flows(FlowSearch(after=pages[-1].next), limit, seconds))
-    order = [(flow["time"], flow["run_id"], flow["row"]) for page in pages for flow in page.flows.to_pylist()]
+            pages.append(find(FlowSearch(after=pages[-1].next), limit, seconds))
+    order = [(flow["time"], flow["run_id"], flow["row"]) for page in pages for flow in page.rows.to_pylist()]
     assert len(order) == 511 and order == sorted(set(order), reverse=True)
 
 
@@ -102,8 +103,8 @@ def test_a_large_file_in_no_order_is_read_latest_first(app):
     seconds = np.random.default_rng(0).permutation(20_000)
     stock(app, flows(seconds, "10.0.0.1", "10.0.0.2", 443, label="benign", src_port=1024 + seconds, src_bytes=seconds))
     with app.app_context():
-        first = find_flows(FlowSearch())
-        ports = [page.flows["src_port"].to_pylist() for page in (first, find_flows(FlowSearch(after=first.next)))]
+        first = find(FlowSearch())
+        ports = [page.rows["src_port"].to_pylist() for page in (first, find(FlowSearch(after=first.next)))]
     assert ports[0] + ports[1] == list(range(21_023, 20_923, -1))
 
 
@@ -156,7 +157,7 @@ def test_flows_that_retention_has_deleted_are_left_out(store):
     (run,), (incident,) = stored(Run), stored(Incident)
     assert flows_at(run, [350, 250, 5, 150, 350])["dst_port"].to_pylist() == [351, 151, 351]
     assert len(flows_at(run, member_rows(incident))) == len(find_rows(run, ["alert"], pc.field("alert"))) == 200
-    assert find_flows(FlowSearch(source=f"sensor-{sensor_named().id}"), 1000).flows.num_rows == 200
+    assert find(FlowSearch(source=f"sensor-{sensor_named().id}"), 1000).rows.num_rows == 200
     client = signed_in(store, "viewer")
     assert "no longer stored" in client.get(f"/incidents/{incident.id}?page=1").text
     assert client.get(f"/runs/{run.id}/flows/250").status_code == 404

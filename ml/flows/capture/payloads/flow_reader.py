@@ -10,7 +10,7 @@ import numpy as np
 
 from ml.events.parser import LONGEST_MESSAGE, MALFORMED, Event, Parser
 from ml.events.registry import PARSERS
-from ml.events.service import service_of
+from ml.events.service import netbios_sender, service_of
 from ml.flows.capture.records import KEY
 
 NOTHING = 1 << 62
@@ -185,7 +185,8 @@ class FlowReader:
         else:
             self._hold(len(segment[1]))
             if service := service_of(self.transport, client, server):
-                self.emit({"kind": "service", "time": self._began, "operation": service})
+                sender = netbios_sender(client) if service == "netbios" else None
+                self.emit({"kind": "service", "time": self._began, "operation": service, "name": sender})
             if service or len(first) >= _TRIES[self.transport] or (client and server and len(first) >= _ENOUGH_TURNS):
                 self.stop()
             return

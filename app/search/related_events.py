@@ -1,0 +1,97 @@
+"""The events of one flow, and of an incident."""
+
+from collections import Counter
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel, Field
+
+from app.search.events import EventSearch, said_in, spans_of
+from app.search.latest_first import SearchCursor
+from app.search.results import SearchResults, collect
+from app.store.incidents import member_rows
+from app.store.runs import flows_at
+from app.store.tables import Incident, Run
+
+MOST_FLOWS = 200_000
+MOST_EVENTS = 20_000
+ANSWER_LIFETIME = timedelta(hours=1)
+"""How long before a flow the DNS answer that led to it is sought."""
+_TELLING_APART = (
+    *("run_id", "kind", "src_ip", "dst_ip", "name", "operation", "status", "outcome", "resource", "share", "interface"),
+    *("account", "file_type", "sent_file_type", "mac", "address", "ja3", "certificate_sha256"),
+)
+_SECOND = timedelta(seconds=1)
+_EVERY_COLUMN = EventSearch.SCHEMA.names
+
+
+class RequestedName(BaseModel):
+    protocol: str
+    text: str
+    packets: int = Field(description="How many times it was asked for.")
+
+
+def flow_events(run: Run, flows: pa.Table) -> SearchResults:
+    """What was said in one flow, after the DNS answer that led its client to its server."""
+    said, (flow,) = _said(run, flows), flows.to_pylist()
+    if not (flow.get("time") and flow.get("src_ip") and flow.get("dst_ip")):
+        return said
+    times = {"since": flow["time"] - ANSWER_LIFETIME, "until": flow["time"]}
+    search = EventSearch.model_construct(source=f"run-{run.id}", kind="dns", client=flow["src_ip"], **times)
+
+    def answered(events: pa.Table) -> np.ndarray:
+        return np.array([flow["dst_ip"] in (answers or ()) for answers in events["answers"].to_pylist()], bool)
+
+    answers = collect(search, _EVERY_COLUMN, answered, 0).rows
+    return SearchResults(pa.concat_tables([answers[-1:], said.rows]), None, said.reached)
+
+
+def incident_events(incident: Incident) -> SearchResults:
+    """What was said in its flows. A lead may have none, and then has what its hosts said to its targets or domains."""
+    if len(rows := member_rows(incident)[:MOST_FLOWS]):
+        return _said(incident.run, flows_at(incident.run, rows, ["time", "duration", "community_id"]))
+    if not (incident.first_seen and incident.last_seen):
+        return SearchResults(EventSearch.SCHEMA.empty_table())
+    sources, targets = (
+        pa.array([host.address for host in incident.hosts if host.side == side], pa.string())
+        for side in ("source", "target")
+    )
+
+    def concerned(events: pa.Table) -> pa.ChunkedArray:
+        named = pc.is_in(events["name"], pa.array(incident.domains, pa.string()))
+        return pc.and_(pc.is_in(events["src_ip"], sources), pc.or_(named, pc.is_in(events["dst_ip"], targets)))
+
+    times = {"since": incident.first_seen - _SECOND, "until": incident.last_seen + _SECOND}
+    search = EventSearch.model_construct(source=f"run-{incident.run_id}", **times)
+    return collect(search, _EVERY_COLUMN, concerned, MOST_EVENTS)
+
+
+def requested_names(events: pa.Table) -> list[RequestedName]:
+    """The DNS, TLS and HTTP names, the most frequent first."""
+    counts = Counter[tuple[str, str]]()
+    for event in events.select(["kind", "name", "resource", "late"]).to_pylist():
+        if event["kind"] in ("dns", "tls", "http") and event["name"] and not event["late"]:
+            path = event["resource"] or ""
+            counts[event["kind"].upper(), event["name"] + (path if path.startswith("/") else "")] += 1
+    return [RequestedName(protocol=kind, text=text, packets=count) for (kind, text), count in counts.most_common()]
+
+
+def without_repeats(events: pa.Table) -> list[dict[str, Any]]:
+    """The first of each set of events that say the same, with their number as `repeats`."""
+    alike = [name for name in _TELLING_APART if name in events.column_names]
+    numbered = events.append_column("at", [np.arange(len(events))])
+    firsts = numbered.group_by(alike).aggregate([("at", "min"), ("at", "count")]).sort_by("at_min")
+    return events.take(firsts["at_min"]).append_column("repeats", firsts["at_count"]).to_pylist()
+
+
+def _said(run: Run, flows: pa.Table) -> SearchResults:
+    if not ({"time", "community_id"} <= set(flows.column_names) and len(flows)):
+        return SearchResults(EventSearch.SCHEMA.empty_table())
+    began, ended = spans_of(flows)
+    since, until = (SearchCursor(int(moment) * 1_000, 0, 0).time for moment in (began.min(), ended.max()))
+    only = flows["community_id"][0].as_py() if len(flows) == 1 else None
+    search = EventSearch.model_construct(source=f"run-{run.id}", since=since, until=until, community_id=only)
+    return collect(search, _EVERY_COLUMN, lambda events: said_in(events, flows)[0], MOST_EVENTS)
