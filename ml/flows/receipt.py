@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -56,11 +56,16 @@ class FlowStream(Protocol):
 
     def __iter__(self) -> Iterator[pa.Table]: ...
 
-    def take_events(self) -> pa.Table:
-        """The events found since the last call, if they were asked for. Call it after each batch, and at the end."""
-        ...
-
     @property
     def fraction_read(self) -> float:
         """How much of the input has been consumed, from 0 to 1."""
+        ...
+
+
+@runtime_checkable
+class EventStream(FlowStream, Protocol):
+    """A stream whose source may also hold events."""
+
+    def take_events(self) -> pa.Table:
+        """The events found since the last call, if they were asked for. Call it after each batch, and at the end."""
         ...

@@ -20,7 +20,7 @@ from ml.detection.traffic import Events
 from ml.errors import InputError
 from ml.events.sorting import EventSorter
 from ml.flows.external_sort import EndTimeSorter
-from ml.flows.receipt import FlowStream, Receipt
+from ml.flows.receipt import EventStream, FlowStream, Receipt
 from ml.flows.records import RECORD, has_hosts_and_time, mark_home
 from ml.flows.table import COMMON, HOST_AND_TIME, needs_pieces
 from ml.pipeline.core import Pipeline
@@ -120,7 +120,7 @@ class Scoring:
     def _keeping_events(
         self, stream: FlowStream, batches: Iterator[pa.Table], sorter: EventSorter | None
     ) -> Iterator[pa.Table]:
-        take_events = getattr(stream, "take_events", None)
+        take_events = stream.take_events if isinstance(stream, EventStream) else None
         for batch in chain(batches, [pa.table({})]):
             if take_events and (events := take_events()).num_rows and sorter:
                 sorter.add(events)

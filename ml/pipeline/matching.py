@@ -50,7 +50,7 @@ class FlowMatcher:
         keys = np.concatenate([flows["connection"], pair_keys(*hosts), channel_keys(*hosts, flows["port"])])
         hits = np.flatnonzero(among(keys, wanted))
         hits = hits[np.argsort(keys[hits])]
-        low, high = (np.searchsorted(keys[hits], wanted, side) for side in ("left", "right"))  # type: ignore[call-overload]
+        low, high = (np.searchsorted(keys[hits], wanted, side) for side in ("left", "right"))
         bounds = np.cumsum([0, *(len(keys) for _, keys in chosen)])
         for place in np.unique(np.searchsorted(bounds, np.flatnonzero(high > low), "right") - 1):
             finding, own = chosen[place][0], slice(bounds[place], bounds[place + 1])

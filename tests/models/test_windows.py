@@ -50,7 +50,7 @@ def test_windows_sorted_on_disk_are_those_sorted_in_memory(found, repeats, size)
     places = np.array(found * repeats, HOST_END)
     values, starts = np.arange(len(places), dtype=np.float32)[:, None], range(0, len(places), size)
     with pytest.MonkeyPatch.context() as patch:
-        for module, name, small in ((ordering, "RUN", 16), (ordering, "_PAGE", 4), (file_windows, "MOST_MAPPED", 8)):
+        for module, name, small in ((ordering, "RUN", 16), (ordering, "_PAGE", 4), (file_windows, "MAX_MAPPED", 8)):
             patch.setattr(module, name, small)
         whole = FileWindows([None], ((places[at : at + size], values[at : at + size]) for at in starts))
         parts = [whole.following(len(places[at : at + size])) for at in starts]

@@ -62,7 +62,7 @@ def test_no_weight_of_a_running_step_can_be_read_either_before_or_after_its_upda
     from ml.detectors import keras_training  # noqa: F401  isort: skip
     from tensorflow.python.eager.context import collect_graphs
 
-    for module, setting in ((wgan_gp, "STEPS"), (igan, "EXTRACTOR_STEPS"), (igan, "MOST_STEPS")):
+    for module, setting in ((wgan_gp, "STEPS"), (igan, "EXTRACTOR_STEPS"), (igan, "MAX_STEPS")):
         monkeypatch.setattr(module, setting, 1)
         monkeypatch.setattr(module, "REPORT_EVERY", 1)
     with collect_graphs(optimized=True) as graphs:

@@ -149,9 +149,11 @@ class UploadScorer:
                     if events.port[at] != 25:
                         upload.signs["uses a mail submission port without TLS"] = 1.0
                 else:
-                    is_file = row["sent_file_type"] in files
+                    sends_file = row["sent_file_type"] in files
                     upload.signs[
-                        "sends an archive or a document over plain HTTP" if is_file else "puts a file over plain HTTP"
+                        "sends an archive or a document over plain HTTP"
+                        if sends_file
+                        else "puts a file over plain HTTP"
                     ] = 1.5
                     if not upload.name:
                         upload.signs["sends HTTP to a bare address"] = 1.5

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from ml.flows.readers.options import ReadOptions
 
 if TYPE_CHECKING:
-    from ml.flows.receipt import FlowStream
+    from ml.flows.receipt import EventStream
 
 __all__ = ["ReadOptions", "names_of", "read_flows"]
 
@@ -25,7 +25,7 @@ def read_flows(
     pieces: bool = False,
     checkpoints: bool = False,
     events: bool = False,
-) -> FlowStream:
+) -> EventStream:
     """Open files, folders or archives as one stream of flows, choosing the format by content.
 
     With `events`, the stream's `take_events` gives what was said in the flows, and a batch may be empty.

@@ -9,7 +9,7 @@ from typing import Any
 
 from ml.errors import InputError
 from ml.flows.readers.archives import InputFile, InputFiles
-from ml.flows.receipt import FlowStream
+from ml.flows.receipt import EventStream
 
 
 def is_packets(member: InputFile) -> bool:
@@ -36,7 +36,7 @@ def holds_captures(paths: Sequence[Path]) -> bool:
     return bool(captures)
 
 
-def open_captures(paths: Sequence[Path], **options: Any) -> FlowStream:
+def open_captures(paths: Sequence[Path], **options: Any) -> EventStream:
     """Meter every capture in the input, with the options of `CaptureStream`.
 
     Packed ones are unpacked to a folder that lasts as long as the stream.
