@@ -115,9 +115,13 @@ def test_fragments_join_their_flow_in_any_order(meter, order, kind, chunk_bytes)
     assert pick(rows, "dst_port", *SIZES) == [(9999, 4, 0, 3500)]
 
 
-def test_fragments_without_a_first_part_are_skipped(meter):
-    _, receipt = meter(timed([bytes(fragment(datagram(2000), 1000)[1])] * 1500 + [up("S")]))
-    assert receipt.skipped == {"fragment whose first part is missing": 1500}
+def test_fragments_without_a_first_part_are_skipped_until_they_are_a_flood(meter):
+    orphans = [bytes(fragment(datagram(2000), 1000)[1])] * 1500
+    rows, receipt = meter(timed([*orphans, up("S")]))
+    assert (len(rows), receipt.skipped) == (1, {"fragment whose first part is missing": 1500})
+    rows, receipt = meter(timed(orphans, gap=0.001))
+    assert pick(rows, "dst_port", *SIZES) == [(0, 476, 0, 476_000)]
+    assert receipt.skipped == {"fragment whose first part is missing": 1024}
 
 
 def test_requests_and_replies_pair_up(meter):

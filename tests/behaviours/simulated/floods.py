@@ -57,7 +57,8 @@ def floods(rng, seconds):
         "UDP at any port": ("UDP flood", sent(at(), ATTACKER, VICTIM, any_port, 1, 512)),
         "one UDP flow": ("UDP flood", sent([0], ATTACKER, VICTIM, 80, size=32, **stream(2000))),
         "UDP from a home host": ("UDP flood", sent([0], BOT, OUTSIDE_VICTIM, 30_120, size=1024, **stream(20_000))),
-        "fragments in NetFlow": ("UDP flood", sent(at(50), crowd[:50], VICTIM, 0, 100, 1480, src_port=0)),
+        "fragments": ("Fragment flood", sent(at(50), crowd[:50], VICTIM, 0, 100, 1480, src_port=0)),
+        "TCP fragments": ("Fragment flood", sent(at(), crowd, VICTIM, 0, 1, 1480, src_port=0, **tcp)),
         "GRE": ("IP flood", sent(at(), crowd, VICTIM, 0, 1, 540, protocol=GRE)),
         "forged pings": ("ICMP flood", sent(at(), crowd, VICTIM, 0, protocol=ICMP, src_port=8)),
         "answered pings": (
@@ -90,6 +91,12 @@ def twins(rng, seconds):
         "a camera": streams(BOT, VICTIM, 6970, 1500, 1400),
         "a VPN": streams(ATTACKER, VICTIM, 51_820, 30_000, 1400, back=0.5),
         "an IPsec tunnel": streams(ATTACKER, VICTIM, 0, 30_000, 1400, back=0.5, protocol=50),
+        "a tunnel's fragments in NetFlow": together(
+            streams(ATTACKER, VICTIM, 4500, 3000, 1400, back=0.5), streams(ATTACKER, VICTIM, 0, 3000, 60, src_port=0)
+        ),
+        "errors that a sender brings on itself": together(
+            streams(BOT, VICTIM, 514, 1000, 200), streams(VICTIM, BOT, 3, 1000, 228, protocol=ICMP, src_port=3)
+        ),
         "a QUIC download": answers([0], OUTSIDE_VICTIM, BOT, 443, 40_000 * seconds, 1350, duration=seconds),
         "a speed test": together(
             flows([0], BOT, OUTSIDE_VICTIM, 7000, duration=seconds), streams(BOT, OUTSIDE_VICTIM, 7000, 80_000, 1400)

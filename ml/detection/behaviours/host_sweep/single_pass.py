@@ -66,7 +66,10 @@ class SinglePassSweeps:
 
 def _is_probe(records: np.ndarray) -> np.ndarray:
     knock = records["flags"] & (FlowFlag.OPENED | FlowFlag.TALKED) == FlowFlag.OPENED
-    asks = (has(records, FlowFlag.PING) | (records["protocol"] == ARP)) & (records["src_packets"] <= 4)
+    # A router, which usually has a subnet's first or last address, may refresh its ARP table in order.
+    last_byte = records["src"] & 255
+    arp = (records["protocol"] == ARP) & (last_byte != 1) & (last_byte != 254)
+    asks = (has(records, FlowFlag.PING) | arp) & (records["src_packets"] <= 4)
     apart = FlowFlag.OPEN | FlowFlag.REPLY | FlowFlag.TO_MANY | FlowFlag.UNSOLICITED
     return (knock | asks) & has(records, FlowFlag.TO_HOME) & ~has(records, apart)
 

@@ -36,7 +36,7 @@ class PacketFlood(DetectorSettings, title="Packet flood"):
         ge=200,
         le=1_000_000,
         title="Packets",
-        description="The fewest packets in 20 seconds. Reflection needs fewer, and a single stream more.",
+        description="The fewest packets in 20 seconds. Reflection and amplification need fewer.",
     )
     rate: float = Field(default=500, ge=50, le=1_000_000, title="Rate", description="The fewest packets a second.")
 
@@ -109,12 +109,15 @@ class FloodFinder:
             (around["end"] >= flows["end"].min() - _SLOT) & (around["start"] <= flows["end"].max())
         )
         if burst.could_be_stream:
-            partners = np.where(around["src"] == victim, around["dst"], around["src"])[_is_answered(around)]
+            # NetFlow keeps a stream's first fragments, which have its ports, apart from the rest.
+            explains = around["port"] > 0 if burst.vector == Vector.FRAGMENTS else _is_answered(around)
+            partners = np.where(around["src"] == victim, around["dst"], around["src"])[explains]
             if np.isin(flows["sender"], partners).mean() > 0.5:
                 return False
         if burst.vector == Vector.ICMP_ANSWERS:
-            asked = (around["src"] == victim) & ~has(around, FlowFlag.REPLY | FlowFlag.UNSOLICITED)
-            return bool(around["src_packets"][asked].sum() < flows["packets"].sum())
+            # A scanner, or the source of another flood, brings errors on itself.
+            sent = np.where(around["src"] == victim, around["src_packets"], around["dst_packets"])
+            return bool(2 * sent.sum() < flows["packets"].sum())
         alike = np.unique(around["row"][around["protocol"] == flows["protocol"][0]])
         return bool(len(alike) - len(flows) <= 2 * flows["packets"].sum() / burst.sampling)
 

@@ -32,6 +32,8 @@ class Vector(IntEnum):
     TCP_STRAYS = 6
     """Other segments outside any connection, such as ACKs."""
     OTHER_PROTOCOL = 7
+    FRAGMENTS = 8
+    """Those without their first part, to which NetFlow and the meter give port 0."""
 
 
 ONE_WAY = np.dtype(
@@ -76,6 +78,7 @@ def one_way(flows: np.ndarray) -> np.ndarray:
     # A victim may well answer pings, but only a tunnel's answers differ from what was sent.
     echoed = np.abs(flows["dst_bytes"] / flows["dst_packets"].clip(1) - size) <= 0.02 * size
     cases = {
+        Vector.FRAGMENTS: (tcp | udp) & silent & (flows["port"] == 0) & (size > 0),
         Vector.AMPLIFICATION: has(flows, FlowFlag.AMPLIFIED),
         Vector.REQUESTS: udp & (request | np.isin(flows["port"], _COLLECTORS)),
         Vector.UDP: udp,
@@ -146,11 +149,17 @@ class Burst:
             case Vector.REQUESTS:
                 answers_expected = self.two_sided and not self._mostly_on(_COLLECTORS)
                 lone = self.senders < 10 and not self.one_sided and self._mostly_on((DNS, NTP))
-                return heavy and (self.speed >= 4 if answers_expected or lone else self._is_vast())
+                # A name server's real clients are resolvers, which ask again and again.
+                forged = self.far_senders >= 0.95 * self.flows["packets"].sum() and self._mostly_on((DNS,))
+                if answers_expected or lone:
+                    return heavy and self.speed >= 4
+                return heavy and (self._is_vast() or (forged and self.speed >= 10))
+            case Vector.FRAGMENTS:
+                return heavy and (self.far_senders >= 10 or not self.one_sided)
             case Vector.ICMP:
                 return self.volume >= 1 and self.speed >= 0.4
             case Vector.ICMP_ANSWERS:
-                return heavy and (self.far_senders >= 50 or (self.senders >= 3 and not self.one_sided))
+                return heavy and (self.far_senders >= 50 or not self.one_sided)
             case Vector.TCP_ANSWERS:
                 reflected = self.far_senders >= 20 and self.volume >= 0.5 and self.speed >= 0.2
                 return reflected or (heavy and not self.one_sided and not self._is_scan())
@@ -162,7 +171,9 @@ class Burst:
     @property
     def could_be_stream(self) -> bool:
         """Whether a conversation between the same hosts, such as a speed test's control channel, would explain it."""
-        return self.vector in (Vector.UDP, Vector.OTHER_PROTOCOL) and not (self.brief or self._is_misplaced())
+        if self.vector in (Vector.UDP, Vector.OTHER_PROTOCOL):
+            return not (self.brief or self._is_misplaced())
+        return self.vector == Vector.FRAGMENTS
 
     def _mostly_on(self, ports: tuple[int, ...]) -> bool:
         return bool(np.average(np.isin(self.flows["port"], ports), weights=self.flows["packets"]) > 0.5)
@@ -176,7 +187,7 @@ class Burst:
         return self.far_senders >= 100 and self.speed >= 100
 
     def _is_misplaced(self) -> bool:
-        """Whether it is empty, or goes to well-known ports that take no streams. NetFlow gives fragments port 0."""
+        """Whether it is empty, or goes to well-known ports that take no streams."""
         port = self.flows["port"]
         wrong = (port >= 0) & (port < 1024) & ~np.isin(port, _STREAMS) & ~has(self.flows, FlowFlag.UNSOLICITED)
         return self.vector == Vector.UDP and (self.size < 4 or np.average(wrong, weights=self.flows["packets"]) > 0.5)
@@ -187,5 +198,6 @@ class Burst:
             crowd = self.two_sided and self.far_senders >= 20
             return crowd or (self.two_sided and self._mostly_on((_QUIC,)) and self.speed >= 10 and self.volume >= 10)
         if self.one_sided or (self.senders >= 10 and not self.two_sided):
-            return self._is_vast() or (self.far_senders >= 20 and self.speed >= 40 and self.size >= 400)
-        return self.far_senders >= 10 or (self.speed >= 10 and self.volume >= 10)
+            fast = self.speed >= (40 if self.one_sided else 10)
+            return self._is_vast() or (fast and self.far_senders >= 20 and self.size >= 400)
+        return self.far_senders >= 10 or self.speed >= 10

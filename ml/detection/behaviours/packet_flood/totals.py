@@ -20,6 +20,7 @@ _WORDS = {
     Vector.ICMP_ANSWERS: ("ICMP reflection", "ICMP answers and errors"),
     Vector.TCP_ANSWERS: ("TCP reflection", "SYN-ACKs and resets for connections that it was not seen to open"),
     Vector.TCP_STRAYS: ("TCP flood", "ACKs or other segments outside any connection"),
+    Vector.FRAGMENTS: ("Fragment flood", "fragments or other packets with no port"),
     Vector.OTHER_PROTOCOL: ("IP flood", "unanswered packets of other protocols than TCP, UDP and ICMP"),
 }
 _REFLECTED = (Vector.AMPLIFICATION, Vector.ICMP_ANSWERS, Vector.TCP_ANSWERS)
@@ -62,7 +63,7 @@ class FloodTotals:
 
     def assessment(self) -> Assessment:
         """It carries only the flow keys that were added since the last one."""
-        vector, packets, seconds = Vector(self._packets.argmax()), self._packets.sum(), self.last - self.first
+        vector, packets, seconds = Vector(int(self._packets.argmax())), self._packets.sum(), self.last - self.first
         name, made_of = _WORDS[vector]
         if vector == Vector.AMPLIFICATION and self._services:
             name = f"{self._services.most_common(1)[0][0]} amplification"

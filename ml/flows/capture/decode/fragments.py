@@ -8,6 +8,8 @@ from ml.flows.capture.records import ORPHAN, PACKET, SECOND
 LIFETIME = 30 * SECOND
 _REMEMBERED = 1 << 14
 _WAITING = 1024
+_FLOOD_SPAN = 2 * SECOND
+"""Fragments that fill the waiting list this quickly are a flood, so those pushed out go on as flows with port 0."""
 
 
 class FragmentTracker:
@@ -46,11 +48,14 @@ def _join(
         packet = joined[count]
         if packet.trailing and not _copy_flow_key(packet, firsts):
             place = held[1] % _WAITING
-            if waiting[place].datagram:
-                skipped[ORPHAN] += 1
-            else:
+            if not waiting[place].datagram:
                 held[0] += 1
-            waiting[place] = packet
+            elif abs(packet.time - waiting[place].time) <= _FLOOD_SPAN:
+                joined[count] = waiting[place]
+                count += 1
+            else:
+                skipped[ORPHAN] += 1
+            waiting[place] = packets[index]
             held[1] += 1
             continue
         count += 1
