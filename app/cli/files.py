@@ -71,16 +71,18 @@ def score(
     """Score every flow, and group the alerts into incidents."""
     from ml.detection.intel.detector import detectors_for
     from ml.flows.storage import write_table
-    from ml.models.archive import load_model
-    from ml.models.scorer import file_scorer
     from ml.pipeline.files import Scoring
     from ml.runtime.atomic_files import atomic_write
 
     paths.refuse_overwriting([*files, model_path, *threat_lists], [out, incidents])
     extra, notes = detectors_for(threat_lists)
-    model = load_model(model_path) if model_path else None
     with progress_bar("Scoring") as progress:
-        scorer = file_scorer(model, files, read, capture_order=capture_order) if model else None
+        scorer = None
+        if model_path:
+            from ml.models.archive import load_model
+            from ml.models.scorer import file_scorer
+
+            scorer = file_scorer(load_model(model_path), files, read, capture_order=capture_order)
         scoring = Scoring(
             files, model=scorer, read=read, behaviours=behaviours, on_progress=progress.advance, slim=True, extra=extra
         )

@@ -6,20 +6,26 @@ from typing import Any
 
 
 @cache
-def _suffixes() -> Any:
+def _suffixes(punycode: bool) -> Any:
+    """Spelling the list in Punycode takes most of its loading time, and few names need that."""
     from publicsuffixlist import PublicSuffixList
 
-    return PublicSuffixList()
+    return PublicSuffixList(accept_encoded_idn=punycode)
+
+
+def _suffixes_for(name: str) -> Any:
+    return _suffixes("xn--" in name.lower())
 
 
 @lru_cache(maxsize=1 << 17)
 def registered_domain(name: str) -> str | None:
     """Such as example.co.uk for a.b.example.co.uk. None for an address, a single label or a bare suffix."""
-    return None if ":" in name or name.rpartition(".")[2].isdigit() else _suffixes().privatesuffix(name)
+    is_address = ":" in name or name.rpartition(".")[2].isdigit()
+    return None if is_address else _suffixes_for(name).privatesuffix(name)
 
 
 def has_public_suffix(name: str) -> bool:
-    return _suffixes().publicsuffix(name, accept_unknown=False) is not None
+    return _suffixes_for(name).publicsuffix(name, accept_unknown=False) is not None
 
 
 def with_registered(names: Iterable[str]) -> list[str]:

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
 import pyarrow as pa
@@ -58,11 +59,14 @@ class ClaimedAddress(Suspect):
 
 
 def _addresses(lookup: Lookup) -> list[IPv4Address | IPv6Address]:
-    found = []
-    for answer in lookup.answers or ():
-        with suppress(ValueError):
-            found.append(ip_address(answer))
-    return found
+    return [address for address in map(_address, lookup.answers or ()) if address is not None]
+
+
+@lru_cache(maxsize=4096)
+def _address(answer: str) -> IPv4Address | IPv6Address | None:
+    with suppress(ValueError):
+        return ip_address(answer)
+    return None
 
 
 class SpoofReader:

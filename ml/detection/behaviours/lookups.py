@@ -75,10 +75,11 @@ class SeenBefore:
 
     def add(self, item: Hashable) -> bool:
         """Returns whether the item is new."""
-        new = item not in self
+        key = hash(item)
+        new = key not in self._newer and key not in self._older
         if len(self._newer) >= self._half:
             self._newer, self._older = set(), self._newer
-        self._newer.add(hash(item))
+        self._newer.add(key)
         return new
 
 

@@ -59,8 +59,11 @@ class NameStatistics:
     def _ranks(self) -> dict[str, int]:
         """The beginning of a word has -1, so that a search can stop where no word goes on."""
         words = self.words.astype(str).tolist()
-        beginnings = {word[:end]: -1 for word in words for end in range(1, len(word))}
-        return beginnings | {word: rank for rank, word in enumerate(words)}
+        ranks = dict(zip(words, range(len(words)), strict=True))
+        for word in words:
+            while (word := word[:-1]) and word not in ranks:
+                ranks[word] = -1
+        return ranks
 
     def split(self, label: str) -> list[tuple[int, int]]:
         """The likeliest division into words by Zipf's law, as lengths and ranks. A character in no word has rank -1."""

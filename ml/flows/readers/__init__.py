@@ -34,16 +34,18 @@ def read_flows(
     """
     # Importing `options` runs this module, and must not load Arrow.
     from ml.flows.readers.captures import holds_captures, open_captures
-    from ml.flows.readers.log_events.stream import LogStream
-    from ml.flows.readers.stream import TableStream
     from ml.flows.receipt import SYNTHETIC_FILES
 
     paths = [Path(path) for path in paths]
     if holds_captures(paths):
         stream = open_captures(paths, pieces=pieces, checkpoints=checkpoints, events=events)
     elif events:
+        from ml.flows.readers.log_events.stream import LogStream
+
         stream = LogStream(paths, options or ReadOptions())
     else:
+        from ml.flows.readers.stream import TableStream
+
         stream = TableStream(paths, options or ReadOptions())
     stream.receipt.synthetic = all(path.name in SYNTHETIC_FILES for path in paths)
     return stream
