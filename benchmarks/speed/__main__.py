@@ -9,11 +9,12 @@ from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed import commands, networks, site
+from benchmarks.speed import commands, events, networks, site
 from benchmarks.speed.inputs import Inputs
 
 PARTS = {
     "peers": commands.peers,
+    "events": events.events,
     "memory": commands.memory,
     "networks": networks.networks,
     "growth": commands.growth,

@@ -67,11 +67,24 @@ def lime(flows, model):
     print(LimeTabularExplainer(features[:2_000]).explain_instance(features[0], _booster(model).predict).as_list())
 
 
-def nfstream(capture):
+def read_logs(folder):
+    from pathlib import Path
+
+    import pandas as pd
+
+    for log in Path(folder).iterdir():
+        pd.read_csv(log, sep="\t", skiprows=8, header=None, quoting=3, low_memory=False)
+
+
+def dissecting_nfstream(capture):
+    nfstream(capture, dissections=20)
+
+
+def nfstream(capture, dissections=0):
     """It only counts its flows: writing them would slow it further."""
     from nfstream import NFStreamer
 
-    print(sum(1 for _ in NFStreamer(source=capture, statistical_analysis=True, n_dissections=0)))
+    print(sum(1 for _ in NFStreamer(source=capture, statistical_analysis=True, n_dissections=dissections)))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ _MEASURING = """
 import os, sys, time
 began = time.perf_counter()
 _, status, used = os.wait4(os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ), 0)
-os.write(int(sys.argv[1]), f"{time.perf_counter() - began} {used.ru_maxrss / 1024}".encode())
+os.write(int(sys.argv[1]), f"{time.perf_counter() - began} {used.ru_maxrss / 1024} {sum(used[:2])}".encode())
 sys.exit(status != 0)
 """
 
@@ -25,6 +25,8 @@ sys.exit(status != 0)
 class Cost(NamedTuple):
     seconds: float
     megabytes: float = 0.0
+    cpu_seconds: float = 0.0
+    """With that of the children that it waited for."""
 
     def __str__(self) -> str:
         return span(self.seconds) + (f", {self.megabytes:,.0f} MB" if self.megabytes else "")

@@ -1,0 +1,71 @@
+"""`score` with events and every detector, on real traffic that is repeated to make it long enough to time."""
+
+import struct
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from benchmarks.speed.commands import Command, scoring
+from benchmarks.speed.inputs import REFERENCE, Inputs
+from benchmarks.speed.timing import FLOWGLASS, heading, in_turn, peer, row, span
+from ml.flows.capture.decode.capture_file import CaptureFile
+from ml.flows.capture.decode.link_layers import ETHERNET_LINK
+from ml.flows.capture.records import SECOND
+
+_ROUNDS, _HOSTS = 60, 100
+_LOGS, _LOGGED_HOST = REFERENCE / "field/benign/ubuntu-day", b"\t192.168.1.109\t"
+
+
+def events(inputs: Inputs) -> None:
+    if not inputs.real:
+        print("Events are timed only with the reference data.")
+        return
+    heading("With events, start-up aside", "Work", "Flowglass's CPU", "Peer", "Peer's CPU", "Ratio")
+
+    def compare(work: str, paths: list[Path], name: str, *commands: Callable[[Path], Command]) -> None:
+        costs = in_turn(*(command(path) for command in commands for path in paths), enough=60)
+        ours, theirs = (long.cpu_seconds - short.cpu_seconds for short, long in (costs[:2], costs[2:]))
+        ratio = f"{theirs / ours:.1f} times as fast" if ours < theirs else f"{ours / theirs:.1f} times as long"
+        row(work, span(ours), name, span(theirs), ratio)
+
+    def score(path: Path) -> Command:
+        return [FLOWGLASS, "score", path, "--out", inputs.folder / "scored.parquet"]
+
+    captures = [_capture(inputs.folder, rounds) for rounds in (1, 1 + _ROUNDS)]
+    meter = partial(peer, "dissecting_nfstream", python=inputs.nfstream)
+    compare("`score`, packets", captures, "NFStream, dissection on", score, meter)
+    compare("`score --model`, packets", captures, "NFStream, dissection on", partial(scoring, inputs), meter)
+    folders = [_zeek_folder(inputs.folder, hosts) for hosts in (1, 1 + _HOSTS)]
+    compare("`score`, Zeek logs", folders, "pandas, reading alone", score, partial(peer, "read_logs"))
+
+
+def _capture(folder: Path, rounds: int) -> Path:
+    """The benign captures' whole packets, with over an hour between rounds so that every flow ends."""
+    packets = []
+    for source in sorted(REFERENCE.glob("captures/benign/*")):
+        last = None
+        for data, frames in CaptureFile(source):
+            for time_ns, start, captured, length, link in frames.tolist():
+                if link == ETHERNET_LINK and captured == length:
+                    gap, last = min(max(time_ns - (last or time_ns), 0) // 1000, 10 * SECOND), time_ns
+                    packets.append((gap, data[start : start + length].tobytes()))
+    now = 1_600_000_000 * SECOND
+    with (path := folder / f"benign-{rounds}.pcap").open("wb") as file:
+        file.write(struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 262_144, ETHERNET_LINK))
+        for _ in range(rounds):
+            for gap, packet in packets:
+                now += gap
+                file.write(struct.pack("<4I", *divmod(now, SECOND), len(packet), len(packet)) + packet)
+            now += 4000 * SECOND
+    return path
+
+
+def _zeek_folder(folder: Path, hosts: int) -> Path:
+    """One desktop's day, as that of so many hosts."""
+    (path := folder / f"zeek-{hosts}").mkdir(exist_ok=True)
+    addresses = [b"\t10.1.0.%d\t" % (host + 1) for host in range(hosts)]
+    for log in ("conn", "dns", "ssl", "http"):
+        with (_LOGS / f"{log}.log.labeled").open("rb") as lines, (path / f"{log}.log").open("wb") as file:
+            for line in lines:
+                file.writelines([line] if line[:1] == b"#" else map(partial(line.replace, _LOGGED_HOST), addresses))
+    return path
