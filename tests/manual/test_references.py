@@ -9,7 +9,7 @@ import pytest
 from app.cli import main
 
 ROOT = Path(__file__).parents[2]
-MANUAL = sorted((ROOT / "docs").glob("*.md"))
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
 every_page = pytest.mark.parametrize("page", [ROOT / "README.md", *MANUAL], ids=lambda page: page.stem)
 
 
@@ -45,7 +45,7 @@ def test_every_link_and_anchor_resolves():
 
 
 def test_the_readme_lists_every_page():
-    assert {target for target, _ in links(ROOT / "README.md")} >= set(MANUAL)
+    assert {target for target, _ in links(ROOT / "README.md")} >= set((ROOT / "docs").glob("*.md"))
 
 
 def test_the_page_of_commands_lists_every_command():
