@@ -12,8 +12,11 @@ from scapy.layers.l2 import Ether
 from app.sensors.batches import as_parquet
 from app.sensors.pushes import accept_push, waiting_pushes
 from app.sensors.records import claim_sensor
+from app.store import files
 from app.store.database import db
+from app.store.events import event_files
 from app.store.tables import Incident, Run, Sensor
+from ml.events.storage import in_time_order, read_events
 from worker.sensors.recording import Recording
 
 START = 1_700_000_000
@@ -103,6 +106,10 @@ def stored(table):
     return db.session.scalars(sa.select(table).order_by(*sa.inspect(table).primary_key)).all()
 
 
+def events():
+    return in_time_order(part for each in event_files() for part in read_events(files.path_of(each.file)))
+
+
 def totals():
     """The flows stored, and the family and flows of each incident."""
     return sum(run.flows for run in stored(Run)), [(each.family, each.flows) for each in stored(Incident)]
@@ -125,6 +132,11 @@ def syns(pair, probes):
     return [
         bytes(link / IP(src=host, dst=pair.victim.address) / TCP(sport=own, dport=port)) for host, own, port in probes
     ]
+
+
+def web_request(pair):
+    link = Ether(src=pair.attacker.mac, dst="02:00:00:00:00:99") / IP(src="10.99.0.77", dst=pair.victim.address)
+    return [bytes(link / TCP(sport=5000, dport=80, flags="PA") / b"GET / HTTP/1.1\r\nHost: web.example\r\n\r\n")]
 
 
 def scan(pair, first=1):

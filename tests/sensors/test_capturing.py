@@ -15,8 +15,9 @@ from app.sensors.configuration import InterfaceConfig, SensorConfig, configure_s
 from app.sensors.health import backlog_of, diagnose
 from app.sensors.interface_capture import InterfaceCapture
 from app.sensors.records import claim_sensor, release_sensor
-from app.store.tables import Incident, Sensor
-from tests.sensors.site import scan, sensor_named, stored, syns, totals
+from app.store.runs import flows_at
+from app.store.tables import Incident, Run, Sensor
+from tests.sensors.site import events, scan, sensor_named, stored, syns, totals, web_request
 from tests.serving import eventually, make_app, signed_in
 from worker.sensors.process import SensorProcess
 
@@ -99,6 +100,18 @@ def test_a_sensor_that_is_stopped_while_behind_spools_its_backlog_and_scores_it_
     with watching(store):
         eventually(lambda: totals()[0], 30)
     assert totals() == (300, [("port scan", 300)]) and backlog_of(sensor_named(NAME)).flows == 0
+
+
+@pytest.mark.parametrize("waits", [False, True], ids=["spooled at the end", "as it runs"])
+def test_an_interfaces_events_are_stored_once_and_name_their_flows(store, pair, waits):
+    with watching(store):
+        eventually(lambda: state() == "capturing")
+        pair.attacker.send(web_request(pair))
+        if waits:
+            eventually(events, 30)
+    (run,) = stored(Run)
+    assert events()["name"].to_pylist() == flows_at(run, range(run.flows))["name"].to_pylist() == ["web.example"]
+    assert sensor_named(NAME).visibility["blind_spots"] == {}
 
 
 def test_the_flows_of_an_interface_that_is_removed_are_kept(store, pair):

@@ -24,25 +24,30 @@ from app.sensors.health import backlog_of
 from app.settings import Settings
 from app.store import files
 from app.store.database import db, now, store_app
-from app.store.events import event_files
 from app.store.runs import flows_at
 from app.store.tables import EventFile, Incident, Run, Segment
 from app.store.tables.sensors import Push
 from ml.errors import InputError
-from ml.events.storage import in_time_order, read_events
 from ml.flows.table import native
 from tests.behaviours.simulated import command_and_control as c2
 from tests.behaviours.simulated import dns
-from tests.sensors.site import eve, failed_logins, push, score, sensor_named, started, stored, visits, zeek_folder
+from tests.sensors.site import (
+    eve,
+    events,
+    failed_logins,
+    push,
+    score,
+    sensor_named,
+    started,
+    stored,
+    visits,
+    zeek_folder,
+)
 from tests.sensors.test_following import Link, following, quickly  # noqa: F401
 from tests.serving import eventually
 
 pytestmark = pytest.mark.usefixtures("store")
 HOST = "10.0.0.5"
-
-
-def events():
-    return in_time_order(part for each in event_files() for part in read_events(files.path_of(each.file)))
 
 
 def kinds():

@@ -5,7 +5,7 @@ import subprocess
 from app.accounts.tokens import TokenOptions, issue
 from app.sensors.pushes import position_of
 from app.store.tables import Sensor, User
-from tests.sensors.site import ZEEK_HEADER, probes, scan, sensor_named, stored, totals, visits
+from tests.sensors.site import ZEEK_HEADER, events, probes, scan, sensor_named, stored, totals, visits, web_request
 from tests.serving import FLOWGLASS, eventually, make_app, running, signed_in
 
 URL = "http://127.0.0.1:8050"
@@ -39,8 +39,9 @@ def test_remote_sensors_spool_while_the_server_is_away_and_nothing_counts_twice(
         ):
             eventually(lambda: totals() == (350, [("port scan", 300)]))
             eventually(lambda: sensor_named("wire"))
-            namespaces.attacker.send(scan(namespaces))
+            namespaces.attacker.send(scan(namespaces) + web_request(namespaces))
             eventually(lambda: totals() == (350, [("port scan", 300), ("port scan", 300)]))
+            eventually(lambda: events()["name"].drop_null().to_pylist() == ["web.example"])
             assert position_of("edge").batch
             wrong = [*remote, "--follow", str(tmp_path / "eve.json"), "--token", "flowglass_wrong"]
             refused = subprocess.run(wrong, capture_output=True, text=True, timeout=120)
