@@ -27,7 +27,7 @@ def finding(found: ExportedIncident) -> str:
         "spt": flow.src_port,
         **_address(flow.dst_ip, "dst", "c6a3", "Destination IPv6 Address"),
         "dpt": flow.dst_port,
-        "dhost": flow.server_name,
+        "dhost": flow.name,
         "proto": flow.protocol_name,
         "app": flow.service,
         **_labelled("cs1", "Community ID", flow.community_id),

@@ -43,7 +43,7 @@ def finding(found: ExportedIncident) -> str:
             "source": {"ip": flow.src_ip, "port": flow.src_port, "packets": flow.src_packets, "bytes": flow.src_bytes},
             "destination": {
                 "ip": flow.dst_ip,
-                "domain": flow.server_name,
+                "domain": flow.name,
                 "port": flow.dst_port,
                 "packets": flow.dst_packets,
                 "bytes": flow.dst_bytes,

@@ -6,7 +6,7 @@ from app.exports.json_lines import line
 from app.exports.records import PRODUCT, ExportedIncident, Notice
 
 SEVERITIES = {"high": 1, "medium": 2, "low": 3}
-_NAME_FIELDS = {"tls": "sni", "quic": "sni", "http": "hostname", "dns": "rrname"}
+_NAME_FIELDS = {"tls": "sni", "quic": "sni", "http": "hostname"}
 
 
 def finding(found: ExportedIncident) -> str:

@@ -93,6 +93,6 @@ def _evidence(flow: ExportedFlow) -> dict[str, Any]:
     connection = {"protocol_num": flow.ip_protocol, "community_uid": flow.community_id}
     return {
         "src_endpoint": flow.src_ip and {"ip": flow.src_ip, "port": flow.src_port},
-        "dst_endpoint": flow.dst_ip and {"ip": flow.dst_ip, "port": flow.dst_port, "domain": flow.server_name},
+        "dst_endpoint": flow.dst_ip and {"ip": flow.dst_ip, "port": flow.dst_port, "domain": flow.name},
         "connection_info": None if flow.ip_protocol is None else {"direction_id": 0, **connection},
     }

@@ -47,11 +47,6 @@ class ExportedFlow(FlowFields):
         return self.protocol if self.protocol is not None and 0 <= self.protocol <= 255 else None
 
     @property
-    def server_name(self) -> str | None:
-        """A DNS flow's name is its question, which says nothing of the server."""
-        return None if self.service == "dns" else self.name
-
-    @property
     def protocol_name(self) -> str | None:
         return None if self.protocol is None else formatting.PROTOCOLS.get(self.protocol, str(self.protocol))
 

@@ -57,7 +57,8 @@ def test_names_from_the_network_stay_text(filled):
 def test_flows_show_their_service_and_name(filled):
     app, ada = filled
     incident = stored(app)[A]
-    assert "Service and name" in ada.get(f"/incidents/{incident.id}").text
+    table = ada.get(f"/incidents/{incident.id}").text.partition('id="flows"')[2]
+    assert table.count(">tls<") == table.count(">c2.evil.example<") == 5
     assert "c2.evil.example" in ada.get(f"/runs/{incident.run_id}/flows/19").text
 
 

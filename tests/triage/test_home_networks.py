@@ -1,11 +1,19 @@
 """Inferred home networks, what a source cannot show, and the owners of outside addresses."""
 
-import pytest
+import json
 
+import pytest
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
+from alembic.script import ScriptDirectory
+
+from app.settings import RESOURCES
 from app.store import files, site
-from app.store.database import db
-from app.store.tables import Dataset
+from app.store.database import changing_schema, db
+from app.store.tables import Dataset, Sensor
+from tests.desk import Desk
 from tests.integrations.site import Api
+from tests.operations.by_hand import work
 from tests.triage.stock import assessed, stock_found, stored
 
 HOST, OTHER, NETWORK = "203.0.113.5", "203.0.113.6", "203.0.113.0/24"
@@ -57,6 +65,44 @@ def test_only_a_choice_of_home_networks_ends_inference(app, ada, api, inferred):
     api("PUT", "/behaviours", {"port_scan": {"ports": 30}})
     assert not infers(app) and directions(app, api) == ["external", "external"]
     assert ada.post("/hosts/home-networks/confirm", data={"networks": NETWORK}).status_code == 409
+
+
+@pytest.mark.parametrize(("added", "still_inferred"), [([], True), ([NETWORK], False)])
+def test_an_upgrade_forgets_home_networks_that_are_only_the_defaults(app, api, added, still_inferred):
+    stored_before = {"home_networks": api("GET", "/home-networks")["networks"] + added, "port_scan": {"ports": 30}}
+    scripts = ScriptDirectory(str(RESOURCES / "migrations")).walk_revisions()
+    (script,) = (each for each in scripts if each.path.endswith("_incident_names.py"))
+    with app.app_context():
+        site.set_preference("behaviours", stored_before)
+        db.session.commit()
+        with changing_schema() as connection, Operations.context(MigrationContext.configure(connection)):
+            script.module._forget_default_home_networks()
+    assert (infers(app), api("GET", "/behaviours")["port_scan"]["ports"]) == (still_inferred, 30)
+
+
+def test_a_scored_log_says_what_it_cannot_show_and_what_it_took_for_home(app, ada, api, tmp_path):
+    ends = ("id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p")
+    names = ("ts", *ends, "proto", "duration", "orig_bytes", "resp_bytes", "conn_state")
+    flows = ([1.7e9 + at, HOST, 40_000 + at, f"198.51.{at}.7", 443, "tcp", 1.0, 300, 900, "SF"] for at in range(30))
+    (log := tmp_path / "conn.log").write_text(
+        "".join(json.dumps(dict(zip(names, each, strict=True))) + "\n" for each in flows)
+    )
+    desk = Desk(app, ada, tmp_path)
+    dataset = desk.send(log)
+    work(app, "read")
+    work(app, "score")
+    found = api("GET", f"/datasets/{dataset}")
+    assert found["visibility"]["inferred_home"] == {f"{HOST}/32": "it takes part in nearly every flow"}
+    assert "no protocol events" in found["visibility"]["blind_spots"]["DNS tunnel"]
+    with app.app_context():
+        db.session.add(Sensor(name="edge", visibility=found["visibility"]))
+        db.session.commit()
+    assert api("GET", "/sensors/edge")["visibility"] == found["visibility"]
+    for page in (f"/datasets/{dataset}", f"/jobs/{found['jobs']['score']['id']}", "/sensors"):
+        assert "cannot work on this source" in desk.text(page) and "DNS tunnel" in desk.text(page)
+    assert "Confirm as home" in desk.text("/sensors")
+    assert api("POST", "/home-networks/confirm", {"networks": [f"{HOST}/32"]})["networks"][-1] == HOST
+    assert "Confirm as home" not in desk.text(f"/datasets/{dataset}")
 
 
 def encoded(value):
