@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.speed.commands import Command, scoring
 from benchmarks.speed.inputs import REFERENCE, Inputs
-from benchmarks.speed.timing import FLOWGLASS, heading, in_turn, peer, row, span
+from benchmarks.speed.timing import FLOWGLASS, REPEATS, heading, peer, row, run, span
 from ml.flows.capture.decode.capture_file import CaptureFile
 from ml.flows.capture.decode.link_layers import ETHERNET_LINK
 from ml.flows.capture.records import SECOND
@@ -23,8 +23,10 @@ def events(inputs: Inputs) -> None:
     heading("With events, start-up aside", "Work", "Flowglass's CPU", "Peer", "Peer's CPU", "Ratio")
 
     def compare(work: str, paths: list[Path], name: str, *commands: Callable[[Path], Command]) -> None:
-        costs = in_turn(*(command(path) for command in commands for path in paths), enough=60)
-        ours, theirs = (long.cpu_seconds - short.cpu_seconds for short, long in (costs[:2], costs[2:]))
+        turns = [[run(*command(path)).cpu_seconds for command in commands for path in paths] for _ in range(REPEATS)]
+        # Other work on the machine only ever adds time, and a difference of two times doubles that noise.
+        our_short, our_long, their_short, their_long = map(min, *turns)
+        ours, theirs = our_long - our_short, their_long - their_short
         ratio = f"{theirs / ours:.1f} times as fast" if ours < theirs else f"{ours / theirs:.1f} times as long"
         row(work, span(ours), name, span(theirs), ratio)
 

@@ -1,8 +1,12 @@
 import gzip
+import re
 
 import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
 
 from ml.events.file_types import file_type
+from ml.events.http_headers import ABSENT, USED, HeaderReader
 from tests.events.messages import EXECUTABLE, chunked, client_hello, get, record, response
 from tests.events.reading import columns, conversation, events_in, segments
 
@@ -90,3 +94,19 @@ def test_a_slow_download_is_reported_again_when_it_comes(tmp_path):
 )
 def test_content_is_typed_by_its_first_bytes(start, expected):
     assert file_type(start) == expected
+
+
+_PIECES = [b"\r\nHost", b"\nHOST:", b"\nServer \t: ", b"\r\n", b"\n", b"\r", b":", b" ", b"\t", b"\x0b", b"a", b"\xff"]
+
+
+@seed(1)
+@settings(max_examples=300, deadline=None)
+@given(st.lists(st.sampled_from(_PIECES), max_size=14).map(b"".join), st.booleans())
+def test_odd_heads_are_read_as_their_grammar_says(data, is_cut):
+    size, found = HeaderReader().read(data, is_cut)
+    blank = re.search(rb"\n\r?\n", data)
+    assert size == (len(data) if is_cut else blank.end() if blank else 0)
+    if head := data[:size]:
+        values = (re.search(rb"(?i)\n%b[ \t]*:[ \t]*([^\r\n]*)" % name, head) for name in USED)
+        names = b",".join(re.findall(rb"\n([^\s:]+) ?:", head))
+        assert found == [names, *(value[1] if value else ABSENT for value in values)]

@@ -129,10 +129,12 @@ def _reference_seeds():
 def _guided_run(folder):
     import atheris
 
+    # Numba cannot compile instrumented code, so the modules that have kernels are imported without.
+    import ml.events.http_headers
+
     with atheris.instrument_imports(include=["ml"]):
         import ml.events.registry
         import ml.events.service  # noqa: F401
-    # Numba cannot compile instrumented code, so the packages that have kernels are imported without.
     from ml.flows.capture.payloads.flow_reader import FlowReader
 
     for method in filter(inspect.isfunction, vars(FlowReader).values()):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
+from ml.events.http_headers import HeaderReader
 from ml.flows.capture.payloads.extractor import EventExtractor
 from ml.flows.capture.payloads.selection import Segments
 from ml.flows.capture.records import FRAME, PACKET, SECOND
@@ -33,6 +34,7 @@ class EventQueue:
         # Reading nothing compiles everything, before any packet has to wait for that.
         nothing = (np.zeros(0, np.uint8), np.zeros(0, FRAME), np.zeros(0, PACKET), 0)
         self._extractor.read(self._extractor.selector.select(*nothing).copied())
+        HeaderReader().read(b"")
 
     @property
     def is_behind(self) -> bool:
