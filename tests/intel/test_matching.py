@@ -102,7 +102,7 @@ def test_a_domain_matches_its_subdomains_and_the_flows_that_they_led_to(matched)
         lookup(3, "10.0.0.7", RELAY, "alias.example", "cdn.evil.example"),
     )
     assert summary(incidents) == [(HOST, "evil.example", 2), ("10.0.0.7", "evil.example", 1)]
-    assert set(incidents[0].targets) == {RELAY, FINE} and "a.b.evil.example" in incidents[0].domains
+    assert incidents[0].targets == [FINE, RELAY] and "a.b.evil.example" in incidents[0].domains
 
 
 @pytest.mark.parametrize("entry", ["evil.example", BAD])

@@ -124,6 +124,9 @@ def test_a_url_is_refreshed_when_due_and_a_failure_keeps_its_entries(site, feed)
     shown = site.text(page)
     assert "The earlier entries stay in use" in shown and "192.0.2.2" in shown and "key=hidden" not in shown
     assert "hidden" not in str([vars(each) for each in (*site.rows(ThreatList), *site.rows(AuditEntry))])
+    assert "Undefined" not in shown + site.text("/threat-lists")
+    assert site.client.post(page, data={"hours": 6, "days": 30, "url": "", "authorization": ""}).status_code == 302
+    assert [(each.hours, each.origin) for each in site.rows(ThreatList, name="Feed")] == [(6, feed.url)]
     assert signed_in(site.app, "analyst").get(page).status_code == 403
 
 

@@ -2,6 +2,7 @@
 
 import time
 from datetime import datetime, timedelta
+from functools import partial
 
 import pyarrow.compute as pc
 import sqlalchemy as sa
@@ -33,14 +34,16 @@ def run(attempt: Attempt) -> None:
             _await_earlier_scoring(attempt, loaded)
             detector, sources = ThreatMatcher([entries]).detector, stored_sources()
             for done, runs in enumerate(sources):
-                raised += match_source(
-                    runs, detector, lambda part, at=done: attempt.advance((at + part) / len(sources))
-                )  # type: ignore[misc]
+                raised += match_source(runs, detector, partial(_advance, attempt, done, len(sources)))
                 db.session.commit()
             attempt.log(f"New incidents: {raised:,}.")
     with attempt.finishing() as result:
         changed(sa.update(ThreatList).filter_by(id=list_id).values(matched=loaded))
         result.update(raised=raised)
+
+
+def _advance(attempt: Attempt, done: int, total: int, part: float) -> None:
+    attempt.advance((done + part) / total)
 
 
 def _stored(list_id: int) -> ThreatList:

@@ -110,7 +110,9 @@ class _ContactReader:
             _add(activity, contacts[rows], traffic, "medium" if entry.kind == CLIENT else None)
         for activities in (self._incidents, self._leads):
             for activity, (host, value) in activities.take_changed(traffic.now):
-                yield _assessment(activity, host, entries[value])
+                assessment = _assessment(activity, host, entries[value])
+                # The far end comes before the resolver or proxy.
+                yield replace(assessment, targets=sorted(assessment.targets, key=traffic.addresses.is_home))
 
     def _of_outsiders(self, traffic: Traffic, index: EntryIndex) -> Iterator[Assessment]:
         """One lead for each inside server, however many listed addresses it served."""
