@@ -95,5 +95,6 @@ def _measures(batch: pa.Table, column: str, sizes: tuple[str, str]) -> pa.Table:
 
 def _totals(rows: pa.Table, keys: list[str], **more: str) -> pa.Table:
     measures = _MEASURES | more
-    totals = rows.group_by(keys, use_threads=False).aggregate(list(measures.items()))
-    return totals.rename_columns([*keys, *measures])
+    filled = {name: how for name, how in measures.items() if rows[name].null_count < len(rows)}
+    totals = rows.group_by(keys, use_threads=False).aggregate(list(filled.items())).rename_columns([*keys, *filled])
+    return pa.table({name: column_of(totals, name, rows[name].type) for name in (*keys, *measures)})

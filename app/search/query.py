@@ -170,10 +170,8 @@ class RecordSearch(BaseModel):
             texts = column_of(batch, self.column, pa.string()).cast(pa.string()).fill_null("")
             chosen &= pc.equal(texts, self.value or "").to_numpy()
         if self.direction:
-            home = partial(lambda wanted, values: in_network(values, *wanted), self._inside)
             for end, inside in (("src_ip", self.direction != "inbound"), ("dst_ip", self.direction != "outbound")):
-                test = home if inside else lambda values: pc.and_not(pc.utf8_is_printable(values), home(values))
-                chosen &= where(column_of(batch, end, pa.string()), test)
+                chosen &= where(column_of(batch, end, pa.string()), self._are_inside if inside else self._are_outside)
         return chosen & self.has_term(batch) if self.q and chosen.any() else chosen
 
     def has_term(self, batch: pa.Table) -> np.ndarray:
@@ -187,6 +185,13 @@ class RecordSearch(BaseModel):
             return where(column, lambda texts: pc.equal(texts, value))
         held = {"since": pc.greater_equal, "until": pc.less}.get(name, pc.equal)(column, value)
         return held.fill_null(False).to_numpy()
+
+    def _are_inside(self, addresses: pa.Array) -> pa.Array:
+        return in_network(addresses, *self._inside)
+
+    def _are_outside(self, addresses: pa.Array) -> pa.Array:
+        """Some sensors log hardware addresses, which are on the sensor's own network."""
+        return pc.invert(pc.or_(self._are_inside(addresses), pc.match_substring_regex(addresses, r"^(\w\w:){5}\w\w$")))
 
     @cached_property
     def _inside(self) -> list[str]:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
+from ipaddress import ip_network
 from typing import Literal
 
 import numpy as np
@@ -70,10 +71,19 @@ def term_of(given: str) -> Term:
 def in_network(addresses: pa.Array, *wanted: str) -> pa.Array:
     if len(wanted) == 1 and "/" not in wanted[0]:
         return pc.equal(addresses, wanted[0])
-    packed, found = pack_all(addresses.to_pylist()), np.zeros(len(addresses), bool)
-    for network in wanted:
-        found |= networks.inside(packed, network)
+    # Parsing an address is slow, so only those that begin as one of the networks does are parsed.
+    maybe = reduce(pc.or_, (pc.starts_with(addresses, start) for start in _beginnings(wanted)))
+    packed, found = pack_all(addresses.filter(maybe).to_pylist()), np.zeros(len(addresses), bool)
+    found[maybe.to_numpy(False)] = reduce(np.logical_or, (networks.inside(packed, network) for network in wanted))
     return pa.array(found)
+
+
+@lru_cache(maxsize=64)
+def _beginnings(wanted: tuple[str, ...]) -> set[str]:
+    """The whole bytes of each IPv4 network, and how an IPv4 address begins when it is written as IPv6."""
+    parsed = [ip_network(network, strict=False) for network in wanted]
+    starts = {".".join(str(each[0]).split(".")[: each.prefixlen // 8]) if each.version == 4 else "" for each in parsed}
+    return {""} if "" in starts else starts | {"::"}
 
 
 def where(column: pa.ChunkedArray | pa.Array, test: Callable[[pa.Array], pa.Array]) -> np.ndarray:

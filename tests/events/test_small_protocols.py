@@ -66,3 +66,9 @@ def test_a_ping_flood_gives_a_bounded_number_of_rows_a_minute(tmp_path):
 def test_a_flow_without_other_events_has_one_service_row_whatever_its_port(tmp_path, transport, said, service):
     events = conversation(tmp_path, [(True, said), (False, b"\x99"), (True, said)], transport, port=53)
     assert columns(events, "kind", "operation") == [("service", service)]
+
+
+def test_a_netbios_datagram_names_its_sender(tmp_path):
+    letters = bytes(65 + half for byte in b"JO-PC".ljust(16) for half in divmod(byte, 16))
+    events = conversation(tmp_path, [(True, b"\x11\x02" + bytes(12) + b"\x20" + letters + b"\0")], "udp", 138)
+    assert columns(events, "operation", "name") == [("netbios", "jo-pc")]

@@ -159,5 +159,5 @@ def test_flows_that_retention_has_deleted_are_left_out(store):
     assert len(flows_at(run, member_rows(incident))) == len(find_rows(run, ["alert"], pc.field("alert"))) == 200
     assert find(FlowSearch(source=f"sensor-{sensor_named().id}"), 1000).rows.num_rows == 200
     client = signed_in(store, "viewer")
-    assert "no longer stored" in client.get(f"/incidents/{incident.id}?page=1").text
+    assert "Retention has cleared 200" in client.get(f"/incidents/{incident.id}?page=1").text
     assert client.get(f"/runs/{run.id}/flows/250").status_code == 404

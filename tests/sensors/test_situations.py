@@ -63,9 +63,9 @@ def test_situation_6_incident_response_hands_over_a_pcap(site, add_trees, tmp_pa
 
     page.goto("/incidents/1")
     evidence = page.locator("#evidence")
-    expect(evidence.locator("td.address")).to_have_text(["asked.example", HOSTILE, "web.example/admin"])
+    expect(page.locator("#events .said")).to_have_text(["asked.example", HOSTILE.lower(), "web.example/admin"])
     expect(page.locator("#flows td.when").first).to_contain_text("2023-11-14 22:13:2")
-    assert evidence.locator("img").count() == 0
+    assert page.locator("#events img").count() == 0
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     evidence.get_by_role("button", name="Copy", exact=True).click()
     assert f"ip.src == {CLIENT} && ip.dst == {SERVER}" in page.evaluate("navigator.clipboard.readText()")
