@@ -15,6 +15,7 @@ from app.store.runs import flows_at
 from app.store.tables import Incident, IncidentHost, Run, StoredModel
 from app.store.tables.models import UntickedVerdict
 from ml.adaptation.sampling import InputReader, inputs_and_labels, labelled_as
+from ml.correlation.incidents import BY_ANALYST
 from ml.errors import InputError
 from ml.flows.labels import OTHER, group_of
 from ml.flows.table import BENIGN, UNKNOWN
@@ -74,7 +75,7 @@ def label_of(incident: Incident) -> tuple[str, str]:
     """The class and group that an incident's verdict gives its flows."""
     if incident.verdict == REFUTED:
         return BENIGN, BENIGN
-    if incident.family == UNKNOWN:
+    if incident.family == UNKNOWN or incident.pathway == BY_ANALYST:
         return UNNAMED, OTHER
     return incident.family, incident.group or group_of(incident.family) or OTHER
 

@@ -32,8 +32,8 @@ _DAMAGED = (maxminddb.InvalidDatabaseError, OSError, ValueError, TypeError, Look
 
 class Ownership(BaseModel):
     owner: str | None = None
-    asn: str | None = Field(None, description="The number of its autonomous system.")
-    country: str | None = Field(None, description="A two-letter code.")
+    asn: str | None = Field(default=None, description="The number of its autonomous system.")
+    country: str | None = Field(default=None, description="A two-letter code.")
 
 
 class AddressDatabase(BaseModel):

@@ -83,9 +83,11 @@ def profile_of(address: str, zone: tzinfo = UTC) -> HostProfile:
     # A refusal carries no payload. Where a source does not count the server's, it may have answered.
     answered = pc.and_not(pc.greater(flows["dst_bytes"], 0).fill_null(True), client)
     used, offered = flows.filter(client), flows.filter(answered)
-    measures = [([], "count_all"), *((name, "sum") for name in ("alert", "sent", "received")), ("name", "max")]
-    peers = flows.filter(flows["peer"].is_valid()).group_by("peer").aggregate(measures)
-    peers = peers.append_column("bytes", pc.add(peers["sent_sum"].fill_null(0), peers["received_sum"].fill_null(0)))
+    sums = [(name, "sum", pc.ScalarAggregateOptions(min_count=0)) for name in ("alert", "sent", "received")]
+    peers = (
+        flows.filter(flows["peer"].is_valid()).group_by("peer").aggregate([([], "count_all"), *sums, ("name", "max")])
+    )
+    peers = peers.append_column("bytes", pc.add(peers["sent_sum"], peers["received_sum"]))
     step, timeline = _timeline(flows, zone)
     return HostProfile(
         flows=flows.num_rows,
@@ -142,9 +144,10 @@ def _top(groups: pa.Table, measure: str, *keys: str) -> list[dict[str, Any]]:
 
 
 def _peers(peers: pa.Table, measure: str) -> list[Peer]:
-    totals = ("count_all", "alert_sum", "sent_sum", "received_sum")
-    rows = _top(peers, measure, "peer")
-    return [Peer(row["peer"], *(row[name] or 0 for name in totals), name=row["name_max"]) for row in rows]  # type: ignore[misc]
+    return [
+        Peer(*(row[name] for name in ("peer", "count_all", "alert_sum", "sent_sum", "received_sum", "name_max")))
+        for row in _top(peers, measure, "peer")
+    ]
 
 
 def _services(flows: pa.Table) -> list[Service]:

@@ -20,6 +20,7 @@ from app.search.related_events import without_repeats
 from app.search.results import collect
 from app.search.terms import where
 from app.store.database import db
+from app.store.networks import address_of
 from app.store.tables import Incident
 from ml.correlation.incidents import SEVERITIES
 from ml.flows.packed_addresses import packed
@@ -102,12 +103,17 @@ def timeline_of(address: str, query: TimelineQuery) -> HostTimeline:
         entries += (
             TimelineEntry(time=each["first"], type="first contact", text="", peer=each["value"], repeats=each["count"])
             for each in contacts.rows[:MOST_OF_A_TYPE].to_pylist()
-            if each["first"] and each["value"]
+            if each["first"] and each["value"] and not _is_multicast(each["value"])
         )
         reached = [each.reached for each in (events, contacts) if each.reached]
     counts = {name: sum(entry.type == name for entry in entries) for name in ENTRY_TYPES}
     chosen = sorted((entry for entry in entries if query.only in (None, entry.type)), key=lambda entry: entry.time)
     return HostTimeline(chosen[:: -1 if query.order == "latest" else 1], counts, max(reached, default=None))
+
+
+def _is_multicast(destination: str) -> bool:
+    address = address_of(destination)
+    return bool(address and address.is_multicast) or destination == "255.255.255.255"
 
 
 def _incidents(address: str) -> Iterator[TimelineEntry]:

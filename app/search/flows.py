@@ -96,7 +96,8 @@ class FlowSearch(RecordSearch):
         return row_groups((StoredFile(each.run_id, *each) for each in listed), _spans, before)
 
     def stored(self, group: RowGroup, columns: Sequence[str]) -> pa.Table:
-        unscored = bool({"family", "score"} & set(columns))
+        # The filter `family` takes the stored value, which is benign also where nothing gave a score.
+        unscored = "score" in columns or ("family" in columns and not self.family)
         needed = sorted({*columns, "alert", *(("family", "score") if unscored else ())})
         _, batch = next(FlowFileReader(files.path_of(group.file.name)).groups(needed, before=group.start + 1))
         if unscored and (run := db.session.get(Run, group.file.run_id)):

@@ -26,7 +26,7 @@ from ml.errors import InputError
 from ml.events.table import EVENT_COLUMNS, KINDS
 
 pages = Blueprint("search", __name__)
-pages.add_app_template_global(EVENT_COLUMNS, "event_columns")
+pages.add_app_template_global(lambda: EVENT_COLUMNS, "event_columns")
 OFFERED_RUNS = 100
 PREVIEWED_EVENTS, SHOWN_EVENTS = 5, 100
 SEARCHES: dict[str, type[RecordSearch]] = {"flows": FlowSearch, "events": EventSearch}
@@ -124,7 +124,8 @@ def _related(found: SearchResults) -> str:
 
 
 def _list(what: str) -> Any:
-    search, found, problem, page, rows, group = None, None, None, None, [], _group()
+    search, found, problem, page, group = None, None, None, None, _group()
+    rows: list[dict[str, Any]] = []
     try:
         search = _asked(SEARCHES[what])
         if group:

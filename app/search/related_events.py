@@ -64,7 +64,7 @@ def incident_events(incident: Incident) -> SearchResults:
         named = pc.is_in(events["name"], pa.array(incident.domains, pa.string()))
         return pc.and_(pc.is_in(events["src_ip"], sources), pc.or_(named, pc.is_in(events["dst_ip"], targets)))
 
-    times = {"since": incident.first_seen - _SECOND, "until": incident.last_seen + _SECOND}
+    times: dict[str, Any] = {"since": incident.first_seen - _SECOND, "until": incident.last_seen + _SECOND}
     search = EventSearch.model_construct(source=f"run-{incident.run_id}", **times)
     return collect(search, _EVERY_COLUMN, concerned, MOST_EVENTS)
 

@@ -47,7 +47,8 @@ def _carry_over(run: Run, found: Sequence[incidents.Incident]) -> dict[str, int]
     A verdict is about particular flows under a particular family, and teaches models so. An incident whose flows are
     now named or grouped otherwise therefore stays as it is, and the result gives its id by the key of each duplicate.
     """
-    touched = scored_before(run) & ~history.UNTOUCHED
+    # An incident that an analyst opened stays as it is, and must not close what a detector finds in the same flows.
+    touched = scored_before(run) & ~history.UNTOUCHED & (Incident.pathway != incidents.BY_ANALYST)
     query = (
         sa.select(Incident)
         .where(touched)

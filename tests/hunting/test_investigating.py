@@ -2,11 +2,13 @@
 
 import pytest
 
+from app.store.database import db
+from app.store.tables import Dataset
 from tests.behaviours.traffic import flows
 from tests.hunting.conftest import ALS_MAC, DROPPER, HOST, JOS_MAC, OTHER, RESOLVER, STORE, add_events, lease, login
 from tests.hunting.conftest import event as said
 from tests.serving import signed_in
-from tests.triage.stock import stock
+from tests.triage.stock import attack, stock
 
 
 def holders(answer):
@@ -78,6 +80,18 @@ def test_only_the_ticked_flows_are_opened_and_only_by_an_analyst(office, api, an
     assert opened(signed_in(office, "viewer")).status_code == 403
     for query, body in (("", {}), ("port=1", {}), ("", {"flows": [{"run_id": 1, "row": 99}]})):
         assert opened(analyst, query, **body).status_code == 400
+
+
+def test_a_new_scoring_keeps_both_an_analysts_incident_and_a_detectors(app):
+    with app.app_context():
+        db.session.add(dataset := Dataset(name="office", folder="office"))
+        db.session.commit()
+        number = dataset.id
+    client, scan = signed_in(app, "analyst"), attack("Scan", 30, OTHER)
+    stock(app, scan, dataset=number)
+    opened(client, f"address={OTHER}")
+    stock(app, scan, dataset=number)
+    assert sorted(each["family"] for each in client.get("/api/v1/incidents").json["items"]) == ["Scan", "hunt"]
 
 
 def arp(at, mac):
