@@ -63,16 +63,19 @@ def test_situation_6_incident_response_hands_over_a_pcap(site, add_trees, tmp_pa
 
     page.goto("/incidents/1")
     evidence = page.locator("#evidence")
-    expect(page.locator("#events .said")).to_have_text(["asked.example", HOSTILE.lower(), "web.example/admin"])
+    expect(page.locator("#events .said")).to_have_text(["asked.example"])
     expect(page.locator("#flows td.when").first).to_contain_text("2023-11-14 22:13:2")
-    assert page.locator("#events img").count() == 0
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     evidence.get_by_role("button", name="Copy", exact=True).click()
     assert f"ip.src == {CLIENT} && ip.dst == {SERVER}" in page.evaluate("navigator.clipboard.readText()")
     with page.expect_download() as download:
-        evidence.get_by_role("link", name="Download 303 packets").click()
+        evidence.get_by_role("link", name="Download 301 packets").click()
     assert {packet[IP].src for packet in rdpcap(str(download.value.path()))} == {CLIENT}
     assert serious_faults(page) == []
+
+    page.goto(f"/events?q={CLIENT}&sort=earliest")
+    expect(page.locator(".said")).to_have_text(["asked.example", HOSTILE, "web.example/admin"])
+    assert page.locator("main img").count() == 0
 
     page.goto("/flows")
     page.get_by_label("Address or network").fill("192.0.2.8/29")
