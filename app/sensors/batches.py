@@ -20,7 +20,7 @@ from ml.flows.readers.log_events.files import LogFile
 from ml.flows.readers.log_events.stream import LogMemory, LogStream
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.stream import TableStream
-from ml.flows.receipt import FlowStream
+from ml.flows.receipt import EventStream
 from ml.flows.table import CORE, HOST_AND_TIME, IDENTITY, PIECES
 
 MOST_BYTES = 32 * MIB
@@ -80,7 +80,7 @@ def _read_log(path: Path, options: ReadOptions, memory: LogMemory | None) -> Sen
     return _collected(partial(TableStream, [path], options, live=True))
 
 
-def _collected(opened: Callable[[], FlowStream]) -> SensorBatch:
+def _collected(opened: Callable[[], EventStream]) -> SensorBatch:
     parts, events = [], no_events()
     try:
         stream = opened()

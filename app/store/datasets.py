@@ -14,7 +14,7 @@ from app.store.database import db
 from app.store.tables import Dataset
 from ml.flows.event_streams import WithStoredEvents
 from ml.flows.readers import ReadOptions, read_flows
-from ml.flows.receipt import FlowStream
+from ml.flows.receipt import EventStream, FlowStream
 
 
 def new_dataset(name: str, *, synthetic: bool = False) -> Dataset:
@@ -52,7 +52,7 @@ def open_flows(dataset: Dataset) -> FlowStream:
     return read_flows(flow_files(dataset))
 
 
-def open_traffic(dataset: Dataset, *, pieces: bool) -> FlowStream:
+def open_traffic(dataset: Dataset, *, pieces: bool) -> EventStream:
     """Its flows with its events, as its uploaded files would give them."""
     if not dataset.receipt.get("flows") or (dataset.is_capture and dataset.has_unread_events):
         return read_flows(

@@ -11,11 +11,11 @@ import pyarrow as pa
 from ml.events.sorting import EventSorter
 from ml.events.storage import read_events, with_times, write_events
 from ml.events.table import no_events
-from ml.flows.receipt import FlowStream
+from ml.flows.receipt import EventStream
 
 
 class _StreamWrapper:
-    def __init__(self, stream: FlowStream) -> None:
+    def __init__(self, stream: EventStream) -> None:
         self._stream, self.receipt = stream, stream.receipt
 
     @property
@@ -50,7 +50,7 @@ class EventRecorder(_StreamWrapper):
 class WithStoredEvents(_StreamWrapper):
     """A stream's flows, and then the events of a file, with empty batches."""
 
-    def __init__(self, stream: FlowStream, path: Path) -> None:
+    def __init__(self, stream: EventStream, path: Path) -> None:
         super().__init__(stream)
         self._path, self._events = path, no_events()
 
