@@ -81,12 +81,6 @@ def incidents_of(address: str, most: int) -> tuple[Sequence[Incident], int]:
     return latest.all(), db.session.scalar(query.with_only_columns(sa.func.count())) or 0
 
 
-def leads_of(address: str, most: int) -> Sequence[Incident]:
-    """A host's latest leads."""
-    query = sa.select(Incident).where(_listing(address), Incident.state == "lead")
-    return db.session.scalars(query.order_by(Incident.last_seen.desc().nulls_last()).limit(most)).all()
-
-
 def incidents_with(address: str) -> sa.ColumnElement[bool]:
     return search_index.touches(address) if packed(address) else _listing(address)
 
