@@ -55,10 +55,13 @@ def test_a_program_can_upload_train_score_and_explain(worked, tmp_path):
 
 
 def confine(case, made):
-    """No destination or sensor may reach outside the test. Valid ids are bent to ones that exist."""
+    """No destination, threat list or sensor may reach outside the test. Valid ids are bent to ones that exist."""
     if isinstance(case.body, dict):
         if case.body.get("kind") in ("webhook", "syslog"):
             case.body["kind"] = "file"
+        for holder in (case.body, case.body.get("address")):
+            if isinstance(holder, dict) and isinstance(holder.get("url"), str):
+                holder["url"] = "refused:" + holder["url"]
         if isinstance(case.body.get("interface"), str):
             case.body["interface"] += " that does not exist"
     for place in (case.path_parameters, case.body):
