@@ -127,10 +127,11 @@ def events(table, kind, **given):
 
     def column(field):
         value = values.get(field.name)
-        many = isinstance(value, list | np.ndarray | pa.ChunkedArray)
-        return pa.array(
-            list(value) if isinstance(value, np.ndarray) else value if many else [value] * len(table), field.type
-        )
+        if isinstance(value, pa.ChunkedArray | pa.Array):
+            return value.cast(field.type)
+        if isinstance(value, list | np.ndarray):
+            return pa.array(list(value), field.type)
+        return pa.repeat(pa.scalar(value, field.type), len(table))
 
     return pa.table([column(field) for field in EVENT_SCHEMA], schema=EVENT_SCHEMA)
 
