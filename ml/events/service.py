@@ -32,6 +32,10 @@ _TCP = {
     "xmpp": rb"(?:<\?xml[^>]*+>\s*+)?<stream:stream",
     "openvpn": rb"\0[\x0e\x2a\x36\x56]\x38.{8}",
     "stun": rb"(?:..)?" + _STUN,
+    "shell": rb"\s*+(?:Microsoft Windows (?:\w++ )?\[Version|Windows PowerShell|PS [A-Z]:\\|uid=\d++\()"
+    rb"|[/\w]*sh: [^\n]{0,40}(?:job control|terminal process group|access tty)",
+    # A loader is told the size first, which a file's transfer is not.
+    "executable": rb"(?:...\0|\0...)(?:MZ.{0,60}[\0-\x08]|\x7fELF)",
     "whatsapp": rb"WA[\1-\x09][\0-\x09]|ED\0\x01",
 }
 _UDP = {

@@ -5,6 +5,7 @@ import pytest
 from ml.detection.behaviours.beaconing import contacts
 from tests.behaviours.ordinary import busy_site
 from tests.behaviours.simulated.command_and_control import IMPLANTS, QUIET, TWINS, calls
+from tests.behaviours.simulated.malware import FAMILIES, HOST, INSIDE, SERVER, UNSEEN, recording
 from tests.behaviours.traffic import changed, flows, hosts, scored_as_file, scored_live, together
 
 DRIVERS = pytest.mark.parametrize("run", [scored_as_file, scored_live])
@@ -28,6 +29,21 @@ def test_ordinary_software_on_a_schedule_is_no_incident(run, name):
     assert run(*TWINS[name](np.random.default_rng(1), OWN, 86_400)).incidents == []
 
 
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family not in UNSEEN])
+def test_a_short_recording_of_malware_is_one_incident(family):
+    (incident,) = scored_as_file(*recording(family)).incidents
+    assert (incident.sources, incident.severity != "low") == ([HOST], True)
+    assert incident.targets in ([SERVER], [INSIDE])
+
+
+@DRIVERS
+def test_hosts_that_call_one_destination_share_an_incident(run):
+    table = calls(np.random.default_rng(1), OWN[:3], 7200, 120, 0.2)
+    (incident,) = run(table).incidents
+    assert (sorted(incident.sources), incident.flows) == (sorted(OWN[:3]), len(table))
+    assert incident.title == f"3 hosts keep calling {SERVER} port 443"
+
+
 def test_quiet_beacons_are_found_in_three_days_of_flows_alone():
     rng, parts, infected = np.random.default_rng(2), [busy_site(seconds=THREE_DAYS, volume=20_000)], {}
     for place, (name, make) in enumerate(QUIET.items()):
@@ -36,7 +52,8 @@ def test_quiet_beacons_are_found_in_three_days_of_flows_alone():
         parts.append(changed(table, dst_ip=servers))
         infected |= dict.fromkeys(table["src_ip"].to_pylist(), name)
     incidents = scored_as_file(together(*parts)).incidents
-    assert sorted(infected.get(each.sources[0], each.title) for each in incidents) == sorted(infected.values())
+    assert sorted(infected.get(each.sources[0], each.title) for each in incidents) == sorted(QUIET)
+    assert {source for each in incidents for source in each.sources} == set(infected)
 
 
 def test_a_flood_of_one_off_contacts_does_not_push_out_a_slow_beacon(monkeypatch):

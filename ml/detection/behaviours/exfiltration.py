@@ -25,6 +25,7 @@ DAY = 86_400.0
 _PAUSE = 3600.0
 _LEAST_FLOW_BYTES = 20_000
 _LOPSIDED = 4
+_PEER_PORTS = 25
 _LEAD_WEIGHT, _INCIDENT_WEIGHT, _HIGH_WEIGHT = 3.5, 4.5, 6.5
 _VOLUMES = ((40, 2.5), (10, 2.0), (1, 1.0))
 """Multiples of the least size, each with its weight."""
@@ -67,6 +68,7 @@ class UploadScorer:
         self._uploads: OrderedDict[tuple[int, int | str], _Upload] = OrderedDict()
         self._largest: OrderedDict[int, dict[int, float]] = OrderedDict()
         self._prevalence, self._hosts = Prevalence(), np.empty(0, np.uint64)
+        self._odd_ports = Prevalence()
         self._serials = itertools.count()
         self._began, self._sees_dns = np.inf, False
 
@@ -74,6 +76,8 @@ class UploadScorer:
         flows, names = traffic.flows, traffic.names
         own = has(flows, FlowFlag.FROM_HOME) & ~has(flows, FlowFlag.FAILED | FlowFlag.TO_MANY | FlowFlag.REPLY)
         self._prevalence.add(flows["src"][own], flows["dst"][own])
+        odd = own & ~has(flows, FlowFlag.TO_HOME) & (flows["port"] >= 1024)
+        self._odd_ports.add(flows["port"][odd].astype(np.uint64), flows["src"][odd])
         if len(self._hosts) < 10:
             self._hosts = np.union1d(self._hosts, flows["src"][own])
         if len(flows):
@@ -192,6 +196,8 @@ class UploadScorer:
             signs |= (
                 {"few hosts use the destination": rare} if hosts <= 3 else {f"{hosts} hosts use the destination": -2.0}
             )
+            if "uses an odd port" in signs and self._odd_ports.hosts(upload.host) >= _PEER_PORTS:
+                signs["its host has many peers on odd ports"] = -4.0
         weight = sum(signs.values())
         severity = "high" if weight >= _HIGH_WEIGHT else "medium" if weight >= _INCIDENT_WEIGHT else LEAD
         if upload.reported[0] in ("medium", "high"):
@@ -225,7 +231,8 @@ class UploadScorer:
         signs = dict(upload.signs)
         if weight := next((weight for times, weight in _VOLUMES if sent >= times * self._least), 0):
             signs[f"sends {sent / 1e6:,.1f} MB and receives little"] = weight
-        if upload.usual is not None and sent >= 10 * max(upload.usual, self._least) and not upload.inside:
+        # People send documents and photos of some megabytes to places that are new to them.
+        if upload.usual is not None and sent >= 10 * max(upload.usual, 10 * self._least) and not upload.inside:
             signs["is over ten times the host's largest earlier upload"] = 1.5
         if 10 * upload.before >= sent > self._least:
             signs["the host has uploaded as much there before"] = -2.0

@@ -28,7 +28,10 @@ _MOST_ROTATED = 16
 _MOST_SCHEDULES = 3
 _MOST_REMEMBERED = 50_000
 _PROTOCOL = ~(Mark.LOOKED_UP | Mark.DYNAMIC | Mark.UNKNOWN_PROTOCOL)
-_TELLING = Mark.NO_HOST | Mark.ABSURD_CERTIFICATE | Mark.FALSE_BROWSER
+_AT_ONCE = Mark.ABSURD_CERTIFICATE | Mark.SHELL | Mark.LOADER
+"""With these, a channel need not have lasted to be an incident."""
+_TELLING = Mark.NO_HOST | Mark.FALSE_BROWSER | Mark.DYNAMIC | _AT_ONCE
+_MOST_HOSTS = 100
 
 
 @dataclass
@@ -51,6 +54,8 @@ class ChannelScorer:
         self._judged = -np.inf
         self._scores: dict[int, tuple[tuple, _Scored]] = {}
         self._reported: dict[int, Assessment] = {}
+        self._sharing: dict[tuple[int, int], dict[int, Assessment]] = {}
+        self._destinations: dict[int, tuple[int, int]] = {}
 
     def __call__(self, traffic: Traffic) -> Iterator[Finding]:
         log = self._log
@@ -70,8 +75,39 @@ class ChannelScorer:
         for own in by_client.values():
             for scored in _in_context(self._with_rotations(self._by_implant(own))):
                 if assessment := self._assess(scored, traffic):
-                    yield self._detector.assessed(assessment)
+                    yield self._detector.assessed(self._with_other_hosts(scored, assessment))
         log.trim(bounds, traffic.now)
+
+    def _with_other_hosts(self, scored: _Scored, own: Assessment) -> Assessment:
+        """The hosts that call one destination share the incident of the first."""
+        channel = scored.channel
+        if own.severity == LEAD or channel.inbound:
+            return own
+        place = self._destinations.setdefault(scored.key, (int(channel.contacts["destination"][0]), channel.port))
+        members = self._sharing.setdefault(place, {})
+        if scored.key not in members and len(members) >= _MOST_HOSTS:
+            return own
+        members[scored.key] = own
+        for memory in (self._sharing, self._destinations):
+            if len(memory) > _MOST_REMEMBERED:
+                del memory[next(iter(memory))]  # type: ignore[arg-type]
+        if len(members) == 1:
+            return own
+        every = list(members.values())
+        strongest = max(every, key=lambda each: (each.severity == "high", each.score))
+        sources = list(dict.fromkeys(source for each in every for source in each.sources))
+        return replace(
+            strongest,
+            key=every[0].key,
+            title=f"{len(sources)} hosts keep {strongest.title.partition(' keeps ')[2]}" if sources[1:] else own.title,
+            evidence=f"From {strongest.sources[0]}, i{strongest.evidence[1:]}",
+            sources=sources,
+            targets=list(dict.fromkeys(target for each in every for target in each.targets)),
+            domains=list(dict.fromkeys(domain for each in every for domain in each.domains)),
+            first_seen=min(each.first_seen for each in every),
+            last_seen=max(each.last_seen for each in every),
+            flow_keys=np.concatenate([each.flow_keys for each in every]),
+        )
 
     def _score_channels(self, contacts: np.ndarray, bounds: np.ndarray, tick: float) -> Iterator[_Scored]:
         """Those that have lasted, or whose protocol alone is telling. One that has not changed keeps its score."""
@@ -163,7 +199,7 @@ class ChannelScorer:
         is_incident = self._is_incident(scored.key)
         if not is_incident and (weight < signs.LEAD_WEIGHT or not (scored.lasting or scored.by_protocol >= 2)):
             return None
-        convincing = weight >= signs.INCIDENT_WEIGHT and (scored.lasting or channel.marks & Mark.ABSURD_CERTIFICATE)
+        convincing = weight >= signs.INCIDENT_WEIGHT and (scored.lasting or channel.marks & _AT_ONCE)
         severity = "high" if convincing and weight >= signs.HIGH_WEIGHT else "medium" if convincing else LEAD
         if earlier and is_incident and severity != "high":
             severity = earlier.severity
@@ -217,7 +253,7 @@ def _peer_to_peer(channels: np.ndarray) -> np.ndarray:
 
 def _in_context(own: list[_Scored]) -> Iterator[_Scored]:
     """A host's channels bear on one another."""
-    plain = [scored.channel for scored in own if scored.channel.timing.regular and scored.by_protocol <= 0]
+    plain = [scored.channel for scored in own if scored.channel.timing.regular and scored.by_protocol < 1]
     firsts, lasts = np.array([channel.first for channel in plain]), np.array([channel.last for channel in plain])
     suspect = [each for each in own if each.weight >= signs.INCIDENT_WEIGHT and each.by_protocol >= 2 and each.lasting]
     for scored in own:
@@ -225,7 +261,7 @@ def _in_context(own: list[_Scored]) -> Iterator[_Scored]:
         middle = (channel.first + channel.last) / 2
         if any(other is not scored for other in suspect):
             context["its host has another suspect channel"] = 1.0
-        elif scored.by_protocol <= 0 and np.count_nonzero((firsts <= middle) & (middle <= lasts)) > _MOST_SCHEDULES:
+        elif scored.by_protocol < 1 and np.count_nonzero((firsts <= middle) & (middle <= lasts)) > _MOST_SCHEDULES:
             context["its host keeps many schedules, as monitors and desktops do"] = -2.0
         yield replace(scored, signs=scored.signs | context)
 

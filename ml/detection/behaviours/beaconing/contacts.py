@@ -23,6 +23,7 @@ MOST_CONTACTS = 192
 """Of one channel."""
 MEMORY_SECONDS = 4 * 86_400.0
 _MOST_MARKS = 200_000
+_STREAM_PACKETS_A_SECOND = 10
 _EXECUTABLES = ("application/x-dosexec", "application/x-executable", "application/x-mach-o-executable")
 
 CONTACT = np.dtype(
@@ -62,6 +63,9 @@ class ContactLog:
         ignored = np.isin(port, self._ignored_ports) & ((port != ports.DNS) | (flows["protocol"] == UDP))
         chosen = (port >= 0) & ~ignored & ~has(flows, FlowFlag.REPLY | FlowFlag.TO_MANY)
         chosen &= (flows["src_packets"] > 0) | (flows["src_bytes"] > 0) | has(flows, FlowFlag.SILENT)
+        # A steady stream of datagrams is a call, a game or a VPN.
+        stream_packets = _STREAM_PACKETS_A_SECOND * (flows["end"] - flows["start"] + 10)
+        chosen &= (flows["protocol"] != UDP) | (flows["src_packets"] < stream_packets)
         # Inside and inbound, only what a protocol shows can tell an implant from the polling of ordinary programs.
         leaves = outward & (~has(flows, FlowFlag.TO_HOME) | np.isin(port, ports.PROXIES))
         at = np.flatnonzero(chosen & (leaves | names.service.astype(bool) & ~np.isin(port, ports.INFRASTRUCTURE)))
@@ -135,6 +139,7 @@ class ContactLog:
         contacts["channel"] = key_of(contacts["src"], contacts["destination"], contacts["port"])
         # Implants put popular names in plain requests, but then go to an address that the name never had.
         trusted = (marks & Mark.POPULAR != 0) & (marks & (Mark.HTTP | Mark.LOOKED_UP) != Mark.HTTP)
+        trusted &= marks & (Mark.SELF_SIGNED | Mark.LOOKED_UP) != Mark.SELF_SIGNED
         self.pending.append(
             contacts.compress(~trusted & (marks & Mark.KNOWN_SERVICE == 0) & ~at_vendor(contacts["dst"]))
         )

@@ -13,7 +13,7 @@ from ml.detection.domain_names import registered_domain
 from ml.detection.reputation import is_popular
 from ml.detection.traffic import Events
 
-_BROWSER_DOMAINS = 10
+_BROWSER_DOMAINS, _SITE_BROWSER_DOMAINS = 10, 200
 _MOST_CLIENTS = 20_000
 _TEN_YEARS = 3660 * 86_400 * 10**6
 _SCRIPTED = re.compile(r"python|curl|wget|powershell|go-http|winhttp|java|libwww|ruby|node|axios|autoit|^.{0,7}$", re.I)
@@ -29,7 +29,8 @@ class Mark:
     NO_HOST, ADDRESS_AS_HOST, SCRIPTED, FALSE_BROWSER, BLIND_POST = (1 << bit for bit in range(4, 9))
     NO_SERVER_NAME, SELF_SIGNED, ABSURD_CERTIFICATE = (1 << bit for bit in range(9, 12))
     UNKNOWN_PROTOCOL, CHAT, KNOWN_SERVICE, LOOKED_UP, POPULAR, DYNAMIC = (1 << bit for bit in range(12, 18))
-    BITS = 18
+    SHELL, LOADER, SSH, NO_ALPN, HTTP2 = (1 << bit for bit in range(18, 23))
+    BITS = 23
 
 
 def for_each(values: np.ndarray, mark: Callable[[str], int]) -> np.ndarray:
@@ -58,10 +59,10 @@ def http_marks(requests: Events) -> np.ndarray:
 
 
 class TlsMarks:
-    """A fingerprint with which a host visits many small sites is its browser's."""
+    """A fingerprint is a browser's if one host visits many small sites with it, or all hosts visit hundreds."""
 
     def __init__(self) -> None:
-        self._visited: defaultdict[tuple[int, str], set[str | None]] = defaultdict(set)
+        self._visited: defaultdict[tuple[int | None, str], set[str | None]] = defaultdict(set)
 
     def __call__(self, hellos: Events) -> np.ndarray:
         names, subjects, issuers = (hellos.texts(n) for n in ("name", "certificate_subject", "certificate_issuer"))
@@ -75,6 +76,11 @@ class TlsMarks:
         placeholder = for_each(subjects, lambda subject: bool(_PLACEHOLDERS.search(subject))) > 0
         marks[placeholder | (nameless | ageless) & self_signed | nameless & ageless] |= Mark.ABSURD_CERTIFICATE
 
+        offers = hellos.texts("alpn")
+        marks[offers == "h2"] |= Mark.HTTP2
+        # Only a source that gives JA4 is known to have read what the client offered.
+        marks[~offers.astype(bool) & hellos["ja4"].is_valid().to_numpy() & names.astype(bool)] |= Mark.NO_ALPN
+
         prints = pc.coalesce(hellos["ja4"], hellos["ja3"]).to_numpy()
         small = np.flatnonzero((for_each(names, lambda name: not is_popular(name)) > 0) & prints.astype(bool))
         if len(self._visited) > _MOST_CLIENTS:
@@ -82,17 +88,22 @@ class TlsMarks:
         for at, client, name in zip(
             small, zip(hellos.src[small].tolist(), prints[small], strict=True), names[small], strict=True
         ):
-            if len(visited := self._visited[client]) < _BROWSER_DOMAINS:
+            if len(by_all := self._visited[None, client[1]]) >= _SITE_BROWSER_DOMAINS:
+                marks[at] |= Mark.BROWSER
+            elif len(visited := self._visited[client]) < _BROWSER_DOMAINS:
                 visited.add(registered_domain(name))
             else:
                 marks[at] |= Mark.BROWSER
+            # The system's own TLS reaches many vendors too, but seldom offers HTTP/2.
+            if offers[at] == "h2" and len(by_all) < _SITE_BROWSER_DOMAINS:
+                by_all.add(registered_domain(name))
         return marks
 
 
 def service_marks(service: str) -> int:
-    if service in ("tls", "http", "ssh", "socks"):
-        return Mark.TLS * (service == "tls")
-    return {"unknown": Mark.UNKNOWN_PROTOCOL, "irc": Mark.CHAT}.get(service, Mark.KNOWN_SERVICE)
+    carriers = {"tls": Mark.TLS, "http": 0, "ssh": Mark.SSH, "socks": 0, "irc": Mark.CHAT}
+    raw = {"unknown": Mark.UNKNOWN_PROTOCOL, "shell": Mark.SHELL, "executable": Mark.LOADER}
+    return (carriers | raw).get(service, Mark.KNOWN_SERVICE)
 
 
 @lru_cache(maxsize=4096)

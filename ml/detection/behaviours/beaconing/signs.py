@@ -18,6 +18,7 @@ LEAD_WEIGHT, INCIDENT_WEIGHT, HIGH_WEIGHT = 3.0, 4.5, 7.0
 SESSION_SECONDS = 120.0
 _LIGHT_BYTES = 32_000
 _RELENTLESS = 500
+_SLOWEST_PERIOD = 6 * 3600.0
 _KNOWN_SITE = 10
 """The home hosts from which it means something that few of them use a destination."""
 
@@ -132,9 +133,18 @@ def timing_signs(channel: Channel, settings: Beaconing) -> dict[str, float]:
         len(flows) * channel.typical("seconds") >= (0.2 if channel.port in ports.SHELLS else 0.8) * seconds
         and not channel.marks & Mark.HTTP
     )
+    # Update checks and working days come round once or twice a day.
+    if timing.regular and timing.period > _SLOWEST_PERIOD:
+        return {f"comes back about every {duration(timing.period)}": 0.5}
     if timing.regular and not busy and seconds >= 20:
         light = channel.typical("sent") + channel.typical("received") <= _LIGHT_BYTES
-        signs = {f"checks in about every {duration(timing.period)}": 2.0 + (full and light)}
+        half = 2 * count >= settings.contacts and seconds >= 6 * settings.minutes and channel.marks & Mark.TLS
+        signs = {f"checks in about every {duration(timing.period)}": 2.0 + light * (1.0 if full else 0.5 * bool(half))}
+        is_app = channel.marks & Mark.HTTP2 and channel.site_hosts >= _KNOWN_SITE
+        if is_app and timing.exact and timing.period <= 3700:
+            signs["keeps to a clock over HTTP/2, like a vendor's agent"] = -1.0
+        if channel.port == 22 and channel.outbound:
+            signs["polls by SSH, as editors poll a code host"] = -2.0
         if timing.randomised:
             signs["randomises its sleep"] = 0.5
         sent = channel.typical("sent")
@@ -144,13 +154,14 @@ def timing_signs(channel: Channel, settings: Beaconing) -> dict[str, float]:
     if channel.connections >= _RELENTLESS and channel.last - channel.first >= 3600 and not busy:
         light = np.mean(flows["sent"] + flows["received"] <= _LIGHT_BYTES / 8) >= 0.9
         return {"connects again and again": 1.5 + float(light)}
-    if len(flows) and (held := _longest_session(flows)) >= SESSION_SECONDS:
+    if len(flows) and (held := _longest_session(flows)) >= SESSION_SECONDS / (4 if channel.marks & Mark.DYNAMIC else 1):
         packets, sent = flows["packets"].sum(), flows["sent"].sum()
         idle = packets <= 2 * flows["seconds"].sum() + 20 and 0 < sent <= 200 * packets + 5000
         # Every desktop holds idle sessions on the common ports.
         bonus = 0.5 * (1 + (held >= 3600)) if idle and channel.port not in ports.COMMON else 0.0
         return {f"holds {'an idle' if idle else 'a'} session for {duration(held)}": 1.0 + bonus}
-    return {"keeps coming back": 1.0} if count >= 4 and seconds >= 60 else {}
+    is_odd = channel.marks & (Mark.FALSE_BROWSER | Mark.SELF_SIGNED) and len(flows) >= 3
+    return {"keeps coming back": 1.0} if count >= (2 if is_odd else 4) and seconds >= 60 else {}
 
 
 def destination_signs(channel: Channel, settings: Beaconing) -> dict[str, float]:
@@ -164,8 +175,9 @@ def destination_signs(channel: Channel, settings: Beaconing) -> dict[str, float]
         signs[f"{visitors} hosts use the destination"] = -2.0
     if not channel.outbound:
         return signs | {"stays inside, like most polling": -1.5}
-    if marks & Mark.POPULAR:
+    if marks & Mark.POPULAR and not marks & Mark.SELF_SIGNED:
         resolving = channel.last - channel.resolving_since >= 600
+        resolving |= bool(marks & Mark.FALSE_BROWSER) and channel.timing.randomised and channel.timing.check_ins >= 10
         signs["names a popular site, at an address that DNS never gave"] = -1.0 if resolving else -3.5
     if marks & Mark.DYNAMIC:
         signs["uses dynamic DNS"] = 1.5
@@ -189,12 +201,17 @@ def protocol_signs(channel: Channel) -> dict[str, float]:
         Mark.ADDRESS_AS_HOST: ("sends HTTP to a bare address", 0.0 if channel.inbound else 1.0),
         Mark.FALSE_BROWSER: ("poses as a browser", 1.5),
         Mark.SCRIPTED: ("has a script's user agent, or none", 1.0),
-        Mark.BLIND_POST: ("posts data with no page", 0.5 + 0.5 * (not outbound)),
+        Mark.BLIND_POST: ("posts data with no page", 1.0 if marks & Mark.FALSE_BROWSER or not outbound else 0.5),
         Mark.NO_SERVER_NAME: ("uses TLS without a name", 1.0 if outbound else 0.5),
         Mark.SELF_SIGNED: ("meets a self-signed certificate", 1.0 if outbound else 0.5),
         Mark.ABSURD_CERTIFICATE: ("meets a certificate with made-up details", 1.5),
+        Mark.NO_ALPN: ("offers no application protocol in TLS", 0.5 * outbound),
+        Mark.SHELL: ("carries a command shell in clear", 5.0),
+        Mark.LOADER: ("is sent a program over a bare connection", 5.0),
+        Mark.SSH: (f"speaks SSH on port {port}", 1.5 * (port in (80, 443, ports.DNS))),
         Mark.CHAT: ("talks IRC", 1.5),
-        Mark.BROWSER: ("comes from the host's browser", -1.5),
+        # Headers are easily copied, but a page polls by the clock.
+        Mark.BROWSER: ("comes from the host's browser", -1.5 * (not (marks & Mark.HTTP and channel.timing.randomised))),
     }
     signs = {text: weight for mark, (text, weight) in weights.items() if marks & mark and weight}
     from_start = has(channel.flows, FlowFlag.OPENED).any()
