@@ -8,7 +8,7 @@ from app.api.routing import Routes
 from app.api.schemas import ApiRecord, ApiSchema, ById, Page, Paging, fields
 from app.destinations import setup
 from app.destinations.kinds import shown_address
-from app.destinations.webhook import missing_secrets
+from app.destinations.webhook import advice, missing_secrets
 from app.store import outbox, tables
 from app.store.database import db
 from app.store.tables import destinations as stored
@@ -20,7 +20,7 @@ routes = Routes("Destinations")
 class ApiDestination(ApiRecord):
     name: str
     kind: str
-    address: str = Field(description="Without a webhook's path, which may be a secret.")
+    address: str = Field(description="Without the parts of a URL that may be secrets.")
     format: str
     least_severity: Severity
     notices: bool
@@ -31,6 +31,8 @@ class ApiDestination(ApiRecord):
     error: str | None
     failures: int
     retry_at: AwareDatetime | None
+    stopped: bool = Field(description="It was refused for so long that it waits for a retry, test or change.")
+    advice: str | None = Field(description="Says if another kind of destination may suit the address.")
 
 
 class SigningSecret(ApiSchema):
@@ -51,8 +53,12 @@ class ApiDelivery(ApiRecord):
     incident_id: int | None
     activity: str = Field(description="create, update, close or notice.")
     title: str | None = Field(description="A notice's.")
-    state: str = Field(description="waiting, sent or skipped.")
+    state: str = Field(description="waiting, sent, skipped or refused.")
     finished: AwareDatetime | None
+
+
+class RefusedDelivery(ApiDelivery):
+    refusal: str = Field(description="What the receiver said.")
 
 
 class DeliveryStatus(ApiSchema):
@@ -73,7 +79,7 @@ def list_destinations(query: Paging) -> Any:
 
 @routes.post("/destinations", ADMIN, NewDestination, 201)
 def add_destination(body: setup.DestinationOptions) -> Any:
-    """Add a webhook, a syslog receiver or a file. It is told of incidents from now on. A duplicate is refused."""
+    """Add a destination. It is told of incidents from now on. A duplicate is refused."""
     destination, secret = setup.add_destination(body, who())
     return _shown(destination)[0] | {"secret": secret}
 
@@ -122,6 +128,18 @@ def list_waiting(path: ById, query: Paging) -> Any:
     return query.of(outbox.waiting_for(path.find(stored.Destination)))
 
 
+@routes.get("/destinations/<int:id>/refused", ADMIN, Page[RefusedDelivery])
+def list_refused(path: ById, query: Paging) -> Any:
+    """The messages that the receiver refused for good, the latest first."""
+    return query.of(setup.refused_by(path.find(stored.Destination)))
+
+
+@routes.post("/destinations/<int:id>/resend", ADMIN)
+def resend_refused(path: ById) -> None:
+    """Put the refused messages back in the outbox."""
+    setup.resend_refused(path.find(stored.Destination), who())
+
+
 @routes.post("/deliveries/<int:id>/skip", ADMIN)
 def skip_delivery(path: ById) -> None:
     """Give up a message that the receiver will never take."""
@@ -138,7 +156,7 @@ def list_deliveries(path: ById, query: Paging) -> Any:
 @routes.post("/incidents/<int:id>/deliveries", ANALYST)
 def send_incident(path: ById, body: SendRequest) -> None:
     """Queue an incident for a destination, whatever its filter says."""
-    outbox.send_now(path.find(tables.Incident), body.destination, who())
+    setup.send_now(path.find(tables.Incident), body.destination, who())
 
 
 def _shown(*destinations: stored.Destination) -> list[dict[str, Any]]:
@@ -150,6 +168,8 @@ def _shown(*destinations: stored.Destination) -> list[dict[str, Any]]:
             address=shown_address(each),
             waiting=backlogs.get(each.id, 0),
             error=missing_secrets(each) or each.error,
+            retry_at=None if each.stopped else each.retry_at,
+            advice=advice(each),
         )
         for each in destinations
     ]

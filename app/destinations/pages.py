@@ -20,6 +20,8 @@ def _context() -> dict[str, Any]:
     return {
         "kinds": kinds.KINDS,
         "shown_address": kinds.shown_address,
+        "for_people": kinds.FOR_PEOPLE,
+        "advice": webhook.advice,
         "export_dir": file.folder,
         "missing_secrets": webhook.missing_secrets,
     }
@@ -68,7 +70,10 @@ def test(destination_id: int) -> Any:
         flash(f"The test did not reach {destination.name}. {failure}", "danger")
     else:
         unsure = " UDP gives no receipt, so look for it there." * destination.address.startswith("udp:")
-        flash(f"A test notice went to {destination.name}.{unsure}", "success")
+        if advice := webhook.advice(destination):
+            flash(f"{destination.name} took a test notice. {advice}", "warning")
+        else:
+            flash(f"A test notice went to {destination.name}.{unsure}", "success")
     return _back(destination)
 
 
@@ -76,6 +81,13 @@ def test(destination_id: int) -> Any:
 @allow(ADMIN)
 def retry(destination_id: int) -> Any:
     outbox.retry(destination := db.get_or_404(Destination, destination_id))
+    return _back(destination)
+
+
+@pages.post("/<int:destination_id>/resend")
+@allow(ADMIN)
+def resend(destination_id: int) -> Any:
+    setup.resend_refused(destination := db.get_or_404(Destination, destination_id), who())
     return _back(destination)
 
 
@@ -110,7 +122,7 @@ def of_incident(incident_id: int) -> str:
 @pages.post("/<int:destination_id>/send/<int:incident_id>")
 @allow(ANALYST)
 def send(destination_id: int, incident_id: int) -> Any:
-    outbox.send_now(db.get_or_404(Incident, incident_id), destination_id, who())
+    setup.send_now(db.get_or_404(Incident, incident_id), destination_id, who())
     return redirect(
         forms.local_url(request.referrer or url_for("triage.show", incident_id=incident_id)) + "#deliveries"
     )
@@ -118,8 +130,11 @@ def send(destination_id: int, incident_id: int) -> Any:
 
 def _page(destination: Destination, problem: str | None = None) -> str:
     page = db.paginate(outbox.waiting_for(destination), per_page=10, error_out=False)
+    refused = db.paginate(setup.refused_by(destination), page=1, per_page=5, error_out=False)
     shown = setup.ShownDestination.of(destination)
-    return render_template("destinations/show.html", destination=destination, page=page, shown=shown, problem=problem)
+    return render_template(
+        "destinations/show.html", destination=destination, page=page, refused=refused, shown=shown, problem=problem
+    )
 
 
 def _posted_change(destination: Destination) -> setup.DestinationChange:

@@ -12,10 +12,12 @@ from app.destinations import addresses, kinds, syslog, webhook
 from app.destinations.messages import Undelivered
 from app.exports.formats import FormatName
 from app.exports.records import Notice
-from app.store.database import db, now, take_lock
+from app.store import outbox
+from app.store.database import changed, db, now, take_lock
 from app.store.encryption import decrypted, encrypted
 from app.store.site import audit
-from app.store.tables.destinations import Destination
+from app.store.tables import Incident
+from app.store.tables.destinations import REFUSED, WAITING, Delivery, Destination
 from app.web.concurrent_edits import described
 from ml.correlation.incidents import SEVERITIES
 from ml.errors import InputError
@@ -38,13 +40,18 @@ def _certificates(text: str) -> str:
 
 Name = Annotated[str, Field(min_length=1, max_length=100, pattern=r"^[^\x00-\x1f]*$")]
 Address = Annotated[
-    str, Field(max_length=2_000, description="A webhook's URL, tls://, tcp:// or udp://HOST:PORT, or a file's name.")
+    str, Field(max_length=2_000, description="A URL, for syslog tls://, tcp:// or udp://HOST:PORT, or a file's name.")
 ]
 Severity = Annotated[Literal["low", "medium", "high"], Field(description="Less severe incidents are not sent.")]
 Notices = Annotated[bool, Field(description="Whether it is also told of trouble with Flowglass itself.")]
 Paused = Annotated[bool, Field(description="While it is paused, its messages wait.")]
 Authorization = Annotated[
-    str, Field(max_length=4_000, pattern=r"^[ -~]*$", description="A webhook's Authorization header. Never shown.")
+    str,
+    Field(
+        max_length=4_000,
+        pattern=r"^[ -~]*$",
+        description="A webhook's Authorization header, or Splunk's token. Never shown.",
+    ),
 ]
 Authority = Annotated[
     str,
@@ -72,9 +79,9 @@ class DestinationOptions(BaseModel):
     model_config = DestinationChange.model_config
 
     name: Name
-    kind: Literal["webhook", "syslog", "file"]
+    kind: Literal["chat", "mail", "pager", "splunk", "webhook", "syslog", "file"]
     address: Address
-    format: FormatName = "ecs"
+    format: FormatName = Field("ecs", description="Chat, mail and pagers always get text.")
     least_severity: Severity = "low"
     notices: Notices = True
     paused: Paused = False
@@ -127,6 +134,7 @@ def add_destination(options: DestinationOptions, user: str) -> tuple[Destination
     secret = webhook.new_secret() if options.kind == "webhook" else ""
     destination = Destination(uid=secrets.token_hex(8), encrypted_secret=encrypted(secret), kind=options.kind)
     _set(destination, options)
+    _require_token(destination)
     _refuse_duplicate(destination)
     db.session.add(destination)
     _commit(destination, "added a destination", user)
@@ -141,10 +149,12 @@ def change_destination(destination: Destination, change: DestinationChange, user
     # A credential must not be sent to a different receiver.
     if change.authorization is None and destination.address != address:
         destination.encrypted_authorization = ""
+    _require_token(destination)
     if _identity(destination) != identity:
         _refuse_duplicate(destination)
     destination.retry_at = None
-    _commit(destination, "changed a destination", user, _differences(before, ShownDestination.of(destination), change))
+    differences = _differences(before, ShownDestination.of(destination), change)
+    _commit(destination, "changed a destination", user, differences)
 
 
 def renew_secret(destination: Destination, user: str) -> str:
@@ -176,6 +186,32 @@ def send_test(destination: Destination, user: str) -> str | None:
     return None
 
 
+def refused_by(destination: Destination) -> sa.Select[Delivery]:
+    return sa.select(Delivery).filter_by(destination_id=destination.id, state=REFUSED).order_by(Delivery.id.desc())
+
+
+def resend_refused(destination: Destination, user: str) -> None:
+    """Put the messages that the receiver refused back in the outbox."""
+    lock(destination)
+    destination.retry_at = None
+    refused = sa.update(Delivery).filter_by(destination_id=destination.id, state=REFUSED)
+    changed(refused.values(state=WAITING, finished=None, refusal=None))
+    _commit(destination, "sent refused messages again", user)
+
+
+def send_now(incident: Incident, destination_id: int, user: str) -> None:
+    """Forget what people were last told, since they are otherwise not told the same twice."""
+    changed(
+        sa.update(Delivery).filter_by(incident_id=incident.id, destination_id=destination_id).values(told_status=None)
+    )
+    outbox.send_now(incident, destination_id, user)
+
+
+def _require_token(destination: Destination) -> None:
+    if destination.kind == "splunk" and not destination.encrypted_authorization:
+        raise InputError("Give the event collector's token. It must be given again when the address changes.")
+
+
 def _set(destination: Destination, options: DestinationOptions | DestinationChange) -> None:
     for name, value in options.model_dump(exclude_none=True, exclude={"address", "authorization"}).items():
         setattr(destination, name, SEVERITIES.index(value) if name == "least_severity" else value)
@@ -183,6 +219,12 @@ def _set(destination: Destination, options: DestinationOptions | DestinationChan
         destination.encrypted_authorization = encrypted(options.authorization)
     if options.address is not None:
         kinds.KINDS[destination.kind].check(options.address)
+    if kind := kinds.FOR_PEOPLE.get(destination.kind):
+        destination.format, destination.encrypted_authorization = "text", ""
+        if options.address is not None:
+            destination.address = kind.public_part(options.address)
+            destination.encrypted_path = encrypted(options.address)
+    elif options.address is not None:
         url = urlsplit(options.address)
         destination.address = options.address if destination.kind == "file" else f"{url.scheme}://{url.netloc}"
         path = url.path + f"?{url.query}" * bool(url.query)
@@ -191,6 +233,8 @@ def _set(destination: Destination, options: DestinationOptions | DestinationChan
 
 def _identity(destination: Destination) -> tuple[Any, ...]:
     """Equal for two destinations that would give one receiver the same messages."""
+    if destination.kind in kinds.FOR_PEOPLE:
+        return (decrypted(destination.encrypted_path),)
     url = urlsplit(destination.address)
     place = (url.scheme, url.hostname, url.port or _PORTS[url.scheme]) if url.scheme else destination.address
     return place, destination.format, *map(decrypted, (destination.encrypted_path, destination.encrypted_authorization))
@@ -210,7 +254,9 @@ def _differences(before: ShownDestination, after: ShownDestination, change: Dest
     """Certificates are too long to quote, and a new path or credential does not show in what may be quoted."""
     unquoted = {
         "new certificates": before.authority != after.authority,
-        "a new URL": change.address and "…" in after.address and before.address == after.address,
+        "a new URL": change.address
+        and ("…" in after.address or after.format == "text")
+        and before.address == after.address,
         "a new Authorization header": change.authorization and before.authorization == after.authorization,
     }
     quoted = described(before, after.model_copy(update={"authority": before.authority}))

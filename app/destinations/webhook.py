@@ -2,28 +2,51 @@
 
 import base64
 import hmac
-import http.client
+import re
 import secrets
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from urllib.parse import urlsplit
 
-from app.destinations import addresses
-from app.destinations.messages import Message, Undelivered
+from app.destinations import addresses, answers
+from app.destinations.messages import Message, SenderRefused, Undelivered
 from app.exports.formats import FORMATS
 from app.exports.records import PRODUCT, VERSION
 from app.store.database import settings
 from app.store.encryption import KEY, decrypted
 from app.store.tables.destinations import Destination
+from ml.errors import InputError
 
 TITLE = "Webhook"
 SECRET_PREFIX = "whsec_"
-MOST_ANSWER_BYTES = 1 << 16
+_USE_CHAT = "cannot read a webhook's messages. Add a Chat destination with"
+_UNFIT = {
+    r"hooks\.slack(-gov)?\.com(:\d+)?/services/": f"Slack {_USE_CHAT} this URL instead.",
+    r"([^/]*\.webhook|outlook)\.office(365)?\.com[:/]": f"Teams {_USE_CHAT} the URL of a Teams workflow instead.",
+    r"discord(app)?\.com/api/webhooks/": f"Discord {_USE_CHAT} this URL instead.",
+    r"chat\.googleapis\.com/": f"Google Chat {_USE_CHAT} this URL instead.",
+    r"events(\.eu)?\.pagerduty\.com/v2/enqueue": "PagerDuty cannot read a webhook's messages. Add a Pager destination.",
+    r"[^/]+/services/collector(/event)?/?$": "Splunk cannot read a webhook's messages here. Add a Splunk destination.",
+}
 
 
 def check(address: str) -> None:
     addresses.checked_url(address, ("https", "http"), "https://soar.example.org/hooks/flowglass")
+    if reason := _unfit(address):
+        raise InputError(reason)
+
+
+def advice(destination: Destination) -> str | None:
+    """Teams shares its hosts with flows that do read a webhook's messages, so those cannot be refused."""
+    host = urlsplit(destination.address).hostname if destination.kind == "webhook" else None
+    if host and re.search(r"\.(logic\.azure|api\.powerplatform)\.\w+$", host):
+        return "If this URL is a Teams workflow, it will take each message and drop it. Add it as a Chat destination."
+    return None
+
+
+def _unfit(url: str) -> str | None:
+    return next((reason for start, reason in _UNFIT.items() if re.match(f"https?://{start}", url, re.I)), None)
 
 
 def shown(destination: Destination) -> str:
@@ -32,9 +55,10 @@ def shown(destination: Destination) -> str:
 
 def missing_secrets(destination: Destination) -> str | None:
     """What an admin must do if the key that encrypted a destination's secrets is not here."""
+    credential = "token" if destination.kind == "splunk" else "Authorization header"
     steps = {
         "enter its URL again": destination.encrypted_path,
-        "enter its Authorization header again": destination.encrypted_authorization,
+        f"enter its {credential} again": destination.encrypted_authorization,
         "give it and its receiver a new secret": destination.encrypted_secret,
     }
     if not (needed := [step for step, token in steps.items() if decrypted(token) is None]):
@@ -54,6 +78,8 @@ def send(destination: Destination, messages: Iterable[Message]) -> Iterator[Mess
     path, secret, authorization = map(decrypted, tokens)
     if path is None or secret is None or authorization is None:
         raise Undelivered(missing_secrets(destination))
+    if reason := _unfit(destination.address + path):
+        raise SenderRefused(reason)
     form = FORMATS[destination.format]
     headers = {"Content-Type": f"{form.media_type}; charset=utf-8", "User-Agent": f"{PRODUCT}/{VERSION}"}
     if authorization:
@@ -62,19 +88,10 @@ def send(destination: Destination, messages: Iterable[Message]) -> Iterator[Mess
         for message in messages:
             body = (form.heading + message.text).encode()
             signed = headers | _signature(secret, message.id, body)
-            try:
-                connection.request("POST", "/" + path.removeprefix("/"), body, signed)
-                answer = connection.getresponse()
-                if not 200 <= answer.status < 300:
-                    redirect = ", and redirects are not followed" * (300 <= answer.status < 400)
-                    raise Undelivered(f"The receiver answered {answer.status}{redirect}.")
-                yield message
-                answer.read(MOST_ANSWER_BYTES)
-            except http.client.HTTPException:
-                # Its text may quote the request, path and all.
-                raise Undelivered("The receiver gave no whole answer in HTTP.") from None
-            if not answer.isclosed():
-                connection.close()
+            status, content = answers.request(connection, "/" + path.removeprefix("/"), body, signed)
+            if not 200 <= status < 300:
+                raise answers.failure(status, content, [path, authorization])
+            yield message
 
 
 def _signature(secret: str, message_id: str, body: bytes) -> dict[str, str]:

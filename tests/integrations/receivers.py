@@ -1,5 +1,6 @@
-"""Receivers on loopback: a webhook's, and a real rsyslog."""
+"""Receivers on loopback: a webhook's, a mail server, and a real rsyslog."""
 
+import email.policy
 import json
 import shutil
 import socket
@@ -11,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 import pytest
+from aiosmtpd.controller import Controller
 
 from tests.serving import eventually
 from tests.setups import free_ports
@@ -29,12 +31,14 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append(received := Received(self.path, dict(self.headers), body))
         status = self.server.answer(received)
+        status, words = status if isinstance(status, tuple) else (status, b"")
         if status < 300:
             self.server.taken.append(received)
         self.send_response(status)
         self.send_header("Location", "/elsewhere")
-        self.send_header("Content-Length", "0")
+        self.send_header("Content-Length", str(len(words)))
         self.end_headers()
+        self.wfile.write(words)
 
     do_GET = do_POST
 
@@ -63,6 +67,35 @@ class Hook(ThreadingHTTPServer):
         """The activity and family of each ECS message that it took."""
         about = [json.loads(each.body)["flowglass"] for each in self.taken]
         return [(each["activity"], each.get("family")) for each in about]
+
+
+class MailServer:
+    """Refuses the recipient `nobody`, and gives `answer` to each mail."""
+
+    def __init__(self, **options):
+        self.mails, self.answer, (self.port,) = [], "250 OK", free_ports(1)
+        self._controller = Controller(
+            self, hostname="127.0.0.1", port=self.port, server_hostname="mail.test", **options
+        )
+
+    def __enter__(self):
+        self._controller.start()
+        return self
+
+    def __exit__(self, *_):
+        self._controller.stop()
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address.startswith("nobody@"):
+            return "550 No such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
+    async def handle_DATA(self, server, session, envelope):
+        if self.answer.startswith("250"):
+            mail = email.message_from_bytes(envelope.content, policy=email.policy.default)
+            self.mails.append((sorted(envelope.rcpt_tos), mail))
+        return self.answer
 
 
 class Rsyslog:

@@ -184,7 +184,7 @@ def test_a_notice_goes_once_to_those_that_want_notices(app, api, hook, destinati
 
 
 def test_a_message_that_is_never_taken_can_be_skipped(app, api, hook, destination):
-    hook.answer = lambda received: 400 if received.headers["webhook-id"].endswith("-1") else 200
+    hook.answer = lambda received: 500 if received.headers["webhook-id"].endswith("-1") else 200
     fill(app)
     drain(app)
     assert not hook.taken

@@ -1,13 +1,15 @@
 """Where incidents are sent, and what waits to be sent."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from app.store.tables.base import Record
 
-WAITING, SENT, SKIPPED = "waiting", "sent", "skipped"
+WAITING, SENT, SKIPPED, REFUSED = "waiting", "sent", "skipped", "refused"
+NEVER = datetime(9000, 1, 1, tzinfo=UTC)
+"""The time of the next try, for a destination that waits for an admin."""
 
 
 class Destination(Record):
@@ -16,13 +18,13 @@ class Destination(Record):
     name: Mapped[str]
     kind: Mapped[str]
     address: Mapped[str]
-    """A file's name, or a URL up to its port."""
+    """A file's name, a URL up to its port, or the name of a chat, mail or paging service."""
     format: Mapped[str]
     least_severity: Mapped[int]
     notices: Mapped[bool]
     paused: Mapped[bool]
     encrypted_path: Mapped[str] = mapped_column(default="", server_default="")
-    """The rest of a webhook's URL, which may be a secret."""
+    """The rest of a webhook's URL, which may be a secret, or the whole of one for Apprise."""
     encrypted_secret: Mapped[str] = mapped_column(default="")
     encrypted_authorization: Mapped[str] = mapped_column(default="")
     authority: Mapped[str] = mapped_column(default="")
@@ -37,6 +39,10 @@ class Destination(Record):
     error: Mapped[str | None]
     sent: Mapped[int] = mapped_column(sa.BigInteger, default=0)
     last_sent: Mapped[datetime | None]
+
+    @property
+    def stopped(self) -> bool:
+        return self.retry_at == NEVER
 
     @property
     def state(self) -> str:
@@ -65,6 +71,10 @@ class Delivery(Record):
     text: Mapped[str | None]
     state: Mapped[str] = mapped_column(default=WAITING)
     finished: Mapped[datetime | None]
+    refusal: Mapped[str | None]
+    """What the receiver said, if it refused the message for good."""
+    told_status: Mapped[str | None]
+    """The incident's severity and state, as a message for people gave them."""
 
     @property
     def message_id(self) -> str:
