@@ -42,7 +42,7 @@ def test_zeek_logs_give_the_incidents_of_the_command(desk, tmp_path, form):
     archive = tmp_path / shutil.make_archive(tmp_path / "zeek", "zip", folder)
     dataset = assert_same_as_the_command(desk, [archive] if form == "zip" else sorted(folder.iterdir()), [folder])
     page = desk.text(f"/datasets/{dataset}")
-    assert "Events: ftp" in page and "Not detected on this source" in page and "Read it again" not in page
+    assert "Events: ftp" in page and "ARP spoofing" in page and "Read it again" not in page
 
 
 def test_logs_without_flows_keep_their_events(desk, tmp_path):
