@@ -8,5 +8,5 @@ down_revision = "0021"
 
 
 def upgrade() -> None:
-    op.add_column("deliveries", sa.Column("refusal", sa.String()))
-    op.add_column("deliveries", sa.Column("told_status", sa.String()))
+    op.add_column("deliveries", sa.Column("refusal", sa.Text()))
+    op.add_column("deliveries", sa.Column("told_status", sa.Text()))

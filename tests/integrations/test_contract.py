@@ -8,6 +8,7 @@ import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from schemathesis.specs.openapi.checks import ignored_auth, positive_data_acceptance
 
+from app.destinations.kinds import KINDS
 from tests.integrations.site import Api, fill
 from tests.serving import FLOWGLASS, PATIENCE, eventually, make_app, running
 from tests.synthetic import write_cicids
@@ -57,7 +58,7 @@ def test_a_program_can_upload_train_score_and_explain(worked, tmp_path):
 def confine(case, made):
     """No destination, threat list or sensor may reach outside the test. Valid ids are bent to ones that exist."""
     if isinstance(case.body, dict):
-        if case.body.get("kind") in ("webhook", "syslog"):
+        if case.body.get("kind") in tuple(KINDS):
             case.body["kind"] = "file"
         for holder in (case.body, case.body.get("address")):
             if isinstance(holder, dict) and isinstance(holder.get("url"), str):
