@@ -26,6 +26,7 @@ _CONTACTS_A_SECOND = 2_000
 _PEERS = 25
 _MOST_ROTATED = 16
 _MOST_SCHEDULES = 3
+_MOST_DEAD_SERVERS = 20
 _MOST_REMEMBERED = 50_000
 _PROTOCOL = ~(Mark.LOOKED_UP | Mark.DYNAMIC | Mark.UNKNOWN_PROTOCOL)
 _AT_ONCE = Mark.ABSURD_CERTIFICATE | Mark.SHELL | Mark.LOADER
@@ -142,16 +143,21 @@ class ChannelScorer:
         return _Scored(key, channel, weights, bool(timing), sum(protocol.values()))
 
     def _by_implant(self, own: list[_Scored]) -> list[_Scored]:
-        """Channels whose protocol is odd in the same telling way are one program's, and have the strongest's signs."""
-        alike = defaultdict(list)
+        """Channels whose protocol is odd in the same way, or whose period is the same, are one program's."""
+        alike: defaultdict[object, list[_Scored]] = defaultdict(list)
+        periods: list[float] = []
         for scored in own:
             is_telling = scored.by_protocol >= 3 and scored.weight >= signs.INCIDENT_WEIGHT
-            alike[(scored.channel.marks & _PROTOCOL,) if is_telling else scored.key].append(scored)
+            key: object = (scored.channel.marks & _PROTOCOL,) if is_telling else scored.key
+            if not is_telling and scored.weight >= signs.INCIDENT_WEIGHT and (timing := scored.channel.timing).regular:
+                periods.append(timing.period)
+                key = "period", next(each for each in periods if abs(each - timing.period) <= 0.05 * each)
+            alike[key].append(scored)
         merged = []
         for members in alike.values():
             strongest = max(members, key=lambda member: (member.lasting, member.weight))
-            key, channel = self._joined(members)
-            merged.append(replace(strongest, key=key, channel=channel))
+            first, channel = self._joined(members)
+            merged.append(replace(strongest, key=first, channel=channel))
         return merged
 
     def _with_rotations(self, own: list[_Scored]) -> list[_Scored]:
@@ -256,11 +262,14 @@ def _in_context(own: list[_Scored]) -> Iterator[_Scored]:
     plain = [scored.channel for scored in own if scored.channel.timing.regular and scored.by_protocol < 1]
     firsts, lasts = np.array([channel.first for channel in plain]), np.array([channel.last for channel in plain])
     suspect = [each for each in own if each.weight >= signs.INCIDENT_WEIGHT and each.by_protocol >= 2 and each.lasting]
+    dead = sum(scored.channel.failed >= 0.8 for scored in own)
     for scored in own:
         channel, context = scored.channel, {}
         middle = (channel.first + channel.last) / 2
         if any(other is not scored for other in suspect):
             context["its host has another suspect channel"] = 1.0
+        elif scored.by_protocol < 1 and channel.failed >= 0.8 and dead > _MOST_DEAD_SERVERS:
+            context["its host fails to reach many servers, as a proxy or a host that is cut off does"] = -2.0
         elif scored.by_protocol < 1 and np.count_nonzero((firsts <= middle) & (middle <= lasts)) > _MOST_SCHEDULES:
             context["its host keeps many schedules, as monitors and desktops do"] = -2.0
         yield replace(scored, signs=scored.signs | context)

@@ -27,8 +27,14 @@ class Timing:
 def timing_of(starts: np.ndarray, tick: float) -> Timing:
     """`starts` are sorted, and `tick` is the step of the source's clock. A schedule may change from time to time."""
     whole = _steady_timing(starts, tick)
-    if whole.regular or whole.check_ins < 2 * _STRETCH:
+    if whole.regular or whole.check_ins < _STRETCH // 2:
         return whole
+    if whole.check_ins < 2 * _STRETCH:
+        # Stray contacts, or records with a wrong clock, may lie far from a steady run.
+        gaps = np.diff(starts)
+        run = max(np.split(starts, np.flatnonzero(gaps > 10 * np.sort(gaps)[len(gaps) // 4]) + 1), key=len)
+        steady = _steady_timing(run, tick)
+        return steady if steady.exact and steady.check_ins >= max(_STRETCH // 2, whole.check_ins / 3) else whole
     stretches = np.array_split(starts, len(starts) // _STRETCH)
     timings = [_steady_timing(stretch, tick) for stretch in stretches[:: len(stretches) // 16 + 1]]
     regular = [timing for timing in timings if timing.regular and timing.check_ins >= _STRETCH // 3]

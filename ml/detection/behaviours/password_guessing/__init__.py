@@ -22,6 +22,7 @@ from ml.flows.labels import GUESSING
 
 _USERS_MEMORY = 30 * DAY
 _MOST_MEMBERS = 5000
+_JOB_CLIENTS = 3
 _SUCCESS_SCORE = 0.99
 Service = tuple[str, int, bool]
 """A server, its port, and whether the sources are at home."""
@@ -62,6 +63,7 @@ class GuessingReader:
         self._repetition = RuleEngine(detector, repetition.rules(settings.attempts, settings.same_share), None)
         self._guessers, self._crowds = ExpiringMap(MEMORY, 10_000), ExpiringMap(MEMORY, 2000)
         self._attacks = ExpiringMap(detector.policy.pause, 20_000)
+        self._in_session, self._jobs = ExpiringMap(MEMORY, 10_000), ExpiringMap(MEMORY, 10_000)
         # Who has signed in: a client's accounts, a service's clients, and how and since when for each pair.
         self._accounts, self._users, self._channels = (ExpiringMap(_USERS_MEMORY) for _ in range(3))
 
@@ -73,7 +75,7 @@ class GuessingReader:
             logins += attempts.of_events(*outcomes)
         changed: dict[Guesser, None] = {}
         services: dict[Service, float] = {}
-        for login in sorted(logins, key=itemgetter(0, 1)):
+        for login in sorted(self._without_jobs(logins, traffic.now), key=itemgetter(0, 1)):
             if guesser := self._succeed(login) if login.succeeded else self._fail(login, traffic.addresses.is_home):
                 changed[guesser], services[login.server, login.port, guesser.at_home] = None, login.time
         attacks = dict.fromkeys([*starmap(self._report_crowd, services.items()), *map(self._report, changed)])
@@ -83,6 +85,24 @@ class GuessingReader:
             yield self._detector.assessed(replace(assessment, score=_SUCCESS_SCORE) if attack.success else assessment)
         for memory in (self._guessers, self._crowds, self._attacks, self._accounts, self._users, self._channels):
             memory.expire(traffic.now)
+
+    def _without_jobs(self, logins: list[Login], now: float) -> list[Login]:
+        """A short conversation that is the same to the byte from several clients that also hold sessions is a job."""
+        for login in logins:
+            if login.succeeded and login.proof is Proof.SHAPE:
+                self._in_session.put(login.client, now)
+        for login in logins:
+            if login.sent and not login.succeeded and self._in_session.get(login.client, now):
+                shape = login.port, login.sent, login.received
+                if len(clients := self._jobs.put(shape, now, self._jobs.get(shape, now) or set())) < _JOB_CLIENTS:
+                    clients.add(login.client)
+        for memory in (self._in_session, self._jobs):
+            memory.expire(now)
+        return [
+            each
+            for each in logins
+            if len(self._jobs.get((each.port, each.sent, each.received), now) or ()) < _JOB_CLIENTS
+        ]
 
     def _fail(self, login: Login, is_home: Callable[[str], bool]) -> Guesser | None:
         time, client = login.time, login.client
