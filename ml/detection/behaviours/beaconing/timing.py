@@ -52,9 +52,11 @@ def _steady_timing(starts: np.ndarray, tick: float) -> Timing:
     count, seconds = len(times), float(starts[-1] - starts[0])
     if count < 5:
         return Timing(count, seconds)
+    joined = np.count_nonzero((gaps > BURST_SECONDS / 5) & (gaps <= BURST_SECONDS))
     gaps = np.diff(times)
     period = float(np.sort(gaps)[len(gaps) // 2])
-    if period < 2 * tick:
+    # Chance arrivals every second or two would look evenly spaced, only because the close ones were joined.
+    if period < 2 * tick or (period < 5 * BURST_SECONDS and joined > count / 4):
         return Timing(count, seconds)
     error, slack = np.abs(gaps - period), min(tick, 1)
     # Chance arrivals put a quarter of their gaps within the jitter, so a long series may hold more exceptions.
