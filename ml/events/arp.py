@@ -22,9 +22,11 @@ class ArpParser(Parser):
         if data[2:7] != _ETHERNET_AND_IPV4 or not any(address) or data[7] not in _OPERATIONS:
             return 0
         claims = self.flow.shared.get("arp") or self.flow.shared.setdefault("arp", RecentItems())
-        owner, reported = claims.get(address) or (None, 0)
-        if owner != mac or abs(time - reported) >= _REPEAT_AFTER:
-            claims.put(address, (mac, time))
+        owner, reported = claims.get(address) or (None, {})
+        # A spoofer's request must not hide the reply that follows it.
+        reported = reported if owner == mac else {}
+        if data[7] not in reported or abs(time - reported[data[7]]) >= _REPEAT_AFTER:
+            claims.put(address, (mac, reported | {data[7]: time}))
             claim = {"mac": mac.hex(":"), "address": inet_ntoa(address), "operation": _OPERATIONS[data[7]]}
             self.emit("arp", time, from_server=not from_client, **claim)
         return 0

@@ -24,6 +24,11 @@ def test_the_spoofer_is_named_and_not_the_owner_who_answers_back(run, poisons):
     assert incident.evidence.startswith(f"The card {sim.card(sim.SPOOFER)} claimed ")
 
 
+def test_a_card_that_asks_for_the_address_it_has_just_claimed_is_a_spoofer():
+    (incident,) = spoofing(scored_as_file, sim.poisons_and_asks, seconds=20)
+    assert (incident.sources, incident.targets[0]) == ([sim.SPOOFER], "10.1.0.200")
+
+
 def test_poisoning_both_ways_shows_although_the_owners_never_speak():
     (incident,) = spoofing(scored_as_file, sim.poisons_both_ways, seconds=10)
     assert (incident.title, incident.severity) == (f"{sim.SPOOFER} posed as 2 hosts by ARP", "high")

@@ -121,6 +121,11 @@ class ArpReader:
         if card.startswith(_VIRTUAL) or (len(held) == len(state.cards) == 1) or self._leases.get((card, address), time):
             return
         mirror = held.get(target)
+        # A card that had an address would not have to ask who has it.
+        just_claimed = mirror and mirror.told and not mirror.announced and time - mirror.last < 2 * _JUST_BEFORE
+        if mirror and just_claimed and not (is_reply or to_all or self._is_proxy(held, time)):
+            mirror.asked = False
+            self._report(time, key, card, target, str(mirror.told), "medium", "and then asked who really has it")
         if claim.told == target and mirror and mirror.told == address and time - mirror.last < self._silence:
             if not self._is_proxy(held, time - self._silence):
                 for one, other in ((address, target), (target, address)):

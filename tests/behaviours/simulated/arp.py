@@ -42,6 +42,11 @@ def poisons_by_announcement(rng, clients, seconds):
     return joined(claims([at[0] - 1], mac, SPOOFER, clients[0], "request"), claims(at, mac, GATEWAY, GATEWAY))
 
 
+def poisons_and_asks(rng, clients, seconds):
+    mac = card(SPOOFER)
+    return joined(claims([5], mac, "10.1.0.200", clients[0]), claims([15], mac, SPOOFER, "10.1.0.200", "request"))
+
+
 def dhcp_churn(rng, clients, seconds, pool="10.1.9"):
     """Visitors take over one another's addresses within minutes, and not all of them say so."""
     parts = []

@@ -220,7 +220,8 @@ def protocol_signs(channel: Channel) -> dict[str, float]:
     elif marks & Mark.TLS and port in (80, ports.DNS) and not marks & Mark.HTTP:
         signs[f"sends TLS on port {port}"] = 1.0
     elif marks & Mark.UNKNOWN_PROTOCOL and not marks & (Mark.HTTP | Mark.TLS) and from_start:
-        signs["speaks no known protocol"] = 1.0
+        # A sensor that misses a handshake cannot name the protocol of an ordinary session either.
+        signs["speaks no known protocol"] = 0.5 if port in ports.COMMON and not channel.timing.regular else 1.0
     # Monitors and agents say what they are, and keep to a clock.
     if (
         not outbound
