@@ -20,7 +20,7 @@ from ml.models.calibration import small_sample_warnings
 from ml.models.evaluation_report import EvaluationReport
 from ml.models.false_alarm_budget import allocate_budget, cross_validates
 from ml.models.manifest import ModelManifest, TrainingReport
-from ml.models.model import BENIGN_SAMPLE, Assessment, TrainedModel
+from ml.models.model import BENIGN_SAMPLE, FlowScores, TrainedModel
 from ml.models.out_of_distribution import KNOWN_FLOWS, TrainingDistribution
 from ml.models.outliers import without_outliers
 from ml.models.recipes import BASELINE_RECIPE
@@ -188,7 +188,7 @@ def fit_model(
     )
 
 
-def assess_examples(model: TrainedModel, examples: Examples, rows: np.ndarray) -> Assessment:
+def assess_examples(model: TrainedModel, examples: Examples, rows: np.ndarray) -> FlowScores:
     """A model's assessment of some examples, with every family. Their windows hold no flow from outside `rows`."""
     return _assessed(model, examples, rows)[1]
 
@@ -202,7 +202,7 @@ def test_model(model: TrainedModel, examples: Examples, rows: np.ndarray) -> Eva
     return evaluator.evaluation(f"the test part of {model.manifest.data}, held out from every fitted step")
 
 
-def _assessed(model: TrainedModel, examples: Examples, rows: np.ndarray) -> tuple[np.ndarray, Assessment]:
+def _assessed(model: TrainedModel, examples: Examples, rows: np.ndarray) -> tuple[np.ndarray, FlowScores]:
     values = model.values(examples.inputs.take(rows))
     windows = windows_within(model.manifest.features, values, examples.places[rows]) if model.windowed else None
     return values, model.assess(values, windows, every_family=True)

@@ -34,7 +34,7 @@ class ReplayedIncident(BaseModel):
     """The verdict of a stored incident that shares some of its flows, if there is one."""
 
 
-class Replay(BaseModel):
+class ReplayComparison(BaseModel):
     name: str
     flows: int
     before: int
@@ -51,7 +51,7 @@ class ModelChange(BaseModel):
     method: str
     """How the candidate was trained, in a sentence or two."""
     holdouts: list[Holdout]
-    replays: list[Replay]
+    replays: list[ReplayComparison]
 
     @property
     def regressions(self) -> list[str]:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from app.adaptation.candidates import Replay, ReplayedIncident
+from app.adaptation.candidates import ReplayComparison, ReplayedIncident
 from app.adaptation.drift import watched_runs
 from app.adaptation.presumed_benign import PresumedBenignFlows
 from app.store import site
@@ -30,12 +30,12 @@ class RecentTraffic:
     flows: pa.Table
     """Its latest flows, none left out."""
 
-    def replayed(self, before: TrainedModel, after: TrainedModel) -> Replay:
+    def replayed(self, before: TrainedModel, after: TrainedModel) -> ReplayComparison:
         behaviours = site.behaviour_settings()
         old, new = (replay(model, self.flows, behaviours) for model in (before, after))
         gained, lost = missing_from(old, new), missing_from(new, old)
         judged = self._judged() if gained or lost else []
-        return Replay(
+        return ReplayComparison(
             name=self.run.name,
             flows=self.flows.num_rows,
             before=len(old),
@@ -55,7 +55,9 @@ class RecentTraffic:
         return sorted(masks, key=lambda pair: pair[0].verdict != "true positive")
 
     @staticmethod
-    def _listed(found: list[incidents.Incident], judged: list[tuple[Incident, np.ndarray]]) -> list[ReplayedIncident]:
+    def _listed(
+        found: list[incidents.DetectedIncident], judged: list[tuple[Incident, np.ndarray]]
+    ) -> list[ReplayedIncident]:
         listed = []
         for incident in found:
             same = next((each for each, mask in judged if mask[incident.rows].any()), None)

@@ -63,7 +63,7 @@ class TrafficSource(BaseModel):
         if isinstance(record, Dataset):
             runs = db.session.scalars(sa.select(Run).filter_by(dataset_id=record.id, kind="scoring")).all()
             left_out = suspect_rows({} if suspect else {run.id: 0 for run in runs})
-            return _Without(read_flows(flow_files(record), pieces=needs_pieces(dialect)), left_out), None
+            return _FilteredStream(read_flows(flow_files(record), pieces=needs_pieces(dialect)), left_out), None
         ordinary = (
             PresumedBenignFlows.of(record)
             if isinstance(record, Run)
@@ -91,7 +91,7 @@ def sources() -> dict[str, list[tuple[str, str]]]:
 
 
 @dataclass
-class _Without:
+class _FilteredStream:
     """A stream of flows with row numbers added and some rows left out."""
 
     stream: FlowStream

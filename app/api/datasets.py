@@ -10,7 +10,7 @@ from app.api.schemas import ApiRecord, ApiSchema, ById, FileName, Named, Page, P
 from app.datasets import actions, read_options
 from app.store import tables
 from app.store.datasets import upload_sizes
-from app.store.visibility import Visibility, visibility_of
+from app.store.detection_coverage import Visibility, visibility_of
 from app.web import forms
 from ml.flows.readers.mapping_preview import TablePreview
 from ml.flows.readers.options import ReadOptions

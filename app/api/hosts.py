@@ -7,11 +7,11 @@ from pydantic import AfterValidator, BaseModel, Field
 from app.accounts.access import ADMIN, ANALYST, VIEWER, who
 from app.api.routing import Bytes, Routes
 from app.api.schemas import ApiSchema, Page, Paging
-from app.hosts import home_networks, inventory, ownership
+from app.hosts import geoip, home_networks, inventory
 from app.hosts.profile import HostProfile, profile_of
 from app.hosts.search import address_or_404, find_hosts
 from app.store import tables
-from app.store.visibility import inferred_home
+from app.store.detection_coverage import inferred_home
 from app.web import forms
 from app.web.forms import Options
 
@@ -105,28 +105,28 @@ def confirm_home_networks(body: home_networks.HomeNetworks) -> Any:
     return home_networks.home_networks()
 
 
-@routes.get("/hosts/<address>/ownership", VIEWER, ownership.Ownership)
+@routes.get("/hosts/<address>/ownership", VIEWER, geoip.Ownership)
 def get_ownership(path: ByAddress) -> Any:
     """An outside address's network owner and country, as far as the address databases know them."""
-    return ownership.ownership_of(path.address) or ownership.Ownership()
+    return geoip.ownership_of(path.address) or geoip.Ownership()
 
 
-@routes.get("/address-databases", VIEWER, Page[ownership.AddressDatabase])
+@routes.get("/address-databases", VIEWER, Page[geoip.AddressDatabase])
 def list_address_databases(query: Paging) -> Any:
     """The MaxMind-format databases in which outside addresses are looked up."""
-    return query.of(ownership.address_databases())
+    return query.of(geoip.address_databases())
 
 
-@routes.put("/address-databases", ADMIN, ownership.AddressDatabase)
+@routes.put("/address-databases", ADMIN, geoip.AddressDatabase)
 def add_address_database(raw: Bytes) -> Any:
     """Upload a .mmdb file. It replaces any of the same kind."""
-    return ownership.add_database(forms.receive, who())
+    return geoip.add_database(forms.receive, who())
 
 
 @routes.delete("/address-databases/<kind>", ADMIN)
 def remove_address_database(path: ByKind) -> None:
     """Remove an address database."""
-    ownership.remove_database(path.kind, who())
+    geoip.remove_database(path.kind, who())
 
 
 def _sent(body: Options) -> Callable[[Options], Options]:

@@ -18,7 +18,7 @@ from app.search import pages
 from app.search.events import EventSearch
 from app.search.flows import FlowSearch
 from app.search.groups import ValueGroup, grouped
-from app.search.opening import NewIncident, open_incidents
+from app.search.manual_incidents import NewIncident, open_incidents
 from app.search.related_events import flow_events, incident_events
 from app.search.results import SearchResults, find
 from app.store import tables

@@ -105,13 +105,13 @@ class OneChange(changes.Action):
     revision: Revision
 
 
-class Chosen(BaseModel):
+class IncidentRevision(BaseModel):
     id: Id
     revision: Revision
 
 
 class ChosenChange(changes.Action):
-    incidents: list[Chosen] = Field(min_length=1, max_length=changes.MOST_CHOSEN)
+    incidents: list[IncidentRevision] = Field(min_length=1, max_length=changes.MOST_CHOSEN)
 
 
 class MatchingChange(changes.Action):

@@ -12,8 +12,8 @@ from app.sensors.positions import LogPosition
 from app.sensors.stats import SensorStats
 from app.store import site, tables
 from app.store.database import db
+from app.store.detection_coverage import Visibility, visibility_of
 from app.store.site import all_sensors
-from app.store.visibility import Visibility, visibility_of
 from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError
 from ml.flows.capture.live.interfaces import list_interfaces

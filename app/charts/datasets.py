@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from app.charts import style
-from ml.explain.units import format_value
+from ml.explain.value_formatting import format_value
 from ml.flows.table import BENIGN
 
 MOST_CLASSES = 30

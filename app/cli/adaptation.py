@@ -172,7 +172,7 @@ def drift(model_path: Path, files: list[Path], as_json: bool, read: ReadOptions)
     """Say how traffic has moved from a model's training flows. It names the features and scores, and since when."""
     from ml.adaptation.sampling import sample_of
     from ml.evaluation.drift import MAX_FLOWS, in_periods, measure_drift, without_attacks
-    from ml.explain.units import format_value
+    from ml.explain.value_formatting import format_value
     from ml.models.archive import load_model
     from ml.pipeline.files import Scoring
 

@@ -82,7 +82,7 @@ def sensor(interface: str | None, expression: str | None, data_dir: Path | None,
 
 def _watch(interface: str, expression: str | None, settings: "Settings") -> None:
     from app.sensors.configuration import InterfaceConfig, watch_interface
-    from app.sensors.records import claim_sensor, grant_command
+    from app.sensors.registrations import claim_sensor, grant_command
     from app.store.database import migrate, store_app
     from app.store.tables import Sensor
     from ml.flows.capture.live import interfaces

@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 
 from app.store import site
 from app.store.database import db, take_lock
+from app.store.detection_coverage import infers_home
 from app.store.networks import Network
-from app.store.visibility import infers_home
 from app.web import concurrent_edits
 
 

@@ -6,16 +6,16 @@ from flask import Blueprint, flash, redirect, render_template, request, url_for
 
 from app.accounts.access import ADMIN, ANALYST, VIEWER, allow, who
 from app.charts import activity
+from app.hosts import geoip, inventory
 from app.hosts import home_networks as home
-from app.hosts import inventory, ownership
 from app.hosts.identity import identity_during, identity_of
 from app.hosts.profile import TOP, profile_of
 from app.hosts.search import address_or_404, busiest_hosts, find_hosts
 from app.hosts.timeline import TimelineQuery, timeline_of
 from app.store.database import db
+from app.store.detection_coverage import inferred_home, visibility_of
 from app.store.hosts import names_of
 from app.store.tables import Host, Incident
-from app.store.visibility import inferred_home, visibility_of
 from app.triage.direction import is_home
 from app.triage.search import Search
 from app.web import concurrent_edits, forms
@@ -25,7 +25,7 @@ from ml.flows.packed_addresses import packed
 pages = Blueprint("hosts", __name__, url_prefix="/hosts")
 pages.add_app_template_global(is_home)
 pages.add_app_template_global(visibility_of)
-pages.add_app_template_global(ownership.ownership_of)
+pages.add_app_template_global(geoip.ownership_of)
 pages.add_app_template_test(lambda text: packed(text) is not None, "ip_address")
 SHOWN_INCIDENTS = 20
 
@@ -44,7 +44,7 @@ def index() -> Any:
         home=home.home_networks(),
         options=home.HomeNetworks,
         inferred={network: f"{why} in {source.name}" for network, (why, source) in inferred_home().items()},
-        databases=ownership.address_databases(),
+        databases=geoip.address_databases(),
     )
 
 
@@ -68,7 +68,7 @@ def confirm_home() -> Any:
 @pages.put("/address-databases")
 @allow(ADMIN)
 def add_database() -> dict[str, str]:
-    added = ownership.add_database(forms.receive, who())
+    added = geoip.add_database(forms.receive, who())
     flash(f"Outside addresses are now looked up in {added.kind}.", "success")
     return {"next": url_for(".index")}
 
@@ -76,7 +76,7 @@ def add_database() -> dict[str, str]:
 @pages.post("/address-databases/remove")
 @allow(ADMIN)
 def remove_database() -> Any:
-    ownership.remove_database(request.args["kind"], who())
+    geoip.remove_database(request.args["kind"], who())
     return redirect(url_for(".index"))
 
 

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from app.accounts.tokens import expiry_warnings
 from app.destinations.webhook import missing_secrets
-from app.hosts.ownership import address_databases
+from app.hosts.geoip import address_databases
 from app.jobs.kinds import QUEUES
 from app.jobs.queue import celery_app
 from app.operations import health

@@ -20,7 +20,7 @@ from app.store.workers import all_workers, stale_before
 
 
 def exposition() -> bytes:
-    return generate_latest(_Site())
+    return generate_latest(_SiteCollector())
 
 
 def sensor_bytes() -> dict[int | None, int]:
@@ -32,7 +32,7 @@ def sensor_bytes() -> dict[int | None, int]:
     return sizes
 
 
-class _Site:
+class _SiteCollector:
     def collect(self) -> Iterator[Metric]:
         yield from _of_work()
         yield from _of_sensors()

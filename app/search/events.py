@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import sqlalchemy as sa
 
-from app.search.latest_first import END, RowGroup, SearchCursor, Spans, StoredFile, row_groups
+from app.search.latest_first import END, RowGroup, SearchCursor, SearchedFile, Spans, row_groups
 from app.search.query import RecordSearch, column_of, times_of, uniform
 from app.store import files
 from app.store.database import db
@@ -40,7 +40,7 @@ class EventSearch(RecordSearch):
             if not (run := db.session.scalar(sa.select(Run).where(chosen).limit(1))):
                 return iter(())
         listed = event_files(run, since=self.since, until=self.until)
-        stored = [StoredFile(each.id, each.run_id, 0, each.file, each.last_time) for each in listed]
+        stored = [SearchedFile(each.id, each.run_id, 0, each.file, each.last_time) for each in listed]
         return row_groups(stored, _spans, before)
 
     def stored(self, group: RowGroup, columns: Sequence[str]) -> pa.Table:

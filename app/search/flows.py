@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from pydantic import Field, model_validator
 
 from app.search.events import EventSearch, said_in, spans_of
-from app.search.latest_first import END, RowGroup, SearchCursor, Spans, StoredFile, row_groups
+from app.search.latest_first import END, RowGroup, SearchCursor, SearchedFile, Spans, row_groups
 from app.search.query import RecordSearch, times_of, uniform
 from app.search.terms import term_of
 from app.store import files
@@ -93,7 +93,7 @@ class FlowSearch(RecordSearch):
         if self.until:
             query = query.where(Segment.first_time.is_(None) | (Segment.first_time < self.until))
         listed = db.session.execute(query.order_by(Segment.last_time.desc().nulls_first())).all()
-        return row_groups((StoredFile(each.run_id, *each) for each in listed), _spans, before)
+        return row_groups((SearchedFile(each.run_id, *each) for each in listed), _spans, before)
 
     def stored(self, group: RowGroup, columns: Sequence[str]) -> pa.Table:
         # The filter `family` takes the stored value, which is benign also where nothing gave a score.

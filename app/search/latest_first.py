@@ -38,7 +38,7 @@ END = SearchCursor(10**17, 0, 0)
 """Later than any row."""
 
 
-class StoredFile(NamedTuple):
+class SearchedFile(NamedTuple):
     owner: int
     run_id: int
     first_row: int
@@ -52,7 +52,7 @@ Spans = list[tuple[int, int, int, int]]
 
 @dataclass(frozen=True)
 class RowGroup:
-    file: StoredFile
+    file: SearchedFile
     number: int
     start: int
     """The file's row at which the group starts."""
@@ -115,7 +115,7 @@ def latest_matches(
 
 
 def row_groups(
-    stored: Iterable[StoredFile], spans: Callable[[Path], Spans], before: SearchCursor
+    stored: Iterable[SearchedFile], spans: Callable[[Path], Spans], before: SearchCursor
 ) -> Iterator[RowGroup]:
     """In the order of their latest row, as the files must be. A file is opened only when it may hold the next group."""
     waiting: list[RowGroup] = []

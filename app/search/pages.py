@@ -9,7 +9,7 @@ from app.exports.pages import asked_zone
 from app.search.events import EventSearch
 from app.search.flows import VIEWS, FlowSearch, searched_runs
 from app.search.groups import grouped
-from app.search.opening import NewIncident, open_incidents
+from app.search.manual_incidents import NewIncident, open_incidents
 from app.search.query import GROUP_SORTS, ROW_SORTS, RecordSearch
 from app.search.related_events import flow_events, incident_events, without_repeats
 from app.search.results import SearchResults, find, write_found, write_rows

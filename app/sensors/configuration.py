@@ -2,12 +2,12 @@
 
 from pydantic import BaseModel, Field
 
-from app.sensors.records import interface_sensor, lock_sensor, set_wanted
+from app.sensors.registrations import interface_sensor, lock_sensor, set_wanted
 from app.store import site
 from app.store.database import db, take_lock
+from app.store.detection_coverage import infers_home
 from app.store.models import refusal
 from app.store.tables import Sensor, StoredModel
-from app.store.visibility import infers_home
 from app.web.concurrent_edits import described
 from ml.detection.settings import BehaviourSettings
 from ml.errors import InputError

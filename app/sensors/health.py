@@ -6,7 +6,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from app.adaptation.drift import drift_of
-from app.sensors.records import latest_run
+from app.sensors.registrations import latest_run
 from app.sensors.stats import SensorStats
 from app.store.database import db, now, settings
 from app.store.tables import Sensor

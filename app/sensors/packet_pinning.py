@@ -14,8 +14,8 @@ from app.store.database import db
 from app.store.tables import Incident
 from app.store.tables.sensors import Pin
 from ml.flows.capture.decode.frames import pack
-from ml.flows.capture.flow_set import FlowSet
 from ml.flows.capture.live.packet_buffer import PacketBuffer
+from ml.flows.capture.packet_matching import FlowSet
 from ml.flows.table import CORE, IDENTITY
 
 MOST_SNAPSHOTS = 100_000

@@ -6,7 +6,7 @@ from app.accounts.access import ADMIN, VIEWER, allow, who
 from app.adaptation.drift import drift_of
 from app.sensors import configuration
 from app.sensors.health import backlog_of, diagnose
-from app.sensors.records import NO_RIGHTS, grant_command, latest_run, lock_sensor, watched_interfaces
+from app.sensors.registrations import NO_RIGHTS, grant_command, latest_run, lock_sensor, watched_interfaces
 from app.sensors.stats import SensorStats
 from app.store import site
 from app.store.database import db, settings

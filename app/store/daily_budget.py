@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from app.store import site
 from app.store.database import changed, db, take_lock
-from app.store.history import UNTOUCHED
+from app.store.incident_history import UNTOUCHED
 from app.store.outbox import announce
 from app.store.tables import Incident, Run
 from ml.correlation.incidents import SEVERITIES

@@ -30,7 +30,7 @@ DomainPattern = Annotated[str, AfterValidator(as_domain_pattern)]
 """An options model's field for a domain with its subdomains, or for a wildcard."""
 
 
-def domain_rows(incident: incidents.Incident) -> Iterator[dict[str, Any]]:
+def domain_rows(incident: incidents.DetectedIncident) -> Iterator[dict[str, Any]]:
     names = {name.lower() for name in incident.domains}
     specific = most_specific(list(names))
     return ({"name": name, "defining": incident.fully_named and name in specific} for name in names)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from app.store import history, search_index
+from app.store import incident_history, search_index
 from app.store.daily_budget import admit
 from app.store.database import changed, db, now, take_lock
 from app.store.domains import domain_rows
-from app.store.history import UNTOUCHED
 from app.store.hosts import apply_criticality
+from app.store.incident_history import UNTOUCHED
 from app.store.outbox import announce
 from app.store.suppressions import apply_rules
 from app.store.tables import ActivityBin, Change, Incident, IncidentDomain, IncidentHost, Run, Table
@@ -28,7 +28,11 @@ _COPIED = (
 
 
 def save_incidents(
-    run: Run, found: Sequence[incidents.Incident], *, growing: bool = False, originals: Mapping[str, int] | None = None
+    run: Run,
+    found: Sequence[incidents.DetectedIncident],
+    *,
+    growing: bool = False,
+    originals: Mapping[str, int] | None = None,
 ) -> None:
     """Add a run's incidents and leads, once its flows are stored, and let the rules decide which join the queue.
 
@@ -96,7 +100,7 @@ def member_rows(incident: Incident) -> np.ndarray:
 
 
 def _update_known(
-    concerned: sa.ColumnElement[bool], found: Sequence[incidents.Incident]
+    concerned: sa.ColumnElement[bool], found: Sequence[incidents.DetectedIncident]
 ) -> tuple[dict[str, int], list[int]]:
     """The stored incidents' ids by key, and those to report again because they doubled or changed severity."""
     columns = (Incident.key, Incident.id, Incident.members, Incident.flows, Incident.plain_severity, Incident.lead)
@@ -124,12 +128,12 @@ def _update_known(
 
 def _promote(leads: sa.ColumnElement[bool]) -> None:
     """Raise leads that have become incidents. One that was closed returns, since it was judged on weaker signs."""
-    change = Change(user=history.SYSTEM, action="raised the lead to an incident")
+    change = Change(user=incident_history.SYSTEM, action="raised the lead to an incident")
     waiting = leads & Incident.state.in_(("lead", "closed"))
-    history.record(change, waiting, state="held", verdict=history.UNDISMISSED, created=now())
+    incident_history.record(change, waiting, state="held", verdict=incident_history.UNDISMISSED, created=now())
 
 
-def _first_state(incident: incidents.Incident, originals: Mapping[str, int]) -> dict[str, Any]:
+def _first_state(incident: incidents.DetectedIncident, originals: Mapping[str, int]) -> dict[str, Any]:
     if incident.key in originals:
         return {"state": "closed", "verdict": "duplicate", "original_id": originals[incident.key]}
     return {"state": "lead" if incident.lead else "held", "verdict": None, "original_id": None}
@@ -140,7 +144,7 @@ def _insert(table: type[Table]) -> sa.Insert:
     return sa.insert(table.__table__)  # type: ignore[arg-type]
 
 
-def _values(incident: incidents.Incident) -> dict[str, Any]:
+def _values(incident: incidents.DetectedIncident) -> dict[str, Any]:
     severity = incidents.SEVERITIES.index(incident.severity)
     return {name: getattr(incident, name) for name in _COPIED} | {
         "severity": severity,
@@ -154,21 +158,21 @@ def _values(incident: incidents.Incident) -> dict[str, Any]:
     }
 
 
-def _hosts(incident: incidents.Incident) -> Iterator[dict[str, Any]]:
+def _hosts(incident: incidents.DetectedIncident) -> Iterator[dict[str, Any]]:
     sides = {"source": (incident.sources, incident.source_flows), "target": (incident.targets, incident.target_flows)}
     for side, listed in sides.items():
         for address, flows in dict(zip(*listed, strict=True)).items():
             yield {"side": side, "address": address, "packed": packed(address), "flows": flows}
 
 
-def _activity(incident: incidents.Incident) -> Iterator[dict[str, Any]]:
+def _activity(incident: incidents.DetectedIncident) -> Iterator[dict[str, Any]]:
     seconds: Counter[int] = Counter()
     for moment, flows in incident.activity:
         seconds[int(moment.timestamp())] += flows
     return ({"second": second, "flows": flows} for second, flows in seconds.items() if flows)
 
 
-def _is_crowd(incident: incidents.Incident) -> bool:
+def _is_crowd(incident: incidents.DetectedIncident) -> bool:
     return max(incident.source_count, incident.target_count) > incidents.MOST_HOSTS
 
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import sqlalchemy as sa
 
-from app.store import history
+from app.store import incident_history
 from app.store.database import now
 from app.store.outbox import announce
 from app.store.tables import Change, Incident
@@ -28,5 +28,5 @@ def outgrown() -> sa.ColumnElement[bool]:
 def reopen(incidents: sa.ColumnElement[bool]) -> None:
     """They keep their verdict and their owner."""
     note = "It has become more severe, or its flows have doubled, since it was closed."
-    change = Change(user=history.SYSTEM, action="reopened", note=note)
-    announce(history.record(change, incidents, state="open", **history.revised()), "update")
+    change = Change(user=incident_history.SYSTEM, action="reopened", note=note)
+    announce(incident_history.record(change, incidents, state="open", **incident_history.revised()), "update")

@@ -19,12 +19,12 @@ _WRITES = re.compile(r"\s*(INSERT|UPDATE|DELETE|REPLACE)\b", re.IGNORECASE)
 
 def configure(engine: sa.Engine) -> None:
     sa.event.listen(engine, "connect", _configure_connection)
-    turnstile = _Turnstile(Path(f"{engine.url.database}-turn"))
+    turnstile = _WriterLock(Path(f"{engine.url.database}-turn"))
     for event in ("do_execute", "do_executemany"):
         sa.event.listen(engine, event, turnstile.begin_if_writing)
 
 
-class _Turnstile:
+class _WriterLock:
     """Lets one writer at a time wait for the write lock.
 
     SQLite's waiters poll, ever more slowly, so in a crowd newcomers pass them until they time out.

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import sqlalchemy as sa
 
-from app.store import domains, history, reopening, search_index
+from app.store import domains, incident_history, reopening, search_index
 from app.store.database import changed, db, now
 from app.store.tables import Change, Incident, Suppression
 
@@ -44,13 +44,15 @@ def active_rules() -> Sequence[Suppression]:
     return db.session.scalars(active.order_by(Suppression.id)).all()
 
 
-def hide(rule: Suppression, among: sa.ColumnElement[bool], user: str = history.SYSTEM) -> sa.ColumnElement[bool]:
+def hide(
+    rule: Suppression, among: sa.ColumnElement[bool], user: str = incident_history.SYSTEM
+) -> sa.ColumnElement[bool]:
     """Suppress the open and held incidents that match, and return a condition that holds for them."""
     matched = matching(rule, among & HIDEABLE)
     if not _any(matched):
         return sa.false()
     change = Change(user=user, action="suppressed", note=rule.reason)
-    hidden = history.record(change, matched, state="suppressed", suppression_id=rule.id)
+    hidden = incident_history.record(change, matched, state="suppressed", suppression_id=rule.id)
     hits = {"hits": Suppression.hits + change.incidents, "last_hit": now()}
     changed(sa.update(Suppression).filter_by(id=rule.id).values(hits))
     return hidden
@@ -63,7 +65,7 @@ def apply_rules(concerned: sa.ColumnElement[bool], *, grown: bool) -> None:
         _release(concerned & (Incident.state == "suppressed"), rules)
         if returning := _fitting_none(concerned & reopening.outgrown(), rules):
             reopening.reopen(Incident.id.in_(returning))
-    hide_by_any(rules, concerned & history.UNTOUCHED)
+    hide_by_any(rules, concerned & incident_history.UNTOUCHED)
 
 
 def hide_by_any(rules: Sequence[Suppression], among: sa.ColumnElement[bool]) -> None:
@@ -79,8 +81,10 @@ def _release(hidden: sa.ColumnElement[bool], rules: Sequence[Suppression]) -> No
         own = [rule for rule in rules if rule.id == rule_id]
         released += _fitting_none(hidden & (Incident.suppression_id == rule_id), own)
     if released:
-        change = Change(user=history.SYSTEM, action="ended its suppression", note="Its new flows fit no active rule.")
-        history.record(change, Incident.id.in_(released), state="held", suppression_id=None)
+        change = Change(
+            user=incident_history.SYSTEM, action="ended its suppression", note="Its new flows fit no active rule."
+        )
+        incident_history.record(change, Incident.id.in_(released), state="held", suppression_id=None)
 
 
 def _fitting_none(among: sa.ColumnElement[bool], rules: Sequence[Suppression]) -> list[int]:

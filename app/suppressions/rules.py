@@ -10,7 +10,7 @@ from typing import Self
 import sqlalchemy as sa
 from pydantic import BaseModel, Field, model_validator
 
-from app.store import history, site
+from app.store import incident_history, site
 from app.store.daily_budget import admit
 from app.store.database import changed, db, now, take_lock
 from app.store.domains import DomainPattern, only_in_domain
@@ -173,7 +173,7 @@ def end(rule: Suppression, user: str, *, give_back: bool) -> RestoredCounts:
 
 def _give_back(rule: Suppression, user: str) -> RestoredCounts:
     hidden = (Incident.suppression_id == rule.id) & (Incident.state == "suppressed")
-    freed = history.record(
+    freed = incident_history.record(
         Change(user=user, action="took back its suppression"), hidden, state="held", suppression_id=None
     )
     hide_by_any(active_rules(), freed)

@@ -14,7 +14,7 @@ from app.jobs import queue
 from app.store import files
 from app.store.database import db, now, take_lock
 from app.store.encryption import encrypted
-from app.store.history import SYSTEM
+from app.store.incident_history import SYSTEM
 from app.store.site import audit
 from app.store.tables import Job, ThreatList
 from app.store.threat_lists import all_lists, entries_of

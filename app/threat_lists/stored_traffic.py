@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from app.store import files, history, site
+from app.store import files, incident_history, site
 from app.store.database import db, take_lock
 from app.store.events import event_files
 from app.store.incidents import save_incidents
@@ -110,7 +110,7 @@ class _StoredTraffic:
         return np.asarray(positions, np.int64) + np.subtract(self._rows, self._positions)[segments]
 
 
-def _save(run_ids: list[int], stream: _StoredTraffic, found: list[incidents.Incident]) -> int:
+def _save(run_ids: list[int], stream: _StoredTraffic, found: list[incidents.DetectedIncident]) -> int:
     """A title names the host and the entry, so a source that has an incident of that title needs no other."""
     take_lock("incidents")
     ids = next((each for each in stored_sources() if run_ids[0] in each), [])
@@ -132,9 +132,9 @@ def _save(run_ids: list[int], stream: _StoredTraffic, found: list[incidents.Inci
     return sum(not each.lead for _, each in new)
 
 
-def _note_earlier(stored: Incident, found: incidents.Incident) -> None:
+def _note_earlier(stored: Incident, found: incidents.DetectedIncident) -> None:
     """A sensor may have raised the incident first, knowing only the traffic since the entry was added."""
     if not stored.lead and stored.first_seen and found.first_seen and found.first_seen < stored.first_seen:
         note = f"The first was at {found.first_seen:%Y-%m-%d %H:%M:%S} UTC, and there are {found.flows:,} flows in all."
-        change = Change(user=history.SYSTEM, action="found earlier contacts in stored traffic", note=note)
-        history.record(change, Incident.id == stored.id)
+        change = Change(user=incident_history.SYSTEM, action="found earlier contacts in stored traffic", note=note)
+        incident_history.record(change, Incident.id == stored.id)

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, get_args
 import sqlalchemy as sa
 from pydantic import BaseModel, Field, model_validator
 
-from app.store import history
+from app.store import incident_history
 from app.store.database import changed, db
 from app.store.outbox import announce
 from app.store.tables import Change, HistoryEntry, Incident, User
@@ -46,7 +46,7 @@ class Action(BaseModel):
         judged = {"verdict": self.verdict, "state": queued if self.verdict == "undecided" else "closed"}
         effects: dict[str, tuple[str, dict[str, Any]]] = {
             "verdict": ("recorded a verdict", judged),
-            "escalate": (f"escalated{to}", {"state": "escalated", "verdict": history.UNDISMISSED, **handed}),
+            "escalate": (f"escalated{to}", {"state": "escalated", "verdict": incident_history.UNDISMISSED, **handed}),
             "archive": ("archived", {"state": "closed"}),
             "reopen": ("reopened", {"state": "open", "verdict": None}),
             "assign": (f"assigned{to}" if to else "removed the owner", {"owner": self.owner, "state": unheld}),
@@ -99,11 +99,14 @@ def undo(change: Change, user: str) -> Change:
         db.session.rollback()
         raise StaleError("That has been undone already, or cannot be.")
     own = (HistoryEntry.change_id == change.id) & (HistoryEntry.incident_id == Incident.id)
-    before = {name: sa.select(getattr(HistoryEntry, name)).where(own).scalar_subquery() for name in history.REMEMBERED}
+    before = {
+        name: sa.select(getattr(HistoryEntry, name)).where(own).scalar_subquery()
+        for name in incident_history.REMEMBERED
+    }
     reached = Incident.id.in_(sa.select(HistoryEntry.incident_id).filter_by(change_id=change.id))
     unmoved = reached & (Incident.revision == before.pop("revision") + 1)
     undoing = Change(user=user, action=f"undid “{summary(change, counted=False)}”")
-    restored = history.record(undoing, unmoved, **before, **history.revised())
+    restored = incident_history.record(undoing, unmoved, **before, **incident_history.revised())
     if not undoing.incidents:
         db.session.rollback()
         raise StaleError("Someone has changed that since, so it was not undone.")
@@ -149,7 +152,7 @@ def _apply(condition: sa.ColumnElement[bool], action: Action, user: str) -> Chan
     words, values = action.effect()
     verdict = action.verdict if action.action == "verdict" else None
     change = Change(user=user, action=words, verdict=verdict, note=action.note, undoable=bool(values))
-    reached = history.record(change, condition, **values, **history.revised())
+    reached = incident_history.record(change, condition, **values, **incident_history.revised())
     if values:
         _tell(reached)
     return change

@@ -6,8 +6,8 @@ from flask import g
 
 from app.store import site
 from app.store.database import db
+from app.store.detection_coverage import inferred_home, visibility_of
 from app.store.tables import Incident, Run
-from app.store.visibility import inferred_home, visibility_of
 from ml.detection.techniques import DISCOVERY, SCANNING, TECHNIQUES, Technique
 
 _DIRECTIONS = {

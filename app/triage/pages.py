@@ -33,7 +33,7 @@ pages.add_app_template_filter(changes.summary)
 STRONGEST_SHOWN = 10
 
 
-class _Chosen(BaseModel):
+class _QueueSelection(BaseModel):
     """The queue's ticked rows as `id:revision`, or else all that matched when their count was shown."""
 
     chosen: list[str] = []
@@ -80,7 +80,7 @@ def index() -> Any:
 @pages.post("/triage")
 @allow(ANALYST)
 def change_several() -> Any:
-    search, chosen = forms.options_from_query(Search), forms.options_from_form(_Chosen)
+    search, chosen = forms.options_from_query(Search), forms.options_from_form(_QueueSelection)
     back = url_for(".index", **search.arguments())
     if chosen.as_of and not chosen.chosen:
         return _done(changes.change_matching(search, chosen.as_of, _action(), who()), back)

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from flask_sqlalchemy.pagination import Pagination
 
 from app.store.database import db
-from app.store.history import UNTOUCHED
+from app.store.incident_history import UNTOUCHED
 from app.store.tables import Incident, IncidentHost
 from app.triage.search import Search
 

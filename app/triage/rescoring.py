@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from app.store import history
+from app.store import incident_history
 from app.store.database import changed, db, take_lock
 from app.store.incidents import member_rows, save_incidents, scored_before, supersede_earlier
 from app.store.runs import flows_at
@@ -33,7 +33,7 @@ class _Overlap(NamedTuple):
     flows: int
 
 
-def save_scoring(run: Run, found: Sequence[incidents.Incident]) -> None:
+def save_scoring(run: Run, found: Sequence[incidents.DetectedIncident]) -> None:
     """Save a dataset's incidents and leads in place of those from earlier scorings that nobody has touched."""
     take_lock("incidents")
     db.session.flush()
@@ -41,14 +41,14 @@ def save_scoring(run: Run, found: Sequence[incidents.Incident]) -> None:
     supersede_earlier(run)
 
 
-def _carry_over(run: Run, found: Sequence[incidents.Incident]) -> dict[str, int]:
+def _carry_over(run: Run, found: Sequence[incidents.DetectedIncident]) -> dict[str, int]:
     """Move to a new run the triaged incidents that it found again, so that saving updates them in place.
 
     A verdict is about particular flows under a particular family, and teaches models so. An incident whose flows are
     now named or grouped otherwise therefore stays as it is, and the result gives its id by the key of each duplicate.
     """
     # An incident that an analyst opened stays as it is, and must not close what a detector finds in the same flows.
-    touched = scored_before(run) & ~history.UNTOUCHED & (Incident.pathway != incidents.BY_ANALYST)
+    touched = scored_before(run) & ~incident_history.UNTOUCHED & (Incident.pathway != incidents.BY_ANALYST)
     query = (
         sa.select(Incident)
         .where(touched)
@@ -58,7 +58,7 @@ def _carry_over(run: Run, found: Sequence[incidents.Incident]) -> dict[str, int]
     if not (stored and found):
         return {}
     overlaps, triaged = _overlaps(run, found, stored)
-    moved: dict[Incident, incidents.Incident] = {}
+    moved: dict[Incident, incidents.DetectedIncident] = {}
     originals: dict[str, int] = {}
     for place, shared in overlaps.items():
         new, largest = (
@@ -89,7 +89,7 @@ def _carry_over(run: Run, found: Sequence[incidents.Incident]) -> dict[str, int]
     return originals
 
 
-def _same_without_flows(earlier: Incident, new: incidents.Incident) -> bool:
+def _same_without_flows(earlier: Incident, new: incidents.DetectedIncident) -> bool:
     """Whether one of a family that had no flows is found again: between the same hosts, names and times."""
     if earlier.flows or not (earlier.first_seen and earlier.last_seen and new.first_seen and new.last_seen):
         return False
@@ -103,7 +103,7 @@ def _same_without_flows(earlier: Incident, new: incidents.Incident) -> bool:
     )
 
 
-def _are_rivals(earlier: Incident, new: incidents.Incident) -> bool:
+def _are_rivals(earlier: Incident, new: incidents.DetectedIncident) -> bool:
     """Whether two would be accounts of one attack if they shared flows. A beacon's flows may also carry a theft."""
     claims = {
         _COMPETITIONS.get(each.family, each.family if each.pathway == PATHWAY else None) for each in (earlier, new)
@@ -111,7 +111,7 @@ def _are_rivals(earlier: Incident, new: incidents.Incident) -> bool:
     return len(claims) == 1 or None in claims
 
 
-def _may_grow(earlier: Incident, new: incidents.Incident) -> bool:
+def _may_grow(earlier: Incident, new: incidents.DetectedIncident) -> bool:
     """Flows that nobody has seen may join an attack between the same hosts, but never one that was dismissed."""
     sides = (
         (earlier.source_count, earlier.top_source, new.sources),
@@ -121,10 +121,10 @@ def _may_grow(earlier: Incident, new: incidents.Incident) -> bool:
     return same_hosts and (earlier.state != "closed" or earlier.verdict == CONFIRMED)
 
 
-def _move(moved: dict[Incident, incidents.Incident], run: Run) -> None:
+def _move(moved: dict[Incident, incidents.DetectedIncident], run: Run) -> None:
     if resized := [earlier.id for earlier, new in moved.items() if earlier.flows != new.flows]:
-        change = Change(user=history.SYSTEM, action="scored it again, which changed its flows")
-        history.record(change, Incident.id.in_(resized))
+        change = Change(user=incident_history.SYSTEM, action="scored it again, which changed its flows")
+        incident_history.record(change, Incident.id.in_(resized))
     for earlier, new in moved.items():
         changed(sa.update(Incident).filter_by(id=earlier.id).values(run_id=run.id, key=new.key, members=b""))
     for table in (IncidentTerms, IncidentSummary):
@@ -132,7 +132,7 @@ def _move(moved: dict[Incident, incidents.Incident], run: Run) -> None:
 
 
 def _overlaps(
-    run: Run, found: Sequence[incidents.Incident], touched: Sequence[Incident]
+    run: Run, found: Sequence[incidents.DetectedIncident], touched: Sequence[Incident]
 ) -> tuple[dict[int, list[_Overlap]], np.ndarray]:
     """By place in `found`: the triaged incidents that share its flows, and how many of its flows any of them has."""
     overlaps = defaultdict(list)

@@ -15,7 +15,7 @@ from app.option_fields import fields_of
 from app.store.database import now
 from app.store.tables import Dataset, Job, Run, StoredModel
 from ml.correlation.incidents import SEVERITIES
-from ml.explain.units import format_value, format_with_unit
+from ml.explain.value_formatting import format_value, format_with_unit
 from ml.flows import table
 from ml.flows.dialects import title
 

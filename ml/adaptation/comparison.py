@@ -7,7 +7,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from ml.adaptation.sampling import InMemoryStream
-from ml.correlation.incidents import Incident
+from ml.correlation.incidents import DetectedIncident
 from ml.detection.settings import BehaviourSettings
 from ml.flows.labels import class_key
 from ml.flows.table import BENIGN
@@ -55,14 +55,14 @@ def by_class(models: Mapping[str, TrainedModel], flows: pa.Table) -> list[ClassC
     return rows
 
 
-def replay(model: TrainedModel, flows: pa.Table, behaviours: BehaviourSettings) -> list[Incident]:
+def replay(model: TrainedModel, flows: pa.Table, behaviours: BehaviourSettings) -> list[DetectedIncident]:
     scoring = Scoring(InMemoryStream(flows), model=model.scorer(), behaviours=behaviours, slim=True)
     for _ in scoring:
         pass
     return scoring.incidents
 
 
-def missing_from(others: list[Incident], incidents: list[Incident]) -> list[Incident]:
+def missing_from(others: list[DetectedIncident], incidents: list[DetectedIncident]) -> list[DetectedIncident]:
     """The incidents that have no flow in any of the `others`. One without flows is known by its title."""
     titles = {other.title for other in others}
     covered = np.zeros(max((int(each.rows.max(initial=0)) for each in [*others, *incidents]), default=0) + 1, bool)

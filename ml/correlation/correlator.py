@@ -9,10 +9,10 @@ from itertools import count, pairwise
 import numpy as np
 
 from ml.correlation.incident_state import IncidentState
-from ml.correlation.incidents import Incident, worst_first
+from ml.correlation.incidents import DetectedIncident, worst_first
 from ml.detection.contract import LEAD, Finding
 from ml.detection.policy import LONG_PAUSE, VICTIM, IncidentPolicy
-from ml.flows.addresses import AddressBook
+from ml.flows.addresses import AddressCodec
 from ml.flows.hash_keys import key_of
 
 MOST_INCIDENTS = 100_000
@@ -30,7 +30,7 @@ _OVERFLOW_KEY = 0
 class IncidentCorrelator:
     """Every open incident, by family and by what its flows share."""
 
-    def __init__(self, addresses: AddressBook, *, live: bool = False) -> None:
+    def __init__(self, addresses: AddressCodec, *, live: bool = False) -> None:
         self._addresses, self._live = addresses, live
         self._timelines: dict[tuple[str, int], list[IncidentState]] = {}
         self._serials = count(1)
@@ -90,7 +90,7 @@ class IncidentCorrelator:
                 del self._timelines[key]
                 self._crowded[key[0]].discard(key[1])
 
-    def finish(self) -> list[Incident]:
+    def finish(self) -> list[DetectedIncident]:
         """The incidents of a whole file, worst first."""
         self._join_fragments()
         self._merge_small_into_large()

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ml.correlation.counters import TimeHistogram, ValueCounter
-from ml.correlation.incidents import MOST_HOSTS, Incident
+from ml.correlation.incidents import MOST_HOSTS, DetectedIncident
 from ml.detection.contract import LEAD, Assessment, Finding
 from ml.detection.domain_names import with_registered
-from ml.detection.facts import IncidentFacts
-from ml.flows.addresses import HASHED, AddressBook
+from ml.detection.incident_wording import IncidentFacts
+from ml.flows.addresses import HASHED, AddressCodec
 from ml.flows.records import RECORD, FlowFlag, has, join
 
 MOST_PORTS, MOST_ALERTS, MOST_DOMAINS = 20, 20, 50
@@ -40,7 +40,7 @@ class IncidentState:
         self._rows: list[np.ndarray] = []
         self._best_rows, self._best_scores = np.empty(0, np.int64), np.empty(0, np.float32)
 
-    def add(self, finding: Finding, addresses: AddressBook) -> None:
+    def add(self, finding: Finding, addresses: AddressCodec) -> None:
         """Count flows. One that has not ended has a negative row, and gets its real one through `add_rows`."""
         records = finding.flows
         self.flows += len(records)
@@ -94,7 +94,7 @@ class IncidentState:
         if other.policy == self.policy:
             self._keep_sample(other._sample)
 
-    def report(self) -> Incident:
+    def report(self) -> DetectedIncident:
         """The incident as it stands, with the rows added since the last report."""
         sources, source_flows = self._hosts(self.sources)
         targets, target_flows = self._hosts(self.targets)
@@ -116,7 +116,7 @@ class IncidentState:
         rows.sort()
         self._rows = []
         starts, counts = self._activity.bins()
-        incident = Incident(
+        incident = DetectedIncident(
             key=str(self.serial),
             family=self.policy.family,
             pathway=self._pathways.most_common(1)[0][0] if self.flows else self.detector.pathway,
@@ -148,7 +148,7 @@ class IncidentState:
 
     def _hosts(self, counter: ValueCounter) -> tuple[list[str], list[int]]:
         hosts, flows = counter.top(MOST_HOSTS)
-        return [self._names.get(host, "") if host >= HASHED else AddressBook.ipv4(host) for host in hosts], flows
+        return [self._names.get(host, "") if host >= HASHED else AddressCodec.ipv4(host) for host in hosts], flows
 
     def _keep_sample(self, records: np.ndarray) -> None:
         self._sample = join([self._sample, records])[-_SAMPLE:].copy()
@@ -159,7 +159,7 @@ class IncidentState:
         self._best_rows, self._best_scores = rows[best], scores[best]
 
 
-def _as_assessed(incident: Incident, assessment: Assessment) -> Incident:
+def _as_assessed(incident: DetectedIncident, assessment: Assessment) -> DetectedIncident:
     """The detector knows who acts on whom, where the flows may show only a proxy or a resolver."""
     hosts: dict[str, Any] = {}
     for side, named in (("source", assessment.sources), ("target", assessment.targets)):

@@ -16,7 +16,7 @@ MOST_HOSTS = 100
 
 
 @dataclass
-class Incident:
+class DetectedIncident:
     """Counts cover every member flow; lists hold the most active few."""
 
     key: str
@@ -76,10 +76,10 @@ class Incident:
         }
 
 
-def worst_first(incidents: list[Incident]) -> list[Incident]:
+def worst_first(incidents: list[DetectedIncident]) -> list[DetectedIncident]:
     """Signs of a compromised host come before floods and scans, however large those are."""
 
-    def rank(one: Incident) -> tuple[bool, int, int, float, str]:
+    def rank(one: DetectedIncident) -> tuple[bool, int, int, float, str]:
         compromise = one.group == BOT and one.severity != "low"
         return not compromise, -SEVERITIES.index(one.severity), -one.flows, -one.score, one.key
 

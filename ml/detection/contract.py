@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ml.detection.inputs import Need
 from ml.detection.policy import IncidentPolicy
-from ml.detection.traffic import Traffic
+from ml.detection.traffic_batch import Traffic
 from ml.flows.coverage import Coverage
 from ml.flows.hash_keys import key_of
 from ml.flows.records import RECORD

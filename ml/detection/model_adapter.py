@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ml.detection import policy
 from ml.detection.contract import TRAFFIC_PATTERN, Detector, Finding
-from ml.detection.facts import IncidentFacts
+from ml.detection.incident_wording import IncidentFacts
 from ml.detection.policy import IncidentPolicy
 from ml.detection.techniques import class_technique
 from ml.flows.labels import BOT, DOS, EXPLOIT, GUESSING, PROBE, WEB

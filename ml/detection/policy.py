@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ml.detection.facts import IncidentFacts
+from ml.detection.incident_wording import IncidentFacts
 from ml.flows.records import FlowFlag
 
 SOURCE, VICTIM = ("src",), ("dst",)

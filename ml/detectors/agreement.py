@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ml.detectors.contract import Combiner, Detection
-from ml.detectors.rarity import Rarity
+from ml.detectors.tail_probability import Rarity
 from ml.runtime.npy import from_npy, to_npy
 
 BENIGN, MEMBERS = "benign-scores.npy", "members.json"

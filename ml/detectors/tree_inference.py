@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from ml.detectors.onnx_outline import outline_of
+from ml.detectors.onnx_parser import outline_of
 from ml.runtime.kernels import kernel
 from ml.runtime.simd import LANES, broadcast, load, mask_where_greater, store
 

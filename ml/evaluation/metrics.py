@@ -13,7 +13,7 @@ from ml.errors import InputError
 from ml.flows.labels import class_key
 from ml.flows.table import BENIGN
 from ml.models.evaluation_report import ClassMetrics, Curve, EvaluationReport, MetricsView, RankingMetrics
-from ml.models.model import Assessment, TrainedModel
+from ml.models.model import FlowScores, TrainedModel
 from ml.models.scorer import ModelScorer
 from ml.preparation.examples import true_families
 from ml.runtime.threads import run_in_threads
@@ -41,7 +41,7 @@ class Evaluator:
                 batch = batch.append_column(name, decisions[name])
             yield batch
 
-    def _take_in(self, batch: pa.Table) -> Callable[[], tuple[pa.Table, np.ndarray, Assessment]] | None:
+    def _take_in(self, batch: pa.Table) -> Callable[[], tuple[pa.Table, np.ndarray, FlowScores]] | None:
         if "group" not in batch.column_names:
             return None
         # Unlabelled flows are read too, since they may be in the windows of labelled ones.
@@ -51,7 +51,7 @@ class Evaluator:
             batch, values, windows = batch.filter(labelled), values[labelled], windows and windows.take(labelled)
         return (lambda: (batch, values, self._model.assess(values, windows, every_family=True))) if len(batch) else None
 
-    def record(self, families: pa.ChunkedArray, values: np.ndarray, assessment: Assessment) -> pa.Table:
+    def record(self, families: pa.ChunkedArray, values: np.ndarray, assessment: FlowScores) -> pa.Table:
         """Count flows that are already assessed, and return their decisions beside their `truth`."""
         spelled = {class_key(name): name for name in self._model.manifest.classes}
         truth = families.to_pandas().astype("category").map(lambda name: spelled.get(class_key(name), name))

@@ -22,6 +22,7 @@ class ArpParser(Parser):
         if data[2:7] != _ETHERNET_AND_IPV4 or not any(address) or data[7] not in _OPERATIONS:
             return 0
         claims = self.flow.shared.get("arp") or self.flow.shared.setdefault("arp", RecentItems())
+        reported: dict[int, int]
         owner, reported = claims.get(address) or (None, {})
         # A spoofer's request must not hide the reply that follows it.
         reported = reported if owner == mac else {}

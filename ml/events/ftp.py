@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ml.events.commands import CommandParser
+from ml.events.command_reply import CommandParser
 from ml.events.parser import Event, text
 from ml.events.table import FAILURE, SUCCESS
 

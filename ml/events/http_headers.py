@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ml.flows.capture.decode.integers import u8
-from ml.flows.capture.jit import short_kernel, step
+from ml.runtime.byte_buffers import u8
+from ml.runtime.jit import short_kernel, step
 
 USED = (
     *(b"host", b"user-agent", b"server", b"content-length", b"content-encoding", b"transfer-encoding"),

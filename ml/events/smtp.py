@@ -4,7 +4,7 @@ import re
 from base64 import b64decode
 from typing import Any
 
-from ml.events.commands import CommandParser
+from ml.events.command_reply import CommandParser
 from ml.events.parser import Event, host_name, text
 from ml.events.table import FAILURE, SUCCESS
 

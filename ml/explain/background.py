@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from ml.detectors.novelty import PORT_COLUMNS
-from ml.explain.units import format_range, format_with_unit
+from ml.explain.value_formatting import format_range, format_with_unit
 from ml.flows.dialects import describe
 from ml.flows.model_inputs import source_column
 from ml.flows.table import plain_name

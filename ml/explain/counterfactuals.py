@@ -10,7 +10,7 @@ from ml.errors import InputError
 from ml.explain.background import background_of
 from ml.explain.explained_flow import ExplainedFlow
 from ml.models.calibration import THRESHOLD
-from ml.models.model import Assessment, TrainedModel
+from ml.models.model import FlowScores, TrainedModel
 from ml.preparation.encoding import LARGEST, per_feature, to_inputs
 from ml.preparation.windows import FlowWindows
 
@@ -57,7 +57,7 @@ def nearest_benign(model: TrainedModel, explained: ExplainedFlow) -> NearestBeni
     return NearestBenignFlow(benign, float(scores[place]), differing, changed if score < THRESHOLD else [])
 
 
-def rescore(model: TrainedModel, explained: ExplainedFlow, edits: Mapping[str, str]) -> Assessment:
+def rescore(model: TrainedModel, explained: ExplainedFlow, edits: Mapping[str, str]) -> FlowScores:
     """Score the flow with edited values, given as text by column. An empty one means missing."""
     values, features = (
         explained.values.copy(),

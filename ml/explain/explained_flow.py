@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ml.models.model import Assessment, TrainedModel
+from ml.models.model import FlowScores, TrainedModel
 from ml.models.scorer import FlowSource
 from ml.preparation.pieces import scored_rows
 from ml.preparation.windows import LENGTH, FlowWindows, hosts_and_ends
@@ -18,7 +18,7 @@ class ExplainedFlow:
     """The model's columns, as the source gave them."""
     values: np.ndarray
     windows: FlowWindows | None
-    assessment: Assessment
+    assessment: FlowScores
     piece: int
     """Which of the flow's pieces it is; 0 for a whole flow."""
 
@@ -27,7 +27,7 @@ class ExplainedFlow:
         """The position of the pathway that scored it highest, which is the one that explanations are of."""
         return int(self.assessment.scores.argmax())
 
-    def variations(self, model: TrainedModel, values: np.ndarray) -> Assessment:
+    def variations(self, model: TrainedModel, values: np.ndarray) -> FlowScores:
         """The model's assessment of other values with this flow's window."""
         return model.assess(values, self.windows and self.windows.take(np.zeros(len(values), dtype=int)))
 

@@ -25,7 +25,7 @@ _ALWAYS_HOME = [ip_network(text) for text in ("127.0.0.0/8", "169.254.0.0/16", "
 _MULTICAST = [ip_network(text) for text in ("224.0.0.0/4", "255.255.255.255/32", "ff00::/8")]
 
 
-class AddressBook:
+class AddressCodec:
     """Turns addresses into numbers, and recently seen numbers back into addresses."""
 
     def __init__(self, home: Sequence[IPv4Network | IPv6Network]) -> None:

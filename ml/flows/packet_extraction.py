@@ -15,8 +15,8 @@ from ml.flows.capture.decode.decoder import SCTP
 from ml.flows.capture.decode.frames import Frame, dissected, write_frames
 from ml.flows.capture.decode.merged_files import MergedFiles
 from ml.flows.capture.file_stream import CaptureStream
-from ml.flows.capture.flow_set import FlowSet
 from ml.flows.capture.meter.flow_meter import Meter
+from ml.flows.capture.packet_matching import FlowSet
 from ml.flows.capture.packet_selection import time_terms
 from ml.flows.capture.records import SECOND
 from ml.flows.readers.captures import open_captures

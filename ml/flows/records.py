@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.flows.addresses import HOME, MULTICAST, AddressBook
+from ml.flows.addresses import HOME, MULTICAST, AddressCodec
 from ml.flows.hash_keys import key_of
 from ml.flows.table import ACK, ARP, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
 
@@ -93,7 +93,7 @@ def has_hosts_and_time(records: np.ndarray) -> np.ndarray:
     return (records["src"] != 0) & (records["dst"] != 0) & ~np.isnan(records["start"])
 
 
-def mark_home(records: np.ndarray, book: AddressBook) -> None:
+def mark_home(records: np.ndarray, book: AddressCodec) -> None:
     """Add the home flags of networks that the book has learnt since the records were made."""
     for side, flag in (("src", FlowFlag.FROM_HOME), ("dst", FlowFlag.TO_HOME)):
         records["flags"] |= book.at_home(records[side]) * np.uint16(flag)
@@ -124,7 +124,7 @@ def connection_keys(batch: pa.Table, src: np.ndarray, dst: np.ndarray) -> np.nda
     return key_of(key_of(src, src_port) + key_of(dst, dst_port), protocol)
 
 
-def to_records(batch: pa.Table, first_row: int, book: AddressBook) -> np.ndarray:
+def to_records(batch: pa.Table, first_row: int, book: AddressCodec) -> np.ndarray:
     """One record for each flow, numbered on from `first_row`."""
     records = np.zeros(batch.num_rows, RECORD)
     records["row"] = np.arange(first_row, first_row + len(records))

@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from ml.detectors.rarity import Rarity
+from ml.detectors.tail_probability import Rarity
 
 THRESHOLD = 0.5
 """Every model's scores run from 0 to 1, and a flow alerts from this score up."""

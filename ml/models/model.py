@@ -26,7 +26,7 @@ BENIGN_SAMPLE = 2_000
 
 
 @dataclass
-class Assessment:
+class FlowScores:
     """A model's scores of some flows. Arrays have one row per flow."""
 
     pathways: list[str]
@@ -125,7 +125,7 @@ class TrainedModel:
 
     def assess(
         self, values: np.ndarray, windows: FlowWindows | None = None, *, every_family: bool = False
-    ) -> Assessment:
+    ) -> FlowScores:
         """Run every pathway. Class probabilities are worked out only for alerts, unless `every_family` is set."""
         inputs = to_inputs(self.manifest.features, values)
         detections = detect_all(self.detectors, inputs, windows) if len(values) else []
@@ -136,7 +136,7 @@ class TrainedModel:
         namers = [detection.families for detection in detections if detection.families][: self.manifest.namers]
         if len(named) and namers:
             probabilities[named] = np.mean([families(named) for families in namers], axis=0)
-        return Assessment(self.pathways, self.manifest.classes, raw, scores, probabilities)
+        return FlowScores(self.pathways, self.manifest.classes, raw, scores, probabilities)
 
     def scorer(self, whole: FlowSource | None = None, *, capture_order: bool = False) -> ModelScorer:
         """A scorer for the batches of one file or one sensor. Only a windowed or contextual model calls `whole`."""

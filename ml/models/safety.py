@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ml.detectors.onnx_outline import outline_of
+from ml.detectors.onnx_parser import outline_of
 from ml.errors import InputError
 from ml.runtime import safe_zip
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ml.correlation.incidents import SEVERITIES, Incident
+from ml.correlation.incidents import SEVERITIES, DetectedIncident
 from ml.detection.settings import BehaviourSettings
 from ml.flows.readers import ReadOptions
 from ml.notebook.frames import Data, as_frame, opened, print_notes
@@ -84,7 +84,7 @@ def score(
     return Scored(flows, _table_of(scoring.incidents), scoring.receipt.as_json())
 
 
-def _table_of(incidents: list[Incident]) -> pd.DataFrame:
+def _table_of(incidents: list[DetectedIncident]) -> pd.DataFrame:
     table = pd.DataFrame(map(vars, incidents), columns=_COLUMNS).rename_axis("incident")
     times = {name: pd.to_datetime(table[name], utc=True) for name in ("first_seen", "last_seen")}
     return table.assign(**times).astype({"severity": pd.CategoricalDtype(SEVERITIES, ordered=True)})

@@ -13,21 +13,21 @@ import pyarrow as pa
 
 from ml.correlation.correlator import IncidentCorrelator
 from ml.detection.contract import LEAD, Detector, DetectorSettings, Finding
-from ml.detection.coverage import blind_spots
 from ml.detection.model_adapter import COLUMNS, BatchScorer, model_findings
 from ml.detection.registry import DETECTORS
 from ml.detection.settings import BehaviourSettings
-from ml.detection.traffic import Events, FlowNames, Traffic
-from ml.flows.addresses import AddressBook
+from ml.detection.source_blind_spots import blind_spots
+from ml.detection.traffic_batch import Events, FlowNames, Traffic
+from ml.flows.addresses import AddressCodec
 from ml.flows.community_id import with_community_ids
 from ml.flows.coverage import Coverage
 from ml.flows.host_context import CONTEXT, LATENESS, HostContext, with_context
 from ml.flows.records import FlowFlag, has, to_records
 from ml.flows.table import PIECES, dialect_of
 from ml.pipeline.findings import gathered, with_columns, with_model, without_rivals
+from ml.pipeline.flow_matcher import FlowMatcher
 from ml.pipeline.home import HomeInference
-from ml.pipeline.matching import FlowMatcher
-from ml.pipeline.naming import NameCache
+from ml.pipeline.name_enrichment import NameCache
 
 NAME_COLUMNS = ("service", "name")
 """Scored flows have these where the source has events."""
@@ -45,7 +45,7 @@ class Detected(NamedTuple):
     """Of the flows that have ended."""
 
 
-class _Running(NamedTuple):
+class _ActiveDetector(NamedTuple):
     detector: Detector
     settings: DetectorSettings
     read: Callable[[Traffic], Iterable[Finding]]
@@ -60,13 +60,13 @@ class Pipeline:
     """The state of one stream. `slim` leaves out native, pieces and context columns."""
 
     def __init__(self, *, live: bool = False, slim: bool = False) -> None:
-        self.addresses = AddressBook([])
+        self.addresses = AddressCodec([])
         self.correlator = IncidentCorrelator(self.addresses, live=live)
         self.home, self.matcher = HomeInference(self.addresses), FlowMatcher()
         self.coverage = Coverage()
         self._names = NameCache(self.addresses)
         self._context = None if slim else HostContext(LATENESS * live)
-        self._running: dict[str, _Running] = {}
+        self._running: dict[str, _ActiveDetector] = {}
         self._established = self._unanswered = 0.0
 
     def configure(
@@ -83,7 +83,7 @@ class Pipeline:
                 running = earlier.get(detector.id)
                 if not (running and running.detector is detector and running.settings == own):
                     own = own.model_copy(deep=True)
-                    running = _Running(detector, own, detector.start(detector, own))
+                    running = _ActiveDetector(detector, own, detector.start(detector, own))
                 self._running[detector.id] = running
 
     def apply_home(self) -> None:

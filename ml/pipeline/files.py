@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from ml.correlation.incidents import Incident
+from ml.correlation.incidents import DetectedIncident
 from ml.detection.contract import Detector
-from ml.detection.coverage import partial_blind_spots, sentences
 from ml.detection.model_adapter import BatchScorer
 from ml.detection.settings import BehaviourSettings
-from ml.detection.traffic import Events
+from ml.detection.source_blind_spots import partial_blind_spots, sentences
+from ml.detection.traffic_batch import Events
 from ml.errors import InputError
 from ml.events.sorting import EventSorter
 from ml.flows.external_sort import EndTimeSorter
@@ -68,8 +68,8 @@ class Scoring:
         self._late = late
         self._event_kinds: set[str] = set()
         self.receipt = Receipt()
-        self.incidents: list[Incident] = []
-        self.leads: list[Incident] = []
+        self.incidents: list[DetectedIncident] = []
+        self.leads: list[DetectedIncident] = []
         self.blind_spots: dict[str, str] = {}
         self.partial_blind_spots: list[str] = []
         """The receipt's sentences about what the detectors could not do, or had to assume."""

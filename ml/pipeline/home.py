@@ -6,8 +6,8 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 
 import numpy as np
 
-from ml.detection.traffic import Events
-from ml.flows.addresses import HASHED, AddressBook, network_of
+from ml.detection.traffic_batch import Events
+from ml.flows.addresses import HASHED, AddressCodec, network_of
 from ml.flows.records import FlowFlag, has, has_hosts_and_time, join, mark_home
 
 Network = IPv4Network | IPv6Network
@@ -23,7 +23,7 @@ _WIDEST = {4: 16, 6: 48}
 class HomeInference:
     """`networks` holds each inferred network with its reason. What is found is kept."""
 
-    def __init__(self, addresses: AddressBook) -> None:
+    def __init__(self, addresses: AddressCodec) -> None:
         self.networks: dict[Network, str] = {}
         self._addresses = addresses
         self._sample: list[np.ndarray] = []

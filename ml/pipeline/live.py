@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.correlation.incidents import Incident, worst_first
+from ml.correlation.incidents import DetectedIncident, worst_first
 from ml.detection.contract import Detector, Finding
 from ml.detection.model_adapter import BatchScorer
 from ml.detection.settings import BehaviourSettings
-from ml.detection.traffic import Events, FlowNames
+from ml.detection.traffic_batch import Events, FlowNames
 from ml.events.table import no_events
 from ml.flows.coverage import Coverage
 from ml.flows.hash_keys import key_of
@@ -45,7 +45,7 @@ class LiveScoring:
     ) -> None:
         self.model, self.behaviours, self.next_row = model, behaviours, first_row
         self.extra: Sequence[Detector] = ()
-        self.leads: list[Incident] = []
+        self.leads: list[DetectedIncident] = []
         """Those that the last call of `feed` found or changed. One that becomes an incident keeps its key."""
         self._pipeline = Pipeline(live=True)
         self._pipeline.configure(model, behaviours)
@@ -61,7 +61,9 @@ class LiveScoring:
         self._clock = 0.0
         self._changed: set[int] = set()
 
-    def feed(self, batch: pa.Table, now: datetime, events: pa.Table | None = None) -> tuple[pa.Table, list[Incident]]:
+    def feed(
+        self, batch: pa.Table, now: datetime, events: pa.Table | None = None
+    ) -> tuple[pa.Table, list[DetectedIncident]]:
         """Take ended flows and snapshots; return the ended flows, scored, and the incidents that are new or changed.
 
         A source that has events gives them with every call, even if there are none.

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ml.detection.contract import Finding
-from ml.detection.traffic import FlowNames
+from ml.detection.traffic_batch import FlowNames
 from ml.flows.external_sort import RowSorter
 from ml.flows.host_context import COUNTS
 from ml.pipeline.core import Detected, Pipeline

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 import pyarrow as pa
 
 from ml.errors import InputError
-from ml.flows.addresses import AddressBook
+from ml.flows.addresses import AddressCodec
 from ml.flows.external_sort import EndTimeSorter, RowSorter
 from ml.flows.host_context import CONTEXT, COUNTS, LATENESS, HostContext, with_context
 from ml.flows.records import has_hosts_and_time, to_records
@@ -28,7 +28,7 @@ class ContextFeatures:
     """
 
     def __init__(self, whole: Callable[[], Iterable[pa.Table]] | None = None) -> None:
-        self._whole, self._book, self._recent = whole, AddressBook(()), HostContext(LATENESS)
+        self._whole, self._book, self._recent = whole, AddressCodec(()), HostContext(LATENESS)
         self._counts: RowSorter | None = None
         self._rows = 0
 

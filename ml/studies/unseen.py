@@ -9,14 +9,7 @@ from ml.models.train_options import NONE
 from ml.preparation.examples import Examples
 from ml.preparation.splits import split_examples
 from ml.selection.collinearity import HIGH
-from ml.studies.embedding import tsne_chart
-from ml.studies.importance import SHAP_FLOWS, weights_chart
-from ml.studies.model_comparison import roc_curves
-from ml.studies.result import Axis, CellFormat, Chart, ResultTable, Series, StudyFindings, bars, table
-from ml.studies.runner import StudyContext
-from ml.studies.statistics import RESAMPLES, bootstrap_share, exact_share, mean_and_std
-from ml.studies.trials import fold_protocol
-from ml.studies.withholding import (
+from ml.studies.class_holdout import (
     BUDGETS,
     PERCENTILES,
     DetectionCounts,
@@ -25,6 +18,13 @@ from ml.studies.withholding import (
     separations,
     withhold,
 )
+from ml.studies.embedding import tsne_chart
+from ml.studies.importance import SHAP_FLOWS, weights_chart
+from ml.studies.model_comparison import roc_curves
+from ml.studies.result import Axis, CellFormat, Chart, ResultTable, Series, StudyFindings, bars, table
+from ml.studies.runner import StudyContext
+from ml.studies.statistics import RESAMPLES, bootstrap_share, exact_share, mean_and_std
+from ml.studies.trials import fold_protocol
 
 MAX_SEPARATED = 3
 Items = list[ResultTable | Chart]

@@ -7,8 +7,8 @@ import pytest
 
 from ml.detection.behaviours.lateral_movement import DETECTOR
 from ml.detection.techniques import TECHNIQUES
-from ml.detection.traffic import Events, Traffic
-from ml.flows.addresses import AddressBook
+from ml.detection.traffic_batch import Events, Traffic
+from ml.flows.addresses import AddressCodec
 from ml.flows.records import to_records
 from tests.behaviours.ordinary import DAY
 from tests.behaviours.simulated import lateral_movement as sim
@@ -98,7 +98,7 @@ def test_winrm_shows_in_flows_alone_but_not_at_a_collector_of_logs():
 
 def test_flows_that_come_long_after_their_events_join_the_right_session():
     table, said = joined(*(sim.files([at], INTRUDER, VICTIM, "C$", f"{at}.exe", "open") for at in (0, DAY)))
-    book = AddressBook([ip_network("10.0.0.0/8")])
+    book = AddressCodec([ip_network("10.0.0.0/8")])
     records, read = (
         to_records(changed(table, src_bytes=[90_000, 400]), 0, book),
         DETECTOR.start(DETECTOR, DETECTOR.settings()),

@@ -12,10 +12,10 @@ from ml.correlation import counters
 from ml.demo.capture_builder import CaptureBuilder
 from ml.detection.behaviours import port_scan
 from ml.detection.rules import tracker
-from ml.detection.traffic import Traffic
+from ml.detection.traffic_batch import Traffic
 from ml.errors import InputError
 from ml.flows import external_sort, host_context
-from ml.flows.addresses import AddressBook
+from ml.flows.addresses import AddressCodec
 from ml.flows.host_context import CONTEXT
 from ml.flows.labels import DOS, GUESSING, PROBE
 from ml.flows.records import to_records
@@ -214,7 +214,7 @@ def test_memory_does_not_grow_with_the_file(monkeypatch):
 def test_a_flood_of_forged_sources_does_not_push_out_a_slow_scan(monkeypatch):
     monkeypatch.setattr(tracker, "CAPACITY", 2000)
     monkeypatch.setattr(tracker, "_EVICT_EVERY", 4096)
-    engine, book, found = port_scan.DETECTOR.start(port_scan.DETECTOR, port_scan.PortScan()), AddressBook([]), 0
+    engine, book, found = port_scan.DETECTOR.start(port_scan.DETECTOR, port_scan.PortScan()), AddressCodec([]), 0
     for step in range(20):
         probes = flows(
             step + np.arange(1 if step else 5) / 10,

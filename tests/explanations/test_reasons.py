@@ -10,7 +10,7 @@ from app.store.models import delete_model
 from app.store.runs import flows_at
 from app.store.tables import Incident, Segment, StoredModel
 from ml.explain.consensus import consensus
-from ml.explain.units import format_range, format_with_unit
+from ml.explain.value_formatting import format_range, format_with_unit
 from tests.explanations.stock import add_run
 from tests.serving import signed_in
 

@@ -9,8 +9,8 @@ import pytest
 from app.sensors.batches import as_parquet, read_batch
 from ml.flows.coverage import Coverage
 from ml.flows.joining import live
-from ml.flows.joining.hints import Partial
 from ml.flows.joining.live import LiveJoiner
+from ml.flows.joining.partial_records import RecordSplitting
 from tests.joining.records import CLIENT, NFDUMP, SERVER, firewall, office, rows, scan, session, zeek
 from tests.readers.sources import read
 
@@ -35,7 +35,7 @@ def test_batches_of_any_size_give_the_flows_of_the_whole_file(saved, pushed, siz
     assert sum(map(len, ended(given))) > 200
     flows, (whole, receipt) = pa.concat_tables(ended(given + joiner.tick(5000))), read(saved(text))
     assert flows.sort_by(ORDER) == whole.sort_by(ORDER)
-    assert (joiner.held, Coverage.of(flows.schema), Partial.of(flows.schema)) == (None, receipt.coverage, None)
+    assert (joiner.held, Coverage.of(flows.schema), RecordSplitting.of(flows.schema)) == (None, receipt.coverage, None)
 
 
 def test_a_waiting_conversation_is_shown_as_it_grows_and_outlasts_a_collectors_rotation(pushed):

@@ -9,7 +9,7 @@ import pytest
 from ml.runtime import kernels
 
 KERNELS = """
-from ml.flows.capture.jit import kernel, step
+from ml.runtime.jit import kernel, step
 from toy import limits
 
 @step

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ml.detectors.neighbours import Neighbours
-from ml.detectors.rarity import Rarity
 from ml.detectors.schedule import Schedule, TrainingConfig
+from ml.detectors.tail_probability import Rarity
 from ml.runtime.threads import MAX_THREADS, run_in_threads
 
 

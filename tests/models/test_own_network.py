@@ -12,7 +12,7 @@ from ml.errors import InputError
 from ml.explain.flow import explain
 from ml.models.archive import load_model, save_model
 from ml.models.calibration import split_budget
-from ml.models.model import Assessment
+from ml.models.model import FlowScores
 from ml.models.train_options import TrainOptions
 from ml.training import train
 from tests.models.generated import Stream, plain_flows
@@ -77,7 +77,7 @@ def test_fused_calls_a_flow_unlike_any_class_unknown(trained):
 
 def test_an_unknown_flow_has_the_family_that_it_is_most_like():
     chances = np.array([[0.9, 0.03, 0.07], [0, 0, 0]])
-    found = Assessment(["novelty"], ["benign", "flood", "scan"], np.zeros((2, 1)), np.array([[0.9], [0.1]]), chances)
+    found = FlowScores(["novelty"], ["benign", "flood", "scan"], np.zeros((2, 1)), np.array([[0.9], [0.1]]), chances)
     assert found.decisions()["family"].to_pylist() == ["unknown", "benign"]
     assert found.nearest_families().to_pylist() == ["scan", None]
 

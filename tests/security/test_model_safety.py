@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from onnx import TensorProto, helper
 
 from app.cli import main
-from ml.detectors import onnx_outline
+from ml.detectors import onnx_parser
 from ml.errors import InputError
 from ml.models import safety
 from ml.models.archive import load_model, load_report
@@ -161,7 +161,7 @@ def test_content_that_belies_its_stated_size_is_damage():
 
 def test_the_outline_agrees_with_onnx_and_misses_no_way_to_a_tensor():
     holders = {"TensorProto", "SparseTensorProto", "GraphProto", "NodeProto", "AttributeProto", "FunctionProto"}
-    for message, outlined in onnx_outline.FIELDS.items():
+    for message, outlined in onnx_parser.FIELDS.items():
         fields = getattr(onnx, message).DESCRIPTOR.fields_by_name
         assert {name: fields[name].number for name in outlined} == {name: each[0] for name, each in outlined.items()}
         assert {name for name, each in fields.items() if getattr(each.message_type, "name", "") in holders} <= {

@@ -11,13 +11,13 @@ from scapy.layers.l2 import Ether
 
 from app.sensors.batches import as_parquet
 from app.sensors.pushes import accept_push, waiting_pushes
-from app.sensors.records import claim_sensor
+from app.sensors.registrations import claim_sensor
 from app.store import files
 from app.store.database import db
 from app.store.events import event_files
 from app.store.tables import Incident, Run, Sensor
 from ml.events.storage import in_time_order, read_events
-from worker.sensors.recording import Recording
+from worker.sensors.recording import SensorRecorder
 
 START = 1_700_000_000
 ATTACKER, VICTIM = "10.0.0.66", "10.0.0.7"
@@ -89,7 +89,7 @@ def sensor_named(name="edge"):
 def started(name="edge", buffer=None):
     """What a new process for the sensor holds."""
     attempt = claim_sensor(Sensor.name == name)
-    return Recording(sensor_named(name), (Sensor.name == name) & (Sensor.attempt == attempt), buffer)
+    return SensorRecorder(sensor_named(name), (Sensor.name == name) & (Sensor.attempt == attempt), buffer)
 
 
 def score(recording, name="edge", *, store=True):

@@ -14,7 +14,7 @@ from app.operations import health
 from app.sensors.configuration import InterfaceConfig, SensorConfig, configure_sensor, watch_interface
 from app.sensors.health import backlog_of, diagnose
 from app.sensors.interface_capture import InterfaceCapture
-from app.sensors.records import claim_sensor, release_sensor
+from app.sensors.registrations import claim_sensor, release_sensor
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run, Sensor
 from tests.sensors.site import events, scan, sensor_named, stored, syns, totals, web_request

@@ -22,8 +22,8 @@ from app.store.tables import Incident
 from app.store.tables.sensors import Pin
 from ml.flows.capture.decode.capture_file import CaptureFile
 from ml.flows.capture.decode.decoder import Decoder
-from ml.flows.capture.flow_set import FlowSet
 from ml.flows.capture.live.packet_buffer import PacketBuffer
+from ml.flows.capture.packet_matching import FlowSet
 from ml.flows.capture.packet_selection import PacketSelection
 from ml.flows.capture.records import FRAME
 from ml.flows.packet_extraction import frames_of

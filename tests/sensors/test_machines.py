@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from app.sensors.configuration import InterfaceConfig, watch_interface
-from app.sensors.records import claim_sensor, on_this_machine
+from app.sensors.registrations import claim_sensor, on_this_machine
 from app.store.database import db
 from app.store.tables import Sensor
 from tests.sensors.site import push, visits

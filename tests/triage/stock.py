@@ -16,7 +16,7 @@ from app.store.incidents import save_incidents
 from app.store.runs import add_segment
 from app.store.tables import Incident, Run
 from app.triage.rescoring import save_scoring
-from ml.correlation.incidents import Incident as Found
+from ml.correlation.incidents import DetectedIncident as Found
 from ml.detection.domain_names import with_registered
 from ml.flows.labels import BOT, DOS, GUESSING, PROBE, WEB
 from ml.flows.storage import write_table

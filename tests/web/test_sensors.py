@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from app.sensors.records import NO_RIGHTS, grant_command
+from app.sensors.registrations import NO_RIGHTS, grant_command
 from app.store.tables import Incident, Job, Sensor
 from tests.desk import Desk
 from tests.sensors.site import scan, syns

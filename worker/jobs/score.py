@@ -6,11 +6,11 @@ import numpy as np
 
 from app.store import files, site
 from app.store.datasets import flow_files, open_traffic
+from app.store.detection_coverage import Visibility
 from app.store.events import add_event_file, supersede_events
 from app.store.models import loaded
 from app.store.runs import add_segment, run_on
 from app.store.threat_lists import current_detectors
-from app.store.visibility import Visibility
 from app.store.workers import workers_serving
 from app.triage.rescoring import save_scoring
 from ml.flows.event_streams import EventRecorder

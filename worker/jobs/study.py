@@ -17,7 +17,7 @@ from worker.attempt import Attempt, Superseded, with_db_retry
 from worker.pieces import add_pieces, gather
 
 
-class _StoredShelf(CheckpointStore):
+class _StoredCheckpoints(CheckpointStore):
     def __init__(self, attempt: Attempt) -> None:
         self._folder, self._attempt = attempt.job.request["folder"], attempt
 
@@ -54,7 +54,7 @@ def run_piece(attempt: Attempt) -> StudyReport:
     others = {
         role: [_source(db.session.get(Dataset, each)) for each in ids] for role, ids in request["sources"].items()
     }
-    options, shelf = StudyOptions(**request["options"]), _StoredShelf(attempt)
+    options, shelf = StudyOptions(**request["options"]), _StoredCheckpoints(attempt)
     return run_study(request["study"], _source(attempt.dataset), others, options, shelf, attempt)
 
 

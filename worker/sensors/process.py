@@ -22,7 +22,7 @@ from app.sensors.batches import no_flows
 from app.sensors.health import backlog_of
 from app.sensors.interface_capture import POLL_SECONDS, InterfaceCapture, leaving_out
 from app.sensors.pushes import forget_old_pushes, spool_batch, waiting_pushes
-from app.sensors.records import release_sensor
+from app.sensors.registrations import release_sensor
 from app.sensors.settings import SensorSettings
 from app.settings import Settings
 from app.store import site
@@ -33,7 +33,7 @@ from ml.flows.capture.live.interfaces import can_capture, list_interfaces
 from ml.flows.capture.live.packet_buffer import PacketBuffer
 from ml.pipeline.live import warm_up
 from worker.attempt import Superseded, error_message
-from worker.sensors.recording import Recording
+from worker.sensors.recording import SensorRecorder
 
 RETRY_SECONDS = 5.0
 LAST_TRIES = 15
@@ -85,7 +85,7 @@ class SensorProcess:
         begun = orders = (True, sensor.filter, site.preference("listening"))
         buffer = PacketBuffer(size) if (size := SensorSettings().packet_buffer_bytes) >= 1 << 20 else None
         with InterfaceCapture(interface, without_own_traffic(*begun[1:]), buffer) as wire:
-            recording = Recording(sensor, self._own, buffer)
+            recording = SensorRecorder(sensor, self._own, buffer)
             sensor_id, behind = sensor.id, not backlog_of(sensor).is_empty
             try:
                 while not self._stopping.is_set() and orders == begun:
@@ -105,7 +105,7 @@ class SensorProcess:
                 raise
             self._finish(sensor_id, wire, recording)
 
-    def _finish(self, sensor_id: int, wire: InterfaceCapture, recording: Recording) -> None:
+    def _finish(self, sensor_id: int, wire: InterfaceCapture, recording: SensorRecorder) -> None:
         """Spool all that has not been scored, which is quick however far behind scoring is. Then score some of it."""
         # Every flow ends here, so its snapshots are of no more use.
         ended = (flows.filter(pc.field("end_reason") != "checkpoint") for flows in wire.drain())
@@ -130,13 +130,13 @@ class SensorProcess:
     def _score_backlog(self, sensor: Sensor) -> None:
         """Score what an earlier capture has spooled, unless the sensor is started or stopped meanwhile."""
         if not self._stopping.is_set() and not backlog_of(sensor).is_empty:
-            recording, wanted = Recording(sensor, self._own), sensor.wanted
+            recording, wanted = SensorRecorder(sensor, self._own), sensor.wanted
             while not self._stopping.is_set() and self._sensor().wanted == wanted:
                 if not self._score_waiting(sensor.id, recording):
                     break
                 recording.store()
 
-    def _score_waiting(self, sensor_id: int, recording: Recording) -> bool:
+    def _score_waiting(self, sensor_id: int, recording: SensorRecorder) -> bool:
         """Score the oldest pushed or spooled flows for about a second, and return whether there were any."""
         began, found = time.monotonic(), False
         for flows, events, file in waiting_pushes(sensor_id, recording.pushes):
@@ -148,7 +148,7 @@ class SensorProcess:
 
     def _score_pushes(self, sensor: Sensor) -> None:
         """What is not stored when this ends is still in its push, for the next process to score."""
-        recording, busy, tidied = Recording(sensor, self._own), time.monotonic(), -float("inf")
+        recording, busy, tidied = SensorRecorder(sensor, self._own), time.monotonic(), -float("inf")
         while not self._stopping.is_set() and (time.monotonic() - busy < IDLE_SECONDS or recording.is_joining):
             with self._riding_out():
                 recording.store_if_due()

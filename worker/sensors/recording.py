@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from app.sensors.batches import no_flows
 from app.sensors.packet_pinning import PacketPinner
 from app.sensors.pushes import held_records, replace_held_records
-from app.sensors.records import latest_run
+from app.sensors.registrations import latest_run
 from app.store import files, site, tables
 from app.store.database import changed, db, now
 from app.store.events import add_event_file
@@ -27,9 +27,9 @@ from app.store.runs import add_segment
 from app.store.tables import Run, Sensor, StoredModel
 from app.store.tables.sensors import Push
 from app.store.threat_lists import current_detectors
-from ml.correlation.incidents import Incident, worst_first
-from ml.detection.coverage import partial_blind_spots
+from ml.correlation.incidents import DetectedIncident, worst_first
 from ml.detection.model_adapter import BatchScorer
+from ml.detection.source_blind_spots import partial_blind_spots
 from ml.errors import InputError
 from ml.events.storage import in_time_order, write_events
 from ml.events.table import no_events
@@ -54,7 +54,7 @@ class _Batch:
 
     flows: list[pa.Table] = field(default_factory=list)
     events: list[pa.Table] = field(default_factory=list)
-    incidents: dict[str, Incident] = field(default_factory=dict)
+    incidents: dict[str, DetectedIncident] = field(default_factory=dict)
     """Leads too."""
     pushes: list[str] = field(default_factory=list)
     """The files that the flows came from."""
@@ -66,7 +66,7 @@ class _Batch:
     """The file of the records that waited before."""
 
     @property
-    def raised(self) -> dict[str, Incident]:
+    def raised(self) -> dict[str, DetectedIncident]:
         """The incidents without the leads, which interrupt nobody and so can wait."""
         return {key: incident for key, incident in self.incidents.items() if not incident.lead}
 
@@ -74,7 +74,7 @@ class _Batch:
         return bool(self.flows or self.events or self.incidents or self.pushes)
 
 
-class Recording:
+class SensorRecorder:
     """A sensor's runs, one for each model in turn. Scoring numbers its rows through all of them.
 
     `add` needs no database. The other methods may be called again after the database or the disk has failed them.
@@ -240,7 +240,9 @@ class Recording:
         partial = partial_blind_spots(self._scoring.coverage, blind)
         return {"blind_spots": blind, "partial_blind_spots": partial, "inferred_home": home}
 
-    def _by_run(self, runs: Sequence[Run], incidents: list[Incident]) -> Iterator[tuple[Run, list[Incident]]]:
+    def _by_run(
+        self, runs: Sequence[Run], incidents: list[DetectedIncident]
+    ) -> Iterator[tuple[Run, list[DetectedIncident]]]:
         """An incident stays in the run of its first flows, with its rows counted from that run's start."""
         starts = np.cumsum([0, *(run.flows for run in runs[:-1])]).tolist()
         places = {run.id: place for place, run in enumerate(runs)}

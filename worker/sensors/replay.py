@@ -28,7 +28,7 @@ _WRONG_SECONDS = 3600
 """A flow that ends this long after its neighbours has a wrong time."""
 
 
-class Replay:
+class StoredTrafficReplay:
     """Rows count through all of `runs`."""
 
     def __init__(self, runs: Sequence[Run]) -> None:

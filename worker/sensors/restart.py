@@ -22,14 +22,14 @@ from app.store.incidents import member_rows
 from app.store.threat_lists import FOUND_LATER
 from ml.correlation.counters import TimeHistogram
 from ml.correlation.incident_state import MOST_ALERTS, MOST_DOMAINS, MOST_PORTS
-from ml.correlation.incidents import MOST_HOSTS, SEVERITIES, Incident
+from ml.correlation.incidents import MOST_HOSTS, SEVERITIES, DetectedIncident
 from ml.detection.contract import PATHWAY
 from ml.detection.model_adapter import COLUMNS, class_policy
 from ml.detection.policy import LONG_PAUSE, VICTIM
 from ml.detection.registry import DETECTORS
 from ml.flows.table import UNKNOWN
 from ml.pipeline.live import LiveScoring
-from worker.sensors.replay import Replay
+from worker.sensors.replay import StoredTrafficReplay
 
 MOST_INCIDENTS = 2_000
 """Of each family."""
@@ -59,13 +59,13 @@ class RestartState:
     """Feeds a new `scoring`, and leaves it ready for the sensor's next row. Rows count through all of `runs`."""
 
     def __init__(self, scoring: LiveScoring, runs: Sequence[tables.Run], warning: str | None) -> None:
-        replay, starts = Replay(runs), np.cumsum([0, *(run.flows for run in runs)]).tolist()
+        replay, starts = StoredTrafficReplay(runs), np.cumsum([0, *(run.flows for run in runs)]).tolist()
         self._scoring, self._next_row, self._began = scoring, replay.next_row, now()
         self._policies = _POLICIES | {detector.policy.family: detector.policy for detector in scoring.extra}
         self._last_id = db.session.scalar(sa.select(sa.func.max(tables.Incident.id))) or 0
-        self._continued: dict[str, Incident | None] = {}
+        self._continued: dict[str, DetectedIncident | None] = {}
         self._repeats: Counter[str] = Counter()
-        self._replayed: dict[str, Incident] = {}
+        self._replayed: dict[str, DetectedIncident] = {}
         """The last report of each assessed incident that the replay found."""
         stored = [_restored(each, starts[runs.index(each.run)]) for each in self._stored_since(runs, replay.begins)]
         reached = min([replay.reached, *(each.last_seen for each in stored[:1] if each.last_seen)])
@@ -82,7 +82,7 @@ class RestartState:
         self._rows = np.concatenate(fed)
         """The stored row of each flow that was fed again. Scoring numbered them from 0."""
         self._ended = {each.key: len(each.rows) for each in stored}
-        self._waiting: defaultdict[str, list[Incident]] = defaultdict(list)
+        self._waiting: defaultdict[str, list[DetectedIncident]] = defaultdict(list)
         for each in stored:
             self._waiting[each.family].append(each)
         self._counted: dict[str, np.ndarray] = {}
@@ -106,7 +106,7 @@ class RestartState:
                 self._waiting[found.family].append(replace(found, rows=found.rows[:0].copy()))
             self._last_id = stored.id
 
-    def translate(self, live: Incident) -> Incident | None:
+    def translate(self, live: DetectedIncident) -> DetectedIncident | None:
         """An incident as it should be stored, or None if it has nothing that was not known before."""
         again = live.rows[live.rows < self._next_row]
         counted = np.zeros(len(again), bool)
@@ -134,13 +134,13 @@ class RestartState:
         found = self._scoring.incidents_of(snapshots).items()
         return {earlier.key if (earlier := self._continued.get(key)) else key: places for key, places in found}
 
-    def _has_changed(self, live: Incident) -> bool:
+    def _has_changed(self, live: DetectedIncident) -> bool:
         was = self._replayed.get(live.key)
         return not was or (was.last_seen, was.severity, was.lead) != (live.last_seen, live.severity, live.lead)
 
     def _pair_assessed(self) -> None:
         """The most alike pair off first, so that a new attack never takes the place of one that the replay found."""
-        by_host: defaultdict[tuple[str, str], dict[str, Incident]] = defaultdict(dict)
+        by_host: defaultdict[tuple[str, str], dict[str, DetectedIncident]] = defaultdict(dict)
         for each in chain.from_iterable(self._waiting.values()):
             for host in each.sources or each.targets:
                 by_host[each.family, host][each.key] = each
@@ -158,7 +158,7 @@ class RestartState:
         for own in self._waiting.values():
             own[:] = [each for each in own if each.key not in taken]
 
-    def _adopt(self, live: Incident) -> Incident | None:
+    def _adopt(self, live: DetectedIncident) -> DetectedIncident | None:
         """The stored incident that a live one continues. This is decided at its first report, which sets its key."""
         # By this machine's clock, since a flow's time may be wrong.
         if now() - self._began > 2 * self._memory(live.family):
@@ -168,7 +168,7 @@ class RestartState:
             self._continued[live.key] = waiting.pop(int(np.argmax(likeness))) if any(likeness) else None
         return self._continued.get(live.key)
 
-    def _likeness(self, live: Incident, earlier: Incident) -> float:
+    def _likeness(self, live: DetectedIncident, earlier: DetectedIncident) -> float:
         """Of two incidents of one family: 0 unless they would have been one without the restart."""
         policy = self._policies.get(earlier.family) or class_policy(earlier.family, earlier.group)
         if not (live.first_seen and live.last_seen and earlier.first_seen and earlier.last_seen):
@@ -201,12 +201,12 @@ class RestartState:
         return sorted(found, key=lambda each: each.last_seen or begins, reverse=True)
 
 
-def _restored(stored: tables.Incident, start: int) -> Incident:
+def _restored(stored: tables.Incident, start: int) -> DetectedIncident:
     sources, targets = ([host for host in stored.hosts if host.side == side] for side in ("source", "target"))
     copied = ("key", "family", "group", "pathway", "title", "evidence", "score", "flows", "ports", "port_count")
     described = ("technique", "domains", "indicators", "parts", "next_step", "lead")
     spans = ("source_count", "target_count", "first_seen", "last_seen")
-    return Incident(
+    return DetectedIncident(
         **{name: getattr(stored, name) for name in (*copied, *described, *spans)},
         severity=SEVERITIES[stored.plain_severity],
         sources=[host.address for host in sources],
@@ -219,7 +219,7 @@ def _restored(stored: tables.Incident, start: int) -> Incident:
     )
 
 
-def _overlap(live: Incident, earlier: Incident) -> float:
+def _overlap(live: DetectedIncident, earlier: DetectedIncident) -> float:
     """An assessment's key does not outlive its process, so it is recognised by who acts, and on what."""
     if live.indicators:  # A threat list's titles name the host and the entry, and never change.
         return live.title == earlier.title
@@ -237,7 +237,7 @@ def _overlap(live: Incident, earlier: Incident) -> float:
     return sum(shares.values()) + (live.title == earlier.title) + (live.first_seen == earlier.first_seen)
 
 
-def _joined(earlier: Incident, news: Incident, flows: int, known: int) -> Incident:
+def _joined(earlier: DetectedIncident, news: DetectedIncident, flows: int, known: int) -> DetectedIncident:
     """An incident of `flows` flows, of which `news` describes the last `known`.
 
     Where those are not all of them, its counts of hosts and ports are the least that they can be.
@@ -279,11 +279,11 @@ def _joined(earlier: Incident, news: Incident, flows: int, known: int) -> Incide
     )
 
 
-def _rank(incident: Incident) -> int:
+def _rank(incident: DetectedIncident) -> int:
     return -1 if incident.lead else SEVERITIES.index(incident.severity)
 
 
-def _activity(earlier: Incident, news: Incident, unknown: int) -> list[tuple[datetime, int]]:
+def _activity(earlier: DetectedIncident, news: DetectedIncident, unknown: int) -> list[tuple[datetime, int]]:
     """That of `news`, after the first `unknown` flows of the earlier part."""
     totals = np.cumsum([0, *(flows for _, flows in earlier.activity)]).clip(max=max(unknown, 0))
     counts = np.append(np.diff(totals), [flows for _, flows in news.activity])

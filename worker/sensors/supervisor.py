@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from app.processes import children
 from app.sensors.pushes import has_waiting_pushes
-from app.sensors.records import NO_RIGHTS, claim_sensor, on_this_machine, release_sensor, unattended
+from app.sensors.registrations import NO_RIGHTS, claim_sensor, on_this_machine, release_sensor, unattended
 from app.store.database import changed, db, now, settings
 from app.store.tables import Sensor
 from ml.flows.capture.live.interfaces import can_capture

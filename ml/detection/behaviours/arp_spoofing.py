@@ -13,10 +13,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from ml.detection.activities import DAY, Activities, ExpiringMap, distinct_rows, event_rows, listed, one_or_count, tally
 from ml.detection.contract import LEAD, Detector, DetectorSettings, Finding
+from ml.detection.event_tracking import (
+    DAY,
+    Activities,
+    ExpiringMap,
+    distinct_rows,
+    event_rows,
+    listed,
+    one_or_count,
+    tally,
+)
 from ml.detection.policy import LONG_PAUSE, IncidentPolicy
-from ml.detection.traffic import Events, Traffic
+from ml.detection.traffic_batch import Events, Traffic
 from ml.flows.labels import OTHER
 
 # The shared addresses of VRRP and CARP, HSRP (two versions) and GLBP.
@@ -56,7 +65,7 @@ class _AddressClaim:
 
 
 @dataclass
-class _ClaimedAddress:
+class _AddressClaims:
     cards: dict[str, _AddressClaim] = field(default_factory=dict)
     """The earliest comes first."""
     latest: str = ""
@@ -103,7 +112,7 @@ class ArpReader:
         return claims.where(~repeats)
 
     def _add(self, time: float, key: int, card: str, address: str, target: str, is_reply: bool) -> None:
-        state = self._addresses.put(address, time, self._addresses.get(address, time) or _ClaimedAddress())
+        state = self._addresses.put(address, time, self._addresses.get(address, time) or _AddressClaims())
         current = [(mac, each) for mac, each in state.cards.items() if mac == card or time - each.last < self._silence]
         state.cards = dict(current[:_MOST_CARDS])
         claim = state.cards.setdefault(card, _AddressClaim(time, time))
@@ -134,7 +143,7 @@ class ArpReader:
             self._report(time, key, card, address, claim.told or address, *verdict)
 
     def _judge(
-        self, time: float, card: str, state: _ClaimedAddress, held: dict[str, _AddressClaim]
+        self, time: float, card: str, state: _AddressClaims, held: dict[str, _AddressClaim]
     ) -> tuple[str, str] | None:
         """The severity and reason, if a card should not have an address that another also claims."""
         claim, rival = state.cards[card], next(mac for mac in state.cards if mac != card)

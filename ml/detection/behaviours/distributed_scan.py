@@ -10,7 +10,7 @@ from pydantic import Field
 from ml.detection import inputs
 from ml.detection.behaviours.port_scan import is_probe
 from ml.detection.contract import DetectorSettings
-from ml.detection.facts import IncidentFacts, count
+from ml.detection.incident_wording import IncidentFacts, count
 from ml.detection.policy import LONG_PAUSE, VICTIM, IncidentPolicy, probing_severity
 from ml.detection.rules.engine import rule_detector
 from ml.detection.rules.rule import Rule, WindowSpec, by

@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from ml.detection.behaviours.lookups import Lookup, Suspect, Suspects, is_plain_dns, lookups
+from ml.detection.behaviours.lookups import DnsLookup, Suspect, Suspects, is_plain_dns, lookups
 from ml.detection.contract import LEAD, Assessment, Detector, DetectorSettings, Finding
 from ml.detection.domain_names import registered_domain
 from ml.detection.policy import PAUSE, IncidentPolicy
-from ml.detection.traffic import Events, Traffic
+from ml.detection.traffic_batch import Events, Traffic
 from ml.flows.labels import OTHER
 
 _SERVICES = {"llmnr": "LLMNR", "nbns": "NBNS", "mdns": "mDNS"}
@@ -44,7 +44,7 @@ class DnsSpoofing(DetectorSettings, title="DNS spoofing"):
 
 
 @dataclass
-class ClaimedAddress(Suspect):
+class NameClaimant(Suspect):
     weights: dict[str, float] = field(default_factory=dict)
     """How much each claimed name counts."""
     victims: dict[str, None] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class ClaimedAddress(Suspect):
             self.victims |= dict.fromkeys(victims)
 
 
-def _addresses(lookup: Lookup) -> list[IPv4Address | IPv6Address]:
+def _addresses(lookup: DnsLookup) -> list[IPv4Address | IPv6Address]:
     return [address for address in map(_address, lookup.answers or ()) if address is not None]
 
 
@@ -72,7 +72,7 @@ def _address(answer: str) -> IPv4Address | IPv6Address | None:
 class SpoofReader:
     def __init__(self, detector: Detector, settings: DnsSpoofing) -> None:
         self._detector, self._fewest = detector, settings.names
-        self._claims = Suspects(ClaimedAddress, PAUSE)
+        self._claims = Suspects(NameClaimant, PAUSE)
         self._askers: dict[str, str] = {}
         """Who last asked for each mDNS name, since the answers go to everybody."""
         self._recent: deque[Events] = deque(maxlen=_RACE_SECONDS)
@@ -112,7 +112,7 @@ class SpoofReader:
     def _read_second_answers(self, dns: Events) -> None:
         if not len(seconds := dns.where(pc.equal(dns["detail"], _SECOND))):
             return
-        firsts: dict[tuple[int, str, str | None], Lookup] = {}
+        firsts: dict[tuple[int, str, str | None], DnsLookup] = {}
         for part in (*self._recent, dns):
             same = pc.is_in(part["name"], seconds["name"].unique()).to_numpy() & is_plain_dns(part)
             firsts |= {
@@ -122,7 +122,7 @@ class SpoofReader:
             if first := firsts.get((second.connection, second.name, second.type)):
                 self._compare(first, second)
 
-    def _compare(self, first: Lookup, second: Lookup) -> None:
+    def _compare(self, first: DnsLookup, second: DnsLookup) -> None:
         # The forged answer is the one with a private address, or else the one that won the race.
         forged, real = sorted((first, second), key=lambda each: all(one.is_global for one in _addresses(each)))
         given, true = _addresses(forged), _addresses(real)
@@ -141,7 +141,7 @@ class SpoofReader:
         )
 
 
-def _assessment(address: str, claim: ClaimedAddress, strength: float) -> Assessment:
+def _assessment(address: str, claim: NameClaimant, strength: float) -> Assessment:
     names, severity = list(claim.weights), "high" if strength >= 2 else "medium" if strength >= 1 else LEAD
     if claim.conflict:
         others = f", and names under {len(names) - 1} more domains had such answers" * (len(names) > 1)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from ml.detection.behaviours.lookups import (
-    Lookup,
+    DnsLookup,
     SeenBefore,
     Suspect,
     Suspects,
@@ -28,7 +28,7 @@ from ml.detection.contract import LEAD, Assessment, Detector, DetectorSettings, 
 from ml.detection.domain_names import registered_domain
 from ml.detection.policy import LONG_PAUSE, IncidentPolicy
 from ml.detection.reputation import is_popular
-from ml.detection.traffic import Traffic
+from ml.detection.traffic_batch import Traffic
 from ml.flows.labels import BOT
 
 _ROUTINE_TYPES = ("A", "AAAA", "HTTPS", "SVCB", "NS", "SOA", "DS", "CAA", "NAPTR")
@@ -94,7 +94,7 @@ class Zone(Suspect):
     answer_bytes: int = 0
     example: str = ""
 
-    def add(self, lookup: Lookup, subdomain: str) -> None:
+    def add(self, lookup: DnsLookup, subdomain: str) -> None:
         labels = subdomain.split(".")
         data = ".".join(label for label in labels if label not in self.labels)
         self.labels = dict.fromkeys([*labels, *self.labels][:_MOST_LABELS])
@@ -171,7 +171,7 @@ class TunnelReader:
             if strength >= 0.5 or zone.reported:
                 yield self._detector.assessed(_assessment(domain, zone, strength))
 
-    def _add(self, lookup: Lookup) -> None:
+    def _add(self, lookup: DnsLookup) -> None:
         domain, last = registered_domain(lookup.name), lookup.name.rpartition(".")[2]
         # A client that speaks straight to its server needs no domain, so its names may end in data.
         if len(last) >= 8 and not last.isalpha() and _is_encoded(last):

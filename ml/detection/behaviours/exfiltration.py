@@ -12,11 +12,11 @@ from ml.detection import inputs
 from ml.detection.behaviours import ports
 from ml.detection.contract import LEAD, Assessment, Detector, DetectorSettings, Finding
 from ml.detection.domain_names import registered_domain
-from ml.detection.facts import count, duration
+from ml.detection.incident_wording import count, duration
 from ml.detection.policy import IncidentPolicy
 from ml.detection.prevalence import Prevalence
 from ml.detection.reputation import at_vendor, is_dynamic, is_popular
-from ml.detection.traffic import Traffic
+from ml.detection.traffic_batch import Traffic
 from ml.flows.labels import BOT
 from ml.flows.records import FlowFlag, has
 from ml.flows.table import TCP

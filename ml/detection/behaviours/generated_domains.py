@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from ml.detection.behaviours.lookups import (
-    Lookup,
+    DnsLookup,
     SeenBefore,
     Suspect,
     Suspects,
@@ -30,7 +30,7 @@ from ml.detection.domain_names import has_public_suffix
 from ml.detection.generated_names.labels import ChosenLabel, chosen_label
 from ml.detection.generated_names.scoring import evaluation, name_scores
 from ml.detection.policy import LONG_PAUSE, IncidentPolicy
-from ml.detection.traffic import Traffic
+from ml.detection.traffic_batch import Traffic
 from ml.flows.labels import BOT
 
 # Scoring every name that resolves would be slow, so only those are scored whose last but one label is hard to say.
@@ -58,7 +58,7 @@ class ScoredName(NamedTuple):
     chosen: ChosenLabel
     score: float
     level: int
-    lookup: Lookup
+    lookup: DnsLookup
     successes: int
     """How many of the host's questions had been answered by then."""
 
@@ -164,7 +164,7 @@ class DomainReader:
                 host.grown = False
                 yield self._detector.assessed(_assessment(client, host, self._fewest))
 
-    def _new_names(self, traffic: Traffic) -> Iterator[tuple[ChosenLabel, Lookup, int]]:
+    def _new_names(self, traffic: Traffic) -> Iterator[tuple[ChosenLabel, DnsLookup, int]]:
         if not len(dns := traffic.events.of("dns")):
             return
         failed = pc.is_in(dns["status"], pa.array(["NXDOMAIN", "SERVFAIL", "REFUSED", None])).to_numpy()

@@ -10,7 +10,7 @@ from ml.detection import inputs
 from ml.detection.behaviours.http_requests import ERROR_PAGE, dripped, ignored, whole_and_varied
 from ml.detection.behaviours.ports import WEB, may_be_web
 from ml.detection.contract import DetectorSettings
-from ml.detection.facts import IncidentFacts, count, percent
+from ml.detection.incident_wording import IncidentFacts, count, percent
 from ml.detection.policy import PAIR_AND_SERVICE, SERVICE, VICTIM, IncidentPolicy
 from ml.detection.rules.engine import rule_detector
 from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, is_tcp

@@ -14,7 +14,7 @@ from pydantic import Field
 from ml.detection.behaviours.lookups import Suspect, Suspects, rows
 from ml.detection.contract import LEAD, Assessment, Detector, DetectorSettings, Finding
 from ml.detection.policy import PAUSE, IncidentPolicy
-from ml.detection.traffic import Traffic
+from ml.detection.traffic_batch import Traffic
 from ml.flows.labels import BOT
 from ml.flows.records import FlowFlag, has
 from ml.flows.table import ICMP, ICMPV6

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from ml.detection.activities import DAY, Activities, event_rows, listed, one_or_count, tally
 from ml.detection.contract import LEAD, Detector, DetectorSettings, Finding
-from ml.detection.facts import count
+from ml.detection.event_tracking import DAY, Activities, event_rows, listed, one_or_count, tally
+from ml.detection.incident_wording import count
 from ml.detection.policy import IncidentPolicy
 from ml.detection.techniques import TECHNIQUES
-from ml.detection.traffic import Traffic
+from ml.detection.traffic_batch import Traffic
 from ml.flows.labels import OTHER
 
 _MALWARE, _SCAN, _LISTED, _NOTE = "malware", "scanning", "traffic of listed addresses", "minor alerts"

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.detection.contract import LEAD, Assessment
-from ml.detection.traffic import Events, Traffic
+from ml.detection.traffic_batch import Events, Traffic
 from ml.flows.hash_keys import key_of
 
 _MOST_KEYS = 5000
 
 
-class Lookup(NamedTuple):
+class DnsLookup(NamedTuple):
     time: float
     connection: int
     client: str
@@ -37,9 +37,9 @@ def rows(events: Events, *columns: str) -> Iterator[tuple[Any, ...]]:
     return zip(events.seconds.tolist(), events.connection.tolist(), *values, strict=True)
 
 
-def lookups(events: Events) -> Iterator[Lookup]:
+def lookups(events: Events) -> Iterator[DnsLookup]:
     columns = ("name", "operation", "status", "answers", "request_bytes", "response_bytes", "detail")
-    return (Lookup(*row) for row in rows(events, *columns) if all(row[2:5]))
+    return (DnsLookup(*row) for row in rows(events, *columns) if all(row[2:5]))
 
 
 def names_where(events: Events, choose: Callable[[pa.Array], pa.Array]) -> np.ndarray:

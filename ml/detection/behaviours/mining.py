@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from ml.detection.activities import DAY, Activities, event_rows, listed, matching, one_or_count, tally
 from ml.detection.contract import LEAD, Detector, DetectorSettings, Finding
+from ml.detection.event_tracking import DAY, Activities, event_rows, listed, matching, one_or_count, tally
 from ml.detection.policy import IncidentPolicy
-from ml.detection.traffic import Events, Traffic
+from ml.detection.traffic_batch import Events, Traffic
 from ml.flows.labels import BOT
 
 _WORK = re.compile(r"mining\.(submit|notify)|eth_submit(work|hashrate)|submit|job", re.IGNORECASE)

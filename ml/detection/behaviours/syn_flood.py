@@ -5,7 +5,7 @@ from pydantic import Field
 
 from ml.detection import inputs
 from ml.detection.contract import DetectorSettings
-from ml.detection.facts import IncidentFacts, count
+from ml.detection.incident_wording import IncidentFacts, count
 from ml.detection.policy import PAIR_AND_SERVICE, SERVICE, VICTIM, IncidentPolicy
 from ml.detection.rules.engine import rule_detector
 from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, is_tcp

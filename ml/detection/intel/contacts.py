@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.detection.activities import DAY, ExpiringMap
 from ml.detection.contract import pair_keys
+from ml.detection.event_tracking import DAY, ExpiringMap
 from ml.detection.intel.index import EntryIndex, Matches, text_keys, together
-from ml.detection.traffic import Events, Traffic
+from ml.detection.traffic_batch import Events, Traffic
 from ml.flows.hash_keys import key_of
 from ml.flows.records import FlowFlag, has
 

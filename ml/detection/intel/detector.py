@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ml.detection.activities import DAY, RANKS, Activities, Activity, ExpiringMap, listed, tally
 from ml.detection.contract import LEAD, Assessment, Detector, DetectorSettings, Finding
+from ml.detection.event_tracking import DAY, RANKS, Activities, Activity, ExpiringMap, listed, tally
 from ml.detection.intel import contacts as signs
 from ml.detection.intel.contacts import Relays, event_contacts, flow_contacts, groups, inbound, outbound
 from ml.detection.intel.index import Entry, EntryIndex
 from ml.detection.intel.indicators import CERTIFICATE, CLIENT
 from ml.detection.intel.reading import ENTRY, read_list
 from ml.detection.policy import IncidentPolicy
-from ml.detection.traffic import Traffic
+from ml.detection.traffic_batch import Traffic
 from ml.flows.labels import BOT
 
 POLICY = IncidentPolicy(

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.detection.intel.indicators import ADDRESS, CERTIFICATE, CLIENT, DOMAIN, NETWORK, URL, networks_of, page_of
-from ml.flows.addresses import HASHED, IPV4, AddressBook, ipv4_numbers, text_buffers
+from ml.flows.addresses import HASHED, IPV4, AddressCodec, ipv4_numbers, text_buffers
 from ml.flows.hash_keys import key_of
 from ml.runtime.kernels import kernel
 
@@ -117,7 +117,7 @@ class EntryIndex:
         said = (list(dict.fromkeys(row[name] for row in rows if row[name])) for name in ("spelling", "source", "note"))
         return Entry(rows[0]["kind"], rows[0]["value"], next(said), next(said), next(said), rows[0]["caution"])
 
-    def addresses(self, numbers: np.ndarray, book: AddressBook) -> Matches:
+    def addresses(self, numbers: np.ndarray, book: AddressCodec) -> Matches:
         """Of addresses as `book` numbers them."""
         found = self._ipv4(numbers)
         if self._ipv6_networks and len(rows := np.flatnonzero(numbers >= HASHED)):

@@ -11,7 +11,7 @@ from ml.detection.policy import IncidentPolicy
 from ml.detection.rules.related_flows import RelatedFlowFinder
 from ml.detection.rules.rule import RelatedFlows, Rule
 from ml.detection.rules.tracker import RuleTracker
-from ml.detection.traffic import Traffic
+from ml.detection.traffic_batch import Traffic
 from ml.flows.records import FlowFlag, has, join
 
 _RELATED_SCORE = 0.6

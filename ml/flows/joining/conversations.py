@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.hash_keys import key_of
-from ml.flows.joining.hints import BEGINS, CONNECTION_ID, EITHER_FLAGS, ENDS, FROM_CLIENT, Partial
+from ml.flows.joining.partial_records import BEGINS, CONNECTION_ID, EITHER_FLAGS, ENDS, FROM_CLIENT, RecordSplitting
 from ml.flows.records import EPHEMERAL, numbers
 from ml.flows.table import ACK, FIN, ICMP, ICMPV6, RST, SYN, TCP, UDP
 from ml.runtime.kernels import kernel
@@ -27,7 +27,7 @@ class Conversations:
     With `apart`, every record is a conversation of its own.
     """
 
-    def __init__(self, table: pa.Table, partial: Partial, resolution: float, *, apart: bool = False) -> None:
+    def __init__(self, table: pa.Table, partial: RecordSplitting, resolution: float, *, apart: bool = False) -> None:
         self._table = table
         keys, backward, named = _keys(table)
         start = numbers(table, "time", np.nan, "f8") / 1e6
@@ -85,7 +85,7 @@ class Conversations:
     def _sent(self, side: str) -> np.ndarray:
         return (self.column(f"{side}_packets", 0) > 0) | (self.column(f"{side}_bytes", 0) > 0)
 
-    def _from_server(self, partial: Partial, resolution: float) -> np.ndarray:
+    def _from_server(self, partial: RecordSplitting, resolution: float) -> np.ndarray:
         """Each kind of evidence votes +1 for the first record's `src` as the client, or -1. The strongest decides."""
         first = self.firsts
         along = np.where(self._backward == self._backward[first][self.number], 1, -1)

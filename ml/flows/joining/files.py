@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from ml.flows.hash_keys import key_of
 from ml.flows.joining.conversations import Conversations, codes
-from ml.flows.joining.hints import Partial
 from ml.flows.joining.merging import merge
+from ml.flows.joining.partial_records import RecordSplitting
 from ml.flows.records import numbers
 from ml.flows.table import TCP, UDP
 
@@ -27,7 +27,7 @@ FIRST_ROW = "join_row"
 """The column that gives the position, among all the records, of a conversation's first one in the input."""
 
 
-def join_files(batches: Iterable[pa.Table], partial: Partial, resolution: float) -> Iterator[pa.Table]:
+def join_files(batches: Iterable[pa.Table], partial: RecordSplitting, resolution: float) -> Iterator[pa.Table]:
     """Whole conversations, in the order in which the input first mentions them."""
 
     def joined(table: pa.Table) -> pa.Table:
@@ -56,7 +56,7 @@ def join_files(batches: Iterable[pa.Table], partial: Partial, resolution: float)
             yield from in_order(pa.concat_tables(part))
 
 
-def turn_round(table: pa.Table, partial: Partial) -> pa.Table:
+def turn_round(table: pa.Table, partial: RecordSplitting) -> pa.Table:
     """The same records, unjoined, with the client as `src` in those that a server sent."""
     return merge(table, Conversations(table, partial, 0.0, apart=True), partial)
 

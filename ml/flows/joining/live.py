@@ -6,9 +6,9 @@ import pyarrow.compute as pc
 
 from ml.flows.coverage import Coverage
 from ml.flows.joining.conversations import OPEN_TCP_SECONDS, Conversations
-from ml.flows.joining.hints import BEGINS, ENDS, FROM_CLIENT, HINTS, Partial
+from ml.flows.joining.duplicate_reports import ReporterFilter
 from ml.flows.joining.merging import merge
-from ml.flows.joining.reporters import ReporterFilter
+from ml.flows.joining.partial_records import BEGINS, ENDS, FROM_CLIENT, HINTS, RecordSplitting
 from ml.flows.records import time_reached
 
 MOST_HELD = 200_000
@@ -24,7 +24,7 @@ _FILE_ROTATION = 300.0
 
 
 class LiveJoiner:
-    """Batches stamped with a `Partial` are joined, and any other passes as it is.
+    """Batches stamped with a `RecordSplitting` are joined, and any other passes as it is.
 
     A conversation is returned as a flow once the traffic's time has passed the moment by which its next record would
     have come. Until then it is returned as a checkpoint whenever it grows, as the meter does with open flows.
@@ -40,7 +40,7 @@ class LiveJoiner:
 
     def feed(self, batch: pa.Table, now: float) -> list[pa.Table]:
         """`now` is in seconds, on any clock that runs steadily."""
-        if (partial := Partial.of(batch.schema)) is None or not batch.num_rows:
+        if (partial := RecordSplitting.of(batch.schema)) is None or not batch.num_rows:
             return [batch]
         batch = self._reporters.first_reports(batch)
         given: list[pa.Table] = []
@@ -64,14 +64,14 @@ class LiveJoiner:
 
     def tick(self, now: float) -> list[pa.Table]:
         """The flows that have become due while the source was silent."""
-        if self.held is None or (partial := Partial.of(self.held.schema)) is None:
+        if self.held is None or (partial := RecordSplitting.of(self.held.schema)) is None:
             return []
         clock = self._clock + now - self._heard - (_FILE_ROTATION if partial.one_way else 0)
         return self._release(self.held, clock) if clock > self._due else []
 
     def _release(self, table: pa.Table, clock: float | None, arrived: int = 0) -> list[pa.Table]:
         """The last `arrived` records are new, and set the traffic's time unless `clock` does."""
-        partial = Partial.of(table.schema) or Partial()
+        partial = RecordSplitting.of(table.schema) or RecordSplitting()
         found = _conversations(table, partial)
         is_new = found.order >= table.num_rows - arrived
         if clock is None:
@@ -110,14 +110,14 @@ class LiveJoiner:
         return [each for each in (ended, _as_checkpoints(flows.filter(grew))) if each.num_rows]
 
 
-def _conversations(table: pa.Table, partial: Partial) -> Conversations:
+def _conversations(table: pa.Table, partial: RecordSplitting) -> Conversations:
     return Conversations(table, partial, Coverage.of(table.schema).time_resolution)
 
 
 def _alike(held: pa.Table, batch: pa.Table) -> bool:
     types = dict(zip(held.schema.names, held.schema.types, strict=True))
     same_types = all(types.get(column.name, column.type) == column.type for column in batch.schema)
-    return same_types and Partial.of(held.schema) == Partial.of(batch.schema)
+    return same_types and RecordSplitting.of(held.schema) == RecordSplitting.of(batch.schema)
 
 
 def _with(table: pa.Table, name: str, values: pa.Array) -> pa.Table:

@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 from ml.flows.joining.conversations import Conversations
-from ml.flows.joining.hints import Partial
+from ml.flows.joining.partial_records import RecordSplitting
 
 _LARGEST_COUNT = 2.0**62
 
 
-def merge(table: pa.Table, found: Conversations, partial: Partial) -> pa.Table:
+def merge(table: pa.Table, found: Conversations, partial: RecordSplitting) -> pa.Table:
     """One row for each conversation, in the order of `found`, with the table's schema."""
     if not table.num_rows:
         return table

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ml.flows.coverage import Coverage
 from ml.flows.dialects import columns_of
-from ml.flows.joining.hints import Partial
+from ml.flows.joining.partial_records import RecordSplitting
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import payload
 from ml.flows.readers.raw_records import RawRecords, key
@@ -40,7 +40,7 @@ class Reader(ABC):
     """Class names for the numbers in the source's label column."""
     coverage = Coverage()
     """What the source can show. What the file has no columns for is taken off by the stream."""
-    partial: Partial | None = None
+    partial: RecordSplitting | None = None
     """Set if several records may describe one conversation. Like `coverage`, it may depend on the first records."""
     completes: ClassVar[bool] = False
     """Whether a file of whole records is joined too, and so given `partial`, when it is read with partial ones."""

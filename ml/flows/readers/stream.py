@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from ml.errors import InputError, NeedsMapping, NoFlows, NotFlows
 from ml.events.table import no_events
 from ml.flows.dialects import title
-from ml.flows.joining.hints import HINTS, KEY_COLUMNS, Partial
-from ml.flows.joining.reporters import ReporterFilter
+from ml.flows.joining.duplicate_reports import ReporterFilter
+from ml.flows.joining.partial_records import HINTS, KEY_COLUMNS, RecordSplitting
 from ml.flows.readers.archives import InputFiles
 from ml.flows.readers.constant_columns import ConstantColumns
 from ml.flows.readers.contract import COARSE_LABEL, Columns, Reader
@@ -51,7 +51,7 @@ class TableStream:
         self._labelled = False
         self.first_rows: list[int] | None = None
         """Set it to a list to be told which record each joined flow began with."""
-        self._partial: Partial | None = None
+        self._partial: RecordSplitting | None = None
         self._choose_readers()
         self._agree_on_joining()
         if self._time_parser.undecided:
@@ -109,10 +109,10 @@ class TableStream:
             self.receipt, self._readers, self._types = Receipt(), {}, {}
             self._choose_readers(agreed=True)
 
-    def _partial_for(self, reader: Reader) -> Partial | None:
+    def _partial_for(self, reader: Reader) -> RecordSplitting | None:
         return self._partial if reader.partial or reader.completes else None
 
-    def _joined(self, partial: Partial) -> Iterator[tuple[Columns, int]]:
+    def _joined(self, partial: RecordSplitting) -> Iterator[tuple[Columns, int]]:
         # This loads Numba, which other sources do not need.
         from ml.flows.joining.files import FIRST_ROW, join_files, turn_round
 

@@ -10,13 +10,13 @@ from ml.detection import inputs
 from ml.detection.behaviours import ports
 from ml.detection.behaviours.beaconing import signs
 from ml.detection.behaviours.beaconing.contacts import MEMORY_SECONDS, ContactLog
-from ml.detection.behaviours.beaconing.protocol import Mark
+from ml.detection.behaviours.beaconing.protocol import ProtocolFlag
 from ml.detection.behaviours.beaconing.signs import Beaconing, Channel
 from ml.detection.contract import LEAD, TRAFFIC_PATTERN, Assessment, Detector, Finding, channel_keys
 from ml.detection.domain_names import registered_domain
-from ml.detection.facts import count, duration
+from ml.detection.incident_wording import count, duration
 from ml.detection.policy import PAIR_AND_SERVICE, IncidentPolicy
-from ml.detection.traffic import Traffic
+from ml.detection.traffic_batch import Traffic
 from ml.flows.hash_keys import key_of, number
 from ml.flows.labels import BOT
 from ml.flows.records import FlowFlag, has, join
@@ -28,15 +28,15 @@ _MOST_ROTATED = 16
 _MOST_SCHEDULES = 3
 _MOST_DEAD_SERVERS = 20
 _MOST_REMEMBERED = 50_000
-_PROTOCOL = ~(Mark.LOOKED_UP | Mark.DYNAMIC | Mark.UNKNOWN_PROTOCOL)
-_AT_ONCE = Mark.ABSURD_CERTIFICATE | Mark.SHELL | Mark.LOADER
+_PROTOCOL = ~(ProtocolFlag.LOOKED_UP | ProtocolFlag.DYNAMIC | ProtocolFlag.UNKNOWN_PROTOCOL)
+_AT_ONCE = ProtocolFlag.ABSURD_CERTIFICATE | ProtocolFlag.SHELL | ProtocolFlag.LOADER
 """With these, a channel need not have lasted to be an incident."""
-_TELLING = Mark.NO_HOST | Mark.FALSE_BROWSER | Mark.DYNAMIC | _AT_ONCE
+_TELLING = ProtocolFlag.NO_HOST | ProtocolFlag.FALSE_BROWSER | ProtocolFlag.DYNAMIC | _AT_ONCE
 _MOST_HOSTS = 100
 
 
 @dataclass
-class _Scored:
+class _ScoredChannel:
     key: int
     channel: Channel
     signs: dict[str, float]
@@ -53,7 +53,7 @@ class ChannelScorer:
         self._detector, self._settings = detector, settings
         self._log = ContactLog(settings.ignored_ports)
         self._judged = -np.inf
-        self._scores: dict[int, tuple[tuple, _Scored]] = {}
+        self._scores: dict[int, tuple[tuple, _ScoredChannel]] = {}
         self._reported: dict[int, Assessment] = {}
         self._sharing: dict[tuple[int, int], dict[int, Assessment]] = {}
         self._destinations: dict[int, tuple[int, int]] = {}
@@ -79,7 +79,7 @@ class ChannelScorer:
                     yield self._detector.assessed(self._with_other_hosts(scored, assessment))
         log.trim(bounds, traffic.now)
 
-    def _with_other_hosts(self, scored: _Scored, own: Assessment) -> Assessment:
+    def _with_other_hosts(self, scored: _ScoredChannel, own: Assessment) -> Assessment:
         """The hosts that call one destination share the incident of the first."""
         channel = scored.channel
         if own.severity == LEAD or channel.inbound:
@@ -110,7 +110,7 @@ class ChannelScorer:
             flow_keys=np.concatenate([each.flow_keys for each in every]),
         )
 
-    def _score_channels(self, contacts: np.ndarray, bounds: np.ndarray, tick: float) -> Iterator[_Scored]:
+    def _score_channels(self, contacts: np.ndarray, bounds: np.ndarray, tick: float) -> Iterator[_ScoredChannel]:
         """Those that have lasted, or whose protocol alone is telling. One that has not changed keeps its score."""
         log, first, sizes = self._log, contacts.take(bounds[:-1]), np.diff(bounds)
         visits = first.take(np.unique(key_of(first["src"], first["destination"]), return_index=True)[1])
@@ -137,14 +137,14 @@ class ChannelScorer:
             self._scores[key] = earlier[key]
             yield earlier[key][1]
 
-    def _score(self, key: int, channel: Channel) -> _Scored:
+    def _score(self, key: int, channel: Channel) -> _ScoredChannel:
         timing, protocol = signs.timing_signs(channel, self._settings), signs.protocol_signs(channel)
         weights = timing | protocol | signs.destination_signs(channel, self._settings)
-        return _Scored(key, channel, weights, bool(timing), sum(protocol.values()))
+        return _ScoredChannel(key, channel, weights, bool(timing), sum(protocol.values()))
 
-    def _by_implant(self, own: list[_Scored]) -> list[_Scored]:
+    def _by_implant(self, own: list[_ScoredChannel]) -> list[_ScoredChannel]:
         """Channels whose protocol is odd in the same way, or whose period is the same, are one program's."""
-        alike: defaultdict[object, list[_Scored]] = defaultdict(list)
+        alike: defaultdict[object, list[_ScoredChannel]] = defaultdict(list)
         periods: list[float] = []
         for scored in own:
             is_telling = scored.by_protocol >= 3 and scored.weight >= signs.INCIDENT_WEIGHT
@@ -160,7 +160,7 @@ class ChannelScorer:
             merged.append(replace(strongest, key=first, channel=channel))
         return merged
 
-    def _with_rotations(self, own: list[_Scored]) -> list[_Scored]:
+    def _with_rotations(self, own: list[_ScoredChannel]) -> list[_ScoredChannel]:
         """Channels that take turns on one schedule, with the same port and sizes, are one."""
         by_port = defaultdict(list)
         for scored in own:
@@ -176,7 +176,7 @@ class ChannelScorer:
                     own = [scored for scored in own if all(scored is not group[at] for at in index)] + [union]
         return own
 
-    def _joined(self, members: list[_Scored]) -> tuple[int, Channel]:
+    def _joined(self, members: list[_ScoredChannel]) -> tuple[int, Channel]:
         """All their contacts, under the key of one that is an incident already, or else of the earliest."""
         first = min(members, key=lambda member: (not self._is_incident(member.key), member.channel.first))
         if len(members) == 1:
@@ -187,7 +187,7 @@ class ChannelScorer:
             first.channel, contacts=contacts.take(np.argsort(contacts["start"])), visitors=visitors
         )
 
-    def _union(self, members: list[_Scored]) -> _Scored | None:
+    def _union(self, members: list[_ScoredChannel]) -> _ScoredChannel | None:
         key, channel = self._joined(members)
         timing, timings = channel.timing, [member.channel.timing for member in members]
         side_by_side = all(
@@ -199,7 +199,7 @@ class ChannelScorer:
     def _is_incident(self, key: int) -> bool:
         return key in self._reported and self._reported[key].severity != LEAD
 
-    def _assess(self, scored: _Scored, traffic: Traffic) -> Assessment | None:
+    def _assess(self, scored: _ScoredChannel, traffic: Traffic) -> Assessment | None:
         """None if there is nothing new to say. An incident stays one, and goes on growing."""
         channel, weight, earlier = scored.channel, scored.weight, self._reported.get(scored.key)
         is_incident = self._is_incident(scored.key)
@@ -216,13 +216,13 @@ class ChannelScorer:
         servers = [text(server) for server, _ in Counter(contacts["dst"].tolist()).most_common()]
         names = [self._log.names[name] for name, _ in Counter(contacts["name"].tolist()).most_common() if name]
         domains = [name for name in names if registered_domain(name)]
-        servers += [name for name in names if channel.marks & Mark.PROXIED and name not in domains]
+        servers += [name for name in names if channel.marks & ProtocolFlag.PROXIED and name not in domains]
         where = domains[0] if domains else servers[0] if len(servers) == 1 else count(len(servers), "server")
-        via = "a destination behind the proxy " * bool(channel.marks & Mark.PROXIED and not names)
+        via = "a destination behind the proxy " * bool(channel.marks & ProtocolFlag.PROXIED and not names)
         reasons = [sign for sign, own in sorted(scored.signs.items(), key=lambda sign: -sign[1]) if own > 0]
         flows = max(channel.connections, 1)
         # A proxy's port carries the client's other traffic too.
-        proxied = channel.marks & Mark.PROXIED
+        proxied = channel.marks & ProtocolFlag.PROXIED
         keys = contacts["connection"] if proxied else channel_keys(contacts["src"], contacts["dst"], contacts["port"])
         port, span = (
             "" if (domains and proxied) or np.ptp(contacts["port"]) else f" port {channel.port}",
@@ -241,7 +241,11 @@ class ChannelScorer:
             last_seen=channel.last,
             flow_keys=np.unique(keys),
             domains=domains,
-            technique="T1071.001" if channel.marks & Mark.HTTP else "T1573" if channel.marks & Mark.TLS else None,
+            technique="T1071.001"
+            if channel.marks & ProtocolFlag.HTTP
+            else "T1573"
+            if channel.marks & ProtocolFlag.TLS
+            else None,
             parts=scored.signs,
         )
         if len(self._reported) > _MOST_REMEMBERED:
@@ -257,7 +261,7 @@ def _peer_to_peer(channels: np.ndarray) -> np.ndarray:
     return odd & ((peers >= _PEERS) | (np.bincount(clients, odd / peers)[clients] >= _PEERS))
 
 
-def _in_context(own: list[_Scored]) -> Iterator[_Scored]:
+def _in_context(own: list[_ScoredChannel]) -> Iterator[_ScoredChannel]:
     """A host's channels bear on one another."""
     plain = [scored.channel for scored in own if scored.channel.timing.regular and scored.by_protocol < 1]
     firsts, lasts = np.array([channel.first for channel in plain]), np.array([channel.last for channel in plain])

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ml.detection.behaviours import ports
-from ml.detection.behaviours.beaconing.protocol import Mark, TlsMarks, for_each, http_marks, service_marks
+from ml.detection.behaviours.beaconing.protocol import ProtocolFlag, TlsFlagger, for_each, http_marks, service_marks
 from ml.detection.domain_names import registered_domain
 from ml.detection.reputation import at_vendor, is_dynamic, is_popular
-from ml.detection.traffic import Events, Traffic
+from ml.detection.traffic_batch import Events, Traffic
 from ml.flows.addresses import HASHED, network_of
 from ml.flows.hash_keys import among, key_of, number
 from ml.flows.records import FlowFlag, has, join
@@ -49,7 +49,7 @@ class ContactLog:
         self.downloads: dict[int, float] = {}
         """When each host last fetched an executable from a small site."""
         self.pending: list[np.ndarray] = []
-        self._ignored_ports, self._tls_marks = ignored_ports, TlsMarks()
+        self._ignored_ports, self._tls_marks = ignored_ports, TlsFlagger()
         self._connections, self._marks = np.empty(0, np.uint64), np.empty(0, np.int64)
 
     def add(self, traffic: Traffic) -> None:
@@ -80,7 +80,7 @@ class ContactLog:
         contacts["seconds"], contacts["packets"] = flows["end"] - flows["start"], flows["src_packets"]
         contacts["sent"], contacts["received"] = flows["src_bytes"], flows["dst_bytes"]
         marks = self._marks_of(flows["connection"]) | for_each(names.service[at], service_marks)
-        self._append(contacts, names.name[at], marks | Mark.LOOKED_UP * names.looked_up[at])
+        self._append(contacts, names.name[at], marks | ProtocolFlag.LOOKED_UP * names.looked_up[at])
 
     def _add_events(self, events: Events) -> None:
         answers = events.of("dns")
@@ -121,15 +121,17 @@ class ContactLog:
     def _append(self, contacts: np.ndarray, names: np.ndarray, marks: np.ndarray) -> None:
         contacts["name"], contacts["since"] = for_each(names, self._number), contacts["start"]
         domains = for_each(names, lambda name: zlib.crc32(own.encode()) if (own := registered_domain(name)) else 0)
-        marks = marks | for_each(names, lambda name: Mark.POPULAR * is_popular(name) | Mark.DYNAMIC * is_dynamic(name))
+        marks = marks | for_each(
+            names, lambda name: ProtocolFlag.POPULAR * is_popular(name) | ProtocolFlag.DYNAMIC * is_dynamic(name)
+        )
         contacts["marks"], contacts["destination"] = (
             marks,
             np.where(domains, domains.astype(np.uint64), contacts["dst"]),
         )
         # Behind a proxy whose requests are not seen, only their sizes tell one destination from another.
         hidden = (domains == 0) & np.isin(contacts["port"], ports.PROXIES) & has(contacts, FlowFlag.TO_HOME)
-        hidden &= (marks & Mark.HTTP == 0) & (contacts["sent"] > 0)
-        contacts["marks"] |= hidden * Mark.PROXIED
+        hidden &= (marks & ProtocolFlag.HTTP == 0) & (contacts["sent"] > 0)
+        contacts["marks"] |= hidden * ProtocolFlag.PROXIED
         sizes = [np.log1p(contacts[side][hidden]) // 0.5 for side in ("sent", "received")]
         contacts["destination"][hidden] = key_of(contacts["dst"][hidden], *sizes)
         # A private range in which no client has been seen is not this site's, but a partner's or an intruder's.
@@ -138,10 +140,12 @@ class ContactLog:
         contacts["flags"][foreign] &= ~np.uint16(FlowFlag.TO_HOME)
         contacts["channel"] = key_of(contacts["src"], contacts["destination"], contacts["port"])
         # Implants put popular names in plain requests, but then go to an address that the name never had.
-        trusted = (marks & Mark.POPULAR != 0) & (marks & (Mark.HTTP | Mark.LOOKED_UP) != Mark.HTTP)
-        trusted &= marks & (Mark.SELF_SIGNED | Mark.LOOKED_UP) != Mark.SELF_SIGNED
+        trusted = (marks & ProtocolFlag.POPULAR != 0) & (
+            marks & (ProtocolFlag.HTTP | ProtocolFlag.LOOKED_UP) != ProtocolFlag.HTTP
+        )
+        trusted &= marks & (ProtocolFlag.SELF_SIGNED | ProtocolFlag.LOOKED_UP) != ProtocolFlag.SELF_SIGNED
         self.pending.append(
-            contacts.compress(~trusted & (marks & Mark.KNOWN_SERVICE == 0) & ~at_vendor(contacts["dst"]))
+            contacts.compress(~trusted & (marks & ProtocolFlag.KNOWN_SERVICE == 0) & ~at_vendor(contacts["dst"]))
         )
 
     def _number(self, name: str) -> int:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ml.detection.domain_names import registered_domain
 from ml.detection.reputation import is_popular
-from ml.detection.traffic import Events
+from ml.detection.traffic_batch import Events
 
 _BROWSER_DOMAINS, _SITE_BROWSER_DOMAINS = 10, 200
 _MOST_CLIENTS = 20_000
@@ -22,7 +22,7 @@ _PLACEHOLDERS = re.compile(r"Internet Widgits|Default Company|Some-?State|=(loca
 _HOST_NAME = re.compile(r"CN=[\w*-]+(\.[\w-]+)+(,|$)")
 
 
-class Mark:
+class ProtocolFlag:
     """Bits for what a connection showed."""
 
     HTTP, TLS, PROXIED, BROWSER = (1 << bit for bit in range(4))
@@ -43,22 +43,22 @@ def for_each(values: np.ndarray, mark: Callable[[str], int]) -> np.ndarray:
 def http_marks(requests: Events) -> np.ndarray:
     hosts, agents, headers = (requests.texts(name) for name in ("name", "client_software", "header_names"))
     listed = headers.astype(bool)
-    marks = Mark.HTTP | for_each(agents, _agent_marks) | for_each(hosts, _host_marks)
+    marks = ProtocolFlag.HTTP | for_each(agents, _agent_marks) | for_each(hosts, _host_marks)
     tunnelled = requests.texts("operation") == "CONNECT"
-    marks[~hosts.astype(bool)] |= Mark.NO_HOST
-    marks[~agents.astype(bool)] |= Mark.SCRIPTED
+    marks[~hosts.astype(bool)] |= ProtocolFlag.NO_HOST
+    marks[~agents.astype(bool)] |= ProtocolFlag.SCRIPTED
     as_browser = for_each(agents, lambda agent: agent.startswith("Mozilla/") and "PowerShell" not in agent) > 0
     has_language = for_each(headers, lambda names: "accept-language" in names.lower()) > 0
-    marks[as_browser & listed & ~has_language] |= Mark.FALSE_BROWSER
-    marks[as_browser & has_language & (marks & Mark.FALSE_BROWSER == 0)] |= Mark.BROWSER
+    marks[as_browser & listed & ~has_language] |= ProtocolFlag.FALSE_BROWSER
+    marks[as_browser & has_language & (marks & ProtocolFlag.FALSE_BROWSER == 0)] |= ProtocolFlag.BROWSER
     from_page = for_each(headers, lambda names: "origin" in names.lower().split(",")) > 0
-    marks[np.isin(requests.texts("operation"), ("POST", "PUT")) & ~from_page] |= Mark.BLIND_POST
+    marks[np.isin(requests.texts("operation"), ("POST", "PUT")) & ~from_page] |= ProtocolFlag.BLIND_POST
     marks[tunnelled] = 0
-    marks[requests.texts("detail") == "proxied"] |= Mark.PROXIED
+    marks[requests.texts("detail") == "proxied"] |= ProtocolFlag.PROXIED
     return marks
 
 
-class TlsMarks:
+class TlsFlagger:
     """A fingerprint is a browser's if one host visits many small sites with it, or all hosts visit hundreds."""
 
     def __init__(self) -> None:
@@ -66,20 +66,20 @@ class TlsMarks:
 
     def __call__(self, hellos: Events) -> np.ndarray:
         names, subjects, issuers = (hellos.texts(n) for n in ("name", "certificate_subject", "certificate_issuer"))
-        marks = np.full(len(hellos), Mark.TLS)
-        marks[for_each(names, lambda name: registered_domain(name) is not None) == 0] |= Mark.NO_SERVER_NAME
+        marks = np.full(len(hellos), ProtocolFlag.TLS)
+        marks[for_each(names, lambda name: registered_domain(name) is not None) == 0] |= ProtocolFlag.NO_SERVER_NAME
         self_signed = issuers.astype(bool) & (subjects == issuers)
-        marks[self_signed] |= Mark.SELF_SIGNED
+        marks[self_signed] |= ProtocolFlag.SELF_SIGNED
         since, until = (hellos[f"certificate_{end}"].cast(pa.int64()) for end in ("from", "until"))
         ageless = pc.greater(pc.subtract(until, since), 2 * _TEN_YEARS).fill_null(False).to_numpy()
         nameless = for_each(subjects, lambda subject: not _HOST_NAME.search(subject)) > 0
         placeholder = for_each(subjects, lambda subject: bool(_PLACEHOLDERS.search(subject))) > 0
-        marks[placeholder | (nameless | ageless) & self_signed | nameless & ageless] |= Mark.ABSURD_CERTIFICATE
+        marks[placeholder | (nameless | ageless) & self_signed | nameless & ageless] |= ProtocolFlag.ABSURD_CERTIFICATE
 
         offers = hellos.texts("alpn")
-        marks[offers == "h2"] |= Mark.HTTP2
+        marks[offers == "h2"] |= ProtocolFlag.HTTP2
         # Only a source that gives JA4 is known to have read what the client offered.
-        marks[~offers.astype(bool) & hellos["ja4"].is_valid().to_numpy() & names.astype(bool)] |= Mark.NO_ALPN
+        marks[~offers.astype(bool) & hellos["ja4"].is_valid().to_numpy() & names.astype(bool)] |= ProtocolFlag.NO_ALPN
 
         prints = pc.coalesce(hellos["ja4"], hellos["ja3"]).to_numpy()
         small = np.flatnonzero((for_each(names, lambda name: not is_popular(name)) > 0) & prints.astype(bool))
@@ -89,11 +89,11 @@ class TlsMarks:
             small, zip(hellos.src[small].tolist(), prints[small], strict=True), names[small], strict=True
         ):
             if len(by_all := self._visited[None, client[1]]) >= _SITE_BROWSER_DOMAINS:
-                marks[at] |= Mark.BROWSER
+                marks[at] |= ProtocolFlag.BROWSER
             elif len(visited := self._visited[client]) < _BROWSER_DOMAINS:
                 visited.add(registered_domain(name))
             else:
-                marks[at] |= Mark.BROWSER
+                marks[at] |= ProtocolFlag.BROWSER
             # The system's own TLS reaches many vendors too, but seldom offers HTTP/2.
             if offers[at] == "h2" and len(by_all) < _SITE_BROWSER_DOMAINS:
                 by_all.add(registered_domain(name))
@@ -101,15 +101,17 @@ class TlsMarks:
 
 
 def service_marks(service: str) -> int:
-    carriers = {"tls": Mark.TLS, "http": 0, "ssh": Mark.SSH, "socks": 0, "irc": Mark.CHAT}
-    raw = {"unknown": Mark.UNKNOWN_PROTOCOL, "shell": Mark.SHELL, "executable": Mark.LOADER}
-    return (carriers | raw).get(service, Mark.KNOWN_SERVICE)
+    carriers = {"tls": ProtocolFlag.TLS, "http": 0, "ssh": ProtocolFlag.SSH, "socks": 0, "irc": ProtocolFlag.CHAT}
+    raw = {"unknown": ProtocolFlag.UNKNOWN_PROTOCOL, "shell": ProtocolFlag.SHELL, "executable": ProtocolFlag.LOADER}
+    return (carriers | raw).get(service, ProtocolFlag.KNOWN_SERVICE)
 
 
 @lru_cache(maxsize=4096)
 def _agent_marks(agent: str) -> int:
-    return Mark.FALSE_BROWSER if _OBSOLETE.search(agent) else Mark.SCRIPTED * bool(_SCRIPTED.search(agent))
+    return (
+        ProtocolFlag.FALSE_BROWSER if _OBSOLETE.search(agent) else ProtocolFlag.SCRIPTED * bool(_SCRIPTED.search(agent))
+    )
 
 
 def _host_marks(host: str) -> int:
-    return Mark.ADDRESS_AS_HOST * (":" in host or host.replace(".", "").isdigit())
+    return ProtocolFlag.ADDRESS_AS_HOST * (":" in host or host.replace(".", "").isdigit())

@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from ml.detection.behaviours import ports
-from ml.detection.behaviours.beaconing.protocol import Mark
+from ml.detection.behaviours.beaconing.protocol import ProtocolFlag
 from ml.detection.behaviours.beaconing.timing import Timing, timing_of
 from ml.detection.contract import DetectorSettings
-from ml.detection.facts import duration
+from ml.detection.incident_wording import duration
 from ml.flows.records import FlowFlag, has
 
 LEAD_WEIGHT, INCIDENT_WEIGHT, HIGH_WEIGHT = 3.0, 4.5, 7.0
@@ -71,10 +71,10 @@ class Channel:
     def marks(self) -> int:
         """Those that a fifth of its marked contacts have, or any for a lookup."""
         marks = self.contacts["marks"]
-        marked = marks[marks & ~(Mark.LOOKED_UP | Mark.DYNAMIC) != 0]
-        counts = (marked[:, None] >> np.arange(Mark.BITS) & 1).sum(axis=0)
+        marked = marks[marks & ~(ProtocolFlag.LOOKED_UP | ProtocolFlag.DYNAMIC) != 0]
+        counts = (marked[:, None] >> np.arange(ProtocolFlag.BITS) & 1).sum(axis=0)
         common = sum(1 << bit for bit in np.flatnonzero(5 * counts > len(marked)).tolist())
-        return common | int(np.bitwise_or.reduce(marks)) & (Mark.LOOKED_UP | Mark.DYNAMIC)
+        return common | int(np.bitwise_or.reduce(marks)) & (ProtocolFlag.LOOKED_UP | ProtocolFlag.DYNAMIC)
 
     @cached_property
     def first(self) -> float:
@@ -102,7 +102,9 @@ class Channel:
 
     @property
     def outbound(self) -> bool:
-        return not self.inbound and bool(self.marks & Mark.PROXIED or not self.contacts["flags"][-1] & FlowFlag.TO_HOME)
+        return not self.inbound and bool(
+            self.marks & ProtocolFlag.PROXIED or not self.contacts["flags"][-1] & FlowFlag.TO_HOME
+        )
 
     def typical(self, field: str) -> float:
         return float(np.sort(self.flows[field])[len(self.flows) // 2]) if len(self.flows) else 0.0
@@ -115,7 +117,7 @@ def timing_signs(channel: Channel, settings: Beaconing) -> dict[str, float]:
     full = count >= settings.contacts and seconds >= 60 * settings.minutes
     # A quick schedule shows sooner, and sooner still where events have ruled out a popular site and a browser.
     full |= (
-        count >= (3 if channel.marks & (Mark.HTTP | Mark.TLS) else 8) * settings.contacts
+        count >= (3 if channel.marks & (ProtocolFlag.HTTP | ProtocolFlag.TLS) else 8) * settings.contacts
         and seconds >= 15 * settings.minutes
     )
     if len(flows) > 20 * max(count, 1):
@@ -131,16 +133,16 @@ def timing_signs(channel: Channel, settings: Beaconing) -> dict[str, float]:
     # Long polls and guessers are regular only because each connection follows the last.
     busy = (
         len(flows) * channel.typical("seconds") >= (0.2 if channel.port in ports.SHELLS else 0.8) * seconds
-        and not channel.marks & Mark.HTTP
+        and not channel.marks & ProtocolFlag.HTTP
     )
     # Update checks and working days come round once or twice a day.
     if timing.regular and timing.period > _SLOWEST_PERIOD:
         return {f"comes back about every {duration(timing.period)}": 0.5}
     if timing.regular and not busy and seconds >= 20:
         light = channel.typical("sent") + channel.typical("received") <= _LIGHT_BYTES
-        half = 2 * count >= settings.contacts and seconds >= 6 * settings.minutes and channel.marks & Mark.TLS
+        half = 2 * count >= settings.contacts and seconds >= 6 * settings.minutes and channel.marks & ProtocolFlag.TLS
         signs = {f"checks in about every {duration(timing.period)}": 2.0 + light * (1.0 if full else 0.5 * bool(half))}
-        is_app = channel.marks & Mark.HTTP2 and channel.site_hosts >= _KNOWN_SITE
+        is_app = channel.marks & ProtocolFlag.HTTP2 and channel.site_hosts >= _KNOWN_SITE
         if is_app and timing.exact and timing.period <= 3700:
             signs["keeps to a clock over HTTP/2, like a vendor's agent"] = -1.0
         if channel.port == 22 and channel.outbound:
@@ -154,13 +156,15 @@ def timing_signs(channel: Channel, settings: Beaconing) -> dict[str, float]:
     if channel.connections >= _RELENTLESS and channel.last - channel.first >= 3600 and not busy:
         light = np.mean(flows["sent"] + flows["received"] <= _LIGHT_BYTES / 8) >= 0.9
         return {"connects again and again": 1.5 + float(light)}
-    if len(flows) and (held := _longest_session(flows)) >= SESSION_SECONDS / (4 if channel.marks & Mark.DYNAMIC else 1):
+    if len(flows) and (held := _longest_session(flows)) >= SESSION_SECONDS / (
+        4 if channel.marks & ProtocolFlag.DYNAMIC else 1
+    ):
         packets, sent = flows["packets"].sum(), flows["sent"].sum()
         idle = packets <= 2 * flows["seconds"].sum() + 20 and 0 < sent <= 200 * packets + 5000
         # Every desktop holds idle sessions on the common ports.
         bonus = 0.5 * (1 + (held >= 3600)) if idle and channel.port not in ports.COMMON else 0.0
         return {f"holds {'an idle' if idle else 'a'} session for {duration(held)}": 1.0 + bonus}
-    is_odd = channel.marks & (Mark.FALSE_BROWSER | Mark.SELF_SIGNED) and len(flows) >= 3
+    is_odd = channel.marks & (ProtocolFlag.FALSE_BROWSER | ProtocolFlag.SELF_SIGNED) and len(flows) >= 3
     return {"keeps coming back": 1.0} if count >= (2 if is_odd else 4) and seconds >= 60 else {}
 
 
@@ -175,19 +179,24 @@ def destination_signs(channel: Channel, settings: Beaconing) -> dict[str, float]
         signs[f"{visitors} hosts use the destination"] = -2.0
     if not channel.outbound:
         return signs | {"stays inside, like most polling": -1.5}
-    if marks & Mark.POPULAR and not marks & Mark.SELF_SIGNED:
+    if marks & ProtocolFlag.POPULAR and not marks & ProtocolFlag.SELF_SIGNED:
         resolving = channel.last - channel.resolving_since >= 600
-        resolving |= bool(marks & Mark.FALSE_BROWSER) and channel.timing.randomised and channel.timing.check_ins >= 10
+        resolving |= (
+            bool(marks & ProtocolFlag.FALSE_BROWSER) and channel.timing.randomised and channel.timing.check_ins >= 10
+        )
         signs["names a popular site, at an address that DNS never gave"] = -1.0 if resolving else -3.5
-    if marks & Mark.DYNAMIC:
+    if marks & ProtocolFlag.DYNAMIC:
         signs["uses dynamic DNS"] = 1.5
     has_name = channel.contacts["destination"][0] != channel.contacts["dst"][0]
-    if not (has_name or marks & (Mark.LOOKED_UP | Mark.PROXIED)) and channel.resolving_since < channel.last:
+    if (
+        not (has_name or marks & (ProtocolFlag.LOOKED_UP | ProtocolFlag.PROXIED))
+        and channel.resolving_since < channel.last
+    ):
         # A program that knows no name cannot send one either, and that is counted too.
-        signs["goes to an address that was never looked up"] = 0.5 if marks & Mark.NO_SERVER_NAME else 1.0
+        signs["goes to an address that was never looked up"] = 0.5 if marks & ProtocolFlag.NO_SERVER_NAME else 1.0
     if channel.peer_to_peer:
         signs["is one of many peers on odd ports"] = -3.0
-    elif channel.port not in ports.COMMON and not marks & Mark.PROXIED:
+    elif channel.port not in ports.COMMON and not marks & ProtocolFlag.PROXIED:
         signs[f"uses the odd port {channel.port}"] = 1.0
     if -60 <= channel.first - channel.download <= 3600:
         signs["follows the download of an executable"] = 1.5
@@ -197,36 +206,42 @@ def destination_signs(channel: Channel, settings: Beaconing) -> dict[str, float]
 def protocol_signs(channel: Channel) -> dict[str, float]:
     marks, port, outbound = channel.marks, channel.port, channel.outbound
     weights = {
-        Mark.NO_HOST: ("sends HTTP with no host name", 2.5),
-        Mark.ADDRESS_AS_HOST: ("sends HTTP to a bare address", 0.0 if channel.inbound else 1.0),
-        Mark.FALSE_BROWSER: ("poses as a browser", 1.5),
-        Mark.SCRIPTED: ("has a script's user agent, or none", 1.0),
-        Mark.BLIND_POST: ("posts data with no page", 1.0 if marks & Mark.FALSE_BROWSER or not outbound else 0.5),
-        Mark.NO_SERVER_NAME: ("uses TLS without a name", 1.0 if outbound else 0.5),
-        Mark.SELF_SIGNED: ("meets a self-signed certificate", 1.0 if outbound else 0.5),
-        Mark.ABSURD_CERTIFICATE: ("meets a certificate with made-up details", 1.5),
-        Mark.NO_ALPN: ("offers no application protocol in TLS", 0.5 * outbound),
-        Mark.SHELL: ("carries a command shell in clear", 5.0),
-        Mark.LOADER: ("is sent a program over a bare connection", 5.0),
-        Mark.SSH: (f"speaks SSH on port {port}", 1.5 * (port in (80, 443, ports.DNS))),
-        Mark.CHAT: ("talks IRC", 1.5),
+        ProtocolFlag.NO_HOST: ("sends HTTP with no host name", 2.5),
+        ProtocolFlag.ADDRESS_AS_HOST: ("sends HTTP to a bare address", 0.0 if channel.inbound else 1.0),
+        ProtocolFlag.FALSE_BROWSER: ("poses as a browser", 1.5),
+        ProtocolFlag.SCRIPTED: ("has a script's user agent, or none", 1.0),
+        ProtocolFlag.BLIND_POST: (
+            "posts data with no page",
+            1.0 if marks & ProtocolFlag.FALSE_BROWSER or not outbound else 0.5,
+        ),
+        ProtocolFlag.NO_SERVER_NAME: ("uses TLS without a name", 1.0 if outbound else 0.5),
+        ProtocolFlag.SELF_SIGNED: ("meets a self-signed certificate", 1.0 if outbound else 0.5),
+        ProtocolFlag.ABSURD_CERTIFICATE: ("meets a certificate with made-up details", 1.5),
+        ProtocolFlag.NO_ALPN: ("offers no application protocol in TLS", 0.5 * outbound),
+        ProtocolFlag.SHELL: ("carries a command shell in clear", 5.0),
+        ProtocolFlag.LOADER: ("is sent a program over a bare connection", 5.0),
+        ProtocolFlag.SSH: (f"speaks SSH on port {port}", 1.5 * (port in (80, 443, ports.DNS))),
+        ProtocolFlag.CHAT: ("talks IRC", 1.5),
         # Headers are easily copied, but a page polls by the clock.
-        Mark.BROWSER: ("comes from the host's browser", -1.5 * (not (marks & Mark.HTTP and channel.timing.randomised))),
+        ProtocolFlag.BROWSER: (
+            "comes from the host's browser",
+            -1.5 * (not (marks & ProtocolFlag.HTTP and channel.timing.randomised)),
+        ),
     }
     signs = {text: weight for mark, (text, weight) in weights.items() if marks & mark and weight}
     from_start = has(channel.flows, FlowFlag.OPENED).any()
-    if marks & Mark.HTTP and port in (443, 8443, ports.DNS) and not marks & Mark.TLS:
+    if marks & ProtocolFlag.HTTP and port in (443, 8443, ports.DNS) and not marks & ProtocolFlag.TLS:
         signs[f"sends plain HTTP on port {port}"] = 2.0
-    elif marks & Mark.TLS and port in (80, ports.DNS) and not marks & Mark.HTTP:
+    elif marks & ProtocolFlag.TLS and port in (80, ports.DNS) and not marks & ProtocolFlag.HTTP:
         signs[f"sends TLS on port {port}"] = 1.0
-    elif marks & Mark.UNKNOWN_PROTOCOL and not marks & (Mark.HTTP | Mark.TLS) and from_start:
+    elif marks & ProtocolFlag.UNKNOWN_PROTOCOL and not marks & (ProtocolFlag.HTTP | ProtocolFlag.TLS) and from_start:
         # A sensor that misses a handshake cannot name the protocol of an ordinary session either.
         signs["speaks no known protocol"] = 0.5 if port in ports.COMMON and not channel.timing.regular else 1.0
     # Monitors and agents say what they are, and keep to a clock.
     if (
         not outbound
         and channel.timing.exact
-        and not marks & (Mark.FALSE_BROWSER | Mark.NO_HOST | Mark.ABSURD_CERTIFICATE)
+        and not marks & (ProtocolFlag.FALSE_BROWSER | ProtocolFlag.NO_HOST | ProtocolFlag.ABSURD_CERTIFICATE)
     ):
         signs["keeps to a clock, like a monitor"] = -2.5
     return signs

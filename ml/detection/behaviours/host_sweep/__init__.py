@@ -9,16 +9,16 @@ import numpy as np
 from pydantic import Field
 
 from ml.detection import inputs
+from ml.detection.behaviours.host_sweep.answered_sweeps import SinglePassSweeps
 from ml.detection.behaviours.host_sweep.peers import PeerToPeerHosts
-from ml.detection.behaviours.host_sweep.single_pass import SinglePassSweeps
 from ml.detection.behaviours.ports import DNS, NTP, WEB
 from ml.detection.contract import Detector, DetectorSettings, Finding
-from ml.detection.facts import IncidentFacts
+from ml.detection.incident_wording import IncidentFacts
 from ml.detection.policy import LONG_PAUSE, SOURCE, IncidentPolicy, probing_severity
 from ml.detection.rules.engine import RuleEngine, rule_detector
 from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, by_source_and_subnet
 from ml.detection.rules.windows import Windows, alike, distinct
-from ml.detection.traffic import Traffic
+from ml.detection.traffic_batch import Traffic
 from ml.flows.addresses import network_of
 from ml.flows.hash_keys import key_of
 from ml.flows.labels import PROBE

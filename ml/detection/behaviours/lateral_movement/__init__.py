@@ -6,14 +6,14 @@ from operator import itemgetter
 import numpy as np
 from pydantic import Field
 
-from ml.detection.activities import DAY, Activities, Activity, ExpiringMap, listed, one_or_count
 from ml.detection.behaviours.lateral_movement import signs
 from ml.detection.behaviours.lateral_movement.methods import ACTIONS, REPLICATION, RemoteAction, RemoteSession
 from ml.detection.behaviours.lateral_movement.roles import HostRoles
 from ml.detection.behaviours.lateral_movement.tickets import TicketBursts
 from ml.detection.contract import LEAD, Assessment, Detector, DetectorSettings, Finding
+from ml.detection.event_tracking import DAY, Activities, Activity, ExpiringMap, listed, one_or_count
 from ml.detection.policy import IncidentPolicy
-from ml.detection.traffic import Traffic
+from ml.detection.traffic_batch import Traffic
 from ml.flows.labels import BOT
 
 _SESSION_PAUSE, _LONGEST_SESSION = 300.0, 3600.0

@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ml.detection.activities import tally
 from ml.detection.behaviours.lateral_movement.signs import Sign
 from ml.detection.contract import LEAD
+from ml.detection.event_tracking import tally
 
 EXECUTION, REPLICATION, ENUMERATION = "execution", "replication", "enumeration"
 _INVENTORY_QUERIES = 3

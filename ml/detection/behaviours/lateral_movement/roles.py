@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ml.detection.activities import DAY, ExpiringMap, distinct_rows, matching, tally
 from ml.detection.behaviours.ports import KERBEROS
-from ml.detection.traffic import Traffic
+from ml.detection.event_tracking import DAY, ExpiringMap, distinct_rows, matching, tally
+from ml.detection.traffic_batch import Traffic
 from ml.flows.records import FlowFlag, has
 
 _MEMORY = 35 * DAY

@@ -10,8 +10,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from ml.detection.activities import event_rows, matching
-from ml.detection.traffic import Events, Traffic
+from ml.detection.event_tracking import event_rows, matching
+from ml.detection.traffic_batch import Events, Traffic
 from ml.flows.records import FlowFlag, has
 from ml.flows.table import TCP
 

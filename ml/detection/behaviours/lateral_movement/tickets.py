@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ml.detection.activities import (
+from ml.detection.contract import LEAD, Assessment
+from ml.detection.event_tracking import (
     DAY,
     Activities,
     ExpiringMap,
@@ -15,9 +16,8 @@ from ml.detection.activities import (
     matching,
     tally,
 )
-from ml.detection.contract import LEAD, Assessment
-from ml.detection.facts import count
-from ml.detection.traffic import Events
+from ml.detection.incident_wording import count
+from ml.detection.traffic_batch import Events
 
 # These services run as a computer, whose password is random and cannot be cracked.
 _OF_COMPUTERS = r"^(krbtgt|kadmin|cifs|ldap|host|rpcss|dns|gc|termsrv|wsman|restrictedkrbhost|[0-9a-f-]{36})/|\$(@|$)"

@@ -10,12 +10,12 @@ import numpy as np
 from pydantic import Field
 
 from ml.detection import inputs
-from ml.detection.activities import ExpiringMap
 from ml.detection.behaviours.packet_flood.bursts import ONE_WAY, Burst, Vector, one_way
 from ml.detection.behaviours.packet_flood.totals import FloodTotals
 from ml.detection.contract import TRAFFIC_PATTERN, Detector, DetectorSettings, Finding
+from ml.detection.event_tracking import ExpiringMap
 from ml.detection.policy import PAUSE, IncidentPolicy
-from ml.detection.traffic import Traffic
+from ml.detection.traffic_batch import Traffic
 from ml.flows.hash_keys import among, key_of, number
 from ml.flows.labels import DOS
 from ml.flows.records import FlowFlag, has, join

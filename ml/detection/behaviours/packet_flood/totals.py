@@ -6,8 +6,8 @@ import numpy as np
 
 from ml.detection.behaviours.packet_flood.bursts import Vector
 from ml.detection.contract import Assessment, pair_keys
-from ml.detection.facts import count, duration
-from ml.flows.addresses import AddressBook
+from ml.detection.incident_wording import count, duration
+from ml.flows.addresses import AddressCodec
 from ml.flows.records import AMPLIFIERS, FlowFlag, has
 
 _MOST_SENDERS = 20_000
@@ -37,7 +37,7 @@ class FloodTotals:
         self._open: dict[int, tuple[float, float]] = {}
         self._keys: list[np.ndarray] = []
 
-    def add(self, flows: np.ndarray, addresses: AddressBook) -> None:
+    def add(self, flows: np.ndarray, addresses: AddressCodec) -> None:
         """Take `ONE_WAY` flows. Of one that was counted while open, only the growth counts."""
         growth = np.column_stack([flows["packets"], flows["bytes"]])
         live = np.flatnonzero(flows["row"] < 0)

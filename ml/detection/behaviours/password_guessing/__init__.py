@@ -9,15 +9,15 @@ from operator import itemgetter
 from pydantic import Field
 
 from ml.detection import inputs
-from ml.detection.activities import DAY, ExpiringMap, tally
 from ml.detection.behaviours.password_guessing import attempts, repetition
 from ml.detection.behaviours.password_guessing.attacks import GuessingAttack
-from ml.detection.behaviours.password_guessing.attempts import Login, Proof
-from ml.detection.behaviours.password_guessing.guessers import MEMORY, Guesser, GuessingLimits
+from ml.detection.behaviours.password_guessing.attempts import Login, OutcomeEvidence
+from ml.detection.behaviours.password_guessing.source_failures import MEMORY, Guesser, GuessingLimits
 from ml.detection.contract import LEAD, TRAFFIC_PATTERN, Detector, DetectorSettings, Finding
+from ml.detection.event_tracking import DAY, ExpiringMap, tally
 from ml.detection.policy import IncidentPolicy
 from ml.detection.rules.engine import RuleEngine
-from ml.detection.traffic import Traffic
+from ml.detection.traffic_batch import Traffic
 from ml.flows.labels import GUESSING
 
 _USERS_MEMORY = 30 * DAY
@@ -70,7 +70,7 @@ class GuessingReader:
     def __call__(self, traffic: Traffic) -> Iterator[Finding]:
         logins = list(attempts.of_flows(traffic))
         for found in self._repetition(traffic):
-            logins += attempts.as_logins(traffic, found.flows, Proof.REPETITION)
+            logins += attempts.as_logins(traffic, found.flows, OutcomeEvidence.REPETITION)
         for outcomes in attempts.with_outcomes(traffic.events):
             logins += attempts.of_events(*outcomes)
         changed: dict[Guesser, None] = {}
@@ -89,7 +89,7 @@ class GuessingReader:
     def _without_jobs(self, logins: list[Login], now: float) -> list[Login]:
         """A short conversation that is the same to the byte from several clients that also hold sessions is a job."""
         for login in logins:
-            if login.succeeded and login.proof is Proof.SHAPE:
+            if login.succeeded and login.proof is OutcomeEvidence.SHAPE:
                 self._in_session.put(login.client, now)
         for login in logins:
             if login.sent and not login.succeeded and self._in_session.get(login.client, now):
@@ -114,7 +114,7 @@ class GuessingReader:
             # An account that worked from here has an old password. A client that signs in here has short sessions too.
             known = self._signed_in_before(login)
             stale = login.account in accounts or login.account.endswith("$")
-            if stale or (known is not None and login.proof is not Proof.OUTCOME and known >= login.proof):
+            if stale or (known is not None and login.proof is not OutcomeEvidence.OUTCOME and known >= login.proof):
                 return None
         guesser = self._guessers.put(client, time, guesser or Guesser(client, is_home(client)))
         guesser.add(login, self._limits, len(accounts), is_home=is_home)
@@ -147,7 +147,7 @@ class GuessingReader:
             tally(self._accounts.put(client, time, accounts), login.account)
         return None
 
-    def _signed_in_before(self, login: Login) -> Proof | None:
+    def _signed_in_before(self, login: Login) -> OutcomeEvidence | None:
         """In a file, events can come well before their flows, so what is known may be from a later time."""
         proof, since = self._channels.get((login.client, login.server, login.port), login.time) or (None, 0)
         return proof if since < login.start else None

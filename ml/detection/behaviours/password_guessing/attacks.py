@@ -4,10 +4,10 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from statistics import median_low
 
-from ml.detection.activities import Activity, listed, one_or_count, tally
-from ml.detection.behaviours.password_guessing.attempts import Login, Proof
+from ml.detection.behaviours.password_guessing.attempts import Login, OutcomeEvidence
 from ml.detection.contract import LEAD, Assessment
-from ml.detection.facts import count, duration
+from ml.detection.event_tracking import Activity, listed, one_or_count, tally
+from ml.detection.incident_wording import count, duration
 
 _SPRAYED = 5
 _MANY_ATTEMPTS = 100
@@ -15,7 +15,7 @@ _MANY_ATTEMPTS = 100
 
 @dataclass(eq=False)
 class GuessingAttack(Activity):
-    proofs: Counter[Proof] = field(default_factory=Counter)
+    proofs: Counter[OutcomeEvidence] = field(default_factory=Counter)
     accounts: Counter[str] = field(default_factory=Counter)
     ports: Counter[int] = field(default_factory=Counter)
     sample: deque[Login] = field(default_factory=lambda: deque(maxlen=64))
@@ -33,15 +33,19 @@ class GuessingAttack(Activity):
         tally(self.ports, login.port)
         if login.account:
             tally(self.accounts, login.account)
-        if login.proof is not Proof.OUTCOME:
+        if login.proof is not OutcomeEvidence.OUTCOME:
             self.sample.append(login)
-        if severity == "medium" and login.proof is not Proof.SHAPE and self.proofs[login.proof] >= _MANY_ATTEMPTS:
+        if (
+            severity == "medium"
+            and login.proof is not OutcomeEvidence.SHAPE
+            and self.proofs[login.proof] >= _MANY_ATTEMPTS
+        ):
             self.severity = "high"
 
     def described(self) -> Assessment:
         who, where = one_or_count(self.sources, "source"), one_or_count(self.targets, "host")
         where += f" port {next(iter(self.ports))}" if len(self.ports) == 1 else ""
-        refused, attempts = self.proofs[Proof.OUTCOME], max(self.proofs.values())
+        refused, attempts = self.proofs[OutcomeEvidence.OUTCOME], max(self.proofs.values())
         spread = max(len(self.accounts), len(self.targets))
         did, technique = "guessed passwords", "T1110.001"
         if self.severity == LEAD:
@@ -61,7 +65,7 @@ class GuessingAttack(Activity):
             evidence += count(sent, "byte") + (f" and receiving about {received:,}" if received else "")
         title = f"{who} {did} on {where}"
         if success := self.success:
-            if success.proof is Proof.OUTCOME:
+            if success.proof is OutcomeEvidence.OUTCOME:
                 what = f"signed in to {success.server}" + (f" as {success.account}" if success.account else "")
             else:
                 size = f"{duration(success.time - success.start)} and {count(success.sent + success.received, 'byte')}"

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from ml.detection.activities import account_name, distinct_rows, event_rows, matching
 from ml.detection.behaviours.password_guessing.repetition import LEAST_KEY_EXCHANGE, LONGEST, MOST_BYTES, SSH, STALL
 from ml.detection.behaviours.ports import SHELLS
 from ml.detection.contract import channel_keys
-from ml.detection.traffic import Events, Traffic
+from ml.detection.event_tracking import account_name, distinct_rows, event_rows, matching
+from ml.detection.traffic_batch import Events, Traffic
 from ml.events.table import FAILURE, SUCCESS
 from ml.flows.records import FlowFlag, has
 from ml.flows.table import TCP
@@ -24,7 +24,7 @@ _MOST_IN_A_REFUSAL = 5000
 _LONG_SESSION, _BUSY_SESSION = 180.0, 40
 
 
-class Proof(IntEnum):
+class OutcomeEvidence(IntEnum):
     """How a login's outcome is known."""
 
     SHAPE = 0
@@ -37,7 +37,7 @@ class Proof(IntEnum):
 class Login(NamedTuple):
     time: float
     succeeded: bool
-    proof: Proof
+    proof: OutcomeEvidence
     client: str
     server: str
     port: int
@@ -76,12 +76,14 @@ def of_events(kind: str, failures: Events, successes: Events) -> Iterator[Login]
         for channel, row in zip(channels, event_rows(failures, "dst_port", "account", "status"), strict=True):
             time, _, client, server, port, account, status = row
             said = account_name(account), kind, "UNKNOWN" in (status or "")
-            yield Login(time, False, Proof.OUTCOME, client, server, port or 0, time, channel, *said)
+            yield Login(time, False, OutcomeEvidence.OUTCOME, client, server, port or 0, time, channel, *said)
     for first, last, client, server, port, account in distinct_rows(
         successes, "src_ip", "dst_ip", "dst_port", "account"
     ):
         for time in {first, last}:
-            yield Login(time, True, Proof.OUTCOME, client, server, port or 0, time, 0, account_name(account), kind)
+            yield Login(
+                time, True, OutcomeEvidence.OUTCOME, client, server, port or 0, time, 0, account_name(account), kind
+            )
 
 
 def of_flows(traffic: Traffic) -> Iterator[Login]:
@@ -101,11 +103,13 @@ def of_flows(traffic: Traffic) -> Iterator[Login]:
     refused &= (packets >= 7) | (packets == 0)
     refused &= sent >= np.where(np.isin(port, SSH), LEAST_KEY_EXCHANGE, 10)
     refused &= (seconds >= STALL) | is_desktop | ~has(flows, FlowFlag.FROM_HOME)
-    yield from as_logins(traffic, flows.compress(session), Proof.SHAPE, succeeded=True)
-    yield from as_logins(traffic, flows.compress(refused), Proof.SHAPE)
+    yield from as_logins(traffic, flows.compress(session), OutcomeEvidence.SHAPE, succeeded=True)
+    yield from as_logins(traffic, flows.compress(refused), OutcomeEvidence.SHAPE)
 
 
-def as_logins(traffic: Traffic, flows: np.ndarray, proof: Proof, *, succeeded: bool = False) -> Iterator[Login]:
+def as_logins(
+    traffic: Traffic, flows: np.ndarray, proof: OutcomeEvidence, *, succeeded: bool = False
+) -> Iterator[Login]:
     if not len(flows):
         return
     names = {host: traffic.addresses.text(host) for host in np.union1d(flows["src"], flows["dst"]).tolist()}

@@ -6,13 +6,13 @@ so a tunnel whose content is unreadable still counts, as a flow between the tunn
 
 import numpy as np
 
-from ml.flows.capture.decode import content, link_layers
+from ml.flows.capture.decode import link_layers, payload_heuristics
 from ml.flows.capture.decode.duplicates import DuplicateFilter, add_fingerprint
 from ml.flows.capture.decode.fragments import FragmentTracker
-from ml.flows.capture.decode.integers import i64, mix, u8, u16, u32
-from ml.flows.capture.jit import Record, int64, kernel, step
 from ml.flows.capture.records import CLIENT, CUT_OFF, DECODED, IMPOSSIBLE, NOT_IP, PACKET, SKIP_REASONS
 from ml.flows.table import ACK, ARP, ICMP, ICMPV6, RST, SYN, TCP, UDP
+from ml.runtime.byte_buffers import i64, mix, u8, u16, u32
+from ml.runtime.jit import Record, int64, kernel, step
 
 SCTP = 132
 _DEEPEST_TUNNEL = 8
@@ -163,13 +163,13 @@ def _transport(data: np.ndarray, at: int, end: int, size: int, packet: Record) -
         return IMPOSSIBLE
     packet.header, packet.payload = min(header, size), max(size - header, 0)
     if protocol == UDP:
-        packet.sender = content.datagram_sender(data, at + header, end, packet)
+        packet.sender = payload_heuristics.datagram_sender(data, at + header, end, packet)
         if size > _LARGEST_ORDINARY:
-            packet.segment_size = content.datagram_size(data, at + header, end)
+            packet.segment_size = payload_heuristics.datagram_size(data, at + header, end)
     elif packet.flags & SYN:
-        packet.segment_size = content.announced_segment_size(data, at + 20, min(end, at + header))
+        packet.segment_size = payload_heuristics.announced_segment_size(data, at + 20, min(end, at + header))
     elif protocol == TCP and packet.payload:
-        packet.sender = content.segment_sender(data, at + header, end)
+        packet.sender = payload_heuristics.segment_sender(data, at + header, end)
     elif packet.flags & ACK and not packet.flags & RST and packet.sequence == 0 and u32(data, at + 8):
         packet.sender = CLIENT  # Nmap's ACK, window and Maimon probes have no sequence number.
     return DECODED

@@ -7,11 +7,11 @@ identical packets begins as copies do, but goes on, so the packets that were dro
 
 import numpy as np
 
-from ml.flows.capture.decode.integers import i64, mix, u8
-from ml.flows.capture.jit import Record, int64, kernel, step
 from ml.flows.capture.records import DUPLICATE, PACKET, SECOND, layout
 from ml.flows.records import join
 from ml.flows.table import ARP, FIN, ICMPV6, SYN, TCP
+from ml.runtime.byte_buffers import i64, mix, u8
+from ml.runtime.jit import Record, int64, kernel, step
 
 MILLISECOND = SECOND // 1000
 # How long after its original a copy may come. The less it takes for a sender to look like a mirror, the shorter.

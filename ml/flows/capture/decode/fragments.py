@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ml.flows.capture.jit import Record, kernel, step
 from ml.flows.capture.records import ORPHAN, PACKET, SECOND
+from ml.runtime.jit import Record, kernel, step
 
 LIFETIME = 30 * SECOND
 _REMEMBERED = 1 << 14

@@ -5,9 +5,9 @@ Each function stops at the first thing that it cannot parse, and returns the fra
 
 import numpy as np
 
-from ml.flows.capture.decode.integers import word
-from ml.flows.capture.jit import Record, int64, kernel, step
 from ml.flows.capture.records import UNKNOWN_LINK, UNTIMED, layout
+from ml.runtime.byte_buffers import word
+from ml.runtime.jit import Record, int64, kernel, step
 
 MORE_DATA, MORE_ROOM, HEADER, DAMAGE = range(4)
 LARGEST_BLOCK = 1 << 24

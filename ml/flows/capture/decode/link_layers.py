@@ -6,9 +6,9 @@ EtherType or one of the negated skip reasons below, and where that begins.
 
 import numpy as np
 
-from ml.flows.capture.decode.integers import i64, little16, mix, u8, u16, u32
-from ml.flows.capture.jit import step
 from ml.flows.capture.records import BAD_LINK, CUT_OFF, NOT_IP
+from ml.runtime.byte_buffers import i64, little16, mix, u8, u16, u32
+from ml.runtime.jit import step
 
 IPV4, IPV6, ARP_FRAME, ETHERNET = 0x0800, 0x86DD, 0x0806, 0x6558
 NOTHING, SHORT = -NOT_IP, -CUT_OFF

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ml.flows.capture.jit import kernel
 from ml.flows.capture.records import CLOCK_JUMP, UNTIMED
+from ml.runtime.jit import kernel
 
 Chunk = tuple[np.ndarray, np.ndarray]
 _FAR_NS = CLOCK_JUMP * 1000

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ml.flows.capture.decode.frames import Frame
-from ml.flows.capture.flow_set import FlowSet
+from ml.flows.capture.packet_matching import FlowSet
 from ml.flows.capture.records import FRAME, KEY, layout
 
 _ENTRY = layout(key=KEY, time="i8", number="i8", frame=FRAME)

@@ -15,9 +15,9 @@ import numpy as np
 from ml.errors import InputError
 from ml.flows.capture.decode.framing import NANOSECONDS
 from ml.flows.capture.decode.link_layers import ETHERNET_LINK, RAW_LINK
-from ml.flows.capture.jit import Record, int64, kernel, step
 from ml.flows.capture.live import interfaces
 from ml.flows.capture.records import FRAME
+from ml.runtime.jit import Record, int64, kernel, step
 
 BLOCK_BYTES = 1 << 18
 BLOCKS = 256

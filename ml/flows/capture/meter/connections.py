@@ -3,11 +3,11 @@
 import numpy as np
 
 from ml.flows.capture.decode.duplicates import is_to_group
-from ml.flows.capture.decode.integers import mix
-from ml.flows.capture.jit import Record, int64, step
 from ml.flows.capture.meter import timers
 from ml.flows.capture.records import CLIENT, FINISHED, OPEN, RESET, SERVER, UNKNOWN_SIDE
 from ml.flows.table import ACK, ARP, FIN, ICMP, ICMPV6, RST, SYN, TCP
+from ml.runtime.byte_buffers import mix
+from ml.runtime.jit import Record, int64, step
 
 KNOWN_SERVERS = 1 << 14
 _KNOWN, _SYSTEM, _REGISTERED, _EPHEMERAL = range(4)

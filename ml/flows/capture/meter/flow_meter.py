@@ -11,8 +11,8 @@ import pyarrow as pa
 from ml.errors import InputError
 from ml.flows.capture.decode.decoder import Decoder
 from ml.flows.capture.meter import open_flows
+from ml.flows.capture.meter.capture_asymmetry import DirectionCounts
 from ml.flows.capture.meter.cicids2017_profile import PieceCollector, cicids2017_rows
-from ml.flows.capture.meter.one_sided import DirectionCounts
 from ml.flows.capture.meter.standard_profile import standard_rows
 from ml.flows.capture.records import CAPTURE_END, CHECKPOINT, FLOW, PACKET, SKIP_REASONS
 from ml.flows.records import join

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from ml.flows.capture.decode.decoder import SCTP
-from ml.flows.capture.decode.integers import u32
-from ml.flows.capture.jit import Record, int64, kernel, step
 from ml.flows.capture.meter.arrow_arrays import numbers, strings
 from ml.flows.table import ARP, ICMP, ICMPV6, IDENTITY, TCP, UDP
+from ml.runtime.byte_buffers import u32
+from ml.runtime.jit import Record, int64, kernel, step
 
 WITH_PORTS = (TCP, UDP, SCTP, ICMP, ICMPV6)
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)

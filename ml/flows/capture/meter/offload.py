@@ -1,7 +1,7 @@
 """Tell how a segment was cut on the wire, where the capturing host's interface cuts (TSO, GSO) or joins (GRO) them."""
 
-from ml.flows.capture.jit import Record, int64, step
 from ml.flows.table import SYN, TCP, UDP
+from ml.runtime.jit import Record, int64, step
 
 _ETHERNET_MTU, _LARGEST_JUMBO = 1500, 9216
 _JUMBO_MTUS = (8500, 8896, 8950, 9000, 9001, _LARGEST_JUMBO)

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ml.flows.capture import records
-from ml.flows.capture.decode.integers import mix
-from ml.flows.capture.jit import Record, int64, kernel, step
 from ml.flows.capture.meter import connections, offload, running_sums, timers
 from ml.flows.capture.meter.cache_hints import load_early
 from ml.flows.capture.records import CLOCK_JUMP, FLOW, OPEN, SECOND, layout
 from ml.flows.table import ARP, FIN, SYN, TCP, UDP
+from ml.runtime.byte_buffers import mix
+from ml.runtime.jit import Record, int64, kernel, step
 
 PIECE_LIFETIME = 120 * SECOND
 MAX_PIECES = 64

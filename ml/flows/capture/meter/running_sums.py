@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ml.flows.capture.jit import Record, int64, step
 from ml.flows.capture.records import FLOW, SECOND
 from ml.flows.table import ACK, FIN, PSH, RST, SYN, URG
+from ml.runtime.jit import Record, int64, step
 
 IDLE_GAP = 5 * SECOND
 _BLANK = np.zeros(1, FLOW)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ml.flows.capture.jit import kernel
 from ml.flows.capture.records import RUNNING_SUMS
+from ml.runtime.jit import kernel
 
 
 class SummaryStatistics(NamedTuple):

@@ -6,8 +6,8 @@ circular linked lists in one array, whose first rows are their heads.
 
 import numpy as np
 
-from ml.flows.capture.jit import int64, step
 from ml.flows.capture.records import SECOND, layout
+from ml.runtime.jit import int64, step
 
 # CONNECTIONLESS is also used for a TCP close that was not acknowledged.
 CLOSING, CONNECTIONLESS, OPENING, ESTABLISHED, FIRST_CHECKPOINT, NEXT_CHECKPOINT = range(6)

@@ -7,12 +7,12 @@ import pyarrow as pa
 
 from ml.events.dns import STATUSES, TYPES
 from ml.events.table import MOST_ANSWERS, SCHEMA
-from ml.flows.capture.decode.integers import mix, u8, u16
-from ml.flows.capture.jit import Record, int64, kernel, step
 from ml.flows.capture.meter.arrow_arrays import numbers
 from ml.flows.capture.payloads import dns_wire, rows
 from ml.flows.capture.payloads.dns_wire import HEADER, LONGEST_NAME, NB, NBSTAT
 from ml.flows.capture.records import KEY, layout
+from ml.runtime.byte_buffers import mix, u8, u16
+from ml.runtime.jit import Record, int64, kernel, step
 
 MESSAGE = layout(key=KEY, serial="i8", time="i8", clock="i8", start="i8", end="i8", size="i8", from_client="?")
 """Where a message lies in a buffer. `serial` is its flow's, and `size` its length on the wire."""
@@ -35,7 +35,7 @@ _QUESTION = layout(row=_ROW, exchange="i8", hash="i8", clock="i8", previous="i8"
 _STATE = layout(asked="i8", oldest="i8", rows="i8", answers="i8", wait="i8")
 
 
-class _Table(NamedTuple):
+class _PendingQuestions(NamedTuple):
     state: np.ndarray
     questions: np.ndarray
     """A ring of the latest questions. They are numbered from 1, and those before `oldest` wait no longer."""
@@ -54,7 +54,7 @@ class DnsReader:
     """Messages in, in the order of their clocks, and events out. `capacity` questions may wait, a power of two."""
 
     def __init__(self, answer_wait: int, capacity: int) -> None:
-        self._table = _Table(
+        self._table = _PendingQuestions(
             state=np.array([(1, 1, 0, 0, answer_wait)], _STATE),
             questions=np.zeros(capacity, _QUESTION),
             question_names=np.zeros(capacity * LONGEST_NAME, np.uint8),
@@ -107,7 +107,7 @@ class DnsReader:
 
 
 @kernel
-def _read(table: _Table, messages: np.ndarray, data: np.ndarray, index: int, clock: int) -> int:
+def _read(table: _PendingQuestions, messages: np.ndarray, data: np.ndarray, index: int, clock: int) -> int:
     """Return -1 when done, or the index to go on from once the rows have been taken."""
     state, capacity = table.state[0], len(table.questions)
     while _has_room(table):
@@ -129,7 +129,7 @@ def _read(table: _Table, messages: np.ndarray, data: np.ndarray, index: int, clo
 
 
 @step
-def _has_room(table: _Table) -> bool:
+def _has_room(table: _PendingQuestions) -> bool:
     """For all that one message may add."""
     state, most = table.state[0], MOST_ANSWERS + 1
     used = max(table.name_offsets[state.rows], table.answer_offsets[state.answers])
@@ -137,7 +137,7 @@ def _has_room(table: _Table) -> bool:
 
 
 @step
-def _message(table: _Table, message: Record, data: np.ndarray) -> None:
+def _message(table: _PendingQuestions, message: Record, data: np.ndarray) -> None:
     """The next row is drafted in its place, and counts only once `_add_row` is called."""
     state, start, end = table.state[0], message.start, message.end
     if end - start < HEADER:
@@ -194,14 +194,14 @@ def _hash(text: np.ndarray, first: int, last: int, kind: int) -> int:
 
 
 @step
-def _add_row(table: _Table) -> None:
+def _add_row(table: _PendingQuestions) -> None:
     state = table.state[0]
     state.rows += 1
     table.list_offsets[state.rows] = state.answers
 
 
 @step
-def _remember(table: _Table, exchange: int, digest: int, clock: int) -> None:
+def _remember(table: _PendingQuestions, exchange: int, digest: int, clock: int) -> None:
     """Put the drafted row in the ring."""
     state = table.state[0]
     place, bucket = state.asked % len(table.questions), mix(1, exchange) & (len(table.buckets) - 1)
@@ -215,7 +215,7 @@ def _remember(table: _Table, exchange: int, digest: int, clock: int) -> None:
 
 
 @step
-def _recall(table: _Table, place: int) -> None:
+def _recall(table: _PendingQuestions, place: int) -> None:
     """Make a question in the ring the drafted row."""
     state, question = table.state[0], table.questions[place]
     table.rows[state.rows], first = question.row, table.name_offsets[state.rows]
@@ -225,7 +225,7 @@ def _recall(table: _Table, place: int) -> None:
 
 
 @step
-def _pair(table: _Table, exchange: int, digest: int) -> bool:
+def _pair(table: _PendingQuestions, exchange: int, digest: int) -> bool:
     """Make the latest unanswered question that a response fits the drafted row, and say whether there was one."""
     state, capacity = table.state[0], len(table.questions)
     number, row = table.buckets[mix(1, exchange) & (len(table.buckets) - 1)], table.rows[state.rows]

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ml.events.table import MOST_ANSWERS
-from ml.flows.capture.decode.integers import i64, u8, u16, u32
-from ml.flows.capture.jit import int64, step
 from ml.flows.capture.meter.identity_columns import format_ipv4, format_ipv6
+from ml.runtime.byte_buffers import i64, u8, u16, u32
+from ml.runtime.jit import int64, step
 
 HEADER = 12
 LONGEST_NAME = 255

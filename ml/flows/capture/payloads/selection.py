@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ml.flows.capture.decode.integers import u8, u16, u32
-from ml.flows.capture.jit import Record, int64, kernel, step
 from ml.flows.capture.meter.connections import comes_from_server
 from ml.flows.capture.meter.open_flows import direction_of, flow_hash
 from ml.flows.capture.payloads.dns_messages import MESSAGE
 from ml.flows.capture.payloads.dns_wire import is_dns
 from ml.flows.capture.records import CLOCK_JUMP, KEY, SECOND, layout
 from ml.flows.table import ACK, ARP, FIN, ICMP, ICMPV6, RST, SYN, TCP, UDP
+from ml.runtime.byte_buffers import u8, u16, u32
+from ml.runtime.jit import Record, int64, kernel, step
 
 SLOTS = 1 << 17
 _WAYS = 8

@@ -37,7 +37,7 @@ _HIGH = re.compile(r"ATTACK::|Intel::|Malware|Heartbleed::.*Success|CVE_?\d|Expl
 _MEDIUM = re.compile(r"Guess|Bruteforc|Scan::|Injection|Signatures::|Heartbleed::|Blocklist", re.IGNORECASE)
 
 
-class Lookup:
+class JoinTable:
     """Rows of one log that another refers to. The first column is the key, and only the latest rows are kept."""
 
     def __init__(self, columns: Callable[[LogRecords], dict[str, pa.Array]]) -> None:
@@ -58,8 +58,8 @@ class ZeekLogs:
     """`lookups` are filled from their logs first, and `converters` then give each log's events."""
 
     def __init__(self) -> None:
-        self.lookups = {"x509": Lookup(_certificates), "smb_files": Lookup(_opened_files)}
-        self.lookups |= {"smb_mapping": Lookup(_disk_shares), "quic": Lookup(_quic_connections)}
+        self.lookups = {"x509": JoinTable(_certificates), "smb_files": JoinTable(_opened_files)}
+        self.lookups |= {"smb_mapping": JoinTable(_disk_shares), "quic": JoinTable(_quic_connections)}
         self.converters: dict[str, Callable[[LogRecords], pa.Table]] = {
             **{"dns": _dns, "ssl": self._ssl, "quic": _quic, "http": _http, "ssh": _ssh, "ftp": _ftp, "smtp": _smtp},
             **{"kerberos": _kerberos, "ntlm": _ntlm, "smb_mapping": _smb_mapping, "smb_files": self._smb_files},

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.dialects import CATEGORY, define
-from ml.flows.joining.hints import BEGINS, FROM_CLIENT, Partial
+from ml.flows.joining.partial_records import BEGINS, FROM_CLIENT, RecordSplitting
 from ml.flows.readers.contract import Columns, Keys, Reader
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import ETHERNET, SCTP, only_for, payload, state_flags
@@ -47,7 +47,7 @@ COLUMNS = define(
 )
 _SMALLEST_TCP_FRAME = ETHERNET + 40
 _COUNTED = (("SrcPkts", "DstPkts"), ("SrcBytes", "DstBytes"), ("SAppBytes", "DAppBytes"), ("SrcLoss", "DstLoss"))
-_STATUS_RECORDS = Partial(
+_STATUS_RECORDS = RecordSplitting(
     sums=tuple(native(DIALECT, name) for pair in (*_COUNTED, ("TotPkts", "TotBytes")) for name in pair),
     sides=tuple(
         (native(DIALECT, src), native(DIALECT, dst))

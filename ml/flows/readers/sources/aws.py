@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ml.flows.coverage import Coverage
 from ml.flows.dialects import CATEGORY, define
-from ml.flows.joining.hints import REPORTER, Partial
+from ml.flows.joining.partial_records import REPORTER, RecordSplitting
 from ml.flows.readers.contract import Columns, Keys
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import only_for
@@ -40,7 +40,7 @@ class AwsVpc(TrafficLog):
     format = "AWS VPC flow log"
     dialect = DIALECT
     # A record's times may each be a minute late, which widens the pause between two records.
-    partial = Partial(one_way=True, idle=180.0, sums=(native(DIALECT, "packets"), native(DIALECT, "bytes")))
+    partial = RecordSplitting(one_way=True, idle=180.0, sums=(native(DIALECT, "packets"), native(DIALECT, "bytes")))
 
     def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
         super().__init__(sample, options)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ml.flows.coverage import Coverage
 from ml.flows.dialects import CATEGORY, define
-from ml.flows.joining.hints import BEGINS, ENDS, FROM_CLIENT, REPORTER, Partial
+from ml.flows.joining.partial_records import BEGINS, ENDS, FROM_CLIENT, REPORTER, RecordSplitting
 from ml.flows.readers.contract import Columns
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import ETHERNET, protocol_number
@@ -42,7 +42,7 @@ class Azure(TrafficLog):
     dialect = DIALECT
     signature = FIELDS
     # An open connection has a tuple every five minutes.
-    partial = Partial(idle=660.0, sums=(native(DIALECT, "bytes sent"), native(DIALECT, "bytes received")))
+    partial = RecordSplitting(idle=660.0, sums=(native(DIALECT, "bytes sent"), native(DIALECT, "bytes received")))
 
     def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
         super().__init__(sample, options)

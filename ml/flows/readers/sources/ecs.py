@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from ml.flows.coverage import Coverage
 from ml.flows.dialects import CATEGORY, define
-from ml.flows.joining.hints import CONNECTION_ID, ENDS, REPORTER, Partial
+from ml.flows.joining.partial_records import CONNECTION_ID, ENDS, REPORTER, RecordSplitting
 from ml.flows.readers.contract import Columns, Keys
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import ETHERNET, only_for
@@ -55,10 +55,10 @@ class Ecs(TrafficLog):
         self._flagged = self._one_way and filled("netflow.tcp_control_bits")
         self.coverage = Coverage(sizes="estimated", time_resolution=1e-3, packets=filled("source.packets"))
         if self._one_way:
-            self.partial = Partial(one_way=True, sums=_BYTES, sides=(_BYTES,))
+            self.partial = RecordSplitting(one_way=True, sums=_BYTES, sides=(_BYTES,))
         elif filled("flow.final"):
             # Packetbeat reports an open flow again and again.
-            self.partial = Partial(totals=True)
+            self.partial = RecordSplitting(totals=True)
 
     @classmethod
     def recognises(cls, keys: Keys) -> bool:

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from ml.flows.coverage import Coverage
 from ml.flows.dialects import DIALECTS, columns_of
-from ml.flows.joining.hints import HINTS, Partial
+from ml.flows.joining.partial_records import HINTS, RecordSplitting
 from ml.flows.labels import GROUPS, UNLABELLED
 from ml.flows.readers.contract import COARSE_LABEL, Columns, Keys, Reader
 from ml.flows.readers.options import ReadOptions
@@ -24,7 +24,7 @@ class Flowglass(Reader):
     def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
         super().__init__(sample, options)
         self.coverage = Coverage.of(sample.schema)
-        self.partial = Partial.of(sample.schema)
+        self.partial = RecordSplitting.of(sample.schema)
         prefixes = (dialect_of(name.lower()) for name in sample.names)
         self.dialect = next((prefix for prefix in prefixes if prefix in DIALECTS), "flowglass")
         defined = columns_of(self.dialect)

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from ml.flows.coverage import Coverage
 from ml.flows.dialects import CATEGORY, define
-from ml.flows.joining.hints import CONNECTION_ID, ENDS, FROM_CLIENT, Partial
+from ml.flows.joining.partial_records import CONNECTION_ID, ENDS, FROM_CLIENT, RecordSplitting
 from ml.flows.readers.contract import Columns, Keys
 from ml.flows.readers.raw_records import RawRecords
 from ml.flows.readers.sources.traffic_log import TrafficLog, among, blocked, not_yet_counted, started
@@ -32,7 +32,7 @@ class FortiGate(TrafficLog):
     dialect = DIALECT
     omits_unset = True
     coverage = Coverage(sizes="estimated", time_resolution=1.0)
-    partial = Partial(totals=True)
+    partial = RecordSplitting(totals=True)
 
     @classmethod
     def recognises(cls, keys: Keys) -> bool:

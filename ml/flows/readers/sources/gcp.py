@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from ml.flows.coverage import Coverage
 from ml.flows.dialects import define
-from ml.flows.joining.hints import REPORTER, Partial
+from ml.flows.joining.partial_records import REPORTER, RecordSplitting
 from ml.flows.readers.contract import Columns, Keys, Reader
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.raw_records import RawRecords
@@ -34,7 +34,7 @@ class GcpVpc(Reader):
     format = "Google Cloud VPC flow log"
     dialect = DIALECT
     omits_unset = True
-    partial = Partial(one_way=True, sums=(native(DIALECT, "packets_sent"), native(DIALECT, "bytes_sent")))
+    partial = RecordSplitting(one_way=True, sums=(native(DIALECT, "packets_sent"), native(DIALECT, "bytes_sent")))
 
     def __init__(self, sample: RawRecords, options: ReadOptions) -> None:
         super().__init__(sample, options)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from ml.flows.coverage import Coverage
 from ml.flows.dialects import CATEGORY, define
-from ml.flows.joining.hints import BEGINS, CONNECTION_ID, EITHER_FLAGS, ENDS, FROM_CLIENT, Partial
+from ml.flows.joining.partial_records import BEGINS, CONNECTION_ID, EITHER_FLAGS, ENDS, FROM_CLIENT, RecordSplitting
 from ml.flows.readers.contract import Columns, Keys, Reader
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import flag_bits, only_for
@@ -53,7 +53,7 @@ _LONG_NAMES: dict[str, Sequence[str]] = {
 FORMAT = "%tsr,%tds,%pr,%sa,%sp,%da,%dp,%flg,%stos,%ipkt,%ibyt,%opkt,%obyt,%evt,%nfc,%msec"
 """What to ask of nfdump 1.7.5 and later, as `-o csv:FORMAT`. Their plain `-o csv` has no flags and no replies."""
 _SIDES = tuple((native(DIALECT, f"i{what}"), native(DIALECT, f"o{what}")) for what in ("pkt", "byt"))
-_RECORDS = Partial(one_way=True, sums=sum(_SIDES, ()), sides=_SIDES, durations=(native(DIALECT, "td"),))
+_RECORDS = RecordSplitting(one_way=True, sums=sum(_SIDES, ()), sides=_SIDES, durations=(native(DIALECT, "td"),))
 _LONGEST_SECONDS = 1e8
 """nfdump subtracts the start from the end even where an event has no end, which gives a far larger number."""
 _NO_EVENT, _CREATE, _LAST = ("invalid", "ignore", "0"), ("create", "add", "1"), ("delete", "denied", "2", "3")

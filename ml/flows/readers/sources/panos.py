@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from ml.flows.coverage import Coverage
 from ml.flows.dialects import CATEGORY, define
-from ml.flows.joining.hints import CONNECTION_ID, ENDS, FROM_CLIENT, Partial
+from ml.flows.joining.partial_records import CONNECTION_ID, ENDS, FROM_CLIENT, RecordSplitting
 from ml.flows.readers.contract import Columns
 from ml.flows.readers.protocols import ETHERNET
 from ml.flows.readers.raw_records import RawRecords
@@ -41,7 +41,7 @@ class PanOs(TrafficLog):
     dialect = DIALECT
     signature = ("Receive Time", "Source address", "Destination address", "IP Protocol", "Bytes Sent")
     coverage = Coverage(sizes="estimated", time_resolution=1.0)
-    partial = Partial(totals=True)
+    partial = RecordSplitting(totals=True)
 
     def convert(self, records: RawRecords) -> Columns:
         take = partial(self.take, records)

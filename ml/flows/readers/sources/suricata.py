@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ml.flows.coverage import Coverage
 from ml.flows.dialects import CATEGORY, define
-from ml.flows.joining.hints import Partial
+from ml.flows.joining.partial_records import RecordSplitting
 from ml.flows.readers.contract import Columns, Keys, Reader
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import ETHERNET, only_for
@@ -64,7 +64,7 @@ class Suricata(Reader):
         self._event = "netflow" if sample.find("netflow.pkts") and not has_flows else "flow"
         if self._event == "netflow":
             counts = tuple(name for pair in _SIDES[:2] for name in pair)
-            self.partial = Partial(one_way=True, idle=1.0, sums=counts, sides=_SIDES)
+            self.partial = RecordSplitting(one_way=True, idle=1.0, sums=counts, sides=_SIDES)
 
     @classmethod
     def recognises(cls, keys: Keys) -> bool:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.flows.dialects import CATEGORY, define
-from ml.flows.joining.hints import CONNECTION_ID, ENDS, Partial
+from ml.flows.joining.partial_records import CONNECTION_ID, ENDS, RecordSplitting
 from ml.flows.readers.contract import COARSE_LABEL, Columns, Keys, Reader
 from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.protocols import only_for, payload
@@ -61,7 +61,7 @@ class Zeek(Reader):
         self._snapshots = bool(_SNAPSHOT_LOG.match(log or sample.skips.name.rpartition("/")[2]))
         paths = (str(path) for column in sample.peek("_path").columns for path in column.unique())
         if self._snapshots or any(map(_SNAPSHOT_LOG.match, paths)) or _grow(sample.peek("uid", "ts", "duration")):
-            self.partial = Partial(totals=True)
+            self.partial = RecordSplitting(totals=True)
 
     @classmethod
     def recognises(cls, keys: Keys) -> bool:

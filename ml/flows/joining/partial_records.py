@@ -37,7 +37,7 @@ _METADATA_KEY = b"flowglass.partial"
 
 
 @dataclass(frozen=True)
-class Partial:
+class RecordSplitting:
     """The way in which a source splits conversations. A record's time and duration are those of what it counts."""
 
     one_way: bool = False

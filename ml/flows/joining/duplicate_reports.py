@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.flows.joining.hints import REPORTER
+from ml.flows.joining.partial_records import REPORTER
 
 _ENDS = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol")
 _REMEMBERED = 250_000

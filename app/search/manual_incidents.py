@@ -16,7 +16,7 @@ from app.search.flows import FlowSearch
 from app.search.latest_first import SearchCursor
 from app.search.query import times_of, uniform
 from app.search.results import SCAN_SECONDS, find
-from app.store import history
+from app.store import incident_history
 from app.store.database import db, take_lock
 from app.store.incidents import save_incidents
 from app.store.outbox import announce
@@ -70,7 +70,9 @@ def open_incidents(search: FlowSearch, asked: NewIncident, user: str) -> list[In
             announce(own & (Incident.state != "open"), "create")
             change = Change(user=user, action="opened it from a search", note=asked.note)
             owner = user if user in owners() else None
-            history.record(change, own, state="open", suppression_id=None, owner=owner, **history.revised())
+            incident_history.record(
+                change, own, state="open", suppression_id=None, owner=owner, **incident_history.revised()
+            )
         opened.append(db.session.scalars(sa.select(Incident).where(own)).one())
     db.session.commit()
     return opened
@@ -95,14 +97,14 @@ def _chosen(places: Sequence[FlowPlace]) -> pa.Table:
     return pa.concat_tables(parts)
 
 
-def _incident(flows: pa.Table, asked: NewIncident, user: str) -> incidents.Incident:
+def _incident(flows: pa.Table, asked: NewIncident, user: str) -> incidents.DetectedIncident:
     rows, timed = flows["row"].to_numpy(), flows.filter(flows["time"].is_valid())
     (sources, source_flows), (targets, target_flows) = _ranked(flows["src_ip"]), _ranked(flows["dst_ip"])
     ports, names = _ranked(flows["dst_port"])[0], _ranked(flows["name"])[0]
     (activity := TimeHistogram()).add(times_of(timed) / 1e6)
     epoch = SearchCursor(0, 0, 0).time
     ended = spans_of(timed)[1] - SLACK_MILLISECONDS + 2
-    return incidents.Incident(
+    return incidents.DetectedIncident(
         key=f"{FAMILY}-{hashlib.sha256(rows.tobytes()).hexdigest()[:20]}",
         family=FAMILY,
         pathway=incidents.BY_ANALYST,

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ml.events.table import SCHEMA
-from ml.flows.addresses import HOME, AddressBook
+from ml.flows.addresses import HOME, AddressCodec
 from ml.flows.coverage import Coverage
 from ml.flows.records import connection_keys, numbers
 
@@ -17,7 +17,7 @@ _NO_EVENTS = pa.table([pa.nulls(0, kind) for kind in SCHEMA.types], schema=SCHEM
 class Events:
     """Rows of `ml.events.table` in time order, with their hosts as `ml.flows.records` numbers them."""
 
-    def __init__(self, table: pa.Table, addresses: AddressBook) -> None:
+    def __init__(self, table: pa.Table, addresses: AddressCodec) -> None:
         self.table, self._addresses = table, addresses
         self._by_kind: dict[str, Events] = {}
 
@@ -120,8 +120,8 @@ class Traffic:
     may come several times as a snapshot before it ends, always with the same negative `row`."""
     now: float
     """The time that the traffic has reached. State must expire by this, never by one record's time."""
-    addresses: AddressBook = field(default_factory=lambda: AddressBook([]))
-    events: Events = field(default_factory=lambda: Events(_NO_EVENTS, AddressBook([])))
+    addresses: AddressCodec = field(default_factory=lambda: AddressCodec([]))
+    events: Events = field(default_factory=lambda: Events(_NO_EVENTS, AddressCodec([])))
     """Those since the last part. A flow's events come no later than the flow."""
     names: FlowNames = field(default_factory=lambda: FlowNames.unknown(0))
     coverage: Coverage = field(default_factory=Coverage)

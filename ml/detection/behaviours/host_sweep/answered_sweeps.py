@@ -5,11 +5,11 @@ One round of a monitor looks just the same, so the verdict waits to see whether 
 
 import numpy as np
 
-from ml.detection.activities import DAY, ExpiringMap
+from ml.detection.event_tracking import DAY, ExpiringMap
 from ml.detection.rules.rule import Rule, WindowSpec, by_source_and_subnet
 from ml.detection.rules.tracker import RuleTracker
 from ml.detection.rules.windows import Windows
-from ml.detection.traffic import Traffic
+from ml.detection.traffic_batch import Traffic
 from ml.flows.hash_keys import key_of
 from ml.flows.records import FlowFlag, has, join
 from ml.flows.table import ARP

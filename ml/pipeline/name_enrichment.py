@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.detection.traffic import Events, FlowNames
-from ml.flows.addresses import AddressBook
+from ml.detection.traffic_batch import Events, FlowNames
+from ml.flows.addresses import AddressCodec
 from ml.flows.hash_keys import key_of, number
 from ml.runtime.kernels import kernel
 
@@ -18,7 +18,7 @@ _REUSE_SECONDS = 60.0
 
 
 class NameCache:
-    def __init__(self, addresses: AddressBook) -> None:
+    def __init__(self, addresses: AddressCodec) -> None:
         self._addresses = addresses
         self._handshakes, self._services, self._own_answers, self._answers = (_History() for _ in range(4))
 

@@ -13,7 +13,7 @@ from ml.evaluation.metrics import NO_ALERT, ranking_of
 from ml.flows.table import BENIGN
 from ml.models.calibration import THRESHOLD, Calibration
 from ml.models.evaluation_report import RankingMetrics
-from ml.models.model import Assessment, TrainedModel
+from ml.models.model import FlowScores, TrainedModel
 from ml.models.train_options import TrainOptions
 from ml.preparation.encoding import per_feature, to_inputs
 from ml.preparation.examples import Examples
@@ -92,7 +92,7 @@ class _TestFlows:
             roc_auc=None if scores is None else roc_auc_score(self.unseen[self.ranked], scores[self.ranked]),
         )
 
-    def count_assessed(self, assessment: Assessment) -> DetectionCounts:
+    def count_assessed(self, assessment: FlowScores) -> DetectionCounts:
         scores = assessment.scores.max(axis=1)
         return self.count_alerts(scores >= THRESHOLD, scores)
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ml.flows.capture.decode.integers import i64, u8, u16, u32
-from ml.flows.capture.jit import Record, step
 from ml.flows.capture.records import CLIENT, SERVER, UNKNOWN_SIDE
+from ml.runtime.byte_buffers import i64, u8, u16, u32
+from ml.runtime.jit import Record, step
 
 _DNS, _NTP, _SNMP = 53, 123, 161
 _HTTP_RESPONSE = int.from_bytes(b"HTTP")

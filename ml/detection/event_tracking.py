@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.detection.contract import LEAD, Assessment
-from ml.detection.facts import count, duration
-from ml.detection.traffic import Events
+from ml.detection.incident_wording import count, duration
+from ml.detection.traffic_batch import Events
 
 DAY = 86_400.0
 RANKS = {LEAD: 0, "low": 1, "medium": 2, "high": 3}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ml.flows.capture.jit import int64, step
+from ml.runtime.jit import int64, step
 
 
 @step

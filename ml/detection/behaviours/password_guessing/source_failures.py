@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ml.detection.activities import DAY
 from ml.detection.behaviours.password_guessing.attacks import GuessingAttack
-from ml.detection.behaviours.password_guessing.attempts import Login, Proof
+from ml.detection.behaviours.password_guessing.attempts import Login, OutcomeEvidence
 from ml.detection.contract import LEAD
+from ml.detection.event_tracking import DAY
 
 MEMORY = 3 * DAY
 _BUILT_IN = {"root", "admin", "administrator", "sa", "guest", "test", "user"}
@@ -64,14 +64,14 @@ class Guesser:
             self.unreported.append(login)
         if self.is_guessing:
             return
-        if login.proof is Proof.REPETITION:
+        if login.proof is OutcomeEvidence.REPETITION:
             verdict: str | None = "medium"
         # Judging costs time in proportion to what is kept.
         elif len(self.failures) < min(limits.accounts, limits.hosts) or self._added % (1 + len(self.failures) // 32):
             return
         else:
             alike = [each for each in self.failures if each.proof is login.proof and login.time - each.time < MEMORY]
-            if login.proof is Proof.OUTCOME:
+            if login.proof is OutcomeEvidence.OUTCOME:
                 verdict = _by_outcome(alike, limits, usual_accounts)
             else:
                 verdict = self._by_shape(alike, limits, is_home(login.server))
