@@ -36,7 +36,7 @@ class IncidentCorrelator:
         self._serials = count(1)
         self._ports: defaultdict[str, list[int]] = defaultdict(list)
         self._crowded: defaultdict[str, set[int]] = defaultdict(set)
-        self._assessed: dict[tuple[str, str], IncidentState] = {}
+        self._assessed: dict[tuple[str, str, str], IncidentState] = {}
         self.incidents: dict[int, IncidentState] = {}
 
     def add(self, finding: Finding) -> np.ndarray:
@@ -60,11 +60,13 @@ class IncidentCorrelator:
     def assess(self, finding: Finding) -> IncidentState:
         """The incident of a finding's assessment, which it now describes."""
         assert finding.assessment
-        name = finding.detector.id, finding.assessment.key
+        policy = own = finding.detector.policy
+        # A model's class names the incident only where both agree on the kind of threat.
+        if finding.detector.competition and finding.policy.group == own.group:
+            policy = replace(own, family=finding.policy.family)
+        name = finding.detector.id, finding.assessment.key, policy.family
         if name not in self._assessed:
-            # A model's class names the flows, but the incident is the detector's own account.
-            own = replace(finding, policy=finding.detector.policy)
-            incident = self._assessed[name] = IncidentState(next(self._serials), own)
+            incident = self._assessed[name] = IncidentState(next(self._serials), replace(finding, policy=policy))
             self.incidents[incident.serial] = incident
         self._assessed[name].assess(finding.assessment)
         return self._assessed[name]
@@ -72,7 +74,7 @@ class IncidentCorrelator:
     def has_room_for(self, finding: Finding) -> bool:
         """Leads never take the room of incidents."""
         assert finding.assessment
-        known = (finding.detector.id, finding.assessment.key) in self._assessed
+        known = (finding.detector.id, finding.assessment.key, finding.policy.family) in self._assessed
         return known or len(self._assessed) < MOST_INCIDENTS // (2 if finding.assessment.severity == LEAD else 1)
 
     def close(self, before: float, keep: set[int]) -> None:
@@ -93,6 +95,7 @@ class IncidentCorrelator:
     def finish(self) -> list[DetectedIncident]:
         """The incidents of a whole file, worst first."""
         self._join_fragments()
+        self._join_unclassed()
         self._merge_small_into_large()
         return worst_first([incident.report() for incident in self.incidents.values()])
 
@@ -164,6 +167,13 @@ class IncidentCorrelator:
                     self._merge(kept, later)
                 else:
                     kept = later
+
+    def _join_unclassed(self) -> None:
+        """A few flows of an assessment that a model gave no class join those that it did."""
+        for (detector, key, _), classed in self._assessed.items():
+            rest = self._assessed.get((detector, key, classed.detector.policy.family), classed)
+            if rest is not classed and rest.serial in self.incidents and rest.flows <= classed.flows:
+                self._merge(classed, rest)
 
     def _merge_small_into_large(self) -> None:
         """A few flows between the hosts of a far larger incident, and during it, join it whatever their family."""

@@ -2,10 +2,12 @@
 
 import os
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis.errors import Unsatisfiable
 from schemathesis.specs.openapi.checks import ignored_auth, positive_data_acceptance
 
 from app.destinations.kinds import KINDS
@@ -100,7 +102,9 @@ def test_schemathesis_finds_no_server_error_or_mismatch(worked, subtests):
                 )
                 statuses[answer.status_code // 100] += 1
 
-            with subtests.test(f"{operation.label}, {mode.value}"):
+            # An operation that takes any text or bytes has no invalid request.
+            impossible = [Unsatisfiable] * (mode is schemathesis.GenerationMode.NEGATIVE)
+            with subtests.test(f"{operation.label}, {mode.value}"), suppress(*impossible):
                 attempt()
     print(f"{len(operations)} operations, answers by class: {dict(statuses)}")
     assert statuses[2] > len(operations)

@@ -30,9 +30,9 @@ STALLS = {
     "an answer that is not read": b"GET /plotly.min.js HTTP/1.1\r\nHost: localhost\r\n\r\n",
 }
 IMPATIENT = """
-from app import connections
+from app.server import gunicorn_worker
 
-connections.FIRST_WAIT_SECONDS = 1
+gunicorn_worker.FIRST_WAIT_SECONDS = 1
 
 
 def app(environ, start_response):
