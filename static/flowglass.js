@@ -126,13 +126,14 @@ document.addEventListener("click", async (event) => {
   setTimeout(() => button.classList.remove("copied"), 1500);
 });
 
-// Says what an action did, with the address that undoes it.
-function tell(message, undo, failed) {
+// Says what an action did, with the address that undoes it and that of a suppression which would remember it.
+function tell(message, undo, failed, offer) {
   const [told, form] = ["told", "undo"].map((id) => document.getElementById(id));
   told.className = `told shown ${failed ? "failed" : ""}`;
   told.firstElementChild.textContent = message;
   form.hidden = !undo;
   form.action = undo ?? "#";
+  Object.assign(document.getElementById("offer"), { hidden: !offer, href: offer ?? "#" });
 }
 document.querySelector("#told .btn-close")?.addEventListener("click", () => (document.getElementById("told").className = "told"));
 

@@ -31,7 +31,8 @@ async function visit(address, body) {
   const response = await fetch(address, body && { method: "POST", body }).catch(() => null);
   const page = new DOMParser().parseFromString((await response?.text().catch(() => "")) ?? "", "text/html");
   const told = page.querySelector("#told.shown");
-  const done = told && [told.firstElementChild.textContent, told.querySelector("#undo:not([hidden])")?.getAttribute("action")];
+  const addressOf = (id, attribute) => told.querySelector(`#${id}:not([hidden])`)?.getAttribute(attribute);
+  const done = told && [told.firstElementChild.textContent, addressOf("undo", "action"), false, addressOf("offer", "href")];
   if (done) {
     if (body?.has("note")) replaceNote([incidentOf(document)], shownNote, "");
     tell(...done);

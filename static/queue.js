@@ -107,7 +107,7 @@ async function post(address, body) {
     rowOf(id)?.setAttribute("data-chosen", `${id}:${revision}`);
   }
   if (answer.error) refusal = answer.error;
-  tell([refusal, answer.message].filter(Boolean).join(" Then: "), answer.undo, Boolean(refusal));
+  tell([refusal, answer.message].filter(Boolean).join(" Then: "), answer.undo, Boolean(refusal), answer.offer);
   return answer.error ? null : answer;
 }
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from app.adaptation.presumed_benign import BY_BEHAVIOUR, VERDICT
 from app.adaptation.verdicts import CONFIRMED, REFUTED
-from app.store.daily_budget import COUNTED, HIGH, over_budget
+from app.store.daily_budget import COUNTED, over_budget
 from app.store.database import db, now
 from app.store.tables import Incident, Run, Segment, StoredModel
 
@@ -46,7 +46,7 @@ class Workload:
 
     def held_at(self, limit: int | None) -> list[HeldFamily]:
         """By family, what the queue would hold back at so many incidents a day."""
-        held = Incident.id.in_(over_budget(limit, self.incidents)) & (Incident.severity < HIGH) if limit else sa.false()
+        held = Incident.id.in_(over_budget(limit, self.incidents)) if limit else sa.false()
         marked = sa.select(Incident.family, VERDICT.label("verdict"), held.label("held")).where(self.incidents, COUNTED)
         rows = marked.subquery().c
         query = sa.select(

@@ -30,6 +30,8 @@ class ApiIncident(ApiRecord):
     family: str
     pathway: str
     severity: Severity
+    priority: int = Field(description="How dangerous it is. The queue is in this order.")
+    priority_parts: dict[str, int] = Field(description="The reasons for its priority, with their points.")
     score: float
     state: str
     verdict: str | None

@@ -45,7 +45,7 @@ def claim_next() -> Incident | None:
 
 
 def _first_waiting() -> Incident | None:
-    worst_first = (Incident.severity.desc(), Incident.flows.desc(), Incident.id.desc())
+    worst_first = (Incident.priority.desc(), Incident.flows.desc(), Incident.id.desc())
     top = sa.select(Incident.id).where(Incident.state.in_(QUEUED)).order_by(*worst_first).limit(TOP)
     waiting = sa.and_(
         Incident.id.in_(top),

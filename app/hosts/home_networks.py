@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 
+import sqlalchemy as sa
 from flask import g
 from pydantic import BaseModel, Field
 
 from app.store import site
+from app.store.daily_budget import admit
 from app.store.database import db, take_lock
 from app.store.networks import Network
+from app.store.priority import prioritise
 from app.store.visibility import infers_home
 from app.web import concurrent_edits
 
@@ -35,6 +38,7 @@ def confirm_home_networks(networks: list[str], user: str) -> None:
     if infers_home():
         site.set_preference("behaviours", site.preference("behaviours", {}) | {"home_networks": current + added})
         site.audit(user, "confirmed the home networks", ", ".join(current + added))
+        _reorder_queue()
     elif added:
         raise concurrent_edits.StaleError("Someone has set the home networks since. Change them under Hosts.")
     db.session.commit()
@@ -48,5 +52,11 @@ def set_home_networks(edit: Callable[[HomeNetworks], HomeNetworks], user: str) -
     if differences := concurrent_edits.described(before, after):
         site.set_preference("behaviours", (site.preference("behaviours") or {}) | {"home_networks": after.networks})
         site.audit(user, "set the home networks", differences)
+        _reorder_queue()
     db.session.commit()
     g.pop("home_networks", None)
+
+
+def _reorder_queue() -> None:
+    prioritise(sa.true())
+    admit(sa.true())

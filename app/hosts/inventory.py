@@ -12,6 +12,7 @@ from app.store.daily_budget import admit
 from app.store.database import db, take_lock
 from app.store.hosts import apply_criticality
 from app.store.outbox import announce
+from app.store.priority import prioritise
 from app.store.tables import Host, Incident, IncidentHost
 from app.store.tables.incidents import CURRENT, QUEUED
 from app.web import concurrent_edits
@@ -56,6 +57,7 @@ def describe_host(address: str, edit: Callable[[HostOptions], HostOptions], user
     if before.criticality != after.criticality:
         own = _listing(address)
         apply_criticality(own)
+        prioritise(own)
         announce(own & Incident.state.in_(QUEUED), "update")
         admit(own)
     db.session.commit()

@@ -1,6 +1,7 @@
-"""The daily limit on the queue: each day's strongest incidents are admitted, and the rest are held back."""
+"""The daily limit on the queue: each day's most dangerous incidents are admitted, and the rest are held back."""
 
 from datetime import UTC, datetime, time
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -53,7 +54,7 @@ def admit(concerned: sa.ColumnElement[bool]) -> None:
         pools = sa.select(Run.id).where(_pool().in_(sa.select(_pool()).join(Incident).where(concerned).correlate(None)))
         peers = days & Incident.run_id.in_(db.session.scalars(pools).all())
         scope = concerned | peers
-        over = Incident.id.in_(over_budget(budget, peers)) & (Incident.severity < HIGH)
+        over = Incident.id.in_(over_budget(budget, peers))
         changed(sa.update(Incident).where(over, Incident.state == "open", UNTOUCHED).values(state="held"))
     admitted = scope & (Incident.state == "held") & ~over
     announce(admitted, "create")
@@ -65,10 +66,24 @@ def _pool() -> sa.ColumnElement[int]:
 
 
 def over_budget(budget: int, peers: sa.ColumnElement[bool]) -> sa.Select[int]:
-    """Incidents with more than the budget ahead of them. Closed ones have spent their share of it."""
-    rank = sa.func.row_number().over(
-        partition_by=(_pool(), sa.func.date(Incident.first_seen)),
-        order_by=(Incident.severity.desc(), Incident.flows.desc(), Incident.score.desc(), Incident.id),
+    """The incidents to hold back: those with more than the budget ahead of them. Closed ones have spent their share.
+
+    What a family has beyond half of the budget comes after every other family's incidents.
+    """
+    day = _pool().label("pool"), sa.func.date(Incident.first_seen).label("day")
+    exempt = (Incident.compromise | (Incident.severity == HIGH)).label("exempt")
+    columns = Incident.id, Incident.family, Incident.priority, Incident.flows, Incident.score
+    counted = sa.select(*columns, *day, exempt).join(Run).where(peers, COUNTED).subquery()
+    in_family = sa.func.row_number().over(
+        partition_by=(counted.c.pool, counted.c.day, counted.c.family), order_by=_worst_first(counted)
     )
-    ranked = sa.select(Incident.id, rank.label("rank")).join(Run).where(peers, COUNTED).subquery()
-    return sa.select(ranked.c.id).where(ranked.c.rank > budget)
+    shared = sa.select(counted, (in_family > max(budget // 2, 1)).label("surplus")).subquery()
+    rank = sa.func.row_number().over(
+        partition_by=(shared.c.pool, shared.c.day), order_by=(shared.c.surplus, *_worst_first(shared))
+    )
+    ranked = sa.select(shared.c.id, shared.c.exempt, rank.label("rank")).subquery()
+    return sa.select(ranked.c.id).where(ranked.c.rank > budget, ~ranked.c.exempt)
+
+
+def _worst_first(incidents: sa.Subquery) -> tuple[sa.ColumnElement[Any], ...]:
+    return incidents.c.priority.desc(), incidents.c.flows.desc(), incidents.c.score.desc(), incidents.c.id

@@ -8,19 +8,19 @@ from app.store.daily_budget import HIGH
 from app.store.database import changed, db
 from app.store.tables import Host, Incident, IncidentHost
 
+_CRITICAL, _MINOR = (sa.select(Host.address).filter_by(criticality=name) for name in ("critical", "minor"))
+RATING = sa.case(
+    (Incident.id.in_(sa.select(IncidentHost.incident_id).where(IncidentHost.address.in_(_CRITICAL))), "critical"),
+    ((Incident.target_count == 1) & Incident.top_target.in_(_MINOR), "minor"),
+)
+"""In SQL: critical with a critical host on either side, and minor if the only target is."""
+
 
 def apply_criticality(concerned: sa.ColumnElement[bool]) -> None:
-    """One step up with a critical host on either side, and one down if the only target is minor."""
-
-    def rated(criticality: str) -> sa.Select[str]:
-        return sa.select(Host.address).filter_by(criticality=criticality)
-
-    critical = Incident.id.in_(sa.select(IncidentHost.incident_id).where(IncidentHost.address.in_(rated("critical"))))
-    minor = (Incident.target_count == 1) & Incident.top_target.in_(rated("minor"))
+    """Move severity one step up or down by the `RATING`."""
     plain = Incident.plain_severity
-    severity = sa.case(
-        (critical, sa.case((plain < HIGH, plain + 1), else_=plain)), (minor & (plain > 0), plain - 1), else_=plain
-    )
+    raised, lowered = sa.case((plain < HIGH, plain + 1), else_=plain), sa.case((plain > 0, plain - 1), else_=plain)
+    severity = sa.case({"critical": raised, "minor": lowered}, value=RATING, else_=plain)
     changed(
         sa.update(Incident).where(concerned, ~Incident.lead, Incident.severity != severity).values(severity=severity)
     )

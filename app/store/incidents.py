@@ -15,6 +15,7 @@ from app.store.domains import domain_rows
 from app.store.history import UNTOUCHED
 from app.store.hosts import apply_criticality
 from app.store.outbox import announce
+from app.store.priority import prioritise
 from app.store.suppressions import apply_rules
 from app.store.tables import ActivityBin, Change, Incident, IncidentDomain, IncidentHost, Run, Table
 from app.store.tables.incidents import QUEUED
@@ -24,6 +25,7 @@ from ml.flows.packed_addresses import packed
 _COPIED = (
     *("family", "group", "pathway", "title", "evidence", "score", "flows", "source_count", "target_count"),
     *("technique", "port_count", "first_seen", "last_seen", "next_step", "domains", "indicators", "parts", "lead"),
+    "succeeded",
 )
 
 
@@ -59,6 +61,7 @@ def save_incidents(
     search_index.add_terms(run, {ids[each.key]: each.rows for each in indexed}, crowds)
     apply_criticality(concerned)
     apply_rules(concerned, grown=grown)
+    prioritise(concerned)
     if notable:
         announce(Incident.id.in_(notable) & Incident.state.in_(QUEUED), "update")
     admit(concerned)

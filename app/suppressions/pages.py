@@ -60,6 +60,7 @@ def new() -> Any:
             "days": 30,
             **dict.fromkeys(rules.SuppressionPattern.model_fields),
             **proposed,
+            **(rules.terms_for(incident) if incident else {}),
         },
         pattern=pattern,
         preview=pattern and rules.preview(pattern),

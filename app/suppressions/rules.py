@@ -3,8 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress as suppressing
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from ipaddress import ip_network
 from typing import Self
 
 import sqlalchemy as sa
@@ -16,6 +18,7 @@ from app.store.database import changed, db, now, take_lock
 from app.store.domains import DomainPattern, only_in_domain
 from app.store.networks import Network
 from app.store.outbox import announce
+from app.store.priority import prioritise
 from app.store.suppressions import HIDEABLE, active_rules, hide, hide_by_any, matching
 from app.store.tables import Change, Incident, Suppression
 from app.store.tables.incidents import CURRENT
@@ -24,6 +27,7 @@ from app.triage.search import Moment, Words
 from app.web.concurrent_edits import StaleError
 
 SHOWN = 10
+MOST_DAYS = 365
 
 
 class SuppressionPattern(BaseModel):
@@ -45,7 +49,7 @@ class SuppressionPattern(BaseModel):
 class SuppressionOptions(SuppressionPattern):
     reason: Words = Field(min_length=1, title="Reason", description="For whoever wonders why it is quiet.")
     owner: Words | None = Field(default=None, title="Owner", description="Who answers for it. Its maker if unset.")
-    days: int = Field(default=30, ge=1, le=365, title="Expires after (days)", description="Up to 365.")
+    days: int = Field(default=30, ge=1, le=MOST_DAYS, title="Expires after (days)", description="Up to 365.")
 
 
 class PreviewedSuppression(BaseModel):
@@ -79,18 +83,38 @@ class RestoredCounts:
 
 
 def pattern_of(incident: Incident) -> dict[str, object]:
-    """The narrowest fields that fit an incident. A side with several hosts is left open.
+    """The narrowest fields that fit an incident. A side with several hosts gets their subnet, or is left open.
 
     A domain takes the place of the target, whose address may change or be a proxy's.
     """
     domain = _domain_of(incident)
     return {
-        "source": incident.top_source if incident.source_count == 1 else None,
-        "target": incident.top_target if incident.target_count == 1 and not domain else None,
+        "source": _network_of(incident, "source"),
+        "target": None if domain else _network_of(incident, "target"),
         "domain": domain,
         "port": incident.ports[0] if incident.port_count == 1 else None,
         "family": incident.family,
     }
+
+
+def terms_for(incident: Incident) -> dict[str, object]:
+    """The reason and expiry that remember an incident's verdict of expected. Empty under any other verdict."""
+    if incident.verdict != "expected":
+        return {}
+    notes = (entry.change.note for entry in incident.history if entry.change.verdict == "expected")
+    return {"reason": " ".join((next(notes, "") or f"Expected: {incident.title}").split())[:500], "days": MOST_DAYS}
+
+
+def _network_of(incident: Incident, side: str) -> str | None:
+    busiest: str | None = getattr(incident, f"top_{side}")
+    if not busiest or getattr(incident, f"{side}_count") == 1:
+        return busiest
+    for prefix in (64, 48) if ":" in busiest else (24, 16):
+        with suppressing(ValueError):
+            subnet = SuppressionPattern.model_validate({side: str(ip_network((busiest, prefix), strict=False))})
+            if db.session.scalar(sa.select(Incident.id).where(matching(subnet, Incident.id == incident.id))):
+                return subnet.source or subnet.target
+    return None
 
 
 def _domain_of(incident: Incident) -> str | None:
@@ -111,7 +135,7 @@ def preview(pattern: SuppressionPattern) -> SuppressionEffect:
         sa.func.count().filter(Incident.state.in_(("closed", "escalated"))),
         sa.func.count().filter(confirmed),
     )
-    worst = sa.select(Incident).where(matched).order_by(Incident.severity.desc(), Incident.flows.desc()).limit(SHOWN)
+    worst = sa.select(Incident).where(matched).order_by(Incident.priority.desc(), Incident.flows.desc()).limit(SHOWN)
     incidents, flows, earlier, attacks = map(int, db.session.execute(totals.where(matched)).one())
     examples = [db.session.scalars(worst.where(kind)).all() for kind in (hidden, confirmed)]
     return SuppressionEffect(incidents, flows, earlier, attacks, examples[0], examples[1], as_of)
@@ -141,7 +165,9 @@ def suppress(rule: SuppressionOptions, user: str, as_of: datetime | None = None)
     db.session.flush()
     announce(matching(made, Incident.state == "open"), "close")
     # What it hides leaves room in those days' budget.
-    admit(hide(made, sa.true(), user))
+    hidden = hide(made, sa.true(), user)
+    prioritise(hidden & Incident.suspect.is_not(None))
+    admit(hidden)
     db.session.commit()
     db.session.refresh(made)
     return made
@@ -177,6 +203,7 @@ def _give_back(rule: Suppression, user: str) -> RestoredCounts:
         Change(user=user, action="took back its suppression"), hidden, state="held", suppression_id=None
     )
     hide_by_any(active_rules(), freed)
+    prioritise(freed)
     admit(freed)
     states = Counter(db.session.scalars(sa.select(Incident.state).where(freed)))
     return RestoredCounts(states["open"] + states["held"], states["held"], states["suppressed"])

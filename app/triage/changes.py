@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, model_validator
 from app.store import history
 from app.store.database import changed, db
 from app.store.outbox import announce
+from app.store.priority import prioritise
 from app.store.tables import Change, HistoryEntry, Incident, User
 from app.store.tables.incidents import QUEUED
 from app.triage.search import Search, Words
@@ -107,7 +108,7 @@ def undo(change: Change, user: str) -> Change:
     if not undoing.incidents:
         db.session.rollback()
         raise StaleError("Someone has changed that since, so it was not undone.")
-    _tell(restored)
+    _follow_up(restored)
     db.session.commit()
     return undoing
 
@@ -151,11 +152,13 @@ def _apply(condition: sa.ColumnElement[bool], action: Action, user: str) -> Chan
     change = Change(user=user, action=words, verdict=verdict, note=action.note, undoable=bool(values))
     reached = history.record(change, condition, **values, **history.revised())
     if values:
-        _tell(reached)
+        _follow_up(reached)
     return change
 
 
-def _tell(reached: sa.ColumnElement[bool]) -> None:
+def _follow_up(reached: sa.ColumnElement[bool]) -> None:
+    # An incident that was found harmless no longer raises its host's others.
+    prioritise(reached & Incident.suspect.is_not(None))
     announce(reached & Incident.state.in_(QUEUED), "update")
     announce(reached & (Incident.state == "closed"), "close")
 

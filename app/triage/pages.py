@@ -183,6 +183,7 @@ def _done(change: Change, then: str, more: str = "") -> Any:
     done = {
         "message": f"{words[0].upper()}{words[1:]}.{more}{named}",
         "undo": url_for(".undo", change_id=change.id, **context) if change.undoable else None,
+        "offer": url_for("suppressions.new", incident=only.id) if only and change.verdict == "expected" else None,
     }
     if from_script():
         return done | {"revisions": changes.revisions_after(change)}

@@ -49,7 +49,7 @@ class QueuePage(Pagination):
 
 
 def related(incident: Incident) -> Sequence[Incident]:
-    """The most severe among the latest other incidents of its busiest hosts, and then their leads."""
+    """The most dangerous among the latest other incidents of its busiest hosts, and then their leads."""
     ids: set[int] = set()
     for side in ("source", "target"):
         for address in [host.address for host in incident.hosts if host.side == side][:_RELATING_HOSTS]:
@@ -57,7 +57,7 @@ def related(incident: Incident) -> Sequence[Incident]:
                 db.session.scalars(_incidents_of(address, incident).with_only_columns(Incident.id).limit(_LATEST))
             )
     query = sa.select(Incident).where(Incident.id.in_(ids), Incident.state != "superseded")
-    worst = query.order_by(Incident.lead, Incident.severity.desc(), Incident.last_seen.desc().nulls_last())
+    worst = query.order_by(Incident.lead, Incident.priority.desc(), Incident.last_seen.desc().nulls_last())
     return db.session.scalars(worst.limit(MOST_RELATED)).all()
 
 

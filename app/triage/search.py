@@ -18,6 +18,7 @@ from ml.correlation.incidents import SEVERITIES
 from ml.flows.packed_addresses import packed
 
 SORTS = {
+    "priority": Incident.priority,
     "severity": Incident.severity,
     "title": Incident.title,
     "flows": Incident.flows,
@@ -84,7 +85,8 @@ class Search(BaseModel):
         "queued", "open", "escalated", "closed", "suppressed", "held", "superseded", "lead", "current", "any"
     ] = Field(
         default="queued",
-        description="Queued is open or escalated. Current is any but superseded. Leads are listed only under lead.",
+        description="Queued is open or escalated, and also held in a search for words, an address, a domain, a port "
+        "or a Community ID. Current is any but superseded. Leads are listed only under lead.",
     )
     id: Id | None = Field(default=None, description="One incident's number.")
     family: Words | None = Field(default=None, description="Such as port scan, spelled as the incident has it.")
@@ -115,8 +117,8 @@ class Search(BaseModel):
     zone: Annotated[str, Field(max_length=64)] | None = Field(
         default=None, description="For times without one. UTC if unset."
     )
-    sort: Literal["severity", "title", "flows", "score", "last_seen"] = Field(
-        default="severity", description="Among equals, the one with more flows comes first."
+    sort: Literal["priority", "severity", "title", "flows", "score", "last_seen"] = Field(
+        default="priority", description="Among equals, the one with more flows comes first."
     )
     order: Literal["down", "up"] = Field(default="down", description="With down, the highest or latest comes first.")
 
@@ -149,9 +151,16 @@ class Search(BaseModel):
         return Incident.state.in_(self.states) if self.states else sa.true()
 
     @property
+    def queued_states(self) -> tuple[str, ...]:
+        """Whoever looks for something in particular must find it, even if the budget held it back."""
+        sought = (self.q, self.address, self.domain, self.port, self.community_id)
+        return QUEUED if all(each is None for each in sought) else (*QUEUED, "held")
+
+    @property
     def states(self) -> tuple[str, ...]:
         """Empty where no state is left out: a lead that is named by its number has been asked for."""
-        return {"any": () if self.id else RAISED, "queued": QUEUED, "current": CURRENT}.get(self.state, (self.state,))
+        groups = {"any": () if self.id else RAISED, "queued": self.queued_states, "current": CURRENT}
+        return groups.get(self.state, (self.state,))
 
     def filters(self) -> list[sa.ColumnElement[bool]]:
         """Every condition but the state."""

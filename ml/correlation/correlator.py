@@ -8,8 +8,10 @@ from itertools import count, pairwise
 
 import numpy as np
 
+from ml.correlation.background import BackgroundScans
 from ml.correlation.incident_state import IncidentState
 from ml.correlation.incidents import Incident, worst_first
+from ml.correlation.priority import prioritised
 from ml.detection.contract import LEAD, Finding
 from ml.detection.policy import LONG_PAUSE, VICTIM, IncidentPolicy
 from ml.flows.addresses import AddressBook
@@ -37,6 +39,7 @@ class IncidentCorrelator:
         self._ports: defaultdict[str, list[int]] = defaultdict(list)
         self._crowded: defaultdict[str, set[int]] = defaultdict(set)
         self._assessed: dict[tuple[str, str], IncidentState] = {}
+        self._background = BackgroundScans(addresses)
         self.incidents: dict[int, IncidentState] = {}
 
     def add(self, finding: Finding) -> np.ndarray:
@@ -51,8 +54,13 @@ class IncidentCorrelator:
         pause = policy.pause if hosted.any() else LONG_PAUSE
         serials = np.empty(len(records), np.int64)
         for index in _bursts(keys, records["start"], records["end"], pause):
-            burst = finding.take(index)
-            incident = self._incident_for(burst, int(keys[index[0]]), pause)
+            burst, key = finding.take(index), int(keys[index[0]])
+            self._background.note(burst)
+            # A file's scans are folded at its end, when it is known what else their sources did.
+            is_new = self._live and (policy.family, key) not in self._timelines
+            if is_new and (crowd := self._background.crowd_of(burst)):
+                key = hash(crowd[1:])
+            incident = self._incident_for(burst, key, pause)
             incident.add(burst, self._addresses)
             serials[index] = incident.serial
         return serials
@@ -67,6 +75,7 @@ class IncidentCorrelator:
             incident = self._assessed[name] = IncidentState(next(self._serials), own)
             self.incidents[incident.serial] = incident
         self._assessed[name].assess(finding.assessment)
+        self._background.note(finding)
         return self._assessed[name]
 
     def has_room_for(self, finding: Finding) -> bool:
@@ -77,6 +86,7 @@ class IncidentCorrelator:
 
     def close(self, before: float, keep: set[int]) -> None:
         """Forget incidents whose pause ran out before a time, apart from those with the given serial numbers."""
+        self._background.forget(before)
         for name, incident in list(self._assessed.items()):
             if incident.last + incident.policy.pause < before and incident.serial not in keep:
                 del self._assessed[name], self.incidents[incident.serial]
@@ -94,7 +104,10 @@ class IncidentCorrelator:
         """The incidents of a whole file, worst first."""
         self._join_fragments()
         self._merge_small_into_large()
-        return worst_first([incident.report() for incident in self.incidents.values()])
+        for kept, *others in self._background.crowds_among(list(self.incidents.values())):
+            for other in others:
+                self._merge(kept, other)
+        return worst_first(prioritised([each.report() for each in self.incidents.values()], self._addresses.is_home))
 
     def _keys(self, policy: IncidentPolicy, records: np.ndarray) -> np.ndarray:
         keys = _group_keys(records, policy.group_by)

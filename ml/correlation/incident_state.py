@@ -28,6 +28,8 @@ class IncidentState:
         self.serial, self.detector, self.policy = serial, finding.detector, finding.policy
         self.assessment: Assessment | None = None
         self.domains: Counter[str] = Counter()
+        self.is_background = False
+        """Whether the internet does this all day, by any detector that found some of it."""
         self.flows = 0
         self.first, self.last = np.inf, -np.inf
         self.sources, self.targets, self.ports = ValueCounter(), ValueCounter(), ValueCounter()
@@ -44,6 +46,7 @@ class IncidentState:
         """Count flows. One that has not ended has a negative row, and gets its real one through `add_rows`."""
         records = finding.flows
         self.flows += len(records)
+        self.is_background |= finding.detector.policy.is_background
         self._score = max(self._score, float(finding.scores.max()))
         self._pathways.update(finding.pathways.tolist())
         for flag in _COUNTED:
@@ -175,6 +178,7 @@ def _as_assessed(incident: Incident, assessment: Assessment) -> Incident:
         evidence=assessment.evidence,
         severity="low" if assessment.severity == LEAD else assessment.severity,
         assessed=True,
+        succeeded=assessment.succeeded,
         lead=assessment.severity == LEAD,
         score=round(float(assessment.score), 6),
         technique=assessment.technique or incident.technique,

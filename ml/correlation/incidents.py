@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ml.flows.labels import BOT
-
 SEVERITIES = ("low", "medium", "high")
 BY_ANALYST = "analyst"
 """The pathway of an incident that was opened from a search."""
@@ -64,6 +62,11 @@ class Incident:
     """Whether `domains` account for all of it. A sweep that reached one named host among many has a domain too."""
     assessed: bool = False
     """Whether a detector's assessment describes it. It may then change without gaining a flow."""
+    succeeded: bool = False
+    """Whether the attack shows signs of success, such as a login after guesses."""
+    priority: int = 0
+    """How dangerous it is beside other incidents: the sum of `priority_parts`."""
+    priority_parts: dict[str, int] = field(default_factory=dict)
 
     def as_json(self) -> dict[str, Any]:
         """What users read, in types that JSON has."""
@@ -77,10 +80,5 @@ class Incident:
 
 
 def worst_first(incidents: list[Incident]) -> list[Incident]:
-    """Signs of a compromised host come before floods and scans, however large those are."""
-
-    def rank(one: Incident) -> tuple[bool, int, int, float, str]:
-        compromise = one.group == BOT and one.severity != "low"
-        return not compromise, -SEVERITIES.index(one.severity), -one.flows, -one.score, one.key
-
-    return sorted(incidents, key=rank)
+    """By priority, and then by size."""
+    return sorted(incidents, key=lambda one: (-one.priority, -one.flows, -one.score, one.key))

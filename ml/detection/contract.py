@@ -54,6 +54,8 @@ class Assessment:
     """Where it is narrower than the detector's."""
     parts: Mapping[str, float] = field(default_factory=dict)
     """The signs that make up the score, each in plain words with its weight."""
+    succeeded: bool = False
+    """Whether the attack shows signs of success, such as a login after guesses."""
 
 
 def channel_keys(src: np.ndarray, dst: np.ndarray, port: np.ndarray) -> np.ndarray:

@@ -31,6 +31,8 @@ class IncidentPolicy:
     """Whether many one-off sources against one host share an incident, although `group_by` has the source."""
     next_step: str = field(default="", compare=False)
     """What an analyst should check first."""
+    is_background: bool = field(default=False, compare=False)
+    """Whether the internet does this all day, so that outside sources share a daily incident."""
 
 
 def probing_severity(facts: IncidentFacts) -> str:

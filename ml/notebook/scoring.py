@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _COLUMNS = [
     *("severity", "family", "title", "flows", "score", "first_seen", "last_seen", "pathway", "evidence"),
     *("sources", "targets", "ports", "source_count", "target_count", "port_count"),
-    *("domains", "indicators", "parts", "technique", "next_step"),
+    *("domains", "indicators", "parts", "technique", "next_step", "priority", "priority_parts"),
 ]
 _SHOWN = ["severity", "flows", "score", "title"]
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.correlation.incidents import Incident, worst_first
+from ml.correlation.priority import prioritised
 from ml.detection.contract import Detector, Finding
 from ml.detection.model_adapter import BatchScorer
 from ml.detection.settings import BehaviourSettings
@@ -97,6 +98,7 @@ class LiveScoring:
             finding.flows["row"] = self._open.get(flow_ids)[0]["row"]
             self._remember(finding, flow_ids, self._correlator.add(finding))
         reports = [self._correlator.incidents[serial].report() for serial in self._changed]
+        reports = prioritised(reports, self._pipeline.addresses.is_home)
         self._expire()
         reports = worst_first([replace(report, key=f"{self._run}-{report.key}") for report in reports])
         self.leads = [report for report in reports if report.lead]

@@ -55,13 +55,13 @@ def run(attempt: Attempt) -> None:
         run = run_on(dataset, "scoring", model)
         add_segment(run, table, flows)
         add_event_file(run, events)
-        save_scoring(run, scoring.incidents + scoring.leads)
-        superseded = supersede_events(run)
         run.visibility = result["visibility"] = Visibility(
             blind_spots=scoring.blind_spots,
             partial_blind_spots=scoring.partial_blind_spots,
             inferred_home={str(network): why for network, why in scoring.inferred_home.items()},
         ).model_dump()
+        save_scoring(run, scoring.incidents + scoring.leads)
+        superseded = supersede_events(run)
         # A flow may be in several incidents.
         alerted = np.zeros(flows, bool)
         for incident in scoring.incidents:

@@ -204,7 +204,7 @@ class RestartState:
 def _restored(stored: tables.Incident, start: int) -> Incident:
     sources, targets = ([host for host in stored.hosts if host.side == side] for side in ("source", "target"))
     copied = ("key", "family", "group", "pathway", "title", "evidence", "score", "flows", "ports", "port_count")
-    described = ("technique", "domains", "indicators", "parts", "next_step", "lead")
+    described = ("technique", "domains", "indicators", "parts", "next_step", "lead", "succeeded")
     spans = ("source_count", "target_count", "first_seen", "last_seen")
     return Incident(
         **{name: getattr(stored, name) for name in (*copied, *described, *spans)},
@@ -266,6 +266,7 @@ def _joined(earlier: Incident, news: Incident, flows: int, known: int) -> Incide
         evidence=fuller.evidence,
         parts=fuller.parts,
         lead=earlier.lead and news.lead,
+        succeeded=earlier.succeeded or news.succeeded,
         domains=list(dict.fromkeys(news.domains + earlier.domains))[: 2 * MOST_DOMAINS],
         indicators=list(dict.fromkeys(news.indicators + earlier.indicators))[:MOST_DOMAINS],
         severity=max(earlier.severity, news.severity, key=SEVERITIES.index),

@@ -42,6 +42,7 @@ class Incident(Record):
     __table_args__ = (
         sa.UniqueConstraint("run_id", "key"),
         sa.Index("ix_incidents_queue", "state", "severity", "flows"),
+        sa.Index("ix_incidents_priority", "state", "priority", "flows"),
         {"sqlite_autoincrement": True},
     )
 
@@ -82,6 +83,12 @@ class Incident(Record):
     severity: Mapped[int]
     """An index into `ml.correlation.incidents.SEVERITIES`: `plain_severity`, moved by how critical its hosts are."""
     plain_severity: Mapped[int] = mapped_column(server_default="0")
+    succeeded: Mapped[bool] = mapped_column(server_default=sa.false())
+    priority: Mapped[int] = mapped_column(server_default="0")
+    """This and the next three are a `ml.correlation.priority.Priority`, which `app.store.priority` keeps current."""
+    priority_parts: Mapped[dict[str, Any]] = mapped_column(server_default="{}")
+    compromise: Mapped[bool] = mapped_column(server_default=sa.false())
+    suspect: Mapped[str | None] = mapped_column(index=True)
     score: Mapped[float]
     flows: Mapped[int] = mapped_column(sa.BigInteger)
     source_count: Mapped[int] = mapped_column(index=True)

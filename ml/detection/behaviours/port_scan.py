@@ -77,6 +77,7 @@ DETECTOR = rule_detector(
         _evidence,
         LONG_PAUSE,
         next_step="Check whether the source is an approved scanner, which ports answered, and what it did next.",
+        is_background=True,
     ),
     _rules,
     needs=(inputs.every_packet, inputs.outcomes),

@@ -194,6 +194,7 @@ DETECTOR = rule_detector(
         _evidence,
         LONG_PAUSE,
         next_step="Check whether the source is an approved scanner, which hosts answered, and what it did next.",
+        is_background=True,
     ),
     _rules,
     RelatedFlows(_is_follow_up, by_source_and_subnet),

@@ -82,7 +82,9 @@ class GuessingReader:
         for attack in filter(None, attacks):
             assessment = attack.described()
             # The higher score takes a session's flow from a crowd that its source was part of.
-            yield self._detector.assessed(replace(assessment, score=_SUCCESS_SCORE) if attack.success else assessment)
+            if attack.success:
+                assessment = replace(assessment, score=_SUCCESS_SCORE, succeeded=True)
+            yield self._detector.assessed(assessment)
         for memory in (self._guessers, self._crowds, self._attacks, self._accounts, self._users, self._channels):
             memory.expire(traffic.now)
 
