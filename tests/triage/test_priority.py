@@ -91,8 +91,7 @@ def test_a_few_scanners_stay_apart_and_so_does_one_that_an_inside_host_calls():
 def test_expected_offers_the_narrowest_suppression_and_the_updater_does_not_ask_again(app, ada):
     live = Live(app)
     live.report(beacon(domains=["update.vendor.example"]))
-    act(ada, "verdict:expected", stored(app)[INFECTED], note="Our updater")
-    offer = re.search(r'id="offer"[^>]* href="([^"]*)" *>', ada.get("/triage").text)[1]
+    offer = act(ada, "verdict:expected", stored(app)[INFECTED], note="Our updater").json["offer"]
     fields = re.findall(r'<input[^>]* name="(\w+)"[^>]* value="([^"]+)"', ada.get(offer).text)
     form = {name: unescape(value) for name, value in fields}
     proposed = [form.get(name) for name in ("source", "target", "domain", "reason", "days")]

@@ -40,7 +40,8 @@ def site(tmp_path_factory):
 @pytest.mark.parametrize(
     ("query", "found"),
     [
-        ({}, [CROWD, SCANNER, GUESSER, SIX]),
+        ({}, [SCANNER, CROWD, SIX, GUESSER]),
+        ({"sort": "severity"}, [CROWD, SCANNER, GUESSER, SIX]),
         ({"sort": "last_seen", "order": "up"}, [GUESSER, SCANNER, SIX, CROWD]),
         ({"address": "10.0.0.0/29"}, [CROWD]),
         ({"address": "10.0.0.1/8", "side": "source"}, [SCANNER]),
