@@ -6,7 +6,12 @@ from html import unescape
 
 import numpy as np
 import pytest
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
+from alembic.script import ScriptDirectory
 
+from app.settings import RESOURCES
+from app.store.database import changing_schema
 from ml.flows.labels import BOT, GUESSING, PROBE
 from tests.behaviours.traffic import REFUSED, flows, hosts, scored_as_file, scored_live, together
 from tests.triage.stock import DAY, Live, act, assessed, attack, listed, states, stock, stored
@@ -49,6 +54,30 @@ def test_guessing_that_got_in_counts_against_its_target(app):
     guess = assessed(OUTSIDER, "high", family="password guessing", group=GUESSING, technique="T1110.001")
     Live(app).report(replace(guess, targets=[SERVER], succeeded=True), beacon(SERVER))
     assert {source: each.priority for source, each in stored(app).items()} == {OUTSIDER: 80, SERVER: 75}
+
+
+def test_an_upgrade_gives_stored_incidents_the_same_priorities(app, ada):
+    stock(app, attack("Flood", 300, OUTSIDER), attack("Scan", 9, OTHER, "10.0.0.8"))
+    Live(app).report(beacon(), sweep(INFECTED))
+    ada.post(f"/hosts/{SERVER}", data={"criticality": "critical"})
+    columns = ("priority", "priority_parts", "compromise", "suspect", "succeeded")
+
+    def results():
+        return {
+            (source, family): [getattr(each, name) for name in columns]
+            for family in ("Flood", "Scan", "beaconing", "host sweep")
+            for source, each in stored(app, family=family).items()
+        }
+
+    before = results()
+    with app.app_context(), changing_schema() as connection:
+        for name in ("priority", "suspect"):
+            connection.exec_driver_sql(f"DROP INDEX ix_incidents_{name}")
+        for name in columns:
+            connection.exec_driver_sql(f"ALTER TABLE incidents DROP COLUMN {name}")
+        with Operations.context(MigrationContext.configure(connection)):
+            ScriptDirectory(str(RESOURCES / "migrations")).get_revision("0023").module.upgrade()
+    assert results() == before and before[OUTSIDER, "Flood"][0] == 55
 
 
 def test_a_budget_holds_no_sign_of_compromise_and_a_search_finds_what_it_holds(app, ada):
