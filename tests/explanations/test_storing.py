@@ -40,7 +40,7 @@ def test_only_the_top_of_the_queue_is_explained_ahead(stocked, monkeypatch):
     monkeypatch.setattr(precompute, "TOP", 1)
     with stocked.app.app_context():
         db.session.get(Incident, stocked.guessing.id).flows = 1000
-        db.session.execute(sa.update(Incident).values(severity=1))
+        db.session.execute(sa.update(Incident).values(priority=1))
         db.session.commit()
         assert work_ahead().state == "done"
         assert work_ahead() is None
