@@ -11,6 +11,8 @@ from worker.slots import stopping
 PERIODIC = {
     "app.destinations.delivery:deliver": 0.5,
     "app.explanations.precompute:explain_ahead": 2,
+    "app.store.cases:add_stored_incidents": 5,
+    "app.store.cases:delete_empty_cases": 600,
     "app.adaptation.drift:watch_drift": 60,
     "app.operations.health:report_health": 10,
     "app.sensors.compaction:compact_segments": 600,

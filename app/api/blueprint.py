@@ -10,8 +10,8 @@ from app.api.routing import Route, Routes
 from app.api.schemas import Error
 
 SUBJECTS = (
-    *("incidents", "suppressions", "flows", "explanations", "hosts", "hunting", "overview", "sensors", "datasets"),
-    *("jobs", "models", "adaptation", "studies", "threat_lists", "destinations", "accounts"),
+    *("incidents", "cases", "suppressions", "flows", "explanations", "hosts", "hunting", "overview", "sensors"),
+    *("datasets", "jobs", "models", "adaptation", "studies", "threat_lists", "destinations", "accounts"),
 )
 """The modules of this package that have `routes`, in the order of the docs."""
 FAILURES = {

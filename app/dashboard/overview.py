@@ -10,6 +10,7 @@ from dash import Input, Output, State, dcc, html
 from dash.exceptions import PreventUpdate
 from flask import url_for
 
+from app.cases.queue import hosts_at_risk
 from app.charts import activity, style
 from app.charts.dash_components import chart, nothing, panel, table, tag, tile
 from app.dashboard import status
@@ -23,6 +24,7 @@ from ml.detection.techniques import DISCOVERY, SCANNING
 from ml.errors import InputError
 
 REFRESH_MILLISECONDS = 3_000
+MOST_AT_RISK = 5
 
 
 def layout(query: str) -> list[Any]:
@@ -87,7 +89,25 @@ def _figures(query: str) -> list[Any]:
         panel("Top sources", _hosts(summary.sources, "source", triage), width="col-md-6"),
         panel("Top targets", _hosts(summary.targets, "target", triage), width="col-md-6"),
     ]
-    return [html.Div(_tiles(summary, triage), className="tiles"), html.Div(panels, className="row g-3")]
+    return [
+        panel("Hosts most at risk", _at_risk(search), width="mb-3", id="at-risk"),
+        html.Div(_tiles(summary, triage), className="tiles"),
+        html.Div(panels, className="row g-3"),
+    ]
+
+
+def _at_risk(search: Search) -> Any:
+    found = hosts_at_risk(search, MOST_AT_RISK)
+    known, lines = names_of(address for address, _ in found), []
+    for address, case in found:
+        about = [
+            html.A(address, href=url_for("hosts.show", address=address), className="address fw-semibold"),
+            f" {known[address].name} · " if address in known and known[address].name else " · ",
+            html.A(f"Case {case.id}", href=url_for("cases.show", case_id=case.id)),
+            html.Span(" · ".join(["", *case.tactics, f"{case.waiting:,} waiting"]), className="hint"),
+        ]
+        lines.append(html.Li([tag(case.severity), html.Div(about)], className="listed"))
+    return html.Ul(lines, className="facts") if lines else nothing("No inside host has a case in the queue.")
 
 
 def _tiles(summary: DashboardSummary, triage: Any) -> list[Any]:

@@ -19,7 +19,7 @@ from app.store.database import db
 from app.store.domains import LONGEST_DOMAIN
 from app.store.flow_fields import FlowFields
 from app.store.runs import flows_at
-from app.store.tables import Change, HistoryEntry, Incident, IncidentHost, Run
+from app.store.tables import CaseMember, Change, HistoryEntry, Incident, IncidentHost, Run
 from app.triage.direction import technique_of
 from app.web import formatting
 from ml.correlation.incidents import SEVERITIES
@@ -88,6 +88,7 @@ class ExportedIncident:
     synthetic: bool
     hint: Technique | None
     flow: ExportedFlow
+    case: int | None = None
     is_first: bool = True
     """False when a destination is told of a change, which must not raise a second alert there."""
 
@@ -104,7 +105,7 @@ class ExportedIncident:
         names = (
             *("id", "activity", "state", "verdict", "owner", "note", "family", "score", "pathway", "flows"),
             *("source_count", "target_count", "sources", "targets", "ports", "origin", "model", "synthetic"),
-            *("domains", "indicators", "next_step"),
+            *("domains", "indicators", "next_step", "case"),
         )
         return {name: getattr(self, name) for name in names}
 
@@ -143,6 +144,10 @@ def findings_of(ids: Sequence[int], *, explained: bool) -> dict[int, ExportedInc
     origins = {run.id: (formatting.source(run), run.model_name, run.synthetic) for run in runs}
     flows, hosts, notes = _strongest_flows(incidents, runs), _busiest_hosts(ids), _latest_notes(ids)
     reasons, found = _reasons(ids) if explained else {}, {}
+    members = sa.select(CaseMember.incident_id, CaseMember.case_id, CaseMember.raised)
+    cases = {
+        own: case for own, case, raised in db.session.execute(members.where(CaseMember.incident_id.in_(ids))) if raised
+    }
     for each in incidents:
         origin, model, synthetic = origins[each.run_id]
         found[each.id] = ExportedIncident(
@@ -176,6 +181,7 @@ def findings_of(ids: Sequence[int], *, explained: bool) -> dict[int, ExportedInc
             model=model,
             synthetic=synthetic,
             hint=technique_of(each),
+            case=cases.get(each.id),
             flow=_flow(flows.get(each.id) or {"src_ip": each.top_source, "dst_ip": each.top_target}),
         )
     return found

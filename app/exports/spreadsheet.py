@@ -16,14 +16,14 @@ _OWN = (
     *("origin", "reason", "note"),
 )
 _OF_FLOW = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "community_id")
-COLUMNS = (*_OWN, "technique", *_OF_FLOW, "time", "domains", "indicators", "next_step")
+COLUMNS = (*_OWN, "technique", *_OF_FLOW, "time", "domains", "indicators", "next_step", "case")
 HEADING = ",".join(COLUMNS) + "\n"
 _own, _of_flow = attrgetter(*_OWN), attrgetter(*_OF_FLOW)
 
 
 def finding(found: ExportedIncident, zone: tzinfo = UTC) -> str:
     cells = [*_own(found), found.hint and found.hint.technique, *_of_flow(found.flow), found.time]
-    cells += [found.domains, found.indicators, found.next_step]
+    cells += [found.domains, found.indicators, found.next_step, found.case]
     return _row(cell.astimezone(zone) if type(cell) is datetime else cell for cell in cells)
 
 

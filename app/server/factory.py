@@ -20,8 +20,8 @@ from app.web import concurrent_edits, formatting
 from app.web.forms import admit_upload
 
 FEATURES = (
-    *("accounts", "adaptation", "dashboard", "datasets", "destinations", "domains", "evidence", "explanations"),
-    *("exports", "flows", "hosts", "jobs", "models", "operations", "search", "sensors", "studies"),
+    *("accounts", "adaptation", "cases", "dashboard", "datasets", "destinations", "domains", "evidence"),
+    *("explanations", "exports", "flows", "hosts", "jobs", "models", "operations", "search", "sensors", "studies"),
     *("suppressions", "threat_lists", "triage"),
 )
 """The packages whose `pages` module has a blueprint."""

@@ -30,7 +30,7 @@ class Link:
 PARTS = {
     "": [
         Link("dashboard.index", "Dashboard", "speedometer2", "d"),
-        Link("triage.index", "Triage", "inbox", "t", also=("explanations",)),
+        Link("triage.index", "Triage", "inbox", "t", also=("cases", "explanations")),
         Link("search.index", "Flows", "search", "f", also=("flows", "domains")),
         Link("hosts.index", "Hosts", "pc-display", "h"),
         Link("suppressions.index", "Suppressions", "bell-slash", "p"),

@@ -5,7 +5,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.store.database import changed, db, now, take_lock
-from app.store.tables import Change, HistoryEntry, Incident
+from app.store.tables import CaseMember, Change, HistoryEntry, Incident
+from app.store.tables.incidents import QUEUED
 
 SYSTEM = "Flowglass"
 """Who the history names for what a rule did by itself. Users' names are in lower case."""
@@ -34,6 +35,9 @@ def record(change: Change, condition: sa.ColumnElement[bool], **values: Any) -> 
         return sa.false()
     reached = Incident.id.in_(sa.select(HistoryEntry.incident_id).filter_by(change_id=change.id))
     changed(sa.update(Incident).where(reached).values(**values, revision=Incident.revision + 1))
+    # A lead that enters the queue is no longer mere context in its case.
+    queued = sa.select(Incident.id).where(reached, Incident.lead, Incident.state.in_(QUEUED))
+    changed(sa.update(CaseMember).where(CaseMember.incident_id.in_(queued)).values(raised=True))
     return reached
 
 

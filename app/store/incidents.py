@@ -9,6 +9,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from app.store import history, search_index
+from app.store.cases import add_to_cases
 from app.store.daily_budget import admit
 from app.store.database import changed, db, now, take_lock
 from app.store.domains import domain_rows
@@ -65,6 +66,7 @@ def save_incidents(
     if notable:
         announce(Incident.id.in_(notable) & Incident.state.in_(QUEUED), "update")
     admit(concerned)
+    add_to_cases(run, concerned)
 
 
 def scored_before(run: Run) -> sa.ColumnElement[bool]:

@@ -37,7 +37,7 @@ def prioritise(concerned: sa.ColumnElement[bool]) -> None:
         networks[None if row.kind == "sensor" else row.run_id].append(row)
     for run_id, own in networks.items():
         same_network = Run.kind == "sensor" if run_id is None else Run.id == run_id
-        is_home = _home_test(same_network)
+        is_home = home_test(same_network)
         suspects = sorted({each.suspect for each in priorities(_facts(own), is_home) if each.suspect})
         # A neighbour's own neighbours are read too, since its priority depends on them.
         changing, context = _near(own, RELATED_DAYS + 1), _near(own, 2 * RELATED_DAYS + 2)
@@ -70,7 +70,7 @@ def _near(rows: list[Any], days: int) -> sa.ColumnElement[bool]:
     return untimed | Incident.last_seen.between(min(times) - margin, max(times) + margin) if times else untimed
 
 
-def _home_test(runs: sa.ColumnElement[bool]) -> Callable[[str], bool]:
+def home_test(runs: sa.ColumnElement[bool]) -> Callable[[str], bool]:
     """By the site's home networks, and those inferred from the runs' own sources."""
     latest = sa.select(sa.func.max(Run.id)).where(runs).group_by(Run.sensor_id).correlate(None)
     sources = db.session.scalars(sa.select(Run).where(Run.id.in_(latest))).all()

@@ -72,7 +72,7 @@ def change_incidents(revisions: Mapping[int, int], action: Action, user: str) ->
     if not 1 <= len(revisions) <= MOST_CHOSEN:
         raise InputError(f"Choose from 1 to {MOST_CHOSEN} incidents, or act on all that match a search.")
     as_shown = Incident.id.in_(revisions) & sa.tuple_(Incident.id, Incident.revision).in_(list(revisions.items()))
-    change = _apply(as_shown, action, user)
+    change = apply_action(as_shown, action, user)
     if change.incidents < len(revisions):
         db.session.rollback()
         refuse_changed(Incident.id.in_(revisions) & ~as_shown)
@@ -84,7 +84,7 @@ def change_incidents(revisions: Mapping[int, int], action: Action, user: str) ->
 def change_matching(search: Search, as_of: datetime, action: Action, user: str) -> Change:
     """Change all that match, but for those that arrived or that anyone changed after the count was shown."""
     as_shown = (Incident.created <= as_of) & (Incident.changed.is_(None) | (Incident.changed <= as_of))
-    change = _apply(sa.and_(as_shown, *search.conditions()), action, user)
+    change = apply_action(sa.and_(as_shown, *search.conditions()), action, user)
     if not change.incidents:
         db.session.rollback()
         raise StaleError("No incident matches any longer, so nothing was changed.")
@@ -144,7 +144,8 @@ def summary(change: Change, *, counted: bool = True) -> str:
     return f"{words} ({change.incidents:,} incident{'s' * (change.incidents != 1)})" if counted else words
 
 
-def _apply(condition: sa.ColumnElement[bool], action: Action, user: str) -> Change:
+def apply_action(condition: sa.ColumnElement[bool], action: Action, user: str) -> Change:
+    """Change all that match, in the current transaction. The caller checks that they are as they were shown."""
     if action.action in ("assign", "escalate"):
         check_owner(action.owner)
     words, values = action.effect()

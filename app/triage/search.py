@@ -12,7 +12,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, model_vali
 from app.store import domains, search_index
 from app.store.database import db
 from app.store.networks import Network
-from app.store.tables import Host, Incident, Run
+from app.store.tables import CaseMember, Host, Incident, Run
 from app.store.tables.incidents import CURRENT, QUEUED, RAISED
 from ml.correlation.incidents import SEVERITIES
 from ml.flows.packed_addresses import packed
@@ -89,6 +89,7 @@ class Search(BaseModel):
         "or a Community ID. Current is any but superseded. Leads are listed only under lead.",
     )
     id: Id | None = Field(default=None, description="One incident's number.")
+    case: Id | None = Field(default=None, description="The number of its case.")
     family: Words | None = Field(default=None, description="Such as port scan, spelled as the incident has it.")
     severity: Literal["low", "medium", "high"] | None = Field(default=None, description="Exactly this severity.")
     verdict: Words | None = Field(default=None, description="Such as true positive.")
@@ -167,6 +168,7 @@ class Search(BaseModel):
         tests: dict[str, Any] = {
             "q": _mentions,
             "id": Incident.id.__eq__,
+            "case": lambda case: Incident.id.in_(sa.select(CaseMember.incident_id).filter_by(case_id=case)),
             "family": Incident.family.__eq__,
             "severity": lambda name: Incident.severity == SEVERITIES.index(name),
             "verdict": Incident.verdict.__eq__,

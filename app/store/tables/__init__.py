@@ -3,6 +3,7 @@
 from app.store.database import Table
 from app.store.tables import destinations
 from app.store.tables.accounts import ROLES, User
+from app.store.tables.cases import Case, CaseHost, CaseMember
 from app.store.tables.datasets import Dataset, SavedMapping
 from app.store.tables.events import EventFile
 from app.store.tables.incidents import (
@@ -28,6 +29,9 @@ __all__ = [
     "ROLES",
     "ActivityBin",
     "AuditEntry",
+    "Case",
+    "CaseHost",
+    "CaseMember",
     "Change",
     "Dataset",
     "EventFile",
