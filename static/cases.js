@@ -5,6 +5,12 @@ const chosenAt = () => caseRows.findIndex((row) => row.querySelector("[name=case
 
 function chooseCase(place, focus = true) {
   const at = Math.max(0, Math.min(place, caseRows.length - 1));
+  // A note stays with the case that it was typed for.
+  const [note, left] = [caseForm.elements.note, caseRows.find((row) => row.matches(".cursor"))];
+  if (note && left) {
+    left.dataset.note = note.value;
+    note.value = caseRows[at].dataset.note ?? "";
+  }
   caseRows.forEach((row, index) => row.classList.toggle("cursor", index === at));
   caseRows[at].querySelector("[name=case]").checked = true;
   caseForm.elements.at.value = at;

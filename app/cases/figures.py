@@ -56,17 +56,12 @@ def tactic_timeline(steps: Sequence[StoryStep]) -> TacticTimeline | None:
 
 
 def host_graph(story: Story) -> HostGraph | None:
-    hosts, edges = [host.address for host in story.hosts], {}
+    hosts = [host.address for host in story.hosts]
+    edges: dict[tuple[str, str], Incident] = {}
     for incident in sorted(story.incidents, key=lambda each: (each.lead, -each.severity)):
-        source, target = incident.top_source, incident.top_target
-        if source in hosts and target in hosts:
-            ends = source, target
-        elif source in hosts:
-            ends = source, next(iter(incident.domains), target)
-        else:
-            ends = target, source
-        if ends[0] in hosts and ends[1] and ends[0] != ends[1]:
-            edges[ends[0], ends[1]] = edges.get((ends[0], ends[1]), incident)
+        for host, other in _ends(incident, hosts):
+            if host in hosts and other and host != other:
+                edges.setdefault((host, other), incident)
     if not edges:
         return None
     peers = Counter(peer for _, peer in edges if peer not in hosts)
@@ -80,3 +75,13 @@ def host_graph(story: Story) -> HostGraph | None:
 
     drawn = {ends: incident for ends, incident in edges.items() if ends[1] in (*hosts, *shown)}
     return HostGraph(spread(hosts), spread(shown), drawn, height, len(peers) - len(shown))
+
+
+def _ends(incident: Incident, hosts: Sequence[str]) -> list[tuple[str, str | None]]:
+    """Pairs of a host and what it met, by name where that has one."""
+    source, target = incident.top_source, incident.top_target
+    if not (source and source in hosts):
+        return [(target or "", source)]
+    other = target if target in hosts else next(iter(incident.domains), target)
+    several = 1 < incident.source_count <= len(hosts)
+    return [(each.address, other) for each in incident.hosts if each.side == "source"] if several else [(source, other)]

@@ -12,11 +12,12 @@ from flask_sqlalchemy.pagination import Pagination
 from pydantic import BaseModel, Field
 
 from app.store.database import db
-from app.store.tables import Case, CaseMember, Incident
+from app.store.tables import Case, CaseMember, Incident, IncidentHost
 from app.store.tables.incidents import QUEUED
-from app.triage.direction import technique_of
+from app.triage.direction import is_home, technique_of
 from app.triage.search import NOBODY, Id, Search, Words
 from app.web import formatting, forms
+from ml.correlation.cases import MOST_FOLLOWED
 from ml.correlation.incidents import SEVERITIES
 from ml.detection.techniques import TECHNIQUES
 
@@ -78,7 +79,7 @@ class CasePage(Pagination):
 
 
 def most_urgent(conditions: Sequence[sa.ColumnElement[bool]], most: int, offset: int = 0) -> list[CaseSummary]:
-    """By each one's most urgent incident, and then by how many it has."""
+    """By each one's most urgent incident, and then by how many families it has."""
     order = (
         sa.func.max(Incident.priority).desc(),
         sa.func.count(Incident.family.distinct()).desc(),
@@ -91,7 +92,10 @@ def most_urgent(conditions: Sequence[sa.ColumnElement[bool]], most: int, offset:
 def hosts_at_risk(search: Search, most: int) -> list[tuple[str, CaseSummary]]:
     """The inside hosts of the most urgent cases in the queue."""
     cases = most_urgent([WAITING, CaseMember.host.is_not(None), *search.filters()], most)
-    return [(host, case) for case in cases for host in case.hosts][:most]
+    found: dict[str, CaseSummary] = {}
+    for case in cases:
+        found |= {host: case for host in case.hosts if host not in found}
+    return list(found.items())[:most]
 
 
 def find_case(case_id: int) -> CaseSummary:
@@ -127,10 +131,16 @@ def summaries(ids: Sequence[int]) -> list[CaseSummary]:
     groups = defaultdict(list)
     for group in db.session.execute(query.where(CaseMember.case_id.in_(ids)).group_by(*keys)):
         groups[group.case_id].append(group)
+    # Some hosts have no incident of their own: they were reached, or are among an incident's several sources.
     reached = defaultdict(list)
     moves = sa.select(CaseMember.case_id, CaseMember.linked).where(sa.func.json_array_length(CaseMember.linked) > 1)
     for case_id, linked in db.session.execute(moves.join(Incident).where(IN_CASE, CaseMember.case_id.in_(ids))):
         reached[case_id] += linked
+    sources = _members(CaseMember.case_id, IncidentHost.address, Incident.run_id).join(IncidentHost).distinct()
+    shared = (Incident.source_count.between(2, MOST_FOLLOWED), CaseMember.host != Incident.top_target)
+    sources = sources.where(CaseMember.case_id.in_(ids), *shared, IncidentHost.side == "source")
+    for case_id, address, run_id in db.session.execute(sources.order_by(IncidentHost.address)).all():
+        reached[case_id] += [address] * is_home(address, run_id)
     return [_summary(each, groups[each], reached[each]) for each in ids if each in groups]
 
 

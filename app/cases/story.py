@@ -48,6 +48,8 @@ class StoryStep:
     verdict: str | None = None
     raised: bool = False
     """Whether an action on the case reaches it."""
+    reached: Sequence[str] = ()
+    """The hosts that it moved to."""
     community_id: str | None = None
 
 
@@ -81,7 +83,7 @@ def story_of(case: CaseSummary, *, with_events: bool = True) -> Story:
     urgent = urgent.order_by(Incident.priority.desc(), Incident.id)
     latest = sa.select(CaseMember.incident_id).where(context).order_by(CaseMember.incident_id.desc())
     ids = [*db.session.scalars(urgent.limit(MOST_INCIDENTS)), *db.session.scalars(latest.limit(MOST_LEADS))]
-    chosen = sa.select(Incident, CaseMember.host, CaseMember.raised).join(CaseMember).where(Incident.id.in_(ids))
+    chosen = sa.select(Incident, CaseMember.linked, CaseMember.raised).join(CaseMember).where(Incident.id.in_(ids))
     found = db.session.execute(chosen.order_by(Incident.first_seen, Incident.id)).all()
     incidents, steps = [row[0] for row in found], [_step(*row) for row in found]
     named = names_of(case.hosts[:MOST_HOSTS])
@@ -98,12 +100,13 @@ def story_of(case: CaseSummary, *, with_events: bool = True) -> Story:
     return Story(" ".join(_opening(case, hosts, steps)), hosts, steps, leads, incidents)
 
 
-def _step(incident: Incident, host: str | None, raised: bool) -> StoryStep:
+def _step(incident: Incident, linked: list[str], raised: bool) -> StoryStep:
     return StoryStep(
         kind="lead" if incident.lead else "incident",
         time=incident.first_seen,
         until=incident.last_seen,
-        host=host,
+        host=next(iter(linked), None),
+        reached=linked[1:],
         sentence=f"{incident.title}.",
         evidence=incident.evidence or f"The model flagged {formatting.count(incident.flows, 'flow')}.",
         run_id=incident.run_id,
@@ -117,20 +120,25 @@ def _step(incident: Incident, host: str | None, raised: bool) -> StoryStep:
 
 
 def _opening(case: CaseSummary, hosts: Sequence[StoryHost], steps: Sequence[StoryStep]) -> Iterator[str]:
-    """A sentence for each host, on what it did first."""
-    firsts: dict[str | None, StoryStep] = {}
-    for step in steps:
-        if step.raised:
-            firsts.setdefault(step.host, step)
+    """For each host, how it came into the case and what it showed."""
+
+    def at(step: StoryStep) -> str:
+        return f" at {formatting.moment(step.time)}" if step.time else ""
+
     for place, host in enumerate(hosts):
-        if first := firsts.get(host.address):
-            own = (step.attack for step in steps if step.raised and step.host == first.host)
-            tactics = list(dict.fromkeys(each.tactic_name.lower() for each in own if each))
-            when = f" at {formatting.moment(first.time)}" if first.time else ""
-            signs = f", with signs of {', then '.join(tactics)}" if tactics else ""
-            yield f"{host} follows{when}{signs}." if place else f"It begins on {host}{when}{signs}."
+        own = [step for step in steps if step.host == host.address and (step.raised or step.kind == "download")]
+        tactics = ", then ".join(dict.fromkeys(step.attack.tactic_name.lower() for step in own if step.attack))
+        arrival = next((step for step in steps if host.address in step.reached), None)
+        if own and not place:
+            yield f"It begins on {host}{at(own[0])}."
+        elif arrival:
+            yield f"It reaches {host}{at(arrival)}: {arrival.sentence}"
         else:
-            yield f"{host} was reached from another of its hosts."
+            yield f"It also involves {host}."
+        if downloads := [step for step in own if step.kind == "download"]:
+            yield downloads[-1].sentence.replace(host.address, "That host", 1)
+        if tactics:
+            yield f"{host.address} {'then ' * bool(downloads)}shows signs of {tactics}."
     if all(step.kind == "lead" for step in steps if step.raised) and case.incidents > 1:
         yield f"It rests on {case.incidents} independent leads, each too weak by itself."
     if case.last_seen:
@@ -166,7 +174,7 @@ def _downloads(address: str, steps: Sequence[StoryStep]) -> Iterator[StoryStep]:
         yield StoryStep(
             kind="download",
             time=event["time"],
-            until=event["time"],
+            until=event["time"] + timedelta(seconds=1),
             host=address,
             sentence=f"{address} downloaded {event['resource'] or 'a file'} from {server}.",
             evidence=f"A file{size} of the type {event['file_type']}, {earlier} before its host began calling out.",

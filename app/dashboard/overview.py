@@ -101,9 +101,15 @@ def _at_risk(search: Search) -> Any:
     known, lines = names_of(address for address, _ in found), []
     for address, case in found:
         about = [
-            html.A(address, href=url_for("hosts.show", address=address), className="address fw-semibold"),
+            html.A(
+                address,
+                href=url_for("hosts.show", address=address),
+                className="address fw-semibold text-decoration-underline",
+            ),
             f" {known[address].name} · " if address in known and known[address].name else " · ",
-            html.A(f"Case {case.id}", href=url_for("cases.show", case_id=case.id)),
+            html.A(
+                f"Case {case.id}", href=url_for("cases.show", case_id=case.id), className="text-decoration-underline"
+            ),
             html.Span(" · ".join(["", *case.tactics, f"{case.waiting:,} waiting"]), className="hint"),
         ]
         lines.append(html.Li([tag(case.severity), html.Div(about)], className="listed"))

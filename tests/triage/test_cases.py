@@ -49,13 +49,22 @@ def test_a_case_follows_lateral_movement_and_tells_its_steps_in_order(app, ada):
         *(("incident", A), ("incident", A), ("incident", B), ("lead", A))
     ]
     assert case["opening"].startswith(f"It begins on {A} at ")
+    assert f"It reaches {B} at " in case["opening"]
     page = ada.get(f"/cases/{case['id']}").text
     assert all(f'href="/incidents/{each["incident_id"]}"' in page for each in case["steps"])
     assert f'href="/cases/{case["id"]}"' in ada.get(f"/incidents/{case['steps'][0]['incident_id']}").text
     rows = csv.DictReader(io.StringIO(ada.get(f"/export?case={case['id']}").text))
     assert [row["case"] for row in rows] == [str(case["id"])] * 3
-    at_risk = [each["children"] for each in drawn(ada, "") if each.get("className") == "address fw-semibold"]
+    at_risk = [
+        each["children"] for each in drawn(ada, "") if each.get("className", "").startswith("address fw-semibold")
+    ]
     assert at_risk == [A, B, C]
+
+
+def test_hosts_that_call_one_server_are_all_named_but_their_cases_stay_apart(app, ada):
+    shared = replace(step(A), sources=[A, B], source_count=2, source_flows=[2, 1])
+    stock_found(app, shared, step(B, "203.0.113.9", hours=1))
+    assert hosts(ada) == [[A, B], [B]]
 
 
 def test_live_cases_join_when_a_lead_becomes_movement_and_end_after_a_quiet_week(app, ada):
