@@ -117,7 +117,7 @@ def summaries(ids: Sequence[int]) -> list[CaseSummary]:
         *(CaseMember.case_id, CaseMember.host, CaseMember.opens, Incident.run_id),
         *(Incident.family, Incident.technique, Incident.state, Incident.verdict, Incident.owner),
     )
-    measures = {
+    measures: dict[str, Any] = {
         "incidents": sa.func.count(),
         "numbers": sa.func.sum(Incident.id),
         "revisions": sa.func.sum(Incident.revision),
@@ -132,7 +132,7 @@ def summaries(ids: Sequence[int]) -> list[CaseSummary]:
     for group in db.session.execute(query.where(CaseMember.case_id.in_(ids)).group_by(*keys)):
         groups[group.case_id].append(group)
     # Some hosts have no incident of their own: they were reached, or are among an incident's several sources.
-    reached = defaultdict(list)
+    reached: dict[int, list[str]] = defaultdict(list)
     moves = sa.select(CaseMember.case_id, CaseMember.linked).where(sa.func.json_array_length(CaseMember.linked) > 1)
     for case_id, linked in db.session.execute(moves.join(Incident).where(IN_CASE, CaseMember.case_id.in_(ids))):
         reached[case_id] += linked
@@ -144,7 +144,7 @@ def summaries(ids: Sequence[int]) -> list[CaseSummary]:
     return [_summary(each, groups[each], reached[each]) for each in ids if each in groups]
 
 
-def _members(*columns: Any) -> sa.Select[Any]:
+def _members(*columns: Any) -> sa.Select[*tuple[Any, ...]]:
     return sa.select(*columns).select_from(CaseMember).join(Incident).where(IN_CASE)
 
 

@@ -100,7 +100,7 @@ def _at_risk(search: Search) -> Any:
     found = hosts_at_risk(search, MOST_AT_RISK)
     known, lines = names_of(address for address, _ in found), []
     for address, case in found:
-        about = [
+        about: list[Any] = [
             html.A(
                 address,
                 href=url_for("hosts.show", address=address),
