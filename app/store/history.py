@@ -35,9 +35,10 @@ def record(change: Change, condition: sa.ColumnElement[bool], **values: Any) -> 
         return sa.false()
     reached = Incident.id.in_(sa.select(HistoryEntry.incident_id).filter_by(change_id=change.id))
     changed(sa.update(Incident).where(reached).values(**values, revision=Incident.revision + 1))
-    # A lead that enters the queue is no longer mere context in its case.
-    queued = sa.select(Incident.id).where(reached, Incident.lead, Incident.state.in_(QUEUED))
-    changed(sa.update(CaseMember).where(CaseMember.incident_id.in_(queued)).values(raised=True))
+    # A lead that enters the queue is no longer mere context in its case, unless that is undone.
+    for states, raised in ((QUEUED, True), (("lead",), CaseMember.opens)):
+        leads = sa.select(Incident.id).where(reached, Incident.lead, Incident.state.in_(states))
+        changed(sa.update(CaseMember).where(CaseMember.incident_id.in_(leads)).values(raised=raised))
     return reached
 
 

@@ -1,5 +1,7 @@
 import csv
+import html
 import io
+import re
 from dataclasses import replace
 from datetime import timedelta
 
@@ -8,6 +10,7 @@ import sqlalchemy as sa
 from app.store.cases import add_stored_incidents, delete_empty_cases
 from app.store.database import db
 from app.store.tables import Case, Dataset, Incident
+from tests.hunting.conftest import HOSTILE, JOS_MAC, add_events, event, lease, login
 from tests.triage.stock import Live, act, assessed, stock_found, stored
 from tests.triage.test_dashboard import drawn
 
@@ -61,6 +64,20 @@ def test_a_case_follows_lateral_movement_and_tells_its_steps_in_order(app, ada):
     assert at_risk == [A, B, C]
 
 
+def test_the_story_names_the_machine_its_user_and_the_download_before_its_beacon(app, ada):
+    program = {"name": "cdn.evil.example", "operation": "GET", "file_type": "application/x-dosexec"}
+    fetched = [event(at, "http", resource=path, **program) for at, path in ((3420, HOSTILE), (3700, "/later"))]
+    add_events(app, stock_found(app, step(A, hours=1)), [lease(0, JOS_MAC, "jo-pc"), login(10, "jo@CORP"), *fetched])
+    case = ada.get(f"{API}/cases/1").json
+    assert case["machines"] == [{"address": A, "names": ["jo-pc"], "users": ["jo@CORP"]}]
+    download, _ = case["steps"]
+    assert download["sentence"] == f"{A} downloaded {HOSTILE} from cdn.evil.example."
+    story, report = (ada.get(f"/cases/1/{part}").text for part in ("story", "report"))
+    assert all("&lt;img" in page and "<img" not in page for page in (story, report))
+    evidence = ada.get(html.unescape(re.search(r'href="(/events[^"]+)"', story)[1])).text
+    assert "&lt;img" in evidence and "/later" not in evidence
+
+
 def test_hosts_that_call_one_server_are_all_named_but_their_cases_stay_apart(app, ada):
     shared = replace(step(A), sources=[A, B], source_count=2, source_flows=[2, 1])
     stock_found(app, shared, step(B, "203.0.113.9", hours=1))
@@ -89,6 +106,8 @@ def test_only_independent_leads_open_a_case_and_a_lead_that_is_taken_has_one(app
     change(ada, case, verdict="expected")
     act(ada, "assign:ada", stored(app)[B])
     assert hosts(ada) == [[B]]
+    ada.post(f"/changes/{stored(app)[B].history[0].change_id}/undo")
+    assert hosts(ada, state="any") == [[A]]
 
 
 def test_one_verdict_spares_earlier_ones_is_refused_when_stale_and_can_be_undone(app, ada, bob):
