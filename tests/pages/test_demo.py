@@ -100,7 +100,8 @@ def test_every_linked_page_passes_axe_in_either_theme_and_fits_a_phone(demo):
         ):
             page.goto(address)
             faults += serious_faults(page) + too_wide_for_a_phone(page)
-            for link in page.locator("a[href^='/']:not([download])").evaluate_all("all => all.map(a => a.href)"):
+            links = page.locator("a[href^='/']:not([download])")
+            for link in links.evaluate_all("all => all.map(a => a.getAttribute('href'))"):
                 endpoint, _ = routes.match(urlsplit(link).path)
                 if endpoint not in found:
                     found.add(endpoint)
