@@ -9,12 +9,14 @@ import numpy as np
 import sqlalchemy as sa
 
 from app.store import incident_history, search_index
+from app.store.cases import add_to_cases
 from app.store.daily_budget import admit
 from app.store.database import changed, db, now, take_lock
 from app.store.domains import domain_rows
 from app.store.hosts import apply_criticality
 from app.store.incident_history import UNTOUCHED
 from app.store.outbox import announce
+from app.store.priority import prioritise
 from app.store.suppressions import apply_rules
 from app.store.tables import ActivityBin, Change, Incident, IncidentDomain, IncidentHost, Run, Table
 from app.store.tables.incidents import QUEUED
@@ -24,6 +26,7 @@ from ml.flows.packed_addresses import packed
 _COPIED = (
     *("family", "group", "pathway", "title", "evidence", "score", "flows", "source_count", "target_count"),
     *("technique", "port_count", "first_seen", "last_seen", "next_step", "domains", "indicators", "parts", "lead"),
+    "succeeded",
 )
 
 
@@ -63,9 +66,11 @@ def save_incidents(
     search_index.add_terms(run, {ids[each.key]: each.rows for each in indexed}, crowds)
     apply_criticality(concerned)
     apply_rules(concerned, grown=grown)
+    prioritise(concerned)
     if notable:
         announce(Incident.id.in_(notable) & Incident.state.in_(QUEUED), "update")
     admit(concerned)
+    add_to_cases(run, concerned)
 
 
 def scored_before(run: Run) -> sa.ColumnElement[bool]:
