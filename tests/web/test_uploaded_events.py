@@ -30,7 +30,9 @@ def stored_kinds(desk, run):
 def assert_same_as_the_command(desk, uploaded, given):
     list(expected := Scoring(given, slim=True))
     run = scored(desk, dataset := desk.upload(*uploaded))
-    found = [(each.title, each.evidence, each.flows) for each in desk.rows(Incident, run_id=run)]
+    # An earlier test may have left the shared desk an active model, whose own incidents the command lacks.
+    stored = [each for each in desk.rows(Incident, run_id=run) if "behaviour" in each.pathway and each.state != "lead"]
+    found = [(each.title, each.evidence, each.flows) for each in stored]
     assert found and sorted(found) == sorted((each.title, each.evidence, each.flows) for each in expected.incidents)
     assert stored_kinds(desk, run) == expected.receipt.events
     return dataset
