@@ -143,13 +143,15 @@ class ChannelScorer:
         return _ScoredChannel(key, channel, weights, bool(timing), sum(protocol.values()))
 
     def _by_implant(self, own: list[_ScoredChannel]) -> list[_ScoredChannel]:
-        """Channels whose protocol is odd in the same way, or whose period is the same, are one program's."""
+        """Channels whose protocol is odd in the same way, or odd and on the same period, are one program's."""
         alike: defaultdict[object, list[_ScoredChannel]] = defaultdict(list)
         periods: list[float] = []
         for scored in own:
             is_telling = scored.by_protocol >= 3 and scored.weight >= signs.INCIDENT_WEIGHT
             key: object = (scored.channel.marks & _PROTOCOL,) if is_telling else scored.key
-            if not is_telling and scored.weight >= signs.INCIDENT_WEIGHT and (timing := scored.channel.timing).regular:
+            # Plain schedules stay apart, since many on one period are a monitor's.
+            is_odd = not is_telling and scored.by_protocol >= 1
+            if is_odd and scored.weight >= signs.INCIDENT_WEIGHT and (timing := scored.channel.timing).regular:
                 periods.append(timing.period)
                 key = "period", next(each for each in periods if abs(each - timing.period) <= 0.05 * each)
             alike[key].append(scored)
