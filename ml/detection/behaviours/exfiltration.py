@@ -68,6 +68,7 @@ class UploadScorer:
         self._uploads: OrderedDict[tuple[int, int | str], _Upload] = OrderedDict()
         self._largest: OrderedDict[int, dict[int, float]] = OrderedDict()
         self._prevalence, self._hosts = Prevalence(), np.empty(0, np.uint64)
+        # With ports in the place of hosts, it counts the distinct high ports that each host calls.
         self._odd_ports = Prevalence()
         self._serials = itertools.count()
         self._began, self._sees_dns = np.inf, False
@@ -91,15 +92,10 @@ class UploadScorer:
         for at in np.flatnonzero(lopsided & ((flows["protocol"] == TCP) | (flows["port"] == 443))).tolist():
             flow, name, service = flows[at], names.name[at], names.service[at]
             inside, port = bool(flow["flags"] & FlowFlag.TO_HOME), int(flow["port"])
-            if (
-                inside
-                and port not in ports.PROXIES
-                and (port in ports.INFRASTRUCTURE or service not in ("unknown", "http", "tls"))
-            ):
+            stays_inside = inside and port not in ports.PROXIES
+            if stays_inside and (port in ports.INFRASTRUCTURE or service not in ("unknown", "http", "tls")):
                 continue
-            upload = self._upload(
-                flow["src"], flow["dst"], name, inside and port not in ports.PROXIES, flow["start"], flow["end"]
-            )
+            upload = self._upload(flow["src"], flow["dst"], name, stays_inside, flow["start"], flow["end"])
             if len(upload.sizes) < _MOST_CONNECTIONS or flow["connection"] in upload.sizes:
                 upload.sizes[int(flow["connection"])] = max(
                     upload.sizes.get(flow["connection"], 0), float(flow["src_bytes"])
@@ -128,13 +124,8 @@ class UploadScorer:
                 continue
             chosen = np.isin(events.texts("operation"), operations) & events.from_home
             if kind == "http":
-                is_file = np.array(
-                    [
-                        any(word in each for word in _FILES)
-                        for each in events["sent_file_type"].unique().fill_null("").to_pylist()
-                    ]
-                )
-                files = events["sent_file_type"].unique().filter(is_file).to_pylist()
+                types = events["sent_file_type"].unique().to_pylist()
+                files = [each for each in types if each and any(word in each for word in _FILES)]
                 chosen &= np.isin(events.texts("sent_file_type"), files) | (events.texts("operation") == "PUT")
             else:
                 chosen &= ~events.to_home
