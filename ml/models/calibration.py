@@ -9,9 +9,9 @@ from ml.detectors.tail_probability import Rarity
 THRESHOLD = 0.5
 """Every model's scores run from 0 to 1, and a flow alerts from this score up."""
 RISK = 0.01
-"""The accepted chance that thresholds set on a sample exceed the budget on traffic like that sample."""
+"""The accepted chance that thresholds set on a sample overspend on traffic like that sample."""
 OVERSPEND = 1.3
-"""Cross-validated thresholds aim at the budget itself, and `RISK` applies to this multiple of it."""
+"""Thresholds aim at the budget itself, and `RISK` applies to this multiple of it."""
 DEFAULT_BUDGET = 0.01
 RECALL_TOLERANCE = 0.001
 """The share of known attacks that may be missed to leave more of the budget for unseen ones."""
@@ -30,8 +30,12 @@ class Calibration:
         self._threshold_rarity = self._rarity.of(thresholds[None])
 
     @classmethod
-    def within(cls, benign: np.ndarray, shares: list[float], budget: float, risk: float = RISK) -> Self:
-        """Set thresholds for a budget, which `shares` divides between the pathways."""
+    def within(cls, benign: np.ndarray, shares: list[float], budget: float, risk: float | None = None) -> Self:
+        """Set thresholds for a budget, which `shares` divides between the pathways.
+
+        `risk` is the accepted chance of exceeding the budget, `tolerable_risk` if unset.
+        """
+        risk = risk or tolerable_risk(len(benign), budget)
         return cls(benign, _thresholds(benign, np.array(shares) / max(shares), budget, risk))
 
     def scores(self, raw: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ml.detectors import detector_class
 from ml.detectors.contract import AlertPathway, Combiner, CrossValidated, Detection
-from ml.models.calibration import DEFAULT_BUDGET, RECALL_TOLERANCE, RISK, Calibration, split_budget, tolerable_risk
+from ml.models.calibration import DEFAULT_BUDGET, RECALL_TOLERANCE, Calibration, split_budget, tolerable_risk
 from ml.models.model import detect_all
 from ml.models.train_options import TrainOptions
 from ml.preparation.task import TrainingTask
@@ -55,9 +55,8 @@ def allocate_budget(
 
     combiners = [kind.fit_to(benign) for kind in map(detector_class, shares) if issubclass(kind, Combiner)]
     raw = _raw(benign, combiners)
-    risk, tolerance = RISK, RECALL_TOLERANCE
+    risk, tolerance = tolerable_risk(len(raw), budget), RECALL_TOLERANCE
     if cross_validated:
-        risk = tolerable_risk(len(raw), budget)
         # A stricter budget favours precision, so less recall on known attacks is traded for unseen ones.
         tolerance = CROSS_VALIDATED_RECALL_TOLERANCE * min(1.0, budget / DEFAULT_BUDGET) ** 2
     if attacks and len(shares) > 1:
