@@ -9,12 +9,13 @@ from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed import commands, events, networks, site
+from benchmarks.speed import commands, events, networks, site, zeek
 from benchmarks.speed.inputs import Inputs
 
 PARTS = {
     "peers": commands.peers,
     "events": events.events,
+    "zeek": zeek.zeek,
     "memory": commands.memory,
     "networks": networks.networks,
     "growth": commands.growth,

@@ -12,8 +12,7 @@ from ml.flows.capture.decode.capture_file import CaptureFile
 from ml.flows.capture.decode.link_layers import ETHERNET_LINK
 from ml.flows.capture.records import SECOND
 
-_ROUNDS, _HOSTS = 60, 100
-_LOGS, _LOGGED_HOST = REFERENCE / "field/benign/ubuntu-day", b"\t192.168.1.109\t"
+_ROUNDS = 60
 
 
 def events(inputs: Inputs) -> None:
@@ -37,8 +36,6 @@ def events(inputs: Inputs) -> None:
     meter = partial(peer, "dissecting_nfstream", python=inputs.nfstream)
     compare("`score`, packets", captures, "NFStream, dissection on", score, meter)
     compare("`score --model`, packets", captures, "NFStream, dissection on", partial(scoring, inputs), meter)
-    folders = [_zeek_folder(inputs.folder, hosts) for hosts in (1, 1 + _HOSTS)]
-    compare("`score`, Zeek logs", folders, "pandas, reading alone", score, partial(peer, "read_logs"))
 
 
 def _capture(folder: Path, rounds: int) -> Path:
@@ -59,15 +56,4 @@ def _capture(folder: Path, rounds: int) -> Path:
                 now += gap
                 file.write(struct.pack("<4I", *divmod(now, SECOND), len(packet), len(packet)) + packet)
             now += 4000 * SECOND
-    return path
-
-
-def _zeek_folder(folder: Path, hosts: int) -> Path:
-    """One desktop's day, as that of so many hosts."""
-    (path := folder / f"zeek-{hosts}").mkdir(exist_ok=True)
-    addresses = [b"\t10.1.0.%d\t" % (host + 1) for host in range(hosts)]
-    for log in ("conn", "dns", "ssl", "http"):
-        with (_LOGS / f"{log}.log.labeled").open("rb") as lines, (path / f"{log}.log").open("wb") as file:
-            for line in lines:
-                file.writelines([line] if line[:1] == b"#" else map(partial(line.replace, _LOGGED_HOST), addresses))
     return path
