@@ -7,6 +7,7 @@ import json
 import logging
 import re
 import secrets
+import shutil
 import threading
 import time
 from collections.abc import Iterator
@@ -78,6 +79,16 @@ def keep(scratch: Path, kind: str) -> str:
     """Move a finished file into the store and return its name there."""
     name = new_name(kind, scratch.suffix)
     store().put(scratch, name)
+    return name
+
+
+def keep_copy(scratch: Path, kind: str) -> str:
+    """As `keep`, but the file stays. Where the file system has hard links, the copy takes no time and no room."""
+    with storing(name := new_name(kind, scratch.suffix)) as copy:
+        try:
+            copy.hardlink_to(scratch)
+        except OSError:
+            shutil.copyfile(scratch, copy)
     return name
 
 

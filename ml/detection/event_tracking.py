@@ -34,7 +34,7 @@ def distinct_rows(events: Events, *columns: str) -> Iterable[tuple]:
     if len(events) < _FEW_ROWS:
         times = events.seconds.tolist() if len(events) else []
         return zip(times, times, *(events[name].to_pylist() for name in columns), strict=True)
-    table = events.table.select(columns).append_column("at", pa.array(events.seconds))
+    table = pa.table({name: events[name] for name in columns} | {"at": events.seconds})
     table = table.group_by(columns, use_threads=False).aggregate([("at", "min"), ("at", "max")])
     return zip(*(table[name].to_pylist() for name in ("at_min", "at_max", *columns)), strict=True)
 

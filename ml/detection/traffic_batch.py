@@ -6,81 +6,43 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from ml.events.table import SCHEMA
+from ml.events.table import EVENT_COLUMNS, no_events
 from ml.flows.addresses import HOME, AddressCodec
 from ml.flows.coverage import Coverage
 from ml.flows.records import connection_keys, numbers
 
-_NO_EVENTS = pa.table([pa.nulls(0, kind) for kind in SCHEMA.types], schema=SCHEMA)
+_IN_EVERY_KIND = ("kind", "name")
 
 
-class Events:
-    """Rows of `ml.events.table` in time order, with their hosts as `ml.flows.records` numbers them."""
+class _EventColumns:
+    """A table of events, and what has been worked out from its columns. All parts of it share that work."""
 
     def __init__(self, table: pa.Table, addresses: AddressCodec) -> None:
         self.table, self._addresses = table, addresses
-        self._by_kind: dict[str, Events] = {}
+        self._arrays: dict[str, pa.Array] = {}
+        self._encoded: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
-    def __len__(self) -> int:
-        return self.table.num_rows
+    def is_null(self, column: str) -> bool:
+        return self.table.schema.get_field_index(column) < 0 or self.table[column].null_count == len(self.table)
 
-    def __getitem__(self, column: str) -> pa.ChunkedArray:
-        return self.table[column]
+    def array(self, column: str) -> pa.Array:
+        if column not in self._arrays:
+            is_null, kind = self.is_null(column), EVENT_COLUMNS[column].type
+            self._arrays[column] = pa.nulls(len(self.table), kind) if is_null else self.table[column].combine_chunks()
+        return self._arrays[column]
 
-    def of(self, kind: str) -> "Events":
-        if kind not in self._by_kind:
-            self._by_kind[kind] = self.where(self.are(kind)) if len(self) else self
-        return self._by_kind[kind]
-
-    def are(self, *kinds: str) -> np.ndarray:
-        """Which events are of one of these kinds."""
-        present, places = self._kinds
-        return np.array([kind in kinds for kind in present], bool).take(places)
-
-    def where(self, chosen: pa.ChunkedArray | np.ndarray) -> "Events":
-        mask = chosen if isinstance(chosen, np.ndarray) else chosen.fill_null(False).to_numpy(zero_copy_only=False)
-        if not len(places := np.flatnonzero(mask)):
-            return Events(_NO_EVENTS, self._addresses)
-        part = Events(self.table.filter(chosen), self._addresses)
-        # What is known of these events need not be worked out again.
-        if "_hosts" in vars(self):
-            part._hosts = [(hosts[places], homes[places]) for hosts, homes in self._hosts]
-        if "connection" in vars(self):
-            part.connection = self.connection[places]
-        return part
-
-    @cached_property
-    def _kinds(self) -> tuple[list[str | None], np.ndarray]:
-        return _encoded(self["kind"])
-
-    def texts(self, column: str) -> np.ndarray:
-        """A text column as an array of `str` and None, in which equal values are one object."""
-        distinct, places = _encoded(self[column])
-        return np.array(distinct, object).take(places)
+    def encoded(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+        if column not in self._encoded:
+            self._encoded[column] = _encoded(self.array(column))
+        return self._encoded[column]
 
     @cached_property
     def seconds(self) -> np.ndarray:
         return numbers(self.table, "time", np.nan, "f8") / 1e6
 
     @cached_property
-    def _hosts(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        return [self._addresses.encode(self[side]) for side in ("src_ip", "dst_ip")]
-
-    @property
-    def src(self) -> np.ndarray:
-        return self._hosts[0][0]
-
-    @property
-    def dst(self) -> np.ndarray:
-        return self._hosts[1][0]
-
-    @property
-    def from_home(self) -> np.ndarray:
-        return self._hosts[0][1] & HOME != 0
-
-    @property
-    def to_home(self) -> np.ndarray:
-        return self._hosts[1][1] & HOME != 0
+    def hosts(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [self._addresses.encode(self.array(side)) for side in ("src_ip", "dst_ip")]
 
     @cached_property
     def port(self) -> np.ndarray:
@@ -88,13 +50,115 @@ class Events:
 
     @cached_property
     def connection(self) -> np.ndarray:
+        return connection_keys(self.table, self.hosts[0][0], self.hosts[1][0])
+
+
+class Events:
+    """Rows of `ml.events.table` in time order, with their hosts as `ml.flows.records` numbers them.
+
+    `order` is that of a table that is not in time order itself. A column is copied only when it is asked for.
+    """
+
+    def __init__(self, table: pa.Table, addresses: AddressCodec, order: np.ndarray | None = None) -> None:
+        self._select(_EventColumns(table, addresses), np.arange(len(table)) if order is None else order)
+
+    def _select(self, columns: _EventColumns, places: np.ndarray) -> "Events":
+        self._columns, self._places = columns, places
+        self._taken: dict[str, pa.ChunkedArray] = {}
+        self._by_kind: dict[str, Events] = {}
+        return self
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, column: str) -> pa.ChunkedArray:
+        if column not in self._taken:
+            if not len(self) or self._columns.is_null(column):
+                values = pa.nulls(len(self), EVENT_COLUMNS[column].type)
+            else:
+                values = self._columns.array(column).take(self._places)
+            self._taken[column] = pa.chunked_array([values])
+        return self._taken[column]
+
+    def prepared(self) -> "Events":
+        """The same, with what every detector asks for worked out, so that a thread can do that beforehand."""
+        self._columns.encoded("name")
+        for kind in self.kinds:
+            _ = self.of(kind).connection
+        return self
+
+    @property
+    def kinds(self) -> list[str]:
+        """Those of the table that these events are from."""
+        return [kind for kind in self._columns.encoded("kind")[0] if kind]
+
+    def of(self, kind: str) -> "Events":
+        if kind not in self._by_kind:
+            self._by_kind[kind] = self.where(self.are(kind)) if kind in self.kinds else self._part(self._places[:0])
+        return self._by_kind[kind]
+
+    def are(self, *kinds: str) -> np.ndarray:
+        """Which events are of one of these kinds."""
+        return np.array([kind in kinds for kind in self._columns.encoded("kind")[0]], bool).take(self._kinds)
+
+    def where(self, chosen: pa.ChunkedArray | np.ndarray) -> "Events":
+        mask = chosen if isinstance(chosen, np.ndarray) else chosen.fill_null(False).to_numpy(zero_copy_only=False)
+        return self._part(self._places.compress(mask))
+
+    def _part(self, places: np.ndarray) -> "Events":
+        return Events.__new__(Events)._select(self._columns, places)
+
+    @cached_property
+    def _kinds(self) -> np.ndarray:
+        return self._columns.encoded("kind")[1].take(self._places)
+
+    def encoded(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+        """A text column as its distinct values, `str` or None, and each event's place among those."""
+        if column not in _IN_EVERY_KIND:
+            return _encoded(self[column].chunk(0))
+        distinct, codes = self._columns.encoded(column)
+        used = np.zeros(len(distinct), bool)
+        used[codes := codes.take(self._places)] = True
+        return (distinct, codes) if used.all() else (distinct[used], (np.cumsum(used) - 1).take(codes))
+
+    def texts(self, column: str) -> np.ndarray:
+        """A text column as an array of `str` and None, in which equal values are one object."""
+        distinct, codes = self.encoded(column)
+        return distinct.take(codes)
+
+    @cached_property
+    def seconds(self) -> np.ndarray:
+        return self._columns.seconds.take(self._places)
+
+    @cached_property
+    def src(self) -> np.ndarray:
+        return self._columns.hosts[0][0].take(self._places)
+
+    @cached_property
+    def dst(self) -> np.ndarray:
+        return self._columns.hosts[1][0].take(self._places)
+
+    @property
+    def from_home(self) -> np.ndarray:
+        return self._columns.hosts[0][1].take(self._places) & HOME != 0
+
+    @property
+    def to_home(self) -> np.ndarray:
+        return self._columns.hosts[1][1].take(self._places) & HOME != 0
+
+    @cached_property
+    def port(self) -> np.ndarray:
+        return self._columns.port.take(self._places)
+
+    @cached_property
+    def connection(self) -> np.ndarray:
         """Equal to the `connection` of the flow that carried each event."""
-        return connection_keys(self.table, self.src, self.dst)
+        return self._columns.connection.take(self._places)
 
 
-def _encoded(column: pa.ChunkedArray) -> tuple[list[str | None], np.ndarray]:
-    encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
-    return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+def _encoded(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    encoded = values.dictionary_encode(null_encoding="encode")
+    return encoded.dictionary.to_numpy(zero_copy_only=False), encoded.indices.to_numpy()
 
 
 @dataclass(frozen=True)
@@ -121,7 +185,7 @@ class Traffic:
     now: float
     """The time that the traffic has reached. State must expire by this, never by one record's time."""
     addresses: AddressCodec = field(default_factory=lambda: AddressCodec([]))
-    events: Events = field(default_factory=lambda: Events(_NO_EVENTS, AddressCodec([])))
+    events: Events = field(default_factory=lambda: Events(no_events(), AddressCodec([])))
     """Those since the last part. A flow's events come no later than the flow."""
     names: FlowNames = field(default_factory=lambda: FlowNames.unknown(0))
     coverage: Coverage = field(default_factory=Coverage)

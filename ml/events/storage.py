@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,21 +22,38 @@ def in_time_order(parts: Iterable[pa.Table]) -> pa.Table:
 def with_times(events: pa.Table) -> pa.Table:
     """Those whose time SQL can hold. A damaged file can give any other."""
     times = events["time"].cast(pa.int64())
-    return events.filter(pc.and_(pc.greater_equal(times, 0), pc.less(times, _YEAR_9000)))
+    possible = pc.and_(pc.greater_equal(times, 0), pc.less(times, _YEAR_9000))
+    return events if pc.all(possible, skip_nulls=False).as_py() else events.filter(possible)
+
+
+class EventWriter:
+    """Writes events that come in time order. Leaving its block finishes the file."""
+
+    def __init__(self, path: Path) -> None:
+        self._writer = pq.ParquetWriter(path, SCHEMA, compression="zstd", sorting_columns=[pq.SortingColumn(0)])
+        self._held, self.rows = SCHEMA.empty_table(), 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        with self._writer:
+            if len(self._held) and not failure:
+                self._writer.write_table(self._held)
+
+    def add(self, events: pa.Table) -> None:
+        self._held, self.rows = pa.concat_tables([self._held, events]), self.rows + len(events)
+        if whole := len(self._held) // ROW_GROUP * ROW_GROUP:
+            self._writer.write_table(self._held.slice(0, whole), ROW_GROUP)
+            self._held = self._held.slice(whole)
 
 
 def write_events(parts: Iterable[pa.Table], path: Path) -> int:
     """Write events that come in time order, and return their number."""
-    held, rows = SCHEMA.empty_table(), 0
-    with pq.ParquetWriter(path, SCHEMA, compression="zstd", sorting_columns=[pq.SortingColumn(0)]) as writer:
+    with EventWriter(path) as writer:
         for part in parts:
-            held, rows = pa.concat_tables([held, part]), rows + len(part)
-            if whole := len(held) // ROW_GROUP * ROW_GROUP:
-                writer.write_table(held.slice(0, whole), ROW_GROUP)
-                held = held.slice(whole)
-        if len(held):
-            writer.write_table(held)
-    return rows
+            writer.add(part)
+    return writer.rows
 
 
 def read_events(path: Path, *, latest_first: bool = False) -> Iterator[pa.Table]:

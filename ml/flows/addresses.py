@@ -39,9 +39,9 @@ class AddressCodec:
             for network in networks:
                 self._ranges[network.version].append((int(network[0]), int(network[-1]), place))
 
-    def encode(self, column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    def encode(self, column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
         """Each address's number, and its `HOME` and `MULTICAST` bits."""
-        texts = column.cast(pa.string()).fill_null("").combine_chunks()
+        texts = (column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column).cast(pa.string())
         bounds, characters = text_buffers(texts)
         numbers = _parse_ipv4(bounds, characters)
         places = np.zeros(len(numbers), np.uint8)

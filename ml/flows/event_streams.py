@@ -1,6 +1,8 @@
-"""Streams of flows whose events go to a file, or come from one."""
+"""Streams of flows whose events go to a file or come from one, and a stream whose start is looked at beforehand."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
 from math import inf
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -24,7 +26,7 @@ class _StreamWrapper:
 
 
 class EventRecorder(_StreamWrapper):
-    """The same stream. Once it has ended, `write` stores all its events."""
+    """A stream's flows. Once they have ended, `write` stores all its events."""
 
     def __enter__(self) -> Self:
         self._file = TemporaryFile()
@@ -35,16 +37,43 @@ class EventRecorder(_StreamWrapper):
         self._file.close()
 
     def __iter__(self) -> Iterator[pa.Table]:
-        return iter(self._stream)
+        for at, batch in enumerate(self._stream):
+            self._keep_events()
+            # An empty batch only makes way for events, but the first may be all that gives the columns.
+            if len(batch) or not at:
+                yield batch
 
-    def take_events(self) -> pa.Table:
-        if len(events := self._stream.take_events()):
-            self._sorter.add(with_times(events))
-        return events
+    def _keep_events(self) -> None:
+        self._sorter.add(with_times(self._stream.take_events()))
 
     def write(self, path: Path) -> int:
-        self.take_events()
-        return write_events(self._sorter.until(inf), path)
+        self._keep_events()
+        return write_events((part.sorted() for part in self._sorter.until(inf)), path)
+
+
+class PeekedStream(_StreamWrapper):
+    """The same stream, whose first batch has been read to learn its `schema`."""
+
+    def __init__(self, stream: EventStream) -> None:
+        super().__init__(stream)
+        self._batches = iter(stream)
+        self._first = list(islice(self._batches, 1))
+        self.schema = self._first[0].schema if self._first else pa.schema([])
+        self.failed = False
+        """Whether it was the reading that raised an error, and not whatever took the flows."""
+        self.final_receipt = self.receipt
+        """As the reading left it, without the notes that scoring adds."""
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        try:
+            yield from chain(self._first, self._batches)
+        except Exception:
+            self.failed = True
+            raise
+        self.final_receipt = replace(self.receipt, notes=list(self.receipt.notes))
+
+    def take_events(self) -> pa.Table:
+        return self._stream.take_events()
 
 
 class WithStoredEvents(_StreamWrapper):

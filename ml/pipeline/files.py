@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -25,7 +26,7 @@ from ml.flows.records import RECORD, has_hosts_and_time, mark_home
 from ml.flows.table import COMMON, HOST_AND_TIME, needs_pieces
 from ml.pipeline.core import Pipeline
 from ml.pipeline.stored_results import StoredResults
-from ml.runtime.threads import run_in_threads
+from ml.runtime.threads import prefetch, run_in_threads
 
 if TYPE_CHECKING:
     from ml.flows.readers import ReadOptions
@@ -42,6 +43,7 @@ class Scoring:
     and `pathway`. Then `receipt` and `incidents`, worst first, are ready. `slim` leaves out native, pieces and context
     columns. With `optional`, flows that neither a model nor the behaviours can judge pass as benign. A model whose
     verdicts are None only takes note of the flows, and `late` adds its `COLUMNS` just before they are written.
+    `on_events` is given all the events in time order, part by part, in another thread.
 
     A detector is only sure some way into an attack, and files come in any order, so flows with hosts and times wait
     in temporary files until the whole input has been seen.
@@ -59,13 +61,14 @@ class Scoring:
         extra: Sequence[Detector] = (),
         optional: bool = False,
         late: Callable[[Iterator[pa.Table]], Iterator[pa.Table]] = iter,
+        on_events: Callable[[pa.Table], None] | None = None,
     ) -> None:
         self._source, self._model, self._read, self._slim = paths, model, read, slim
         self._pipeline = Pipeline(slim=slim)
         self._pipeline.configure(model, behaviours, extra)
         self._progress = on_progress or (lambda fraction: None)
         self._needs_behaviours = model is None and not optional
-        self._late = late
+        self._late, self._on_events = late, on_events
         self._event_kinds: set[str] = set()
         self.receipt = Receipt()
         self.incidents: list[DetectedIncident] = []
@@ -88,9 +91,8 @@ class Scoring:
         self._pipeline.coverage = stream.receipt.coverage
         with TemporaryFile() as file:
             events = EventSorter(file)
-            batches = filter(len, self._keeping_events(stream, batches, None if missing else events))
-            scored = run_in_threads(map(self._pipeline.with_verdicts, chain([first], batches)))
-            yield from self._by_model(stream, scored) if missing else self._with_detectors(stream, scored, events)
+            batches = chain([first], filter(len, self._keeping_events(stream, batches, events)))
+            yield from (self._by_model if missing else self._with_detectors)(stream, batches, events)
         self.receipt = stream.receipt
         if self._model and self._model.warning:
             self.receipt.notes.append(self._model.warning)
@@ -118,30 +120,48 @@ class Scoring:
         return read_flows(self._source, self._read, pieces=pieces, events=True)
 
     def _keeping_events(
-        self, stream: FlowStream, batches: Iterator[pa.Table], sorter: EventSorter | None
+        self, stream: FlowStream, batches: Iterator[pa.Table], sorter: EventSorter
     ) -> Iterator[pa.Table]:
         take_events = stream.take_events if isinstance(stream, EventStream) else None
         for batch in chain(batches, [pa.table({})]):
-            if take_events and (events := take_events()).num_rows and sorter:
-                sorter.add(events)
-                self._event_kinds.update(events["kind"].unique().to_pylist())
+            if take_events and (table := take_events()).num_rows:
+                sorter.add(table)
+                self._event_kinds.update((events := Events(table, self._pipeline.addresses)).kinds)
                 if self._pipeline.infers_home:
-                    self._pipeline.home.add_events(Events(events, self._pipeline.addresses))
+                    self._pipeline.home.add_events(events)
             yield batch
 
-    def _by_model(self, stream: FlowStream, scored: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    def _events_until(self, sorter: EventSorter, seconds: float) -> Iterator[Events]:
+        for part in sorter.until(seconds):
+            if self._on_events:
+                self._on_events(part.sorted())
+            yield Events(part.table, self._pipeline.addresses, part.order).prepared()
+
+    def _by_model(self, stream: FlowStream, batches: Iterator[pa.Table], events: EventSorter) -> Iterator[pa.Table]:
+        scored = run_in_threads(map(self._pipeline.with_verdicts, batches))
         for block, batch in enumerate(_in_blocks(self._late(scored))):
             yield self._pipeline.conclude(batch, block * BLOCK)[0]
             self._progress(stream.fraction_read)
+        if self._on_events:
+            for part in events.until(np.inf):
+                self._on_events(part.sorted())
 
-    def _with_detectors(
-        self, stream: FlowStream, scored: Iterator[pa.Table], events: EventSorter
-    ) -> Iterator[pa.Table]:
+    def _with_records(self, batches: Iterator[pa.Table]) -> Iterator[Callable[[], tuple[pa.Table, np.ndarray]]]:
+        """For each batch, a call that scores it and makes its records."""
+
+        def both(scored: Callable[[], pa.Table], first_row: int) -> tuple[pa.Table, np.ndarray]:
+            return (table := scored()), self._pipeline.records(table, first_row)
+
+        row = 0
+        for batch in batches:
+            yield partial(both, self._pipeline.with_verdicts(batch), row)
+            row += batch.num_rows
+
+    def _with_detectors(self, stream: FlowStream, given: Iterator[pa.Table], events: EventSorter) -> Iterator[pa.Table]:
         pipeline, ordered, results = self._pipeline, EndTimeSorter(), StoredResults()
         with TemporaryFile() as spool:
             total = batches = 0
-            for batch in scored:
-                records = pipeline.records(batch, total)
+            for batch, records in run_in_threads(self._with_records(given)):
                 ordered.add(records.compress(has_hosts_and_time(records)))
                 if pipeline.infers_home:
                     pipeline.home.add_flows(records)
@@ -169,20 +189,25 @@ class Scoring:
                 self._progress(_DETECTED + (1 - _DETECTED) * end / max(total, 1))
 
     def _detect(self, ordered: EndTimeSorter, sorter: EventSorter, results: StoredResults) -> None:
-        pipeline, none = self._pipeline, np.empty(0, RECORD)
         done, now = 0, -np.inf
+        for flows, events, last in prefetch(self._in_time_order(ordered, sorter)):
+            now, done = max([now, *(flows["end"][-1:] if len(flows) else events.seconds[-1:])]), done + len(flows)
+            results.add(flows, self._pipeline.detect(flows, events, now, last=last))
+            self._progress(_READ + (_DETECTED - _READ) * done / max(ordered.count, 1))
+
+    def _in_time_order(self, ordered: EndTimeSorter, sorter: EventSorter) -> Iterator[tuple[np.ndarray, Events, bool]]:
+        """Flows and events in parts, and whether each part is the last."""
+        none, done = np.empty(0, RECORD), 0
         for flows in filter(len, ordered) if ordered.count else [none]:
             done += len(flows)
             if self.inferred_home:
-                mark_home(flows := flows.copy(), pipeline.addresses)
+                mark_home(flows := flows.copy(), self._pipeline.addresses)
             is_last = done == ordered.count
-            parts = chain(sorter.until(np.inf if is_last else flows["end"][-1] + 1), [None])
+            parts = chain(self._events_until(sorter, np.inf if is_last else flows["end"][-1] + 1), [None])
             # The flows go with the last part of the events up to them.
-            for part, following in pairwise(parts):
-                events, own = Events(part, pipeline.addresses), flows if following is None else none
-                now = max([now, *(own["end"][-1:] if len(own) else events.seconds[-1:])])
-                results.add(own, pipeline.detect(own, events, now, last=is_last and following is None))
-            self._progress(_READ + (_DETECTED - _READ) * done / max(ordered.count, 1))
+            for events, following in pairwise(parts):
+                assert events is not None
+                yield flows if following is None else none, events, is_last and following is None
 
 
 def _in_blocks(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:

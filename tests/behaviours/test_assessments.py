@@ -73,15 +73,19 @@ def test_a_flow_is_named_by_its_handshake_or_else_by_the_answer_that_led_to_it(r
     ]
 
 
-def test_events_come_back_in_order_from_disk(monkeypatch):
+@pytest.mark.parametrize("disorder", [0, 5, 1000])
+def test_events_come_back_in_order_from_disk(monkeypatch, disorder):
     monkeypatch.setattr(sorting, "RUN", 64)
     monkeypatch.setattr(sorting, "_PAGE", 8)
-    table = events(flows(np.random.default_rng(0).permutation(1000), CLIENT, RESOLVER, 53), "dns")
+    seconds = np.argsort(np.arange(1000) + np.random.default_rng(0).uniform(0, disorder, 1000))
+    table = events(flows(seconds, CLIENT, RESOLVER, 53), "dns")
     with TemporaryFile() as file:
         sorter = sorting.EventSorter(file)
         for at in range(0, 1000, 30):
             sorter.add(table.slice(at, 30))
-        early, late = (pa.concat_tables(sorter.until(T0 + second)) for second in (299.5, np.inf))
+        early, late = (
+            pa.concat_tables(part.sorted() for part in sorter.until(T0 + second)) for second in (299.5, np.inf)
+        )
     assert len(early) == 300
     assert pa.concat_tables([early, late]).equals(table.sort_by("time"))
 

@@ -54,7 +54,7 @@ def _stored(list_id: int) -> ThreatList:
 
 def _await_earlier_scoring(attempt: Attempt, loaded: datetime) -> None:
     """Traffic that is being scored without the new entries must be in the store before that is searched."""
-    job = sa.exists().where(Job.kind == "score", Job.state == "running", Job.started <= loaded)
+    job = sa.exists().where(Job.kind.in_(("read", "score")), Job.state == "running", Job.started <= loaded)
     sensor = sa.exists().where(Sensor.heartbeat > loaded - SENSOR_DELAY)
     while db.session.scalar(sa.select(job | sensor if now() < loaded + SENSOR_DELAY else job)):
         db.session.commit()

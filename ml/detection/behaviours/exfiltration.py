@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 from pydantic import Field
 
 from ml.detection import inputs
@@ -132,7 +133,9 @@ class UploadScorer:
             if not chosen.any():
                 continue
             events = events.where(chosen)
-            for at, row in enumerate(events.table.select(["name", "sent_file_type", "request_bytes"]).to_pylist()):
+            for at, row in enumerate(
+                pa.table({n: events[n] for n in ("name", "sent_file_type", "request_bytes")}).to_pylist()
+            ):
                 name, second = row["name"] if kind == "http" else None, events.seconds[at]
                 upload = self._upload(events.src[at], events.dst[at], name, bool(events.to_home[at]), second, second)
                 if len(upload.sizes) < _MOST_CONNECTIONS:
