@@ -222,7 +222,7 @@ def read_examples(
         examples, split = without_outliers(examples, split, options.false_alarms, options.seed)
     if examples.outliers:
         progress.log(f"Left out {examples.outliers:,} flows that lie far from all the rest.")
-    examples = with_host_baseline(examples, split.train)
+    examples = with_host_baseline(examples, split.train, np.concatenate([split.train, split.validation, split.test]))
     progress.log(
         f"{len(split.train):,} flows train, {len(split.validation):,} validate and {len(split.test):,} test. "
         f"Features: {examples.inputs.num_columns}. Classes: {len(examples.classes)}."

@@ -54,6 +54,8 @@ class RangeScorer:
 class SplitScorer:
     """A model as `Scoring` needs it. Its verdicts are added only in the last pass, so other workers start ahead."""
 
+    with_habits = None
+
     def __init__(self, model: TrainedModel, paths: Sequence[Path], attempt: Attempt, starts: range) -> None:
         self.dialect, self.groups, self.elsewhere = model.dialect, model.groups, 0
         self._observer, self._own = file_scorer(model, paths), RangeScorer(model, paths)

@@ -10,7 +10,6 @@ from app.charts.training import TOP, attention_bars
 from ml.flows.dialects import describe
 from ml.flows.table import plain_name
 from ml.preparation.encoding import signed_log
-from ml.preparation.host_baseline import BASELINE_COLUMNS
 
 WATERFALL_FEATURES = 12
 SUMMARY_FEATURES = 20
@@ -168,7 +167,7 @@ class SummaryCharts:
         if feature["categories"]:
             labels = np.array([*map(style.text, feature["categories"]), "other"])[values.astype(int)]
             return labels, labels, {"title": name, "type": "category"}
-        unit = (BASELINE_COLUMNS.get(feature["column"]) or describe(feature["column"])).unit
+        unit = describe(feature["column"]).unit
         labels, axis = (
             np.array([f"{value:,.7g} {unit}" for value in values]),
             {"title": f"{name} ({unit})" if unit else name},

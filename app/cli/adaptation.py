@@ -11,7 +11,7 @@ from app.cli.models import model_file
 from app.cli.terminal import print_json, print_line, progress_bar
 from ml.adaptation.options import MAX_FALSE_ALARMS, LearnOptions, ProposeOptions, RecalibrateOptions
 from ml.evaluation.summary import evaluate_files
-from ml.flows.readers import ReadOptions, names_of, read_flows
+from ml.flows.readers import ReadOptions, names_of
 
 if TYPE_CHECKING:
     from ml.adaptation.adapted_model import AdaptedModel
@@ -195,8 +195,9 @@ def _site(
 ) -> "SiteFlows":
     from ml.adaptation.sampling import SiteFlows
     from ml.flows.table import needs_pieces
+    from ml.pipeline.named_flows import read_with_names
 
-    opened = partial(read_flows, files, read, pieces=needs_pieces(model.dialect))
+    opened = partial(read_with_names, files, read, names=model.reads_names, pieces=needs_pieces(model.dialect))
     return SiteFlows(names_of(files), opened(), labels, opened)
 
 

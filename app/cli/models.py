@@ -60,7 +60,9 @@ def train(files: list[Path], out: Path, as_json: bool, options: TrainOptions, re
 
     paths.refuse_overwriting([*files], [out])
     with progress_bar() as progress:
-        trained = training.train(read_flows(files, read), names_of(files), options, progress)
+        trained = training.train(
+            read_flows(files, read, events=options.reads_names), names_of(files), options, progress
+        )
     save_model(trained.model, trained.report, out)
     _report(trained.report.evaluation, as_json)
 

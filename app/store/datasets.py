@@ -48,8 +48,13 @@ def flow_files(dataset: Dataset) -> list[Path]:
     return uploads(dataset) if dataset.is_capture or not dataset.file else [files.path_of(dataset.file)]
 
 
-def open_flows(dataset: Dataset) -> FlowStream:
-    return read_flows(flow_files(dataset))
+def open_flows(dataset: Dataset, *, names: bool = False, pieces: bool = False) -> FlowStream:
+    """With `names`, the flows have those that its events give them."""
+    if not names:
+        return read_flows(flow_files(dataset), pieces=pieces)
+    from ml.pipeline.named_flows import NamedFlows
+
+    return NamedFlows(open_traffic(dataset, pieces=pieces))
 
 
 def open_traffic(dataset: Dataset, *, pieces: bool) -> EventStream:

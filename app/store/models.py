@@ -14,9 +14,9 @@ from app.store.tables import Run, Segment, StoredModel
 from app.store.tables.models import Derivation
 from ml.errors import InputError
 from ml.flows.dialects import columns_of
+from ml.flows.dialects.habit_features import HABITS, require_habit_inputs
 from ml.flows.model_inputs import model_inputs
 from ml.flows.table import CORE, IDENTITY
-from ml.preparation.host_baseline import BASELINE_COLUMNS, host_observations
 
 if TYPE_CHECKING:
     from ml.models.manifest import ModelManifest, TrainingReport
@@ -113,11 +113,11 @@ def refusal(stored: StoredModel, schema: pa.Schema | None) -> str | None:
         schema = pa.schema([(column.name, column.type) for column in metered.values()])
     columns = [feature["column"] for feature in stored.manifest["features"]]
     try:
-        model_inputs(schema.empty_table(), [column for column in columns if column not in BASELINE_COLUMNS | CONTEXT])
+        model_inputs(schema.empty_table(), [column for column in columns if column not in HABITS | CONTEXT])
         if CONTEXT.keys() & set(columns):
             require_hosts(schema.names)
-        if BASELINE_COLUMNS.keys() & set(columns):
-            host_observations(schema.empty_table())
+        if HABITS.keys() & set(columns):
+            require_habit_inputs(schema.names)
     except InputError as error:
         return str(error)
     return None

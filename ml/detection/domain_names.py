@@ -28,6 +28,12 @@ def has_public_suffix(name: str) -> bool:
     return _suffixes_for(name).publicsuffix(name, accept_unknown=False) is not None
 
 
+def public_domain(name: str) -> str | None:
+    """The registered domain, unless the name is a local one such as printer.lan."""
+    domain = registered_domain(name)
+    return domain if domain and has_public_suffix(name) else None
+
+
 def with_registered(names: Iterable[str]) -> list[str]:
     """Each name that is a domain, followed by its registered domain, without repeats."""
     pairs = ((name, registered_domain(name)) for name in names)

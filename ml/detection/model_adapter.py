@@ -32,6 +32,11 @@ class BatchScorer(Protocol):
         """Why its classes are not to be trusted on the flows so far, if it is out of its depth."""
         ...
 
+    @property
+    def with_habits(self) -> Callable[[pa.Table], pa.Table] | None:
+        """For a site baseline, what adds its features to flows. It scores flows once they have their names."""
+        ...
+
     def take_in(self, batch: pa.Table) -> Callable[[], pa.Table | None]:
         """Note the next batch, and return what any thread may call for the four `COLUMNS`, unless they come later."""
         ...

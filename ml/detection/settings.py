@@ -31,3 +31,7 @@ if TYPE_CHECKING:
     BehaviourSettings = SiteSettings
 else:
     BehaviourSettings = settings_model(DETECTORS)
+
+
+def without_behaviours(**settings: Any) -> SiteSettings:
+    return BehaviourSettings.model_validate({each.id: {"enabled": False} for each in DETECTORS} | settings)

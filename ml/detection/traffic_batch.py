@@ -169,12 +169,14 @@ class FlowNames:
     """From the flow's own handshake or request, or else from the DNS answer that led to it."""
     service: np.ndarray
     """The protocol that its content shows."""
+    client_software: np.ndarray
+    """The client's TLS fingerprint, user agent or SSH banner."""
     looked_up: np.ndarray
     """Whether a DNS answer to any host had given the server's address."""
 
     @classmethod
     def unknown(cls, flows: int) -> "FlowNames":
-        return cls(np.full(flows, None), np.full(flows, None), np.zeros(flows, bool))
+        return cls(np.full(flows, None), np.full(flows, None), np.full(flows, None), np.zeros(flows, bool))
 
 
 @dataclass(frozen=True)

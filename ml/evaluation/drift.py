@@ -17,7 +17,6 @@ from ml.flows.table import BENIGN, UNKNOWN, plain_name
 from ml.models.calibration import THRESHOLD
 from ml.models.model import TrainedModel
 from ml.preparation.encoding import EncodedFeature, fit_features, to_values
-from ml.preparation.host_baseline import BASELINE_COLUMNS
 
 MIN_FLOWS, MAX_FLOWS = 200, 20_000
 MAX_PERIODS = 16
@@ -137,7 +136,7 @@ def measure_drift(model: TrainedModel | None, periods: Sequence[pa.Table], *, li
         moved = bool(distance >= DRIFT_THRESHOLD and (not live or flags[-latest:].all()))
         return FeatureShift(
             name=name,
-            unit=(BASELINE_COLUMNS.get(feature.column) or describe(feature.column)).unit if feature else "",
+            unit=describe(feature.column).unit if feature else "",
             usual=_typical(usual, categories),
             now=_typical(now, categories),
             distance=distance,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ml.flows.readers import ReadOptions, names_of, read_flows
+from ml.flows.readers import ReadOptions, names_of
 from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:
@@ -41,6 +41,8 @@ def evaluate_files(
 ) -> EvaluationReport:
     from ml.evaluation.metrics import evaluate
     from ml.models.scorer import file_scorer
+    from ml.pipeline.named_flows import read_with_names
 
     scorer = file_scorer(model, paths, read, capture_order=capture_order)
-    return evaluate(model, progress.track(read_flows(paths, read)), names_of(paths), scorer)
+    stream = read_with_names(paths, read, names=model.reads_names)
+    return evaluate(model, progress.track(stream), names_of(paths), scorer)

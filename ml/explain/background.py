@@ -10,17 +10,17 @@ import numpy as np
 from ml.detectors.novelty import PORT_COLUMNS
 from ml.explain.value_formatting import format_range, format_with_unit
 from ml.flows.dialects import describe
+from ml.flows.dialects.habit_features import FLAGS
 from ml.flows.model_inputs import source_column
 from ml.flows.table import plain_name
 from ml.preparation.encoding import to_inputs
-from ml.preparation.host_baseline import BASELINE_COLUMNS
 
 if TYPE_CHECKING:
     from ml.models.model import TrainedModel
 
 Cached = TypeVar("Cached")
 # Nominal columns: they hold numbers, but their order and ranges mean nothing.
-NOMINAL_COLUMNS = PORT_COLUMNS | {"Dst Port", "protocol", "Protocol"}
+NOMINAL_COLUMNS = PORT_COLUMNS | {"Dst Port", "protocol", "Protocol", *FLAGS}
 COMMONEST = 3
 
 
@@ -43,7 +43,7 @@ class BenignBackground:
 
     def __init__(self, model: "TrainedModel") -> None:
         self.features = model.manifest.features
-        self.columns = [BASELINE_COLUMNS.get(feature.column) or describe(feature.column) for feature in self.features]
+        self.columns = [describe(feature.column) for feature in self.features]
         self.names = [plain_name(feature.column) for feature in self.features]
         self.nominal = np.array(
             [bool(each.categories) or plain_name(each.column) in NOMINAL_COLUMNS for each in self.features]
@@ -98,6 +98,8 @@ class BenignBackground:
 
     def shown(self, index: int, value: Any) -> str:
         """A value as the source gave it, with its unit."""
+        if self.names[index] in FLAGS and value in (0, 1):
+            return "yes" if value else "no"
         if self.nominal[index] and isinstance(value, float) and value.is_integer():
             return str(int(value))
         return format_with_unit(value, self.columns[index].unit)

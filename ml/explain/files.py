@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ml.errors import InputError
-from ml.flows.readers import ReadOptions, names_of, read_flows
+from ml.flows.readers import ReadOptions, names_of
 
 if TYPE_CHECKING:
     from ml.explain.flow import Method
@@ -29,8 +29,9 @@ def explain_row(
     from ml.explain.explained_flow import earlier_flows
     from ml.explain.reason import reason_for
     from ml.flows.table import needs_pieces
+    from ml.pipeline.named_flows import read_with_names
 
-    opened = partial(read_flows, paths, read, pieces=needs_pieces(model.dialect))
+    opened = partial(read_with_names, paths, read, names=model.reads_names, pieces=needs_pieces(model.dialect))
     stream, passed = opened(), 0
     for batch in map(model.scorer(opened).in_context, stream):
         if passed <= row < passed + batch.num_rows:

@@ -34,6 +34,7 @@ class AddressCodec:
         self.set_home(home)
 
     def set_home(self, home: Sequence[IPv4Network | IPv6Network]) -> None:
+        self.home = home
         self._ranges: dict[int, list[tuple[int, int, int]]] = {4: [], 6: []}
         for place, networks in ((HOME, [*home, *_ALWAYS_HOME]), (MULTICAST, _MULTICAST)):
             for network in networks:

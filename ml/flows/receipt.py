@@ -27,6 +27,8 @@ class Receipt:
     """By kind, where events were asked for."""
     local_addresses: list[str] | None = None
     """Addresses that the source itself calls local, where events were asked for. There may be more."""
+    home_networks: list[str] | None = None
+    """The site's own networks, where a baseline is learnt from the flows."""
     classes: Counter[str] = field(default_factory=Counter)
     groups: dict[str, str | None] = field(default_factory=dict)
     """Each class's group; None for one that counts as unlabelled."""

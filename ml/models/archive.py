@@ -7,17 +7,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from ml.detectors import detector_class
 from ml.detectors.neighbours import Neighbours
 from ml.errors import InputError
+from ml.flows.dialects.habit_features import HABITS, NEEDED
+from ml.flows.table import IDENTITY
 from ml.models.calibration import Calibration
 from ml.models.manifest import FORMAT_VERSION, ModelManifest, TrainingReport
 from ml.models.model import TrainedModel
 from ml.models.out_of_distribution import TrainingDistribution
 from ml.models.safety import check_archive
 from ml.preparation.encoding import to_inputs
-from ml.preparation.host_baseline import HostBaseline
+from ml.preparation.host_baseline import BaselineScope, HostBaseline
+from ml.preparation.host_counts import HostCounts
 from ml.preparation.windows import HOST_END, windows_within
 from ml.runtime.atomic_files import atomic_write
 from ml.runtime.npy import from_npy, to_npy
@@ -26,6 +30,7 @@ SUFFIX = ".flowglass"
 MANIFEST = "manifest.json"
 REPORT = "report.json"
 KNOWN = "known-flows.npy"
+SCOPE = "habits.json"
 
 
 def save_model(model: TrainedModel, report: TrainingReport, path: Path) -> None:
@@ -43,6 +48,8 @@ def save_model(model: TrainedModel, report: TrainingReport, path: Path) -> None:
         archive.writestr(REPORT, report.model_dump_json(), zipfile.ZIP_DEFLATED)
         if model.distribution:
             archive.writestr(KNOWN, model.distribution.known.as_bytes())
+        if isinstance(model.host_baseline, HostBaseline):
+            archive.writestr(SCOPE, model.host_baseline.scope.model_dump_json(indent=1))
         for name, array in arrays.items():
             archive.writestr(f"{name}.npy", to_npy(array))
         for name, detector in zip(model.manifest.detectors, model.detectors, strict=True):
@@ -67,6 +74,11 @@ def load_model(path: Path) -> TrainedModel:
             names = [name for name in members if name.startswith(folder)]
             return {name.removeprefix(folder): archive.read(name) for name in names}
 
+        habits: HostBaseline | HostCounts | None = None
+        if SCOPE in members:
+            habits = HostBaseline(array("habits"), BaselineScope.model_validate_json(archive.read(SCOPE)))
+        elif "habits.npy" in members:
+            habits = HostCounts(array("habits"))
         model = TrainedModel(
             manifest,
             [detector_class(name)(files(f"{name}/")) for name in manifest.detectors],
@@ -77,7 +89,7 @@ def load_model(path: Path) -> TrainedModel:
             TrainingDistribution(Neighbours.from_bytes(archive.read(KNOWN)), manifest.reach)
             if KNOWN in members
             else None,
-            HostBaseline(array("habits")) if "habits.npy" in members else None,
+            habits,
         )
         _smoke_test(model)
         return model
@@ -97,6 +109,9 @@ def _smoke_test(model: TrainedModel) -> None:
     windows = windows_within(model.manifest.features, values, places) if model.windowed else None
     if not np.isfinite(model.assess(values, windows, every_family=True).scores).all():
         raise ValueError("scores are not numbers")
+    if model.host_baseline:
+        flow = pa.table({name: pa.nulls(1, IDENTITY[name].type) for name in NEEDED})
+        model.host_baseline.added_to(flow).select([name for name in model.columns if name in HABITS])
     if model.distribution:
         model.distribution.known.distances(to_inputs(model.manifest.features, values))
 

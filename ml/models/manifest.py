@@ -10,7 +10,7 @@ from ml.models.evaluation_report import EvaluationReport
 from ml.preparation.encoding import EncodedFeature
 from ml.selection import FeatureSelection
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class ModelManifest(BaseModel):

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ml.detectors.contract import AlertPathway, Attention, Combiner, Detection, TrainableDetector
+from ml.flows.dialects.habit_features import HABITS
 from ml.flows.host_context import CONTEXT
 from ml.flows.model_inputs import model_inputs
 from ml.flows.table import BENIGN, UNKNOWN, dialect_of, plain_name
@@ -16,7 +17,8 @@ from ml.models.manifest import ModelManifest
 from ml.models.out_of_distribution import TrainingDistribution
 from ml.models.scorer import FlowSource, ModelScorer
 from ml.preparation.encoding import hash_values, to_inputs, to_values
-from ml.preparation.host_baseline import BASELINE_COLUMNS, HostBaseline, host_observations
+from ml.preparation.host_baseline import HostBaseline
+from ml.preparation.host_counts import HostCounts
 from ml.preparation.windows import FlowWindows
 
 # An alert takes the likeliest attack class as its family, unless even that class is this unlikely.
@@ -78,7 +80,7 @@ class TrainedModel:
     """Sorted hashes of the training flows' values."""
     distribution: TrainingDistribution | None = None
     """Absent from the baselines that studies make."""
-    host_baseline: HostBaseline | None = None
+    host_baseline: HostBaseline | HostCounts | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -107,11 +109,23 @@ class TrainedModel:
         """Whether it reads what a flow's hosts did in the minute before."""
         return not CONTEXT.keys().isdisjoint(self.columns)
 
+    @property
+    def reads_names(self) -> bool:
+        """Whether it reads what events said of a flow, as `ml.pipeline.core.NAME_COLUMNS`."""
+        return isinstance(self.host_baseline, HostBaseline)
+
     def inputs_of(self, batch: pa.Table) -> pa.Table:
         """The columns that the model reads. Input that lacks them is refused."""
-        if self.host_baseline and not BASELINE_COLUMNS.keys() <= set(batch.column_names):
-            batch = self.host_baseline.added_to(batch, host_observations(batch))
+        if self.host_baseline and HABITS.keys().isdisjoint(batch.column_names):
+            batch = self.host_baseline.added_to(batch)
         return model_inputs(batch, self.columns)
+
+    def with_habits(self, batch: pa.Table) -> pa.Table:
+        """Flows with the features that compare them with the site's habits. Flows that it cannot read are refused."""
+        assert self.host_baseline
+        batch = self.host_baseline.added_to(batch)
+        model_inputs(batch, [column for column in self.columns if column not in CONTEXT])
+        return batch
 
     def values(self, batch: pa.Table) -> np.ndarray:
         return to_values(self.manifest.features, self.inputs_of(batch))

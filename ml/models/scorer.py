@@ -34,6 +34,7 @@ class ModelScorer:
 
     def __init__(self, model: "TrainedModel", whole: FlowSource | None = None, capture_order: bool = False) -> None:
         self.dialect, self.groups = model.dialect, model.groups
+        self.with_habits = model.with_habits if model.reads_names else None
         self._model, self._whole, self._capture_order = model, whole, capture_order
         self._places = np.empty(0, HOST_END)
         self._pool = np.empty((0, len(model.columns)), np.float32)

@@ -130,6 +130,11 @@ class TrainOptions(SelectOptions):
             cross_validated=recipe.cross_validated and CROSS_VALIDATION not in self.without,
         )
 
+    @property
+    def reads_names(self) -> bool:
+        """Whether the flows are to be read with their events."""
+        return not self.plan.needs_labels
+
     @model_validator(mode="after")
     def _parts_exist(self) -> Self:
         parts = self.customized.parts

@@ -93,7 +93,7 @@ def train(data: Data, **options: Any) -> Model:
     read = ReadOptions(**{name: options.pop(name) for name in ReadOptions.model_fields if name in options})
     chosen = TrainOptions(**options)
     with opened(data) as source, progress_bar() as progress:
-        stream = read_flows(source.paths, read)
+        stream = read_flows(source.paths, read, events=chosen.reads_names)
         trained = training.train(stream, names_of(source.paths), chosen, progress)
     print_notes(stream.receipt)
     return Model(trained.model, trained.report)

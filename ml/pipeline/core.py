@@ -5,15 +5,16 @@
 3. `conclude`: a batch's findings join incidents and become its columns.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ml.correlation.correlator import IncidentCorrelator
+from ml.detection.baseline_leads import BaselineLeads
 from ml.detection.contract import LEAD, Detector, DetectorSettings, Finding
-from ml.detection.model_adapter import COLUMNS, BatchScorer, model_findings
+from ml.detection.model_adapter import COLUMNS, MODEL, BatchScorer, model_findings
 from ml.detection.registry import DETECTORS
 from ml.detection.settings import BehaviourSettings
 from ml.detection.source_blind_spots import blind_spots
@@ -22,14 +23,14 @@ from ml.flows.addresses import AddressCodec
 from ml.flows.community_id import with_community_ids
 from ml.flows.coverage import Coverage
 from ml.flows.host_context import CONTEXT, LATENESS, HostContext, with_context
-from ml.flows.records import FlowFlag, has, to_records
-from ml.flows.table import PIECES, dialect_of
+from ml.flows.records import FlowFlag, has, has_hosts_and_time, to_records
+from ml.flows.table import PIECES, UNKNOWN, dialect_of
 from ml.pipeline.findings import gathered, with_columns, with_model, without_rivals
 from ml.pipeline.flow_matcher import FlowMatcher
 from ml.pipeline.home import HomeInference
 from ml.pipeline.name_enrichment import NameCache
 
-NAME_COLUMNS = ("service", "name")
+NAME_COLUMNS = ("service", "name", "client_software")
 """Scored flows have these where the source has events."""
 _RECENT_CONNECTIONS = 2000
 
@@ -52,8 +53,23 @@ class _ActiveDetector(NamedTuple):
 
 
 def unscored(batch: pa.Table) -> pa.Table:
-    """A batch without the columns of an earlier scoring."""
-    return batch.drop_columns([name for name in (*CONTEXT, *NAME_COLUMNS, *COLUMNS) if name in batch.schema.names])
+    """A batch without the columns of an earlier scoring. Its names stay until events give others."""
+    return _without(batch, (*CONTEXT, *COLUMNS))
+
+
+def _without(batch: pa.Table, columns: Iterable[str]) -> pa.Table:
+    return batch.drop_columns([name for name in columns if name in batch.schema.names])
+
+
+def _with(batch: pa.Table, verdicts: pa.Table | None) -> pa.Table:
+    if verdicts is not None:
+        for name in COLUMNS:
+            batch = batch.append_column(name, verdicts[name])
+    return batch
+
+
+def _slim(batch: pa.Table) -> pa.Table:
+    return batch.select([name for name in batch.schema.names if name != PIECES and not dialect_of(name)])
 
 
 class Pipeline:
@@ -64,7 +80,7 @@ class Pipeline:
         self.correlator = IncidentCorrelator(self.addresses, live=live)
         self.home, self.matcher = HomeInference(self.addresses), FlowMatcher()
         self.coverage = Coverage()
-        self._names = NameCache(self.addresses)
+        self._names, self._leads = NameCache(self.addresses), BaselineLeads(self.addresses)
         self._context = None if slim else HostContext(LATENESS * live)
         self._running: dict[str, _ActiveDetector] = {}
         self._established = self._unanswered = 0.0
@@ -98,17 +114,16 @@ class Pipeline:
     def with_verdicts(self, batch: pa.Table) -> Callable[[], pa.Table]:
         """Show the model the next batch. The returned call gives the wanted columns, with the model's beside them."""
         batch = unscored(batch)
+        if self.model and self.model.with_habits:
+            # It scores in `conclude`, but must refuse flows that it cannot read before anything has counted them.
+            if batch.num_rows:
+                self.model.with_habits(batch.slice(0, 0))
+            return lambda: with_community_ids(batch) if self._context else batch
         score = self.model.take_in(batch) if self.model and batch.num_rows else None
 
         def scored() -> pa.Table:
-            if self._context:
-                table = with_community_ids(batch)
-            else:
-                table = batch.select([name for name in batch.schema.names if name != PIECES and not dialect_of(name)])
-            if score and (verdicts := score()) is not None:
-                for name in COLUMNS:
-                    table = table.append_column(name, verdicts[name])
-            return table
+            table = with_community_ids(batch) if self._context else _slim(batch)
+            return _with(table, score() if score else None)
 
         return scored
 
@@ -130,7 +145,9 @@ class Pipeline:
                     is_lead = finding.assessment.severity == LEAD
                     if is_lead or not finding.detector.competition:
                         detected.changed.add(self.correlator.assess(finding).serial)
-                    if not is_lead:
+                    if is_lead:
+                        self._leads.note(finding)
+                    else:
                         detected.assessed.append(self.matcher.add(finding))
         detected.findings[:] = without_rivals(detected.findings, self.detectors)
         return detected
@@ -148,6 +165,12 @@ class Pipeline:
         `findings` is None for flows without hosts. Those are written before the model can know whether it is out of
         its depth, and make few incidents anyway.
         """
+        if names:
+            batch = _without(batch, NAME_COLUMNS)
+            for column in NAME_COLUMNS:
+                batch = batch.append_column(column, pa.array(getattr(names, column), pa.string()))
+        if self.model and self.model.with_habits and batch.num_rows:
+            batch = _with(batch, self.model.take_in(batch)())
         scores, by_model = np.zeros(batch.num_rows, np.float32), []
         if self.model and "alert" in batch.schema.names:
             scores[:] = batch["score"].to_numpy()
@@ -157,17 +180,31 @@ class Pipeline:
             batch = batch.drop_columns(list(COLUMNS))
         own = list(gathered(without_rivals(findings or [], self.detectors)))
         combined = list(with_model(own, by_model, scores, first_row))
-        joined = [(finding, self.correlator.add(finding)) for finding in combined if not finding.counted]
+        uncounted = self._with_leads((finding for finding in combined if not finding.counted), batch, first_row)
+        joined = [(finding, self.correlator.add(finding)) for finding in uncounted]
         if names:
             for finding, serials in joined:
                 own_names = names.name[finding.flows["row"] - first_row]
                 for serial in np.unique(serials[own_names.astype(bool)]).tolist():
                     if incident := self.correlator.incidents.get(serial):
                         incident.add_names(own_names[serials == serial])
-            for column in NAME_COLUMNS:
-                batch = batch.append_column(column, pa.array(getattr(names, column), pa.string()))
+        batch = batch if self._context else _slim(batch)
         batch = batch if context is None else with_context(batch, first_row, context)
         return with_columns(batch, first_row, combined, scores), joined
+
+    def _with_leads(self, findings: Iterable[Finding], batch: pa.Table, first_row: int) -> Iterator[Finding]:
+        """The same findings, with leads in place of a site baseline's alerts on flows that have hosts and times."""
+        with_habits = self.model and self.model.with_habits
+        for finding in findings:
+            if not (with_habits and finding.detector is MODEL and finding.policy.family == UNKNOWN):
+                yield finding
+                continue
+            placed = has_hosts_and_time(finding.flows)
+            if not placed.all():
+                yield finding.where(~placed)
+            if len(alerts := finding.where(placed)):
+                flows = with_habits(batch.take(alerts.flows["row"] - first_row))
+                yield from filter(self.correlator.has_room_for, self._leads.findings(alerts, flows))
 
     def _mark_one_sided(self, flows: np.ndarray) -> None:
         """Learn whether the sensor sees replies, from the connections that were evidently established."""

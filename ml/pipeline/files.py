@@ -76,7 +76,7 @@ class Scoring:
         self.blind_spots: dict[str, str] = {}
         self.partial_blind_spots: list[str] = []
         """The receipt's sentences about what the detectors could not do, or had to assume."""
-        self.inferred_home = self._pipeline.home.networks
+        self.inferred_home, self.addresses = self._pipeline.home.networks, self._pipeline.addresses
 
     def __iter__(self) -> Iterator[pa.Table]:
         stream = self._open()

@@ -22,7 +22,7 @@ from ml.flows.hash_keys import key_of
 from ml.flows.host_context import LATENESS
 from ml.flows.records import FlowFlag, has_hosts_and_time, join, numbers, time_reached
 from ml.flows.table import CONNECTION, CORE, IDENTITY, SYN, TCP
-from ml.pipeline.core import Pipeline
+from ml.pipeline.core import NAME_COLUMNS, Pipeline
 from ml.pipeline.findings import gathered, without_rivals
 from ml.pipeline.flow_cache import FlowStateCache
 
@@ -170,7 +170,8 @@ class LiveScoring:
         self._keep_recent(flows.compress(records["row"][index] >= 0))
 
         names = FlowNames.unknown(len(records))
-        names.name[index], names.service[index] = detected.names.name, detected.names.service
+        for column in NAME_COLUMNS:
+            getattr(names, column)[index] = getattr(detected.names, column)
         ended = np.count_nonzero(records["row"] >= 0)
         assert detected.context is not None
         names = FlowNames(*(column[:ended] for column in vars(names).values()))

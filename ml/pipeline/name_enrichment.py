@@ -21,6 +21,7 @@ class NameCache:
     def __init__(self, addresses: AddressCodec) -> None:
         self._addresses = addresses
         self._handshakes, self._services, self._own_answers, self._answers = (_History() for _ in range(4))
+        self._software = _History()
 
     def add(self, events: Events) -> None:
         if not len(events):
@@ -31,6 +32,11 @@ class NameCache:
         own, services = ~events.are(*_INSIDE_OTHERS), events.texts("kind")
         services[events.are("service")] = events.of("service").texts("operation")
         self._services.add(events.connection[own], events.seconds[own], services[own])
+        # JA3 changes with each connection of a browser that shuffles its extensions, so it comes last.
+        software = pc.coalesce(events["ja4"], events["client_software"], events["ja3"])
+        if len(shown := np.flatnonzero(events.are(*_NAMING, "ssh") & software.is_valid().to_numpy())):
+            texts = Events(pa.table({"software": software.take(shown)}), self._addresses).texts("software")
+            self._software.add(events.connection[shown], events.seconds[shown], texts)
 
         answers = events["answers"].combine_chunks()
         texts, owners = pc.list_flatten(answers), pc.list_parent_indices(answers).to_numpy()
@@ -53,7 +59,10 @@ class NameCache:
         anyones = self._answers.latest(key_of(flows["dst"]), began + 1)
         for fallback in (own, anyones):
             name = np.where(name.astype(bool), name, fallback)
-        return FlowNames(name, self._services.latest(connection, ended, began - _REUSE_SECONDS), anyones.astype(bool))
+        service, software = (
+            each.latest(connection, ended, began - _REUSE_SECONDS) for each in (self._services, self._software)
+        )
+        return FlowNames(name, service, software, anyones.astype(bool))
 
 
 class _History:
@@ -76,6 +85,8 @@ class _History:
     def latest(self, keys: np.ndarray, until: np.ndarray, since: np.ndarray | float = -np.inf) -> np.ndarray:
         """For each key, the last value in its span of time, or None."""
         values = np.full(len(keys), None)
+        if not len(self):
+            return values
         numbers, count = number(np.append(self._keys, keys), len(self))
         known = np.flatnonzero(numbers[: len(self)] >= 0)
         if not len(known):

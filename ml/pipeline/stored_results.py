@@ -9,12 +9,12 @@ from ml.detection.contract import Finding
 from ml.detection.traffic_batch import FlowNames
 from ml.flows.external_sort import RowSorter
 from ml.flows.host_context import COUNTS
-from ml.pipeline.core import Detected, Pipeline
+from ml.pipeline.core import NAME_COLUMNS, Detected, Pipeline
 
 MOST_NAMES = 2_000_000
 """Flows with further distinct names are written without one."""
 _FOUND = np.dtype([("row", "i8"), ("score", "f4"), ("finding", "i4")])
-_NAMED = np.dtype([("row", "i8"), ("name", "i4"), ("service", "i4")])
+_NAMED = np.dtype([("row", "i8"), *((column, "i4") for column in NAME_COLUMNS)])
 
 
 class StoredResults:
@@ -35,7 +35,7 @@ class StoredResults:
         if (known := detected.names.name.astype(bool) | detected.names.service.astype(bool)).any():
             named = np.empty(np.count_nonzero(known), _NAMED)
             named["row"] = flows["row"][known]
-            for column in ("name", "service"):
+            for column in NAME_COLUMNS:
                 named[column] = self._numbered(getattr(detected.names, column)[known])
             self._named.add(named)
 
@@ -57,8 +57,8 @@ class StoredResults:
         if self._listed is None:
             self._listed = np.array(list(self._texts), object)
         names, named = FlowNames.unknown(end - first_row), self._named.until(end)
-        names.name[named["row"] - first_row] = self._listed[named["name"]]
-        names.service[named["row"] - first_row] = self._listed[named["service"]]
+        for column in NAME_COLUMNS:
+            getattr(names, column)[named["row"] - first_row] = self._listed[named[column]]
         return names
 
     def _numbered(self, texts: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
+from ipaddress import ip_network
 
 import numpy as np
 import pandas as pd
@@ -9,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ml.errors import InputError
+from ml.flows.dialects.habit_features import NEEDED
 from ml.flows.host_context import CONTEXT
 from ml.flows.model_inputs import input_columns, model_inputs
 from ml.flows.receipt import FlowStream, Receipt
 from ml.flows.table import BENIGN, COMMON
+from ml.pipeline.home import Network
 from ml.preparation.context_features import ContextFeatures, require_hosts
-from ml.preparation.host_baseline import NEEDED, HostBaseline, host_observations
+from ml.preparation.host_baseline import HostBaseline, host_observations, with_features
 from ml.preparation.windows import hosts_and_ends
 from ml.runtime.progress import Progress
 
@@ -81,7 +84,7 @@ def read_labelled(
             fingerprints.append(fingerprint(inputs[-1]))
             places.append(hosts_and_ends(batch, first_row)[labelled[-1]])
             if normal and set(NEEDED) <= set(batch.column_names):
-                seen.append(host_observations(batch)[labelled[-1]])
+                seen.append(host_observations(batch, _home(stream.receipt))[labelled[-1]])
             families.extend(truth.drop_null().chunks)
     if not inputs:
         raise InputError(
@@ -116,14 +119,23 @@ def read_labelled(
     )
 
 
-def with_host_baseline(examples: Examples, learnt: np.ndarray) -> Examples:
-    """The examples with features that compare each flow with what its host did in the rows `learnt`."""
-    if examples.host_observations is None:
+def with_host_baseline(examples: Examples, learnt: np.ndarray, kept: np.ndarray | None = None) -> Examples:
+    """The examples with features that compare each flow with the rows `learnt`.
+
+    The baseline for later flows knows all the rows `kept`, so that what was held out is not a first contact again.
+    """
+    if (seen := examples.host_observations) is None:
         return examples
-    host_baseline, own = HostBaseline.of(examples.host_observations[learnt]), np.zeros(len(examples.targets), dtype=int)
-    own[learnt] = 1
-    return replace(
-        examples,
-        inputs=host_baseline.added_to(examples.inputs, examples.host_observations, own),
-        host_baseline=host_baseline,
-    )
+    if len(np.unique(seen["time"])) == 1:
+        # Flows without times, or all with the same one, are taken to be in order.
+        seen = seen.copy()
+        seen["time"] = np.linspace(0, 1, len(seen))
+    baseline = HostBaseline.of(seen[learnt], _home(examples.receipt))
+    inputs = with_features(examples.inputs, baseline.features(seen))
+    if kept is not None:
+        baseline = replace(HostBaseline.of(seen[kept], baseline.scope.home), scope=baseline.scope)
+    return replace(examples, inputs=inputs, host_baseline=baseline)
+
+
+def _home(receipt: Receipt) -> list[Network]:
+    return [ip_network(text) for text in receipt.home_networks or ()]

@@ -25,7 +25,9 @@ class PresumedBenignStream:
 
     def __iter__(self) -> Iterator[pa.Table]:
         kept = dropped = 0
-        for batch in Scoring(self._stream, optional=True):
+        scoring = Scoring(self._stream, optional=True)
+        for batch in scoring:
+            self.receipt.home_networks = list(map(str, scoring.addresses.home))
             suspect = batch["alert"]
             if "group" in batch.column_names:
                 suspect = pc.or_(suspect, pc.not_equal(batch["group"], BENIGN).fill_null(False))

@@ -171,7 +171,7 @@ def scored_live(table, said=None, extra=(), steps=40, **settings):
 class Oracle:
     """A model that calls each flow what its label says."""
 
-    dialect = warning = None
+    dialect = warning = with_habits = None
 
     def __init__(self, groups):
         self.groups = groups

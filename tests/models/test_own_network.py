@@ -131,7 +131,10 @@ def test_a_baseline_knows_which_host_uses_which_service(baseline):
     assert alerting(baseline, database) < 0.2
     assert alerting(baseline, stranger) == 1
     reasons = explain(baseline, stranger.slice(0, 1), "shap", {})["features"][:2]
-    assert {reason["name"]: reason["value"] for reason in reasons} == {"host_service_flows": 0, "host_peer_flows": 0}
+    assert {each["name"]: each["shown"] for each in reasons} == {
+        "new_service_for_host": "yes",
+        "new_inside_peer": "yes",
+    }
 
 
 def test_a_scan_in_what_a_baseline_learns_from_stays_abnormal():

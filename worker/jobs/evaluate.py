@@ -13,7 +13,7 @@ def run(attempt: Attempt) -> None:
     attempt.stage("Scoring", 0.9)
     fitted = loaded(model)
     evaluator = Evaluator(fitted, fitted.scorer(lambda: open_flows(dataset)))
-    flows = write_table(evaluator.scored(attempt.track(open_flows(dataset))), table)
+    flows = write_table(evaluator.scored(attempt.track(open_flows(dataset, names=fitted.reads_names))), table)
     attempt.stage("Measuring", 1.0)
     evaluation = evaluator.evaluation(f"all labelled flows of {dataset.name}")
     with attempt.finishing() as result:

@@ -24,7 +24,9 @@ def run(attempt: Attempt) -> None:
     model = None if attempt.job.request.get("behaviours_only") else attempt.model
     attempt.stage("Scoring", 1.0)
     paths, total, workers, split = flow_files(dataset), dataset.receipt.get("flows", 0), workers_serving("score"), None
-    if model and workers > 1 and (pieces := min(total // LEAST_PIECE_FLOWS, PIECES_PER_WORKER * workers)) > 1:
+    pieces = min(total // LEAST_PIECE_FLOWS, PIECES_PER_WORKER * workers)
+    # Only the worker that reads the events knows the flows' names.
+    if model and workers > 1 and pieces > 1 and not loaded(model).reads_names:
         split = SplitScorer(loaded(model), paths, attempt, range(0, total, math.ceil(total / pieces)))
     scorer = split or (file_scorer(loaded(model), paths) if model else None)
     stream = open_traffic(dataset, pieces=scorer is not None and needs_pieces(scorer.dialect))

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from app.jobs.queue import add_job
 from app.store.database import db
-from app.store.datasets import open_flows
+from app.store.datasets import open_flows, open_traffic
 from app.store.models import add_model
 from app.store.runs import add_segment, run_on
 from app.store.tables import Dataset
@@ -22,7 +22,8 @@ def run(attempt: Attempt) -> None:
     request = dict(attempt.job.request)
     then_score = request.pop("then_score", 0)
     dataset, options = attempt.dataset, TrainOptions(**request)
-    trained = train(open_flows(dataset), dataset.name, options, attempt)
+    stream = open_traffic(dataset, pieces=False) if options.reads_names else open_flows(dataset)
+    trained = train(stream, dataset.name, options, attempt)
     attempt.stage("Saving", 1.0)
     model_file, table = attempt.scratch / f"model{SUFFIX}", attempt.scratch / "test.parquet"
     trained.model.manifest.synthetic = dataset.synthetic
@@ -40,7 +41,8 @@ def run(attempt: Attempt) -> None:
 def tested_flows(dataset: Dataset, trained: Trained) -> Iterator[pa.Table]:
     def tested() -> Iterator[pa.Table]:
         rows, first = trained.test_rows, 0
-        for batch in map(trained.model.scorer(lambda: open_flows(dataset)).in_context, open_flows(dataset)):
+        stream = open_flows(dataset, names=trained.model.reads_names)
+        for batch in map(trained.model.scorer(lambda: open_flows(dataset)).in_context, stream):
             own = rows[(rows >= first) & (rows < first + batch.num_rows)]
             if len(own):
                 yield batch.take(own - first)

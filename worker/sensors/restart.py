@@ -45,6 +45,7 @@ class _Recorded:
     warning: str | None
     flows: pa.Table
     dialect: str | None = None
+    with_habits: None = None
 
     def take_in(self, batch: pa.Table) -> Callable[[], pa.Table]:
         pathways = pc.replace_substring(self.flows["pathway"], f"+{PATHWAY}", "")

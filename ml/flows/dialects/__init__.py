@@ -71,9 +71,10 @@ def columns_of(dialect: str) -> dict[str, Column]:
 def describe(column: str) -> Column:
     """The unit and meaning of any column of the flow table."""
     from ml.flows.dialects.derived_features import DERIVED
+    from ml.flows.dialects.habit_features import HABITS
 
     dialect = dialect_of(column)
-    known = columns_of(dialect) if dialect else COMMON | DERIVED
+    known = columns_of(dialect) if dialect else COMMON | DERIVED | HABITS
     if not dialect and column not in known:
         # Last, because it loads Numba.
         from ml.flows.host_context import CONTEXT
