@@ -35,7 +35,7 @@ class NameCache:
         # JA3 changes with each connection of a browser that shuffles its extensions, so it comes last.
         software = pc.coalesce(events["ja4"], events["client_software"], events["ja3"])
         if len(shown := np.flatnonzero(events.are(*_NAMING, "ssh") & software.is_valid().to_numpy())):
-            texts = Events(pa.table({"software": software.take(shown)}), self._addresses).texts("software")
+            texts = Events(pa.table({"name": software.take(shown)}), self._addresses).texts("name")
             self._software.add(events.connection[shown], events.seconds[shown], texts)
 
         answers = events["answers"].combine_chunks()
