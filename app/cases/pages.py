@@ -10,7 +10,7 @@ from app.cases.figures import host_graph, tactic_timeline
 from app.cases.story import story_of
 from app.store.database import db
 from app.store.hosts import names_of
-from app.store.tables import Change, Run
+from app.store.tables import CaseMember, Change, Incident, Run
 from app.triage import changes as triage
 from app.triage.search import Id
 from app.web import forms
@@ -79,6 +79,18 @@ def show(case_id: int) -> Any:
 @allow(VIEWER)
 def story(case_id: int) -> str:
     return render_template("cases/story.html", **_told(queue.find_case(case_id), with_events=True))
+
+
+@pages.get("/cases/<int:case_id>/opening")
+@allow(VIEWER)
+def opening(case_id: int) -> str:
+    return render_template("cases/opening.html", story=story_of(queue.find_case(case_id)))
+
+
+@pages.app_template_global()
+def urgent_cases(run: Run, most: int) -> list[queue.CaseSummary]:
+    """Those of a run that are about an inside host."""
+    return queue.most_urgent([Incident.run_id == run.id, CaseMember.host.is_not(None)], most)
 
 
 @pages.post("/cases/<int:case_id>")

@@ -56,6 +56,7 @@ def test_situation_6_incident_response_hands_over_a_pcap(site, add_trees, tmp_pa
 
     page.set_input_files("input[type=file]", tmp_path / "handed over.pcap")
     expect(page.locator("#incidents")).to_contain_text("300 ports tried")
+    expect(page.locator("#cases")).to_contain_text("It begins on")
     expect(page.get_by_role("link", name="Triage the incidents")).to_be_visible()
     for fact in ("304", "from 305 packets", "Skipped: not IP or ARP", "2023-11-14 22:13:20 to 2023-11-14 22:13:23"):
         expect(page.locator("main")).to_contain_text(fact)
