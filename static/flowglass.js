@@ -1,5 +1,6 @@
 // Behaviour for the Jinja pages, declared with data attributes:
 //   data-figure   a Plotly figure to draw
+//   data-charts   charts are on their way into the element, so Plotly is loaded meanwhile
 //   data-load     an address whose HTML fills the element
 //   data-live     the element, by its id, follows the server's version of this page
 //   data-every    the milliseconds between looks, on a page that is not waiting for a job
@@ -18,18 +19,8 @@ async function ask(address, request = {}) {
   throw Object.assign(new Error(sentence ?? SILENT), { refused: response?.status < 500 });
 }
 
-// Plotly is many times the size of all else, so no page waits for it, and one without a chart never loads it.
-let plotly;
-async function draw(element) {
-  await (plotly ??= new Promise((onload) => {
-    const src = document.querySelector("meta[name=plotly]").content;
-    document.head.append(Object.assign(document.createElement("script"), { src, onload }));
-  }));
-  if (element.isConnected) Plotly.react(element, JSON.parse(element.dataset.figure));
-}
-
 function enliven(root) {
-  root.querySelectorAll("[data-figure]").forEach(draw);
+  drawCharts(root);
   root.querySelectorAll("[data-load]").forEach(load);
 }
 
@@ -89,7 +80,7 @@ async function follow(shown) {
     const busy = element.querySelector("button:hover, a:hover") || element.contains(document.activeElement);
     if (busy || shown.get(element.id) === fresh.innerHTML) continue;
     shown.set(element.id, fresh.innerHTML);
-    element.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
+    purgeCharts(element);
     element.replaceChildren(...fresh.childNodes);
     enliven(element);
   }
@@ -136,14 +127,6 @@ function tell(message, undo, failed, offer) {
   Object.assign(document.getElementById("offer"), { hidden: !offer, href: offer ?? "#" });
 }
 document.querySelector("#told .btn-close")?.addEventListener("click", () => (document.getElementById("told").className = "told"));
-
-// Plotly measures in pixels, so the stylesheet enlarges its charts by as much as the type has grown.
-function scaleCharts() {
-  const root = document.documentElement;
-  root.style.setProperty("--scale", parseFloat(getComputedStyle(root).fontSize) / 16);
-}
-addEventListener("resize", scaleCharts);
-scaleCharts();
 
 // On a phone the links are one row that scrolls.
 const here = document.querySelector(".side [aria-current]");

@@ -12,7 +12,7 @@ function showPage(page, address) {
   const moved = incidentOf(page) !== incidentOf(document);
   history[moved ? "pushState" : "replaceState"](null, "", address);
   document.title = page.title;
-  document.querySelectorAll(".js-plotly-plot").forEach((chart) => Plotly.purge(chart));
+  purgeCharts(document);
   partsOf(document).forEach((part) => part.remove());
   const main = document.getElementById("main");
   main.prepend(...partsOf(page));

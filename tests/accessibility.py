@@ -37,6 +37,6 @@ _RUN = """async () => {
 
 def serious_faults(page):
     """Those of the page as it stands, once all its parts have loaded."""
-    expect(page.locator("[data-load] .spinner-border, ._dash-loading, #content:empty")).to_have_count(0)
+    expect(page.locator("[data-load] .spinner-border, ._dash-loading, :is(#content, #workings):empty")).to_have_count(0)
     page.evaluate(AXE_SCRIPT)
     return page.evaluate(_RUN)

@@ -1,5 +1,6 @@
 """Charts of why flows got their scores."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,35 +23,37 @@ def waterfall(explanation: dict[str, Any]) -> go.Figure:
     steps = {f"{each['name']} = {each['shown']}": each["weight"] for each in shown}
     if rest:
         steps[f"{len(rest)} other features"] = sum(each["weight"] for each in rest)
-    trace = go.Waterfall(
+    names, weights = list(map(style.text, steps)), list(steps.values())
+    totals = (explanation["base"] + np.cumsum([0, *weights])).tolist()
+    bars = go.Bar(
         orientation="h",
-        base=explanation["base"],
-        x=list(steps.values()),
-        y=list(map(style.text, steps)),
-        text=[f"{weight:+.2f}" for weight in steps.values()],
+        base=totals[:-1],
+        x=weights,
+        y=names,
+        text=[f"{weight:+.2f}" for weight in weights],
         textposition="outside",
         cliponaxis=False,
         hoverinfo="y+text",
-        increasing_marker_color=style.RED,
-        decreasing_marker_color=style.BLUE,
-        connector_line={"color": style.GREY, "width": 1},
+        marker_color=[style.RED if weight > 0 else style.BLUE for weight in weights],
     )
-    chart = style.rows(
-        [*steps, "", ""], [trace], style.text(explanation["scale"]).capitalize(), margin={"r": 48, "t": 60}
+    connectors = go.Scatter(
+        x=[x for total in totals[1:-1] for x in (total, total, None)],
+        y=[y for pair in pairwise(names) for y in (*pair, None)],
+        mode="lines",
+        line={"color": style.GREY, "width": 1},
+        hoverinfo="skip",
     )
-    stops = [*(explanation["base"] + np.cumsum([0, *steps.values()])), explanation["threshold"]]
+    scale = style.text(explanation["scale"]).capitalize()
+    chart = style.rows([*steps, "", ""], [bars, connectors], scale, margin={"r": 48, "t": 60}, showlegend=False)
+    stops = [*totals, explanation["threshold"]]
     low, width = min(stops), np.ptp(stops) or 1
     marks = {"benign average": "base", "threshold": "threshold", "this flow": "output"}
     for line, (label, key) in enumerate(marks.items()):
         anchor = "right" if explanation[key] > low + width / 2 else "center"
-        chart.add_vline(
-            explanation[key],
-            line={"dash": "dot", "width": 1, "color": style.RED if key == "threshold" else style.GREY},
-            annotation={"text": f"{label} {explanation[key]:.2f}", "yshift": 16 * line, "xanchor": anchor},
-            annotation_position="top",
-        )
+        colour = style.RED if key == "threshold" else style.GREY
+        style.mark(chart, explanation[key], f"{label} {explanation[key]:.2f}", colour, yshift=16 * line, xanchor=anchor)
     # A falling bar has its weight written on its left, where it must not cover the row's name.
-    room = 0.35 if min(steps.values()) < 0 else 0.03
+    room = 0.35 if min(weights) < 0 else 0.03
     return style.wrap_names(chart, steps, 22).update_xaxes(range=[low - room * width, low + 1.03 * width])
 
 

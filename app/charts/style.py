@@ -51,8 +51,16 @@ BELOW = {"orientation": "h", "yref": "container", "yanchor": "bottom", "y": 0}
 
 
 def figure(traces: Iterable[Any], height: int = 320, x: str = "", y: str = "", **layout: Any) -> go.Figure:
-    chart = go.Figure(list(traces), {"template": _TEMPLATE, "height": height})
-    return chart.update_layout(xaxis_title=x, yaxis_title=y, **layout)
+    return go.Figure(
+        list(traces), {"template": _TEMPLATE, "height": height, "xaxis_title": x, "yaxis_title": y} | layout
+    )
+
+
+def mark(chart: go.Figure, x: float, label: str, colour: str = GREY, **placing: Any) -> go.Figure:
+    """A dotted upright line, labelled above the chart. Plotly's `add_vline` takes as long as a whole figure."""
+    line = {"dash": "dot", "width": 1, "color": colour}
+    chart.add_shape(type="line", x0=x, x1=x, y0=0, y1=1, yref="y domain", line=line)
+    return chart.add_annotation(text=label, x=x, y=1, yref="y domain", yanchor="bottom", showarrow=False, **placing)
 
 
 def text(name: object) -> str:

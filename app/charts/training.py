@@ -50,9 +50,4 @@ def convergence(fitness: list[float]) -> go.Figure:
 def attention_bars(labels: list[str], weights: list[float]) -> go.Figure:
     strongest = sorted(zip(labels, weights, strict=False), key=lambda entry: -entry[1])[:TOP]
     chart = style.bars(dict(strongest), "Share of attention", ".1%")
-    equal = {
-        "line": {"dash": "dot", "color": style.GREY},
-        "annotation_text": "equal share",
-        "annotation_position": "top",
-    }
-    return chart.add_vline(1 / max(len(labels), 1), **equal)
+    return style.mark(chart, 1 / max(len(labels), 1), "equal share")

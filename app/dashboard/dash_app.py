@@ -21,7 +21,8 @@ class _Embedded(dash.Dash):
             abort(404)
         template, context = g.dash_page
         scripts = Markup(parts["config"] + parts["scripts"] + parts["renderer"])
-        return render_template(template, dash_entry=Markup(parts["app_entry"]), dash_scripts=scripts, **context)
+        entry = Markup(f"<div data-charts>{parts['app_entry']}</div>")
+        return render_template(template, dash_entry=entry, dash_scripts=scripts, **context)
 
 
 def add_dash(server: Flask) -> dash.Dash:

@@ -61,7 +61,8 @@ def layout(model_id: int, query: str) -> list[Any]:
         dcc.Store("model", data=model.id),
         html.Div(controls, className="controls"),
         html.Div(id="evaluation"),
-        html.Div(_workings(model), className="row g-3 mt-0"),
+        dcc.Store("evaluated"),
+        html.Div(id="workings", className="row g-3 mt-0"),
     ]
 
 
@@ -74,12 +75,14 @@ def _switch(label: str, name: str, choices: dict[str, str]) -> list[Any]:
 def add_callbacks(app: dash.Dash) -> None:
     @app.callback(
         Output("evaluation", "children"),
+        Output("evaluated", "data"),
         Input("rows", "value"),
         Input("view", "value"),
         Input("cells", "value"),
         State("model", "data"),
+        State("evaluated", "data"),
     )
-    def evaluation(rows: int, view: str, cells: str, model_id: int) -> list[Any]:
+    def evaluation(rows: int, view: str, cells: str, model_id: int, evaluated: bool | None) -> tuple[list[Any], Any]:
         model = db.get_or_404(StoredModel, model_id)
         if rows == HELD_OUT:
             run = db.session.scalar(sa.select(Run).filter_by(model_id=model.id, kind="test"))
@@ -89,7 +92,15 @@ def add_callbacks(app: dash.Dash) -> None:
             figures, baseline = run.evaluation, None
         kind = "binary" if view == "binary" else "multiclass"
         compared = getattr(EvaluationReport.model_validate(baseline), kind) if baseline else None
-        return _evaluation(EvaluationReport.model_validate(figures), kind, compared, run, shares=cells == "shares")
+        shown = _evaluation(EvaluationReport.model_validate(figures), kind, compared, run, shares=cells == "shares")
+        return shown, dash.no_update if evaluated else True
+
+    @app.callback(
+        Output("workings", "children"), Input("evaluated", "data"), State("model", "data"), prevent_initial_call=True
+    )
+    def workings(_evaluated: bool, model_id: int) -> list[Any]:
+        """They lie below the evaluation, so they wait for it."""
+        return _workings(db.get_or_404(StoredModel, model_id))
 
     @app.callback(Output("attention", "children"), Input("attended", "value"), State("model", "data"))
     def attention(family: str, model_id: int) -> list[Any]:

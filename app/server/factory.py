@@ -1,9 +1,8 @@
 """The web application."""
 
 from importlib import import_module
-from importlib.resources import files as package_files
 
-from flask import Flask, Response, send_file
+from flask import Flask
 from flask_bootstrap import Bootstrap5
 from flask_wtf.csrf import CSRFProtect
 
@@ -11,7 +10,7 @@ from app.accounts import access
 from app.api import mounting as api
 from app.charts.style import for_page
 from app.dashboard.dash_app import add_dash
-from app.server import error_pages, hardening, idempotency
+from app.server import assets, error_pages, hardening, idempotency
 from app.server.navigation import ACCOUNT, navigation
 from app.settings import Settings
 from app.store.database import db, migrate, store_app
@@ -42,7 +41,8 @@ def create_app(settings: Settings | None = None) -> Flask:
     CSRFProtect(app)
     idempotency.install(app)
     Bootstrap5(app)
-    access.declare(app, ("static", "bootstrap.static"), access.ANYONE)
+    assets.install(app)
+    access.declare(app, assets.ENDPOINTS, access.ANYONE)
     formatting.install(app)
     app.jinja_env.globals.update(navigation=navigation, account_link=ACCOUNT)
     app.add_template_filter(for_page)
@@ -57,11 +57,6 @@ def create_app(settings: Settings | None = None) -> Flask:
     def health() -> dict[str, str]:
         db.session.execute(db.select(1))
         return {"status": "ok"}
-
-    @app.get("/plotly.min.js")
-    @access.allow(access.ANYONE)
-    def plotly_script() -> Response:
-        return send_file(str(package_files("plotly") / "package_data" / "plotly.min.js"), max_age=3600)
 
     error_pages.install(app)
     return app

@@ -10,6 +10,7 @@ from flask_wtf.csrf import generate_csrf
 from werkzeug.sansio.utils import host_is_trusted
 
 from app.accounts.settings import ProxySettings, commas
+from app.server.assets import is_asset
 from app.settings import Settings
 from app.store.networks import address_of
 
@@ -70,7 +71,7 @@ def install(app: Flask, settings: Settings) -> None:
     def protect(response: Response) -> Response:
         response.headers.update(HEADERS)
         response.headers.setdefault("Content-Security-Policy", policy())
-        if not response.cache_control.max_age and not (request.endpoint or "").endswith("static"):
+        if not is_asset(response):
             response.cache_control.no_store = True
         if settings.https:
             response.headers["Strict-Transport-Security"] = "max-age=31536000"

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed import commands, events, networks, site, zeek
+from benchmarks.speed import commands, events, networks, pages, site, zeek
 from benchmarks.speed.inputs import Inputs
 
 PARTS = {
@@ -21,6 +21,7 @@ PARTS = {
     "growth": commands.growth,
     "uploads": lambda inputs: site.site(inputs, site.uploads),
     "jobs": lambda inputs: site.site(inputs, site.jobs),
+    "pages": lambda inputs: site.site(inputs, pages.pages),
     "questions": lambda inputs: site.site(inputs, site.questions),
 }
 

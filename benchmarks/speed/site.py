@@ -23,7 +23,8 @@ UPLOADS = 3
 
 class Site:
     def __init__(self, url: str, data: Path, page: Any) -> None:
-        self.page, self.data, self._url, self._session = page, data, f"{url}/api/v1", requests.Session()
+        self.page, self.data, self.origin = page, data, url
+        self._url, self._session = f"{url}/api/v1", requests.Session()
         asking = [FLOWGLASS, "token", "ada", "--name", "benchmark", "--role", "admin", "--data-dir", data]
         self._session.headers["Authorization"] = f"Bearer {subprocess.check_output(asking, text=True).strip()}"
 
@@ -209,7 +210,7 @@ def _open(site: Site, address: str) -> None:
         site.page.request.get(address).body()
         return
     site.page.goto(address)
-    if address == "/" or address.startswith("/models/"):
+    if re.fullmatch(r"/|/models/\d+|/runs/\d+/flows/\d+", address):
         site.shown(".js-plotly-plot .main-svg")
 
 

@@ -37,7 +37,7 @@ def test_situation_3_is_this_ssh_brute_force_real(desk):
     expect(page.locator("#earlier")).to_contain_text("true positive")
 
     page.get_by_role("link", name="See why the strongest one fired").click()
-    expect(page.locator("#shap .waterfalllayer .point")).to_have_count(13)
+    expect(page.locator("#shap .barlayer .point")).to_have_count(13)
     expect(page.locator("#lime")).to_contain_text(re.compile(r"R² = 0\.[6-9]"))
     expect(page.locator("#lime .barlayer .point")).to_have_count(15)
     expect(page.locator("#consensus")).to_contain_text("SHAP and LIME agree on")

@@ -49,7 +49,7 @@ def test_the_demo_fills_every_page_and_is_marked_synthetic(demo):
     assert {"port scan", "SYN flood", "beaconing", "lateral movement", "exfiltration"} <= set(families)
     page.locator("#queue .title").first.click()
     page.get_by_role("link", name=re.compile("^Row")).first.click()
-    expect(page.locator("#shap .waterfalllayer .point").first).to_be_attached()
+    expect(page.locator("#shap .barlayer .point").first).to_be_attached()
     expect(page.locator("#packets details").first).to_contain_text("Ether / IP")
 
 

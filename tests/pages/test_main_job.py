@@ -65,7 +65,7 @@ def test_an_analyst_uploads_trains_studies_scores_and_learns_why(page, tmp_path)
     expect(page.locator("#reasons tbody tr").nth(2)).to_be_visible()
     press(page, "See why the strongest one fired")
     expect(page.locator("#decision")).to_contain_text("against a threshold of 0.50")
-    expect(page.locator("#shap .waterfalllayer .point")).to_have_count(13)
+    expect(page.locator("#shap .barlayer .point")).to_have_count(13)
     expect(page.locator("#lime")).to_contain_text("R² =")
 
     press(page, "Back to the incident")

@@ -27,7 +27,7 @@ STALLS = {
     "half a chunk": FORM + b"Transfer-Encoding: chunked\r\n\r\n90\r\nname=",
     "a body that nobody reads": b"PUT /nowhere HTTP/1.1\r\nHost: localhost\r\nContent-Length: 900\r\n\r\n",
     "no hanging up": b"GET /healthz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n",
-    "an answer that is not read": b"GET /plotly.min.js HTTP/1.1\r\nHost: localhost\r\n\r\n",
+    "an answer that is not read": b"GET /static/plotly/plotly-cartesian.min.js HTTP/1.1\r\nHost: localhost\r\n\r\n",
 }
 IMPATIENT = """
 from app.server import gunicorn_worker
@@ -101,7 +101,7 @@ def test_others_are_served_while_hundreds_of_connections_stall_in_every_way(site
         for _ in range(20 if name == "an answer that is not read" else 60):
             connect(site.port, sent)
     assert requests.get(f"{site.url}/healthz", timeout=15).json() == {"status": "ok"}
-    script = requests.get(f"{site.url}/plotly.min.js", timeout=15)
+    script = requests.get(f"{site.url}/static/plotly/plotly-cartesian.min.js", timeout=15)
     assert len(script.content) == int(script.headers["Content-Length"]) > 1 << 20
 
 

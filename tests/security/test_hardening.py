@@ -1,5 +1,6 @@
 """Host and proxy headers, and what every response carries. Addresses here are only written into test requests."""
 
+import re
 import socket
 
 import pytest
@@ -8,6 +9,8 @@ from flask import Flask, request
 from app.accounts.access import ANYONE, allow
 from app.server import hardening
 from app.settings import Settings
+from app.store.database import db
+from app.store.tables import Run
 from tests.serving import signed_in
 
 HERE, ELSEWHERE, PROXY = "127.0.0.1", "192.0.2.7", "10.0.0.1"
@@ -81,6 +84,19 @@ def test_behind_https_cookies_and_browsers_are_held_to_it(ask):
     answer = ask({"https": "true"}, HERE)
     assert "Strict-Transport-Security" in answer.headers
     assert [" Secure" in cookie for cookie in answer.headers.getlist("Set-Cookie")] == [True, True]
+
+
+def test_a_browser_may_keep_every_script_and_style_whatever_its_cookies(app):
+    client = signed_in(app, "admin")
+    with app.app_context():
+        db.session.add(Run(kind="scoring", name="empty"))
+        db.session.commit()
+    addresses = re.findall(r'"(/(?:static|bootstrap|dash)/[^"]+[.](?:js|css)[^"]*)"', client.get("/").text)
+    assert len(addresses) > 15
+    for answer in map(client.get, addresses):
+        assert (answer.cache_control.max_age, "Cookie" in answer.vary) == (365 * 86_400, False), answer.request.url
+        assert "Set-Cookie" not in answer.headers
+    assert client.get("/static/flowglass.css?v=another").cache_control.no_cache
 
 
 def test_the_whole_app_is_behind_these_checks(app):

@@ -10,7 +10,7 @@ from tests.serving import make_app, signed_in
 
 DASH = "/dash/_dash-update-component"
 OPEN = {
-    *("static", "bootstrap.static", "plotly_script", "health", "operations.ready", "accounts.welcome"),
+    *("static", "bootstrap.static", "health", "operations.ready", "accounts.welcome"),
     *("accounts.sign_in", "accounts.to_provider", "accounts.back_from_provider", "accounts.reset"),
 }
 VIEWERS_POST = {
