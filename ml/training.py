@@ -137,7 +137,7 @@ def fit_model(
     """
     if task is None:
         task, _ = prepare_task(examples, split, options, progress.span(_preparation_share(options)))
-    task = replace(task, without=frozenset(options.without))
+    task = replace(task, without=frozenset(options.without), published=options.training == "published")
     windowed = _wants_windows(options) and task.train.windows is not None
 
     kinds = {key: detector_class(key) for key in options.plan.detectors}

@@ -6,7 +6,7 @@ import numpy as np
 
 from ml.detectors.contract import Detection
 from ml.detectors.onnx_network import GRAPH, OnnxDetector
-from ml.detectors.schedule import TrainingConfig
+from ml.detectors.schedule import PublishedConfig, TrainingConfig
 from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:
@@ -17,6 +17,8 @@ WIDTHS = (1024, 512, 256)
 CODE = 16
 # With more training, or with hard-example sampling, it learns to reconstruct novel flows too.
 TRAINING = TrainingConfig(1e-3, epochs=6, weight_decay=1e-4, hard_share=0)
+# The paper gives no patience or decay for it, so these are its classifier's.
+PUBLISHED = PublishedConfig(5e-4, batch=512, monitor="val_loss", patience=10, weight_decay=1e-4)
 
 
 class Autoencoder(OnnxDetector):
@@ -52,7 +54,8 @@ class Autoencoder(OnnxDetector):
         def validate() -> dict[str, float]:
             return {"val_loss": float(np.square(keras_training.predict(network, held)[0] - held).mean())}
 
-        return keras_training.TrainingSpec(network, squared, TRAINING, len(inputs), batch_of, validate), held
+        config = PUBLISHED if task.published else TRAINING
+        return keras_training.TrainingSpec(network, squared, config, len(inputs), batch_of, validate), held
 
     def detect(self, inputs: np.ndarray) -> Detection:
         return Detection(np.log(self.errors(inputs).mean(axis=1, dtype=np.float64) + 1e-12))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ml.detectors.contract import Detection
 from ml.detectors.onnx_network import GRAPH, OnnxDetector
-from ml.detectors.schedule import TrainingConfig
+from ml.detectors.schedule import PublishedConfig, TrainingConfig
 from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class NetworkDesign:
     """A Keras network and how to train it. Its first two outputs are the heads."""
 
     network: Any
-    config: TrainingConfig
+    config: TrainingConfig | PublishedConfig
     losses: list[tuple[float, Any]]
     """A weight and a loss for each leading output. The first learns whether a flow is an attack, the rest its class."""
     graphs: dict[str, Any] = field(default_factory=dict)
@@ -69,7 +69,8 @@ class Classifier(OnnxDetector):
         from sklearn.metrics import f1_score
 
         heads = Model(design.network.input, design.network.outputs[: len(design.losses)])
-        held = task.validation.sample(min(keras_training.MAX_VALIDATION_ROWS, design.config.most_rows // 3), task.seed)
+        most_held = design.config.most_rows // 3 if isinstance(design.config, TrainingConfig) else math.inf
+        held = task.validation.sample(int(min(keras_training.MAX_VALIDATION_ROWS, most_held)), task.seed)
         held_inputs, inputs = cls.feed(task, held)(np.arange(len(held.targets))), cls.feed(task, task.train)
 
         def answers(targets: np.ndarray) -> list[np.ndarray]:

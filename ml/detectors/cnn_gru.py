@@ -8,7 +8,7 @@ import numpy as np
 
 from ml.detectors.classifier import Classifier, NetworkDesign, as_square, one_per_feature, side_of, softmax_weights
 from ml.detectors.contract import Attention
-from ml.detectors.schedule import TrainingConfig
+from ml.detectors.schedule import PublishedConfig, TrainingConfig
 
 if TYPE_CHECKING:
     from ml.preparation.task import TrainingTask
@@ -17,6 +17,7 @@ FILTERS = (16, 32, 64)
 GRU_UNITS = 64
 DENSE_UNITS = 128
 TRAINING = TrainingConfig(1.5e-3, epochs=10, weight_decay=1e-4)
+PUBLISHED = PublishedConfig(5e-4, batch=512, monitor="val_f1", patience=10, weight_decay=1e-4)
 
 
 class CnnGru(Classifier):
@@ -29,7 +30,8 @@ class CnnGru(Classifier):
 
         focal = losses.BinaryFocalCrossentropy(apply_class_balancing=True, alpha=0.25, gamma=2.0, from_logits=True)
         # Focal loss is about a tenth the size of cross-entropy; its weight evens the two heads.
-        return NetworkDesign(_build(task), TRAINING, [(10.0, focal), (1.0, losses.SparseCategoricalCrossentropy())])
+        weighted = [(10.0, focal), (1.0, losses.SparseCategoricalCrossentropy())]
+        return NetworkDesign(_build(task), PUBLISHED if task.published else TRAINING, weighted)
 
     def attention(self, inputs: np.ndarray, names: Sequence[str]) -> list[Attention]:
         _, _, *weights = self.run(inputs)

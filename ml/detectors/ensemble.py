@@ -9,7 +9,7 @@ import numpy as np
 
 from ml.detectors.classifier import Classifier, NetworkDesign, cross_entropies, one_per_feature, softmax_weights
 from ml.detectors.contract import Attention
-from ml.detectors.schedule import TrainingConfig
+from ml.detectors.schedule import PublishedConfig, TrainingConfig
 from ml.errors import InputError
 from ml.runtime.progress import Progress
 
@@ -21,6 +21,8 @@ NAMES = "learners.json"
 # The LSTM takes several features a step: one a step costs four times as much, and features have no order to learn.
 LSTM_STEPS = 6
 TRAINING = TrainingConfig(1e-2, epochs=8)
+# The paper's text shows only that it trains for at least 50 epochs, so this is Keras's default Adam.
+PUBLISHED = PublishedConfig(1e-3, batch=256, epochs=50)
 
 
 class Ensemble(Classifier):
@@ -35,7 +37,7 @@ class Ensemble(Classifier):
         # Each learner has its own loss too, or the gate would favour the fastest to converge and the others never
         # train.
         own = [(1 / len(_learners(task)), losses.SparseCategoricalCrossentropy()) for _ in _learners(task)]
-        return NetworkDesign(network, TRAINING, [*cross_entropies(), *own])
+        return NetworkDesign(network, PUBLISHED if task.published else TRAINING, [*cross_entropies(), *own])
 
     @classmethod
     def fit(cls, task: "TrainingTask", epochs: int, progress: Progress) -> Self:

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ml.detectors.onnx_network import FLOWS, WEIGHTS, OnnxDetector
-from ml.detectors.schedule import Schedule, TrainingConfig
+from ml.detectors.schedule import PublishedConfig, Schedule, TrainingConfig, schedule_for
 from ml.errors import InputError
 from ml.runtime.progress import Progress
 
@@ -47,6 +47,8 @@ NetworkType = TypeVar("NetworkType", bound=OnnxDetector)
 BATCH = 512
 OPSET = 15
 MAX_VALIDATION_ROWS = 20_000
+ROWS_PER_CALL = 4096
+"""About this many rows, in several batches, are learnt in one call to TensorFlow."""
 
 
 @dataclass
@@ -56,12 +58,12 @@ class TrainingSpec:
     network: keras.Model
     losses: list[tuple[float, keras.losses.Loss]]
     """A weight and a loss for each output."""
-    config: TrainingConfig
+    config: TrainingConfig | PublishedConfig
     rows: int
     batch_of: Callable[[np.ndarray], tuple[np.ndarray, list[np.ndarray]]]
     """Gives the inputs of some training rows, and their targets for each output."""
     validate: Callable[[], dict[str, float]]
-    """The best epoch has the highest `val_f1`, or the lowest `val_loss` where there is none."""
+    """Gives `val_loss`, and `val_f1` for a classifier."""
 
 
 def set_seed(seed: int) -> None:
@@ -88,13 +90,39 @@ def gradients(loss: tf.Tensor, variables: list[Any]) -> list[tf.Tensor]:
 
 def train(name: str, training_spec: TrainingSpec, epochs: int, seed: int, progress: Progress) -> None:
     """Fit a network for at most `epochs`, and leave it with the weights of its best epoch."""
-    network, schedule = training_spec.network, Schedule(training_spec.config, training_spec.rows, epochs, seed)
-    optimizer = keras.optimizers.Adam(beta_2=0.99, weight_decay=training_spec.config.weight_decay)
+    network, schedule = training_spec.network, schedule_for(training_spec.config, training_spec.rows, epochs, seed)
+    learn = _learner(training_spec, schedule)
+    if gpus := tf.config.get_visible_devices("GPU"):
+        progress.log(f"The {name} trains on {gpus[0].name.removeprefix('/physical_device:')}.")
+    calls = np.array_split(np.arange(schedule.steps), math.ceil(schedule.steps * schedule.batch / ROWS_PER_CALL))
+    best: tuple[float, ...] = ()
+    for epoch in range(schedule.epochs):
+        rows, weights = schedule.draw()
+        for steps in calls:
+            rates = np.array([schedule.rate(epoch * schedule.steps + step) for step in steps], np.float32)
+            schedule.losses[rows[steps]] = learn(rows[steps], weights[steps], rates)
+            progress.advance((epoch + steps[-1] / schedule.steps) / schedule.epochs)
+        figures = {"loss": float(np.nanmean(schedule.losses) + sum(network.losses)), **training_spec.validate()}
+        if not all(map(math.isfinite, figures.values())):
+            raise InputError(f"The {name}'s loss stopped being a number; train again with another seed.")
+        progress.epoch(name, figures)
+        if (quality := schedule.quality(epoch, figures)) > best:
+            best, best_epoch, best_weights = quality, epoch, network.get_weights()
+        elif epoch - best_epoch >= schedule.patience:
+            progress.log(f"The {name} stopped early, and keeps epoch {best_epoch + 1}.")
+            break
+    network.set_weights(best_weights)
+
+
+def _learner(training_spec: TrainingSpec, schedule: Schedule) -> Callable[..., np.ndarray]:
+    """A function that takes a step for each of some batches of rows, and gives each row's loss."""
+    network, (kind, settings) = training_spec.network, schedule.optimizer
+    optimizer = getattr(keras.optimizers, kind)(**settings)
     # With its variables made beforehand, the step is traced once and not twice.
     optimizer.build(network.trainable_variables)
 
-    @tf.function(autograph=False)
-    def learn(inputs: tf.Tensor, answers: list[tf.Tensor], weights: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+    def step(batch: tuple[tf.Tensor, list[tf.Tensor], tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        inputs, answers, weights, rate = batch
         optimizer.learning_rate.assign(rate)
         parts = zip(training_spec.losses, answers, keras.tree.flatten(network(inputs, training=True)), strict=True)
         each = sum(weight * loss.call(answer, output) for (weight, loss), answer, output in parts)
@@ -102,21 +130,24 @@ def train(name: str, training_spec: TrainingSpec, epochs: int, seed: int, progre
         optimizer.apply(gradients(total, network.trainable_variables), network.trainable_variables)
         return each
 
-    if gpus := tf.config.get_visible_devices("GPU"):
-        progress.log(f"The {name} trains on {gpus[0].name.removeprefix('/physical_device:')}.")
-    best, best_weights = (-math.inf, -math.inf), None
-    for epoch in range(schedule.epochs):
-        for step, (rows, weights) in enumerate(zip(*schedule.draw(), strict=True), epoch * schedule.steps):
-            rate = np.array(schedule.rate(step), np.float32)
-            schedule.losses[rows] = learn(*training_spec.batch_of(rows), weights, rate).numpy()
-            progress.advance(step / schedule.steps / schedule.epochs)
-        figures = {"loss": float(np.nanmean(schedule.losses) + sum(network.losses)), **training_spec.validate()}
-        if not all(map(math.isfinite, figures.values())):
-            raise InputError(f"The {name}'s loss stopped being a number; train again with another seed.")
-        progress.epoch(name, figures)
-        if (quality := (figures.get("val_f1", 0.0), -figures["val_loss"])) > best:
-            best, best_weights = quality, network.get_weights()
-    network.set_weights(best_weights)
+    @tf.function(autograph=False)
+    def steps(*batches: Any) -> tf.Tensor:
+        return tf.map_fn(step, batches, fn_output_signature=tf.float32, parallel_iterations=1)
+
+    traced = None
+
+    def learn(rows: np.ndarray, weights: np.ndarray, rates: np.ndarray) -> np.ndarray:
+        nonlocal traced
+        flat = training_spec.batch_of(rows.ravel())
+        data = tf.nest.map_structure(lambda each: each.reshape(*rows.shape, *each.shape[1:]), flat)
+        batches = tf.nest.map_structure(tf.constant, (*data, weights, rates))
+        # One trace serves any number of batches.
+        traced = traced or steps.get_concrete_function(
+            *tf.nest.map_structure(lambda each: tf.TensorSpec((None, *each.shape[1:]), each.dtype), batches)
+        )
+        return traced(*batches).numpy()
+
+    return learn
 
 
 def predict(network: keras.Model, inputs: np.ndarray) -> list[np.ndarray]:

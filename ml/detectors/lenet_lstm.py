@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ml.detectors.classifier import Classifier, NetworkDesign, as_square, cross_entropies
-from ml.detectors.schedule import TrainingConfig
+from ml.detectors.schedule import PublishedConfig, TrainingConfig
 from ml.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,6 +15,8 @@ EXTRACTED = 100
 LSTM_UNITS = 128
 SLOPE = 0.1
 TRAINING = TrainingConfig(3e-3, epochs=11, weight_decay=1e-5)
+# The paper's Table 3. It names no optimizer, but a momentum implies SGD.
+PUBLISHED = PublishedConfig(0.01, batch=32, epochs=20, weight_decay=1e-5, momentum=0.9)
 
 
 class LenetLstm(Classifier):
@@ -23,7 +25,7 @@ class LenetLstm(Classifier):
 
     @classmethod
     def design(cls, task: "TrainingTask") -> NetworkDesign:
-        return NetworkDesign(_build(task), TRAINING, cross_entropies())
+        return NetworkDesign(_build(task), PUBLISHED if task.published else TRAINING, cross_entropies())
 
 
 def _build(task: "TrainingTask") -> Any:

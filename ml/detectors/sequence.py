@@ -13,7 +13,7 @@ from ml.detectors import WINDOW
 from ml.detectors.classifier import Classifier, NetworkDesign, cross_entropies
 from ml.detectors.contract import Attention
 from ml.detectors.onnx_network import GRAPH
-from ml.detectors.schedule import TrainingConfig
+from ml.detectors.schedule import PublishedConfig, TrainingConfig
 from ml.preparation.windows import LENGTH
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ DROPOUT = 0.35
 SHORTENED = 0.2
 TRAINING = TrainingConfig(3e-3, epochs=13, correction=0.3)
 WINDOW_TRAINING = TrainingConfig(2e-3, epochs=12, batch=128, most_rows=12_288, correction=0.3)
+# The paper gives no batch size or patience.
+PUBLISHED = PublishedConfig(1e-3, batch=256, monitor="val_loss", patience=10)
 
 
 class Sequence(Classifier):
@@ -41,9 +43,10 @@ class Sequence(Classifier):
     def design(cls, task: "TrainingTask") -> NetworkDesign:
         network = _networks(task)
         if not _windowed(task):
-            return NetworkDesign(network(1), TRAINING, cross_entropies())
+            return NetworkDesign(network(1), PUBLISHED if task.published else TRAINING, cross_entropies())
         graphs = {WINDOW_GRAPH: network(LENGTH), GRAPH: network(1)}
-        return NetworkDesign(graphs[WINDOW_GRAPH], WINDOW_TRAINING, cross_entropies(), graphs)
+        config = PUBLISHED if task.published else WINDOW_TRAINING
+        return NetworkDesign(graphs[WINDOW_GRAPH], config, cross_entropies(), graphs)
 
     @classmethod
     def feed(cls, task: "TrainingTask", part: "DataPart") -> abc.Callable[[np.ndarray], np.ndarray]:

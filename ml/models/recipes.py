@@ -25,6 +25,11 @@ class Recipe:
         return {name: DETECTORS[name].share / total for name in self.detectors}
 
     @property
+    def published(self) -> bool:
+        """Whether any of its detectors comes from a paper."""
+        return any(DETECTORS[name].published for name in self.detectors)
+
+    @property
     def parts(self) -> list[str]:
         """What an ablation may leave out: any detector but the first, their layers, and the steps around them."""
         layers = [part for name in self.detectors for part in DETECTORS[name].parts]

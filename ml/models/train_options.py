@@ -79,12 +79,18 @@ class TrainOptions(SelectOptions):
         title="False-alarm budget",
         description="The share of benign flows that may alert: 0.01 is one in a hundred.",
     )
+    training: Literal["tuned", "published"] = Field(
+        default="tuned",
+        title="Training",
+        description="Flowglass's schedule, or the paper's own optimizer, rate, batch and stopping rule, which takes "
+        "several times as long. Only hybrid, sequence, ensemble and lenet-lstm have a paper.",
+    )
     epochs: int = Field(
         default=60,
         ge=1,
         le=1000,
         title="Most epochs",
-        description="Each network plans its own number, about ten. This can only lower it.",
+        description="Each network plans its own number, or stops early. This can only lower it.",
     )
     selector: str | None = _choice_field(
         [*SELECTORS, NONE], default=None, title="Selector", description="A selector in place of the recipe's."
@@ -135,6 +141,10 @@ class TrainOptions(SelectOptions):
         """Whether the flows are to be read with their events."""
         return not self.plan.needs_labels
 
+    @property
+    def _has_paper(self) -> bool:
+        return self.plan.published
+
     @model_validator(mode="after")
     def _parts_exist(self) -> Self:
         parts = self.customized.parts
@@ -145,4 +155,7 @@ class TrainOptions(SelectOptions):
             raise ValueError(f"{self.recipe} uses no labels, so it takes no selector, balancer, detectors or withhold")
         if all(DETECTORS[name].combines for name in plan.detectors):
             raise ValueError(f"{plan.detectors[0]} combines other detectors, so name at least one more")
+        if self.training == "published" and not self._has_paper:
+            papers = ", ".join(name for name, recipe in RECIPES.items() if recipe.published)
+            raise ValueError(f"published training needs a network from a paper; choose one of the recipes {papers}")
         return self

@@ -48,6 +48,8 @@ class TrainingTask:
     seed: int
     without: frozenset[str] = frozenset()
     """The parts that detectors are to be built without."""
+    published: bool = False
+    """Whether networks are to be trained with their papers' settings."""
     outliers: int = 0
 
     @property

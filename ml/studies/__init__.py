@@ -17,7 +17,7 @@ class Study(NamedTuple):
 
 
 _RECIPE = ("recipe", "selector", "balancer")
-_PROTOCOL = ("false_alarms", "sample", "seed", "epochs", "split", "split_by", "capture_order")
+_PROTOCOL = ("false_alarms", "sample", "seed", "training", "epochs", "split", "split_by", "capture_order")
 
 STUDIES = {
     "compare": Study(

@@ -19,7 +19,7 @@ def run(context: StudyContext) -> StudyFindings:
     options = context.options
     removals = _removals(options)
     try:
-        variants = {name: shared.Variant(options.training(without=parts)) for name, parts in removals.items()}
+        variants = {name: shared.Variant(options.train_options(without=parts)) for name, parts in removals.items()}
     except ValidationError as error:
         raise InputError("The recipe cannot do without all of those parts at once; name fewer.") from error
     examples = context.read(context.data)

@@ -29,8 +29,10 @@ def run(context: StudyContext) -> StudyFindings:
     if not rare:
         raise InputError("No class has under a tenth of the largest one's flows, so no balancer would add any.")
     picture = partial(_tsne_series, list(rare)[:PLOTTED_CLASSES])
-    variants = {NONE: shared.Variant(options.training(balancer=NONE))}
-    variants |= {name: shared.Variant(options.training(balancer=name), picture=picture) for name in options.balancers}
+    variants = {NONE: shared.Variant(options.train_options(balancer=NONE))}
+    variants |= {
+        name: shared.Variant(options.train_options(balancer=name), picture=picture) for name in options.balancers
+    }
     trials = shared.run_trials(context, examples, splits, variants)
     note = (
         f"The rarest classes of the first fold, at most {POINTS_PER_GROUP} flows of each kind. Crosses are generated."

@@ -54,8 +54,8 @@ class _Baseline(TrainableDetector):
 
 def baseline_variant(name: str, options: StudyOptions) -> Variant:
     if name in LEARNERS:
-        return Variant(_learner_options(name, options.training()))
-    return Variant(options.training(), partial(_fit_classifier, name))
+        return Variant(_learner_options(name, options.train_options()))
+    return Variant(options.train_options(), partial(_fit_classifier, name))
 
 
 def anomaly_baselines(task: TrainingTask, budget: float, progress: Progress) -> dict[str, TrainedModel]:

@@ -9,7 +9,7 @@ from ml.studies.runner import StudyContext
 
 def run(context: StudyContext) -> StudyFindings:
     options = context.options
-    variants = {name: shared.Variant(options.training(recipe=name)) for name in options.recipes}
+    variants = {name: shared.Variant(options.train_options(recipe=name)) for name in options.recipes}
     variants |= {name: baseline_variant(name, options) for name in options.baselines}
     if len(variants) < 2:
         raise InputError("A comparison needs at least two recipes or baselines; choose another.")

@@ -44,7 +44,7 @@ class TransferResults(BaseModel):
 def run(context: StudyContext) -> StudyFindings:
     if len(context.others.get("target", [])) != 1:
         raise InputError("A cross-domain study needs one target: labelled flows from another source.")
-    other, options = context.others["target"][0], context.options.training()
+    other, options = context.others["target"][0], context.options.train_options()
     source, target = _harmonized(context.read(context.data), context.read(other))
     if source.digest == target.digest:
         raise InputError("The target holds the same flows as the source; choose a different target.")

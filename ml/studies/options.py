@@ -56,9 +56,14 @@ class StudyOptions(TrainOptions):
     )
     lose: Literal["all", "udp"] = Field("all", title="Packets at risk", description="Lose any packets, or only UDP.")
 
-    def training(self, **changes: Any) -> TrainOptions:
-        """The options of one of the study's models."""
-        return TrainOptions(**self.model_dump(include=set(TrainOptions.model_fields)) | changes)
+    @property
+    def _has_paper(self) -> bool:
+        return self.plan.published or any(RECIPES[name].published for name in self.recipes)
+
+    def train_options(self, **changes: Any) -> TrainOptions:
+        """The options of one of the study's models. One that has no paper is trained as usual."""
+        options = TrainOptions(**self.model_dump(include=set(TrainOptions.model_fields) - {"training"}) | changes)
+        return options.model_copy(update={"training": self.training}) if options.plan.published else options
 
 
 @cache

@@ -60,7 +60,7 @@ def run(context: StudyContext) -> StudyFindings:
     split = split_examples(examples, options)
 
     def measure(progress: Progress) -> CaptureResults:
-        model, captures = fit_recipe(examples, split, options.training(), progress.span(0.7)).model, []
+        model, captures = fit_recipe(examples, split, options.train_options(), progress.span(0.7)).model, []
         progress.stage("Losing packets", 1.0)
         for role, file in files:
             flows, flagged = zip(*(_flagged(model, file, loss, context) for loss in LOSSES), strict=True)

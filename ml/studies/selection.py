@@ -25,8 +25,8 @@ def run(context: StudyContext) -> StudyFindings:
     splits = context.splits(examples)
     candidates = len(fit_features(examples.inputs.take(splits[0].train)))
     keep = max_kept(candidates, options.keep)
-    variants = {EVERY: shared.Variant(options.training(selector=NONE))}
-    variants |= {name: shared.Variant(options.training(selector=name, keep=keep)) for name in options.selectors}
+    variants = {EVERY: shared.Variant(options.train_options(selector=NONE))}
+    variants |= {name: shared.Variant(options.train_options(selector=name, keep=keep)) for name in options.selectors}
     trials = shared.run_trials(context, examples, splits, variants)
     chosen = {name: [run.selection for run in trials[name] if run.selection] for name in options.selectors}
     return StudyFindings(

@@ -40,7 +40,7 @@ def run(context: StudyContext) -> StudyFindings:
     if not names:
         context.expect(3)
         found = context.step(
-            "Scoring class separation", Separations, partial(separations, examples, options.training())
+            "Scoring class separation", Separations, partial(separations, examples, options.train_options())
         )
         names, scores = _best_separated(found)
         protocol = [
@@ -48,12 +48,12 @@ def run(context: StudyContext) -> StudyFindings:
             "they are the easy case; withhold each class in turn for the rest."
         ]
     context.expect(2)
-    training = options.training(withhold=names)
+    training = options.train_options(withhold=names)
     work = partial(withhold, examples, baselines=True, detail=True)
     outcome = context.step(f"Withholding {', '.join(names)}", WithholdingResult, partial(work, training))
     others = dict(outcome.baselines)
     if len(outcome.uncorrelated) < len(outcome.columns):
-        again = options.training(withhold=names, selector=NONE, columns=outcome.uncorrelated)
+        again = options.train_options(withhold=names, selector=NONE, columns=outcome.uncorrelated)
         rerun = partial(work, again, baselines=False, detail=False)
         others = {
             "without high-VIF features": context.step("Without high-VIF features", WithholdingResult, rerun).model
@@ -86,7 +86,7 @@ def _each_in_turn(context: StudyContext, examples: Examples) -> StudyFindings:
         context.step(
             f"Withholding {name}",
             WithholdingResult,
-            partial(withhold, examples, options.training(withhold=[name]), baselines=True, detail=False),
+            partial(withhold, examples, options.train_options(withhold=[name]), baselines=True, detail=False),
         )
         for name in attacks
     ]

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ml.detectors.neighbours import Neighbours
-from ml.detectors.schedule import Schedule, TrainingConfig
+from ml.detectors.schedule import TrainingConfig, TunedSchedule
 from ml.detectors.tail_probability import Rarity
 from ml.runtime.threads import MAX_THREADS, run_in_threads
 
@@ -69,7 +69,7 @@ def test_a_failure_in_a_thread_reaches_the_caller():
 
 
 def test_an_epoch_passes_over_every_row_and_then_favours_the_hard_ones():
-    schedule = Schedule(TrainingConfig(0.01, epochs=10, correction=0.3), rows=10_000, most_epochs=60, seed=0)
+    schedule = TunedSchedule(TrainingConfig(0.01, epochs=10, correction=0.3), rows=10_000, most_epochs=60, seed=0)
     assert set(schedule.draw()[0].flat) == set(range(10_000))
     schedule.losses[100:] = 1e-4
     rows, weights = schedule.draw()
@@ -81,7 +81,7 @@ def test_an_epoch_passes_over_every_row_and_then_favours_the_hard_ones():
 
 @pytest.mark.parametrize(("rows", "most", "epochs"), [(50_000, 60, 10), (50_000, 3, 3), (300, 60, 38), (10**7, 60, 30)])
 def test_the_rate_falls_to_nothing_over_the_planned_epochs(rows, most, epochs):
-    schedule = Schedule(TrainingConfig(0.01, epochs=10), rows, most, seed=0)
+    schedule = TunedSchedule(TrainingConfig(0.01, epochs=10), rows, most, seed=0)
     rates = [schedule.rate(step) for step in range(schedule.epochs * schedule.steps)]
     assert schedule.epochs == epochs
     assert 0 < rates[-1] < max(rates) / 100 < 1e-4

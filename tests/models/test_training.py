@@ -35,6 +35,8 @@ def test_choices_replace_the_recipes_own():
         ({"balancer": "magic"}, "choose from smote"),
         ({"detectors": ["trees", "magic"]}, "choose from agreement"),
         ({"recipe": "hybrid", "without": ["gate"]}, "no gate to leave out; it has autoencoder"),
+        ({"recipe": "fused", "training": "published"}, "needs a network from a paper; choose one of .* hybrid"),
+        ({"recipe": "hybrid", "detectors": ["trees"], "training": "published"}, "needs a network from a paper"),
     ],
 )
 def test_unknown_choices_are_refused(choices, message):
