@@ -1,4 +1,4 @@
-"""Tells the internet's background scanning, which is one incident a day for each subnet, from scans that matter."""
+"""Tells the internet's background scanning, which is one incident a day for each network, from scans that matter."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,11 +12,13 @@ from ml.flows.addresses import AddressCodec, network_of
 from ml.flows.labels import GUESSING, PROBE
 
 FEWEST_SCANNERS = 5
-"""The outside sources in a day that make a crowd. Fewer keep an incident each."""
+"""The outside sources in a day that make a crowd in a file. Fewer keep an incident each."""
+_FEWEST_LIVE = 2
+"""Live incidents cannot be merged afterwards, so only a lone scanner keeps its own."""
 _FEW_HOSTS = 3
 _MOST_INVOLVED = 200_000
 Crowd = tuple[str, int, int]
-"""A family, the scanned subnet and a UTC day."""
+"""A family, the scanned /16 and a UTC day."""
 
 
 class BackgroundScans:
@@ -44,17 +46,17 @@ class BackgroundScans:
             self._involved = dict.fromkeys(list(self._involved)[_MOST_INVOLVED // 2 :])
 
     def crowd_of(self, scan: Finding) -> Crowd | None:
-        """Live: the crowd that one source's probes join. It forms with the fifth source, or goes on from yesterday."""
+        """Live: the crowd that one source's probes join. It forms with the second source, or goes on from yesterday."""
         if not scan.detector.policy.is_background:
             return None
         first = scan.flows[0]
         crowd = self._crowd(scan.policy.family, int(first["src"]), int(first["dst"]), float(first["start"]))
         if not crowd:
             return None
-        if len(scanners := self._scanners[crowd]) < FEWEST_SCANNERS:
+        if len(scanners := self._scanners[crowd]) < _FEWEST_LIVE:
             scanners.add(int(first["src"]))
         yesterday = self._scanners.get((*crowd[:2], crowd[2] - 1), ())
-        return crowd if max(len(scanners), len(yesterday)) >= FEWEST_SCANNERS else None
+        return crowd if max(len(scanners), len(yesterday)) >= _FEWEST_LIVE else None
 
     def crowds_among(self, incidents: Iterable[IncidentState]) -> Iterator[list[IncidentState]]:
         """For a whole file: the incidents that make up each crowd."""
@@ -77,4 +79,4 @@ class BackgroundScans:
         scanner, scanned = self._addresses.text(source), self._addresses.text(target)
         if scanner in self._involved or self._addresses.is_home(scanner) or not self._addresses.is_home(scanned):
             return None
-        return family, int(network_of(np.array([target], np.uint64), 24)[0]), int(time // DAY)
+        return family, int(network_of(np.array([target], np.uint64), 16)[0]), int(time // DAY)

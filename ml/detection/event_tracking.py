@@ -75,6 +75,12 @@ class ExpiringMap:
         self._seconds, self._most = seconds, most
         self._items: OrderedDict[Hashable, tuple[float, Any]] = OrderedDict()
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
     def get(self, key: Hashable, time: float) -> Any:
         put_at, value = self._items.get(key, (time, None))
         return value if time - put_at <= self._seconds else None

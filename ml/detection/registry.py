@@ -12,6 +12,7 @@ _MODULES = (
     "syn_flood",
     "beaconing",
     "password_guessing",
+    "contact_after_probing",
     "http_flood",
     "slow_connections",
     "exfiltration",

@@ -15,7 +15,7 @@ class Technique:
 
 _TACTICS = {
     ("TA0043", "Reconnaissance"): {"T1595": "Active Scanning", "T1595.002": "Vulnerability Scanning"},
-    ("TA0001", "Initial Access"): {"T1190": "Exploit Public-Facing Application"},
+    ("TA0001", "Initial Access"): {"T1133": "External Remote Services", "T1190": "Exploit Public-Facing Application"},
     ("TA0002", "Execution"): {
         "T1047": "Windows Management Instrumentation",
         "T1053.002": "At",

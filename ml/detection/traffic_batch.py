@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -193,3 +194,5 @@ class Traffic:
     coverage: Coverage = field(default_factory=Coverage)
     last: bool = False
     """Whether a file ends here. A live stream never does."""
+    findings: list[Any] = field(default_factory=list)
+    """The `Finding`s that earlier detectors of the registry have made in this part."""

@@ -139,6 +139,7 @@ class Pipeline:
         self._mark_one_sided(flows)
         for running in self._running.values():
             for finding in () if running.detector.obstacle(self.coverage) else running.read(traffic):
+                traffic.findings.append(finding)
                 if not finding.assessment:
                     detected.findings.append(finding)
                 elif self.correlator.has_room_for(finding):

@@ -96,7 +96,7 @@ def test_one_family_cannot_use_up_the_budget(app):
     assert set(stored(app, state="open")) == {*guessers[:3], OUTSIDER}
 
 
-@pytest.mark.parametrize(("scored", "crowds"), [(scored_as_file, [8, 12]), (scored_live, [8, 8])])
+@pytest.mark.parametrize(("scored", "crowds"), [(scored_as_file, [8, 12]), (scored_live, [8, 11])])
 def test_outside_scanners_share_an_incident_a_day_and_an_inside_one_comes_first(scored, crowds):
     outside = hosts("203.0.113", range(1, 21))
     table = together(*scans([*outside[:12], INFECTED]), *scans(outside[12:], DAY))

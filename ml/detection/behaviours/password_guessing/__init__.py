@@ -63,6 +63,8 @@ class GuessingReader:
         self._repetition = RuleEngine(detector, repetition.rules(settings.attempts, settings.same_share), None)
         self._guessers, self._crowds = ExpiringMap(MEMORY, 10_000), ExpiringMap(MEMORY, 2000)
         self._attacks = ExpiringMap(detector.policy.pause, 20_000)
+        # The ports that outsiders guess at, and for each the attack that all of them but the first share.
+        self._guessed_ports, self._background = (ExpiringMap(detector.policy.pause, 2000) for _ in range(2))
         self._in_session, self._jobs = ExpiringMap(MEMORY, 10_000), ExpiringMap(MEMORY, 10_000)
         # Who has signed in: a client's accounts, a service's clients, and how and since when for each pair.
         self._accounts, self._users, self._channels = (ExpiringMap(_USERS_MEMORY) for _ in range(3))
@@ -78,8 +80,9 @@ class GuessingReader:
         for login in sorted(self._without_jobs(logins, traffic.now), key=itemgetter(0, 1)):
             if guesser := self._succeed(login) if login.succeeded else self._fail(login, traffic.addresses.is_home):
                 changed[guesser], services[login.server, login.port, guesser.at_home] = None, login.time
-        attacks = dict.fromkeys([*starmap(self._report_crowd, services.items()), *map(self._report, changed)])
-        for attack in filter(None, attacks):
+        attacks = [*starmap(self._report_crowd, services.items())]
+        attacks += (self._report(guesser, traffic.addresses.is_home) for guesser in changed)
+        for attack in filter(None, dict.fromkeys(attacks)):
             assessment = attack.described()
             # The higher score takes a session's flow from a crowd that its source was part of.
             if attack.success:
@@ -160,7 +163,7 @@ class GuessingReader:
         crowd = self._crowds.get(service, time) or {}
         if len(crowd) < self._limits.hosts:
             return None
-        waiting = [each for each in crowd.values() if not (each.in_crowd or (each.attack and each.is_guessing))]
+        waiting = [each for each in crowd.values() if not (each.in_crowd or each.stands_alone)]
         recent = [each for each in waiting if each.failures and time - each.failures[-1].time < MEMORY]
         members = [each for each in recent if each.failures_at(server, port) >= 2 + at_home]
         if not members:
@@ -168,7 +171,8 @@ class GuessingReader:
         needed = max(self._limits.hosts, (self._users.get((server, port), time) or 0) * (1 if at_home else 0.25))
         if not self._attacks.get(service, time) and len(members) < needed:
             return None
-        attack = self._attacks.put(service, time, self._attacks.get(service, time) or _new_attack(service, time))
+        attack = self._attacks.get(service, time) or (None if at_home else self._background.get(port, time))
+        attack = self._attacks.put(service, time, attack or _new_attack(service, time))
         for each in members:
             if len({login.server for login in each.failures}) < self._limits.hosts:
                 each.in_crowd, each.attack = True, attack
@@ -176,17 +180,30 @@ class GuessingReader:
                 self._flush(each)
         return attack if attack.proofs else None
 
-    def _report(self, guesser: Guesser) -> GuessingAttack | None:
-        if guesser.in_crowd and guesser.success and guesser.is_guessing:
+    def _report(self, guesser: Guesser, is_home: Callable[[str], bool]) -> GuessingAttack | None:
+        if guesser.in_crowd and guesser.success and (guesser.is_guessing or not guesser.at_home):
             guesser.in_crowd, guesser.attack, guesser.unreported = False, None, list(guesser.failures)
         if not guesser.attack:
-            if not (guesser.verdict and guesser.unreported):
+            if not ((guesser.verdict or guesser.success) and guesser.unreported):
                 return None
-            guesser.attack = _new_attack(guesser.client, guesser.unreported[0].time)
+            shared = self._background_for(guesser, is_home)
+            guesser.in_crowd = bool(shared)
+            guesser.attack = shared or _new_attack(guesser.client, guesser.unreported[0].time)
         elif not (guesser.unreported or (guesser.success and not guesser.attack.success)):
             return None
         self._flush(guesser)
         return guesser.attack
+
+    def _background_for(self, guesser: Guesser, is_home: Callable[[str], bool]) -> GuessingAttack | None:
+        """The attack that outsiders share while they guess in vain at one port of any home host."""
+        last = guesser.unreported[-1]
+        if guesser.at_home or guesser.success or not guesser.is_guessing or not is_home(last.server):
+            return None
+        attack = self._background.get(last.port, last.time)
+        if not attack and self._guessed_ports.get(last.port, last.time):
+            attack = self._background.put(last.port, last.time, _new_attack(last.port, last.time))
+        self._guessed_ports.put(last.port, last.time)
+        return attack
 
     def _flush(self, guesser: Guesser) -> None:
         attack, logins, guesser.unreported = guesser.attack, guesser.unreported, []
@@ -198,7 +215,11 @@ class GuessingReader:
         if guesser.success and not attack.success:
             attack.add_login(guesser.success, "high" if guesser.is_guessing else "medium")
         if guesser.in_crowd and logins:
-            self._attacks.put((logins[-1].server, logins[-1].port, guesser.at_home), attack.last, attack)
+            server, port = logins[-1].server, logins[-1].port
+            if self._background.get(port, attack.last) is attack:
+                self._background.put(port, attack.last, attack)
+            else:
+                self._attacks.put((server, port, guesser.at_home), attack.last, attack)
 
 
 def _new_attack(name: object, time: float) -> GuessingAttack:

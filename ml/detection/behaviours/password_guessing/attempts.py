@@ -98,13 +98,21 @@ def of_flows(traffic: Traffic) -> Iterator[Login]:
         return
     sent, received, packets, port = flows["src_bytes"], flows["dst_bytes"], flows["src_packets"], flows["port"]
     seconds, is_desktop = flows["end"] - flows["start"], np.isin(port, _DESKTOPS)
-    session = (sent + received > MOST_BYTES) | (seconds >= _LONG_SESSION) & (packets >= _BUSY_SESSION)
     refused = (np.maximum(sent, received) <= _MOST_IN_A_REFUSAL) & (seconds < LONGEST) & ~has(flows, FlowFlag.OPEN)
     refused &= (packets >= 7) | (packets == 0)
     refused &= sent >= np.where(np.isin(port, SSH), LEAST_KEY_EXCHANGE, 10)
     refused &= (seconds >= STALL) | is_desktop | ~has(flows, FlowFlag.FROM_HOME)
-    yield from as_logins(traffic, flows.compress(session), OutcomeEvidence.SHAPE, succeeded=True)
+    yield from as_logins(traffic, flows.compress(is_session(flows)), OutcomeEvidence.SHAPE, succeeded=True)
     yield from as_logins(traffic, flows.compress(refused), OutcomeEvidence.SHAPE)
+
+
+def is_session(flows: np.ndarray) -> np.ndarray:
+    """Which flows are too large or too long for a refused login."""
+    return (flows["src_bytes"] + flows["dst_bytes"] > MOST_BYTES) | is_long_session(flows)
+
+
+def is_long_session(flows: np.ndarray) -> np.ndarray:
+    return (flows["end"] - flows["start"] >= _LONG_SESSION) & (flows["src_packets"] >= _BUSY_SESSION)
 
 
 def as_logins(

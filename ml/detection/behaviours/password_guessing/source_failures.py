@@ -51,6 +51,11 @@ class Guesser:
     def is_guessing(self) -> bool:
         return self.verdict not in (None, LEAD)
 
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it has got in, or has an incident of its own, and so joins no crowd."""
+        return bool(self.success or (self.attack and self.is_guessing))
+
     def is_over(self, time: float, pause: float) -> bool:
         """Whether it was reported, and has since been quiet for so long that more would be a new attack."""
         if self.in_crowd and self.attack and time - self.attack.last <= pause:
