@@ -1,4 +1,4 @@
-"""How fast the pages answer with a million alerting flows in 50,000 incidents, all of them in the queue.
+"""How fast the pages answer with a million alerting flows in 50,000 queued incidents, and a million leads.
 
     python -m benchmarks.triage FOLDER
 
@@ -9,19 +9,27 @@ with other values. The dashboard is timed in Chromium, from navigation until its
 import argparse
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
+import sqlalchemy as sa
+from flask import Flask
 
 from app.store.daily_budget import set_daily_budget
-from tests.behaviours.traffic import flows, hosts
+from app.store.database import db
+from app.store.incidents import save_incidents
+from app.store.tables import CaseMember, Incident, IncidentDomain, IncidentHost, Run
+from tests.behaviours.traffic import T0, flows, hosts
 from tests.serving import PASSWORD, make_app, new_browser, serving, signed_in
-from tests.triage.stock import DAY, community_id, stock
+from tests.triage.stock import DAY, assessed, community_id, stock
 
 INCIDENTS, FLOWS, FLOOD = 50_000, 1_000_000, 250_015
 SOURCES, TARGETS = 10_000, 2_000
+LEADS, DISTINCT_LEADS = 1_000_000, 5_000
 REQUESTS = 100
 
 
@@ -40,6 +48,33 @@ def traffic(random: np.random.Generator) -> list[pa.Table]:
     )
     forged = hosts("23", np.arange(FLOOD) * 7)
     return [attacks, flows(10 * DAY + np.arange(FLOOD) / 50, forged, "10.9.9.9", 80, label="Flood")]
+
+
+def add_leads(app: Flask, run_id: int, random: np.random.Generator) -> None:
+    """A tenth of them are on one host. A few are stored as a sensor's are, and SQL copies those for speed."""
+    sources = hosts("10.0", random.integers(0, TARGETS, DISTINCT_LEADS) * (np.arange(DISTINCT_LEADS) % 10 > 0))
+    leads = []
+    for number, source in enumerate(sources):
+        seen = datetime.fromtimestamp(T0 + random.uniform(0, 30 * DAY), UTC)
+        lead = assessed(source, "lead", [f"site{number}.example"], key=f"lead {number}")
+        leads.append(replace(lead, first_seen=seen, last_seen=seen))
+    with app.app_context():
+        save_incidents(db.session.get_one(Run, run_id), leads, growing=True)
+        first = db.session.scalar(sa.select(sa.func.min(Incident.id)).where(Incident.lead))
+        for shift in range(DISTINCT_LEADS, LEADS, DISTINCT_LEADS):
+            for number in (Incident.id, IncidentHost.incident_id, IncidentDomain.incident_id, CaseMember.incident_id):
+                columns = dict(number.table.c) | {number.key: number + shift}
+                if "key" in columns:
+                    columns["key"] += f" {shift}"
+                copies = sa.select(*columns.values()).where(number.between(first, first + DISTINCT_LEADS - 1))
+                db.session.execute(sa.insert(number.table).from_select(list(columns), copies))
+        db.session.commit()
+
+
+def largest_case(app: Flask) -> int:
+    with app.app_context():
+        sizes = sa.select(CaseMember.case_id).group_by(CaseMember.case_id).order_by(sa.func.count().desc())
+        return db.session.scalars(sizes.limit(1)).one()
 
 
 def report(name: str, ask: Callable[[], object], times: int = REQUESTS) -> None:
@@ -65,7 +100,8 @@ def main() -> None:
         signed_in(app, "admin", "ada")
         with app.app_context():
             set_daily_budget(None, "ada")
-        stock(app, *traffic(random))
+        add_leads(app, stock(app, *traffic(random)), random)
+    largest = largest_case(make_app(folder))
 
     def below(limit: int) -> int:
         return int(random.integers(limit))
@@ -82,6 +118,11 @@ def main() -> None:
         "Search: family and time": lambda: f"/triage?family=Scan&since=2025-06-{16 + below(14)}T00:00",
         "An incident": lambda: f"/incidents/{1 + below(INCIDENTS)}",
         "The flood's incident": lambda: "/incidents/1",
+        "The leads": lambda: "/triage?state=lead",
+        "The list of cases": lambda: f"/cases?page={1 + below(20)}",
+        "Cases: search by address": lambda: f"/cases?q={hosts('10.0', [below(TARGETS)])[0]}",
+        "A case": lambda: f"/cases/{1 + below(TARGETS)}",
+        "The largest case": lambda: f"/cases/{largest}",
     }
     with serving(folder) as server, new_browser() as browser:
         page = browser.new_page(base_url=server.url, viewport={"width": 1440, "height": 900})
