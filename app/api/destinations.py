@@ -51,7 +51,7 @@ class TestOutcome(ApiSchema):
 class ApiDelivery(ApiRecord):
     destination_id: int
     incident_id: int | None
-    activity: str = Field(description="create, update, close or notice.")
+    activity: str = Field(description="create, update, close, notice, or resolve for a page.")
     title: str | None = Field(description="A notice's.")
     state: str = Field(description="waiting, sent, skipped or refused.")
     finished: AwareDatetime | None

@@ -61,6 +61,7 @@ def send(plugin: Any, message: Message, text: str, authority: str, secret: str) 
     if hasattr(plugin, "dedup"):
         # PagerDuty pages once for a key, however often the message is repeated.
         plugin.dedup, plugin.source, plugin.component = message.id, plugin.app_id, "Incidents"
+        plugin.action = "resolve" if message.resolves else "trigger"
     token = _exchange.set(exchange := _Exchange(authority, secret))
     try:
         sent = plugin.notify(

@@ -15,12 +15,12 @@ from datetime import timedelta
 import sqlalchemy as sa
 from flask import Flask, current_app
 
-from app.destinations import digests, kinds
+from app.destinations import digests, kinds, paging
 from app.destinations.messages import Message, MessageRefused, SenderRefused, Undelivered
 from app.exports.records import LONGEST_NAME, LONGEST_TEXT, MOST_EXPLAINED, ExportedIncident, Notice, findings_of
 from app.store.database import changed, db, now
 from app.store.outbox import waiting_for
-from app.store.tables.destinations import NEVER, REFUSED, SENT, SKIPPED, WAITING, Delivery, Destination
+from app.store.tables.destinations import NEVER, REFUSED, RESOLVE, SENT, SKIPPED, WAITING, Delivery, Destination
 
 HOLD = timedelta(seconds=30)
 """How long one worker holds a destination. Sending starts only in the first half, so that it ends in time."""
@@ -90,7 +90,7 @@ def _prepared(destination: Destination) -> Outgoing:
     """A fault here counts as a failed try, so that it is shown, and an admin can skip the message that causes it."""
     try:
         if destination.kind in kinds.FOR_PEOPLE:
-            return _digest(destination)
+            return _digest(destination) | _resolutions(destination)
         # After a failure, one message is enough to learn whether the receiver is back.
         subjects = _subjects(destination, 1 if destination.failures else MOST_IN_A_TURN)
         return {kinds.message(destination, each.message_id, about): [each] for each, about in subjects}
@@ -102,7 +102,7 @@ def _prepared(destination: Destination) -> Outgoing:
 
 
 def _subjects(destination: Destination, most: int) -> Iterator[tuple[Delivery, ExportedIncident | Notice]]:
-    deliveries = db.session.scalars(waiting_for(destination).limit(most)).all()
+    deliveries = db.session.scalars(waiting_for(destination).where(Delivery.activity != RESOLVE).limit(most)).all()
     ids = [each.incident_id for each in deliveries if each.incident_id]
     findings = findings_of(ids, explained=len(ids) <= MOST_EXPLAINED)
     for each in deliveries:
@@ -126,22 +126,31 @@ def _digest(destination: Destination) -> Outgoing:
         if isinstance(about, Notice):
             subjects[about.key] = about
             groups[""].append(each)
+        elif destination.kind == "pager" and (about.state == "closed" or about.activity == "close"):
+            unpaged.append(each)
         elif known.get(about.id) == digests.status(about):
             repeated.append(each)
-        elif destination.kind == "pager" and about.state == "closed":
-            unpaged.append(each)
         else:
             subjects[about.id] = about
             groups[digests.status(about)].append(each)
     db.session.execute(sa.delete(Delivery).where(_among(repeated)), execution_options={"synchronize_session": False})
     changed(sa.update(Delivery).where(_among(unpaged)).values(state=SKIPPED, finished=now()))
+    if unpaged:
+        paging.queue_resolutions(destination, {each.incident_id for each in unpaged})
     for status, group in groups.items():
         changed(sa.update(Delivery).where(_among(group)).values(told_status=status))
     if not (told := [each for group in groups.values() for each in group]):
         return {}
     # A digest that has grown since a failed try needs a new id, or a receiver would drop it as a repeat.
     message_id = max(told, key=lambda each: each.id).message_id
+    if paging.can_resolve(destination):
+        changed(sa.update(Delivery).where(_among(told)).values(page_key=message_id))
     return {digests.message(message_id, list(subjects.values()), kinds.FOR_PEOPLE[destination.kind].longest): told}
+
+
+def _resolutions(destination: Destination) -> Outgoing:
+    waiting = db.session.scalars(waiting_for(destination).filter_by(activity=RESOLVE).limit(MOST_IN_A_TURN))
+    return {Message(each.text or "", "low", "Resolved", each.created, resolves=True): [each] for each in waiting}
 
 
 def _among(deliveries: Sequence[Delivery]) -> sa.ColumnElement[bool]:
@@ -194,4 +203,5 @@ def _forget_earlier(destination: Destination, incidents: Sequence[int]) -> None:
     own = Delivery.incident_id.in_(incidents), Delivery.destination_id == destination.id, Delivery.state != WAITING
     # Only the first message raises an alert, so a refused one is kept for sending again.
     outdone &= (Delivery.state != REFUSED) | (Delivery.activity != "create")
+    outdone &= Delivery.page_key.is_(None)
     db.session.execute(sa.delete(Delivery).where(*own, outdone), execution_options={"synchronize_session": False})

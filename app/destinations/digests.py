@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from app.destinations.messages import Message
@@ -12,6 +12,8 @@ from ml.correlation.incidents import SEVERITIES
 
 MOST_LISTED = 10
 LONGEST_TITLE, LONGEST_LINE = 140, 400
+_NOTICE_PRIORITY = 45
+"""A notice comes after signs of compromise, and before attacks from outside."""
 _LOOKALIKES = str.maketrans(
     {"<": "\u2039", ">": "\u203a", "[": "(", "]": ")", "*": "\u2217", "~": "\u223c", "`": "'", "|": "¦", "@": "(at)"}
     | {"\u3002": "."}
@@ -46,20 +48,42 @@ def status(incident: ExportedIncident) -> str:
 
 def message(message_id: str, subjects: Sequence[ExportedIncident | Notice], longest: int) -> Message:
     """What needs attention comes first, and the last lines give way until title and text fit in `longest`."""
-    ranked = sorted(subjects, key=lambda each: (_is_closed(each), -SEVERITIES.index(each.severity)))
-    first, is_digest = ranked[0], len(ranked) > 1
-    if is_digest:
-        title, lines = _counted(ranked), [_headline(each) for each in ranked[:MOST_LISTED]]
+    ranked = sorted(subjects, key=lambda each: (_is_closed(each), -getattr(each, "priority", _NOTICE_PRIORITY)))
+    first, groups = ranked[0], _by_case(ranked)
+    if len(ranked) > 1:
+        title, lines = _counted(ranked), [_case_line(group) for group in groups[:MOST_LISTED]]
+        path = f"/cases/{first.case}" if len(groups) == 1 and isinstance(first, ExportedIncident) else "/cases"
     else:
         title, lines = _headline(first), _details(first)
-    path = "/triage" if is_digest else "" if isinstance(first, Notice) else f"/incidents/{first.id}"
+        path = "" if isinstance(first, Notice) else f"/incidents/{first.id}"
     link = [site + path] if (site := LinkSettings().site_url.rstrip("/")) else []
     while True:
-        more = [f"And {len(ranked) - len(lines):,} more."] * (is_digest and len(ranked) > len(lines))
-        text = "\n".join([*lines, *more, *link])
+        left_out = sum(map(len, groups[len(lines) :]))
+        text = "\n".join([*lines, *[f"And {left_out:,} more."] * bool(left_out), *link])
         if len(title) + len(text) <= longest or len(lines) == 1:
-            return Message(message_id, "low" if _is_closed(first) else first.severity, text, first.time, title)
+            return Message(message_id, _severity(ranked), text, first.time, title)
         lines.pop()
+
+
+def _by_case(ranked: Sequence[ExportedIncident | Notice]) -> list[list[ExportedIncident | Notice]]:
+    groups: defaultdict[int, list[ExportedIncident | Notice]] = defaultdict(list)
+    for place, each in enumerate(ranked):
+        groups[getattr(each, "case", None) or -1 - place].append(each)
+    return list(groups.values())
+
+
+def _case_line(group: Sequence[ExportedIncident | Notice]) -> str:
+    """A case by its most urgent incident, and the families of the others."""
+    first, *others = group
+    if isinstance(first, Notice) or not first.case:
+        return _headline(first)
+    line = f"Case {first.case}, i{_headline(first)[1:]}"
+    families = ", ".join(dict.fromkeys(each.family for each in others if isinstance(each, ExportedIncident)))
+    return f"{line}; and {len(others):,} more: {plain(families, LONGEST_TITLE)}" if others else line
+
+
+def _severity(subjects: Sequence[ExportedIncident | Notice]) -> str:
+    return max((each.severity for each in subjects if not _is_closed(each)), key=SEVERITIES.index, default="low")
 
 
 def _is_closed(about: ExportedIncident | Notice) -> bool:
@@ -80,6 +104,7 @@ def _details(about: ExportedIncident | Notice) -> list[str]:
         return [f"Details: {plain(about.text)}"]
     facts = {
         "Why": about.reason,
+        "Case": str(about.case or ""),
         "Verdict": about.verdict,
         "Next step": None if _is_closed(about) else about.next_step,
         "Domains": ", ".join(about.domains),

@@ -14,6 +14,8 @@ class Message:
     """When the reported change happened."""
     title: str = ""
     """Only a message for people has one."""
+    resolves: bool = False
+    """Whether it only ends the page that was sent with this id."""
 
 
 class Undelivered(Exception):

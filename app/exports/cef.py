@@ -39,6 +39,7 @@ def finding(found: ExportedIncident) -> str:
         **_labelled("flexString1", "Origin", found.origin),
         **_labelled("flexString2", "Owner", found.owner),
         **_labelled("cfp1", "Score", found.score),
+        **_labelled("cn1", "Case", found.case),
         # All six of CEF's custom strings are in use, so these are extensions under the vendor's name.
         "FlowglassDomains": " ".join(found.domains) or None,
         "FlowglassIndicators": " ".join(found.indicators) or None,

@@ -88,6 +88,7 @@ class ExportedIncident:
     synthetic: bool
     hint: Technique | None
     flow: ExportedFlow
+    priority: int
     case: int | None = None
     is_first: bool = True
     """False when a destination is told of a change, which must not raise a second alert there."""
@@ -181,6 +182,7 @@ def findings_of(ids: Sequence[int], *, explained: bool) -> dict[int, ExportedInc
             model=model,
             synthetic=synthetic,
             hint=technique_of(each),
+            priority=each.priority,
             case=cases.get(each.id),
             flow=_flow(flows.get(each.id) or {"src_ip": each.top_source, "dst_ip": each.top_target}),
         )

@@ -54,7 +54,7 @@ def set_home_networks(edit: Callable[[HomeNetworks], HomeNetworks], user: str) -
         site.audit(user, "set the home networks", differences)
         _reorder_queue()
     db.session.commit()
-    g.pop("home_networks", None)
+    g.pop("home_tests", None)
 
 
 def _reorder_queue() -> None:

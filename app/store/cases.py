@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from app.store import site
 from app.store.database import changed, db, now, take_lock
-from app.store.priority import home_test
+from app.store.priority import home_test_for
 from app.store.tables import Case, CaseHost, CaseMember, Incident, IncidentHost, Run
 from ml.correlation.cases import INDEPENDENT_LEADS, CaseLinker, HostPeriod, case_hosts, is_movement
 
@@ -27,7 +27,7 @@ def add_to_cases(run: Run, concerned: sa.ColumnElement[bool]) -> None:
     """Give a run's new incidents their cases, and follow those that have grown. The caller has taken the lock."""
     order = (CaseMember.case_id.is_(None), Incident.lead, Incident.first_seen, Incident.id)
     ids = db.session.scalars(sa.select(Incident.id).outerjoin(CaseMember).where(concerned).order_by(*order)).all()
-    inside = cache(home_test(Run.id == run.id))
+    inside = cache(home_test_for(Run.id == run.id))
     for start in range(0, len(ids), AT_ONCE):
         batch = ids[start : start + AT_ONCE]
         query = sa.select(*_READ).outerjoin(CaseMember).where(Incident.id.in_(batch)).order_by(*order)

@@ -1,11 +1,15 @@
 """What scoring learned about a source: the detectors that cannot work on it, and its home networks."""
 
+from collections.abc import Callable, Iterable
+from ipaddress import ip_network
+
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from app.store import site
 from app.store.database import db
 from app.store.tables import Run, Sensor
+from ml.flows.addresses import AddressCodec
 
 
 class Visibility(BaseModel):
@@ -20,6 +24,11 @@ def visibility_of(source: Run | Sensor) -> Visibility:
     if isinstance(source, Run) and source.sensor_id:
         source = db.session.get_one(Sensor, source.sensor_id)
     return Visibility.model_validate(source.visibility | ({} if infers_home() else {"inferred_home": {}}))
+
+
+def home_test(inferred: Iterable[str]) -> Callable[[str], bool]:
+    """Whether an address is in the site's home networks, or in these inferred ones."""
+    return AddressCodec([*site.behaviour_settings().home_networks, *map(ip_network, inferred)]).is_home
 
 
 def infers_home() -> bool:

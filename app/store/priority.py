@@ -3,18 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import timedelta
-from ipaddress import ip_network
 from typing import Any
 
 import sqlalchemy as sa
 
-from app.store import site
 from app.store.database import db, take_lock
-from app.store.detection_coverage import visibility_of
+from app.store.detection_coverage import home_test, visibility_of
 from app.store.hosts import RATING
 from app.store.tables import Incident, Run
 from ml.correlation.priority import RELATED_DAYS, Priority, PriorityFacts, priorities
-from ml.flows.addresses import AddressCodec
 
 _DISMISSED = sa.or_(
     Incident.lead,
@@ -37,7 +34,7 @@ def prioritise(concerned: sa.ColumnElement[bool]) -> None:
         networks[None if row.kind == "sensor" else row.run_id].append(row)
     for run_id, own in networks.items():
         same_network = Run.kind == "sensor" if run_id is None else Run.id == run_id
-        is_home = home_test(same_network)
+        is_home = home_test_for(same_network)
         suspects = sorted({each.suspect for each in priorities(_facts(own), is_home) if each.suspect})
         # A neighbour's own neighbours are read too, since its priority depends on them.
         changing, context = _near(own, RELATED_DAYS + 1), _near(own, 2 * RELATED_DAYS + 2)
@@ -70,9 +67,8 @@ def _near(rows: list[Any], days: int) -> sa.ColumnElement[bool]:
     return untimed | Incident.last_seen.between(min(times) - margin, max(times) + margin) if times else untimed
 
 
-def home_test(runs: sa.ColumnElement[bool]) -> Callable[[str], bool]:
+def home_test_for(runs: sa.ColumnElement[bool]) -> Callable[[str], bool]:
     """By the site's home networks, and those inferred from the runs' own sources."""
     latest = sa.select(sa.func.max(Run.id)).where(runs).group_by(Run.sensor_id).correlate(None)
     sources = db.session.scalars(sa.select(Run).where(Run.id.in_(latest))).all()
-    inferred = {network for run in sources for network in visibility_of(run).inferred_home}
-    return AddressCodec([*site.behaviour_settings().home_networks, *map(ip_network, inferred)]).is_home
+    return home_test({network for run in sources for network in visibility_of(run).inferred_home})

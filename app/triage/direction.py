@@ -1,12 +1,9 @@
 """Which way an incident points, by the site's home networks."""
 
-from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
-
 from flask import g
 
-from app.store import site
 from app.store.database import db
-from app.store.detection_coverage import inferred_home, visibility_of
+from app.store.detection_coverage import home_test, inferred_home, visibility_of
 from app.store.tables import Incident, Run
 from ml.detection.techniques import DISCOVERY, SCANNING, TECHNIQUES, Technique
 
@@ -20,20 +17,11 @@ _DIRECTIONS = {
 
 def is_home(address: str | None, run_id: int | None = None) -> bool:
     """With a run, only the networks inferred from its own source count, since a dataset may be another site's."""
-    try:
-        parsed = ip_address(address or "")
-    except ValueError:
-        return False
-    return parsed.is_loopback or parsed.is_link_local or any(parsed in network for network in _home_networks(run_id))
-
-
-def _home_networks(run_id: int | None) -> list[IPv4Network | IPv6Network]:
-    known = g.setdefault("home_networks", {})
-    if run_id not in known:
+    tests = g.setdefault("home_tests", {})
+    if run_id not in tests:
         run = db.session.get(Run, run_id) if run_id else None
-        inferred = visibility_of(run).inferred_home if run else inferred_home()
-        known[run_id] = [*site.behaviour_settings().home_networks, *map(ip_network, inferred)]
-    return known[run_id]
+        tests[run_id] = home_test(visibility_of(run).inferred_home if run else inferred_home())
+    return tests[run_id](address or "")
 
 
 def technique_of(incident: Incident) -> Technique | None:

@@ -12,7 +12,7 @@ from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 _CEF_HEADER = re.compile(r"CEF:0\|" + r"((?:[^|\\\r\n]|\\[|\\])*)\|" * 6 + "(.*)")
 _CEF_PAIR = re.compile(r"(\w+)=((?:[^=\\\r\n]|\\[=\\nr])*?)(?: (?=\w+=)|$)")
 _CEF_TYPES = {"src": IPv4Address, "dst": IPv4Address, "c6a2": IPv6Address, "c6a3": IPv6Address, "cfp1": float}
-_CEF_TYPES |= dict.fromkeys(("rt", "start", "end", "cnt", "spt", "dpt"), int)
+_CEF_TYPES |= dict.fromkeys(("rt", "start", "end", "cnt", "cn1", "spt", "dpt"), int)
 _CEF_LENGTHS = {"dtz": 255, "externalId": 40, "act": 63, "proto": 31, "cat": 1023, "msg": 1023, "flexString1": 1023}
 _CEF_LENGTHS |= {"flexString2": 1023, "dhost": 1023, "app": 31, "FlowglassDomains": 4000, "FlowglassIndicators": 4000}
 _CEF_LENGTHS |= {f"cs{number}": 4000 for number in range(1, 7)}
@@ -34,7 +34,7 @@ def cef(line):
             pairs[key] = _CEF_TYPES[key](value)
         else:
             assert len(value) <= (128 if key.endswith("Label") else _CEF_LENGTHS[key])
-        assert not re.fullmatch(r"(cs|cfp|c6a|flexString)\d", key) or f"{key}Label" in pairs
+        assert not re.fullmatch(r"(cs|cn|cfp|c6a|flexString)\d", key) or f"{key}Label" in pairs
     return {"class": event_class, "name": name, "severity": int(severity), **pairs}
 
 

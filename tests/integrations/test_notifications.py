@@ -20,6 +20,7 @@ from app.store.tables import Incident
 from ml.errors import InputError
 from tests.integrations.receivers import Hook, MailServer
 from tests.integrations.site import drain, fill, set_destinations, turn
+from tests.triage.stock import Live, assessed, attack
 
 MARKUP = "<!channel> @everyone <at>ada</at> [pay](https://evil.example/x) www.evil.example *bold* `code`\r\n# Bcc: x"
 SLACK = "https://hooks.slack.com/services/T1/B2/s3cret"
@@ -104,8 +105,8 @@ def test_a_burst_is_one_digest_and_the_next_message_waits_a_minute(app, api, ven
     drain(app)
     (digest,) = in_slack(vendor)
     assert digest["title"].startswith("Flowglass: 4 incidents (")
-    assert sorted(re.findall(r"(?m)^Incident (\d)", digest["text"])) == ["1", "2", "3", "4"]
-    assert digest["text"].endswith("\nhttps://flowglass.test/triage")
+    assert sorted(re.findall(r"(?m)^Case \d, incident (\d)", digest["text"])) == ["1", "2", "3", "4"]
+    assert digest["text"].endswith("\nhttps://flowglass.test/cases")
     api.change("Scan", verdict="expected")
     assert not turn(app)
     set_destinations(app, last_sent=now() - timedelta(minutes=1))
@@ -139,6 +140,42 @@ def test_a_repeated_page_keeps_its_key_and_a_closed_incident_pages_nobody(app, a
     first, second = (json.loads(each.body) for each in vendor.requests)
     assert first == second and first["dedup_key"] and first["routing_key"] == "route"
     assert first["payload"]["summary"].startswith("Flowglass: 4 incidents")
+
+
+def test_a_digest_leads_with_the_most_dangerous_case(app, vendor, at_once):
+    vendor.add("chat", SLACK)
+    live = Live(app)
+    live.feed(attack("Flood", 300, "203.0.113.1"))
+    live.report(assessed("10.0.0.5", technique="T1071"), assessed("10.0.0.5", key="sweep", family="host sweep"))
+    drain(app)
+    assert in_slack(vendor)[0]["text"].split("\n") == [
+        "Case 2, incident 2 (medium): A channel from 10.0.0[.]5; and 1 more: host sweep",
+        "Case 1, incident 1 (high): Flood from 203.0.113[.]1 to 10.0.0[.]9 port 80",
+    ]
+
+
+def test_a_page_is_resolved_when_its_last_incident_closes_and_a_reopened_one_pages_again(
+    app, ada, api, vendor, at_once
+):
+    def after(family, **action):
+        before = len(vendor.taken)
+        api.change(family, **action)
+        drain(app)
+        return [(event["event_action"], event["dedup_key"]) for event in map(parsed, vendor.taken[before:])]
+
+    def parsed(request):
+        return json.loads(request.body)
+
+    vendor.add("pager", "pagerduty://route@key")
+    Live(app).report(assessed("10.0.0.5"), assessed("10.0.0.6", family="mining"))
+    drain(app)
+    digest = parsed(vendor.taken[0])["dedup_key"]
+    ((_, escalation),) = after("mining", action="escalate")
+    assert after("beaconing", verdict="expected") == []
+    assert sorted(after("mining", verdict="true positive")) == [("resolve", digest), ("resolve", escalation)]
+    assert set(parsed(vendor.taken[-1])) == {"routing_key", "event_action", "dedup_key"}
+    ((action, again),) = after("beaconing", action="reopen")
+    assert action == "trigger" and after("beaconing", action="archive") == [("resolve", again)]
 
 
 def test_a_long_digest_fits_and_counts_what_it_leaves_out():

@@ -56,6 +56,7 @@ def test_a_case_follows_lateral_movement_and_tells_its_steps_in_order(app, ada):
     page = ada.get(f"/cases/{case['id']}").text
     assert all(f'href="/incidents/{each["incident_id"]}"' in page for each in case["steps"])
     assert f'href="/cases/{case["id"]}"' in ada.get(f"/incidents/{case['steps'][0]['incident_id']}").text
+    assert f" cn1Label=Case cn1={case['id']} " in ada.get(f"/export?case={case['id']}&format=cef").text
     rows = csv.DictReader(io.StringIO(ada.get(f"/export?case={case['id']}").text))
     assert [row["case"] for row in rows] == [str(case["id"])] * 3
     at_risk = [

@@ -13,7 +13,7 @@ from app.store.database import db, now
 from app.store.tables import Sensor
 from tests.behaviours.traffic import UNANSWERED, flows, hosts
 from tests.serving import admin_page, make_app, new_browser, serving, signed_in
-from tests.triage.stock import DAY, GROUPS, Live, act, attack, community_id, stock, stored
+from tests.triage.stock import DAY, GROUPS, Live, act, assessed, attack, community_id, stock, stored
 
 HOSTILE = "=1+1<img src=x onerror=alert(1)><a href='//x'>\"q\"</a>{{7*7}}"
 
@@ -299,3 +299,19 @@ def test_markup_and_formulas_in_names_labels_and_notes_stay_text(site):
         assert page.locator("main img[src=x], main a[href='//x']").count() == 0
     page.goto(f"/incidents/{incident.id}")
     expect(page.locator(".note").first).to_have_text(f"{HOSTILE}\nsecond line", use_inner_text=True)
+
+
+def test_new_cases_appear_while_the_chosen_one_keeps_its_place_and_note(site):
+    page, app, _ = site
+    live, listed = Live(app), page.locator("#case-rows tbody tr")
+    page.goto(f"/cases?run={live.run}")
+    live.report(assessed("10.77.0.1"))
+    expect(cursor(page)).to_contain_text("10.77.0.1")
+    page.locator("[name=note]").fill("Asked its owner")
+    live.report(assessed("10.77.0.2", "high"))
+    expect(listed).to_contain_text(["10.77.0.2", "10.77.0.1"])
+    expect(cursor(page)).to_contain_text("10.77.0.1")
+    press(page, "Escape", "k", "j", "t")
+    expect(listed).to_have_count(1)
+    (judged,) = stored(app, run_id=live.run, verdict="true positive").values()
+    assert (judged.top_source, judged.history[0].change.note) == ("10.77.0.1", "Asked its owner")

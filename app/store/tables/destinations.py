@@ -8,6 +8,7 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 from app.store.tables.base import Record
 
 WAITING, SENT, SKIPPED, REFUSED = "waiting", "sent", "skipped", "refused"
+RESOLVE = "resolve"
 NEVER = datetime(9000, 1, 1, tzinfo=UTC)
 """The time of the next try, for a destination that waits for an admin."""
 
@@ -65,7 +66,7 @@ class Delivery(Record):
     destination: Mapped[Destination] = relationship()
     incident_id: Mapped[int | None] = mapped_column(sa.ForeignKey("incidents.id", ondelete="CASCADE"))
     activity: Mapped[str]
-    """create, update, close or notice."""
+    """create, update, close or notice; or resolve, for the page whose key is in `text`."""
     key: Mapped[str | None]
     title: Mapped[str | None]
     text: Mapped[str | None]
@@ -75,6 +76,8 @@ class Delivery(Record):
     """What the receiver said, if it refused the message for good."""
     told_status: Mapped[str | None]
     """The incident's severity and state, as a message for people gave them."""
+    page_key: Mapped[str | None]
+    """The key of the page that told of it, until that is resolved."""
 
     @property
     def message_id(self) -> str:
