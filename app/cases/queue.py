@@ -26,6 +26,7 @@ TACTICS = tuple(dict.fromkeys(each.tactic_name for each in TECHNIQUES.values()))
 IN_CASE = (CaseMember.raised == sa.true()) & (Incident.state != "superseded")
 """With `CaseMember` joined to `Incident`: what a case consists of, without the leads that are only context."""
 WAITING = Incident.state.in_(QUEUED) | (CaseMember.opens & (Incident.state == "lead"))
+_MOST_PAGES = 1_000_000
 
 
 class CaseSearch(BaseModel):
@@ -65,28 +66,37 @@ class CaseSummary:
 
 
 class CasePage(Pagination):
+    """A page past the end is the last one."""
+
     def __init__(self, search: CaseSearch, page: int, size: int) -> None:
-        self._conditions = search.conditions()
-        counted = _members(sa.func.count(CaseMember.case_id.distinct())).where(*self._conditions)
-        self._total = db.session.scalar(counted) or 0
-        super().__init__(max(1, min(page, -(-self._total // size))), size, max_per_page=None)
+        conditions, page = search.conditions(), min(max(page, 1), _MOST_PAGES)
+        self._ids, self._total = _ranked(conditions, size, (page - 1) * size)
+        if page > 1 and not self._ids:
+            page = max(1, -(-_ranked(conditions, 1)[1] // size))
+            self._ids, self._total = _ranked(conditions, size, (page - 1) * size)
+        super().__init__(page, size, max_per_page=None)
 
     def _query_items(self) -> list[CaseSummary]:
-        return most_urgent(self._conditions, self.per_page, self._query_offset)
+        return summaries(self._ids)
 
     def _query_count(self) -> int:
         return self._total
 
 
-def most_urgent(conditions: Sequence[sa.ColumnElement[bool]], most: int, offset: int = 0) -> list[CaseSummary]:
-    """By each one's most urgent incident, and then by how many families it has."""
+def most_urgent(conditions: Sequence[sa.ColumnElement[bool]], most: int) -> list[CaseSummary]:
+    return summaries(_ranked(conditions, most)[0])
+
+
+def _ranked(conditions: Sequence[sa.ColumnElement[bool]], most: int, offset: int = 0) -> tuple[list[int], int]:
+    """Some cases' numbers and the count of all, by each one's most urgent incident and then by its families."""
     order = (
         sa.func.max(Incident.priority).desc(),
         sa.func.count(Incident.family.distinct()).desc(),
         CaseMember.case_id,
     )
-    query = _members(CaseMember.case_id).where(*conditions).group_by(CaseMember.case_id).order_by(*order)
-    return summaries(db.session.scalars(query.offset(offset).limit(most)).all())
+    query = _members(CaseMember.case_id, sa.func.count().over()).where(*conditions).group_by(CaseMember.case_id)
+    rows = db.session.execute(query.order_by(*order).offset(offset).limit(most)).all()
+    return [case_id for case_id, _ in rows], rows[0][1] if rows else 0
 
 
 def hosts_at_risk(search: Search, most: int) -> list[tuple[str, CaseSummary]]:

@@ -44,8 +44,10 @@ def most_specific(domains: list[str]) -> list[str]:
     return [name for name in domains if name not in parents]
 
 
-def has_domain(pattern: str) -> sa.ColumnElement[bool]:
-    """Matches where any of an incident's domains fits."""
+def has_domain(pattern: str, *, with_leads: bool = True) -> sa.ColumnElement[bool]:
+    """Matches where any of an incident's domains fits. Without leads, which may be many, each incident is looked up."""
+    if not with_leads:
+        return sa.exists().where(IncidentDomain.incident_id == Incident.id, _fits(pattern))
     return Incident.id.in_(sa.select(IncidentDomain.incident_id).where(_fits(pattern)))
 
 

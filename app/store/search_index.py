@@ -20,6 +20,7 @@ MOST_LIVE_FLOWS = 500_000
 """A live incident's later flows add no terms, so that an endless flood cannot fill the database."""
 # Twelve characters of the digest are enough to tell apart all the flows that can be stored.
 _DIGEST = slice(2, 14)
+_MOST_LISTED = 20_000
 _SIDES = {
     "source": (IncidentTerms.sources, Incident.source_count),
     "target": (IncidentTerms.targets, Incident.target_count),
@@ -51,14 +52,18 @@ def has_community_id(community_id: str) -> sa.ColumnElement[bool]:
     return Incident.id.in_(db.session.scalars(sa.select(IncidentTerms.incident_id).where(found).distinct()).all())
 
 
-def touches(network: str, side: str | None = None) -> sa.ColumnElement[bool]:
+def touches(network: str, side: str | None = None, *, with_leads: bool = True) -> sa.ColumnElement[bool]:
     """Matches where any of an incident's hosts, or of those on one side, lies in a network."""
     sides = [side] if side else list(_SIDES)
     listed = sa.select(IncidentHost.incident_id).where(
         IncidentHost.packed.between(*networks.bounds(network)), IncidentHost.side.in_(sides)
     )
     unlisted = {owner for each in sides for owner, hosts in _crowds(each) if networks.inside(hosts, network).any()}
-    return Incident.id.in_(listed) | Incident.id.in_(unlisted) if unlisted else Incident.id.in_(listed)
+    found: sa.ColumnElement[bool] = Incident.id.in_(listed)
+    # A wide network may hold a million leads, and it is then quicker to look up each incident's hosts.
+    if not with_leads and db.session.scalar(listed.offset(_MOST_LISTED).limit(1)):
+        found = listed.where(IncidentHost.incident_id == Incident.id).correlate(Incident).exists()
+    return found | Incident.id.in_(unlisted) if unlisted else found
 
 
 def has_any_host(addresses: Sequence[str]) -> sa.ColumnElement[bool]:

@@ -63,7 +63,7 @@ def index() -> Any:
         page=page,
         shown_at=shown_at,
         names=names_of(host for each in page or [] for host in (each.top_source, each.top_target)),
-        families=db.session.scalars(sa.select(Incident.family).distinct().order_by(Incident.family)).all(),
+        families=queue.families(),
         runs=store.runs_with_incidents(),
         sensors=[(sensor, diagnose(sensor)) for sensor in all_sensors()],
         scored=db.session.scalar(sa.select(Run.id).where(Run.kind.in_(("scoring", "sensor"))).limit(1)),

@@ -9,9 +9,12 @@ from flask_sqlalchemy.pagination import Pagination
 from app.store.database import db
 from app.store.incident_history import UNTOUCHED
 from app.store.tables import Incident, IncidentHost
+from app.store.tables.incidents import RAISED
 from app.triage.search import Search
 
 MOST_RELATED = 8
+MOST_SEARCHED_LEADS = 20_000
+"""Beyond this many, a search for words or an address counts leads only when it is asked for them."""
 _RELATING_HOSTS, _LATEST = 3, 200
 
 
@@ -26,6 +29,11 @@ class QueuePage(Pagination):
     def __init__(self, search: Search, page: int, size: int) -> None:
         self._search, self._filters = search, search.filters()
         totals = sa.select(Incident.state, sa.func.count(), sa.func.sum(Incident.flows)).where(*self._filters)
+        leads = sa.select(Incident.id).filter_by(state="lead")
+        is_slow = (search.q or search.address or search.domain) and search.states and "lead" not in search.states
+        self.counts_leads = not (is_slow and db.session.scalar(leads.offset(MOST_SEARCHED_LEADS).limit(1)))
+        if not self.counts_leads:
+            totals = totals.where(Incident.state.in_(RAISED))
         rows = db.session.execute(totals.group_by(Incident.state))
         self._counts = {state: Count(incidents, int(flows)) for state, incidents, flows in rows}
         self.found = self.count_in(search.states)
@@ -46,6 +54,14 @@ class QueuePage(Pagination):
 
     def _query_count(self) -> int:
         return self.found.incidents
+
+
+def families() -> Sequence[str]:
+    """Those of all incidents, in order. Stepping from one to the next spares reading the whole index."""
+    steps = sa.select(sa.func.min(Incident.family).label("family")).cte(recursive=True)
+    following = sa.select(sa.func.min(Incident.family)).where(Incident.family > steps.c.family).scalar_subquery()
+    steps = steps.union_all(sa.select(following).select_from(steps).where(steps.c.family.is_not(None)))
+    return db.session.scalars(sa.select(steps.c.family).where(steps.c.family.is_not(None))).all()
 
 
 def related(incident: Incident) -> Sequence[Incident]:

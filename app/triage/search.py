@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -60,7 +61,7 @@ def _is_network(text: str) -> bool:
     return bool(packed(address)) and ":" not in prefix
 
 
-def _mentions(words: str) -> sa.ColumnElement[bool]:
+def _mentions(words: str, *, with_leads: bool) -> sa.ColumnElement[bool]:
     """Matches where each word is in an incident's title, its family, a domain, an indicator or a host's name."""
     names = db.session.execute(sa.select(Host.address, Host.name).where(Host.name != "")).all()
     conditions = []
@@ -69,7 +70,9 @@ def _mentions(words: str) -> sa.ColumnElement[bool]:
         found |= sa.cast(Incident.indicators, sa.Text).icontains(word, autoescape=True) if word.strip('[]",') else False
         with suppress(ValueError):
             pattern = domains.as_domain_pattern(word)
-            found |= domains.has_domain(pattern if re.search("[.*]", pattern) else f"*{pattern}*")
+            found |= domains.has_domain(
+                pattern if re.search("[.*]", pattern) else f"*{pattern}*", with_leads=with_leads
+            )
         named = [address for address, name in names if word.casefold() in name.casefold()]
         conditions.append(found | search_index.has_any_host(named) if named else found)
     return sa.and_(sa.true(), *conditions)
@@ -165,16 +168,17 @@ class Search(BaseModel):
 
     def filters(self) -> list[sa.ColumnElement[bool]]:
         """Every condition but the state."""
+        with_leads = self.state == "lead"
         tests: dict[str, Any] = {
-            "q": _mentions,
+            "q": partial(_mentions, with_leads=with_leads),
             "id": Incident.id.__eq__,
             "case": lambda case: Incident.id.in_(sa.select(CaseMember.incident_id).filter_by(case_id=case)),
             "family": Incident.family.__eq__,
             "severity": lambda name: Incident.severity == SEVERITIES.index(name),
             "verdict": Incident.verdict.__eq__,
             "owner": lambda name: Incident.owner == (None if name == NOBODY else name),
-            "address": lambda network: search_index.touches(network, self.side),
-            "domain": domains.has_domain,
+            "address": partial(search_index.touches, side=self.side, with_leads=with_leads),
+            "domain": partial(domains.has_domain, with_leads=with_leads),
             "port": search_index.has_port,
             "community_id": search_index.has_community_id,
             "run": Incident.run_id.__eq__,
