@@ -112,6 +112,7 @@ def main() -> None:
         "Sorted by time": lambda: f"/triage?sort=last_seen&page={1 + below(20)}",
         "Search: address": lambda: f"/triage?q={hosts('10.0', [below(TARGETS)])[0]}",
         "Search: CIDR": lambda: f"/triage?q=100.1.{below(40)}.0/{random.choice([8, 20, 24])}",
+        "Search: a CIDR with every lead": lambda: "/triage?q=10.0.0.0/8",
         "Search: port": lambda: f"/triage?q={8000 + below(50)}",
         "Search: Community ID": lambda: f"/triage?q={quote(community_id(below(FLOWS)))}",
         "Search: words": lambda: f"/triage?q=Guess from 100.1.{below(40)}.",

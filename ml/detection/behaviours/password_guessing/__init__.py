@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import starmap
 from operator import itemgetter
 
 from pydantic import Field
@@ -75,13 +74,14 @@ class GuessingReader:
             logins += attempts.as_logins(traffic, found.flows, OutcomeEvidence.REPETITION)
         for outcomes in attempts.with_outcomes(traffic.events):
             logins += attempts.of_events(*outcomes)
+        is_home = traffic.addresses.is_home
         changed: dict[Guesser, None] = {}
         services: dict[Service, float] = {}
         for login in sorted(self._without_jobs(logins, traffic.now), key=itemgetter(0, 1)):
-            if guesser := self._succeed(login) if login.succeeded else self._fail(login, traffic.addresses.is_home):
+            if guesser := self._succeed(login) if login.succeeded else self._fail(login, is_home):
                 changed[guesser], services[login.server, login.port, guesser.at_home] = None, login.time
-        attacks = [*starmap(self._report_crowd, services.items())]
-        attacks += (self._report(guesser, traffic.addresses.is_home) for guesser in changed)
+        attacks = [self._report_crowd(service, time, is_home) for service, time in services.items()]
+        attacks += (self._report(guesser, is_home) for guesser in changed)
         for attack in filter(None, dict.fromkeys(attacks)):
             assessment = attack.described()
             # The higher score takes a session's flow from a crowd that its source was part of.
@@ -157,7 +157,7 @@ class GuessingReader:
         proof, since = self._channels.get((login.client, login.server, login.port), login.time) or (None, 0)
         return proof if since < login.start else None
 
-    def _report_crowd(self, service: Service, time: float) -> GuessingAttack | None:
+    def _report_crowd(self, service: Service, time: float, is_home: Callable[[str], bool]) -> GuessingAttack | None:
         """Sources that fail on one service are one attack, if they are many and outnumber those that sign in."""
         server, port, at_home = service
         crowd = self._crowds.get(service, time) or {}
@@ -171,7 +171,7 @@ class GuessingReader:
         needed = max(self._limits.hosts, (self._users.get((server, port), time) or 0) * (1 if at_home else 0.25))
         if not self._attacks.get(service, time) and len(members) < needed:
             return None
-        attack = self._attacks.get(service, time) or (None if at_home else self._background.get(port, time))
+        attack = self._shared_at(port, time) if is_home(server) and not at_home else self._attacks.get(service, time)
         attack = self._attacks.put(service, time, attack or _new_attack(service, time))
         for each in members:
             if len({login.server for login in each.failures}) < self._limits.hosts:
@@ -199,11 +199,12 @@ class GuessingReader:
         last = guesser.unreported[-1]
         if guesser.at_home or guesser.success or not guesser.is_guessing or not is_home(last.server):
             return None
-        attack = self._background.get(last.port, last.time)
-        if not attack and self._guessed_ports.get(last.port, last.time):
-            attack = self._background.put(last.port, last.time, _new_attack(last.port, last.time))
+        is_first = not self._guessed_ports.get(last.port, last.time)
         self._guessed_ports.put(last.port, last.time)
-        return attack
+        return None if is_first else self._shared_at(last.port, last.time)
+
+    def _shared_at(self, port: int, time: float) -> GuessingAttack:
+        return self._background.put(port, time, self._background.get(port, time) or _new_attack(port, time))
 
     def _flush(self, guesser: Guesser) -> None:
         attack, logins, guesser.unreported = guesser.attack, guesser.unreported, []
