@@ -22,7 +22,7 @@ from ml.models.false_alarm_budget import allocate_budget, cross_validates
 from ml.models.manifest import ModelManifest, TrainingReport
 from ml.models.model import BENIGN_SAMPLE, FlowScores, TrainedModel
 from ml.models.out_of_distribution import KNOWN_FLOWS, TrainingDistribution
-from ml.models.outliers import without_outliers
+from ml.models.outliers import trusted_rows, without_outliers
 from ml.models.recipes import BASELINE_RECIPE
 from ml.models.train_options import SelectOptions, TrainOptions
 from ml.preparation.encoding import hash_values, to_inputs, to_values
@@ -221,8 +221,8 @@ def read_examples(
     if normal and isinstance(options, TrainOptions):
         examples, split = without_outliers(examples, split, options.false_alarms, options.seed)
     if examples.outliers:
-        progress.log(f"Left out {examples.outliers:,} flows that lie far from all the rest.")
-    examples = with_host_baseline(examples, split.train, np.concatenate([split.train, split.validation, split.test]))
+        progress.log(f"Left out {sum(map(len, examples.outliers)):,} flows that nothing independent supports.")
+    examples = with_host_baseline(examples, split.train, trusted_rows(examples, split))
     progress.log(
         f"{len(split.train):,} flows train, {len(split.validation):,} validate and {len(split.test):,} test. "
         f"Features: {examples.inputs.num_columns}. Classes: {len(examples.classes)}."

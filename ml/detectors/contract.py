@@ -51,8 +51,8 @@ class AlertPathway:
         """The squared reconstruction error of each input, if the detector is an autoencoder."""
         return None
 
-    def left_out(self) -> np.ndarray:
-        """The leave-one-out score of each benign training flow, if the detector can compute it."""
+    def left_out(self, task: "TrainingTask", budget: float) -> np.ndarray:
+        """The scores of the benign flows that it learnt from `task`, each as if it had not, if it can compute them."""
         return np.empty(0)
 
 

@@ -16,6 +16,7 @@ NEAREST = 3
 MAX_POINTS = 32_000
 CELL = 320
 """How many known flows a search compares with. About half are in the cell's cluster, and the rest just outside it."""
+_BATCH = 256
 _TAKEN = np.int32(2**31 - 1)
 
 
@@ -30,12 +31,15 @@ class Neighbours:
 
     @classmethod
     def among(cls, points: np.ndarray, seed: int) -> Self:
+        return cls.of(points[sampled_rows(len(points), seed)], seed)
+
+    @classmethod
+    def of(cls, points: np.ndarray, seed: int) -> Self:
+        """Keep points, which `sampled_rows` has chosen, in their order."""
         from sklearn.cluster import KMeans
         from sklearn.exceptions import ConvergenceWarning
         from threadpoolctl import threadpool_limits
 
-        random = np.random.default_rng(seed)
-        points = points[random.permutation(len(points))[:MAX_POINTS]]
         with warnings.catch_warnings(), threadpool_limits(1):
             warnings.simplefilter("ignore", ConvergenceWarning)
             clusters = KMeans(max(1, 2 * len(points) // CELL), max_iter=10, random_state=seed).fit(points)
@@ -46,18 +50,52 @@ class Neighbours:
             cells.append(np.argsort(distances, kind="stable")[:CELL])
         return cls(points, clusters.cluster_centers_, np.array(cells, dtype=np.int32))
 
+    @classmethod
+    def exact(cls, points: np.ndarray) -> Self:
+        """One cell of all the points, for searches that are few enough."""
+        return cls(points, points[:1], np.arange(len(points))[None])
+
     def distances(self, flows: np.ndarray, *, known: bool = False, nearest: int = NEAREST) -> np.ndarray:
         """Each flow's mean distance to its `nearest` known flows. With `known`, a flow does not count itself."""
+        return self.nearest(flows, nearest + known)[0][:, int(known) :].mean(axis=1)
+
+    def nearest(self, flows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each flow's distances to its `count` nearest known flows, and their positions in `points`."""
         flows = np.ascontiguousarray(flows, np.float32)
-        centres, cells = self._by_column
+        cells, order, starts = self._by_cell(flows)
+        size = self.cells.shape[1]
+        squares, places = _search(flows, order, starts, self._by_column[1], min(count, size))
+        return np.sqrt(squares, dtype=np.float64), self.cells[cells[:, None], places.clip(max=size - 1)]
+
+    def distances_to_others(
+        self, flows: np.ndarray, groups: np.ndarray, known_groups: np.ndarray, count: int, *, one_each: bool = False
+    ) -> np.ndarray:
+        """Each flow's distances to the `count` nearest known flows outside its group, infinite where there are too few.
+
+        With `one_each`, they are also of different groups.
+        """
+        from sklearn.metrics import euclidean_distances
+
+        _, order, starts = self._by_cell(np.ascontiguousarray(flows, np.float32))
+        found = np.empty((len(flows), count))
+        for cell, members in zip(self.cells, np.split(order, starts[1:-1]), strict=True):
+            names = known_groups[cell] if one_each else cell
+            for rows in (members[start : start + _BATCH] for start in range(0, len(members), _BATCH)):
+                squares = euclidean_distances(flows[rows], self.points[cell], squared=True)
+                squares[groups[rows, None] == known_groups[cell]] = np.inf
+                for rank in range(count):
+                    found[rows, rank] = squares.min(axis=1)
+                    squares[names[squares.argmin(axis=1), None] == names] = np.inf
+        return np.sqrt(found)
+
+    def _by_cell(self, flows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each flow's cell, the flows in the order of their cells, and where each cell starts in that order."""
         if flows.shape[1] != self.points.shape[1]:
             raise ValueError("the flows are not as wide as the known ones")
-        _, nearest_cells = _search(flows, np.arange(len(flows)), np.array([0, len(flows)]), centres, 1)
-        nearest_cells = nearest_cells[:, 0].astype(np.uint16)
-        starts = np.append(0, np.bincount(nearest_cells, minlength=len(self.cells)).cumsum())
-        nearest = min(nearest + known, self.cells.shape[1])
-        squares, _ = _search(flows, np.argsort(nearest_cells, kind="stable"), starts, cells, nearest)
-        return np.sqrt(squares[:, int(known) :], dtype=np.float64).mean(axis=1)
+        _, places = _search(flows, np.arange(len(flows)), np.array([0, len(flows)]), self._by_column[0], 1)
+        cells = places[:, 0].astype(np.uint16)
+        starts = np.append(0, np.bincount(cells, minlength=len(self.cells)).cumsum())
+        return cells, np.argsort(cells, kind="stable"), starts
 
     @cached_property
     def _by_column(self) -> tuple[np.ndarray, np.ndarray]:
@@ -73,6 +111,11 @@ class Neighbours:
     def from_bytes(cls, content: bytes) -> Self:
         file = io.BytesIO(content)
         return cls(*(np.load(file, allow_pickle=False) for _ in range(3)))
+
+
+def sampled_rows(count: int, seed: int) -> np.ndarray:
+    """As many of `count` rows as a search keeps, in random order."""
+    return np.random.default_rng(seed).permutation(count)[:MAX_POINTS]
 
 
 def _grouped(points: np.ndarray, groups: np.ndarray) -> np.ndarray:

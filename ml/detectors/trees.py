@@ -22,6 +22,8 @@ CHECKED_ROWS = 512
 ROUNDS = 150
 FOLDS = 5
 FEATURES_PER_TREE = 0.5
+LEAF_SHARE, MAX_LEAF_ROWS = 1 / 300, 50
+"""The fewest flows in a leaf of the attack trees, so that a handful cannot make all that is near them benign."""
 SETTINGS: dict[str, Any] = {
     "verbosity": -1,
     "deterministic": True,
@@ -80,7 +82,8 @@ def _boost(task: "TrainingTask", progress: Progress, *, families: bool) -> "Boos
         settings |= {"objective": "multiclass", "num_class": len(task.classes)}
         learning = lightgbm.Dataset(train.inputs, train.targets, weight=np.sqrt(counts.max() / counts)[train.targets])
     else:
-        settings |= {"objective": "binary", "feature_fraction": FEATURES_PER_TREE}
+        leaf = int(np.clip(LEAF_SHARE * len(train.targets), SETTINGS["min_data_in_leaf"], MAX_LEAF_ROWS))
+        settings |= {"objective": "binary", "feature_fraction": FEATURES_PER_TREE, "min_data_in_leaf": leaf}
         learning = lightgbm.Dataset(train.inputs, train.targets > 0)
 
     def report(state: lightgbm.callback.CallbackEnv) -> None:

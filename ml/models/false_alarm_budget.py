@@ -64,7 +64,7 @@ def allocate_budget(
         divided = split_budget(raw, known, list(shares.values()), budget, risk, tolerance)
         shares = dict(zip(shares, divided, strict=True))
     if len(task.classes) == 1:
-        raw = np.concatenate([raw, np.column_stack([each.left_out() for each in detectors])])
+        raw = np.concatenate([raw, np.column_stack([each.left_out(task, budget) for each in detectors])])
         # Outliers may be benign, so they use up to half of the budget. They may be attacks, so they set no threshold.
         outliers = min(task.outliers, round(len(raw) * budget / 2))
         raw, risk = np.concatenate([raw, np.repeat(raw.max(axis=0, keepdims=True), outliers, axis=0)]), 0.5

@@ -1,6 +1,7 @@
 """Labelled flows, held in memory for fitting."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from ipaddress import ip_network
 
@@ -38,8 +39,8 @@ class Examples:
     host_observations: np.ndarray | None = None
     """Input for the host baseline, if the flows have addresses and only normal traffic is learnt."""
     host_baseline: HostBaseline | None = None
-    outliers: int = 0
-    """How many flows were removed as outliers, and so are in no part."""
+    outliers: Sequence[np.ndarray] = ()
+    """The positions of the flows that were left out of every part as unsupported, by conversation."""
 
     @property
     def digest(self) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from ml.preparation.encoding import EncodedFeature, fit_features, to_inputs, to_values
 from ml.preparation.examples import Examples
 from ml.preparation.splits import Split, stratified_sample
+from ml.preparation.support import bursts
 from ml.preparation.windows import FlowWindows, windows_within
 
 
@@ -51,6 +52,9 @@ class TrainingTask:
     published: bool = False
     """Whether networks are to be trained with their papers' settings."""
     outliers: int = 0
+    """How many conversations were left out as unsupported."""
+    bursts: np.ndarray | None = None
+    """The burst of each training flow, if only normal traffic is learnt and the flows have addresses."""
 
     @property
     def features(self) -> list[EncodedFeature]:
@@ -74,4 +78,6 @@ def make_task(examples: Examples, split: Split, seed: int, *, windowed: bool = F
         return DataPart(features, values, np.searchsorted(learnt, examples.targets[rows]), windows)
 
     classes = [examples.classes[target] for target in learnt]
-    return TrainingTask(classes, part(split.train), part(split.validation), seed, outliers=examples.outliers)
+    task = TrainingTask(classes, part(split.train), part(split.validation), seed, outliers=len(examples.outliers))
+    seen = examples.host_observations
+    return task if seen is None else replace(task, bursts=bursts(seen[split.train]))
