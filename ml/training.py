@@ -117,7 +117,9 @@ def prepare_task(
         task = task.keeping(selection.kept)
     if balancer := plan.balancer:
         progress.stage("Balancing classes", 1.0)
-        task = balanced_windows(task, lambda flat: balance(balancer, flat, progress))
+        # The tuned schedule undersamples easy rows afresh in each epoch, and so loses none of the hard ones.
+        undersample = options.training == "published" or not plan.published
+        task = balanced_windows(task, lambda flat: balance(balancer, flat, progress, undersample=undersample))
     return task, selection
 
 

@@ -96,22 +96,17 @@ def _plain_keras() -> Any:
     return keras_training.keras
 
 
-def _lesson(name: str, task: Any) -> tuple[Any, Any]:
-    """The whole network, and what its heads learn."""
+def _training_spec(name: str, task: Any) -> Any:
     from ml.detectors import detector_class
 
     kind = detector_class(name)
-    if name == "autoencoder":
-        training_spec, _ = kind.training_spec(task)
-        return training_spec.network, training_spec
-    design = kind.design(task)
-    return design.network, kind.training_spec(task, design)[0]
+    return (kind.training_spec(task) if name == "autoencoder" else kind.training_spec(task, kind.design(task)))[0]
 
 
 def _fit(name: str, task: bytes, enough: float) -> Curve:
     keras, (rate, batch, epochs) = _plain_keras(), PLAIN[name]
     curve, loaded, began = [], pickle.loads(task), time.perf_counter()
-    _, training_spec = _lesson(name, loaded)
+    training_spec = _training_spec(name, loaded)
 
     def validate(_: int, logs: dict[str, float]) -> None:
         logs["merit"] = _merit(training_spec.validate())
@@ -138,7 +133,8 @@ def _score(name: str, task: bytes, files: dict[str, bytes], table: Path) -> tupl
     import pyarrow as pa
 
     from ml.detectors import detector_class
-    from ml.detectors.onnx_network import WEIGHTS
+    from ml.detectors.classifier import Classifier
+    from ml.detectors.onnx_network import GRAPH, WEIGHTS
     from ml.flows.model_inputs import model_inputs
     from ml.flows.readers import read_flows
     from ml.preparation.encoding import to_inputs, to_values
@@ -146,7 +142,11 @@ def _score(name: str, task: bytes, files: dict[str, bytes], table: Path) -> tupl
     keras, loaded = _plain_keras(), pickle.loads(task)
     flows = model_inputs(pa.concat_tables(read_flows([table]))[:SCORED], [each.column for each in loaded.features])
     inputs, detector = to_inputs(loaded.features, to_values(loaded.features, flows)), detector_class(name)(files)
-    network, _ = _lesson(name, loaded)
+    if isinstance(detector, Classifier):
+        design = detector.design(loaded)
+        network, scaling = design.graphs.get(GRAPH, design.network), detector.scaling
+    else:
+        network, scaling = _training_spec(name, loaded).network, np.asarray
     network.set_weights(list(np.load(io.BytesIO(files[WEIGHTS])).values()))
     heads = keras.Model(network.input, network.outputs[:2])
 
@@ -156,7 +156,7 @@ def _score(name: str, task: bytes, files: dict[str, bytes], table: Path) -> tupl
         for batch in seconds:
             began = time.perf_counter()
             if batch:
-                outputs = keras.tree.flatten(heads.predict(inputs, batch, verbose=0))
+                outputs = keras.tree.flatten(heads.predict(scaling(inputs), batch, verbose=0))
             else:
                 found = detector.detect(inputs)
             seconds[batch] = min(seconds[batch], time.perf_counter() - began)

@@ -28,7 +28,7 @@ BALANCERS = {
 }
 
 
-def balance(name: str, task: "TrainingTask", progress: Progress) -> "TrainingTask":
+def balance(name: str, task: "TrainingTask", progress: Progress, *, undersample: bool = True) -> "TrainingTask":
     """The task with generated rows of its rare classes after the real training rows. Validation is untouched."""
     import numpy as np
 
@@ -38,7 +38,7 @@ def balance(name: str, task: "TrainingTask", progress: Progress) -> "TrainingTas
     if not len(made.targets):
         return task
     real = task.train
-    rows = undersampled(real.targets, task.seed) if BALANCERS[name].undersamples else slice(None)
+    rows = undersampled(real.targets, task.seed) if undersample and BALANCERS[name].undersamples else slice(None)
     values, targets = np.concatenate([real.values[rows], made.values]), np.r_[real.targets[rows], made.targets]
     return replace(task, train=replace(made, values=values, targets=targets))
 

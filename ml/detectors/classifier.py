@@ -11,6 +11,7 @@ import numpy as np
 
 from ml.detectors.contract import Detection
 from ml.detectors.onnx_network import GRAPH, OnnxDetector
+from ml.detectors.rank_scaling import RankScaling
 from ml.detectors.schedule import PublishedConfig, TrainingConfig
 from ml.runtime.progress import Progress
 
@@ -27,6 +28,7 @@ class NetworkDesign:
     config: TrainingConfig | PublishedConfig
     losses: list[tuple[float, Any]]
     """A weight and a loss for each leading output. The first learns whether a flow is an attack, the rest its class."""
+    scaling: RankScaling = field(default_factory=lambda: RankScaling({}))
     graphs: dict[str, Any] = field(default_factory=dict)
     """What to export by file name, if not just the network."""
 
@@ -34,21 +36,26 @@ class NetworkDesign:
 class Classifier(OnnxDetector):
     scale = "log-odds of attack"
 
+    def __init__(self, files: dict[str, bytes]) -> None:
+        super().__init__(files)
+        self.scaling = RankScaling(files)
+
     @classmethod
     @abstractmethod
     def design(cls, task: "TrainingTask") -> NetworkDesign: ...
 
     @classmethod
-    def feed(cls, task: "TrainingTask", part: "DataPart") -> Callable[[np.ndarray], np.ndarray]:
+    def feed(cls, task: "TrainingTask", part: "DataPart", scaling: RankScaling) -> Callable[[np.ndarray], np.ndarray]:
         """A function from rows of the training part, or of a validation sample, to the network's input."""
-        return part.inputs.__getitem__
+        return lambda rows: scaling(part.inputs[rows])
 
     @classmethod
     def fit(cls, task: "TrainingTask", epochs: int, progress: Progress) -> Self:
         from ml.detectors import keras_training
 
         design, held_inputs = cls.trained(task, epochs, progress)
-        return keras_training.export(cls, design.graphs or {GRAPH: design.network}, held_inputs)
+        exported = keras_training.export(cls, design.graphs or {GRAPH: design.network}, held_inputs)
+        return cls(exported.files | design.scaling.files) if design.scaling.files else exported
 
     @classmethod
     def trained(cls, task: "TrainingTask", epochs: int, progress: Progress) -> tuple[NetworkDesign, np.ndarray]:
@@ -71,7 +78,8 @@ class Classifier(OnnxDetector):
         heads = Model(design.network.input, design.network.outputs[: len(design.losses)])
         most_held = design.config.most_rows // 3 if isinstance(design.config, TrainingConfig) else math.inf
         held = task.validation.sample(int(min(keras_training.MAX_VALIDATION_ROWS, most_held)), task.seed)
-        held_inputs, inputs = cls.feed(task, held)(np.arange(len(held.targets))), cls.feed(task, task.train)
+        held_inputs = cls.feed(task, held, design.scaling)(np.arange(len(held.targets)))
+        inputs = cls.feed(task, task.train, design.scaling)
 
         def answers(targets: np.ndarray) -> list[np.ndarray]:
             return [(targets > 0).astype(np.float32)[:, None], *[targets.astype(np.int32)] * (len(design.losses) - 1)]
@@ -90,9 +98,18 @@ class Classifier(OnnxDetector):
         rows = len(task.train.targets)
         return keras_training.TrainingSpec(heads, design.losses, design.config, rows, batch_of, validate), held_inputs
 
+    def outputs(self, inputs: np.ndarray) -> list[np.ndarray]:
+        """The network's outputs for inputs that are not yet scaled."""
+        return self.run(self.scaling(inputs))
+
     def detect(self, inputs: np.ndarray) -> Detection:
-        odds, families, *_ = self.run(inputs)
+        odds, families, *_ = self.outputs(inputs)
         return Detection(odds[:, 0].astype(np.float64), families.__getitem__)
+
+
+def scaling_for(task: "TrainingTask") -> RankScaling:
+    """Ranks, or the papers' own standard scores for published training."""
+    return RankScaling({}) if task.published else RankScaling.among(task.train.inputs)
 
 
 def cross_entropies() -> list[tuple[float, Any]]:

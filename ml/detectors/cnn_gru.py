@@ -2,13 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ml.detectors.classifier import Classifier, NetworkDesign, as_square, one_per_feature, side_of, softmax_weights
+from ml.detectors.classifier import (
+    Classifier,
+    NetworkDesign,
+    as_square,
+    one_per_feature,
+    scaling_for,
+    side_of,
+    softmax_weights,
+)
 from ml.detectors.contract import Attention
+from ml.detectors.onnx_network import GRAPH
 from ml.detectors.schedule import PublishedConfig, TrainingConfig
+from ml.runtime.progress import Progress
 
 if TYPE_CHECKING:
     from ml.preparation.task import TrainingTask
@@ -31,10 +42,20 @@ class CnnGru(Classifier):
         focal = losses.BinaryFocalCrossentropy(apply_class_balancing=True, alpha=0.25, gamma=2.0, from_logits=True)
         # Focal loss is about a tenth the size of cross-entropy; its weight evens the two heads.
         weighted = [(10.0, focal), (1.0, losses.SparseCategoricalCrossentropy())]
-        return NetworkDesign(_build(task), PUBLISHED if task.published else TRAINING, weighted)
+        network, averaged = _build(task)
+        if task.published:
+            return NetworkDesign(network, PUBLISHED, weighted)
+        return NetworkDesign(network, TRAINING, weighted, scaling_for(task), {GRAPH: averaged})
+
+    @classmethod
+    def fit(cls, task: "TrainingTask", epochs: int, progress: Progress) -> Self:
+        from ml.preparation.label_editing import with_edited_labels
+
+        train = task.train if task.published else with_edited_labels(task.train, task.seed)
+        return super().fit(replace(task, train=train), epochs, progress)
 
     def attention(self, inputs: np.ndarray, names: Sequence[str]) -> list[Attention]:
-        _, _, *weights = self.run(inputs)
+        _, _, *weights = self.outputs(inputs)
         if not weights:
             return []
         gates, steps = weights
@@ -50,8 +71,11 @@ class CnnGru(Classifier):
         return [Attention("Features", list(names), gates), Attention("GRU steps", labels, steps)]
 
 
-def _build(task: "TrainingTask") -> Any:
-    """The network. After its heads come the attention over features and over steps."""
+def _build(task: "TrainingTask") -> tuple[Any, Any]:
+    """The network, and the same with its log-odds averaged over both heads, which ranks doubtful flows better.
+
+    After the heads come the attention over features and over steps.
+    """
     from keras import Input, Model, layers, ops, regularizers
 
     def dense(units: int, activation: str | None = None, **settings: Any) -> Any:
@@ -87,4 +111,7 @@ def _build(task: "TrainingTask") -> Any:
     else:
         pooled = ops.mean(sequence, axis=1)
     summary = dense(DENSE_UNITS, "relu")(pooled)
-    return Model(flow, [dense(1)(summary), dense(len(task.classes), "softmax")(summary), *attention])
+    odds, logits = dense(1)(summary), dense(len(task.classes))(summary)
+    family_odds = ops.logsumexp(logits[:, 1:], axis=1, keepdims=True) - logits[:, :1]
+    rest = [layers.Activation("softmax")(logits), *attention]
+    return Model(flow, [odds, *rest]), Model(flow, [(odds + family_odds) * 0.5, *rest])

@@ -48,4 +48,4 @@ class Dense(Classifier, CrossValidated):
         return out_of_fold(task, FOLDS, progress, fit_and_score)
 
     def attention(self, inputs: np.ndarray, names: Sequence[str]) -> list[Attention]:
-        return [Attention("Features", list(names), weights) for weights in self.run(inputs)[2:]]
+        return [Attention("Features", list(names), weights) for weights in self.outputs(inputs)[2:]]

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ml.detectors.classifier import Classifier, NetworkDesign, cross_entropies, one_per_feature, softmax_weights
+from ml.detectors.classifier import (
+    Classifier,
+    NetworkDesign,
+    cross_entropies,
+    one_per_feature,
+    scaling_for,
+    softmax_weights,
+)
 from ml.detectors.contract import Attention
 from ml.detectors.schedule import PublishedConfig, TrainingConfig
 from ml.errors import InputError
@@ -37,7 +44,9 @@ class Ensemble(Classifier):
         # Each learner has its own loss too, or the gate would favour the fastest to converge and the others never
         # train.
         own = [(1 / len(_learners(task)), losses.SparseCategoricalCrossentropy()) for _ in _learners(task)]
-        return NetworkDesign(network, PUBLISHED if task.published else TRAINING, [*cross_entropies(), *own])
+        return NetworkDesign(
+            network, PUBLISHED if task.published else TRAINING, [*cross_entropies(), *own], scaling_for(task)
+        )
 
     @classmethod
     def fit(cls, task: "TrainingTask", epochs: int, progress: Progress) -> Self:
@@ -47,11 +56,11 @@ class Ensemble(Classifier):
 
     def learners(self, inputs: np.ndarray) -> dict[str, np.ndarray]:
         """Each learner's own class probabilities."""
-        return dict(zip(json.loads(self.files[NAMES]), self.run(inputs)[2:], strict=False))
+        return dict(zip(json.loads(self.files[NAMES]), self.outputs(inputs)[2:], strict=False))
 
     def attention(self, inputs: np.ndarray, names: Sequence[str]) -> list[Attention]:
         learners = json.loads(self.files[NAMES])
-        gate, *features = self.run(inputs)[2 + len(learners) :]
+        gate, *features = self.outputs(inputs)[2 + len(learners) :]
         return [Attention("Learners", learners, gate), *(Attention("Features", list(names), each) for each in features)]
 
 

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ml.detectors.classifier import Classifier, NetworkDesign, as_square, cross_entropies
+from ml.detectors.classifier import Classifier, NetworkDesign, as_square, cross_entropies, scaling_for
+from ml.detectors.rank_scaling import RankScaling
 from ml.detectors.schedule import PublishedConfig, TrainingConfig
 from ml.errors import InputError
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 EXTRACTED = 100
 LSTM_UNITS = 128
 SLOPE = 0.1
-TRAINING = TrainingConfig(3e-3, epochs=11, weight_decay=1e-5)
+TRAINING = TrainingConfig(3e-3, epochs=10, weight_decay=1e-5)
 # The paper's Table 3. It names no optimizer, but a momentum implies SGD.
 PUBLISHED = PublishedConfig(0.01, batch=32, epochs=20, weight_decay=1e-5, momentum=0.9)
 
@@ -25,16 +26,17 @@ class LenetLstm(Classifier):
 
     @classmethod
     def design(cls, task: "TrainingTask") -> NetworkDesign:
-        return NetworkDesign(_build(task), PUBLISHED if task.published else TRAINING, cross_entropies())
+        config, scaling = PUBLISHED if task.published else TRAINING, scaling_for(task)
+        return NetworkDesign(_build(task, scaling), config, cross_entropies(), scaling)
 
 
-def _build(task: "TrainingTask") -> Any:
+def _build(task: "TrainingTask", scaling: RankScaling) -> Any:
     from keras import Input, Model, layers, ops
 
     def activated(signal: Any) -> Any:
         return layers.LeakyReLU(SLOPE)(layers.BatchNormalization(momentum=0.9)(signal))
 
-    low, high = task.train.inputs.min(axis=0), task.train.inputs.max(axis=0)
+    low, high = scaling(np.stack([task.train.inputs.min(axis=0), task.train.inputs.max(axis=0)]))
     flow = Input(low.shape)
     # Min-max scaling, as a fixed first layer: every detector is given the same standard scores.
     scale = 1 / np.where(high > low, high - low, 1.0)

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ml.detectors import WINDOW
-from ml.detectors.classifier import Classifier, NetworkDesign, cross_entropies
+from ml.detectors.classifier import Classifier, NetworkDesign, cross_entropies, scaling_for
 from ml.detectors.contract import Attention
 from ml.detectors.onnx_network import GRAPH
+from ml.detectors.rank_scaling import RankScaling
 from ml.detectors.schedule import PublishedConfig, TrainingConfig
 from ml.preparation.windows import LENGTH
 
@@ -41,22 +42,24 @@ class Sequence(Classifier):
 
     @classmethod
     def design(cls, task: "TrainingTask") -> NetworkDesign:
-        network = _networks(task)
+        network, scaling = _networks(task), scaling_for(task)
         if not _windowed(task):
-            return NetworkDesign(network(1), PUBLISHED if task.published else TRAINING, cross_entropies())
+            return NetworkDesign(network(1), PUBLISHED if task.published else TRAINING, cross_entropies(), scaling)
         graphs = {WINDOW_GRAPH: network(LENGTH), GRAPH: network(1)}
         config = PUBLISHED if task.published else WINDOW_TRAINING
-        return NetworkDesign(graphs[WINDOW_GRAPH], config, cross_entropies(), graphs)
+        return NetworkDesign(graphs[WINDOW_GRAPH], config, cross_entropies(), scaling, graphs)
 
     @classmethod
-    def feed(cls, task: "TrainingTask", part: "DataPart") -> abc.Callable[[np.ndarray], np.ndarray]:
+    def feed(
+        cls, task: "TrainingTask", part: "DataPart", scaling: RankScaling
+    ) -> abc.Callable[[np.ndarray], np.ndarray]:
         if not _windowed(task):
-            return super().feed(task, part)
+            return super().feed(task, part, scaling)
         random = np.random.default_rng(task.seed)
 
         def windows(rows: np.ndarray) -> np.ndarray:
             assert part.windows
-            stack = part.windows.take(rows).stacked(part.inputs[rows])
+            stack = scaling(part.windows.take(rows).stacked(part.inputs[rows]))
             if part is task.train:
                 # Half of the shortened windows keep the flow alone.
                 cuts = random.integers(2 * LENGTH, size=len(rows)).clip(max=LENGTH - 1)
@@ -79,7 +82,7 @@ class Sequence(Classifier):
     def attention(self, inputs: np.ndarray, names: abc.Sequence[str]) -> list[Attention]:
         steps = [f"{back - POOL + 1} to {back} flows before" for back in range(LENGTH - 1, POOL, -POOL)]
         labels = [*steps, f"This flow and the {POOL - 1} before"] if WINDOW_GRAPH in self.files else ["This flow alone"]
-        return [Attention("Flows in the window", labels, each[:, -len(labels) :]) for each in self.run(inputs)[2:]]
+        return [Attention("Flows in the window", labels, each[:, -len(labels) :]) for each in self.outputs(inputs)[2:]]
 
 
 def _windowed(task: "TrainingTask") -> bool:

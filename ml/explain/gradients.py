@@ -44,11 +44,13 @@ class WindowGradients:
     """Explains a windowed pathway against windows of benign flows that are as long as the explained one."""
 
     def __init__(self, model: TrainedModel, pathway: int) -> None:
-        self._features = model.manifest.features
+        detector = model.detectors[pathway]
+        assert isinstance(detector, Classifier)
+        self._features, self._scaling = model.manifest.features, detector.scaling
         network = keras_network(model, pathway)
         self._network = keras_training.keras.Model([network.input], network.outputs[0])
         drawn = np.random.default_rng(0).integers(len(model.benign), size=(BACKGROUND_WINDOWS, LENGTH))
-        self._benign = to_inputs(self._features, model.benign)[drawn]
+        self._benign = self._scaling(to_inputs(self._features, model.benign))[drawn]
         # The explainer keeps a reference to this array, so it can be refilled for each window without tracing again.
         self._background = np.zeros((BACKGROUND_WINDOWS, LENGTH, self._benign.shape[2] + 1), np.float32)
         self._explainer = shap.GradientExplainer(self._network, self._background, batch_size=100)
@@ -63,7 +65,7 @@ class WindowGradients:
         """Shape (LENGTH, features), for one flow, which comes last. They sum to about its score less the `base`."""
         inputs = to_inputs(self._features, values)
         alone = FlowWindows(self._features, values, np.full((1, LENGTH - 1), ABSENT))
-        stack = (windows or alone).stacked(inputs)
+        stack = self._scaling((windows or alone).stacked(inputs))
         self._background[:] = with_presence_mask(np.where(np.isnan(stack), np.nan, self._benign))
         with seeded(seed):
             found = self._explainer.shap_values(with_presence_mask(stack), nsamples=samples, rseed=seed)

@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.manifold import TSNE
 from sklearn.metrics.pairwise import cosine_distances
 
-from ml.detectors.onnx_network import GRAPH, OnnxDetector
+from ml.detectors.classifier import Classifier
+from ml.detectors.onnx_network import GRAPH
 from ml.models.model import TrainedModel
 from ml.studies.result import Axis, Chart, Series
 
@@ -41,7 +42,7 @@ def space_name(model: TrainedModel) -> str:
 def feature_space(model: TrainedModel, inputs: np.ndarray) -> np.ndarray:
     """Inputs as the CNN-GRU's last hidden layer sees them, or unchanged for a model without one."""
     network = dict(zip(model.manifest.detectors, model.detectors, strict=True)).get("cnn-gru")
-    if not isinstance(network, OnnxDetector):
+    if not isinstance(network, Classifier):
         return inputs
     import onnx
 
@@ -52,7 +53,7 @@ def feature_space(model: TrainedModel, inputs: np.ndarray) -> np.ndarray:
     while node.op_type not in ("MatMul", "Gemm"):
         node = makers[node.input[0]]
     exported.graph.output.append(onnx.helper.make_empty_tensor_value_info(node.input[0]))
-    return type(network)(network.files | {GRAPH: exported.SerializeToString()}).run(inputs)[-1]
+    return type(network)(network.files | {GRAPH: exported.SerializeToString()}).outputs(inputs)[-1]
 
 
 def separation(points: np.ndarray, known: Sequence[np.ndarray]) -> float | None:
