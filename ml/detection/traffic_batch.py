@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ml.events.table import EVENT_COLUMNS, no_events
 from ml.flows.addresses import HOME, AddressCodec
 from ml.flows.coverage import Coverage
+from ml.flows.hash_keys import key_of, number
 from ml.flows.records import connection_keys, numbers
 
 _IN_EVERY_KIND = ("kind", "name")
@@ -19,22 +21,26 @@ class _EventColumns:
     """A table of events, and what has been worked out from its columns. All parts of it share that work."""
 
     def __init__(self, table: pa.Table, addresses: AddressCodec) -> None:
-        self.table, self._addresses = table, addresses
+        self.table, self.addresses = table, addresses
         self._arrays: dict[str, pa.Array] = {}
         self._encoded: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     def is_null(self, column: str) -> bool:
         return self.table.schema.get_field_index(column) < 0 or self.table[column].null_count == len(self.table)
 
+    def __getitem__(self, column: str) -> pa.ChunkedArray:
+        if self.is_null(column):
+            return pa.chunked_array([pa.nulls(len(self.table), EVENT_COLUMNS[column].type)])
+        return self.table[column]
+
     def array(self, column: str) -> pa.Array:
         if column not in self._arrays:
-            is_null, kind = self.is_null(column), EVENT_COLUMNS[column].type
-            self._arrays[column] = pa.nulls(len(self.table), kind) if is_null else self.table[column].combine_chunks()
+            self._arrays[column] = self[column].combine_chunks()
         return self._arrays[column]
 
     def encoded(self, column: str) -> tuple[np.ndarray, np.ndarray]:
         if column not in self._encoded:
-            self._encoded[column] = _encoded(self.array(column))
+            self._encoded[column] = encoded_texts(self[column])
         return self._encoded[column]
 
     @cached_property
@@ -43,7 +49,7 @@ class _EventColumns:
 
     @cached_property
     def hosts(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        return [self._addresses.encode(self.array(side)) for side in ("src_ip", "dst_ip")]
+        return [self.addresses.encode(self.array(side)) for side in ("src_ip", "dst_ip")]
 
     @cached_property
     def port(self) -> np.ndarray:
@@ -52,6 +58,16 @@ class _EventColumns:
     @cached_property
     def connection(self) -> np.ndarray:
         return connection_keys(self.table, self.hosts[0][0], self.hosts[1][0])
+
+    @cached_property
+    def answers(self) -> tuple[np.ndarray, np.ndarray]:
+        """All answers end to end, as numbered addresses or 0, and where each event's begin."""
+        # Answers repeat, so each distinct one is read once.
+        encoded = pc.list_flatten(self["answers"]).dictionary_encode("encode").combine_chunks()
+        is_address = pc.match_substring_regex(encoded.dictionary, r"^[0-9.]+$|:")
+        hosts = self.addresses.encode(pc.if_else(is_address, encoded.dictionary, None))[0]
+        sizes = pc.list_value_length(self["answers"]).fill_null(0).to_numpy()
+        return hosts.take(encoded.indices.to_numpy()), np.append(0, np.cumsum(sizes))
 
 
 class Events:
@@ -83,10 +99,14 @@ class Events:
 
     def prepared(self) -> "Events":
         """The same, with what every detector asks for worked out, so that a thread can do that beforehand."""
-        self._columns.encoded("name")
+        _ = self._columns.encoded("name"), self._columns.connection, self._columns.answers, self.seconds
         for kind in self.kinds:
-            _ = self.of(kind).connection
+            self.of(kind)
         return self
+
+    def detached(self) -> "Events":
+        """A copy that does not keep the whole table in memory."""
+        return Events(self._columns.table.take(self._places), self._columns.addresses)
 
     @property
     def kinds(self) -> list[str]:
@@ -102,9 +122,16 @@ class Events:
         """Which events are of one of these kinds."""
         return np.array([kind in kinds for kind in self._columns.encoded("kind")[0]], bool).take(self._kinds)
 
+    def have(self, column: str, *values: str | None) -> np.ndarray:
+        """Which events have one of these values in a text column."""
+        return pc.is_in(self._columns[column], pa.array(values, pa.string())).to_numpy().take(self._places)
+
     def where(self, chosen: pa.ChunkedArray | np.ndarray) -> "Events":
         mask = chosen if isinstance(chosen, np.ndarray) else chosen.fill_null(False).to_numpy(zero_copy_only=False)
         return self._part(self._places.compress(mask))
+
+    def take(self, places: np.ndarray) -> "Events":
+        return self._part(self._places.take(places))
 
     def _part(self, places: np.ndarray) -> "Events":
         return Events.__new__(Events)._select(self._columns, places)
@@ -114,9 +141,9 @@ class Events:
         return self._columns.encoded("kind")[1].take(self._places)
 
     def encoded(self, column: str) -> tuple[np.ndarray, np.ndarray]:
-        """A text column as its distinct values, `str` or None, and each event's place among those."""
+        """A text column as `encoded_texts` gives it."""
         if column not in _IN_EVERY_KIND:
-            return _encoded(self[column].chunk(0))
+            return encoded_texts(self[column])
         distinct, codes = self._columns.encoded(column)
         used = np.zeros(len(distinct), bool)
         used[codes := codes.take(self._places)] = True
@@ -126,6 +153,14 @@ class Events:
         """A text column as an array of `str` and None, in which equal values are one object."""
         distinct, codes = self.encoded(column)
         return distinct.take(codes)
+
+    def answered_addresses(self) -> tuple[np.ndarray, np.ndarray]:
+        """The numbered addresses in the events' answers, and for each the place of its event."""
+        hosts, bounds = self._columns.answers
+        sizes = np.diff(bounds).take(self._places)
+        owners = np.repeat(np.arange(len(self)), sizes)
+        hosts = hosts.take((bounds.take(self._places) - np.cumsum(sizes) + sizes).take(owners) + np.arange(len(owners)))
+        return hosts.compress(hosts != 0), owners.compress(hosts != 0)
 
     @cached_property
     def seconds(self) -> np.ndarray:
@@ -157,9 +192,18 @@ class Events:
         return self._columns.connection.take(self._places)
 
 
-def _encoded(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    encoded = values.dictionary_encode(null_encoding="encode")
+def encoded_texts(values: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, `str` or None, and each value's place among those."""
+    encoded = values.dictionary_encode("encode").combine_chunks()
     return encoded.dictionary.to_numpy(zero_copy_only=False), encoded.indices.to_numpy()
+
+
+def distinct_objects(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An array's distinct objects, and each value's place among them. Identities compare quicker than texts."""
+    codes, count = number(key_of(np.frombuffer(values.tobytes(), np.uintp)), 0)
+    places = np.empty(count, np.int64)
+    places[codes] = np.arange(len(codes))
+    return values.take(places), codes
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class EventSorter:
                 return
 
     def _take_held(self, limit: float) -> pa.Table:
-        held, self._held, ready = self._held, [], []
+        held, self._held, ready = self._held, [], list[pa.Table]()
         for part in held:
             due = _times(part) <= limit
             for chosen, parts in ((due, ready), (~due, self._held)):

@@ -77,7 +77,7 @@ class EndTimeSorter(_SpillFile):
 
 
 def _sorted(parts: list[np.ndarray], keys: list[str]) -> np.ndarray:
-    records = join(parts)
+    records = join(parts) if len(parts) > 1 else parts[0]
     return records.take(np.lexsort([records[name] for name in reversed(keys)]))
 
 

@@ -52,3 +52,20 @@ def number(keys: np.ndarray, first: int) -> tuple[np.ndarray, int]:
             count += 1
         numbers[index] = slots[slot]
     return numbers, count
+
+
+@kernel
+def group(numbers: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Positions sorted by number and then by arrival, and where each number's begin. Negative numbers are left out."""
+    bounds = np.zeros(count + 2, np.int64)
+    for own in numbers:
+        if own >= 0:
+            bounds[own + 2] += 1
+    for own in range(count):
+        bounds[own + 2] += bounds[own + 1]
+    order = np.empty(bounds[-1], np.int64)
+    for index in range(len(numbers)):
+        if numbers[index] >= 0:
+            order[bounds[numbers[index] + 1]] = index
+            bounds[numbers[index] + 1] += 1
+    return order, bounds[:-1]

@@ -80,7 +80,7 @@ class Pipeline:
         self.correlator = IncidentCorrelator(self.addresses, live=live)
         self.home, self.matcher = HomeInference(self.addresses), FlowMatcher()
         self.coverage = Coverage()
-        self._names, self._leads = NameCache(self.addresses), BaselineLeads(self.addresses)
+        self._names, self._leads = NameCache(), BaselineLeads(self.addresses)
         self._context = None if slim else HostContext(LATENESS * live)
         self._running: dict[str, _ActiveDetector] = {}
         self._established = self._unanswered = 0.0

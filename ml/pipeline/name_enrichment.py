@@ -1,11 +1,9 @@
 """Gives flows the names and services that events have shown."""
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from ml.detection.traffic_batch import Events, FlowNames
-from ml.flows.addresses import AddressCodec
+from ml.detection.traffic_batch import Events, FlowNames, encoded_texts
 from ml.flows.hash_keys import key_of, number
 from ml.runtime.kernels import kernel
 
@@ -18,8 +16,7 @@ _REUSE_SECONDS = 60.0
 
 
 class NameCache:
-    def __init__(self, addresses: AddressCodec) -> None:
-        self._addresses = addresses
+    def __init__(self) -> None:
         self._handshakes, self._services, self._own_answers, self._answers = (_History() for _ in range(4))
         self._software = _History()
 
@@ -32,21 +29,13 @@ class NameCache:
         own, services = ~events.are(*_INSIDE_OTHERS), events.texts("kind")
         services[events.are("service")] = events.of("service").texts("operation")
         self._services.add(events.connection[own], events.seconds[own], services[own])
+        clients = events.where(events.are(*_NAMING, "ssh"))
         # JA3 changes with each connection of a browser that shuffles its extensions, so it comes last.
-        software = pc.coalesce(events["ja4"], events["client_software"], events["ja3"])
-        if len(shown := np.flatnonzero(events.are(*_NAMING, "ssh") & software.is_valid().to_numpy())):
-            texts = Events(pa.table({"name": software.take(shown)}), self._addresses).texts("name")
-            self._software.add(events.connection[shown], events.seconds[shown], texts)
+        distinct, codes = encoded_texts(pc.coalesce(clients["ja4"], clients["client_software"], clients["ja3"]))
+        shown = distinct.astype(bool).take(codes)
+        self._software.add(clients.connection[shown], clients.seconds[shown], distinct.take(codes[shown]))
 
-        answers = events["answers"].combine_chunks()
-        texts, owners = pc.list_flatten(answers), pc.list_parent_indices(answers).to_numpy()
-        # Answers repeat, so each distinct one is read once.
-        encoded = texts.dictionary_encode(null_encoding="encode")
-        is_address = pc.match_substring_regex(encoded.dictionary, r"^[0-9.]+$|:").fill_null(False)
-        hosts = self._addresses.encode(pa.chunked_array([pc.if_else(is_address, encoded.dictionary, None)]))[0]
-        places = encoded.indices.to_numpy()
-        kept = is_address.to_numpy(zero_copy_only=False)[places]
-        servers, owners = hosts[places[kept]], owners[kept]
+        servers, owners = events.answered_addresses()
         self._own_answers.add(key_of(events.src[owners], servers), events.seconds[owners], names[owners])
         self._answers.add(key_of(servers), events.seconds[owners], names[owners])
 
@@ -77,7 +66,11 @@ class _History:
     def add(self, keys: np.ndarray, times: np.ndarray, values: np.ndarray) -> None:
         kept: np.ndarray | slice = slice(None)
         if len(self) > CAPACITY:
-            kept = np.sort(len(self) - 1 - np.unique(self._keys[::-1], return_index=True)[1])[-CAPACITY // 2 :]
+            # Keys are numbered from the last one back.
+            numbers, count = number(self._keys, 0)
+            latest = np.empty(count, np.int64)
+            latest[numbers] = np.arange(len(self))
+            kept = latest[: CAPACITY // 2][::-1]
         if len(keys):
             self._keys, self._times = np.append(self._keys[kept], keys), np.append(self._times[kept], times)
             self._values = np.append(self._values[kept], values)

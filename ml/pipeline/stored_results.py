@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ml.detection.contract import Finding
-from ml.detection.traffic_batch import FlowNames
+from ml.detection.traffic_batch import FlowNames, distinct_objects
 from ml.flows.external_sort import RowSorter
 from ml.flows.host_context import COUNTS
 from ml.pipeline.core import NAME_COLUMNS, Detected, Pipeline
@@ -62,9 +62,8 @@ class StoredResults:
         return names
 
     def _numbered(self, texts: np.ndarray) -> np.ndarray:
-        encoded = pa.array(texts, pa.string()).dictionary_encode(null_encoding="encode")
-        distinct, known = encoded.dictionary.to_pylist(), self._texts
+        (distinct, codes), known = distinct_objects(texts), self._texts
         if len(known) < MOST_NAMES:
             for text in distinct:
                 known.setdefault(text, len(known))
-        return np.array([known.get(text, 0) for text in distinct])[encoded.indices.to_numpy()]
+        return np.array([known.get(text, 0) for text in distinct]).take(codes)

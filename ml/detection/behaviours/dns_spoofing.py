@@ -80,10 +80,10 @@ class SpoofReader:
 
     def __call__(self, traffic: Traffic) -> Iterator[Finding]:
         if len(dns := traffic.events.of("dns")):
-            if dns["detail"].null_count < len(dns):
-                self._read_local(dns)
-                self._read_second_answers(dns)
-            self._recent.append(dns if len(dns) <= 5000 else dns.where(dns.seconds >= dns.seconds[-5000]))
+            if len(others := dns.where(~is_plain_dns(dns))):
+                self._read_local(others)
+                self._read_second_answers(dns, others.where(pc.equal(others["detail"], _SECOND)))
+            self._recent.append(dns if len(dns) <= 5000 else dns.where(dns.seconds >= dns.seconds[-5000]).detached())
         for address, claim in self._claims.changed(traffic):
             strength = sum(claim.weights.values()) / self._fewest
             if strength >= (0.3 if claim.conflict else 0.6):
@@ -109,8 +109,8 @@ class SpoofReader:
             claim.add(name, weight, self._askers[name] if mdns else lookup.client)
             claim.services.add(_SERVICES[lookup.detail or ""])
 
-    def _read_second_answers(self, dns: Events) -> None:
-        if not len(seconds := dns.where(pc.equal(dns["detail"], _SECOND))):
+    def _read_second_answers(self, dns: Events, seconds: Events) -> None:
+        if not len(seconds):
             return
         firsts: dict[tuple[int, str, str | None], DnsLookup] = {}
         for part in (*self._recent, dns):

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
@@ -154,7 +153,7 @@ class TunnelReader:
 
     def __call__(self, traffic: Traffic) -> Iterator[Finding]:
         if len(dns := traffic.events.of("dns")):
-            carrier = pc.invert(pc.is_in(dns["operation"], pa.array(_ROUTINE_TYPES))).to_numpy()
+            carrier = ~dns.have("operation", *_ROUTINE_TYPES)
             odd = names_where(dns, lambda names: pc.match_substring_regex(names, _ENCODED))
             if (chosen := is_plain_dns(dns) & (carrier | odd)).any():
                 dns = first_of_each(dns, chosen, "name")
@@ -185,9 +184,9 @@ class TunnelReader:
             self._unvisited[lookup.name] = domain
 
     def _note_visits(self, traffic: Traffic) -> None:
-        visited = set(traffic.names.name[traffic.flows["port"] > 53]) if len(traffic.names.name) else set()
+        visited = set(traffic.names.name[traffic.flows["port"] > 53].tolist()) if len(traffic.names.name) else set()
         for kind in ("tls", "http"):
-            visited.update(traffic.events.of(kind)["name"].unique().to_pylist())
+            visited.update(traffic.events.of(kind).encoded("name")[0])
         for name in visited & self._unvisited.keys():
             if zone := self._zones.get(self._unvisited.pop(name)):
                 zone.signs["visited"] += 1

@@ -11,7 +11,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
@@ -30,7 +29,8 @@ from ml.detection.domain_names import has_public_suffix
 from ml.detection.generated_names.labels import ChosenLabel, chosen_label
 from ml.detection.generated_names.scoring import evaluation, name_scores
 from ml.detection.policy import LONG_PAUSE, IncidentPolicy
-from ml.detection.traffic_batch import Traffic
+from ml.detection.traffic_batch import Events, Traffic
+from ml.flows.hash_keys import group, key_of, number
 from ml.flows.labels import BOT
 
 # Scoring every name that resolves would be slow, so only those are scored whose last but one label is hard to say.
@@ -99,6 +99,8 @@ class AskingHost(Suspect):
     def _failing_run(self, now: float, fewest: int) -> list[ScoredName]:
         # One label under many suffixes is one name.
         latest = list({each.chosen.label: each for each in self.failures}.values())
+        if sum(each.level >= MODERATE for each in latest[-6 * fewest :]) < fewest:
+            return []
         for level, seconds, needed, among, dense in (
             (ODD, LONG_PAUSE, fewest, 2 * fewest, True),
             (MODERATE, _BURST_SECONDS, 3 * fewest, 4 * fewest, True),
@@ -167,27 +169,28 @@ class DomainReader:
     def _new_names(self, traffic: Traffic) -> Iterator[tuple[ChosenLabel, DnsLookup, int]]:
         if not len(dns := traffic.events.of("dns")):
             return
-        failed = pc.is_in(dns["status"], pa.array(["NXDOMAIN", "SERVFAIL", "REFUSED", None])).to_numpy()
+        failed = dns.have("status", "NXDOMAIN", "SERVFAIL", "REFUSED", None)
         hard = names_where(dns, lambda names: pc.match_substring_regex(names, _HARD_TO_SAY))
-        for_address = pc.is_in(dns["operation"], pa.array(["A", "AAAA"])).to_numpy()
-        late = dns["late"].fill_null(False).to_numpy()
-        clients = dns["src_ip"].combine_chunks().dictionary_encode("encode")
-        numbers = {client: number for number, client in enumerate(clients.dictionary.to_pylist())}
-        answered, answered_at = clients.indices.to_numpy()[~failed], dns.seconds[~failed]
-        times: dict[str, np.ndarray] = {}
+        for_address, late = dns.have("operation", "A", "AAAA"), dns["late"].fill_null(False).to_numpy()
+        answered = _times_by_client(dns.where(~failed))
         wanted = is_plain_dns(dns) & for_address & (failed | hard | late)
         for lookup in lookups(first_of_each(dns, wanted, "src_ip", "name", "status")) if wanted.any() else ():
             if (lookup.status == "NOERROR" and not lookup.answers) or not (chosen := _public_label(lookup.name)):
                 continue
             if self._seen.add((lookup.client, chosen, bool(lookup.answers))):
                 self._asked_of.add((lookup.server, chosen))
-                if lookup.client not in times:
-                    times[lookup.client] = answered_at[answered == numbers[lookup.client]]
-                in_part = int(times[lookup.client].searchsorted(lookup.time))
+                in_part = int(answered[lookup.client].searchsorted(lookup.time)) if lookup.client in answered else 0
                 yield chosen, lookup, self._successes[lookup.client] + in_part
-        self._successes.update(dict(zip(numbers, np.bincount(answered).tolist(), strict=False)))
+        self._successes.update({client: len(times) for client, times in answered.items()})
         if len(self._successes) > 100_000:
             self._successes.clear()
+
+
+def _times_by_client(events: Events) -> dict[str, np.ndarray]:
+    numbers, count = number(key_of(events.src), 0)
+    order, bounds = group(numbers, count)
+    clients = events.take(order[bounds[:-1]])["src_ip"].to_pylist()
+    return dict(zip(clients, np.split(events.seconds.take(order), bounds[1:-1]), strict=False))
 
 
 def _assessment(client: str, host: AskingHost, fewest: int) -> Assessment:

@@ -6,7 +6,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ml.detection.contract import LEAD, Assessment
 from ml.detection.traffic_batch import Events, Traffic
@@ -44,22 +43,20 @@ def lookups(events: Events) -> Iterator[DnsLookup]:
 
 def names_where(events: Events, choose: Callable[[pa.Array], pa.Array]) -> np.ndarray:
     """Which events have a chosen name. Names repeat, so each distinct one is judged once."""
-    names = events["name"].combine_chunks().dictionary_encode()
-    return choose(names.dictionary).take(names.indices).fill_null(False).to_numpy(zero_copy_only=False)
+    distinct, codes = events.encoded("name")
+    return choose(pa.array(distinct, pa.string())).fill_null(False).to_numpy(zero_copy_only=False).take(codes)
 
 
 def first_of_each(events: Events, chosen: np.ndarray, *columns: str) -> Events:
     """Of the chosen events, the first with each combination of values in these columns."""
-    places = np.flatnonzero(chosen)
-    codes = (events[column].take(places).combine_chunks().dictionary_encode("encode").indices for column in columns)
-    keep = np.zeros(len(events), bool)
-    keep[places[np.unique(key_of(*map(np.asarray, codes)), return_index=True)[1]]] = True
-    return events.where(keep)
+    events = events.where(chosen)
+    keys = key_of(*(events.encoded(column)[1] for column in columns))
+    return events.take(np.sort(np.unique(keys, return_index=True)[1]))
 
 
 def is_plain_dns(events: Events) -> np.ndarray:
     """Leaves out the local name services and further answers."""
-    return pc.is_null(events["detail"]).to_numpy()
+    return events.have("detail", None)
 
 
 class SeenBefore:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ml.detection.rules.rule import Condition, Rule
 from ml.detection.rules.windows import Windows
-from ml.flows.hash_keys import number
+from ml.flows.hash_keys import group, number
 from ml.flows.records import RECORD, join, time_reached
 from ml.runtime.kernels import kernel
 
@@ -38,6 +38,8 @@ class RuleTracker:
         self.rule = rule
         self._log, self._states = np.empty(0, RECORD), np.empty(0, _STATE)
         self._keys, self._reported = np.empty(0, np.uint64), np.empty(0, bool)
+        # Ends are read for every record at every step, which is several times quicker from an array of their own.
+        self._ends = np.empty(0)
         self._used = self._taken = 0
         self._memory = max(_MEMORY, *(spec.longest / 2 for spec in rule.windows))
         # How old a record may be and still matter, by how many newer ones its key has. Twice a window is kept, so that
@@ -62,8 +64,7 @@ class RuleTracker:
         first = self._append(records)
         log, states = self._log[: self._used], self._states[: self._used]
         order, bounds, ends = self._grouped(first)
-        depths = _extend_history(order, bounds, first, ends, states, self._memory)
-        ordinals = np.where(order >= first, states["ordinal"][order], -1)
+        depths, ordinals = _extend_history(order, bounds, first, ends, states, self._memory)
 
         levels, sizes = np.zeros(len(order), np.int8), np.zeros(len(order), np.int32)
         reportable = np.full(self._used, self.rule.reportable_in_window is None)
@@ -92,40 +93,36 @@ class RuleTracker:
     def _grouped(self, first: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The records of the keys that occur from `first` on: their order, each key's bounds, and their end times."""
         numbers, count = number(self._keys[: self._used], first)
-        order, bounds = _group(numbers, count)
-        ends = self._log["end"][order]
+        order, bounds = group(numbers, count)
+        ends = self._ends.take(order)
         if not np.isin(np.flatnonzero(np.diff(ends) < -self._memory) + 1, bounds).all():
             # A key's time ran far backwards. Each period is followed apart, so that a wrong clock resets nothing.
             by_time = np.lexsort((ends, numbers[order]))
             breaks = (np.diff(ends[by_time]) > self._memory) | (np.diff(numbers[order]) != 0)
             numbers[order[by_time]] = np.append(0, np.cumsum(breaks))
-            order, bounds = _group(numbers, int(breaks.sum()) + 1)
-            ends = self._log["end"][order]
+            order, bounds = group(numbers, int(breaks.sum()) + 1)
+            ends = self._ends.take(order)
         return order, bounds, ends
 
     def _append(self, records: np.ndarray) -> int:
         first, self._used = self._used, self._used + len(records)
         if self._used > len(self._log):
-            self._move(np.arange(first), self._used * 3 // 2)
+            self._log, self._states, self._keys, self._ends, self._reported = (
+                join([array[:first], np.empty(self._used * 3 // 2 - first, array.dtype)]) for array in self._arrays
+            )
         self._log.view(f"V{RECORD.itemsize}")[first : self._used] = records.view(f"V{RECORD.itemsize}")
-        self._keys[first : self._used] = self.rule.key(records)
+        self._keys[first : self._used], self._ends[first : self._used] = self.rule.key(records), records["end"]
         self._reported[first : self._used] = False
         return first
 
-    def _move(self, kept: np.ndarray, room: int) -> None:
-        def moved(array: np.ndarray) -> np.ndarray:
-            target = np.empty(room, array.dtype)
-            array.take(kept, out=target[: len(kept)], mode="clip")
-            return target
-
-        self._log, self._states, self._keys, self._reported = map(
-            moved, (self._log, self._states, self._keys, self._reported)
-        )
+    @property
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return self._log, self._states, self._keys, self._ends, self._reported
 
     def _evict(self) -> None:
         """Drop what no window can use. If that is not enough, the keys seen least and longest ago go."""
         order, bounds, ends = self._grouped(0)
-        now = time_reached(self._log["end"][max(self._used - _EVICT_EVERY // 16, 0) : self._used])
+        now = time_reached(self._ends[max(self._used - _EVICT_EVERY // 16, 0) : self._used])
         useful, kept, idle = _useful(order, bounds, ends, self._useful_age, now, self._memory)
         if kept.sum() > CAPACITY:
             # A flood of forged sources makes keys of one flow each, which must not push out a slow attack.
@@ -134,7 +131,8 @@ class RuleTracker:
             spared[ranked[np.cumsum(kept[ranked]) <= CAPACITY]] = True
             useful[order[~np.repeat(spared, np.diff(bounds))]] = False
         index = np.flatnonzero(useful)
-        self._move(index, self._used)
+        for array in self._arrays:
+            _compact(array.view(np.uint8 if array.itemsize == 1 else np.uint64).reshape(len(array), -1), index)
         self._used = len(index)
 
 
@@ -146,39 +144,31 @@ def _meeting(conditions: tuple[Condition, ...], windows: Windows) -> Windows:
 
 
 @kernel
-def _group(numbers: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Positions sorted by number and then by arrival, and where each number's begin. Negative numbers are left out."""
-    bounds = np.zeros(count + 2, np.int64)
-    for group in numbers:
-        if group >= 0:
-            bounds[group + 2] += 1
-    for group in range(count):
-        bounds[group + 2] += bounds[group + 1]
-    order = np.empty(bounds[-1], np.int64)
-    for index in range(len(numbers)):
-        if numbers[index] >= 0:
-            order[bounds[numbers[index] + 1]] = index
-            bounds[numbers[index] + 1] += 1
-    return order, bounds[:-1]
+def _compact(rows: np.ndarray, kept: np.ndarray) -> None:
+    """Move some rows, given in rising order, to the front."""
+    for to in range(len(kept)):
+        for column in range(rows.shape[1]):
+            rows[to, column] = rows[kept[to], column]
 
 
 @kernel
 def _extend_history(
     order: np.ndarray, bounds: np.ndarray, first: int, ends: np.ndarray, states: np.ndarray, memory: float
-) -> np.ndarray:
-    """Extend each key's past to its new records, and return how many usable records precede each."""
-    depths = np.empty(len(order), np.int64)
-    for group in range(len(bounds) - 1):
-        for at in range(bounds[group], bounds[group + 1]):
+) -> tuple[np.ndarray, np.ndarray]:
+    """Extend each key's past to its new records. Return how many usable records precede each, and the new ordinals."""
+    depths, ordinals = np.empty(len(order), np.int64), np.full(len(order), -1, np.int64)
+    for key in range(len(bounds) - 1):
+        for at in range(bounds[key], bounds[key + 1]):
             state = states[order[at]]
             if order[at] >= first:
-                if at == bounds[group] or ends[at] - ends[at - 1] > memory:
+                if at == bounds[key] or ends[at] - ends[at - 1] > memory:
                     state["since"], state["ordinal"] = ends[at], 0
                 else:
                     before = states[order[at - 1]]
                     state["since"], state["ordinal"] = before["since"], before["ordinal"] + 1
-            depths[at] = min(at - bounds[group], state["ordinal"])
-    return depths
+                ordinals[at] = state["ordinal"]
+            depths[at] = min(at - bounds[key], state["ordinal"])
+    return depths, ordinals
 
 
 @kernel
@@ -249,13 +239,13 @@ def _useful(
     """Which records a later window could use, and for each key how many those are and how long it has been idle."""
     useful = np.zeros(len(order), np.bool_)
     kept, idle = np.zeros(len(bounds) - 1, np.int64), np.zeros(len(bounds) - 1)
-    for group in range(len(kept)):
-        newest = bounds[group + 1] - 1
-        idle[group] = abs(now - ends[newest])
+    for key in range(len(kept)):
+        newest = bounds[key + 1] - 1
+        idle[key] = abs(now - ends[newest])
         if now - ends[newest] <= memory:
-            for at in range(newest, max(bounds[group] - 1, newest + 1 - len(ages)), -1):
+            for at in range(newest, max(bounds[key] - 1, newest + 1 - len(ages)), -1):
                 if at < newest and now - ends[at] > ages[newest - at]:
                     break
                 useful[order[at]] = True
-                kept[group] += 1
+                kept[key] += 1
     return useful, kept, idle

@@ -174,11 +174,10 @@ class _CountingReader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         with _as_input_error(self._name, *_BAD_HEADER):
-            data = self._source.read(min(len(buffer), HEAD))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        self._count_bytes(len(data))
-        return len(data)
+            count: int = self._source.readinto(memoryview(buffer)[:HEAD])  # type: ignore[attr-defined]
+        self._position += count
+        self._count_bytes(count)
+        return count
 
 
 @contextmanager

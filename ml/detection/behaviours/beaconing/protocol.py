@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ml.detection.domain_names import registered_domain
 from ml.detection.reputation import is_popular
-from ml.detection.traffic_batch import Events
+from ml.detection.traffic_batch import Events, distinct_objects
 
 _BROWSER_DOMAINS, _SITE_BROWSER_DOMAINS = 10, 200
 _MOST_CLIENTS = 20_000
@@ -35,9 +35,8 @@ class ProtocolFlag:
 
 def for_each(values: np.ndarray, mark: Callable[[str], int]) -> np.ndarray:
     """Apply a function to each distinct text of an array. None gives 0."""
-    encoded = pa.array(values, pa.string()).dictionary_encode(null_encoding="encode")
-    marks = [0 if text is None else mark(text) for text in encoded.dictionary.to_pylist()]
-    return np.array(marks, np.int64)[encoded.indices.to_numpy()]
+    distinct, codes = distinct_objects(values)
+    return np.array([0 if text is None else mark(text) for text in distinct], np.int64).take(codes)
 
 
 def http_marks(requests: Events) -> np.ndarray:

@@ -7,7 +7,8 @@ fields hold lists, and one file may mix logs that give the same field different 
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.json
 
+from ml.events.table import filled_columns
 from ml.flows.readers import limits
 from ml.flows.readers.archives import InputFile
 from ml.flows.readers.log_events.records import LogRecords, each
@@ -37,6 +39,7 @@ _LOG_IN_NAME = re.compile(rf"(?:^|/)((?:open_)?(?:{'|'.join(_LOGS)}))[.-][^/]*$"
 _NAMED_LOG = r'"(?:_path|@stream|event_type)": ?"(?P<log>\w+)"'
 _TELLING_FIELD = rf'"(?P<field>{"|".join(_LOG_OF_FIELD)})":'
 _ZEEK_JSON = re.compile(rb'"(?:uids?|fuid|_path|peer_descr|certificate[._]serial|id[._]orig_h)":').search
+_FILLED = re.compile(rb"\S").search
 _HEADER = re.compile(rb"#(path|fields)\t([^\r\n]*)")
 
 
@@ -48,7 +51,6 @@ class LogFile:
         self._is_json = head.startswith(b"{")
         self.is_eve = self._is_json and b'"event_type"' in head
         self.is_zeek = not self.is_eve and bool(_ZEEK_JSON(head) if self._is_json else b"#fields\t" in head)
-        self.unreadable = 0
         self.log: str | None = None
         """The log that the whole file holds, if it says so."""
         if self.is_zeek and not self._is_json:
@@ -63,8 +65,8 @@ class LogFile:
     def holds_only_events(self) -> bool:
         return self.log in _LOGS and self.log != "conn"
 
-    def batches(self, wanted: Mapping[str, Fields]) -> Iterator[tuple[str, LogRecords]]:
-        """The wanted logs' records, with their wanted fields."""
+    def batches(self, wanted: Mapping[str, Fields]) -> Iterator[tuple[str, Callable[[], LogRecords]]]:
+        """The wanted logs' records, with their wanted fields. A batch is parsed when it is called, in any thread."""
         if self.log is None or self.log in wanted:
             yield from self._json(wanted) if self._is_json else self._text(wanted)
 
@@ -73,34 +75,37 @@ class LogFile:
             block = block.removeprefix(b"\xef\xbb\xbf") + self._stream.readline(limits.LINE_CHARACTERS)
             yield block if block.isascii() else block.decode(errors="replace").encode()
 
-    def _text(self, wanted: Mapping[str, Fields]) -> Iterator[tuple[str, LogRecords]]:
+    def _text(self, wanted: Mapping[str, Fields]) -> Iterator[tuple[str, Callable[[], LogRecords]]]:
         log, names = self.log, []
         for block in self._blocks():
             # Files that were concatenated each bring their own header.
-            first, *others = (b"\n" + block).split(b"\n#") if b"#" in block else [block]
-            for comment, _, rows in [(b"", b"", first), *(part.partition(b"\n") for part in others)]:
-                if header := _HEADER.match(b"#" + comment):
+            for comment, rows in _below_comments(block):
+                if header := _HEADER.match(comment):
                     value = header[2].decode()
                     log, names = (value, []) if header[1] == b"path" else (log, value.split("\t")[: limits.COLUMNS])
                     log = log or next(filter(None, map(_LOG_OF_FIELD.get, names)), None)
-                if log and log in wanted and names and rows and not rows.isspace():
-                    yield log, LogRecords(self._rows(rows, names, wanted[log]), escaped=True)
+                if log and log in wanted and names and _FILLED(rows):
+                    yield log, partial(self._rows, rows, names, wanted[log])
 
-    def _rows(self, rows: bytes, names: list[str], fields: Fields) -> pa.Table:
+    def _rows(self, rows: memoryview, names: list[str], fields: Fields) -> LogRecords:
         # Tools that add labels to the rows do not always add them to the header.
-        widths = Counter(line.count(b"\t") + 1 for line in rows[: 2**16].split(b"\n")[:-1] if line)
+        widths = Counter(line.count(b"\t") + 1 for line in bytes(rows[: 2**16]).split(b"\n")[:-1] if line)
         width = min(widths.most_common(1)[0][0], limits.COLUMNS) if widths.total() > 2 else len(names)
         names = [*names, *[""] * width][:width]
         types = {key(name): kind for name, kind in fields.items()}
         numeric = {name: types[key(name)] in (pa.float64(), UTC_TIME) for name in names if key(name) in types}
+        unreadable = 0
+
+        def skip(row: object) -> str:
+            nonlocal unreadable
+            unreadable += 1
+            return "skip"
 
         def parse(typed: bool) -> pa.Table:
             return pyarrow.csv.read_csv(
                 pa.py_buffer(rows),
                 pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(rows) + 1),
-                pyarrow.csv.ParseOptions(
-                    delimiter="\t", quote_char=False, invalid_row_handler=None if typed else self._skip
-                ),
+                pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False, invalid_row_handler=None if typed else skip),
                 pyarrow.csv.ConvertOptions(
                     check_utf8=False,
                     column_types={name: pa.float64() if typed and it else pa.string() for name, it in numeric.items()},
@@ -111,26 +116,23 @@ class LogFile:
             )
 
         try:
-            return parse(True) if numeric else pa.table({})
+            table = parse(True) if numeric else pa.table({})
         except pa.ArrowInvalid:
-            return parse(False)
+            table = parse(False)
+        return LogRecords(table, escaped=True, unreadable=unreadable)
 
-    def _skip(self, row: object) -> str:
-        self.unreadable += 1
-        return "skip"
-
-    def _json(self, wanted: Mapping[str, Fields]) -> Iterator[tuple[str, LogRecords]]:
+    def _json(self, wanted: Mapping[str, Fields]) -> Iterator[tuple[str, Callable[[], LogRecords]]]:
         for block in self._blocks():
             for log, lines in [(self.log, block)] if self.log else _by_log(block, list(wanted)):
-                yield log, LogRecords(self._objects(lines, wanted[log]))
+                yield log, partial(self._objects, lines, wanted[log])
 
-    def _objects(self, lines: bytes, fields: Fields) -> pa.Table:
+    def _objects(self, lines: bytes, fields: Fields) -> LogRecords:
         time = pa.string() if self.is_eve or re.search(rb'"ts": ?"', lines[: 2**16]) else pa.float64()
         paths: dict[tuple[str, ...], pa.DataType] = {}
         for name, kind in fields.items():
             spellings = [tuple(name.split("."))] if self.is_eve else [(name,), (name.replace(".", "_"),)]
             paths |= dict.fromkeys(spellings, time if kind == UTC_TIME else kind)
-        record = _nested(paths)
+        record, unreadable = _nested(paths), 0
         try:
             table = pyarrow.json.read_json(
                 pa.py_buffer(lines),
@@ -139,17 +141,31 @@ class LogFile:
             )
             table.validate(full=True)
         except pa.ArrowInvalid:
-            table = pa.Table.from_pylist(list(self._slowly(lines, record)), pa.schema(record))
+            rows = [_slowly(line, record) for line in filter(bytes.strip, lines.split(b"\n"))]
+            table = pa.Table.from_pylist([row for row in rows if row is not None], pa.schema(record))
+            unreadable = len(rows) - len(table)
         while any(pa.types.is_struct(column.type) for column in table.schema):
             table = table.flatten()
-        return table.select([place for place, column in enumerate(table.columns) if column.null_count < len(column)])
+        return LogRecords(filled_columns(table), unreadable=unreadable)
 
-    def _slowly(self, lines: bytes, record: pa.DataType) -> Iterator[dict[str, Any]]:
-        for line in filter(bytes.strip, lines.split(b"\n")):
-            try:
-                yield _fitted(json.loads(line), record) or {}
-            except (ValueError, OverflowError, RecursionError):
-                self.unreadable += 1
+
+def _slowly(line: bytes, record: pa.DataType) -> dict[str, Any] | None:
+    try:
+        return _fitted(json.loads(line), record) or {}
+    except (ValueError, OverflowError, RecursionError):
+        return None
+
+
+def _below_comments(block: bytes) -> Iterator[tuple[bytes, memoryview]]:
+    """Each line that begins with #, with the lines up to the next. The first rows come with an empty comment."""
+    data = np.frombuffer(block, np.uint8)
+    marks = np.flatnonzero(data == ord("#")) if b"#" in block else np.empty(0, int)
+    comment, start = b"", 0
+    for mark in marks[(marks == 0) | (data[marks - 1] == ord("\n"))].tolist():
+        yield comment, memoryview(block)[start:mark]
+        start = block.find(b"\n", mark) + 1 or len(block)
+        comment = block[mark:start]
+    yield comment, memoryview(block)[start:]
 
 
 def _by_log(block: bytes, wanted: list[str]) -> Iterator[tuple[str, bytes]]:

@@ -21,7 +21,9 @@ _URL = r"^[A-Za-z]{2,10}://"
 class LogRecords(RawRecords):
     """Fields by any spelling of their name. `request` learns which were asked for, and as what."""
 
-    def __init__(self, table: pa.Table, *, escaped: bool = False) -> None:
+    def __init__(self, table: pa.Table, *, escaped: bool = False, unreadable: int = 0) -> None:
+        self.unreadable = unreadable
+        """How many lines of the batch could not be parsed."""
         self.request, self._escaped = ColumnRequest(), escaped
         super().__init__(table, ".", True, TimeParser(ReadOptions()), SkipCounter("the log"), self.request)
 

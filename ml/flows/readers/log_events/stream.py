@@ -1,9 +1,8 @@
 """Tables and logs as one stream of flows and events."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.stream import TableStream
 from ml.flows.receipt import Receipt
 from ml.flows.table import COMMON, LABEL, TCP, UDP, plain_name
+from ml.runtime.threads import run_in_threads
 
 MOST_LOCAL_ADDRESSES = 4096
 _SERVICES = {
@@ -30,6 +30,8 @@ _SERVICES = {
 }
 _FLOW_COLUMNS = ("time", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "community_id")
 _NOTHING = "These Zeek logs hold no flows and no events: add the conn log."
+_Parsed = tuple[str, LogRecords, Callable[[], pa.Table]]
+"""A file's name, a batch of its records, and a call that gives their events."""
 
 
 class _FlowFiles(InputFiles):
@@ -115,27 +117,22 @@ class LogStream:
         zeek, eve = self._memory.zeek, self._memory.eve
         if self.receipt.dialect == "zeek":
             self._read_lookups(zeek)
-        # Arrow converts each batch while the next is parsed.
-        with ThreadPoolExecutor(1) as converter:
-            pending: deque[Future[pa.Table]] = deque()
-            for name, file in ((member.name, LogFile(member)) for member in self._files):
-                source = eve if file.is_eve else zeek
-                for log, records in file.batches(_fields(file.is_eve)) if file.is_eve or file.is_zeek else ():
-                    self._logs_read = self._files.fraction
-                    pending.append(converter.submit(self._convert, source.converters[log], records, name))
-                    if len(pending) > 1:
-                        yield pending.popleft().result()
-                converter.submit(self._unreadable.update, {name: file.unreadable})
-            yield from (events.result() for events in pending)
+        for name, records, events in run_in_threads(self._parsers()):
+            converted = events()
+            self._unreadable[name] += records.unreadable + int(records.dropped.sum())
+            yield converted
         yield eve.unanswered()
         self.receipt.notes += [
             f"Unreadable events skipped in {name}: {n:,}." for name, n in (+self._unreadable).items()
         ]
 
-    def _convert(self, convert: Callable[[LogRecords], pa.Table], records: LogRecords, name: str) -> pa.Table:
-        events = convert(records)
-        self._unreadable[name] += int(records.dropped.sum())
-        return events
+    def _parsers(self) -> Iterator[Callable[[], _Parsed]]:
+        for name, file in ((member.name, LogFile(member)) for member in self._files):
+            source = self._memory.eve if file.is_eve else self._memory.zeek
+            for log, parse in file.batches(_fields(file.is_eve)) if file.is_eve or file.is_zeek else ():
+                self._logs_read = self._files.fraction
+                # EVE has questions and answers in separate records, so its batches are converted in order.
+                yield partial(_parsed, name, parse, source.converters[log], in_order=file.is_eve)
 
     def _read_lookups(self, zeek: ZeekLogs) -> None:
         """Local addresses are taken from the first batch of each conn log, which saves parsing those logs twice."""
@@ -143,14 +140,24 @@ class LogStream:
         wanted["conn"] = fields_of(local_addresses)
         local: dict[str, None] = {}
         for file in map(LogFile, self._files):
-            for log, records in file.batches(wanted) if file.is_zeek else ():
+            for log, parse in file.batches(wanted) if file.is_zeek else ():
                 if log != "conn":
-                    zeek.lookups[log].add(records)
+                    zeek.lookups[log].add(parse())
                 elif len(local) < MOST_LOCAL_ADDRESSES:
-                    local |= dict.fromkeys(local_addresses(records))
+                    local |= dict.fromkeys(local_addresses(parse()))
                 if file.log == "conn":
                     break
         self.receipt.local_addresses = list(local)[:MOST_LOCAL_ADDRESSES] or None
+
+
+def _parsed(
+    name: str, parse: Callable[[], LogRecords], convert: Callable[[LogRecords], pa.Table], *, in_order: bool
+) -> _Parsed:
+    records = parse()
+    if in_order:
+        return name, records, partial(convert, records)
+    events = convert(records)
+    return name, records, lambda: events
 
 
 @cache
