@@ -127,3 +127,31 @@ def test_a_damaged_list_is_read_or_refused(tmp_path_factory, text, at, cut, inse
     with suppress(InputError):
         entries = read(tmp_path_factory.getbasetemp(), text[:at] + inserted + text[at + cut :]).entries
         assert len(EntryIndex(entries)) == len(entries)
+
+
+@pytest.mark.parametrize(
+    ("written", "day", "warning"),
+    [
+        *((text, "2099-11-25", None) for text in ("25/11/2099", "11/25/2099", "25.11.2099", "25 Nov 2099", "73014")),
+        *((text, "2099-03-04", None) for text in ("2099/03/04", "2099-03-04 10:00:00 UTC", "4076265600000")),
+        ("03/04/2099", "2099-04-03", "later date"),
+        ("never", "None", None),
+        *((text, "None", "could not be read") for text in ("soon", "30", "March")),
+    ],
+)
+def test_an_expiry_is_read_as_spreadsheets_write_it_and_a_doubt_is_told(tmp_path, written, day, warning):
+    (path := tmp_path / "list.csv").write_text(f"ip,expires\n45.9.148.10,{written}\n")
+    contents = read_list(path)
+    assert str(contents.entries["expires"][0].as_py())[:10] == day
+    assert warning in contents.sentences()[1] if warning else len(contents.sentences()) == 1
+
+
+@pytest.mark.parametrize(
+    ("above", "below"), [("Our feed\nMade on Monday\n\n", ""), ("What,,Use\n", ""), ("```csv\n", "```")]
+)
+def test_a_table_keeps_its_columns_below_a_title(tmp_path, above, below):
+    rows = 'value,comment,to_ids\nevil.example,"two\nlines",1\nvictim.example,ours,0\n'
+    (path := tmp_path / "list.csv").write_text(above + rows + below)
+    assert read_list(path).entries.select(["value", "note"]).to_pylist() == [
+        {"value": "evil.example", "note": "two lines"}
+    ]

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from ipaddress import ip_address
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from ml.detection.intel.indicators import ADDRESS, DOMAIN, is_defanged, recognise
@@ -13,6 +13,7 @@ from ml.errors import InputError
 
 UNREADABLE, OTHER_KIND, WITHDRAWN = "not understood", "of a kind that traffic does not show", "not meant for detection"
 _LONGEST_LINE = 20_000
+_MOST_TITLE_ROWS = 10
 _COMMENT = ("#", ";", "//", "!")
 _TRAILING_COMMENT = re.compile(r"\s(?:[#;]|//)|#(?=\s)")
 _SPACED_DOT = re.compile(r" ([\[({](?:\.|dot)[\])}]) ", re.IGNORECASE)
@@ -100,17 +101,24 @@ def _from_table(lines: list[str]) -> Iterator[Listed] | None:
     comments = [line.removeprefix("#fields").lstrip("#; \t") for line in lines[: lines.index(rows[0])]] if rows else []
     sample = rows[:50]
     delimiter = named[0][-1] if named else max("\t,;|", key=lambda mark: sum(mark in row for row in sample))
-    for line in (*rows[:1], *reversed(comments[-50:])):
+    # An export may have a title above its header, or a row that groups the columns.
+    above_data = takewhile(lambda line: not _is_data(_cells(line, delimiter)), rows[:_MOST_TITLE_ROWS])
+    candidates = [(line, place + 1) for place, line in enumerate(above_data)]
+    for line, first_row in (*candidates[:1], *((line, 0) for line in reversed(comments[-50:])), *candidates[1:]):
         cells = _cells(line, delimiter)
-        header, is_row = list(map(_plain, cells)), line is rows[0]
-        is_data = any(recognise(cell) for cell in cells if not cell.startswith("meta."))
-        fits = not is_data and (is_row or 1 < len(cells) <= len(_cells(rows[0], delimiter)) + 1)
-        if fits and _value_keys(header) and (len(cells) > 1 or re.fullmatch(r"\"?[\w ]+\"?", line)):
-            records = (dict(zip(header, cells, strict=False)) for cells in _rows(rows[is_row:], delimiter))
+        header = list(map(_plain, cells))
+        fits = first_row == 1 or 1 < len(cells) <= len(_cells(rows[min(first_row, len(rows) - 1)], delimiter)) + 1
+        is_named = _value_keys(header) and (len(cells) > 1 or re.fullmatch(r"\"?[\w ]+\"?", line))
+        if fits and is_named and not _is_data(cells):
+            records = (dict(zip(header, cells, strict=False)) for cells in _rows(rows[first_row:], delimiter))
             return (each for record in records for each in _from_record(record, _value_keys(header)))
     if delimiter == "," and all("," in row and "#" not in row for row in sample):
         return (each for cells in _rows(rows, delimiter) for each in _from_cells(cells))
     return None
+
+
+def _is_data(cells: list[str]) -> bool:
+    return any(recognise(cell) for cell in cells if not cell.startswith("meta."))
 
 
 def _from_cells(cells: list[str]) -> list[Listed]:
@@ -123,8 +131,10 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 def _rows(lines: list[str], delimiter: str) -> Iterator[list[str]]:
     quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+    # A cell may go on in the next line.
+    ended = (line + "\n" for line in lines)
     try:
-        for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, quoting=quoting):  # type: ignore[arg-type]
+        for cells in csv.reader(ended, delimiter=delimiter, skipinitialspace=True, quoting=quoting):  # type: ignore[arg-type]
             yield [cell.strip(' "') for cell in cells]
     except csv.Error as error:
         raise InputError(f"its CSV is damaged ({error})") from None

@@ -1,12 +1,14 @@
 """Reads a threat list into a table of entries."""
 
 import gzip
+import re
 import zipfile
 import zlib
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,16 @@ from ml.errors import InputError
 MOST_BYTES = 256 << 20
 MOST_ENTRIES = 5_000_000
 _LONGEST_NOTE = 200
+_NEVER = ("", "0", "none", "null", "never", "n/a")
+_AMBIGUOUS_EXPIRY = "could have the day or the month first, so the later date was taken"
+_UNREADABLE_EXPIRY = "could not be read, so the entry is kept"
+_EPOCH, _DEFAULT_DAYS = datetime.fromtimestamp(0, UTC), (datetime(2000, 1, 1), datetime(2004, 3, 3))
+_NUMBERED_TIMES = {
+    5: (datetime(1899, 12, 30, tzinfo=UTC), timedelta(days=1)),
+    10: (_EPOCH, timedelta(seconds=1)),
+    13: (_EPOCH, timedelta(milliseconds=1)),
+}
+"""By their digits."""
 _TEXTS = ("kind", "value", "spelling", "source", "note", "caution")
 ENTRY = pa.schema([*((name, pa.string()) for name in _TEXTS), ("expires", pa.timestamp("us", "UTC"))])
 """`value` is what is matched, `spelling` is the list's own, and `caution` says why a match would mean little."""
@@ -30,11 +42,14 @@ class ListContents:
     source: str
     entries: pa.Table
     skipped: Counter[str]
+    doubts: Counter[str]
+    """What was assumed about expiry dates, and of how many."""
 
     def sentences(self) -> list[str]:
         """What a person should know before trusting the list."""
         skipped = "".join(f" Skipped {count:,} {reason}." for reason, count in self.skipped.most_common())
         lines = [f"Threat list {self.source}: {len(self.entries):,} entries.{skipped}"]
+        lines += [f"Warning: of its expiry dates, {count:,} {doubt}." for doubt, count in self.doubts.items()]
         if len(doubtful := self.entries.filter(self.entries["caution"].is_valid())):
             shown = "; ".join(f"{row['spelling']} {row['caution']}" for row in doubtful[:5].to_pylist())
             lines.append(
@@ -47,11 +62,11 @@ def read_list(path: Path, source: str | None = None) -> ListContents:
     """Each value once, under its first spelling and with its latest expiry."""
     source, now = source or path.name, datetime.now(UTC)
     rows: dict[str, list[Any]] = {}
-    skipped: Counter[str] = Counter()
+    skipped, doubts = Counter[str](), Counter[str]()
     try:
         text = _text_of(path)
         for spelling, note, until, reason in listed_in(text):
-            expires = _moment(until) if until else None
+            expires = _expiry(until, doubts) if until else None
             if reason or not (found := recognise(spelling)):
                 skipped[reason or UNREADABLE] += 1
             elif expires and expires <= now:
@@ -69,7 +84,7 @@ def read_list(path: Path, source: str | None = None) -> ListContents:
     except InputError as error:
         raise InputError(f"{source} cannot be read as a threat list: {error}.") from None
     columns = [pa.array([row[at] for row in rows.values()], field.type) for at, field in enumerate(ENTRY)]
-    return ListContents(source, pa.table(columns, schema=ENTRY), skipped)
+    return ListContents(source, pa.table(columns, schema=ENTRY), skipped, doubts)
 
 
 def _text_of(path: Path) -> str:
@@ -91,18 +106,36 @@ def _text_of(path: Path) -> str:
     text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
     if "\0" in text[:4096]:
         raise InputError("it is not text")
-    # Text that was copied from a web page often has invisible characters in it.
+    # Text that was copied from a web page or a chat often has invisible characters in it, or a fence around it.
+    text = re.sub(r"(?m)^```\w*\s*$", "", text) if "```" in text else text
     return text.replace("\u200b", "").replace("\ufeff", "").replace("\xa0", " ")
 
 
-def _moment(given: Any) -> datetime | None:
-    """A time in ISO 8601, or in seconds since 1970. An entry whose time cannot be read does not expire."""
-    text = str(given).removesuffix(" UTC")
+def _expiry(given: Any, doubts: Counter[str]) -> datetime | None:
+    """An entry must not expire before its list meant it to, so a time in doubt is taken as late as it may be."""
+    if (text := str(given).strip()).lower() in _NEVER:
+        return None
+    moments = _readings(text[:_LONGEST_NOTE])
+    if len(moments) != 1:
+        doubts[_AMBIGUOUS_EXPIRY if moments else _UNREADABLE_EXPIRY] += 1
+    return max(moments, default=None)
+
+
+@lru_cache(maxsize=4096)
+def _readings(text: str) -> frozenset[datetime]:
+    """The times that a text may stand for. A number is a spreadsheet's days, or seconds or milliseconds since 1970."""
+    from dateutil.parser import parse
+
     with suppress(ValueError, OverflowError):
-        moment = (
-            datetime.fromtimestamp(int(text), UTC)
-            if text.isdigit() and len(text) == 10
-            else datetime.fromisoformat(text)
-        )
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    return None
+        if number := re.fullmatch(r"(\d{5}|\d{10}|\d{13})(\.\d+)?", text):
+            start, unit = _NUMBERED_TIMES[len(number[1])]
+            return frozenset([start + unit * float(text)])
+        if re.match(r"\d{4}-\d\d-\d\d(T|$)", text):
+            moments = [datetime.fromisoformat(text)]
+        else:
+            orders = (False,) if re.match(r"\d{4}", text) else (False, True)
+            # Two defaults show whether the text gave a whole date itself.
+            moments = [parse(text, dayfirst=order, default=day) for order in orders for day in _DEFAULT_DAYS]
+            moments = moments if moments[0] == moments[1] else []
+        return frozenset(each.astimezone(UTC) if each.tzinfo else each.replace(tzinfo=UTC) for each in moments)
+    return frozenset()
