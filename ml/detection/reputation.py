@@ -31,8 +31,17 @@ def is_popular(name: str) -> bool:
 
 def is_dynamic(name: str) -> bool:
     """Whether a dynamic DNS provider gave it out."""
+    return _is_under(name, "dynamic-dns")
+
+
+def has_tenants(name: str) -> bool:
+    """Whether it is under a well-known service at which anyone can have a name or put content."""
+    return _is_under(name, "lots-project")
+
+
+def _is_under(name: str, listed: str) -> bool:
     labels = name.split(".")
-    return any(".".join(labels[at:]) in warning_list("dynamic-dns") for at in range(1, len(labels) - 1))
+    return any(".".join(labels[at:]) in warning_list(listed) for at in range(1, len(labels) - 1))
 
 
 def at_vendor(addresses: np.ndarray) -> np.ndarray:

@@ -46,6 +46,47 @@ def test_made_up_names_that_every_host_asks_for_are_no_tunnel(run):
     assert run(*dns.both(*agents)).incidents == []
 
 
+def encoded_lookups(domain, count=60, seconds=120, **given):
+    rng = np.random.default_rng(0)
+    names = [f"{dns.text(rng, dns.BASE32, 55)}.t.{domain}" for _ in range(count)]
+    return dns.lookups(rng, HOST, seconds, names, **{"operation": "TXT", "status": "NOERROR"} | given)
+
+
+def browsing(server):
+    return dns.lookups(np.random.default_rng(1), HOST, 1, ["www.wikipedia.org"], server, answer="203.0.113.9")
+
+
+@DRIVERS
+@pytest.mark.parametrize(
+    "traffic",
+    [
+        lambda: encoded_lookups("sophosxl.net"),
+        lambda: encoded_lookups("sophosxl.net", 1200, 7200),
+        lambda: encoded_lookups("mcafee.com", 1200, operation="A", answer="127.129.0.128"),
+        lambda: dns.both(browsing(dns.OUTSIDE), encoded_lookups("sophosxl.net", server=dns.OUTSIDE)),
+    ],
+    ids=["text", "all day", "a scan of the disk", "at a provider's resolver"],
+)
+def test_an_antivirus_that_sends_data_to_its_vendor_is_no_tunnel(run, traffic):
+    assert run(*traffic()).incidents == []
+
+
+@DRIVERS
+@pytest.mark.parametrize(
+    ("domain", "given"),
+    [
+        ("cloudns.net", {"count": 8, "operation": "A", "status": "NXDOMAIN"}),
+        ("duckdns.org", {}),
+        ("amazonaws.com", {}),
+        ("mcafee.com", {"server": dns.OUTSIDE}),
+        ("mcafee.com", {"operation": "MX"}),
+        ("mcafee.com", {"count": 1200}),
+    ],
+)
+def test_a_popular_domain_does_not_hide_a_tunnel(run, domain, given):
+    assert [incident.family for incident in run(*encoded_lookups(domain, **given)).incidents] == ["DNS tunnel"]
+
+
 @DRIVERS
 @pytest.mark.parametrize("twin", [*dns.TWINS, *pings.TWINS])
 def test_innocent_lookups_and_pings_raise_nothing(run, twin):

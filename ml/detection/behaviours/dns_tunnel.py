@@ -2,7 +2,8 @@
 
 Caches would swallow a repeated question, so every name of a tunnel is new. Only the first question for a name counts,
 which also passes over a resolver that forwards it. Content networks and telemetry make up names too, but their
-clients go on to connect to the answer. Reputation services are asked about addresses, domains and digests.
+clients go on to connect to the answer. Reputation services are asked about addresses, domains and digests. Some
+antivirus products really do send data this way, but through a resolver, to a popular domain that only its owner serves.
 """
 
 import re
@@ -10,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
@@ -26,8 +28,10 @@ from ml.detection.behaviours.lookups import (
 from ml.detection.contract import LEAD, Assessment, Detector, DetectorSettings, Finding
 from ml.detection.domain_names import registered_domain
 from ml.detection.policy import LONG_PAUSE, IncidentPolicy
-from ml.detection.reputation import is_popular
+from ml.detection.prevalence import Prevalence
+from ml.detection.reputation import has_tenants, is_popular
 from ml.detection.traffic_batch import Traffic
+from ml.flows.addresses import AddressCodec
 from ml.flows.labels import BOT
 
 _ROUTINE_TYPES = ("A", "AAAA", "HTTPS", "SVCB", "NS", "SOA", "DS", "CAA", "NAPTR")
@@ -44,27 +48,11 @@ _is_browser_probe = re.compile(r"[a-z]{7,15}(?:\.[a-z-]+)*").fullmatch
 _is_digest = re.compile(
     r"(?:[0-9a-f]{32}|[0-9a-f]{40}|[0-9a-z]{26}|[0-9a-f]{32}\.[0-9a-f]{32})(?:\.[a-z.-]+)?"
 ).fullmatch
-# These really do send data through DNS: antivirus, mail filters, and services that measure resolvers.
-_KNOWN_SERVICES = frozenset(
-    {
-        *("mcafee.com", "trellix.com", "sophosxl.net", "sophosxl.com", "e5.sk", "eset.com", "trendmicro.com"),
-        *("avast.com", "bitdefender.net", "kaspersky.com", "senderbase.org", "spamhaus.org", "spamhaus.net"),
-        *("cymru.com", "barracudabrts.com", "mailshell.net", "sonicwall.com", "webcfs00.com", "spameatingmonkey.net"),
-        *(
-            "surbl.org",
-            "uribl.com",
-            "rspamd.com",
-            "clamav.net",
-            "opendns.com",
-            "zvelo.com",
-            "pphosted.com",
-            "vali.email",
-        ),
-        *("gstatic.com", "googlesyndication.com", "googlevideo.com", "footprintdns.com", "cedexis-radar.net"),
-        *("online-metrix.net", "imrworldwide.com", "akamaihd.net", "spotify.com", "fbcdn.net", "nflxso.net"),
-    }
-)
 _MANY_CLIENTS, _MOST_HOSTS, _MOST_LABELS = 10, 50, 64
+_RESOLVER_SERVERS = 10
+"""A host that asks so many name servers is a resolver."""
+_STREAM = 50
+"""A stream of names is this many times the fewest, at one a second or faster."""
 
 
 class DnsTunnel(DetectorSettings, title="DNS tunnel"):
@@ -115,6 +103,7 @@ class Zone(Suspect):
             "names": True,
             "digest": bool(_is_digest(subdomain)),
             "coded": coded,
+            "unusual": carrier and kind != "TXT",
             "resolved": not carrier and bool(answers) and not coded and answers[0] not in ("0.0.0.0", "::"),
             "alias": not carrier and len(answers) > 1 and registered_domain(answers[0]) is not None,
         }
@@ -143,6 +132,12 @@ class Zone(Suspect):
         share = max(self.clients.values()) / names
         return 0 if len(self.clients) >= _MANY_CLIENTS and share < 0.5 else strength * (share if strength < 3 else 1)
 
+    def is_like_reputation_lookups(self, fewest: int) -> bool:
+        """Those ask for addresses or text, and come with what the user does, not in a stream."""
+        names = self.signs["names"]
+        is_stream = names >= max(_STREAM * fewest, self.last - self.first) and self.signs["coded"] * 2 < names
+        return not (is_stream or self.signs["raw"] or self.signs["unusual"] * 5 >= names)
+
 
 class TunnelReader:
     def __init__(self, detector: Detector, settings: DnsTunnel) -> None:
@@ -150,12 +145,17 @@ class TunnelReader:
         self._zones, self._seen = Suspects(Zone, LONG_PAUSE), SeenBefore(400_000)
         self._unvisited: dict[str, str] = {}
         """Recent names that resolved, with their domains."""
+        self._resolving, self._asked = Prevalence(), Prevalence()
+        """How many hosts ask each server for ordinary names, and how many servers each host asks."""
 
     def __call__(self, traffic: Traffic) -> Iterator[Finding]:
         if len(dns := traffic.events.of("dns")):
             carrier = ~dns.have("operation", *_ROUTINE_TYPES)
             odd = names_where(dns, lambda names: pc.match_substring_regex(names, _ENCODED))
-            if (chosen := is_plain_dns(dns) & (carrier | odd)).any():
+            chosen, ordinary = (plain := is_plain_dns(dns)) & (carrier | odd), plain & ~(carrier | odd)
+            self._resolving.add(dns.src[ordinary], dns.dst[ordinary])
+            self._asked.add(dns.dst[plain], dns.src[plain])
+            if chosen.any():
                 dns = first_of_each(dns, chosen, "name")
                 for lookup in lookups(dns.where(pc.invert(pc.match_substring_regex(dns["name"], _ORDINARY)))):
                     if self._seen.add(lookup.name):
@@ -165,17 +165,29 @@ class TunnelReader:
         for domain, zone in self._zones.changed(traffic):
             strength = zone.strength(self._fewest)
             # The list of popular names is slow to load, so it is asked last.
-            if strength >= 0.5 and is_popular(domain):
-                strength = zone.strength(self._fewest, popular=True)
+            if strength >= 0.5 and is_popular(zone.example):
+                is_service = not has_tenants(zone.example) and zone.is_like_reputation_lookups(self._fewest)
+                is_service = is_service and self._is_resolved(zone, traffic.addresses)
+                strength = 0 if is_service else zone.strength(self._fewest, popular=True)
             if strength >= 0.5 or zone.reported:
                 yield self._detector.assessed(_assessment(domain, zone, strength))
+
+    def _is_resolved(self, zone: Zone, addresses: AddressCodec) -> bool:
+        """Whether its names reach the domain's owner. A client that calls its own server can put any domain in them."""
+        client, server = (hosts.most_common(1)[0][0] for hosts in (zone.clients, zone.servers))
+        numbers = addresses.encode(pa.array([client, server]))[0]
+        return (
+            addresses.is_home(server)
+            or self._resolving.hosts(numbers[1]) > 0
+            or self._asked.hosts(numbers[0]) >= _RESOLVER_SERVERS
+        )
 
     def _add(self, lookup: DnsLookup) -> None:
         domain, last = registered_domain(lookup.name), lookup.name.rpartition(".")[2]
         # A client that speaks straight to its server needs no domain, so its names may end in data.
         if len(last) >= 8 and not last.isalpha() and _is_encoded(last):
             domain, subdomain = lookup.server, lookup.name
-        elif domain and domain != lookup.name and domain not in _KNOWN_SERVICES:
+        elif domain and domain != lookup.name:
             subdomain = lookup.name[: -len(domain) - 1]
         else:
             return
