@@ -79,3 +79,8 @@ def duration(seconds: float) -> str:
     if seconds < 7200:
         return f"{seconds / 60:.0f} min"
     return f"{seconds / 3600:.0f} h" if seconds < 172_800 else f"{seconds / 86_400:.0f} days"
+
+
+def reasons(signs: dict[str, float]) -> str:
+    """The signs that speak for an attack, the weightiest first."""
+    return "; ".join(sign for sign, weight in sorted(signs.items(), key=lambda sign: -sign[1]) if weight > 0)

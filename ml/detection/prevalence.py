@@ -1,10 +1,40 @@
-"""How many of a site's hosts use a destination."""
+"""How many hosts a site has, and how many of them use a destination."""
 
 import numpy as np
 
-from ml.flows.hash_keys import among, key_of, number
+from ml.flows.hash_keys import among, key_of, last_of_each, number
 
 CAPACITY = 500_000
+KNOWN_SITE = 10
+"""The home hosts from which it means something that few of them use a destination."""
+RARE_DESTINATION, COMMON_DESTINATION = 1.5, -2.0
+"""The weights, as signs, of a destination that few hosts of such a site use, and of one that many use."""
+_MOST_HOSTS = 1000
+
+
+def rarity(site_hosts: int) -> float:
+    """The weight of a destination that few hosts use."""
+    return RARE_DESTINATION if site_hosts >= KNOWN_SITE else 1.0
+
+
+def distinct_under(keys: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """For each row, how many distinct members the rows with its key have."""
+    numbers = number(key_of(keys), 0)[0]
+    return np.bincount(numbers[last_of_each(key_of(keys, members))]).take(numbers)
+
+
+class SiteHosts:
+    """The home hosts seen so far. Once there are a thousand, no more are noted."""
+
+    def __init__(self) -> None:
+        self.numbers = np.empty(0, np.uint64)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def add(self, hosts: np.ndarray) -> None:
+        if len(self) < _MOST_HOSTS:
+            self.numbers = np.union1d(self.numbers, hosts.take(last_of_each(key_of(hosts))))
 
 
 class Prevalence:
@@ -30,9 +60,7 @@ class Prevalence:
             return
         pairs, destinations = map(np.concatenate, zip(*self._waiting, strict=True))
         self._waiting, self._count = [], 0
-        numbers, count = number(pairs, 0)
-        distinct = np.empty(count, np.int64)
-        distinct[numbers] = np.arange(len(pairs))
+        distinct = last_of_each(pairs)
         new = distinct[~among(pairs[distinct], self._pairs)]
         kept = slice(len(self._pairs) // 2 if len(self._pairs) > CAPACITY else 0, None)
         self._pairs = np.append(self._pairs[kept], pairs[new])

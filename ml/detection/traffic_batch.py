@@ -106,7 +106,10 @@ class Events:
 
     def detached(self) -> "Events":
         """A copy that does not keep the whole table in memory."""
-        return Events(self._columns.table.take(self._places), self._columns.addresses)
+        kept = np.zeros(len(self._columns.table), bool)
+        kept[self._places] = True
+        order = (np.cumsum(kept) - 1).take(self._places)
+        return Events(self._columns.table.filter(kept), self._columns.addresses, order)
 
     @property
     def kinds(self) -> list[str]:

@@ -21,6 +21,14 @@ def among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
     return found[numbers[len(others) :]]
 
 
+def last_of_each(keys: np.ndarray) -> np.ndarray:
+    """Where each distinct key occurs last, the latest first."""
+    numbers, count = number(keys, 0)
+    places = np.empty(count, np.int64)
+    places[numbers] = np.arange(len(keys))
+    return places
+
+
 @kernel
 def _mix(keys: np.ndarray, values: np.ndarray) -> None:
     for index in range(len(keys)):

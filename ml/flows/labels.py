@@ -42,6 +42,8 @@ _DASHES = re.compile(r"(?<= )(?:ï¿½|â€“|Â–|[\x96\ufffd?]+)(?= )|[\u20
 
 def clean_label(label: str) -> str:
     """A class name without padding, control characters or damaged dashes."""
+    if label.isascii() and label.isprintable() and " " not in label:
+        return label
     text = unicodedata.normalize("NFKC", _DASHES.sub("-", label))
     return " ".join(re.sub(r"[\x00-\x1f\x7f\ufeff]", " ", text).split())
 

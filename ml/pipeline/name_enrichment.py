@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ml.detection.traffic_batch import Events, FlowNames, encoded_texts
-from ml.flows.hash_keys import key_of, number
+from ml.flows.hash_keys import key_of, last_of_each, number
 from ml.runtime.kernels import kernel
 
 CAPACITY = 400_000
@@ -66,11 +66,7 @@ class _History:
     def add(self, keys: np.ndarray, times: np.ndarray, values: np.ndarray) -> None:
         kept: np.ndarray | slice = slice(None)
         if len(self) > CAPACITY:
-            # Keys are numbered from the last one back.
-            numbers, count = number(self._keys, 0)
-            latest = np.empty(count, np.int64)
-            latest[numbers] = np.arange(len(self))
-            kept = latest[: CAPACITY // 2][::-1]
+            kept = last_of_each(self._keys)[: CAPACITY // 2][::-1]
         if len(keys):
             self._keys, self._times = np.append(self._keys[kept], keys), np.append(self._times[kept], times)
             self._values = np.append(self._values[kept], values)

@@ -6,18 +6,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 from pydantic import Field
 
 from ml.detection import inputs
 from ml.detection.behaviours import ports
 from ml.detection.contract import LEAD, Assessment, Detector, DetectorSettings, Finding
 from ml.detection.domain_names import registered_domain
-from ml.detection.incident_wording import count, duration
+from ml.detection.event_tracking import matching
+from ml.detection.incident_wording import count, duration, reasons
+from ml.detection.peer_to_peer import PeerPorts
 from ml.detection.policy import IncidentPolicy
-from ml.detection.prevalence import Prevalence
+from ml.detection.prevalence import COMMON_DESTINATION, RARE_DESTINATION, Prevalence, SiteHosts, rarity
 from ml.detection.reputation import at_vendor, is_dynamic, is_popular
-from ml.detection.traffic_batch import Traffic
+from ml.detection.traffic_batch import Events, Traffic
 from ml.flows.labels import BOT
 from ml.flows.records import FlowFlag, has
 from ml.flows.table import TCP
@@ -26,12 +27,11 @@ DAY = 86_400.0
 _PAUSE = 3600.0
 _LEAST_FLOW_BYTES = 20_000
 _LOPSIDED = 4
-_PEER_PORTS = 25
 _LEAD_WEIGHT, _INCIDENT_WEIGHT, _HIGH_WEIGHT = 3.5, 4.5, 6.5
 _VOLUMES = ((40, 2.5), (10, 2.0), (1, 1.0))
 """Multiples of the least size, each with its weight."""
 _MOST_UPLOADS, _MOST_CONNECTIONS = 50_000, 2_000
-_FILES = ("zip", "rar", "7z", "gzip", "cab", "tar", "dump", "dmp", "sqlite", "pdf", "officedocument")
+_FILES = "zip|rar|7z|cab|tar|dump|dmp|sqlite|pdf|officedocument"
 
 
 class Exfiltration(DetectorSettings, title="Exfiltration"):
@@ -68,25 +68,27 @@ class UploadScorer:
         self._detector, self._least = detector, settings.megabytes * 1e6
         self._uploads: OrderedDict[tuple[int, int | str], _Upload] = OrderedDict()
         self._largest: OrderedDict[int, dict[int, float]] = OrderedDict()
-        self._prevalence, self._hosts = Prevalence(), np.empty(0, np.uint64)
-        # With ports in the place of hosts, it counts the distinct high ports that each host calls.
-        self._odd_ports = Prevalence()
+        self._prevalence, self._hosts, self._peer_ports = Prevalence(), SiteHosts(), PeerPorts()
         self._serials = itertools.count()
         self._began, self._sees_dns = np.inf, False
 
     def __call__(self, traffic: Traffic) -> Iterator[Finding]:
-        flows, names = traffic.flows, traffic.names
+        flows = traffic.flows
         own = has(flows, FlowFlag.FROM_HOME) & ~has(flows, FlowFlag.FAILED | FlowFlag.TO_MANY | FlowFlag.REPLY)
-        self._prevalence.add(flows["src"][own], flows["dst"][own])
-        odd = own & ~has(flows, FlowFlag.TO_HOME) & (flows["port"] >= 1024)
-        self._odd_ports.add(flows["port"][odd].astype(np.uint64), flows["src"][odd])
-        if len(self._hosts) < 10:
-            self._hosts = np.union1d(self._hosts, flows["src"][own])
+        self._prevalence.add(clients := flows["src"][own], flows["dst"][own])
+        self._hosts.add(clients)
+        self._peer_ports.add(flows)
         if len(flows):
             self._began = min(self._began, float(flows["end"][len(flows) // 100]))
         self._sees_dns |= len(traffic.events.of("dns")) > 0
-        changed = {upload.serial: upload for upload in self._from_events(traffic)}
+        uploads = [*self._from_commands(traffic.events), *self._from_requests(traffic.events.of("http"))]
+        uploads += self._from_flows(traffic, own)
+        for upload in {upload.serial: upload for upload in uploads}.values():
+            if assessment := self._assess(upload, traffic):
+                yield self._detector.assessed(assessment)
 
+    def _from_flows(self, traffic: Traffic, own: np.ndarray) -> Iterator[_Upload]:
+        flows, names = traffic.flows, traffic.names
         # Calls are lopsided too, but go over UDP. So is a download whose start was missed, if its ends are swapped.
         lopsided = (flows["src_bytes"] >= np.maximum(_LEAST_FLOW_BYTES, _LOPSIDED * flows["dst_bytes"])) & own
         lopsided &= has(flows, FlowFlag.OPENED) | (flows["port"] < 1024)
@@ -109,53 +111,42 @@ class UploadScorer:
                 upload.signs["speaks no known protocol"] = 0.5
             if self._sees_dns and not (upload.name or names.looked_up[at] or port in ports.PROXIES):
                 upload.signs["goes to an address that was never looked up"] = 0.5 if inside else 1.0
-            changed[upload.serial] = upload
-        for upload in changed.values():
-            if assessment := self._assess(upload, traffic):
-                yield self._detector.assessed(assessment)
+            yield upload
 
-    def _from_events(self, traffic: Traffic) -> Iterator[_Upload]:
-        """Uploads that a protocol shows for what they are, however small."""
-        for kind, operations in (
-            ("ftp", ("STOR", "APPE", "STOU")),
-            ("smtp", ("DATA", "BDAT")),
-            ("http", ("PUT", "POST")),
-        ):
-            if not len(events := traffic.events.of(kind)):
-                continue
-            chosen = np.isin(events.texts("operation"), operations) & events.from_home
-            if kind == "http":
-                types = events["sent_file_type"].unique().to_pylist()
-                files = [each for each in types if each and any(word in each for word in _FILES)]
-                chosen &= np.isin(events.texts("sent_file_type"), files) | (events.texts("operation") == "PUT")
-            else:
-                chosen &= ~events.to_home
-            if not chosen.any():
-                continue
-            events = events.where(chosen)
-            for at, row in enumerate(
-                pa.table({n: events[n] for n in ("name", "sent_file_type", "request_bytes")}).to_pylist()
-            ):
-                name, second = row["name"] if kind == "http" else None, events.seconds[at]
-                upload = self._upload(events.src[at], events.dst[at], name, bool(events.to_home[at]), second, second)
-                if len(upload.sizes) < _MOST_CONNECTIONS:
-                    upload.sizes.setdefault(int(events.connection[at]), float(row["request_bytes"] or 0))
-                if kind == "ftp":
-                    upload.signs["stores a file on an outside FTP server"], upload.technique = 3.5, "T1048.003"
-                elif kind == "smtp":
-                    upload.signs["sends mail in clear to an outside server"], upload.technique = 2.5, "T1048.003"
-                    if events.port[at] != 25:
-                        upload.signs["uses a mail submission port without TLS"] = 1.0
-                else:
-                    sends_file = row["sent_file_type"] in files
-                    upload.signs[
-                        "sends an archive or a document over plain HTTP"
-                        if sends_file
-                        else "puts a file over plain HTTP"
-                    ] = 1.5
-                    if not upload.name:
-                        upload.signs["sends HTTP to a bare address"] = 1.5
-                yield upload
+    def _from_commands(self, events: Events) -> Iterator[_Upload]:
+        """Files and mail that leave in clear, however small."""
+        for upload, _ in self._begun_by(_outbound(events.of("ftp"), "STOR", "APPE", "STOU")):
+            upload.signs["stores a file on an outside FTP server"], upload.technique = 3.5, "T1048.003"
+            yield upload
+        for upload, at in self._begun_by(messages := _outbound(events.of("smtp"), "DATA", "BDAT")):
+            upload.signs["sends mail in clear to an outside server"], upload.technique = 2.5, "T1048.003"
+            if messages.port[at] != 25:
+                upload.signs["uses a mail submission port without TLS"] = 1.0
+            yield upload
+
+    def _from_requests(self, requests: Events) -> Iterator[_Upload]:
+        """Files that are sent over plain HTTP, however small."""
+        if not len(requests):
+            return
+        is_file, is_put = matching(requests, "sent_file_type", _FILES), requests.have("operation", "PUT")
+        chosen = requests.from_home & (is_put | is_file & requests.have("operation", "POST"))
+        is_file, requests = is_file[chosen], requests.where(chosen)
+        for upload, at in self._begun_by(requests, requests.texts("name")):
+            upload.signs[f"{'sends an archive or a document' if is_file[at] else 'puts a file'} over plain HTTP"] = 1.5
+            if not upload.name:
+                upload.signs["sends HTTP to a bare address"] = 1.5
+            yield upload
+
+    def _begun_by(self, events: Events, names: np.ndarray | None = None) -> Iterator[tuple[_Upload, int]]:
+        """The upload that each event belongs to, with the event's place."""
+        if not len(events):
+            return
+        for at, (size, inside) in enumerate(zip(events["request_bytes"].to_pylist(), events.to_home, strict=True)):
+            name, second = None if names is None else names[at], events.seconds[at]
+            upload = self._upload(events.src[at], events.dst[at], name, bool(inside), second, second)
+            if len(upload.sizes) < _MOST_CONNECTIONS:
+                upload.sizes.setdefault(int(events.connection[at]), float(size or 0))
+            yield upload, at
 
     def _upload(self, host: int, server: int, name: str | None, inside: bool, start: float, end: float) -> _Upload:
         host, server, domain = int(host), int(server), registered_domain(name) if name else None
@@ -184,13 +175,12 @@ class UploadScorer:
                 self._largest.popitem(last=False)
         signs = self._signs(upload, sent)
         # Counting a destination's hosts takes the longest, so it is done only where it can matter.
-        if sum(signs.values()) + 1.5 >= _LEAD_WEIGHT:
-            hosts = self._prevalence.hosts(upload.server)
-            rare = 1.5 if len(self._hosts) >= 10 else 1.0
-            signs |= (
-                {"few hosts use the destination": rare} if hosts <= 3 else {f"{hosts} hosts use the destination": -2.0}
-            )
-            if "uses an odd port" in signs and self._odd_ports.hosts(upload.host) >= _PEER_PORTS:
+        if sum(signs.values()) + RARE_DESTINATION >= _LEAD_WEIGHT:
+            if (hosts := self._prevalence.hosts(upload.server)) <= 3:
+                signs["few hosts use the destination"] = rarity(len(self._hosts))
+            else:
+                signs[f"{hosts} hosts use the destination"] = COMMON_DESTINATION
+            if "uses an odd port" in signs and self._peer_ports.are_many(upload.host):
                 signs["its host has many peers on odd ports"] = -4.0
         weight = sum(signs.values())
         severity = "high" if weight >= _HIGH_WEIGHT else "medium" if weight >= _INCIDENT_WEIGHT else LEAD
@@ -203,14 +193,13 @@ class UploadScorer:
         upload.reported = severity, sent + upload.last
         host, server = traffic.addresses.text(upload.host), traffic.addresses.text(upload.server)
         size = f"{sent / 1e6:,.1f} MB" if sent >= 1e5 else "data"
-        reasons = "; ".join(sign for sign, own in sorted(signs.items(), key=lambda sign: -sign[1]) if own > 0)
         span = duration(upload.last - upload.first)
         return Assessment(
             key=str(upload.serial),
             severity=severity,
             score=min(max(0.5 + (weight - _LEAD_WEIGHT) / 10, 0.5), 0.99),
             title=f"{host} uploaded {size} to {upload.name or server}",
-            evidence=f"In {count(len(upload.sizes), 'connection')} over {span}: {reasons}.",
+            evidence=f"In {count(len(upload.sizes), 'connection')} over {span}: {reasons(signs)}.",
             sources=[host],
             targets=[server],
             first_seen=upload.first,
@@ -237,6 +226,12 @@ class UploadScorer:
         if (upload.name and is_popular(upload.name)) or at_vendor(np.array([upload.server], np.uint64))[0]:
             signs["goes to a popular service"] = -2.0
         return signs
+
+
+def _outbound(events: Events, *commands: str) -> Events:
+    if not len(events):
+        return events
+    return events.where(events.have("operation", *commands) & events.from_home & ~events.to_home)
 
 
 DETECTOR = Detector(

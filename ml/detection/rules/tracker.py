@@ -108,7 +108,7 @@ class RuleTracker:
         first, self._used = self._used, self._used + len(records)
         if self._used > len(self._log):
             self._log, self._states, self._keys, self._ends, self._reported = (
-                join([array[:first], np.empty(self._used * 3 // 2 - first, array.dtype)]) for array in self._arrays
+                _with_room(array[:first], 2 * self._used) for array in self._arrays
             )
         self._log.view(f"V{RECORD.itemsize}")[first : self._used] = records.view(f"V{RECORD.itemsize}")
         self._keys[first : self._used], self._ends[first : self._used] = self.rule.key(records), records["end"]
@@ -134,6 +134,12 @@ class RuleTracker:
         for array in self._arrays:
             _compact(array.view(np.uint8 if array.itemsize == 1 else np.uint64).reshape(len(array), -1), index)
         self._used = len(index)
+
+
+def _with_room(array: np.ndarray, room: int) -> np.ndarray:
+    larger = np.empty(room, array.dtype)
+    larger[: len(array)].view(np.uint8)[:] = array.view(np.uint8)
+    return larger
 
 
 def _meeting(conditions: tuple[Condition, ...], windows: Windows) -> Windows:

@@ -65,6 +65,7 @@ class RawRecords:
         self._request = request
         self._names = by_key(table.column_names)
         self._numbers: dict[str, pa.Array] = {}
+        self._encoded: dict[str, pa.DictionaryArray] = {}
 
     def __len__(self) -> int:
         return int(self._table.num_rows)
@@ -137,14 +138,16 @@ class RawRecords:
         values = self.number(name) if values is None else values
         self._reject(pc.not_equal(pc.floor(values), values), name, values, "a whole number")
         inside = pc.and_(pc.greater_equal(values, 0.0), pc.less_equal(values, float(largest)))
-        return pc.if_else(inside, values, None).cast(pa.int64(), safe=False)
+        return (pc.if_else(inside, values, None) if inside.false_count else values).cast(pa.int64(), safe=False)
 
     def port(self, name: str, values: pa.Array | None = None) -> pa.Array:
         return self.count(name, 65535, values).cast(pa.int32())
 
     def text(self, name: str, read: Callable[[str], Any] = str, result: pa.DataType | None = None) -> pa.Array:
         """Cleaned text, null where empty, passed through `read` once for each distinct value."""
-        encoded = self.cells(name).cast(pa.string()).dictionary_encode()
+        if name not in self._encoded:
+            self._encoded[name] = self.cells(name).cast(pa.string()).dictionary_encode()
+        encoded = self._encoded[name]
         texts = (clean_label(text) for text in encoded.dictionary.to_pylist())
         values = [None if text in _NO_TEXT else read(text) for text in texts]
         return pa.array(values, result or pa.string()).take(encoded.indices)
@@ -174,7 +177,8 @@ class RawRecords:
         distinct = pc.utf8_trim_whitespace(encoded.dictionary)
         odd = pc.invert(pc.match_substring_regex(distinct, _IPV4))
         others = pa.array([_address(text, lenient) for text in distinct.filter(odd).to_pylist()], pa.string())
-        values = pc.replace_with_mask(distinct, odd, others).take(encoded.indices)
+        distinct = pc.replace_with_mask(distinct, odd, others)
+        values = cells if distinct.equals(encoded.dictionary) else distinct.take(encoded.indices)
         if others.null_count:
             self._reject_lost(values, name, cells, "an IP address")
         return values

@@ -1,6 +1,6 @@
 """Command and control: a channel is scored from several weak signs in its timing, destination and protocol."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -12,18 +12,17 @@ from ml.detection.behaviours.beaconing import signs
 from ml.detection.behaviours.beaconing.contacts import MEMORY_SECONDS, ContactLog
 from ml.detection.behaviours.beaconing.protocol import ProtocolFlag
 from ml.detection.behaviours.beaconing.signs import Beaconing, Channel
-from ml.detection.contract import LEAD, TRAFFIC_PATTERN, Assessment, Detector, Finding, channel_keys
-from ml.detection.domain_names import registered_domain
-from ml.detection.incident_wording import count, duration
+from ml.detection.behaviours.beaconing.wording import combine, describe
+from ml.detection.contract import LEAD, TRAFFIC_PATTERN, Assessment, Detector, Finding
+from ml.detection.peer_to_peer import is_one_of_many_peers
 from ml.detection.policy import PAIR_AND_SERVICE, IncidentPolicy
+from ml.detection.prevalence import distinct_under
 from ml.detection.traffic_batch import Traffic
-from ml.flows.hash_keys import key_of, number
 from ml.flows.labels import BOT
 from ml.flows.records import FlowFlag, has, join
 
 _CONTACTS_A_SECOND = 2_000
 """A log is judged again after a second of traffic for each so many of its contacts, which bounds that work."""
-_PEERS = 25
 _MOST_ROTATED = 16
 _MOST_SCHEDULES = 3
 _MOST_DEAD_SERVERS = 20
@@ -94,29 +93,13 @@ class ChannelScorer:
                 del memory[next(iter(memory))]  # type: ignore[arg-type]
         if len(members) == 1:
             return own
-        every = list(members.values())
-        strongest = max(every, key=lambda each: (each.severity == "high", each.score))
-        sources = list(dict.fromkeys(source for each in every for source in each.sources))
-        return replace(
-            strongest,
-            key=every[0].key,
-            title=f"{len(sources)} hosts keep {strongest.title.partition(' keeps ')[2]}" if sources[1:] else own.title,
-            evidence=f"From {strongest.sources[0]}, i{strongest.evidence[1:]}",
-            sources=sources,
-            targets=list(dict.fromkeys(target for each in every for target in each.targets)),
-            domains=list(dict.fromkeys(domain for each in every for domain in each.domains)),
-            first_seen=min(each.first_seen for each in every),
-            last_seen=max(each.last_seen for each in every),
-            flow_keys=np.concatenate([each.flow_keys for each in every]),
-        )
+        return combine(own, list(members.values()))
 
     def _score_channels(self, contacts: np.ndarray, bounds: np.ndarray, tick: float) -> Iterator[_ScoredChannel]:
         """Those that have lasted, or whose protocol alone is telling. One that has not changed keeps its score."""
         log, first, sizes = self._log, contacts.take(bounds[:-1]), np.diff(bounds)
-        visits = first.take(np.unique(key_of(first["src"], first["destination"]), return_index=True)[1])
-        numbers, _ = number(key_of(np.append(visits["destination"], first["destination"])), len(visits))
-        visitors = np.bincount(numbers[: len(visits)])[numbers[len(visits) :]]
-        peers = _peer_to_peer(first)
+        visitors = distinct_under(first["destination"], first["src"])
+        peers = is_one_of_many_peers(first, ~np.isin(first["port"], ports.COMMON) & ~has(first, FlowFlag.TO_HOME))
 
         ends = np.maximum.reduceat(contacts["start"] + contacts["seconds"], bounds[:-1])
         telling = np.bitwise_or.reduceat(contacts["marks"], bounds[:-1]) & _TELLING != 0
@@ -202,65 +185,31 @@ class ChannelScorer:
         return key in self._reported and self._reported[key].severity != LEAD
 
     def _assess(self, scored: _ScoredChannel, traffic: Traffic) -> Assessment | None:
-        """None if there is nothing new to say. An incident stays one, and goes on growing."""
-        channel, weight, earlier = scored.channel, scored.weight, self._reported.get(scored.key)
-        is_incident = self._is_incident(scored.key)
-        if not is_incident and (weight < signs.LEAD_WEIGHT or not (scored.lasting or scored.by_protocol >= 2)):
+        """None if there is nothing new to say."""
+        earlier, severity = self._reported.get(scored.key), self._severity(scored)
+        said = earlier and (earlier.severity, earlier.last_seen, earlier.parts)
+        if not severity or said == (severity, scored.channel.last, scored.signs):
             return None
-        convincing = weight >= signs.INCIDENT_WEIGHT and (scored.lasting or channel.marks & _AT_ONCE)
-        severity = "high" if convincing and weight >= signs.HIGH_WEIGHT else "medium" if convincing else LEAD
-        if earlier and is_incident and severity != "high":
-            severity = earlier.severity
-        if earlier and (earlier.severity, earlier.last_seen, earlier.parts) == (severity, channel.last, scored.signs):
-            return None
-
-        contacts, text = channel.contacts, traffic.addresses.text
-        servers = [text(server) for server, _ in Counter(contacts["dst"].tolist()).most_common()]
-        names = [self._log.names[name] for name, _ in Counter(contacts["name"].tolist()).most_common() if name]
-        domains = [name for name in names if registered_domain(name)]
-        servers += [name for name in names if channel.marks & ProtocolFlag.PROXIED and name not in domains]
-        where = domains[0] if domains else servers[0] if len(servers) == 1 else count(len(servers), "server")
-        via = "a destination behind the proxy " * bool(channel.marks & ProtocolFlag.PROXIED and not names)
-        reasons = [sign for sign, own in sorted(scored.signs.items(), key=lambda sign: -sign[1]) if own > 0]
-        flows = max(channel.connections, 1)
-        # A proxy's port carries the client's other traffic too.
-        proxied = channel.marks & ProtocolFlag.PROXIED
-        keys = contacts["connection"] if proxied else channel_keys(contacts["src"], contacts["dst"], contacts["port"])
-        port, span = (
-            "" if (domains and proxied) or np.ptp(contacts["port"]) else f" port {channel.port}",
-            duration(channel.last - channel.first),
+        assessment = describe(
+            str(scored.key), scored.channel, scored.signs, severity, self._log.names, traffic.addresses
         )
-        self._reported.pop(scored.key, None)
-        self._reported[scored.key] = assessment = Assessment(
-            key=str(scored.key),
-            severity=severity,
-            score=min(0.5 + (weight - signs.LEAD_WEIGHT) / 12, 0.99) if weight >= signs.LEAD_WEIGHT else 0.5,
-            title=f"{text(contacts['src'][0])} keeps calling {via}{where}{port}",
-            evidence=f"In {count(flows, 'connection')} over {span}: {'; '.join(reasons)}.",
-            sources=[text(contacts["src"][0])],
-            targets=servers,
-            first_seen=min(channel.first, earlier.first_seen) if earlier else channel.first,
-            last_seen=channel.last,
-            flow_keys=np.unique(keys),
-            domains=domains,
-            technique="T1071.001"
-            if channel.marks & ProtocolFlag.HTTP
-            else "T1573"
-            if channel.marks & ProtocolFlag.TLS
-            else None,
-            parts=scored.signs,
-        )
+        if earlier:
+            assessment = replace(assessment, first_seen=min(assessment.first_seen, earlier.first_seen))
+            del self._reported[scored.key]
+        self._reported[scored.key] = assessment
         if len(self._reported) > _MOST_REMEMBERED:
             del self._reported[next(iter(self._reported))]
         return assessment
 
-
-def _peer_to_peer(channels: np.ndarray) -> np.ndarray:
-    """Which channels are on an odd port, from a client that uses many such ports, or this one on many peers."""
-    odd = ~np.isin(channels["port"], ports.COMMON) & ~has(channels, FlowFlag.TO_HOME)
-    clients, links = (number(key, 0)[0] for key in (key_of(channels["src"]), key_of(channels["src"], channels["port"])))
-    peers = np.bincount(links)[links]
-    return odd & ((peers >= _PEERS) | (np.bincount(clients, odd / peers)[clients] >= _PEERS))
+    def _severity(self, scored: _ScoredChannel) -> str | None:
+        """None for a channel that is not even a lead. An incident stays one, and goes on growing."""
+        convincing = scored.weight >= signs.INCIDENT_WEIGHT and (scored.lasting or scored.channel.marks & _AT_ONCE)
+        is_high = convincing and scored.weight >= signs.HIGH_WEIGHT
+        if self._is_incident(scored.key):
+            return "high" if is_high else self._reported[scored.key].severity
+        if scored.weight < signs.LEAD_WEIGHT or not (scored.lasting or scored.by_protocol >= 2):
+            return None
+        return "high" if is_high else "medium" if convincing else LEAD
 
 
 def _in_context(own: list[_ScoredChannel]) -> Iterator[_ScoredChannel]:

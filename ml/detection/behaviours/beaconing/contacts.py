@@ -11,6 +11,7 @@ import numpy as np
 from ml.detection.behaviours import ports
 from ml.detection.behaviours.beaconing.protocol import ProtocolFlag, TlsFlagger, for_each, http_marks, service_marks
 from ml.detection.domain_names import registered_domain
+from ml.detection.prevalence import SiteHosts
 from ml.detection.reputation import at_vendor, is_dynamic, is_popular
 from ml.detection.traffic_batch import Events, Traffic
 from ml.flows.addresses import HASHED, network_of
@@ -43,7 +44,7 @@ class ContactLog:
     def __init__(self, ignored_ports: Sequence[int]) -> None:
         self.contacts = np.empty(0, CONTACT)
         self.names: dict[int, str] = {}
-        self.home_hosts = np.empty(0, np.uint64)
+        self.home_hosts = SiteHosts()
         self.resolving: dict[int, float] = {}
         """When each host's first DNS answer was seen."""
         self.downloads: dict[int, float] = {}
@@ -55,8 +56,7 @@ class ContactLog:
     def add(self, traffic: Traffic) -> None:
         flows, names = traffic.flows, traffic.names
         outward, port = has(flows, FlowFlag.FROM_HOME), flows["port"]
-        if len(self.home_hosts) < 1000:
-            self.home_hosts = np.union1d(self.home_hosts, flows["src"][outward])
+        self.home_hosts.add(flows["src"][outward])
         if len(traffic.events):
             self._add_events(traffic.events)
         # A name server is asked over UDP, so a schedule on its TCP port is no excuse.
@@ -135,7 +135,7 @@ class ContactLog:
         sizes = [np.log1p(contacts[side][hidden]) // 0.5 for side in ("sent", "received")]
         contacts["destination"][hidden] = key_of(contacts["dst"][hidden], *sizes)
         # A private range in which no client has been seen is not this site's, but a partner's or an intruder's.
-        foreign = ~among(key_of(network_of(contacts["dst"], 8)), key_of(network_of(self.home_hosts, 8)))
+        foreign = ~among(key_of(network_of(contacts["dst"], 8)), key_of(network_of(self.home_hosts.numbers, 8)))
         foreign &= has(contacts, FlowFlag.FROM_HOME) & (contacts["dst"] < HASHED) & (len(self.home_hosts) > 0)
         contacts["flags"][foreign] &= ~np.uint16(FlowFlag.TO_HOME)
         contacts["channel"] = key_of(contacts["src"], contacts["destination"], contacts["port"])

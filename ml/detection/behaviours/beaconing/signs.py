@@ -12,6 +12,7 @@ from ml.detection.behaviours.beaconing.protocol import ProtocolFlag
 from ml.detection.behaviours.beaconing.timing import Timing, timing_of
 from ml.detection.contract import DetectorSettings
 from ml.detection.incident_wording import duration
+from ml.detection.prevalence import COMMON_DESTINATION, KNOWN_SITE, rarity
 from ml.flows.records import FlowFlag, has
 
 LEAD_WEIGHT, INCIDENT_WEIGHT, HIGH_WEIGHT = 3.0, 4.5, 7.0
@@ -19,8 +20,6 @@ SESSION_SECONDS = 120.0
 _LIGHT_BYTES = 32_000
 _RELENTLESS = 500
 _SLOWEST_PERIOD = 6 * 3600.0
-_KNOWN_SITE = 10
-"""The home hosts from which it means something that few of them use a destination."""
 
 
 class Beaconing(DetectorSettings, title="Beaconing"):
@@ -142,7 +141,7 @@ def timing_signs(channel: Channel, settings: Beaconing) -> dict[str, float]:
         light = channel.typical("sent") + channel.typical("received") <= _LIGHT_BYTES
         half = 2 * count >= settings.contacts and seconds >= 6 * settings.minutes and channel.marks & ProtocolFlag.TLS
         signs = {f"checks in about every {duration(timing.period)}": 2.0 + light * (1.0 if full else 0.5 * bool(half))}
-        is_app = channel.marks & ProtocolFlag.HTTP2 and channel.site_hosts >= _KNOWN_SITE
+        is_app = channel.marks & ProtocolFlag.HTTP2 and channel.site_hosts >= KNOWN_SITE
         if is_app and timing.exact and timing.period <= 3700:
             signs["keeps to a clock over HTTP/2, like a vendor's agent"] = -1.0
         if channel.port == 22 and channel.outbound:
@@ -174,9 +173,9 @@ def destination_signs(channel: Channel, settings: Beaconing) -> dict[str, float]
         return {"comes from outside, like most polling": -1.5}
     if visitors <= settings.hosts or visitors <= min(3 * settings.hosts, channel.site_hosts / 5):
         users = "no other host uses" if visitors == 1 else f"only {visitors} hosts use"
-        signs[f"{users} the destination"] = 1.5 if channel.site_hosts >= _KNOWN_SITE else 1.0
+        signs[f"{users} the destination"] = rarity(channel.site_hosts)
     else:
-        signs[f"{visitors} hosts use the destination"] = -2.0
+        signs[f"{visitors} hosts use the destination"] = COMMON_DESTINATION
     if not channel.outbound:
         return signs | {"stays inside, like most polling": -1.5}
     if marks & ProtocolFlag.POPULAR and not marks & ProtocolFlag.SELF_SIGNED:

@@ -10,10 +10,10 @@ from pydantic import Field
 
 from ml.detection import inputs
 from ml.detection.behaviours.host_sweep.answered_sweeps import SinglePassSweeps
-from ml.detection.behaviours.host_sweep.peers import PeerToPeerHosts
 from ml.detection.behaviours.ports import DNS, NTP, WEB
 from ml.detection.contract import Detector, DetectorSettings, Finding
 from ml.detection.incident_wording import IncidentFacts
+from ml.detection.peer_to_peer import RecentPeers
 from ml.detection.policy import LONG_PAUSE, SOURCE, IncidentPolicy, probing_severity
 from ml.detection.rules.engine import RuleEngine, rule_detector
 from ml.detection.rules.rule import RelatedFlows, Rule, WindowSpec, by, by_source_and_subnet
@@ -159,7 +159,7 @@ class SweepEngine:
 
     def __init__(self, detector: Detector, rules: list[Rule], related: RelatedFlows | None) -> None:
         self._detector, self._rules = detector, RuleEngine(detector, rules, related)
-        self._peers, self._single_pass = PeerToPeerHosts(), SinglePassSweeps(rules[0].windows[0].size)
+        self._peers, self._single_pass = RecentPeers(), SinglePassSweeps(rules[0].windows[0].size)
 
     def __call__(self, traffic: Traffic) -> Iterator[Finding]:
         self._peers.add(traffic.flows)
