@@ -107,9 +107,9 @@ class Classifier(OnnxDetector):
         return Detection(odds[:, 0].astype(np.float64), families.__getitem__)
 
 
-def scaling_for(task: "TrainingTask") -> RankScaling:
+def scaling_for(task: "TrainingTask", rank_weight: float = 1.0) -> RankScaling:
     """Ranks, or the papers' own standard scores for published training."""
-    return RankScaling({}) if task.published else RankScaling.among(task.train.inputs)
+    return RankScaling({}) if task.published else RankScaling.among(task.train.inputs, rank_weight)
 
 
 def cross_entropies() -> list[tuple[float, Any]]:

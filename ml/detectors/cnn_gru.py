@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 FILTERS = (16, 32, 64)
 GRU_UNITS = 64
 DENSE_UNITS = 128
+RANK_WEIGHT = 0.3
+"""Ranks at full weight make it miss more of the attacks that it was not trained on."""
 TRAINING = TrainingConfig(1.5e-3, epochs=10, weight_decay=1e-4)
 PUBLISHED = PublishedConfig(5e-4, batch=512, monitor="val_f1", patience=10, weight_decay=1e-4)
 
@@ -45,7 +47,7 @@ class CnnGru(Classifier):
         network, averaged = _build(task)
         if task.published:
             return NetworkDesign(network, PUBLISHED, weighted)
-        return NetworkDesign(network, TRAINING, weighted, scaling_for(task), {GRAPH: averaged})
+        return NetworkDesign(network, TRAINING, weighted, scaling_for(task, RANK_WEIGHT), {GRAPH: averaged})
 
     @classmethod
     def fit(cls, task: "TrainingTask", epochs: int, progress: Progress) -> Self:

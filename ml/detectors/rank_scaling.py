@@ -25,8 +25,10 @@ class RankScaling:
         self._ranks = Ranks(from_npy(files[RANKS])) if RANKS in files else None
 
     @classmethod
-    def among(cls, inputs: np.ndarray) -> Self:
-        return cls({RANKS: to_npy(Ranks.among(inputs[:: len(inputs) // MAX_ROWS + 1]).table)})
+    def among(cls, inputs: np.ndarray, weight: float) -> Self:
+        """Ranks among `inputs`, spread to a standard deviation of `weight`."""
+        table = Ranks.among(inputs[:: len(inputs) // MAX_ROWS + 1]).table
+        return cls({RANKS: to_npy(table * weight + SPAN / 2 * (1 - weight))})
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """Scale flows or windows of flows. An absent flow stays NaN."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from ml.preparation.task import DataPart
 
-ISOLATED_SHARE = 0.006
+ISOLATED_SHARE = 0.005
 REFERENCE_FLOWS, NEIGHBOURS = 8192, 24
 """A flow's distance to a class is that to the farthest of so many neighbours, in a sample of so many flows."""
 
