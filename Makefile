@@ -1,4 +1,5 @@
-PYTHON ?= python3.11
+# The first of these that works is used. A pyenv shim fails unless its version is selected, so pyenv's own folders come too.
+PYTHON ?= python3.11 python3.12 python3.13 python3 $(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.1[123]*/bin/python3)
 BIN := .venv/bin
 TRIAL := .venv/trial
 PIN := $(BIN)/uv pip compile pyproject.toml --group dev --universal --python-version 3.11 --no-header --quiet
@@ -40,9 +41,17 @@ browser: .venv/.installed
 		apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium; \
 	else $(BIN)/playwright install chromium || echo "There is no Chromium, so the tests of pages will be skipped."; fi
 
-.venv/.installed: requirements.txt pyproject.toml
+.venv/bin/pip:
+	@advice="Flowglass needs Python 3.11, 3.12 or 3.13, and found none. Install one, or name it: make PYTHON=/path/to/python3"; \
+	for python in $(PYTHON); do \
+		version=$$($$python -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null); \
+		case $$version in 3.11|3.12|3.13) ;; *) continue;; esac; \
+		if $$python -c 'import ensurepip, venv' 2>/dev/null; then echo "Using Python $$version ($$python)."; exec $$python -m venv .venv; fi; \
+		advice="Python $$version ($$python) lacks venv. On Debian or Ubuntu: sudo apt install python$$version-venv"; \
+	done; echo "$$advice" >&2; exit 1
+
+.venv/.installed: requirements.txt pyproject.toml | .venv/bin/pip
 	@echo "Installing Flowglass and its libraries into .venv. This happens once, and takes a few minutes."
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check "$$(grep '^uv==' requirements.txt)"
 	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --requirement requirements.txt --editable .
 	$(BIN)/python -m compileall -q app ml worker
