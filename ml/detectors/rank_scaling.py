@@ -21,8 +21,8 @@ class RankScaling:
     """Turns standard scores into ranks among the training flows, or leaves them as they are if `files` has none."""
 
     def __init__(self, files: dict[str, bytes]) -> None:
-        self.files = files
-        self._ranks = Ranks(from_npy(files[RANKS])) if RANKS in files else None
+        self.files, self.ranked = files, RANKS in files
+        self._ranks = Ranks(from_npy(files[RANKS])) if self.ranked else None
 
     @classmethod
     def among(cls, inputs: np.ndarray, weight: float) -> Self:

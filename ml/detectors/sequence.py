@@ -27,10 +27,14 @@ LSTM_UNITS = 128
 HEADS = 4
 DENSE_UNITS = (256, 128)
 DROPOUT = 0.35
+BYPASS_UNITS = (256, 256)
+WINDOW_DROPOUT = 0.5
 # This share of training windows is cut short, as the first windows of any host or file are.
 SHORTENED = 0.2
+# Tuned training adds noise of this deviation to the earlier flows. Without it the network memorizes windows.
+WINDOW_NOISE = 1.0
 TRAINING = TrainingConfig(3e-3, epochs=13, correction=0.3)
-WINDOW_TRAINING = TrainingConfig(2e-3, epochs=12, batch=128, most_rows=12_288, correction=0.3)
+WINDOW_TRAINING = TrainingConfig(3e-3, epochs=6, batch=128, most_rows=12_288, correction=0.3)
 # The paper gives no batch size or patience.
 PUBLISHED = PublishedConfig(1e-3, batch=256, monitor="val_loss", patience=10)
 
@@ -61,6 +65,8 @@ class Sequence(Classifier):
             assert part.windows
             stack = scaling(part.windows.take(rows).stacked(part.inputs[rows]))
             if part is task.train:
+                if not task.published:
+                    stack[:, :-1] += WINDOW_NOISE * random.standard_normal(stack[:, :-1].shape, np.float32)
                 # Half of the shortened windows keep the flow alone.
                 cuts = random.integers(2 * LENGTH, size=len(rows)).clip(max=LENGTH - 1)
                 stack[np.arange(LENGTH) < (cuts * (random.random(len(rows)) < SHORTENED))[:, None]] = np.nan
@@ -160,6 +166,8 @@ def _networks(task: "TrainingTask") -> abc.Callable[[int], Any]:
     lstm = Recurrence()
     attend = _self_attention(2 * LSTM_UNITS)
     dense = [(layers.Dense(units, use_bias=False), normalization()) for units in DENSE_UNITS]
+    # The mean over steps dilutes the flow that is being judged, so tuned training adds a path around the window.
+    bypass = [(layers.Dense(units, use_bias=False), normalization()) for units in BYPASS_UNITS]
     heads = [layers.Dense(1), layers.Dense(len(task.classes), "softmax")]
 
     def network(length: int) -> Any:
@@ -184,6 +192,11 @@ def _networks(task: "TrainingTask") -> abc.Callable[[int], Any]:
             received = mean(ops.mean(scores, axis=3))
             attention.append(ops.pad(received, [(0, 0), (LENGTH // POOL - received.shape[1], 0)]))
         summary = mean(signal)
+        if _windowed(task) and not task.published:
+            own = given if length == 1 else given[:, -1, :-1]
+            for connect, normalize in bypass:
+                own = ops.relu(normalize(connect(own)))
+            summary = ops.concatenate([layers.Dropout(WINDOW_DROPOUT)(summary), own], axis=1)
         for connect, normalize in dense:
             summary = layers.Dropout(DROPOUT)(ops.relu(normalize(connect(summary))))
         return Model(given, [*(head(summary) for head in heads), *attention])

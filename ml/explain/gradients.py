@@ -32,9 +32,9 @@ def keras_network(model: TrainedModel, pathway: int) -> Any:
     windows = windows_within(manifest.features, model.benign, np.zeros(count, HOST_END)) if model.windowed else None
     part = DataPart(manifest.features, model.benign, np.zeros(count, dtype=int), windows)
     keras_training.set_seed(0)
-    network = detector.design(
-        TrainingTask(manifest.classes, part, part, 0, frozenset(manifest.options["without"]))
-    ).network
+    # Only tuned training adds layers to a paper's network, and it always ranks the inputs too.
+    without, published = frozenset(manifest.options["without"]), not detector.scaling.ranked
+    network = detector.design(TrainingTask(manifest.classes, part, part, 0, without, published)).network
     with np.load(io.BytesIO(detector.files[WEIGHTS]), allow_pickle=False) as weights:
         network.set_weights(list(weights.values()))
     return network
