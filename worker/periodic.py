@@ -16,6 +16,8 @@ PERIODIC = {
     "app.adaptation.drift:watch_drift": 60,
     "app.operations.health:report_health": 10,
     "app.sensors.compaction:compact_segments": 600,
+    "app.sensors.baselines.schedule:advance_learning": 10,
+    "app.sensors.baselines.cleanup:delete_unused_baselines": 600,
     "app.threat_lists.actions:refresh_due": 60,
     "app.operations.retention:apply_retention": 60,
 }

@@ -56,10 +56,11 @@ def adapt() -> Any:
             return to_job(_adaptation(request.form.get("step"), forms.options_from_form(TrafficSource)))
         except InputError as error:
             problem = str(error)
+    model = db.session.get(StoredModel, request.values.get("model", 0, int)) or site.active_model()
     page = render_template(
         "adaptation/adapt.html",
-        models=all_models(),
-        model=db.session.get(StoredModel, request.values.get("model", 0, int)) or site.active_model(),
+        models=all_models(model),
+        model=model,
         sources=sources(),
         fields={
             field.name: field for each in (TrafficSource, LearnOptions, ProposeOptions) for field in fields_of(each)
@@ -88,7 +89,7 @@ def labels(labelling_id: int) -> Any:
     shown = min(max(request.args.get("round", rounds, type=int), 1), rounds)
     own = (Job.kind == "adapt") & (Job.request["labelling"].as_integer() == record.id)
     job = db.session.scalar(sa.select(Job).where(own).order_by(Job.id.desc()).limit(1))
-    models = [model for model in all_models() if not labelling.refusal(model, record)]
+    models = [model for model in all_models(record.model) if not labelling.refusal(model, record)]
     preferred = (job and job.model_id, record.model_id, site.preference("active model"))
     return render_template(
         "adaptation/labels.html",
@@ -126,7 +127,7 @@ def review() -> str:
     model = _model()
     return render_template(
         "adaptation/verdicts.html",
-        models=all_models(),
+        models=all_models(model),
         model=model,
         incidents=verdicts.reviewed(model) if model else [],
         unticked=verdicts.unticked_ids(),
@@ -182,7 +183,7 @@ def budget() -> Any:
         problem = str(error)
     page = render_template(
         "adaptation/budget.html",
-        models=all_models(),
+        models=all_models(model),
         model=model,
         in_use=model and promotion.is_in_use(model),
         options=options,

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from app.store.database import db
 from app.store.incidents import member_rows
-from app.store.runs import flows_at
+from app.store.runs import flows_at, sensor_runs
 from app.store.tables import Incident, Run, Segment, Sensor
 from ml.detection.contract import PATHWAY
 
@@ -48,11 +48,11 @@ class PresumedBenignFlows:
     @classmethod
     def of(cls, run: Run, since: datetime | None = None, *, suspect: bool = False) -> Self:
         """With `suspect`, every stored flow counts."""
-        return cls._within(_sensor_runs(run.sensor_id) if run.sensor_id else [run], [run], since, suspect)
+        return cls._within(sensor_runs(run.sensor_id) if run.sensor_id else [run], [run], since, suspect)
 
     @classmethod
     def since(cls, sensor: Sensor, moment: datetime) -> Self:
-        runs = _sensor_runs(sensor.id)
+        runs = sensor_runs(sensor.id)
         return cls._within(runs, runs, moment, False)
 
     @classmethod
@@ -104,7 +104,3 @@ def suspect_rows(
     incidents = db.session.scalars(query.options(sa.orm.undefer(Incident.members)))
     rows = (member_rows(incident) + offsets[incident.run_id] for incident in incidents)
     return np.unique(np.concatenate([np.empty(0, np.int64), *rows]))
-
-
-def _sensor_runs(sensor_id: int) -> Sequence[Run]:
-    return db.session.scalars(sa.select(Run).filter_by(sensor_id=sensor_id).order_by(Run.id)).all()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +12,17 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from app.adaptation.presumed_benign import PresumedBenignFlows, suspect_rows
 from app.store.database import db, now
-from app.store.datasets import flow_files, ready_datasets
+from app.store.datasets import open_flows, ready_datasets
 from app.store.site import all_sensors
 from app.store.tables import Dataset, Run, Sensor
 from app.web import formatting
 from ml.adaptation.sampling import ROW, InMemoryStream, numbered, readable_by
 from ml.errors import InputError
-from ml.flows.readers import read_flows
 from ml.flows.receipt import FlowStream
 from ml.flows.table import needs_pieces
+
+if TYPE_CHECKING:
+    from ml.models.model import TrainedModel
 
 MOST_HOURS = 24 * 31
 LISTED_RUNS = 30
@@ -54,16 +56,17 @@ class TrafficSource(BaseModel):
     def synthetic(self) -> bool:
         return not isinstance(record := self.record, Sensor) and record.synthetic
 
-    def flows(self, dialect: str | None, most: int, *, suspect: bool = False) -> tuple[FlowStream, Run | None]:
-        """Its ordinary flows for a model of some dialect, and the run in which their `row` counts.
+    def flows(self, model: "TrainedModel | None", most: int, *, suspect: bool = False) -> tuple[FlowStream, Run | None]:
+        """Its ordinary flows for a model, or else for a new baseline, and the run in which their `row` counts.
 
         Stored flows are thinned to `most`. A dataset is read whole, with `suspect` even flows of confirmed attacks.
         """
-        record = self.record
+        record, dialect = self.record, model.dialect if model else None
         if isinstance(record, Dataset):
             runs = db.session.scalars(sa.select(Run).filter_by(dataset_id=record.id, kind="scoring")).all()
             left_out = suspect_rows({} if suspect else {run.id: 0 for run in runs})
-            return _FilteredStream(read_flows(flow_files(record), pieces=needs_pieces(dialect)), left_out), None
+            stream = open_flows(record, names=model.reads_names if model else True, pieces=needs_pieces(dialect))
+            return _FilteredStream(stream, left_out), None
         ordinary = (
             PresumedBenignFlows.of(record)
             if isinstance(record, Run)

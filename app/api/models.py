@@ -29,6 +29,7 @@ class ApiModel(ApiRecord):
 class ModelDetail(ApiModel):
     active: bool
     imported: bool = Field(description="Whether it came from an uploaded file.")
+    automatic: bool = Field(description="Whether a sensor learnt it by itself.")
     parent_id: int | None = Field(description="The model that it was made from.")
     manifest: dict[str, Any]
     report: dict[str, Any]
@@ -57,8 +58,8 @@ class ScoringRequest(OnDataset):
 
 @routes.get("/models", VIEWER, Page[ApiModel])
 def list_models(query: Paging) -> Any:
-    """The models, the newest first."""
-    return query.of(sa.select(tables.StoredModel).order_by(tables.StoredModel.id.desc()))
+    """The models, the newest first. A sensor names the baselines that it has learnt by itself."""
+    return query.of(sa.select(tables.StoredModel).filter_by(automatic=False).order_by(tables.StoredModel.id.desc()))
 
 
 @routes.post("/models/train", ANALYST, ApiJob, 202)

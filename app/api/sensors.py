@@ -7,6 +7,8 @@ from app.accounts.access import ADMIN, ANALYST, VIEWER, who
 from app.api.routing import Bytes, Routes
 from app.api.schemas import ApiRecord, ApiSchema, Page, Paging, fields
 from app.sensors import configuration, pushes
+from app.sensors.baselines import actions as baselines
+from app.sensors.baselines.status import BaselineStatus, status_of
 from app.sensors.health import Backlog, Diagnosis, backlog_of, diagnose
 from app.sensors.positions import LogPosition
 from app.sensors.stats import SensorStats
@@ -33,6 +35,7 @@ class ApiSensor(ApiRecord):
     figures: SensorStats
     backlog: Backlog
     visibility: Visibility
+    baseline: BaselineStatus = Field(description="Where it stands with learning its own site.")
 
 
 class Interface(ApiSchema):
@@ -70,8 +73,15 @@ def get_sensor(path: ByName) -> Any:
 
 @routes.patch("/sensors/<name>", ADMIN, ApiSensor)
 def configure_sensor(path: ByName, body: configuration.SensorConfig) -> Any:
-    """Start or stop a sensor, or give it another filter or model."""
+    """Start or stop a sensor, give it another filter or model, or turn its baseline learning on or off."""
     configuration.configure_sensor(sensor := path.find(), body, who())
+    return _shown(sensor)
+
+
+@routes.post("/sensors/<name>/baseline/roll-back", ADMIN, ApiSensor)
+def roll_back_baseline(path: ByName, body: baselines.Rollback) -> Any:
+    """Take the baseline that a sensor learnt out of use for good. It waits its usual interval to learn another."""
+    baselines.roll_back(sensor := path.find(), body, who())
     return _shown(sensor)
 
 
@@ -142,4 +152,5 @@ def _shown(sensor: tables.Sensor) -> dict[str, Any]:
         figures=sensor.health,
         backlog=backlog_of(sensor),
         visibility=visibility_of(sensor),
+        baseline=status_of(sensor),
     )

@@ -48,6 +48,8 @@ def rerun_refusal(job: Job) -> str | None:
     """Why running a job again cannot work, or None if it can."""
     if job.is_active:
         return "This job has not ended yet."
+    if job.kind == "baseline":
+        return "The sensor does this again by itself; Sensors says when."
     for name, number in _inputs(job):
         if not (number and db.session.get(_TABLES[name], number)):
             return f"The job's {name} has been deleted, so it cannot run again."

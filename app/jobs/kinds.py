@@ -14,6 +14,7 @@ KINDS = {
     "drift": "score",
     "train": "train",
     "candidate": "train",
+    "baseline": "train",
     "select": "train",
     "study": "train",
     "profile": "profile",

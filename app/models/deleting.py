@@ -21,10 +21,11 @@ def active_after(model: StoredModel) -> StoredModel | None:
     imported = store.imported_ids()
     # An adapted model that nobody promoted may have been rejected, so those come last.
     rest = sorted(store.all_models(), key=lambda each: bool(each.manifest.get("adapted")))
-    own = [each for each in (*store.lineage(model), *rest) if each.id not in imported]
+    own = [each for each in (*store.lineage(model), *rest) if each.id not in imported and not each.automatic]
     # A model of the demo's traffic says nothing about real traffic.
     others = (each for each in (*store.active_history(), *own) if each != model and each.synthetic <= model.synthetic)
-    return _predecessor(model) or next(others, None)
+    before = _predecessor(model)
+    return before if before and not before.automatic else next(others, None)
 
 
 def consequences(model: StoredModel) -> str:
@@ -49,7 +50,8 @@ def delete(model: StoredModel, user: str, successor_id: int | None = None) -> No
     """`successor_id` is of the model that the user was told would be active afterwards, or 0 for none."""
     take_lock(store.LOCK)
     if sensor := next((sensor for sensor in sensors_using(model) if sensor.wanted), None):
-        raise InputError(f"The sensor {sensor.name} uses this model; give it another one first.")
+        remedy = "roll it back on Sensors" if model.automatic else "give it another one"
+        raise InputError(f"The sensor {sensor.name} uses this model; {remedy} first.")
     was_active, successor = model == site.active_model(), active_after(model)
     if was_active and successor_id not in (None, successor.id if successor else 0):
         raise StaleError(

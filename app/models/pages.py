@@ -118,8 +118,9 @@ def score() -> Any:
     if request.method == "POST":
         return to_job(actions.start_scoring(dataset, named_model(), who()))
     dataset = dataset or next(iter(datasets), None)
-    models = {model: actions.refusal(model, dataset) for model in store.all_models()} if dataset else {}
     wanted = request.args.get("model", type=int) or site.preference("active model")
+    offered = store.all_models(db.session.get(StoredModel, wanted or 0))
+    models = {model: actions.refusal(model, dataset) for model in offered} if dataset else {}
     fitting = sorted((model for model in models if not models[model]), key=lambda model: model.id != wanted)
     return render_template(
         "models/score.html",

@@ -104,7 +104,7 @@ def promotions() -> Sequence[Promotion]:
 
 def _switch(outgoing: StoredModel, incoming: StoredModel, action: str, user: str) -> None:
     places = []
-    if outgoing == site.active_model():
+    if outgoing == site.active_model() and not incoming.automatic:
         make_active(incoming)
         places.append("as the active model")
     for sensor in sensors_using(outgoing):

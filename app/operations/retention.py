@@ -19,7 +19,7 @@ from app.store.tables.destinations import Delivery
 
 USUAL_BYTES = 20 << 30
 DISK_SHARE = 0.25
-AUTOMATIC_JOBS = ("drift", "explain")
+AUTOMATIC_JOBS = ("baseline", "drift", "explain")
 AT_ONCE = 500
 KEPT_EVENTS = timedelta(minutes=30)
 """How near the start or the end of a kept incident its sensor's events are kept. A beacon may last for months."""

@@ -2,11 +2,13 @@
 
 from pydantic import BaseModel, Field
 
+from app.sensors.baselines.actions import Rollback, add_rollback, set_learning
+from app.sensors.baselines.state import baseline_in_use, lock_learning, stop_learning
 from app.sensors.registrations import interface_sensor, lock_sensor, set_wanted
 from app.store import site
 from app.store.database import db, take_lock
 from app.store.detection_coverage import infers_home
-from app.store.models import refusal
+from app.store.models import refusal, refuse_automatic
 from app.store.tables import Sensor, StoredModel
 from app.web.concurrent_edits import described
 from ml.detection.settings import BehaviourSettings
@@ -21,7 +23,7 @@ class SensorOptions(BaseModel):
         default="", max_length=10_000, title="the filter", description="BPF, for an interface. Empty is every packet."
     )
     model: int | None = Field(
-        default=None, title="the model", description="A model's id, or null for the behaviours alone."
+        default=None, title="the model", description="A model's id. With null it learns a baseline of its own."
     )
 
 
@@ -35,6 +37,9 @@ class SensorConfig(SensorOptions):
     """Omitted fields keep their values."""
 
     wanted: bool | None = Field(default=None, description="Whether it should be capturing, or is expected to push.")
+    baseline_learning: bool | None = Field(
+        default=None, description="Whether it learns baselines by itself. False also takes the current one out of use."
+    )
 
 
 def options_of(sensor: Sensor) -> SensorOptions:
@@ -60,10 +65,9 @@ def configure_sensor(sensor: Sensor, orders: SensorConfig, user: str) -> None:
         site.audit(user, "changed a sensor's filter", f"{sensor.name}: {change}")
         sensor.filter = expression
     if "model" in orders.model_fields_set and orders.model != sensor.model_id:
-        earlier = sensor.model.name if sensor.model else "none"
-        _set_model(sensor, orders.model)
-        change = f"from {earlier} to {sensor.model.name if sensor.model else 'none'}"
-        site.audit(user, "changed a sensor's model", f"{sensor.name}: {change}")
+        _set_model(sensor, orders.model, user)
+    if orders.baseline_learning is not None:
+        set_learning(sensor, orders.baseline_learning, user)
     if orders.wanted not in (None, sensor.wanted):
         set_wanted(sensor, bool(orders.wanted))
         site.audit(user, f"{'started' if orders.wanted else 'stopped'} a sensor", sensor.name)
@@ -73,6 +77,7 @@ def configure_sensor(sensor: Sensor, orders: SensorConfig, user: str) -> None:
 def remove_sensor(sensor: Sensor, user: str) -> None:
     """Its flows and incidents stay, and flows that it has already pushed are still scored."""
     lock_sensor(sensor)
+    stop_learning(sensor, lock_learning(sensor))
     set_wanted(sensor, False)
     sensor.removed, sensor.model, sensor.filter, sensor.health, sensor.warning = True, None, "", {}, None
     site.audit(user, "removed a sensor", sensor.name)
@@ -102,11 +107,18 @@ def tune_behaviours(current: BehaviourSettings, tuned: BehaviourSettings, user: 
     db.session.commit()
 
 
-def _set_model(sensor: Sensor, model_id: int | None) -> None:
+def _set_model(sensor: Sensor, model_id: int | None, user: str) -> None:
+    if model_id is None and baseline_in_use(sensor):
+        add_rollback(sensor, Rollback(to="none"), user)
+        return
     model = None if model_id is None else db.session.get(StoredModel, model_id)
     if model_id is not None and model is None:
         raise InputError("There is no such model; it may have been deleted.")
+    if model:
+        refuse_automatic(model)
     # What a sensor will push is not known beforehand, so it is told later if its model cannot read that.
     if model and sensor.interface and (reason := refusal(model, None)):
         raise InputError(reason)
+    change = f"from {sensor.model.name if sensor.model else 'none'} to {model.name if model else 'none'}"
+    site.audit(user, "changed a sensor's model", f"{sensor.name}: {change}")
     sensor.model = model

@@ -5,6 +5,8 @@ from flask import Blueprint, flash, redirect, render_template, request, url_for
 from app.accounts.access import ADMIN, VIEWER, allow, who
 from app.adaptation.drift import drift_of
 from app.sensors import configuration
+from app.sensors.baselines import actions as baselines
+from app.sensors.baselines.status import status_of
 from app.sensors.health import backlog_of, diagnose
 from app.sensors.registrations import NO_RIGHTS, grant_command, latest_run, lock_sensor, watched_interfaces
 from app.sensors.stats import SensorStats
@@ -44,6 +46,7 @@ def index(problem: str | None = None, editing: Sensor | None = None) -> str:
         latest_run=latest_run,
         stored_by=stored_by,
         drift_of=drift_of,
+        status_of=status_of,
         interfaces=[each for each in interfaces.list_interfaces() if each.name not in watched],
         can_capture=interfaces.can_capture(),
         no_rights=NO_RIGHTS,
@@ -77,6 +80,22 @@ def switch(sensor_id: int, order: str) -> Any:
     configuration.configure_sensor(
         db.get_or_404(Sensor, sensor_id), configuration.SensorConfig(wanted=order == "start"), who()
     )
+    return redirect(url_for(".index"))
+
+
+@pages.post("/sensors/<int:sensor_id>/baseline/<any(on, off):order>")
+@allow(ADMIN)
+def switch_learning(sensor_id: int, order: str) -> Any:
+    orders = configuration.SensorConfig(baseline_learning=order == "on")
+    configuration.configure_sensor(db.get_or_404(Sensor, sensor_id), orders, who())
+    return redirect(url_for(".index"))
+
+
+@pages.post("/sensors/<int:sensor_id>/baseline/roll-back")
+@allow(ADMIN)
+def roll_back(sensor_id: int) -> Any:
+    baselines.roll_back(db.get_or_404(Sensor, sensor_id), forms.options_from_query(baselines.Rollback), who())
+    flash("Rolled back. Earlier alerts keep their model, and can still be explained.", "success")
     return redirect(url_for(".index"))
 
 

@@ -96,12 +96,16 @@ def runs_with_incidents() -> Sequence[Run]:
 
 def member_rows(incident: Incident) -> np.ndarray:
     """The rows of all the incident's flows in its run, in order."""
-    parts, packed = [np.empty(0, dtype=np.int64)], memoryview(incident.members)
+    return np.sort(np.concatenate([np.empty(0, dtype=np.int64), *member_batches(incident.members)]))
+
+
+def member_batches(members: bytes) -> Iterator[np.ndarray]:
+    """An incident's rows, in the batches in which they were stored."""
+    packed = memoryview(members)
     while packed:
         end = 4 + int.from_bytes(packed[:4], "little")
-        parts.append(np.frombuffer(zlib.decompress(packed[4:end]), dtype="<i8").cumsum())
+        yield np.frombuffer(zlib.decompress(packed[4:end]), dtype="<i8").cumsum()
         packed = packed[end:]
-    return np.sort(np.concatenate(parts))
 
 
 def _update_known(

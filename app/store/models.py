@@ -62,6 +62,7 @@ def model_named(name: str) -> StoredModel | None:
 
 def make_active(stored: StoredModel) -> None:
     """Call it under `LOCK`."""
+    refuse_automatic(stored)
     earlier = [model.id for model in active_history() if model != stored]
     site.set_preference("earlier active models", earlier)
     site.set_preference("active model", stored.id)
@@ -94,8 +95,18 @@ def held_out(stored: StoredModel) -> Run | None:
     return db.session.scalar(sa.select(Run).filter_by(model_id=stored.id, kind="test"))
 
 
-def all_models() -> Sequence[StoredModel]:
-    return db.session.scalars(sa.select(StoredModel).order_by(StoredModel.id.desc())).all()
+def all_models(including: StoredModel | None = None) -> Sequence[StoredModel]:
+    """The newest first, without the baselines that sensors have learnt by themselves."""
+    listed = ~StoredModel.automatic | (StoredModel.id == (including.id if including else 0))
+    return db.session.scalars(sa.select(StoredModel).where(listed).order_by(StoredModel.id.desc())).all()
+
+
+def refuse_automatic(stored: StoredModel) -> None:
+    if stored.automatic:
+        raise InputError(
+            f"{stored.name} is managed by the sensor that learnt it. To choose it yourself, download it and add that "
+            "file on Models."
+        )
 
 
 def loaded(stored: StoredModel) -> "TrainedModel":

@@ -105,6 +105,11 @@ def stored_by(sensor_id: int) -> tuple[int, datetime | None]:
     return flows or 0, db.session.scalar(oldest.limit(1))
 
 
+def sensor_runs(sensor_id: int) -> Sequence[Run]:
+    query = sa.select(Run).filter_by(sensor_id=sensor_id).order_by(Run.id)
+    return db.session.scalars(query.execution_options(populate_existing=True)).all()
+
+
 def runs_from(run: Run) -> Sequence[Run]:
     """A run, and the later runs of its sensor."""
     if run.sensor_id is None:

@@ -22,6 +22,11 @@ def stored(request, tmp_path):
 def test_the_migrations_build_exactly_the_tables_that_the_code_uses(stored):
     with stored.app_context(), db.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Table.metadata) == []
+        if connection.dialect.name == "sqlite":
+            # Alembic does not compare this option, and drops it when it copies a table.
+            made = dict(connection.exec_driver_sql("SELECT name, sql FROM sqlite_master").all())
+            wanted = [name for name, table in Table.metadata.tables.items() if table.kwargs.get("sqlite_autoincrement")]
+            assert [name for name in wanted if "AUTOINCREMENT" not in made[name]] == []
 
 
 def test_a_database_from_a_newer_release_is_refused(stored, tmp_path):

@@ -47,7 +47,7 @@ def saved(attempt: Attempt, adapted: AdaptedModel, synthetic: bool) -> Path:
 
 def _recalibrate(attempt: Attempt, options: dict[str, Any]) -> None:
     before, traffic = _whole(attempt.model), _traffic(attempt)
-    stream, _ = traffic.flows(before.model.dialect, MOST_STORED_FLOWS)
+    stream, _ = traffic.flows(before.model, MOST_STORED_FLOWS)
     after = recalibrate(before, stream, traffic.name, RecalibrateOptions(**options), attempt)
     _keep(attempt, after, "recalibrate", f"recalibrated on {traffic.name}", traffic.synthetic)
 
@@ -65,7 +65,7 @@ def _baseline(attempt: Attempt, options: dict[str, Any]) -> None:
 
 def _sample(attempt: Attempt, options: dict[str, Any]) -> None:
     model, traffic = loaded(attempt.model), _traffic(attempt)
-    stream, origin = traffic.flows(model.dialect, site_examples.MAX_FLOWS)
+    stream, origin = traffic.flows(model, site_examples.MAX_FLOWS)
     flows, positions = steps.propose(model, SiteFlows(traffic.name, stream, {}), ProposeOptions(**options), attempt)
     write_table([unlabelled(flows)], file := attempt.scratch / "flows.parquet")
     with attempt.finishing() as result:
@@ -95,7 +95,7 @@ def _teach(attempt: Attempt, options: dict[str, Any]) -> None:
 
 def _learn(attempt: Attempt, options: dict[str, Any]) -> None:
     model, traffic = loaded(attempt.model), _traffic(attempt)
-    stream, _ = traffic.flows(model.dialect, site_examples.MAX_FLOWS, suspect=True)
+    stream, _ = traffic.flows(model, site_examples.MAX_FLOWS, suspect=True)
     after = steps.learn(model, SiteFlows(traffic.name, stream), LearnOptions(**options), attempt)
     _keep(attempt, after, "learn", f"taught labels of {traffic.name}", traffic.synthetic)
 

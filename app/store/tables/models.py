@@ -20,6 +20,8 @@ class StoredModel(Record):
     """The report's headline figures, for lists."""
     report: Mapped[dict[str, Any]] = mapped_column(deferred=True)
     synthetic: Mapped[bool] = mapped_column(default=False)
+    automatic: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    """Whether a sensor learnt it by itself. It is then in no list of models, and is deleted once nothing needs it."""
 
 
 class Derivation(Table):

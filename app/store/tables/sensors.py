@@ -1,7 +1,7 @@
-"""Live sensors, the flows that they push and the packets that they pin."""
+"""Live sensors, the flows that they push, the packets that they pin and the baselines that they learn."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
@@ -9,6 +9,8 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 from app.store.database import Table, now
 from app.store.tables.base import Record, link, part_of
 from app.store.tables.models import StoredModel
+
+Outcome = Literal["passed", "rejected", "failed", "interrupted", "outdated", "too little traffic", "rolled back"]
 
 
 class Sensor(Record):
@@ -67,3 +69,47 @@ class Pin(Table):
     size: Mapped[int] = mapped_column(index=True)
     full: Mapped[bool]
     frames: Mapped[bytes] = mapped_column(deferred=True)
+
+
+class SensorBaseline(Table):
+    """A model that a sensor learnt by itself."""
+
+    __tablename__ = "sensor_baselines"
+
+    model_id: Mapped[int] = part_of("models")
+    model: Mapped[StoredModel] = relationship()
+    sensor_id: Mapped[int] = link("sensors", "CASCADE")
+    flows: Mapped[int]
+    sampled: Mapped[datetime]
+    """When those flows were chosen."""
+    learnt_from: Mapped[datetime]
+    learnt_until: Mapped[datetime]
+    check: Mapped[dict[str, Any] | None]
+    """Its latest `app.sensors.baselines.check.BaselineCheck`."""
+    adopted: Mapped[datetime | None]
+    withdrawn: Mapped[bool] = mapped_column(default=False)
+    """Whether it was rolled back or turned off, after which it never returns."""
+
+
+class BaselineLearning(Table):
+    """How far a sensor has got with its next baseline."""
+
+    __tablename__ = "baseline_learning"
+
+    sensor_id: Mapped[int] = part_of("sensors")
+    enabled: Mapped[bool]
+    stage: Mapped[str]
+    """collecting, training or checking."""
+    start: Mapped[dict[str, Any] | None]
+    """The `app.sensors.baselines.timeline.Position` from which the stage counts traffic."""
+    seconds: Mapped[float]
+    flows: Mapped[int] = mapped_column(sa.BigInteger)
+    """The traffic that the stage has so far."""
+    job_id: Mapped[int | None] = link("jobs", "SET NULL")
+    candidate_id: Mapped[int | None] = link("models", "SET NULL")
+    outcome: Mapped[str | None]
+    """The `Outcome` of the last round, with its `reason` and when it `ended`. For a rollback the reason is a user."""
+    reason: Mapped[str] = mapped_column(default="")
+    ended: Mapped[datetime | None]
+    setbacks: Mapped[int]
+    """How many rounds in a row have come to nothing."""

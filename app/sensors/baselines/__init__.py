@@ -1,0 +1,1 @@
+"""The baselines that a sensor learns of its own site, unasked."""
