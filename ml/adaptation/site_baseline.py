@@ -50,12 +50,11 @@ def learn_baseline(
     *,
     false_alarms: float = DEFAULT_BUDGET,
     seed: int = 0,
+    detectors: Sequence[str] = (),
 ) -> Trained:
     """Take every one of these scored flows as normal. It reads only the columns that all sources share, and names."""
-    options, progress = (
-        TrainOptions(recipe="site-baseline", false_alarms=false_alarms, seed=seed),
-        progress or Progress(),
-    )
+    options = TrainOptions(recipe="site-baseline", false_alarms=false_alarms, seed=seed, detectors=list(detectors))
+    progress = progress or Progress()
     shared = flows.select([column for column in (*COMMON, *NAME_COLUMNS) if column in flows.column_names])
     benign = pa.repeat(BENIGN, flows.num_rows)
     stream = InMemoryStream(labelled_as(shared, benign, benign), Receipt(home_networks=list(map(str, home))))

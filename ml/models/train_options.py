@@ -151,8 +151,10 @@ class TrainOptions(SelectOptions):
         if absent := [part for part in self.without if part not in parts]:
             raise ValueError(f"this recipe has no {absent[0]} to leave out; it has {', '.join(parts) or 'no parts'}")
         plan = self.plan
-        if not plan.needs_labels and (plan.selector or plan.balancer or self.detectors or self.withhold):
-            raise ValueError(f"{self.recipe} uses no labels, so it takes no selector, balancer, detectors or withhold")
+        if not plan.needs_labels and (plan.selector or plan.balancer or self.withhold):
+            raise ValueError(f"{self.recipe} uses no labels, so it takes no selector, balancer or withhold")
+        if not plan.needs_labels and plan.detectors not in (("novelty",), ("autoencoder",)):
+            raise ValueError(f"{self.recipe} uses no labels, so its one detector is novelty or autoencoder")
         if all(DETECTORS[name].combines for name in plan.detectors):
             raise ValueError(f"{plan.detectors[0]} combines other detectors, so name at least one more")
         if self.training == "published" and not self._has_paper:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, IPvAnyNetwork
 from ml.detection.domain_names import public_domain
 from ml.detection.event_tracking import DAY
 from ml.detection.reputation import at_vendor, is_popular
-from ml.flows.addresses import HOME, MULTICAST, AddressCodec, network_of
+from ml.flows.addresses import HASHED, HOME, MULTICAST, AddressCodec, network_of
 from ml.flows.dialects.habit_features import NEEDED, require_habit_inputs
 from ml.flows.hash_keys import key_of
 from ml.flows.records import numbers
@@ -27,7 +27,7 @@ OBSERVATION = np.dtype(
     [
         *((name, "u8") for name in ("host", "server", "network", "port", "domain", "service", "software")),
         *((name, "f8") for name in ("time", "volume", "upload_share")),
-        *((name, "?") for name in ("inbound", "inside", "to_many", "popular_name", "at_vendor")),
+        *((name, "?") for name in ("inbound", "inside", "to_many", "popular_name", "at_vendor", "unknown_protocol")),
     ]
 )
 """`domain`, `service` and `software` are hashes of what events said, or 0 where they said nothing."""
@@ -90,12 +90,13 @@ class HostBaseline:
 
         new = {name: is_new(key) for name, key in keys.items() if name != "hour"}
         named, has_service, has_software = (seen[name] != 0 for name in _FROM_EVENTS)
+        recognised = has_service & (seen["service"] != _hash("unknown"))
         outward = ~(seen["inside"] | seen["to_many"])
 
         def novelties(whose: str) -> dict[str, np.ndarray]:
             return {
                 "destination": np.where(named, new[f"{whose} domain"], new[f"{whose} network"] & outward),
-                "service": new[f"{whose} port"] | has_service & new[f"{whose} service"],
+                "service": new[f"{whose} port"] | recognised & new[f"{whose} service"],
                 "software": has_software & new[f"{whose} software"],
             }
 
@@ -110,6 +111,8 @@ class HostBaseline:
         if self.scope.days >= MIN_DAYS_FOR_HOURS:
             near = [is_new(_hour_keys(seen, shift), DAY / 2) for shift in (-1, 0, 1)]
             features["new_hour_for_host"] = np.all(near, axis=0) & ~new["host"] & np.isfinite(time)
+        if "service" in self.scope.from_events:
+            features["unknown_protocol"] = seen["unknown_protocol"]
         if "domain" in self.scope.from_events:
             # Only a flow that has events of its own shows that its source would have given a name.
             features["no_name"] = has_service & outward & ~named
@@ -125,7 +128,8 @@ def host_observations(batch: pa.Table, home: Sequence[Network]) -> np.ndarray:
     seen, addresses = np.zeros(batch.num_rows, OBSERVATION), AddressCodec(home)
     (seen["host"], clients), (seen["server"], servers) = (addresses.encode(batch[side]) for side in NEEDED[:2])
     seen["inbound"], seen["inside"] = clients & HOME == 0, servers & HOME != 0
-    seen["to_many"], seen["at_vendor"] = servers & MULTICAST != 0, at_vendor(seen["server"])
+    is_broadcast = seen["inside"] & (seen["server"] < HASHED) & (seen["server"] & 255 == 255)
+    seen["to_many"], seen["at_vendor"] = (servers & MULTICAST != 0) | is_broadcast, at_vendor(seen["server"])
     seen["network"] = network_of(seen["server"], 24)
     protocol = numbers(batch, "protocol", 0, "i8")
     port = numbers(batch, "dst_port", 0, "i8") * np.isin(protocol, (TCP, UDP))
@@ -134,6 +138,7 @@ def host_observations(batch: pa.Table, home: Sequence[Network]) -> np.ndarray:
     seen["domain"] = _by_text(batch, "name", lambda name: _hash(public_domain(name)))
     seen["popular_name"] = _by_text(batch, "name", is_popular)
     seen["service"] = _by_text(batch, "service", _hash)
+    seen["unknown_protocol"] = (seen["service"] == _hash("unknown")) & (protocol == TCP)
     seen["software"] = _by_text(batch, "client_software", lambda text: _hash(_without_version(text)))
     seen["time"], seen["volume"] = numbers(batch, "time", np.nan, "f8") / 1e6, log_payload(batch)
     sent, received = (numbers(batch, name, 0, "f8").clip(0) for name in ("src_bytes", "dst_bytes"))

@@ -171,6 +171,8 @@ class RestartState:
 
     def _likeness(self, live: DetectedIncident, earlier: DetectedIncident) -> float:
         """Of two incidents of one family: 0 unless they would have been one without the restart."""
+        if live.assessed and live.family == UNKNOWN:  # A site baseline's title names the host and the far end.
+            return live.title == earlier.title
         policy = self._policies.get(earlier.family) or class_policy(earlier.family, earlier.group)
         if not (live.first_seen and live.last_seen and earlier.first_seen and earlier.last_seen):
             return 0

@@ -20,6 +20,7 @@ _FLAGS = {
     "new_software_for_site": "no host has shown this TLS fingerprint, user agent or SSH banner",
     "new_hour_for_host": "this client has not been active within an hour of this time of day",
     "no_name": "the server is outside, and no DNS answer, TLS handshake or HTTP request names it",
+    "unknown_protocol": "it is TCP, and its first bytes are those of no protocol that is known",
     "inbound": "the client is outside the home networks",
 }
 FLAGS = {name: Column(name, pa.float64(), "", f"Whether {meaning}") for name, meaning in _FLAGS.items()}
