@@ -53,6 +53,8 @@ def peers(inputs: Inputs) -> None:
 
     million, script = "`score`, a million rows", peer("score", large, inputs.booster, inputs.folder / "peer.parquet")
     as_long(million, scoring(inputs, large), "`pandas.read_csv`", peer("read", large))
+    plain = inputs.unlabelled_table(ROWS[-1])
+    as_long(f"{million}, unlabelled, four decimals", scoring(inputs, plain), "`pandas.read_csv`", peer("read", plain))
     as_fast(million, scoring(inputs, large), "pandas and LightGBM", script)
     meter = peer("nfstream", capture, python=inputs.nfstream)
     as_fast("`score`, two million packets", scoring(inputs, capture), "NFStream, flows alone", meter)

@@ -5,6 +5,8 @@ import sys
 from functools import cached_property
 from pathlib import Path
 
+import pandas as pd
+
 from benchmarks.meter_traffic import write_capture
 from benchmarks.recipes_large import write_large
 from benchmarks.speed.timing import FLOWGLASS, peer, run
@@ -34,6 +36,15 @@ class Inputs:
     def table(self, rows: int) -> Path:
         if not (path := self.folder / f"{rows}.csv").exists():
             write_large(self.sample("test"), path, rows)
+            os.sync()
+        return path
+
+    def unlabelled_table(self, rows: int) -> Path:
+        """With four decimals, as many exports have. pandas reads those faster than the published digits."""
+        if not (path := self.folder / f"{rows}-unlabelled.csv").exists():
+            flows = pd.read_csv(self.sample("test")).drop(columns="Label")
+            flows.round(4).to_csv(sample := self.folder / "unlabelled.csv", index=False)
+            write_large(sample, path, rows)
             os.sync()
         return path
 

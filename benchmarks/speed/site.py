@@ -63,7 +63,7 @@ class Site:
 
     def incidents_by_page(self, path: Path) -> None:
         self.page.set_input_files("input[type=file]", path)
-        if path.suffix == ".csv":
+        if path.suffix == ".csv" and "unlabelled" not in path.name:
             self.shown("#uses a").get_by_text("Score", exact=True).click()
             self.page.get_by_role("button", name="Start scoring").click()
             self.shown("a:text('Triage the incidents')").click()
@@ -125,6 +125,7 @@ def site(inputs: Inputs, *parts: Callable[[Site, Inputs, int], None]) -> None:
 def uploads(site: Site, inputs: Inputs, model: int) -> None:
     heading("Upload to first incident", "Input", "Command", "API", "Page")
     files = {f"{rows:,} rows": inputs.table(rows) for rows in ROWS}
+    files[f"{ROWS[-1]:,} unlabelled rows"] = inputs.unlabelled_table(ROWS[-1])
     files |= {f"{packets:,} packets": inputs.capture(packets) for packets in PACKETS}
     for name, path in files.items():
         ways = ((partial(site.incidents_by_api, path, model),), (partial(site.incidents_by_page, path), "/datasets"))

@@ -82,6 +82,8 @@ class Detector:
     """What a source must show. The detector does not run on any other, and users are told why."""
     events: tuple[str, ...] = ()
     """The kinds of event of which it needs at least one, if it cannot work on flows alone."""
+    reads_findings: bool = False
+    """Whether it reads `Traffic.findings`. Any other detector may run beside the rest, in a thread of its own."""
 
     @property
     def exclusive_within(self) -> str:

@@ -6,6 +6,7 @@
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,10 +30,13 @@ from ml.pipeline.findings import gathered, with_columns, with_model, without_riv
 from ml.pipeline.flow_matcher import FlowMatcher
 from ml.pipeline.home import HomeInference
 from ml.pipeline.name_enrichment import NameCache
+from ml.runtime.threads import run_all
 
 NAME_COLUMNS = ("service", "name", "client_software")
 """Scored flows have these where the source has events."""
 _RECENT_CONNECTIONS = 2000
+_WORTH_THREADS = 50_000
+"""On fewer flows and events, the detectors spend most of their time in Python, which threads do not speed up."""
 
 
 class Detected(NamedTuple):
@@ -50,6 +54,10 @@ class _ActiveDetector(NamedTuple):
     detector: Detector
     settings: DetectorSettings
     read: Callable[[Traffic], Iterable[Finding]]
+
+
+def _read_whole(running: _ActiveDetector, traffic: Traffic) -> tuple[Detector, list[Finding]]:
+    return running.detector, list(running.read(traffic))
 
 
 def unscored(batch: pa.Table) -> pa.Table:
@@ -137,21 +145,29 @@ class Pipeline:
         if not (len(flows) or len(events) or last):
             return detected
         self._mark_one_sided(flows)
-        for running in self._running.values():
-            for finding in () if running.detector.obstacle(self.coverage) else running.read(traffic):
-                traffic.findings.append(finding)
-                if not finding.assessment:
-                    detected.findings.append(finding)
-                elif self.correlator.has_room_for(finding):
-                    is_lead = finding.assessment.severity == LEAD
-                    if is_lead or not finding.detector.competition:
-                        detected.changed.add(self.correlator.assess(finding).serial)
-                    if is_lead:
-                        self._leads.note(finding)
-                    else:
-                        detected.assessed.append(self.matcher.add(finding))
+        for finding in self._findings(traffic):
+            traffic.findings.append(finding)
+            if not finding.assessment:
+                detected.findings.append(finding)
+            elif self.correlator.has_room_for(finding):
+                is_lead = finding.assessment.severity == LEAD
+                if is_lead or not finding.detector.competition:
+                    detected.changed.add(self.correlator.assess(finding).serial)
+                if is_lead:
+                    self._leads.note(finding)
+                else:
+                    detected.assessed.append(self.matcher.add(finding))
         detected.findings[:] = without_rivals(detected.findings, self.detectors)
         return detected
+
+    def _findings(self, traffic: Traffic) -> Iterator[Finding]:
+        """In the order of the detectors, whichever thread each ran in."""
+        able = [running for running in self._running.values() if not running.detector.obstacle(self.coverage)]
+        is_large = len(traffic.flows) + len(traffic.events) >= _WORTH_THREADS
+        apart = [running for running in able if is_large and not running.detector.reads_findings]
+        found = dict(run_all([partial(_read_whole, running, traffic) for running in apart])) if apart else {}
+        for running in able:
+            yield from found[running.detector] if running.detector in found else running.read(traffic)
 
     def conclude(
         self,

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
@@ -28,9 +28,9 @@ def prefetch(items: Iterable[T]) -> Iterator[T]:
 
 def run_in_threads(calls: Iterable[Callable[[], T]]) -> Iterator[T]:
     """The results of some calls, in order. `calls` is iterated in the caller's thread, a few ahead of the results."""
-    threads, calls = min(pa.cpu_count(), MAX_THREADS), iter(calls)
+    threads, calls = _threads(), iter(calls)
     first = list(islice(calls, 2))
-    if threads == 1 or len(first) == 1 or threading.current_thread().name.startswith(_NAME):
+    if threads == 1 or len(first) == 1:
         yield from (call() for call in chain(first, calls))
         return
     with ThreadPoolExecutor(threads, _NAME) as pool:
@@ -42,3 +42,15 @@ def run_in_threads(calls: Iterable[Callable[[], T]]) -> Iterator[T]:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+
+
+def run_all(calls: Sequence[Callable[[], T]]) -> list[T]:
+    """The results of some calls that differ in length. Unlike `run_in_threads`, a long one holds up no other."""
+    if (threads := _threads()) == 1:
+        return [call() for call in calls]
+    with ThreadPoolExecutor(threads, _NAME) as pool:
+        return [result.result() for result in list(map(pool.submit, calls))]
+
+
+def _threads() -> int:
+    return 1 if threading.current_thread().name.startswith(_NAME) else min(pa.cpu_count(), MAX_THREADS)

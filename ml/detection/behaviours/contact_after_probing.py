@@ -122,4 +122,5 @@ DETECTOR = Detector(
     ),
     ContactAfterProbing,
     ContactReader,
+    reads_findings=True,
 )
