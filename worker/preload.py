@@ -15,6 +15,8 @@ _BEFORE_THE_FIRST_INCIDENT = (
     "ml.flows.readers.captures",
     "ml.flows.readers.stream",
     "ml.flows.readers.formats.parquet",
+    "ml.flows.readers.formats.plain_rows",
+    "ml.flows.readers.log_events.stream",
     "ml.flows.capture.file_stream",
     "ml.models.archive",
 )

@@ -1,4 +1,4 @@
-"""Delimited text. Arrow parses a clean block in one call, and only a block that fails takes the slow path."""
+"""Delimited text. A clean block is parsed in one call, and only a block that fails takes the slow path."""
 
 import re
 from collections.abc import Iterator
@@ -24,6 +24,7 @@ _ZEEK_PATH = re.compile(r"^#path\s(\w+)", re.MULTILINE)
 _NFDUMP_SUMMARY = re.compile(r"\n[^\n]*Summary[^\n]*\n(?=[^\n]*avg_bps)[^\n]*\n[^\n]*")
 _TOTALS = re.compile(r"\W*(grand )?(totals?|sum)\b[^\n]*", re.IGNORECASE)
 _ARROW_BLOCK = 2**22 + 2**16
+_WORTH_COMPILING = 2**22
 
 
 class Delimited:
@@ -36,7 +37,7 @@ class Delimited:
         lines = list(islice(_LINE.finditer(head), 200))
         layout = find_layout(name, [line[0].rstrip("\n") for line in lines])
         self._separator, self._names = layout.separator, layout.names
-        self._has_header = layout.header is not None
+        self._has_header, self._is_plain = layout.header is not None, True
         # Zeek's other logs come along whenever its folder is uploaded.
         self.required = required and not (self._has_header and lines[layout.header or 0][0].startswith("#fields"))
         body = head[lines[layout.first_row].start() :] if layout.first_row < len(lines) else ""
@@ -53,7 +54,7 @@ class Delimited:
             self.decimal = decimal_mark(self.sample, self._separator)
 
     def batches(self, request: ColumnRequest, skips: SkipCounter) -> Iterator[pa.Table]:
-        # Arrow parses each block while the one before it is converted and the one after it is decoded.
+        # Each block is parsed while the one before it is converted and the one after it is decoded.
         blocks = (self._cleaned(block, skips) for block in self._blocks)
         with ThreadPoolExecutor(1) as parser:
             ready: list[pa.Table] = []
@@ -111,6 +112,13 @@ class Delimited:
         types = {name: request.types[key(name)] for name in self._names if key(name) in request.types}
         if self.decimal is None or pa.float64() not in types.values():
             return None
+        if self._is_plain and len(text) >= _WORTH_COMPILING and self.decimal == "." and '"' not in text:
+            # This loads Numba, which a short file is not worth.
+            from ml.flows.readers.formats.plain_rows import parse_plain_rows
+
+            if (table := parse_plain_rows(text.encode(), self._separator, self._names, types)) is not None:
+                return table
+            self._is_plain = False
         try:
             return self._parse(text, types, None)
         except pa.ArrowInvalid:
