@@ -20,7 +20,7 @@ from ml.flows.readers.options import ReadOptions
 from ml.flows.readers.stream import TableStream
 from ml.flows.receipt import Receipt
 from ml.flows.table import COMMON, LABEL, TCP, UDP, plain_name
-from ml.runtime.threads import run_in_threads
+from ml.runtime.threads import prefetch, run_in_threads
 
 MOST_LOCAL_ADDRESSES = 4096
 _SERVICES = {
@@ -103,7 +103,7 @@ class LogStream:
             self.receipt.notes.append("The logs hold no flow records, so only their events were read.")
         self._memory.kinds.update(self._counts)
         logged = {*self._memory.kinds, *(["quic"] if "tls" in self._memory.kinds else [])}
-        for flows in chain(first, batches):
+        for flows in chain(first, prefetch(batches)):
             self._add(_services(flows, logged))
             yield flows
 
