@@ -80,7 +80,7 @@ def _split(
             if kinds[column] == _NUMBER:
                 negative = data[at] == _MINUS
                 at += np.uint64(negative)
-                whole, digits, before_point = 0, 0, -1
+                whole, digits, before_point = np.int64(0), 0, -1
                 while True:
                     digit = np.int64(data[at]) - _ZERO
                     if 0 <= digit <= 9:
