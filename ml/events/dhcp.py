@@ -15,6 +15,7 @@ _MOST_OPTIONS = 128
 
 class DhcpParser(Parser):
     transports = ("udp",)
+    opening = b".{236}" + _COOKIE
 
     @staticmethod
     def recognises(client: bytes, server: bytes) -> bool:

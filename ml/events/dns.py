@@ -19,15 +19,17 @@ STATUSES = (
 )
 _ENOUGH = 4096
 # A length, the header of a query with one question, and a name's end followed by a type and a class.
-_QUERY = re.compile(rb"[\0-\x07]...[\0-\x2f].\0\x01\0.\0.\0.[^\0]{0,254}+\0..\0[\x01\x03\xff]", re.DOTALL).match
+_QUERY = re.compile(rb"[\0-\x07]...[\0-\x2f].\0\x01\0.\0.\0.[^\0]{0,254}+\0..\0[\x01\x03\xff]", re.DOTALL)
 
 
 class DnsStreamParser(Parser):
     """Over TCP, each message follows its length."""
 
+    opening = _QUERY.pattern
+
     @staticmethod
     def recognises(client: bytes, server: bytes) -> bool:
-        query = _QUERY(client)
+        query = _QUERY.match(client)
         return query is not None and query.end() <= 2 + int.from_bytes(client[:2])
 
     def read(self, data: bytes, from_client: bool, time: int) -> int:

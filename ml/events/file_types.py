@@ -1,9 +1,15 @@
 """What content really is, by its first bytes. The names are the MIME types that Zeek gives."""
 
-import re
+from functools import cache
+
+import numpy as np
+
+from ml.runtime.byte_patterns import compiled, match
+from ml.runtime.byte_spans import first_bytes, span
+from ml.runtime.jit import Record, short_kernel, step
 
 _SIGNATURES = {
-    "application/x-dosexec": rb"MZ(?=.{0,60}[\0-\x08])",
+    "application/x-dosexec": rb"MZ.{0,60}[\0-\x08]",
     "application/x-executable": rb"\x7fELF",
     "application/x-mach-o-executable": rb"\xfe\xed\xfa[\xce\xcf]|[\xce\xcf]\xfa\xed\xfe|\xca\xfe\xba\xbe\0{3}[\1-\x09]",
     "application/x-ms-shortcut": rb"L\0\0\0\x01\x14\x02\0",
@@ -32,15 +38,28 @@ _SIGNATURES = {
     "application/xml": rb"(?:\xef\xbb\xbf)?\s*+<\?xml",
     "text/json": rb'\s*+(?:\[\s*+)?\{\s*+["}]',
     "text/plain": rb"[^\0-\x08\x0e-\x1a\x1c-\x1f]++\Z",
+    "application/octet-stream": rb".",
 }
-_TYPES = ("", *_SIGNATURES)
-_MATCH = re.compile(b"|".join(b"(%b)" % signature for signature in _SIGNATURES.values()), re.DOTALL).match
+FILE_TYPES = (None, *_SIGNATURES)
 _ENOUGH = 256
+
+
+@cache
+def file_signatures() -> np.ndarray:
+    return compiled(dict(enumerate(_SIGNATURES.values(), 1)))
+
+
+@step
+def file_type_number(signatures: Record, data: np.ndarray, content: int) -> int:
+    """Its place in `FILE_TYPES`."""
+    return match(signatures, data, first_bytes(content, _ENOUGH))[0]
 
 
 def file_type(start: bytes) -> str | None:
     """The type of content that begins so: application/octet-stream if it is unknown, and None if there is none."""
-    if not start:
-        return None
-    found = _MATCH(start[:_ENOUGH])
-    return _TYPES[found.lastindex or 0] if found else "application/octet-stream"
+    return FILE_TYPES[_file_type(file_signatures().reshape(1), np.frombuffer(bytearray(start[:_ENOUGH]), np.uint8))]
+
+
+@short_kernel
+def _file_type(signatures: np.ndarray, data: np.ndarray) -> int:
+    return file_type_number(signatures[0], data, span(0, len(data)))

@@ -12,16 +12,17 @@ _OTHER_COMMANDS = """USER PASS ACCT AUTH PBSZ PROT FEAT SYST OPTS CLNT HOST HELP
     STRU PORT EPRT PASV EPSV LIST NLST MLSD MLST STAT REST ABOR ALLO SITE"""
 _OPENING = re.compile(rb"(?i:USER \S*+\r?\n|AUTH (?:TLS|SSL)|FEAT\r|SYST\r|OPTS |CLNT |HOST )").match
 _LATER = re.compile(rb"(?:PASV|EPSV|X?PWD|TYPE [AI]|PORT \d+,[\d,]+|(?:STOR|RETR|CWD|PASS) [^\r\n]+)\r\n").match
-_REPLY = re.compile(rb"[1-5]\d\d[- ]").match
+_REPLY = re.compile(rb"[1-5]\d\d[- ]")
 
 
 class FtpParser(CommandParser):
+    opening = _REPLY.pattern
     kind = "ftp"
     commands = frozenset([*FILE_COMMANDS, *_OTHER_COMMANDS.split()])
 
     @staticmethod
     def recognises(client: bytes, server: bytes) -> bool:
-        return bool(_REPLY(server) and (_OPENING(client) or _LATER(client)))
+        return bool(_REPLY.match(server) and (_OPENING(client) or _LATER(client)))
 
     def command(self, name: str, argument: bytes) -> dict[str, Any]:
         if name == "USER":

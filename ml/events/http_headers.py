@@ -3,14 +3,14 @@
 import numpy as np
 
 from ml.runtime.byte_buffers import u8
-from ml.runtime.jit import short_kernel, step
+from ml.runtime.byte_spans import bounds, copy, find, is_space, span
+from ml.runtime.jit import step, subroutine
 
 USED = (
     *(b"host", b"user-agent", b"server", b"content-length", b"content-encoding", b"transfer-encoding"),
     *(b"authorization", b"proxy-authorization"),
 )
-ABSENT = b"\r"
-"""No header's value can be this."""
+HOST, AGENT, SERVER, LENGTH, ENCODING, TRANSFER, AUTHORIZATION, PROXY_AUTHORIZATION = range(len(USED))
 
 _SIZES = np.array([len(name) for name in USED])
 _LETTERS = np.array([list(name.ljust(_SIZES.max())) for name in USED], np.uint8)
@@ -18,78 +18,46 @@ _TAB, _LINE_FEED, _RETURN, _SPACE, _COMMA, _COLON = b"\t\n\r ,:"
 _LOWER_CASE = np.frombuffer(bytes(range(256)).lower(), np.uint8)
 
 
-class HeaderReader:
-    """Its buffers serve every flow of one capture."""
+@subroutine
+def scan_head(data: np.ndarray, unread: int, is_cut: bool, values: np.ndarray, to: int) -> tuple[int, int]:
+    """The span of the head, or 0 if it has not ended, and that of all header names, joined by commas.
 
-    def __init__(self) -> None:
-        self._spans = np.zeros((len(USED), 2), np.int64)
-        self._text = np.zeros(0, np.uint8)
-        self._view = self._text.data
-
-    def read(self, data: bytes, is_cut: bool = False) -> tuple[int, list[bytes]]:
-        """The head's size, or 0 if it has not ended. Then all header names, joined by commas, and the `USED` values.
-
-        A head that `is_cut` ends with the data. Of a repeated header, the first counts.
-        """
-        if len(self._view) < 2 * (len(data) + len(USED)):
-            self._text = np.zeros(4 * (len(data) + len(USED)), np.uint8)
-            self._view = self._text.data
-        size, written = _scan(data, is_cut, self._spans, self._text)  # type: ignore[arg-type]
-        return size, self._view[:written].tobytes().split(b"\n")
-
-
-@short_kernel
-def _scan(data: np.ndarray, is_cut: bool, spans: np.ndarray, text: np.ndarray) -> tuple[int, int]:
-    """Return the head's size and how much of `text` was written, with a line feed between its parts."""
-    at, end, written = 0, len(data), 0
-    for header in range(len(spans)):
-        spans[header, 0] = -1
+    The names are written at `to`, and are shorter than `unread`. `values` gets the spans of the `USED` headers, of
+    which the first counts if one is repeated. A head that `is_cut` ends with the data.
+    """
+    first, end = bounds(unread)
+    at, written = first, to
+    for header in range(len(_SIZES)):
+        values[header] = 0
     while True:
-        while at < end and u8(data, at) != _LINE_FEED:
-            at += 1
-        at = start = at + 1
+        at = start = find(data, at, end, _LINE_FEED) + 1
         # Some clients end their lines without a carriage return.
         blank = at + (u8(data, at) == _RETURN) if at < end else end
         if not is_cut and blank < end and u8(data, blank) == _LINE_FEED:
-            end = blank + 1
-            break
+            return span(first, blank + 1), span(to, written)
         if at >= end:
-            if is_cut:
-                break
-            return 0, 0
-        while at < end and u8(data, at) not in (_COLON, _SPACE) and not _TAB <= u8(data, at) <= _RETURN:
+            return unread if is_cut else 0, span(to, written)
+        while at < end and u8(data, at) != _COLON and not is_space(u8(data, at)):
             at += 1
-        name_end, colon = at, _after_blanks(data, at)
+        name_end, colon = at, _after_blanks(data, at, end)
         if at == start or colon == end or u8(data, colon) != _COLON:
             continue
         if colon == at or (colon == at + 1 and u8(data, at) == _SPACE):
-            text[written] = _COMMA
-            written = _copy(data, start, name_end, text, written + (written > 0))
+            data[written] = _COMMA
+            written = copy(data, span(start, name_end), data, written + (written > to))
         header = _used_header(data, start, name_end)
-        if header >= 0 and spans[header, 0] < 0:
-            at = spans[header, 0] = _after_blanks(data, colon + 1)
-            while at < end and u8(data, at) not in (_LINE_FEED, _RETURN):
+        if header >= 0 and not values[header]:
+            at = start = _after_blanks(data, colon + 1, end)
+            while at < end and u8(data, at) != _LINE_FEED and u8(data, at) != _RETURN:
                 at += 1
-            spans[header, 1] = at
-    for header in range(len(spans)):
-        text[written], text[written + 1] = _LINE_FEED, _RETURN
-        is_absent = spans[header, 0] < 0
-        written = written + 2 if is_absent else _copy(data, spans[header, 0], spans[header, 1], text, written + 1)
-    return end, written
+            values[header] = span(start, at)
 
 
 @step
-def _after_blanks(data: np.ndarray, at: int) -> int:
-    while at < len(data) and u8(data, at) in (_SPACE, _TAB):
+def _after_blanks(data: np.ndarray, at: int, end: int) -> int:
+    while at < end and u8(data, at) in (_SPACE, _TAB):
         at += 1
     return at
-
-
-@step
-def _copy(data: np.ndarray, start: int, end: int, text: np.ndarray, to: int) -> int:
-    for place in range(end - start):
-        text[np.uint64(to + place)] = u8(data, start + place)
-    return to + end - start
 
 
 @step

@@ -34,6 +34,7 @@ _MOST_ITEMS = 16
 
 class KerberosParser(Parser):
     transports = ("tcp", "udp")
+    opening = _OPENING % rb"\x6a-\x7e"
     _request: Event | None = None
 
     @staticmethod

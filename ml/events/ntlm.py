@@ -8,6 +8,7 @@ from ml.events.parser import Event, Parser, text
 
 _AUTHENTICATE = b"NTLMSSP\0\x03\0\0\0"
 _HEADER_SIZE, _UNICODE = 64, 1
+_NEGOTIATE_IN_HEADER = b" TlRMTVNTUAAB"
 
 
 def begin_ntlm(parser: Parser, token: bytes, time: int) -> Event | None:
@@ -30,3 +31,8 @@ def begin_ntlm_in_header(parser: Parser, authorization: bytes, time: int) -> Eve
         with suppress(ValueError):
             return begin_ntlm(parser, b64decode(token), time)
     return None
+
+
+def has_credentials(authorization: bytes) -> bool:
+    """NTLM's first message holds none, and is always answered with 401."""
+    return _NEGOTIATE_IN_HEADER not in authorization

@@ -18,6 +18,8 @@ With `from_server` set to True, the flow's server is this event's `src`.
 
 LONGEST_MESSAGE = 1 << 16
 """A parser that waits for more bytes than this gets a `gap` instead."""
+LONGEST_ENCODED = 4 * LONGEST_TEXT
+"""No more bytes than this can matter to a text."""
 MALFORMED = (LookupError, ValueError, OverflowError, struct.error)
 """A parser may let these escape on bytes that make no sense. The flow is then read no further."""
 
@@ -25,11 +27,7 @@ MALFORMED = (LookupError, ValueError, OverflowError, struct.error)
 class ParsedFlow(Protocol):
     """The flow that a parser reads."""
 
-    serial: int
-    """No other flow of the capture has this number."""
     transport: str
-    client_port: int
-    server_port: int
     size: int
     """The current datagram's length on the wire, which is more than was captured if it was cut."""
     shared: dict[str, Any]
@@ -78,6 +76,11 @@ class Parser:
 
     transports: ClassVar[tuple[str, ...]] = ("tcp",)
     """Any of tcp, udp, icmp and arp."""
+    opening: ClassVar[bytes] = b"."
+    """One side's bytes begin so in every flow that `recognises` accepts. Other flows then never reach Python.
+
+    It is a pattern of the kind that `ml.runtime.byte_patterns` describes.
+    """
 
     def __init__(self, flow: ParsedFlow) -> None:
         self.flow = flow
@@ -129,7 +132,7 @@ class Parser:
 
 def text(data: bytes, encoding: str = "utf-8") -> str:
     """Bytes as a column's text. The table cuts it to length and escapes control characters."""
-    return data[: 4 * LONGEST_TEXT].decode(encoding, "backslashreplace")
+    return data[:LONGEST_ENCODED].decode(encoding, "backslashreplace")
 
 
 def host_name(authority: bytes) -> str:

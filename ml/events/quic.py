@@ -1,6 +1,7 @@
 """The TLS hello in QUIC's Initial packets, whose keys anyone can derive from the packet (RFC 9001, section 5.2)."""
 
 import hmac
+import re
 from contextlib import suppress
 
 from ml.events.parser import MALFORMED, Event, ParsedFlow, Parser
@@ -24,6 +25,7 @@ _MOST_DATAGRAMS, _MOST_FRAMES, _LONGEST_HELLO = 24, 256, 1 << 14
 
 class QuicParser(Parser):
     transports = ("udp",)
+    opening = rb"[\x80-\xdf](?:%b)" % b"|".join(map(re.escape, _SALTS))
 
     def __init__(self, flow: ParsedFlow) -> None:
         self.flow = flow

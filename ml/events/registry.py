@@ -1,12 +1,12 @@
-"""The parsers, in the order in which they are asked. The commonest protocols come first, and loose tests last."""
+"""The parsers, in the order in which they are asked, with loose tests last. Kernels read TLS and HTTP before them."""
 
 from ml.events.arp import ArpParser
 from ml.events.dhcp import DhcpParser, RouterAdvertisementParser
 from ml.events.dns import DnsStreamParser
 from ml.events.ftp import FtpParser
-from ml.events.http import HttpParser
 from ml.events.icmp import IcmpParser
 from ml.events.kerberos import KerberosParser
+from ml.events.netbios import NetbiosParser
 from ml.events.parser import Parser
 from ml.events.quic import QuicParser
 from ml.events.rpc import RpcParser
@@ -14,11 +14,8 @@ from ml.events.smb import SmbParser
 from ml.events.smtp import SmtpParser
 from ml.events.ssh import SshParser
 from ml.events.stratum import StratumParser
-from ml.events.tls import TlsParser
 
 PARSERS: tuple[type[Parser], ...] = (
-    TlsParser,
-    HttpParser,
     QuicParser,
     ArpParser,
     RouterAdvertisementParser,
@@ -32,4 +29,5 @@ PARSERS: tuple[type[Parser], ...] = (
     FtpParser,
     StratumParser,
     DnsStreamParser,
+    NetbiosParser,
 )

@@ -11,7 +11,8 @@ from ml.events.table import FAILURE, SUCCESS
 _REQUEST, _RESPONSE, _FAULT, _BIND, _ALTER_CONTEXT, _CONTEXT_ALTERED, _AUTH3 = 0, 2, 3, 11, 14, 15, 16
 _FIRST_FRAGMENT, _HEADER_SIZE, _CALL_HEADER_SIZE, _MOST_CONTEXTS = 1, 16, 24, 256
 _NAMES_OBJECT = 0x80
-_HEADER = rb"\x05[\0\x01][%b].[\0\x10]\0\0\0(?!\0\0).{8}"
+_VERSION = rb"\x05[\0\x01]"
+_HEADER = _VERSION + rb"[%b].[\0\x10]\0\0\0(?!\0\0).{8}"
 _FROM_CLIENT = re.compile(_HEADER % rb"\0\x0b\x0e\x10", re.DOTALL).match
 _FROM_SERVER = re.compile(_HEADER % rb"\x02\x03\x0c\x0d\x0f", re.DOTALL).match
 is_rpc = re.compile(_HEADER % rb"\0-\x13", re.DOTALL).match
@@ -71,6 +72,8 @@ class RpcChannel:
 
 
 class RpcParser(Parser):
+    opening = _VERSION
+
     def __init__(self, flow: ParsedFlow) -> None:
         self.flow = flow
         self._channel = RpcChannel(self)

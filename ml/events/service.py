@@ -1,9 +1,5 @@
 """Protocols that are only named: by the first bytes of a flow that no other parser reads."""
 
-import re
-
-from ml.events.parser import host_name
-
 _STUN = rb"[\0-\x03]...\x21\x12\xa4\x42"
 _TCP = {
     "tls": rb"[\x14-\x17]\x03[\0-\x04][\0-\x48]|\x80.\x01\x03[\0-\x03]",
@@ -51,35 +47,9 @@ _UDP = {
     "ntp": rb"[\x0b\x13\x19-\x1d\x21-\x25\xd9\xdb\xe1\xe3\xe4][\0-\x10][\0-\x11\xfa].{45}(?:.{20}|.{24})?\Z",
     "openvpn": rb"\x38.{8}(?:\0{5}|.{20,64}\0\0\0\x01.{4}\0{5})\Z",
     "ike": rb"(?:\0{4})?.{8}\0{8}[\x01\x21][\x10\x20][\x02\x04\x22]",
-    "netbios": rb"[\x10-\x12][\0-\x0f].{12}\x20[A-P]{32}",
     "tftp": rb"\0[\x01\x02][ -~]++\0(?i:octet|netascii)\0",
     "syslog": rb"<\d{1,3}>[ -~]{8}",
     "ws-discovery": rb"<\?xml.{0,800}/discovery",
 }
-
-
-class _Signatures:
-    def __init__(self, patterns: dict[str, bytes]) -> None:
-        self._names = ("", *patterns)
-        self._match = re.compile(b"|".join(b"(%b)" % pattern for pattern in patterns.values()), re.DOTALL).match
-
-    def name_of(self, data: bytes) -> str | None:
-        found = self._match(data) if data else None
-        return self._names[found.lastindex or 0] if found else None
-
-
-_SIGNATURES = {"tcp": _Signatures(_TCP), "udp": _Signatures(_UDP)}
-
-
-def service_of(transport: str, client: bytes, server: bytes) -> str | None:
-    """The protocol that either side's first bytes show, if any."""
-    signatures = _SIGNATURES.get(transport)
-    return (signatures.name_of(client) or signatures.name_of(server)) if signatures else None
-
-
-def netbios_sender(datagram: bytes) -> str | None:
-    """The name that a Windows host gives itself in a NetBIOS datagram (RFC 1002), which has two letters for a byte."""
-    if not re.fullmatch(rb"[A-P]{30}", letters := datagram[15:45]):
-        return None
-    name = bytes((high - 65) << 4 | (low - 65) for high, low in zip(letters[::2], letters[1::2], strict=True))
-    return host_name(name.rstrip(b" \0")) or None
+SIGNATURES = {"tcp": _TCP, "udp": _UDP}
+"""The first that fits the client's bytes names the flow, or else the first that fits the server's."""

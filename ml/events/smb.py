@@ -8,7 +8,7 @@ from ml.events.parser import MALFORMED, ParsedFlow, Parser, text
 from ml.events.smb_session import Answered, SharedFile, SmbReply, SmbSession
 
 _START = re.compile(rb"\0...[\xfc-\xff]SMB", re.DOTALL)
-_NETBIOS_CALL = re.compile(rb"\x81\0\0.\x20[A-P]{32}", re.DOTALL).match
+_NETBIOS_CALL = re.compile(rb"\x81\0\0.\x20[A-P]{32}", re.DOTALL)
 _LONGEST_WHOLE, _ENOUGH, _MOST_CHAINED = 16384, 1024, 32
 """Of a longer message, which is a file's content, only the start is read."""
 _UTF16 = "utf-16-le"
@@ -26,6 +26,8 @@ _V1_TRANSACT_PIPE = b"\x26\0"
 
 
 class SmbParser(Parser):
+    opening = _START.pattern + b"|" + _NETBIOS_CALL.pattern
+
     def __init__(self, flow: ParsedFlow) -> None:
         self.flow = flow
         self._session = SmbSession(self)
@@ -34,7 +36,7 @@ class SmbParser(Parser):
     def recognises(client: bytes, server: bytes) -> bool:
         if _START.match(client):
             return not _is_reply(client[4:24])
-        return bool(_NETBIOS_CALL(client) or (_START.match(server) and _is_reply(server[4:24])))
+        return bool(_NETBIOS_CALL.match(client) or (_START.match(server) and _is_reply(server[4:24])))
 
     def read(self, data: bytes, from_client: bool, time: int) -> int:
         size = 4 + int.from_bytes(data[1:4])

@@ -8,12 +8,13 @@ from ml.events.command_reply import CommandParser
 from ml.events.parser import Event, host_name, text
 from ml.events.table import FAILURE, SUCCESS
 
-_OPENING = re.compile(rb"(?i:(?:EHLO|HELO|LHLO)[ \r]|MAIL FROM:|RCPT TO:)").match
+_OPENING = re.compile(rb"(?i:(?:EHLO|HELO|LHLO)[ \r]|MAIL FROM:|RCPT TO:)")
 _ADDRESS = re.compile(rb"[A-Za-z ]*+: *+<?([^<>\s]*)").match
 _END_OF_MESSAGE = b"\n.\r\n"
 
 
 class SmtpParser(CommandParser):
+    opening = _OPENING.pattern
     kind = "smtp"
     commands = frozenset(
         ("EHLO", "HELO", "LHLO", "MAIL", "RCPT", "DATA", "BDAT", "AUTH", "STARTTLS", "VRFY", "EXPN", "RSET", "QUIT")
@@ -27,7 +28,7 @@ class SmtpParser(CommandParser):
 
     @staticmethod
     def recognises(client: bytes, server: bytes) -> bool:
-        return _OPENING(client) is not None
+        return _OPENING.match(client) is not None
 
     def read(self, data: bytes, from_client: bool, time: int) -> int:
         if from_client and self._message is not None:

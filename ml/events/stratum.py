@@ -18,6 +18,8 @@ _MOST_OF_A_METHOD, _MOST_LINES, _ENOUGH = 3, 64, 2048
 
 
 class StratumParser(Parser):
+    opening = rb"\{"
+
     def __init__(self, flow: ParsedFlow) -> None:
         self.flow = flow
         self._seen: Counter[bytes | None] = Counter()

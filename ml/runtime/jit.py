@@ -30,6 +30,11 @@ def step(function: F) -> F:
     return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
+def subroutine(function: F) -> F:
+    """Mark a step that is too long to be compiled again at each place that calls it."""
+    return register_jitable(**_OPTIONS)(function)
+
+
 def kernel(function: F) -> F:
     """Mark a function that Python calls."""
     return cached_kernel(function, **_OPTIONS)

@@ -3,6 +3,8 @@
 import csv
 import random
 import time
+from collections import Counter
+from itertools import zip_longest
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,12 +12,10 @@ import pytest
 from click.testing import CliRunner
 
 from app.cli import main
+from ml.events.ssh import SshParser
 from ml.events.table import SCHEMA
-from ml.flows.capture.decode.capture_file import CaptureFile
-from ml.flows.capture.decode.decoder import Decoder
 from ml.flows.capture.live.capture import LiveCapture
-from ml.flows.capture.live.event_queue import EventQueue
-from ml.flows.capture.payloads import extractor
+from ml.flows.capture.payloads import extractor, heap
 from ml.flows.readers import read_flows
 from tests.capture.traffic import CLIENT, ETHER, pcap, timed
 from tests.events.messages import EXECUTABLE, answer, client_hello, get, question, record, response
@@ -85,7 +85,7 @@ def test_flows_beyond_the_limits_are_reported_as_they_stand(tmp_path, monkeypatc
     assert columns(events, "name", "status") == [("example.org", None), *[("example.org", "200")] * 2]
 
 
-def test_bulk_content_does_not_reach_python(tmp_path, monkeypatch):
+def test_bulk_content_is_not_selected(tmp_path, monkeypatch):
     selected, read = [], extractor.EventExtractor.read
     monkeypatch.setattr(
         extractor.EventExtractor, "read", lambda self, batch: (selected.append(len(batch.rows)), read(self, batch))
@@ -117,18 +117,30 @@ def test_the_command_writes_parquet_and_inert_csv(tmp_path):
     assert (first["name"], first["answers"]) == ("'=cmd.test", "1.2.3.4 5.6.7.8")
 
 
-def test_parsing_gives_way_to_capture_and_what_it_cannot_hold_is_counted(tmp_path):
-    (path := tmp_path / "mixed.pcap").write_bytes(pcap(timed(mixed_frames())))
-    (data, frames), roomy, full = next(iter(CaptureFile(path))), EventQueue(), EventQueue(queue_bytes=100)
-    for queue in (roomy, full):
-        with queue.paused():
-            queue.add(data, frames, Decoder().packets(data, frames), 0)
-            queue.parse(0.01, 0)
-            assert queue.take().num_rows == 0
-    data[:] = 0  # The kernel reuses its ring.
-    roomy.finish()
-    assert roomy.drops == 0 < full.drops
-    assert sorted(roomy.take()["name"].to_pylist()) == ["=cmd.test", "example.org", "example.org", "mail.example.org"]
+def test_a_slow_answer_to_one_of_several_requests_is_reported_when_the_flow_ends(tmp_path):
+    turns = [(True, get(b"/a") + get(b"/b")), (False, b"HTTP/1.0 200 OK\r\n\r\n" + EXECUTABLE[:600])]
+    events = events_in(tmp_path, segments(turns), gap=200)
+    assert columns([event for event in events if "late" in event], *SHOWN) == BOTH[:1]
+
+
+def test_what_is_held_survives_being_moved_and_a_full_output_loses_nothing(tmp_path, monkeypatch):
+    flows = [segments([(True, get(b"/%d" % port) * 50), (False, response() * 50)], port, 333) for port in range(200)]
+    frames = [frame for step in zip_longest(*flows) for frame in step if frame]
+    monkeypatch.setattr(heap, "LEAST_FREE", 2)
+    found = Counter(columns(events_in(tmp_path, frames, gap=0.001), "resource", "name", "status"))
+    assert found == {(f"/{port}", "example.org", "200"): 50 for port in range(200)}
+
+
+def test_a_fault_in_a_parser_is_raised_through_the_kernel(tmp_path, monkeypatch):
+    monkeypatch.setattr(SshParser, "read", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        events_in(tmp_path, segments([(True, b"SSH-2.0-a\r\n")]))
+
+
+def test_common_protocols_never_reach_python(tmp_path, monkeypatch):
+    monkeypatch.setattr(extractor.PythonParsers, "answer", None)
+    frames = [*mixed_frames(), *segments([(True, b"\xa7" * 99)], 81), datagram(True, b"\xa7" * 99, 82)]
+    assert Counter(event["kind"] for event in events_in(tmp_path, frames)) == Counter(dns=1, http=2, tls=1, service=2)
 
 
 def test_an_interface_gives_a_files_events_and_does_not_wait_long_for_answers(tmp_path, namespaces):  # noqa: F811

@@ -1,12 +1,15 @@
 import gzip
 import re
 
+import numpy as np
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from ml.events.file_types import file_type
-from ml.events.http_headers import ABSENT, USED, HeaderReader
+from ml.events.http_headers import USED, scan_head
+from ml.runtime.byte_spans import bytes_at, span
+from ml.runtime.jit import kernel
 from tests.events.messages import EXECUTABLE, chunked, client_hello, get, record, response
 from tests.events.reading import columns, conversation, events_in, segments
 
@@ -99,14 +102,23 @@ def test_content_is_typed_by_its_first_bytes(start, expected):
 _PIECES = [b"\r\nHost", b"\nHOST:", b"\nServer \t: ", b"\r\n", b"\n", b"\r", b":", b" ", b"\t", b"\x0b", b"a", b"\xff"]
 
 
+@kernel
+def scanned(data, size, is_cut, values):
+    return scan_head(data, span(1, 1 + size), is_cut, values, 1 + size)
+
+
 @seed(1)
 @settings(max_examples=300, deadline=None)
 @given(st.lists(st.sampled_from(_PIECES), max_size=14).map(b"".join), st.booleans())
 def test_odd_heads_are_read_as_their_grammar_says(data, is_cut):
-    size, found = HeaderReader().read(data, is_cut)
+    heap, spans = np.frombuffer(bytearray(b"\n" + data * 2), np.uint8), np.zeros(len(USED), np.int64)
+    head, *found = (
+        bytes_at(heap.data, each) if each else None for each in (*scanned(heap, len(data), is_cut, spans), *spans)
+    )
+    size = len(head or b"")
     blank = re.search(rb"\n\r?\n", data)
     assert size == (len(data) if is_cut else blank.end() if blank else 0)
     if head := data[:size]:
         values = (re.search(rb"(?i)\n%b[ \t]*:[ \t]*([^\r\n]*)" % name, head) for name in USED)
         names = b",".join(re.findall(rb"\n([^\s:]+) ?:", head))
-        assert found == [names, *(value[1] if value else ABSENT for value in values)]
+        assert found == [names, *(value[1] if value else None for value in values)]

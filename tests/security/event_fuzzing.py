@@ -130,14 +130,14 @@ def _guided_run(folder):
     import atheris
 
     # Numba cannot compile instrumented code, so the modules that have kernels are imported without.
-    import ml.events.http_headers
+    import ml.events.file_types
+    import ml.events.tls_hello
 
     with atheris.instrument_imports(include=["ml"]):
-        import ml.events.registry
-        import ml.events.service  # noqa: F401
-    from ml.flows.capture.payloads.flow_reader import FlowReader
+        import ml.events.registry  # noqa: F401
+    from ml.flows.capture.payloads.python_parsers import _Flow
 
-    for method in filter(inspect.isfunction, vars(FlowReader).values()):
+    for method in filter(inspect.isfunction, vars(_Flow).values()):
         atheris.instrument_func(method)
     folder.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate([*seeds(), *_reference_seeds()]):

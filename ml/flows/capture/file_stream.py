@@ -1,9 +1,10 @@
 """Capture files as a stream of flows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from ml.errors import InputError
@@ -16,6 +17,8 @@ from ml.flows.capture.records import BAD_LINK, CLOCK_JUMP, DUPLICATE, SECOND, SK
 from ml.flows.receipt import Receipt
 from ml.flows.table import dialect_of, plain_name
 from ml.runtime.threads import prefetch
+
+FoundEvents = Callable[[], pa.Table]
 
 
 class CaptureStream:
@@ -64,8 +67,9 @@ class CaptureStream:
         return pa.concat_tables(taken)
 
     def __iter__(self) -> Iterator[pa.Table]:
-        for finished, events in prefetch((finished, self._found_events()) for finished in self._finished()):
-            batch = self._meter.rows(finished)
+        """Three stages run side by side, and this is the last."""
+        for finished, found in prefetch(self._finished()):
+            batch, events = self._meter.rows(finished), found()
             self._events += [events] if events.num_rows else []
             self.receipt.spellings = {name: plain_name(name) for name in batch.column_names if dialect_of(name)}
             self.receipt.flows = self._meter.flows
@@ -76,11 +80,26 @@ class CaptureStream:
         if not self.receipt.flows:
             raise InputError(" ".join([self._why_no_flows(), *self.receipt.notes[:3]]))
 
-    def _found_events(self) -> pa.Table:
-        return self._extractor.take() if self._extractor else no_events()
+    def _finished(self) -> Iterator[tuple[FinishedFlows, FoundEvents]]:
+        """The second stage: flows that have ended, and events for the third stage to make rows of."""
+        for packets, events in prefetch(self._packets()):
+            yield from ((finished, no_events) for finished in self._meter.count(packets))
+            offloaded = packets["wire_packets"][packets["wire_packets"] > 1]
+            self._offloaded += len(offloaded)
+            self._more_on_wire += int(offloaded.sum()) - len(offloaded)
+            self.receipt.packets = self._meter.decoder.frames + self._more_on_wire
+            if events:
+                yield NO_FLOWS, events
+        self.receipt.notes += [note for file in self._input.files for note in file.notes]
+        self._is_read = True
+        if self._extractor:
+            self._extractor.finish()
+            yield NO_FLOWS, self._extractor.set_aside()
+        yield from ((finished, no_events) for finished in self._meter.drain())
 
-    def _finished(self) -> Iterator[FinishedFlows]:
-        decoder = self._meter.decoder
+    def _packets(self) -> Iterator[tuple[np.ndarray, FoundEvents | None]]:
+        """The first stage: all that needs the file's bytes."""
+        decoder, extractor = self._meter.decoder, self._extractor
         for data, frames in self._input:
             unknown = decoder.skipped[BAD_LINK]
             packets = decoder.packets(data, frames)
@@ -91,20 +110,9 @@ class CaptureStream:
                 self._meter.directions.is_firewall_log = frames["link"][0] in (PFLOG_LINK, NFLOG_LINK)
             times = [*self._span, int(frames["time_ns"].min()), int(frames["time_ns"].max())]
             self._span = [min(times), max(times)]
-            if extractor := self._extractor:
+            if extractor:
                 extractor.read(extractor.selector.select(data, frames, packets, decoder.frames - len(frames)))
-            yield from self._meter.count(packets)
-            offloaded = packets["wire_packets"][packets["wire_packets"] > 1]
-            self._offloaded += len(offloaded)
-            self._more_on_wire += int(offloaded.sum()) - len(offloaded)
-            self.receipt.packets = decoder.frames + self._more_on_wire
-            if extractor and extractor.ready >= BATCH_ROWS:
-                yield NO_FLOWS
-        self.receipt.notes += [note for file in self._input.files for note in file.notes]
-        self._is_read = True
-        if self._extractor:
-            self._extractor.finish()
-        yield from self._meter.drain()
+            yield packets, extractor.set_aside() if extractor and extractor.ready >= BATCH_ROWS else None
 
     def _close_receipt(self) -> None:
         receipt, state = self.receipt, self._meter.state

@@ -25,11 +25,14 @@ class PacketBuffer:
 
     def add(self, data: np.ndarray, frames: np.ndarray, packets: np.ndarray, first_number: int) -> None:
         """Copy a block of frames, of which the first has this number, and note the packets that they decoded to."""
+        end = int(frames["start"][-1] + frames["captured"][-1])
+        fitting = int(np.searchsorted(frames["start"], end - len(self._data)))
         # A fragment that waited for its first part belongs to an earlier block, whose bytes are no longer available.
-        packets = packets[packets["number"] >= first_number][-len(self._entries) :]
-        begin, end = int(frames["start"][0]), int(frames["start"][-1] + frames["captured"][-1])
-        if not len(packets) or end - begin > len(self._data):
+        if len(packets) and packets["number"].min() < first_number + fitting:
+            packets = packets.compress(packets["number"] >= first_number + fitting)
+        if not len(packets := packets[-len(self._entries) :]):
             return
+        begin = int(frames["start"][fitting])
         entries = np.empty(len(packets), _ENTRY)
         for name in ("key", "time", "number"):
             entries[name] = packets[name]

@@ -17,19 +17,20 @@ from ml.flows.capture.decode.framing import NANOSECONDS
 from ml.flows.capture.decode.link_layers import ETHERNET_LINK, RAW_LINK
 from ml.flows.capture.live import interfaces
 from ml.flows.capture.records import FRAME
-from ml.runtime.jit import Record, int64, kernel, step
+from ml.runtime.jit import Record, int64, short_kernel, step
 
 BLOCK_BYTES = 1 << 18
 BLOCKS = 256
 BLOCK_TIMEOUT_S = 0.05
 """The kernel hands over a block when it is full, or after this long."""
+_MOST_BLOCKS_AT_ONCE = 32
 
 # From linux/if_packet.h, if_arp.h, if.h and sockios.h.
 _GET_FLAGS, _UP, _RUNNING = 0x8913, 0x1, 0x40
 _HAD_VLAN_TAG, _VLAN_TAG_BYTES, _ADDRESS_BYTES = 0x10, 4, 12
 _SOL_PACKET, _RX_RING, _STATISTICS, _VERSION, _IGNORE_OUTGOING = 263, 5, 6, 10, 23
 _TPACKET_V3, _ALL_PROTOCOLS = 2, 3
-_BLOCK_STATUS, _BLOCK_FRAMES, _BLOCK_FIRST = 2, 3, 4  # In 32-bit words.
+_BLOCK_STATUS, _BLOCK_FRAMES, _BLOCK_FIRST, _BLOCK_USED = 2, 3, 4, 5  # In 32-bit words.
 _FRAME_HEADER = 48
 _ETHERNET, _LOOPBACK, _RADIOTAP = 1, 772, 803
 _LINKS = {_ETHERNET: ETHERNET_LINK, _LOOPBACK: ETHERNET_LINK, _RADIOTAP: 127}
@@ -41,7 +42,7 @@ class Ring:
 
     def __init__(self, interface: str, bpf_filter: str, blocks: int = BLOCKS) -> None:
         self._interface = interface
-        self._frames = np.zeros(BLOCK_BYTES // _FRAME_HEADER, FRAME)
+        self._frames = np.zeros(_MOST_BLOCKS_AT_ONCE * BLOCK_BYTES // _FRAME_HEADER, FRAME)
         self._next = self._drops = 0
         with ExitStack() as stack:
             self._listener = stack.enter_context(interfaces.open_listener(interface))
@@ -66,17 +67,33 @@ class Ring:
         request = struct.pack("7I", BLOCK_BYTES, blocks, BLOCK_BYTES, blocks, round(BLOCK_TIMEOUT_S * 1000), 0, 0)
         self._socket.setsockopt(_SOL_PACKET, _RX_RING, request)
         memory = mmap.mmap(self._socket.fileno(), blocks * BLOCK_BYTES)
-        self._blocks = np.frombuffer(memory, np.uint8).reshape(blocks, BLOCK_BYTES)
+        self._blocks = np.frombuffer(memory, np.uint32).reshape(blocks, -1)
         self._socket.bind((self._interface, _ALL_PROTOCOLS))
 
     def ready(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each block that is ready, with its frames. The kernel gets it back when the next is asked for."""
-        while (words := self._blocks[self._next].view(np.uint32))[_BLOCK_STATUS] & 1:
-            frames = self._frames[: words[_BLOCK_FRAMES]]
-            _walk_block(self._blocks[self._next], words, int(words[_BLOCK_FIRST]), self._link, frames)
-            yield self._blocks[self._next], frames
-            words[_BLOCK_STATUS] = 0
-            self._next = (self._next + 1) % len(self._blocks)
+        """The ring's memory, with the next frames in it. The kernel gets them back when more are asked for.
+
+        Full blocks come several at a time. A reader that waits for the interpreter lock at every call then catches up.
+        """
+        blocks, words = self._blocks, self._blocks.reshape(-1)
+        while blocks[self._next, _BLOCK_STATUS] & 1:
+            first, count = self._next, 0
+            for block in range(first, min(first + _MOST_BLOCKS_AT_ONCE, len(blocks))):
+                if not blocks[block, _BLOCK_STATUS] & 1:
+                    break
+                frames, start, used = blocks[block, _BLOCK_FRAMES : _BLOCK_USED + 1].tolist()
+                own = self._frames[count : count + frames]
+                _walk_block(words.view(np.uint8), words, block * BLOCK_BYTES + start, self._link, own)
+                self._next, count = block + 1, count + frames
+                if used < BLOCK_BYTES // 2:
+                    break
+            taken, self._next = blocks[first : self._next], self._next % len(blocks)
+            yield words.view(np.uint8), self._frames[:count]
+            taken[:, _BLOCK_STATUS] = 0
+
+    def fill(self) -> float:
+        """The share of the ring's memory that frames take up."""
+        return int(np.dot(self._blocks[:, _BLOCK_STATUS] & 1, self._blocks[:, _BLOCK_USED])) / self._blocks.nbytes
 
     def wait(self) -> None:
         """Sleep until a block is ready, or for as long as one may take."""
@@ -118,7 +135,7 @@ def compile_walk() -> None:
     _walk_block(np.zeros(0, np.uint8), np.zeros(0, np.uint32), 0, RAW_LINK, np.zeros(0, FRAME))
 
 
-@kernel
+@short_kernel
 def _walk_block(data: np.ndarray, words: np.ndarray, at: int, link: int, frames: np.ndarray) -> None:
     for index in range(len(frames)):
         frame, header = frames[index], words[at // 4 :]

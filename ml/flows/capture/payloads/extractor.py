@@ -1,30 +1,30 @@
 """The stage that files and interfaces share: segments in, rows of the event table out."""
 
-import struct
-from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
+from ml.events.parser import Event
 from ml.events.table import no_events
 from ml.flows.capture.payloads.dns_messages import MESSAGE, DnsReader
-from ml.flows.capture.payloads.flow_reader import NOTHING, FlowReader, SharedState
+from ml.flows.capture.payloads.flow_readers import read_segments
+from ml.flows.capture.payloads.heap import Heap
+from ml.flows.capture.payloads.kernel_rows import KernelRows
+from ml.flows.capture.payloads.protocols import patterns
+from ml.flows.capture.payloads.python_parsers import PythonParsers
 from ml.flows.capture.payloads.rows import event_rows
-from ml.flows.capture.payloads.selection import ENDED, FROM_CLIENT, OPENED, OPENING, SEGMENT_FIELDS, Segments, Selector
-from ml.flows.capture.records import KEY, SECOND
-from ml.flows.table import ARP, ICMP, ICMPV6, TCP, UDP
+from ml.flows.capture.payloads.segments import SEGMENT
+from ml.flows.capture.payloads.selection import Segments, Selector
+from ml.flows.capture.payloads.state import FLUSH, MAX_HELD_BYTES, MAX_READERS, MAX_WAITING, NOTHING, STATE
+from ml.flows.capture.records import SECOND
+from ml.runtime.callbacks import Callback
 
 ANSWER_WAIT = 120 * SECOND
 """How long a request's event waits for its answer, unless the caller is in more of a hurry."""
-MAX_READERS = 1 << 15
-MAX_HELD_BYTES = 64 << 20
-MAX_WAITING = 1 << 16
-_RECOGNITION_WAIT = 60 * SECOND
-_KEY_BYTES = KEY.itemsize
-_NO_MESSAGES = np.zeros(0, MESSAGE)
-_ROW = struct.Struct(f"{SEGMENT_FIELDS}q")
-_TRANSPORTS = {TCP: "tcp", UDP: "udp", ICMP: "icmp", ICMPV6: "icmp", ARP: "arp"}
+_NOTHING_NEW = Segments(np.zeros(0, SEGMENT), np.zeros(0, MESSAGE), memoryview(b""), 0, 0)
 
 
 class EventExtractor:
@@ -34,135 +34,79 @@ class EventExtractor:
     """
 
     def __init__(self, answer_wait: int = ANSWER_WAIT) -> None:
-        self.selector = Selector()
         self.counts: Counter[str] = Counter()
         """The events that were taken, by kind."""
-        self._answer_wait = answer_wait
-        self._state = SharedState(self.selector.wanted.reshape(-1).data)
-        self._readers: OrderedDict[int, FlowReader] = OrderedDict()
-        """By slot, the longest silent first."""
-        self._unrecognised: deque[tuple[int, FlowReader]] = deque()
-        self._next_due = 0
+        self._states = np.zeros(1, STATE)
+        state = self._state = self._states[0]
+        for name, table in patterns().items():
+            state[name] = table
+        self.selector, self._heap = Selector(state["wanted"]), Heap(state)
+        self._python = PythonParsers(state, self._heap, answer_wait)
+        self._flushed: list[KernelRows] = []
+        self._callback = Callback(partial(_answer, self._python, state["output"], self._flushed), 7)
+        state["callback"], state["answer_wait"] = self._callback.address, answer_wait
+        state["most_readers"], state["most_held_bytes"] = MAX_READERS, MAX_HELD_BYTES
         # Messages from TCP are read after a batch's datagrams, and each reader needs its clock to run forward.
         self._udp_dns, self._tcp_dns = DnsReader(answer_wait, MAX_WAITING), DnsReader(answer_wait, MAX_WAITING // 16)
 
     @property
     def ready(self) -> int:
         """How many events `take` would return."""
-        return len(self._state.events) + self._udp_dns.ready + self._tcp_dns.ready
+        in_kernel = int(self._state["output"]["count"]) + sum(map(len, self._flushed))
+        return in_kernel + len(self._python.events) + self._udp_dns.ready + self._tcp_dns.ready
 
     def read(self, segments: Segments) -> None:
-        state, readers, payloads = self._state, self._readers, segments.payloads
-        wanted, requests = state.wanted, state.requests
-        packed, unpack, row_bytes = segments.rows.data, _ROW.unpack_from, _ROW.size
-        for number in _still_wanted(segments.rows, wanted):
-            row = unpack(packed, number * row_bytes)
-            slot, serial, flags, time, clock, start, end, size, position, acknowledged, _, _, _, _, _ = row
-            from_client = flags & FROM_CLIENT == FROM_CLIENT
-            if clock >= self._next_due or len(requests) > MAX_WAITING:
-                self._expire(clock)
-            state.clock, reader = clock, readers.get(slot)
-            # A flow that nothing has recognised so far begins again at a request or a hello.
-            if reader and (reader.serial != serial or reader.closed or (flags & OPENING and not reader.parser)):
-                self._drop(slot)
-                reader = None
-            segment = (position, payloads[start:end].tobytes(), size, from_client, time, acknowledged)
-            if reader is None:
-                stopped = wanted[3 * slot] == serial and wanted[3 * slot + 1] == NOTHING
-                if size == 0 or (stopped and not flags & OPENING):
-                    continue
-                reader = readers[slot] = self._new_reader(row, segments.keys, number)
-                reader.take(segment)
-                if reader.parser is None and not reader.closed:
-                    self._await_recognition(reader)
-            elif size:
-                readers.move_to_end(slot)
-                reader.take(segment)
-            if reader.closed or flags & ENDED:
-                self._drop(slot)
-            while len(readers) > MAX_READERS or state.held_bytes > MAX_HELD_BYTES:
-                self._evict()
+        self._read(segments, segments.clock)
         self.selector.mark_read(segments)
-        self._udp_dns.read(segments.dns, payloads, 0)
-        self.advance(segments.clock)
 
     def advance(self, clock: int) -> None:
         """Report the requests that have waited too long by this clock, and the flows that nothing recognised."""
-        self._expire(clock)
-        state = self._state
-        self._udp_dns.read(_NO_MESSAGES, b"", clock)
-        self._tcp_dns.read(np.array(state.dns_messages, MESSAGE), bytes(state.dns_payloads), clock)
-        state.dns_messages, state.dns_payloads = [], bytearray()
-
-    def _expire(self, clock: int) -> None:
-        requests, unrecognised = self._state.requests, self._unrecognised
-        while requests and (requests[0][0] + self._answer_wait <= clock or len(requests) > MAX_WAITING):
-            _, reader, event = requests.popleft()
-            reader.time_out(event)
-        while unrecognised and unrecognised[0][0] + _RECOGNITION_WAIT <= clock:
-            _give_up(unrecognised.popleft()[1])
-        self._next_due = min(
-            (requests[0][0] if requests else self._state.clock) + self._answer_wait,
-            (unrecognised[0][0] if unrecognised else self._state.clock) + _RECOGNITION_WAIT,
-        )
+        self._read(_NOTHING_NEW, clock)
 
     def finish(self) -> None:
         """End every flow."""
-        for slot in list(self._readers):
-            self._drop(slot)
+        self._state["most_readers"] = 0
         self.advance(NOTHING)
+        self._state["most_readers"] = MAX_READERS
 
     def take(self) -> pa.Table:
         """The events found since the last call, in no particular order."""
-        events, self._state.events = self._state.events, []
+        return self.set_aside()()
+
+    def set_aside(self) -> Callable[[], pa.Table]:
+        """The first half of `take`. Another thread may call the second, which this returns."""
+        output = self._state["output"]
+        found = [*self._flushed, KernelRows(output)] if output["count"] else self._flushed.copy()
+        self._flushed.clear()
+        events, self._python.events, output["count"] = self._python.events, [], 0
+        return partial(self._table, [*self._udp_dns.take(), *self._tcp_dns.take()], found, events)
+
+    def _table(self, dns: list[pa.Table], found: list[KernelRows], events: list[Event]) -> pa.Table:
         kinds = defaultdict(list)
         for event in events:
             kinds[event["kind"]].append(event)
-        dns = self._udp_dns.take() + self._tcp_dns.take()
-        self.counts += Counter({"dns": sum(map(len, dns))} | {kind: len(group) for kind, group in kinds.items()})
         # Each kind is converted by itself, because it fills few of the columns.
-        return pa.concat_tables([no_events(), *dns, *map(event_rows, kinds.values())])
+        table = pa.concat_tables([no_events(), *dns, *map(event_rows, kinds.values()), *map(KernelRows.table, found)])
+        self.counts.update(
+            dict(zip(*(each.to_pylist() for each in table["kind"].value_counts().flatten()), strict=True))
+        )
+        return table
 
-    def _new_reader(self, row: tuple[int, ...], keys: bytes, number: int) -> FlowReader:
-        slot, serial, flags, _, _, _, _, _, _, _, client_sent, server_sent, protocol, client_port, server_port = row
-        key = keys[number * _KEY_BYTES : (number + 1) * _KEY_BYTES]
-        reader = FlowReader(self._state, slot, serial, key, _TRANSPORTS[protocol], (client_port, server_port))
-        if client_sent or server_sent:
-            # An earlier reader was evicted, or stopped before this request or hello. It gave the flow an event.
-            reader.reported, self._state.wanted[3 * slot] = True, 0
-        if protocol == TCP:
-            reader.start_stream(server_sent, client_sent, bool(flags & OPENED))
-        return reader
-
-    def _await_recognition(self, reader: FlowReader) -> None:
-        self._unrecognised.append((self._state.clock, reader))
-        if len(self._unrecognised) > MAX_READERS:
-            _give_up(self._unrecognised.popleft()[1])
-
-    def _evict(self) -> None:
-        slot, reader = next(iter(self._readers.items()))
-        # A datagram can be read without those before it, so its flow gets a new reader when it speaks again.
-        resumes = reader.transport != "tcp" and reader.parser is not None
-        self._drop(slot)
-        if resumes:
-            self._state.wanted[3 * slot] = 0
-
-    def _drop(self, slot: int) -> None:
-        reader = self._readers.pop(slot)
-        if not reader.closed:
-            reader.end()
+    def _read(self, segments: Segments, clock: int) -> None:
+        python, index, payloads = self._python, 0, np.frombuffer(segments.payloads, np.uint8)
+        self._state["has_failed"] = False
+        while (index := read_segments(self._states, self._heap.data, segments.rows, payloads, index, clock)) >= 0:
+            self._callback.raise_error()
+            self._heap.collect()
+        self._callback.raise_error()
+        python.advance(clock)
+        self._udp_dns.read(segments.dns, segments.payloads, clock)
+        self._tcp_dns.read(np.array(python.dns_messages, MESSAGE), bytes(python.dns_payloads), clock)
+        python.dns_messages, python.dns_payloads = [], bytearray()
 
 
-def _still_wanted(rows: np.ndarray, wanted: memoryview) -> Iterator[int]:
-    """The numbers of the rows to read. Most are not, because a row before them in the batch ended the need."""
-    slot, serial, flags, _, _, _, _, size, position = rows.T[:9]
-    ends = np.where(flags < OPENING, position + size, NOTHING + 1)
-    columns = (3 * slot, serial, 3 * slot + 1 + (flags & FROM_CLIENT), ends)
-    for number, flow, own_serial, side, end in zip(range(len(rows)), *(each.data for each in columns), strict=True):
-        if end > wanted[side] or wanted[flow] != own_serial:
-            yield number
-
-
-def _give_up(reader: FlowReader) -> None:
-    if reader.parser is None and not reader.reported:
-        reader.stop()
+def _answer(python: PythonParsers, output: np.void, flushed: list[KernelRows], task: int, *given: int) -> int:
+    if task != FLUSH:
+        return python.answer(task, *given)
+    flushed.append(KernelRows(output))
+    return 0

@@ -19,9 +19,13 @@ _LARGEST = (1 << 63) - 1
 
 def event_rows(events: list[Event]) -> pa.Table:
     """Parsers' events, to which their readers have added `key` and `swapped`."""
-    values: dict[str, list[Any]] = {name: list(map(dict.get, events, repeat(name))) for name in set().union(*events)}
-    keys, swapped = np.frombuffer(bytearray().join(values.pop("key")), KEY), _flags(values.pop("swapped"))
-    return event_table(keys, swapped, {name: _array(own, SCHEMA.field(name).type) for name, own in values.items()})
+    keys = np.frombuffer(bytearray().join([event.pop("key") for event in events]), KEY)
+    return event_table(keys, _flags([event.pop("swapped") for event in events]), columns_of(events))
+
+
+def columns_of(events: list[Event]) -> dict[str, pa.Array]:
+    values = {name: list(map(dict.get, events, repeat(name))) for name in set().union(*events)}
+    return {name: _array(own, SCHEMA.field(name).type) for name, own in values.items()}
 
 
 def event_table(keys: np.ndarray, swapped: np.ndarray, columns: dict[str, pa.Array]) -> pa.Table:
@@ -34,8 +38,8 @@ def event_table(keys: np.ndarray, swapped: np.ndarray, columns: dict[str, pa.Arr
     return pa.Table.from_arrays(arrays, schema=SCHEMA)
 
 
-def chosen(texts: list[Any], choices: np.ndarray) -> pa.Array:
-    return _array(texts, pa.string()).take(numbers(choices, np.int32))
+def chosen(options: list[Any], choices: np.ndarray) -> pa.Array:
+    return _array(options, pa.string()).take(numbers(choices, np.int32))
 
 
 def marks(marked: np.ndarray) -> pa.Array:
@@ -48,31 +52,39 @@ def lists(items: pa.Array, offsets: np.ndarray, valid: np.ndarray | None) -> pa.
     return pa.Array.from_buffers(pa.list_(items.type), len(offsets) - 1, buffers, children=[items])
 
 
+def printable_texts(
+    text: np.ndarray, offsets: np.ndarray, valid: np.ndarray | None = None, kept: slice = slice(LONGEST_TEXT)
+) -> pa.Array:
+    """Bytes from the network as a column. `kept` is the part that stays of a text that is too long."""
+    joined, sizes = text[: offsets[-1]].tobytes(), np.diff(offsets)
+    is_odd = sizes > LONGEST_TEXT
+    is_odd[np.searchsorted(offsets, np.flatnonzero(text[: offsets[-1]] - np.uint8(32) >= 95), "right") - 1] = True
+    pieces, done = [], 0
+    for row in np.flatnonzero(is_odd).tolist():
+        start, end = offsets[row : row + 2].tolist()
+        piece = _printable(joined[start:end].decode("utf-8", "backslashreplace"))[kept].encode()
+        pieces += [joined[done:start], piece]
+        done, sizes[row] = end, len(piece)
+    return strings(b"".join([*pieces, joined[done:]]), np.concatenate([[0], sizes.cumsum()]), valid)
+
+
 def domain_names(text: np.ndarray, offsets: np.ndarray) -> pa.Array:
     """A name that escapes make too long loses its start, because its end says whose it is."""
-    joined = text[: offsets[-1]].tobytes()
-    odd = np.flatnonzero(text[: offsets[-1]] - np.uint8(32) >= 95)
-    pieces, done, sizes = [], 0, np.diff(offsets)
-    for row in np.unique(np.searchsorted(offsets, odd, "right") - 1).tolist():
-        start, end = offsets[row : row + 2].tolist()
-        name = _printable(joined[start:end].decode("utf-8", "backslashreplace"))[-LONGEST_TEXT:].encode()
-        pieces += [joined[done:start], name]
-        done, sizes[row] = end, len(name)
-    return strings(b"".join([*pieces, joined[done:]]), np.concatenate([[0], sizes.cumsum()]))
+    return printable_texts(text, offsets, kept=slice(-LONGEST_TEXT, None))
 
 
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
     if pa.types.is_string(kind):
         # Texts repeat, so each distinct one is checked and encoded once.
         places = {text: place for place, text in enumerate(dict.fromkeys(values))}
-        texts = _texts([text or "" for text in places], _flags(map(is_not, places, repeat(None))))
-        return texts.take(numbers(np.fromiter(map(places.__getitem__, values), np.int32, len(values)), np.int32))
+        distinct = texts([text or "" for text in places], _flags(map(is_not, places, repeat(None))))
+        return distinct.take(numbers(np.fromiter(map(places.__getitem__, values), np.int32, len(values)), np.int32))
     if pa.types.is_boolean(kind):
         return marks(_flags(map(bool, values)))
     valid = _flags(map(is_not, values, repeat(None)))
     if pa.types.is_list(kind):
         cut = [value[:MOST_ANSWERS] if value else () for value in values]
-        return lists(_texts(list(chain.from_iterable(cut)), None), _offsets(cut), valid)
+        return lists(texts(list(chain.from_iterable(cut))), _offsets(cut), valid)
     filled, given = np.zeros(len(values), np.int64), list(compress(values, valid.data))
     try:
         filled[valid] = np.fromiter(given, np.int64, len(given))
@@ -85,10 +97,10 @@ def _flags(values: Iterable[bool]) -> np.ndarray:
     return np.frombuffer(bytes(values), bool)
 
 
-def _texts(values: list[str], valid: np.ndarray | None) -> pa.Array:
+def texts(values: list[str], valid: np.ndarray | None = None) -> pa.Array:
     offsets = _offsets(values)
     if np.diff(offsets).max(initial=0) > LONGEST_TEXT:
-        return _texts([value[:LONGEST_TEXT] for value in values], valid)
+        return texts([value[:LONGEST_TEXT] for value in values], valid)
     joined = "".join(values)
     if joined.isascii() and joined.isprintable():
         return strings(joined.encode(), offsets, valid)

@@ -1,4 +1,4 @@
-"""Pick out the payloads that a parser may still want, so that bulk traffic never reaches Python.
+"""Pick out the payloads that a parser may still want, so that bulk traffic costs next to nothing.
 
 This has a small flow table of its own, because on a live interface the meter runs after the packets' bytes are gone.
 """
@@ -11,19 +11,18 @@ from ml.flows.capture.meter.connections import comes_from_server
 from ml.flows.capture.meter.open_flows import direction_of, flow_hash
 from ml.flows.capture.payloads.dns_messages import MESSAGE
 from ml.flows.capture.payloads.dns_wire import is_dns
+from ml.flows.capture.payloads.segments import ENDED, FROM_CLIENT, OPENED, OPENING, SEGMENT, SLOTS
 from ml.flows.capture.records import CLOCK_JUMP, KEY, SECOND, layout
+from ml.flows.records import join
 from ml.flows.table import ACK, ARP, FIN, ICMP, ICMPV6, RST, SYN, TCP, UDP
 from ml.runtime.byte_buffers import u8, u16, u32
+from ml.runtime.byte_spans import copy, span
 from ml.runtime.jit import Record, int64, kernel, step
 
-SLOTS = 1 << 17
 _WAYS = 8
 _IDLE_TCP, _IDLE_OTHER = 3600 * SECOND, 60 * SECOND
 _ARP_SIZE = 28
 _METHODS = tuple(int.from_bytes(start) for start in (b"GET ", b"POST", b"HEAD", b"PUT ", b"CONN"))
-
-FROM_CLIENT, OPENED, OPENING, ENDED = 1, 2, 4, 8
-"""A segment's flags. OPENED: the flow's SYN was seen. OPENING: it looks like an HTTP request or a TLS hello."""
 
 _SIDE = layout(sent="i8", origin="u4", known="?", finished="?")
 _FLOW = layout(
@@ -40,20 +39,12 @@ _FLOW = layout(
 )
 _STATE = layout(serial="i8", time="i8", clock="i8", dns="i8", batch="i8", batch_read="i8")
 _BLANK = np.zeros(1, _FLOW)
-SEGMENT_FIELDS = 15
 
 
 class Segments(NamedTuple):
     """Payloads in a batch of packets. They lie in its buffer, unless they have been `copied`."""
 
     rows: np.ndarray
-    """For each: slot, serial, flags, time, clock, start and end in `payloads`, size on the wire, position, how much of
-    the peer's stream it acknowledges, the bytes that client and server sent before it, protocol, and the two ports.
-
-    The clock counts microseconds and never runs backward. The position is a TCP segment's offset in its side's stream,
-    and a datagram's clock.
-    """
-    keys: bytes
     dns: np.ndarray
     """DNS datagrams, which a kernel reads, and which are not among the rows."""
     payloads: memoryview
@@ -62,20 +53,20 @@ class Segments(NamedTuple):
 
     def copied(self) -> "Segments":
         """The same with a buffer of their own, which holds nothing else."""
-        starts, ends = np.append(self.rows[:, 5], self.dns["start"]), np.append(self.rows[:, 6], self.dns["end"])
-        bounds, rows, dns = np.append(0, np.cumsum(ends - starts)), self.rows.copy(), self.dns.copy()
+        starts, ends = (np.append(self.rows[bound], self.dns[bound]) for bound in ("start", "end"))
+        bounds, rows, dns = np.append(0, np.cumsum(ends - starts)), join([self.rows]), join([self.dns])
         payloads = np.empty(bounds[-1], np.uint8)
         _gather(np.frombuffer(self.payloads, np.uint8), starts, bounds, payloads)
-        rows[:, 5], dns["start"] = np.split(bounds[:-1], [len(rows)])
-        rows[:, 6], dns["end"] = np.split(bounds[1:], [len(rows)])
+        rows["start"], dns["start"] = np.split(bounds[:-1], [len(rows)])
+        rows["end"], dns["end"] = np.split(bounds[1:], [len(rows)])
         return self._replace(rows=rows, dns=dns, payloads=payloads.data.toreadonly())
 
 
 class Selector:
     """Packets in, segments out."""
 
-    def __init__(self) -> None:
-        self.wanted = np.zeros((SLOTS, 3), np.int64)
+    def __init__(self, wanted: np.ndarray) -> None:
+        self._wanted = wanted
         """By slot: a flow's serial, and the position from which its server's and its client's bytes are wanted.
 
         The extractor writes it, and also applies it to segments that were selected before it did, so batch sizes and
@@ -91,13 +82,11 @@ class Selector:
 
     def select(self, data: np.ndarray, frames: np.ndarray, packets: np.ndarray, first_number: int) -> Segments:
         """`first_number` is the number that the decoder gave the first of these frames."""
-        rows, keys = np.empty((len(packets), SEGMENT_FIELDS), np.int64), np.empty(len(packets), KEY)
-        table = (self._state, self._index, self._flows, self.wanted)
-        dns = np.empty(len(packets), MESSAGE)
-        count = _select(*table, data, frames, packets, first_number, rows, keys, dns)
+        rows, dns = np.empty(len(packets), SEGMENT), np.empty(len(packets), MESSAGE)
+        table = (self._state, self._index, self._flows, self._wanted)
+        count = _select(*table, data, frames, packets, first_number, rows, dns)
         _, _, clock, messages, batch, _ = self._state[0].item()
-        selected = (rows[:count], keys[:count].view(np.uint8).tobytes(), dns[:messages], data.data.toreadonly())
-        return Segments(*selected, batch, clock)
+        return Segments(rows[:count], dns[:messages], data.data.toreadonly(), batch, clock)
 
     def mark_read(self, segments: Segments) -> None:
         """An OPENING segment may make a stopped flow wanted again, so all of that flow is selected until this call."""
@@ -115,7 +104,6 @@ def _select(
     packets: np.ndarray,
     first_number: int,
     rows: np.ndarray,
-    keys: np.ndarray,
     dns: np.ndarray,
 ) -> int:
     state, count = states[0], 0
@@ -167,21 +155,18 @@ def _select(
         peer, acknowledged = flow.server if from_client else flow.client, 0
         if captured and packet.flags & ACK and peer.known:
             acknowledged = _unwrapped(peer, u32(data, start - packet.header + 8))
-        row = (slot, flow.serial, flags, packet.time, state.clock, start, end, size, position, acknowledged)
-        more = (client_sent, server_sent, protocol, int64(flow.key.src_port), int64(flow.key.dst_port))
-        for field, value in enumerate(row + more):
-            rows[count, field] = value
-        keys[count] = flow.key
-        count += 1
+        row, count = rows[count], count + 1
+        row.key, row.slot, row.serial, row.flags, row.time = flow.key, slot, flow.serial, flags, packet.time
+        row.clock, row.start, row.end, row.size, row.position = state.clock, start, end, size, position
+        row.acknowledged, row.client_sent, row.server_sent = acknowledged, client_sent, server_sent
     return count
 
 
 @kernel
 def _gather(data: np.ndarray, starts: np.ndarray, bounds: np.ndarray, payloads: np.ndarray) -> None:
     for number in range(len(starts)):
-        start, to = starts[number], bounds[number]
-        for place in range(bounds[number + 1] - to):
-            payloads[np.uint64(to + place)] = data[np.uint64(start + place)]
+        start, size = starts[number], bounds[number + 1] - bounds[number]
+        copy(data, span(start, start + size), payloads, bounds[number])
 
 
 @step
