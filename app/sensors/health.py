@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from app.adaptation.drift import drift_of
 from app.sensors.registrations import latest_run
+from app.sensors.shedding import recently_shed
 from app.sensors.stats import SensorStats
 from app.store.database import db, now, settings
 from app.store.tables import Sensor
@@ -21,13 +22,17 @@ QUIET_SECONDS = 600
 BEHIND_SECONDS = 60
 UNREPORTED_SECONDS = 3600
 """How long a program that pushes flows, and gives no figures in between, may stay away."""
+_RELIEF = "Narrow its filter, or give it more or faster cores."
 _WIRING = "the tap or mirror port, and the filter"
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     state: str
-    """capturing, receiving, starting or stopped if healthy; else failed, dead, stuck, lossy, quiet or drifting."""
+    """capturing, receiving, starting or stopped if healthy.
+
+    Else failed, dead, stuck, lossy, overloaded, quiet or drifting.
+    """
     sentence: str
 
     @property
@@ -128,16 +133,19 @@ def _of_pushes(sensor: Sensor, figures: SensorStats) -> Diagnosis | None:
 def _of_traffic(figures: SensorStats) -> Diagnosis | None:
     if figures.fault:
         return Diagnosis("failed", figures.fault)
+    shed = recently_shed(figures)
     if figures.loss >= LOSSY:
         return Diagnosis(
             "lossy",
             f"It is losing packets: {share(min(figures.loss, 1))} in the last five minutes, so attacks may be missed. "
-            "Narrow its filter, or give it a faster core.",
+            f"{shed and shed + ' '}{_RELIEF}",
         )
     if figures.losing:
         return Diagnosis(
             "lossy", f"It is losing flows, {figures.lost:,} so far: its spool filled, or the server refused them."
         )
+    if shed:
+        return Diagnosis("overloaded", f"It has been overloaded in the last five minutes. {shed} {_RELIEF}")
     if figures.quiet > QUIET_SECONDS:
         seen, check = ("new line", "the program that writes the log")
         if figures.packets is not None:

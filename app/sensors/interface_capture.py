@@ -3,11 +3,14 @@
 import time
 from collections import deque
 from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
 
 import pyarrow as pa
 
-from app.sensors.stats import RECENT_SECONDS, SensorStats
+from app.sensors.stats import RECENT_SECONDS, SensorStats, ShedWork
 from ml.flows.capture.live.capture import LiveCapture
+from ml.flows.capture.live.load_shedding import Episode
 from ml.flows.capture.live.packet_buffer import PacketBuffer
 
 POLL_SECONDS = 0.5
@@ -44,6 +47,7 @@ class InterfaceCapture(LiveCapture):
             kernel_drops=counters.kernel_drops,
             queue_drops=counters.queue_drops,
             event_drops=counters.event_drops,
+            shed=list(map(_shed_work, self.shedder.episodes)),
             loss=(dropped - dropped_then) / max(passed - passed_then, 1),
             open_flows=counters.open_flows,
             closed_early=counters.closed_early,
@@ -51,6 +55,12 @@ class InterfaceCapture(LiveCapture):
             quiet=max(time.time() - (last.timestamp() if last else self._opened), 0),
             lag=max(moment - self._polled, counters.waited_s),
         )
+
+
+def _shed_work(episode: Episode) -> ShedWork:
+    first, last = (datetime.fromtimestamp(moment, UTC) for moment in (episode.first, episode.last))
+    work: Any = episode.work.name.lower().replace("_", " ")
+    return ShedWork(work=work, first=first, last=last, ago=max(time.time() - episode.last, 0), skipped=episode.skipped)
 
 
 def leaving_out(expression: str, hosts: Iterable[str], port: int) -> str:

@@ -9,6 +9,7 @@ from app.sensors.baselines import actions as baselines
 from app.sensors.baselines.status import status_of
 from app.sensors.health import backlog_of, diagnose
 from app.sensors.registrations import NO_RIGHTS, grant_command, latest_run, lock_sensor, watched_interfaces
+from app.sensors.shedding import describe
 from app.sensors.stats import SensorStats
 from app.store import site
 from app.store.database import db, settings
@@ -40,6 +41,7 @@ def index(problem: str | None = None, editing: Sensor | None = None) -> str:
         "sensors/index.html",
         sensors=all_sensors(),
         diagnose=diagnose,
+        describe_shed=describe,
         figures_of=SensorStats.model_validate,
         options_of=configuration.options_of,
         backlog_of=backlog_of,

@@ -1,12 +1,24 @@
 """The statistics that a sensor reports about itself."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BaseModel, Field
 
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Amount = Annotated[float, Field(ge=0, le=1e15, allow_inf_nan=False)]
 RECENT_SECONDS = 300
+
+
+class ShedWork(BaseModel):
+    """The latest time in which a sensor left one kind of work undone, so as to keep up."""
+
+    work: Literal["kept packets", "long flow events", "events", "model"] = Field(
+        description="From the first to be given up to the last."
+    )
+    first: AwareDatetime
+    last: AwareDatetime
+    ago: Amount = Field(description="Seconds since `last`.")
+    skipped: Count = Field(description="Flows for the model, and otherwise packets.")
 
 
 class SensorStats(BaseModel):
@@ -19,8 +31,9 @@ class SensorStats(BaseModel):
     kernel_drops: Count = 0
     queue_drops: Count = 0
     event_drops: Count | None = Field(
-        default=None, description="Packets that are in flows, but were not read for events because parsing fell behind."
+        default=None, description="Packets that are in flows, but were not read for events because it fell behind."
     )
+    shed: list[ShedWork] = Field(default=[], max_length=4)
     loss: Amount = Field(default=0, description="The share of packets dropped in the last five minutes.")
     open_flows: Count = 0
     closed_early: Count = 0

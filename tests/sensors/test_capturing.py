@@ -17,6 +17,8 @@ from app.sensors.interface_capture import InterfaceCapture
 from app.sensors.registrations import claim_sensor, release_sensor
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run, Sensor
+from ml.flows.capture.live import load_shedding
+from ml.flows.capture.live.load_shedding import Work
 from tests.sensors.site import events, scan, sensor_named, stored, syns, totals, web_request
 from tests.serving import eventually, make_app, signed_in
 from worker.sensors.process import SensorProcess
@@ -112,6 +114,25 @@ def test_an_interfaces_events_are_stored_once_and_name_their_flows(store, pair, 
     (run,) = stored(Run)
     assert events()["name"].to_pylist() == flows_at(run, range(run.flows))["name"].to_pylist() == ["web.example"]
     assert sensor_named(NAME).visibility["blind_spots"] == {}
+
+
+def test_an_overloaded_sensor_keeps_its_packets_says_what_it_gave_up_and_recovers(store, pair, add_trees, monkeypatch):
+    configure_sensor(sensor_named(NAME), SensorConfig(model=add_trees("spared").id), "ada")
+    with watching(store):
+        eventually(lambda: state() == "capturing")
+        with monkeypatch.context() as overloaded:
+            overloaded.setattr(load_shedding, "_SHED_AT", dict.fromkeys(Work, 0))
+            pair.attacker.send([*web_request(pair), *scan(pair)])
+            eventually(lambda: totals()[1] and len(sensor_named(NAME).health["shed"]) == 3, 30)
+        shed = {each["work"]: each["skipped"] for each in sensor_named(NAME).health["shed"]}
+        assert list(shed) == ["kept packets", "events", "model"] and shed["kept packets"] == 300 + len(
+            web_request(pair)
+        )
+        assert state() == "overloaded" and not events().num_rows
+        assert "it gave up reading events for" in signed_in(store, "analyst", "oli").get("/sensors").text
+        monkeypatch.setattr(load_shedding, "CALM_SECONDS", 0)
+        eventually(lambda: pair.attacker.send(web_request(pair)) or events().num_rows, 60)
+    assert ("port scan", 300) in totals()[1]
 
 
 def test_the_flows_of_an_interface_that_is_removed_are_kept(store, pair):

@@ -30,6 +30,7 @@ from app.store.database import changed, db, now, store_app
 from app.store.tables import Sensor
 from ml.errors import InputError
 from ml.flows.capture.live.interfaces import can_capture, list_interfaces
+from ml.flows.capture.live.load_shedding import Work
 from ml.flows.capture.live.packet_buffer import PacketBuffer
 from ml.pipeline.live import warm_up
 from worker.attempt import Superseded, error_message
@@ -91,7 +92,9 @@ class SensorProcess:
                 while not self._stopping.is_set() and orders == begun:
                     # Meanwhile packets wait in the capture's queue, which counts those that it drops.
                     if not (behind or recording.is_full):
-                        recording.add(wire.take(), wire.take_events())
+                        flows = wire.take()
+                        skips_model = recording.has_model and wire.shedder.skips(Work.MODEL, len(flows))
+                        recording.add(flows, wire.take_events(), skips_model=skips_model)
                     with self._riding_out():
                         recording.store_if_due()
                         behind = behind and self._score_waiting(sensor_id, recording)

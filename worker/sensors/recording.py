@@ -107,6 +107,10 @@ class SensorRecorder:
         return self._unloadable or self._refusal or (self._scorer.warning if self._scorer else None)
 
     @property
+    def has_model(self) -> bool:
+        return self._scorer is not None
+
+    @property
     def has_stored(self) -> bool:
         return self._stored > -np.inf
 
@@ -142,22 +146,24 @@ class SensorRecorder:
         self._begin_run(sensor, model)
         self._model, self._scorer, self._refusal = wanted, scorer, None
 
-    def add(self, batch: pa.Table, events: pa.Table | None = None, push: str | None = None) -> None:
+    def add(
+        self, batch: pa.Table, events: pa.Table | None = None, push: str | None = None, *, skips_model: bool = False
+    ) -> None:
         """Events are scored at once, even if the flows wait for the rest of their conversations."""
         first, *others = self._joiner.feed(batch, time.monotonic()) or [no_flows()]
-        self._score(first, events)
+        self._score(first, events, skips_model)
         for flows in others:
-            self._score(flows)
+            self._score(flows, None, skips_model)
         self._open.pushes += [push] if push else []
 
-    def _score(self, batch: pa.Table, events: pa.Table | None = None) -> None:
+    def _score(self, batch: pa.Table, events: pa.Table | None = None, skips_model: bool = False) -> None:
         events = events or no_events()
         if self._pinner:
             self._pinner.remember(batch)
-        self._scoring.model = self._scorer
+        self._scoring.model = None if skips_model else self._scorer
         try:
             flows, incidents = self._scoring.feed(batch, now(), events)
-            self._refusal = None if flows.num_rows else self._refusal
+            self._refusal = None if flows.num_rows and not skips_model else self._refusal
         except InputError as error:
             self._scoring.model = None
             flows, incidents = self._scoring.feed(batch, now(), events)
