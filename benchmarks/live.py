@@ -1,86 +1,113 @@
-"""Live capture between two network namespaces: no loss at a steady rate, and an exact drop count past the limit.
+"""A sensor on an interface, with events and every detector, while real traffic is sent to it at a steady rate.
+
+Packets go between two network namespaces with no route out. It fails if the sensor lost any, or left work undone.
 
 Run as root from the repository's root: python -m benchmarks.live
 """
 
 import argparse
-import itertools
-import multiprocessing
-import socket
+import shutil
 import sys
+import tempfile
 import time
-from typing import Any
+from collections.abc import Callable
+from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import psutil
+import sqlalchemy as sa
 
-from benchmarks.meter_traffic import MIXES, header_frames
-from ml.flows.capture.live.capture import LiveCapture
-from ml.flows.capture.live.ring import BLOCKS
-from tests.namespaces import Host, NoNamespaces, Pair, joined_namespaces
+from app.processes import children
+from app.sensors.configuration import InterfaceConfig, watch_interface
+from app.sensors.registrations import claim_sensor
+from app.sensors.shedding import describe
+from app.sensors.stats import SensorStats
+from app.settings import Settings
+from app.store.database import db, migrate, settings, store_app
+from app.store.models import add_model
+from app.store.tables import Run, Sensor
+from benchmarks.packet_sender import send
+from benchmarks.real_traffic import RealTraffic
+from benchmarks.speed.inputs import REFERENCE
+from ml.models.archive import load_model, load_report
+from tests.namespaces import NoNamespaces, Pair, joined_namespaces
 
-_BURST = 500
-
-
-def send(host: Host, mix: str, total: int, rate: int, seconds: Any) -> None:
-    frames = itertools.cycle(header_frames(mix, min(total, 1_000_000)))
-    with host.entered(), socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0) as link:
-        link.bind((host.interface, 0))
-        began = time.perf_counter()
-        for sent in range(0, total, _BURST):
-            time.sleep(max(began + sent / rate - time.perf_counter(), 0))
-            for frame in itertools.islice(frames, min(_BURST, total - sent)):
-                link.send(frame)
-        seconds.value = time.perf_counter() - began
-
-
-def packets_in(batch: pa.Table) -> int:
-    ended = batch.select(["src_packets", "dst_packets"]).filter(pc.not_equal(batch["end_reason"], "checkpoint"))
-    return sum(pc.sum(column, min_count=0).as_py() for column in ended.columns)
+_STARTING_SECONDS, _SETTLING_SECONDS = 900, 120
 
 
-def trial(pair: Pair, title: str, mix: str, total: int, rate: int, busy_s: float, blocks: int = BLOCKS) -> bool:
-    """Send `total` packets, staying busy between polls as scoring would. Return whether all came, on time."""
-    context = multiprocessing.get_context("spawn")
-    seconds = context.Value("d")
-    sender = context.Process(target=send, args=(pair.attacker, mix, total, rate, seconds), daemon=True)
-    metered = 0
-    with pair.victim.entered(), LiveCapture(pair.victim.interface, ring_blocks=blocks) as capture:
-        sender.start()
-        while sender.is_alive():
-            metered += packets_in(capture.poll(0.25))
-            until = time.monotonic() + busy_s
-            while time.monotonic() < until and sender.is_alive():
-                pass
-        metered += packets_in(capture.finish())
-        counters = capture.counters()
-    if sender.exitcode:
-        sys.exit("The sender failed.")
-    missing = total - metered - counters.kernel_drops - counters.queue_drops
+def trial(pair: Pair, traffic: RealTraffic, rate: int, seconds: float, model: Path | None) -> bool:
+    """Return whether the sensor did all of its work. `rate` is 0 for the most that the machine can send."""
+    migrate()
+    with pair.victim.entered():
+        watch_interface(InterfaceConfig(interface=pair.victim.interface, model=model and _stored(model)), "benchmark")
+        db.session.commit()
+        process = children.spawn("worker.sensors.process", _sensor().id, claim_sensor(sa.true()), settings=settings())
+    try:
+        _wait_for(lambda figures: figures.packets is not None, _STARTING_SECONDS)
+        used = psutil.Process(process.pid)
+        idle = sum(used.cpu_times()[:2])
+        with pair.attacker.entered():
+            sent, size, took = send(pair.attacker.interface, traffic, rate, seconds)
+        figures = _wait_for(
+            lambda now: (now.packets or 0) + now.kernel_drops >= sent and now.lag < 2, _SETTLING_SECONDS
+        )
+        cpu, memory = sum(used.cpu_times()[:2]) - idle, used.memory_info().rss
+        flows = db.session.scalar(sa.select(sa.func.sum(Run.flows)))
+    finally:
+        children.stop(process, grace=0)
     print(
-        f"{title}: sent {total:,} at {total / seconds.value:,.0f}/s, {metered:,} in flows, "
-        f"{counters.kernel_drops:,} kernel drops, {counters.queue_drops:,} queue drops, {missing:,} unaccounted for"
+        f"Sent {sent:,} packets at {sent / took:,.0f} a second ({size * 8 / took / 1e9:.2f} Gbit/s). "
+        f"The sensor read {figures.packets:,}, with {figures.kernel_drops:,} kernel drops and "
+        f"{figures.queue_drops:,} queue drops.\n"
+        f"  It stored {flows:,} flows, closed {figures.closed_early:,} early and has {figures.open_flows:,} open. "
+        f"It used {cpu / sent * 1e6:.2f} µs of CPU a packet, and {memory / 2**20:,.0f} MiB.\n"
+        f"  It gave up {'; '.join(map(describe, figures.shed)) or 'nothing'}.",
+        flush=True,
     )
-    if missing:
-        sys.exit("The drop count is wrong.")
-    return metered == total and total / seconds.value >= 0.99 * rate
+    return figures.packets == sent and not (figures.queue_drops or figures.shed)
+
+
+def _stored(model: Path) -> int:
+    copy = shutil.copyfile(model, settings().data_dir / model.name)
+    return add_model(model.stem, copy, load_model(model).manifest, load_report(model), trained=False).id
+
+
+def _sensor() -> Sensor:
+    db.session.rollback()
+    return db.session.scalars(sa.select(Sensor)).one()
+
+
+def _wait_for(condition: Callable[[SensorStats], bool], seconds: float) -> SensorStats:
+    deadline = time.monotonic() + seconds
+    while not condition(figures := SensorStats.model_validate(_sensor().health)):
+        if _sensor().error or time.monotonic() > deadline:
+            sys.exit(f"The sensor did not start, or did not account for every packet: {_sensor().error or figures}")
+        time.sleep(0.5)
+    return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rate", type=int, default=100_000, help="packets a second")
-    parser.add_argument("--seconds", type=int, default=20)
-    parser.add_argument("--mix", choices=MIXES, default="site")
+    parser.add_argument("--rates", type=int, nargs="+", default=[500_000], help="packets a second, or 0 for no limit")
+    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--model", type=Path, help="a model file for the sensor to score with")
     options = parser.parse_args()
-    try:
-        with joined_namespaces() as pair:
-            held = trial(pair, "steady", options.mix, options.rate * options.seconds, options.rate, busy_s=1)
-            trial(pair, "flat out, never polled", options.mix, 2_000_000, 10**9, busy_s=600)
-            trial(pair, "flat out, a ring of two blocks", options.mix, 1_000_000, 10**9, busy_s=1, blocks=2)
-    except NoNamespaces as reason:
-        sys.exit(f"This benchmark cannot run here: {reason}.")
-    if not held:
-        sys.exit("The steady rate was not held: packets were lost, or the sender fell behind.")
+    if not (REFERENCE / "captures").is_dir():
+        sys.exit("This benchmark needs the reference data.")
+    traffic, held = RealTraffic(REFERENCE), []
+    for rate in options.rates:
+        try:
+            with (
+                joined_namespaces() as pair,
+                tempfile.TemporaryDirectory() as folder,
+                store_app(Settings(data_dir=Path(folder))).app_context(),
+            ):
+                for host in (pair.attacker, pair.victim):  # Some frames are offloaded segments.
+                    host.run("ip", "link", "set", host.interface, "mtu", 65_535)
+                held.append(trial(pair, traffic, rate, options.seconds, options.model))
+        except NoNamespaces as reason:
+            sys.exit(f"This benchmark cannot run here: {reason}.")
+    if not all(held):
+        sys.exit("The sensor lost packets, or left work undone.")
 
 
 if __name__ == "__main__":

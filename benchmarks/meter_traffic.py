@@ -48,11 +48,6 @@ def write_capture(path: Path, mix: str, packets: int, snap_length: int = 65535) 
             file.write(data.data)
 
 
-def header_frames(mix: str, packets: int) -> list[bytes]:
-    """The same packets as frames to send, without their payloads."""
-    return [row.tobytes() for records in _slabs(mix, packets) for row in _octets(records)[:, _RECORD_HEADER:]]
-
-
 def _octets(records: np.ndarray) -> np.ndarray:
     return records.view(np.uint8).reshape(len(records), -1)
 
