@@ -5,7 +5,7 @@ import threading
 from contextlib import contextmanager
 
 import pytest
-from scapy.layers.inet import IP, TCP
+from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import ARP, Dot1Q, Ether
 from scapy.utils import RawPcapNgReader
 
@@ -15,10 +15,12 @@ from app.sensors.configuration import InterfaceConfig, SensorConfig, configure_s
 from app.sensors.health import backlog_of, diagnose
 from app.sensors.interface_capture import InterfaceCapture
 from app.sensors.registrations import claim_sensor, release_sensor
+from app.store.events import event_files
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run, Sensor
 from ml.flows.capture.live import load_shedding
 from ml.flows.capture.live.load_shedding import Work
+from tests.events.messages import question
 from tests.sensors.site import events, scan, sensor_named, stored, syns, totals, web_request
 from tests.serving import eventually, make_app, signed_in
 from worker.sensors.process import SensorProcess
@@ -117,6 +119,9 @@ def test_an_interfaces_events_are_stored_once_and_name_their_flows(store, pair, 
 
 
 def test_an_overloaded_sensor_keeps_its_packets_says_what_it_gave_up_and_recovers(store, pair, add_trees, monkeypatch):
+    link = Ether(src=pair.attacker.mac, dst="02:00:00:00:00:99")
+    asking = link / IP(src="10.99.0.78", dst="10.99.0.79") / UDP(sport=5000) / question(b"a.test")
+    monkeypatch.setattr("worker.sensors.recording.QUIET_SECONDS", 0)
     configure_sensor(sensor_named(NAME), SensorConfig(model=add_trees("spared").id), "ada")
     with watching(store):
         eventually(lambda: state() == "capturing")
@@ -125,13 +130,11 @@ def test_an_overloaded_sensor_keeps_its_packets_says_what_it_gave_up_and_recover
             pair.attacker.send([*web_request(pair), *scan(pair)])
             eventually(lambda: totals()[1] and len(sensor_named(NAME).health["shed"]) == 3, 30)
         shed = {each["work"]: each["skipped"] for each in sensor_named(NAME).health["shed"]}
-        assert list(shed) == ["kept packets", "events", "model"] and shed["kept packets"] == 300 + len(
-            web_request(pair)
-        )
-        assert state() == "overloaded" and not events().num_rows
+        assert (list(shed), shed["kept packets"], shed["events"]) == (["kept packets", "events", "model"], 301, 1)
+        assert state() == "overloaded" and not event_files()
         assert "it gave up reading events for" in signed_in(store, "analyst", "oli").get("/sensors").text
         monkeypatch.setattr(load_shedding, "CALM_SECONDS", 0)
-        eventually(lambda: pair.attacker.send(web_request(pair)) or events().num_rows, 60)
+        eventually(lambda: pair.attacker.send([asking]) or event_files(), 60)
     assert ("port scan", 300) in totals()[1]
 
 
