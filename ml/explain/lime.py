@@ -13,12 +13,13 @@ from lime.lime_base import LimeBase
 from sklearn.metrics import r2_score
 
 from ml.explain.background import background_of, per_model
+from ml.explain.counterfactuals import feature_distances
 from ml.models.model import TrainedModel
 from ml.preparation.windows import FlowWindows
 
 FEATURES = 15
 SAMPLES = 5_000
-DONORS = 50
+DONORS, NEAREST_DONORS = 50, 5
 FRESH_SAMPLES = 1_000
 PERCENTILES = (1, 10, 25, 50, 75, 90, 99)
 # Below 1, so that even identical columns are sometimes varied apart, and the fit can tell which the model uses.
@@ -50,7 +51,7 @@ def fit_local_model(
     # Each neighbour keeps a random share of the flow's values, so the neighbourhood crosses the threshold.
     kept = random.standard_normal((pairs, len(flow))) @ coupling < random.standard_normal((pairs, 1))
     kept[0] = True
-    donors = random.choice(_donors(model, pathway), pairs)
+    donors = random.choice(_donors(model, values, pathway), pairs)
     # Each neighbour is paired with its complement, which cancels much of the noise from feature interactions.
     neighbours = np.stack([np.where(kept, flow, donors), np.where(kept, donors, flow)], axis=1).reshape(-1, len(flow))
     on = ((neighbours > low) & (neighbours <= high)).astype(np.float64)
@@ -72,9 +73,16 @@ def fit_local_model(
     )
 
 
-def _donors(model: TrainedModel, pathway: int) -> np.ndarray:
-    """The lowest-scoring quarter of the benign flows that are nearest to the benign medians."""
-    central = background_of(model).by_typicality[: 4 * DONORS]
+def _donors(model: TrainedModel, values: np.ndarray, pathway: int) -> np.ndarray:
+    """The lowest-scoring quarter of the benign flows that are nearest to the benign medians.
+
+    To a site baseline, any mixture of two unlike flows is unusual, so its donors are those nearest to the flow.
+    """
+    background = background_of(model)
+    if len(model.manifest.classes) == 1:
+        apart = np.square(feature_distances(model, values, background.flows)).sum(axis=1)
+        return background.flows[np.argsort(apart, kind="stable")[:NEAREST_DONORS]]
+    central = background.by_typicality[: 4 * DONORS]
     return central[np.argsort(model.raw_scores(central, pathway), kind="stable")[:DONORS]]
 
 

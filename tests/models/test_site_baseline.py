@@ -12,7 +12,7 @@ from ml.detection.contract import LEAD, Assessment, Detector
 from ml.detection.policy import IncidentPolicy
 from ml.detection.settings import without_behaviours
 from ml.errors import InputError
-from ml.explain.flow import explain, require_explained_flow
+from ml.explain.flow import POOR_FIT, explain, require_explained_flow
 from ml.explain.reason import reason_for
 from ml.flows.dialects.habit_features import FLAGS
 from ml.models.archive import load_model, save_model
@@ -121,6 +121,7 @@ def test_a_weak_alert_is_a_lead_that_says_what_was_new_and_is_explained(baseline
     flow = scoring.flows[:1]
     for method in ("shap", "lime"):
         explanation = explain(baseline, flow, method, {})
+        assert explanation.get("fit", 1) > POOR_FIT
         assert explanation["score"] == pytest.approx(flow["score"][0].as_py())
         assert {(each["name"] in UNPOPULAR, each["shown"]) for each in explanation["features"][:2]} == {(True, "yes")}
     reason = reason_for(baseline, require_explained_flow(baseline, flow), {}).worded("unknown")
