@@ -1,5 +1,6 @@
 """Keeping an incident's packets from a sensor's buffer, before newer ones replace them."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 
@@ -19,7 +20,11 @@ from ml.flows.capture.packet_matching import FlowSet
 from ml.flows.table import CORE, IDENTITY
 
 MOST_SNAPSHOTS = 100_000
+MOST_PINS_WAITING = 100
 _MOST_CHUNKS = 100
+CORE_SHARE = 0.1
+"""Pinning takes no more of a core than this for long, so that many growing incidents cannot hold up scoring."""
+_MOST_CREDIT, _MOST_DEBT = 0.5, 2.0
 
 
 class PacketPinner:
@@ -29,6 +34,8 @@ class PacketPinner:
         """`incidents_of` gives, for each incident's key, the positions of its flows among some snapshots."""
         self._buffer, self._incidents_of = buffer, incidents_of
         self._snapshots: pa.Table | None = None
+        self._waiting: list[int] = []
+        self._credit, self._credited = _MOST_CREDIT, time.monotonic()
 
     def remember(self, batch: pa.Table) -> None:
         """Keep a batch's snapshots, since a flow may join an incident long after one was taken."""
@@ -40,10 +47,30 @@ class PacketPinner:
             kept = kept[-MOST_SNAPSHOTS:]
             self._snapshots = kept.combine_chunks() if kept["time"].num_chunks > _MOST_CHUNKS else kept
 
-    def pin(self, ids: Sequence[int]) -> None:
-        """Add to the pinned packets of these incidents those in the buffer that they lack."""
-        with_room = Incident.id.in_(ids) & ~sa.exists().where(Pin.incident_id == Incident.id, Pin.full)
-        incidents = db.session.scalars(sa.select(Incident).where(with_room)).all()
+    def add(self, ids: Sequence[int]) -> None:
+        """These incidents have grown. They wait for `pin`, in this order, after those that wait already."""
+        self._waiting = list(dict.fromkeys([*self._waiting, *ids]))[-2 * MOST_PINS_WAITING :]
+
+    def pin(self, *, within_share: bool = False) -> None:
+        """Pin the buffer's packets that the waiting incidents lack, first for those that have none."""
+        moment = time.monotonic()
+        self._credit = min(max(self._credit, -_MOST_DEBT) + CORE_SHARE * (moment - self._credited), _MOST_CREDIT)
+        self._credited = moment
+        if not self._waiting or (within_share and self._credit <= 0):
+            return
+        began = time.thread_time()
+        try:
+            self._pin_waiting(began + self._credit if within_share else np.inf)
+        finally:
+            self._credit -= time.thread_time() - began
+
+    def _pin_waiting(self, deadline: float) -> None:
+        db.session.expire_all()
+        query = sa.select(Incident, Pin.full).outerjoin(Pin).where(Incident.id.in_(self._waiting))
+        found = [(incident, full) for incident, full in db.session.execute(query) if not full]
+        found.sort(key=lambda each: (each[1] is not None, self._waiting.index(each[0].id)))
+        incidents = [incident for incident, _ in found]
+        self._waiting = [incident.id for incident in incidents]
         members = self._incidents_of(self._snapshots) if self._snapshots and incidents else {}
         for incident in incidents:
             parts = [_spans(ended)] if (ended := member_flows(incident)).num_rows else []
@@ -52,6 +79,9 @@ class PacketPinner:
             if parts:
                 # Of the spans that one flow has had, the longest comes last, and that is the one that counts.
                 self._pin(incident, FlowSet(pa.concat_tables(parts).sort_by("duration")))
+            del self._waiting[0]
+            if time.thread_time() > deadline:
+                break
         if incidents:
             _make_room()
 

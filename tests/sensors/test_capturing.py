@@ -63,7 +63,8 @@ def state():
     return diagnose(sensor_named(NAME)).state
 
 
-def test_pinned_packets_are_exactly_those_of_the_incidents_flows_open_or_ended(store, pair):
+def test_pinned_packets_are_exactly_those_of_the_incidents_flows_open_or_ended(store, pair, monkeypatch):
+    monkeypatch.setattr("app.sensors.packet_pinning._MOST_CREDIT", 1e-9)  # So the incidents take turns.
     link, victim = Ether(src=pair.attacker.mac, dst="02:00:00:00:00:99"), pair.victim.address
     asked = [ARP(hwsrc=pair.attacker.mac, psrc=pair.attacker.address, pdst=f"10.99.0.{host}") for host in range(3, 203)]
     sweep = [bytes(link / Dot1Q(vlan=7) / each) for each in asked]

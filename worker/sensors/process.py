@@ -96,7 +96,7 @@ class SensorProcess:
                         skips_model = recording.has_model and wire.shedder.skips(Work.MODEL, len(flows))
                         recording.add(flows, wire.take_events(), skips_model=skips_model)
                     with self._riding_out():
-                        recording.store_if_due()
+                        recording.store_if_due(pins=not wire.shedder.is_shed(Work.KEPT_PACKETS))
                         behind = behind and self._score_waiting(sensor_id, recording)
                         sensor = self._sensor()
                         orders = (sensor.wanted, sensor.filter, site.preference("listening"))

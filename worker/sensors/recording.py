@@ -15,7 +15,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from app.sensors.batches import no_flows
-from app.sensors.packet_pinning import PacketPinner
+from app.sensors.packet_pinning import MOST_PINS_WAITING, PacketPinner
 from app.sensors.pushes import held_records, replace_held_records
 from app.sensors.registrations import latest_run
 from app.store import files, site, tables
@@ -45,7 +45,6 @@ from worker.sensors.restart import RestartState
 QUIET_SECONDS = 15
 GROWING_SECONDS = 3
 MOST_WAITING = 100_000
-MOST_PINNED_AT_ONCE = 100
 
 
 @dataclass
@@ -176,15 +175,22 @@ class SensorRecorder:
             earlier = self._open.incidents.get(incident.key, incident).rows
             self._open.incidents[incident.key] = replace(incident, rows=np.union1d(earlier, incident.rows))
 
-    def store_if_due(self) -> None:
+    def store_if_due(self, *, pins: bool = True) -> None:
         for flows in self._joiner.tick(time.monotonic()):
             self._score(flows)
         patience = GROWING_SECONDS if self._open.raised or self._open.pushes else QUIET_SECONDS
         due = time.monotonic() - self._stored > patience
         if due or self._closed or self.is_full or not self._growing.issuperset(self._open.raised):
-            self.store()
+            self._store()
+        if self._pinner and pins:
+            self._pinner.pin(within_share=True)
 
     def store(self) -> None:
+        self._store()
+        if self._pinner:
+            self._pinner.pin()
+
+    def _store(self) -> None:
         while self._closed or self._open:
             # Nothing is added to a batch after a failed try, since its commit may have succeeded.
             if not self._closed:
@@ -201,9 +207,9 @@ class SensorRecorder:
             self._stored_held = batch.held
             files.remove(*batch.pushes, batch.replaced)
             if self._pinner and batch.raised:
-                worst = worst_first(list(batch.raised.values()))[:MOST_PINNED_AT_ONCE]
-                db.session.expire_all()
-                self._pinner.pin([found.id for found in self._stored_as([each.key for each in worst])])
+                keys = [each.key for each in worst_first(list(batch.raised.values()))[:MOST_PINS_WAITING]]
+                ids = {found.key: found.id for found in self._stored_as(keys)}
+                self._pinner.add([ids[key] for key in keys if key in ids])
 
     def _commit(self, batch: _Batch) -> None:
         """One transaction stores the flows, the events and their incidents, and marks their pushes as done."""
