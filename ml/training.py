@@ -24,6 +24,7 @@ from ml.models.model import BENIGN_SAMPLE, FlowScores, TrainedModel
 from ml.models.out_of_distribution import KNOWN_FLOWS, TrainingDistribution
 from ml.models.outliers import trusted_rows, without_outliers
 from ml.models.recipes import BASELINE_RECIPE
+from ml.models.suspect_flows import attack_like_flows, unsupported_flows
 from ml.models.train_options import SelectOptions, TrainOptions
 from ml.preparation.encoding import hash_values, to_inputs, to_values
 from ml.preparation.examples import Examples, read_labelled, with_host_baseline
@@ -75,10 +76,13 @@ def train_on(
     is_baseline = untouched and options.plan.shares == baseline_options.plan.shares
     model = fit_model(examples, split, name, options, progress.span(0.6 if is_baseline else 0.85), task=task)
     # The training part is the largest thing in memory, and the baseline is about to make its own.
-    validation = task.validation
+    validation, out_of_fold = task.validation, None
+    if "trees" in model.pathways and cross_validates(task, options):
+        # The benign training flows are the last of those that set the thresholds.
+        out_of_fold = model.calibration.benign[-(task.train.targets == 0).sum() :, model.pathways.index("trees")]
     del task
 
-    baseline = None
+    baseline, trees = None, model
     if options.plan.needs_labels and not is_baseline:
         progress.stage("Training the baseline", 0.9)
         fitted = dict(zip(model.manifest.detectors, model.detectors, strict=True)) if untouched else {}
@@ -86,6 +90,8 @@ def train_on(
         baseline = test_model(trees, examples, split.test)
     progress.stage("Testing", 0.7 if is_baseline else 0.92)
     evaluation = test_model(model, examples, split.test)
+    labelled = options.plan.needs_labels
+    suspects = attack_like_flows(trees, examples, split, out_of_fold) if labelled else unsupported_flows(examples)
     progress.stage("Explaining", 1.0)
     report = TrainingReport(
         attention=attention_summaries(model, validation),
@@ -95,6 +101,7 @@ def train_on(
         evaluation=evaluation,
         baseline=baseline,
         notes=_warnings(model, examples, split, options),
+        suspect_flows=suspects,
         seconds=time.monotonic() - began,
     )
     for note in report.notes:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ml.explain.flow import Method
     from ml.models.evaluation_report import EvaluationReport
 
+SUSPECTS_SHOWN = 5
 model_file = click.argument("model_path", metavar="MODEL", type=paths.existing_file)
 
 
@@ -64,7 +65,12 @@ def train(files: list[Path], out: Path, as_json: bool, options: TrainOptions, re
             read_flows(files, read, events=options.reads_names), names_of(files), options, progress
         )
     save_model(trained.model, trained.report, out)
-    _report(trained.report.evaluation, as_json)
+    suspects = trained.report.suspect_flows
+    _report(trained.report.evaluation, as_json, suspect_flows=suspects and suspects.model_dump())
+    if suspects and suspects.listed and not as_json:
+        print_line(f"\nFlows given as benign that need review: {suspects.flows:,}. --json lists more of them.")
+        for each in suspects.listed[:SUSPECTS_SHOWN]:
+            print_line(f"Row {each.row}{f' and {each.flows - 1:,} more' * (each.flows > 1)}: {each.why}")
 
 
 @click.command()
@@ -127,12 +133,12 @@ def explain(
         print_line(line)
 
 
-def _report(evaluation: "EvaluationReport", as_json: bool) -> None:
+def _report(evaluation: "EvaluationReport", as_json: bool, **more: object) -> None:
     from ml.evaluation.summary import summary
 
     if as_json:
         curves = {"rankings": True, "classes": {"__all__": {"ranking": {"roc", "precision_recall"}}}}
-        print_json(evaluation.model_dump(exclude={"binary": curves, "multiclass": curves}))  # type: ignore[arg-type]
+        print_json(evaluation.model_dump(exclude={"binary": curves, "multiclass": curves}) | more)  # type: ignore[arg-type]
         return
     for line in summary(evaluation):
         print_line(line)

@@ -17,17 +17,12 @@ pages = Blueprint("flows", __name__, url_prefix="/runs/<int:run_id>/flows")
 @pages.get("/<int:row>")
 @allow(VIEWER)
 def show(run_id: int, row: int) -> str:
-    from ml.flows.host_context import CONTEXT
     from ml.flows.packet_extraction import wireshark_filter
 
     stored = stored_flow(run_id, row)
     run, fields = stored.run, stored.shown_fields
     incident, trouble = incident_of(stored, request.args.get("incident", type=int)), explanation_error(stored)
     windowed = not trouble and stored.model.windowed
-
-    def described(names: Any) -> list[tuple[table.Column, Any]]:
-        return [(CONTEXT.get(name) or describe(name), fields[name]) for name in names if name in fields]
-
     return render_template(
         "flows/show.html",
         run=run,
@@ -41,9 +36,19 @@ def show(run_id: int, row: int) -> str:
         charts=charts,
         has_packets=run.dataset and run.dataset.is_capture,
         wireshark=fields.get("src_ip") and fields.get("time") and wireshark_filter(fields),
-        sections={
-            "Flow": described(table.COMMON),
-            "What the hosts were doing": described(CONTEXT),
-            "The source's own columns": described(filter(table.dialect_of, fields)),
-        },
+        sections=field_sections(fields),
     )
+
+
+def field_sections(fields: dict[str, Any]) -> dict[str, list[tuple[table.Column, Any]]]:
+    """A flow's fields with their descriptions, as `flows/fields.html` shows them."""
+    from ml.flows.host_context import CONTEXT
+
+    def described(names: Any) -> list[tuple[table.Column, Any]]:
+        return [(CONTEXT.get(name) or describe(name), fields[name]) for name in names if name in fields]
+
+    return {
+        "Flow": described(table.COMMON),
+        "What the hosts were doing": described(CONTEXT),
+        "The source's own columns": described(filter(table.dialect_of, fields)),
+    }

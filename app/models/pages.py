@@ -6,9 +6,11 @@ from flask import Blueprint, abort, flash, redirect, render_template, request, s
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.charts import generated_domains as domain_charts
 from app.charts.dash_components import dash_page
+from app.flows.pages import field_sections
 from app.jobs.pages import to_job
 from app.models import actions, deleting
 from app.models.promotion import replaced_by
+from app.models.suspect_flows import flows_in, suspects_of, training_dataset
 from app.store import files, site
 from app.store import models as store
 from app.store.database import db, take_lock
@@ -41,7 +43,8 @@ def index() -> str:
 def show(model_id: int) -> str:
     model = db.get_or_404(StoredModel, model_id)
     labelled = [dataset for dataset in ready_datasets() if dataset.is_labelled and not actions.refusal(model, dataset)]
-    made = store.derivation_of(model)
+    made, suspects = store.derivation_of(model), suspects_of(model)
+    rows = [suspect.row for suspect in suspects.listed]
     return dash_page(
         "models/show.html",
         model=model,
@@ -51,7 +54,19 @@ def show(model_id: int) -> str:
         replaces=replaced_by(model),
         successor=deleting.active_after(model),
         consequences=deleting.consequences(model),
+        suspects=suspects,
+        suspect_fields=flows_in(training_dataset(model), rows, ("time", "src_ip", "dst_ip", "dst_port")),
     )
+
+
+@pages.get("/<int:model_id>/review/<int:row>")
+@allow(VIEWER)
+def suspect_flow(model_id: int, row: int) -> str:
+    model = db.get_or_404(StoredModel, model_id)
+    suspect = next((each for each in suspects_of(model).listed if each.row == row), None) or abort(404)
+    flow = flows_in(dataset := training_dataset(model), [row]).get(row) or abort(404)
+    shown = {"model": model, "dataset": dataset, "suspect": suspect, "flow": flow, "sections": field_sections(flow)}
+    return render_template("models/suspect_flow.html", **shown)
 
 
 @pages.get("/generated-domains")

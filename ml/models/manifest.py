@@ -1,7 +1,7 @@
 """What a model file says about itself."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -11,6 +11,7 @@ from ml.preparation.encoding import EncodedFeature
 from ml.selection import FeatureSelection
 
 FORMAT_VERSION = 4
+MAX_SUSPECTS = 100
 
 
 class ModelManifest(BaseModel):
@@ -69,6 +70,31 @@ class ShapSummary(BaseModel):
     """Each explained flow's class."""
 
 
+class SuspectFlow(BaseModel):
+    row: int = Field(ge=0)
+    """Its position in the training data."""
+    flows: int = Field(ge=1)
+    """How many flows it stands for: those with equal inputs or, if it is unsupported, those of its conversation."""
+    reason: Literal["twin", "attack-like", "unsupported"]
+    resembles: str | None = None
+
+    @property
+    def why(self) -> str:
+        return {
+            "twin": f"Equal to a flow labelled {self.resembles}",
+            "attack-like": f"Resembles {self.resembles}",
+            "unsupported": "No independent support",
+        }[self.reason]
+
+
+class SuspectFlows(BaseModel):
+    """Training and validation flows that were given as benign and may not be."""
+
+    flows: int = Field(default=0, ge=0)
+    listed: list[SuspectFlow] = Field(default=[], max_length=MAX_SUSPECTS)
+    """The most doubtful first."""
+
+
 class TrainingReport(BaseModel):
     """The training history, the evaluation and the summary explanations of a model."""
 
@@ -80,3 +106,5 @@ class TrainingReport(BaseModel):
     attention: list[AttentionSummary]
     shap: list[ShapSummary]
     notes: list[str]
+    suspect_flows: SuspectFlows | None = None
+    """Older files lack it."""

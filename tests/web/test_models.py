@@ -2,6 +2,7 @@ import io
 import zipfile
 
 import onnx
+import pandas as pd
 import pytest
 
 from app.store.tables import Incident, Run, StoredModel
@@ -73,3 +74,21 @@ def test_one_class_fails_in_one_sentence_and_missing_columns_are_named(desk, mod
     dataset = desk.upload(tmp_path / "calm.csv")
     assert desk.run("/models/train", dataset=dataset, recipe="trees").error.startswith("Every labelled flow is benign")
     assert "Idle Min" in desk.client.post("/models/score", data={"dataset": dataset, "model": model}).json["error"]
+
+
+def test_a_flow_to_review_opens_until_its_dataset_is_deleted(desk):
+    frame = cicids_frame(600, seed=3)
+    frame = pd.concat([frame, frame[frame["Label"] != "BENIGN"][:5].assign(Label="BENIGN")])
+    frame.to_csv(path := desk.folder / "mislabelled.csv", index=False)
+    dataset = desk.upload(path)
+    model = desk.run("/models/train", dataset=dataset, recipe="trees").result["model"]
+    first = desk.rows(StoredModel, id=model)[0].report["suspect_flows"]["listed"][0]
+    link = f"/models/{model}/review/{first['row']}"
+    assert f'href="{link}"' in desk.text(f"/models/{model}")
+    assert f"Equal to a flow labelled {first['resembles']}. The file labels it BENIGN." in desk.text(link)
+    assert desk.client.get(f"/models/{model}/review/599").status_code == 404
+
+    desk.client.post(f"/datasets/{dataset}/delete")
+    page = desk.text(f"/models/{model}")
+    assert f"<td>{first['row']}</td>" in page
+    assert desk.client.get(link).status_code == 404
