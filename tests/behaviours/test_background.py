@@ -38,6 +38,13 @@ def test_a_source_that_an_inside_host_calls_or_serves_gets_its_own_incident(run)
         assert [each.sources for each in rest if SCANNER in each.sources] == [[SCANNER]]
 
 
+def test_detectors_that_run_side_by_side_find_the_same(run, monkeypatch):
+    table = together(noise(), flows([9000], "10.0.0.7", SCANNER, 4444))
+    in_turn = [each.as_json() | {"key": ""} for each in run(table).incidents]
+    monkeypatch.setattr("ml.pipeline.core._WORTH_THREADS", 0)
+    assert [each.as_json() | {"key": ""} for each in run(table).incidents] == in_turn
+
+
 def test_a_page_a_servers_own_check_an_earlier_call_and_replies_are_no_contact(run):
     page, ident = flows([9000], SCANNER, SERVER, 443, dst_bytes=200_000), flows([9000], SERVER, SCANNER, 113)
     table = together(noise(), page, ident, flows([0], SERVER, OUTSIDE[7], 443))
