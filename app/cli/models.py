@@ -68,7 +68,7 @@ def train(files: list[Path], out: Path, as_json: bool, options: TrainOptions, re
     suspects = trained.report.suspect_flows
     _report(trained.report.evaluation, as_json, suspect_flows=suspects and suspects.model_dump())
     if suspects and suspects.listed and not as_json:
-        print_line(f"\nFlows given as benign that need review: {suspects.flows:,}. --json lists more of them.")
+        print_line(f"Flows given as benign that need review: {suspects.flows:,}. --json lists more of them.")
         for each in suspects.listed[:SUSPECTS_SHOWN]:
             print_line(f"Row {each.row}{f' and {each.flows - 1:,} more' * (each.flows > 1)}: {each.why}")
 
