@@ -18,5 +18,6 @@ def describe(shed: ShedWork) -> str:
 
 def recently_shed(figures: SensorStats) -> str:
     """A sentence, or "" if it has done all of its work in the last five minutes."""
-    recent = ", and ".join(describe(shed) for shed in figures.shed if shed.ago < RECENT_SECONDS)
-    return recent and f"To keep up, it gave up {recent}."
+    recent = [_WORDS[shed.work][0] for shed in figures.shed if shed.ago < RECENT_SECONDS]
+    listed = " and ".join(filter(None, [", ".join(recent[:-1]), *recent[-1:]]))
+    return listed and f"To keep up, it gave up {listed}."

@@ -133,6 +133,7 @@ def test_an_overloaded_sensor_keeps_its_packets_says_what_it_gave_up_and_recover
         shed = {each["work"]: each["skipped"] for each in sensor_named(NAME).health["shed"]}
         assert (list(shed), shed["kept packets"], shed["events"]) == (["kept packets", "events", "model"], 301, 1)
         assert state() == "overloaded" and not event_files()
+        assert "keeping evidence, reading events and scoring with the model." in diagnose(sensor_named(NAME)).sentence
         assert "it gave up reading events for" in signed_in(store, "analyst", "oli").get("/sensors").text
         monkeypatch.setattr(load_shedding, "CALM_SECONDS", 0)
         eventually(lambda: pair.attacker.send([asking]) or event_files(), 60)
