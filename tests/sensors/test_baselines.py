@@ -15,7 +15,7 @@ from app.operations.retention import apply_retention
 from app.operations.settings import Retention
 from app.sensors.baselines import cleanup, sampling
 from app.sensors.baselines.cleanup import delete_unused_baselines
-from app.sensors.baselines.sampling import IN_DOUBT, OrdinaryFlows, young_leads
+from app.sensors.baselines.sampling import IN_DOUBT, OrdinaryFlows, doubtful_leads
 from app.sensors.baselines.schedule import advance_learning
 from app.sensors.baselines.status import status_of
 from app.sensors.baselines.timeline import Timeline
@@ -23,7 +23,7 @@ from app.sensors.configuration import SensorConfig, configure_sensor, remove_sen
 from app.store import site
 from app.store.database import db, now
 from app.store.incidents import member_rows
-from app.store.tables import AuditEntry, Incident, Job, Run, Segment, StoredModel
+from app.store.tables import AuditEntry, Incident, IncidentHost, Job, Run, Segment, StoredModel
 from app.store.tables.models import Derivation
 from app.store.tables.sensors import BaselineLearning
 from ml.errors import InputError
@@ -160,6 +160,18 @@ def test_too_little_traffic_is_a_state_and_no_failure(office):
     assert [job.state for job in stored(Job)] == ["done"]
 
 
+def test_a_check_is_given_up_only_for_lack_of_flows(office):
+    office.works(25)
+    settled()
+    office.works(2 * WEEK, 100)
+    assert "too few later flows" in settled().sentence and not waiting()
+    office.works(25)
+    done(*waiting())
+    office.works(2 * WEEK, 2000)
+    advance_learning()
+    assert settled().state == "in use"
+
+
 def test_after_a_long_silence_it_collects_a_whole_day_again(office):
     office.works(1)
     office.hour += 2 * WEEK
@@ -277,10 +289,17 @@ def test_leads_are_learnt_once_they_are_old_and_a_confirmed_one_is_unlearnt(offi
 
     def learns(leads_since):
         timeline = Timeline(sensor_named().id)
-        flows = OrdinaryFlows(timeline, 0, timeline.end, IN_DOUBT | young_leads(leads_since)).sample(["time"], 10_000)
+        flows = OrdinaryFlows(timeline, 0, timeline.end, IN_DOUBT | doubtful_leads(leads_since)).sample(
+            ["time"], 10_000
+        )
         return bool(np.isin(member_rows(lead) + 2000, flows["row"]).any())
 
     assert learns(lead.last_seen) and not learns(lead.first_seen - timedelta(hours=1))
+    same_hosts = {"top_source": lead.top_source, "hosts": [IncidentHost(side="target", address="10.0.5.5", flows=1)]}
+    copied = {column.key: getattr(lead, column.key) for column in Incident.__table__.c if column.key != "id"}
+    db.session.add(raised := Incident(**copied | same_hosts | {"key": "", "lead": False, "members": b""}))
+    assert not learns(lead.last_seen)
+    db.session.delete(raised)
     for verdict, learnt in {"undecided": False, "expected": True, "false positive": True}.items():
         judge(lead, verdict)
         assert learns(lead.last_seen) == learnt

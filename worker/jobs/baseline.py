@@ -6,7 +6,7 @@ from typing import Any
 
 from app.sensors.baselines import state
 from app.sensors.baselines.check import BaselineCheck
-from app.sensors.baselines.sampling import IN_DOUBT, QUIET_SHARE, OrdinaryFlows, learnt_an_attack, young_leads
+from app.sensors.baselines.sampling import IN_DOUBT, QUIET_SHARE, OrdinaryFlows, doubtful_leads, learnt_an_attack
 from app.sensors.baselines.timeline import Position, Timeline
 from app.sensors.settings import BaselineSettings
 from app.store import site
@@ -48,7 +48,7 @@ def _learn(attempt: Attempt, sensor: Sensor, timeline: Timeline) -> None:
         return
     # Traffic beyond the learning period is kept for the check, which then need not wait.
     last = _stored(timeline.at(max(timeline.first_within(min(spare, limits.check_period)) - 1, first.row)))
-    left_out = IN_DOUBT | young_leads((latest.time or latest.stored) - limits.learning_period)
+    left_out = IN_DOUBT | doubtful_leads((latest.time or latest.stored) - limits.learning_period)
     flows = OrdinaryFlows(timeline, first.row, last.row + 1, left_out).sample(COLUMNS, MOST_LEARNT, QUIET_SHARE)
     attempt.log(f"Took {len(flows):,} flows that are in no incident, of {last.row + 1 - first.row:,}.")
     if len(flows) < limits.baseline_least_flows:

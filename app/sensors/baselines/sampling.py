@@ -13,7 +13,7 @@ from app.sensors.baselines.timeline import Timeline
 from app.store.database import db
 from app.store.incidents import member_batches
 from app.store.runs import flows_at, still_stored
-from app.store.tables import Incident, Run
+from app.store.tables import Incident, IncidentHost, Run
 from app.store.tables.sensors import SensorBaseline
 from ml.flows.table import UNKNOWN
 
@@ -32,9 +32,15 @@ IN_DOUBT = _CONFIRMED | (~_CLEARED & ~_IS_LEAD)
 """A SQL condition for the incidents whose flows are neither learnt nor counted as false alarms."""
 
 
-def young_leads(since: datetime) -> sa.ColumnElement[bool]:
-    """Leads that may yet become incidents. An older one has had its chance, and is learnt as a change of habit."""
-    return Incident.lead & ~_CLEARED & (Incident.first_seen > since)
+def doubtful_leads(since: datetime) -> sa.ColumnElement[bool]:
+    """Leads that may yet become incidents, and those between the hosts of one, which would make its far end familiar.
+
+    Any other lead that began before `since` has had its chance, and is learnt as a change of habit.
+    """
+    pairs = sa.select(Incident.top_source, IncidentHost.address).join(IncidentHost).join(Run)
+    pairs = pairs.where(IN_DOUBT, IncidentHost.side == "target", Run.kind == "sensor").correlate(None)
+    is_related = sa.tuple_(Incident.top_source, Incident.top_target).in_(pairs)
+    return Incident.lead & ~_CLEARED & ((Incident.first_seen > since) | is_related)
 
 
 def learnt_an_attack(baseline: SensorBaseline) -> bool:

@@ -57,12 +57,10 @@ def _notice_setbacks(sensor: Sensor, learning: BaselineLearning, job: Job | None
         state.end_round(learning, "interrupted", "its candidate was deleted")
     elif job and job.state == "failed":
         state.end_round(learning, "failed", job.error or "")
-    elif (job and job.state == "cancelled") or (learning.stage == "training" and not job):
+    elif (job and job.state == "cancelled") or (learning.stage == "training" and not (job and job.is_active)):
         state.end_round(learning, "interrupted", "its job was cancelled")
     elif newest and learnt_an_attack(newest):
         state.end_round(learning, "outdated", _OUTDATED)
-    elif candidate and learning.seconds > BaselineSettings().longest_check.total_seconds():
-        state.end_round(learning, "too little traffic", "too few later flows came to check its candidate on")
 
 
 def _collect(sensor: Sensor, learning: BaselineLearning, timeline: Timeline, latest: Position) -> None:
@@ -80,12 +78,16 @@ def _collect(sensor: Sensor, learning: BaselineLearning, timeline: Timeline, lat
 def _check(sensor: Sensor, learning: BaselineLearning, latest: Position, job: Job | None) -> None:
     limits, start = BaselineSettings(), Position(**learning.start or {})
     learning.seconds, learning.flows = latest.since(start).total_seconds(), latest.row - start.row
-    if (job and job.is_active) or learning.flows < limits.least_check_flows:
+    if job and job.is_active:
         return
     period, measured = limits.check_period.total_seconds(), job.result["seconds"] if job else 0
+    has_flows = learning.flows >= limits.least_check_flows
+    if (measured if has_flows else learning.seconds) > limits.longest_check.total_seconds():
+        state.end_round(learning, "too little traffic", "too few later flows came to check its candidate on")
+        return
     step = period / CHECKS
     is_due = learning.seconds // step > measured // step or measured < period <= learning.seconds
-    if is_due and _submit(learning, "check", f"Check the new baseline of {sensor.name}") and job:
+    if has_flows and is_due and _submit(learning, "check", f"Check the new baseline of {sensor.name}") and job:
         # Each of these jobs replaces the previous one in the list of jobs.
         db.session.flush()
         db.session.delete(job)
