@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ml.flows.readers import ReadOptions, read_flows
-from ml.flows.table import BENIGN, needs_pieces
+from ml.flows.table import BENIGN, PIECES, needs_pieces
 from ml.models.out_of_distribution import OutOfDistribution
 from ml.preparation.context_features import ContextFeatures
 from ml.preparation.encoding import to_inputs
@@ -77,6 +77,9 @@ class ModelScorer:
 
     def in_context(self, batch: pa.Table) -> pa.Table:
         """The next batch with its host context, if the model reads that. It can be scored later, whole or in part."""
+        if PIECES in batch.column_names and self.dialect in (None, "flowglass"):
+            # A sensor cuts pieces whatever its model, and they would be read in place of the flows.
+            batch = batch.drop_columns(PIECES)
         return self._context.added_to(batch) if self._context else batch
 
     def read(self, batch: pa.Table) -> tuple[np.ndarray, FlowWindows | None, np.ndarray | None]:
