@@ -24,7 +24,7 @@ class BaselineSettings(SettingsGroup):
     baseline_learn_hours: float = Field(default=24, gt=0, le=24 * 365)
     baseline_check_hours: float = Field(default=6, gt=0, le=24 * 365)
     baseline_every_days: float = Field(default=7, gt=0, le=365)
-    baseline_false_alarms: float = Field(default=0.01, gt=0, le=0.5)
+    baseline_false_alarms: float = Field(default=0.03, gt=0, le=0.5)
     baseline_least_flows: int = Field(default=500, ge=100, le=100_000)
 
     @property

@@ -4,8 +4,12 @@ import threading
 from datetime import timedelta
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import sqlalchemy as sa
+from scapy.layers.inet import IP, UDP
+from scapy.layers.l2 import Ether
+from scapy.utils import wrpcap
 
 from app.jobs.actions import cancel_job
 from app.models import actions as models
@@ -23,10 +27,12 @@ from app.sensors.configuration import SensorConfig, configure_sensor, remove_sen
 from app.store import site
 from app.store.database import db, now
 from app.store.incidents import member_rows
+from app.store.runs import flows_at
 from app.store.tables import AuditEntry, Incident, IncidentHost, Job, Run, Segment, StoredModel
 from app.store.tables.models import Derivation
 from app.store.tables.sensors import BaselineLearning
 from ml.errors import InputError
+from ml.flows.readers import read_flows
 from tests.adaptation.office import done, judge
 from tests.models.conftest import short_summaries  # noqa: F401
 from tests.sensors.site import START, probes, push, score, sensor_named, started, stored, zeek
@@ -131,6 +137,16 @@ def test_it_learns_after_a_day_checks_on_later_traffic_switches_and_repeats_week
     assert settled().previous.model_id == used.model_id
 
 
+def test_it_scores_metered_flows_and_not_the_pieces_that_a_sensor_cuts_for_other_models(office, tmp_path):
+    office.works(32, 2000)
+    settled()
+    link = Ether(src="02:00:00:00:00:01", dst="02:00:00:00:00:02")
+    wrpcap(str(path := tmp_path / "one.pcap"), [link / IP(src="10.0.0.1", dst="10.0.5.5") / UDP(sport=999, dport=7000)])
+    push(pa.concat_tables(read_flows([path], pieces=True)))
+    recording = score(started())
+    assert recording.warning is None and flows_at(stored(Run)[-1], [0])["alert"].to_pylist() == [True]
+
+
 def test_a_backlog_is_learnt_and_checked_at_once_and_wrong_clocks_make_no_day(office):
     office.works(1, 600, map(talk, (-901, -900, 900, 901)))
     assert settled().state == "collecting"
@@ -143,7 +159,7 @@ def test_a_candidate_that_breaks_its_budget_is_rejected_and_a_day_later_the_chan
     settled()
     office.works(7, 600, office.strange(100))
     rejected = settled()
-    assert (rejected.state, sensor_named().model) == ("rejected", None) and "its budget is 1%" in rejected.sentence
+    assert (rejected.state, sensor_named().model) == ("rejected", None) and "its budget is 3%" in rejected.sentence
     delete_unused_baselines()
     assert stored(StoredModel) == []
     office.works(23)

@@ -24,8 +24,8 @@ from worker.attempt import Attempt
 MOST_LEARNT = 300_000
 MOST_CHECKED = 100_000
 COLUMNS = [*COMMON, *NAME_COLUMNS]
-THRESHOLD_SHARE = 0.5
-"""Thresholds are set for this share of the budget. One that aimed at all of it would fail every other check."""
+THRESHOLD_SHARE = 1 / 3
+"""Thresholds are set for this share of the budget, since later traffic is less familiar than what was learnt."""
 
 
 def run(attempt: Attempt) -> None:
