@@ -19,7 +19,7 @@ from app.store.tables import Incident, Job
 from tests.faults import reckoning
 from tests.faults.faults import KINDS, Faults
 from tests.faults.site import new_site, wait_for
-from tests.faults.users import Accepted, Caller, Refused, Users, webhook
+from tests.faults.users import LOOKUPS, Accepted, Caller, Refused, Users, webhook
 from tests.setups import Absent
 from tests.synthetic import cicids_frame
 
@@ -38,7 +38,7 @@ def drill(setup, folder, kills, seed):
             call = Caller(site, accepted)
             call("POST", "/destinations", json={"name": "drill", "kind": "webhook", "address": address})
             users.push(call)
-            users.labelled = call.upload("labelled.csv", cicids_frame(600).to_csv(index=False).encode())
+            users.labelled = call.upload("labelled", {"flows.csv": cicids_frame(600).to_csv(index=False).encode()})
             for _ in range(INCIDENTS):
                 users.write_log(call)
                 users.finish_log()
@@ -46,7 +46,7 @@ def drill(setup, folder, kills, seed):
                 found += crowd(site, accepted, users, seed, counts)
             say(f"{setup}: {CLIENTS} clients made {counts['crowd']} changes")
             if kills:
-                with users.busy(write_log=2, upload=2, train=5, triage=0.5, repeat=3):
+                with users.busy(write_log=2, upload=2, train=5, triage=0.5, repeat=3, list_threats=3, work_cases=2):
                     faults.strike(kills)
                 say(f"{setup}: the faults are over")
             with suppress(TimeoutError):
@@ -67,6 +67,10 @@ def drill(setup, folder, kills, seed):
             incidents=len(site.all(sa.select(Incident.id))),
             deliveries=len(dict(accepted.received)),
             flows=accepted.lines,
+            events=LOOKUPS * len(accepted.callers),
+            lists=len(accepted.lists),
+            listed=len(site.all(sa.select(Incident.id).filter_by(family=reckoning.LISTED))),
+            case_changes=len(accepted.case_notes) + len(accepted.merges),
             repeats=accepted.repeats,
         )
         if site.ended_alone:
@@ -135,7 +139,8 @@ def main():
         f"{total['repeats']} repeated messages; {total['uploads']} uploads, {total['jobs']} jobs "
         f"({total['interrupted']} interrupted), {total['verdicts']} verdicts ({total['crowd']} by {CLIENTS} clients at "
         f"once, with {total['conflicts']} conflicts), {total['flows']} sensor flows, {total['incidents']} incidents, "
-        f"{total['deliveries']} deliveries; {len(failures)} problems"
+        f"{total['events']} events, {total['lists']} threat lists with {total['listed']} incidents, "
+        f"{total['case_changes']} changes to cases, {total['deliveries']} deliveries; {len(failures)} problems"
     )
     return bool(failures)
 

@@ -4,6 +4,7 @@ import time
 from collections import Counter, defaultdict
 
 import psutil
+import pyarrow.parquet as pq
 import sqlalchemy as sa
 
 from app.jobs.queue import ACTIVE
@@ -13,12 +14,15 @@ from app.store import files
 from app.store.datasets import uploads
 from app.store.incidents import member_rows
 from app.store.runs import flows_at
-from app.store.tables import Change, Dataset, HistoryEntry, Incident, Job, Run, StoredModel
+from app.store.tables import Case, CaseMember, Change, Dataset, EventFile, HistoryEntry, Incident, Job, Run, StoredModel
 from app.store.tables.destinations import WAITING, Delivery
 from app.store.tables.sensors import Push
-from tests.faults.users import PORTS
+from app.store.threat_lists import all_lists, entries_of
+from tests.faults.users import LOOKUPS, PORTS, domain_of
 
+LISTED = "threat list"
 _SENSED = sa.select(sa.func.coalesce(sa.func.sum(Run.flows), 0)).where(Run.kind == "sensor")
+_SENSED_EVENTS = sa.select(sa.func.coalesce(sa.func.sum(EventFile.events), 0)).join(Run).where(Run.kind == "sensor")
 
 
 def unfinished(site, accepted):
@@ -29,6 +33,7 @@ def unfinished(site, accepted):
         "pushes": len(site.all(sa.select(Push.digest).where(Push.file.is_not(None)))),
         "starts": sum(time.time() - psutil.Process(each.pid).create_time() < 15 for each in site.processes.values()),
         "flows": max(accepted.lines - site.all(_SENSED)[0][0], 0),
+        "events": max(accepted.lookups - site.all(_SENSED_EVENTS)[0][0], 0),
     }
     return {name: number for name, number in waiting.items() if number}
 
@@ -36,24 +41,25 @@ def unfinished(site, accepted):
 def problems(site, accepted):
     with site.looking() as session:
         checks = (_of_uploads, _of_jobs, _of_verdicts, _of_sensor, _of_deliveries, _of_store)
+        checks += (_of_events, _of_threat_lists, _of_cases)
         return [problem for check in checks for problem in check(session, accepted)] + [*_of_logs(site)]
 
 
 def _of_uploads(session, accepted):
     for number, content in accepted.uploads.items():
         dataset = session.get(Dataset, number)
-        if not dataset or dataset.state != "ready" or [path.read_bytes() for path in uploads(dataset)] != [content]:
+        if not dataset or dataset.state != "ready" or sorted(path.read_bytes() for path in uploads(dataset)) != content:
             yield f"dataset {number} is lost or was not read"
         elif not dataset.is_labelled:
             runs = session.scalars(sa.select(Run).filter_by(dataset_id=number, kind="scoring")).all()
             if [run.flows for run in runs] != [len(PORTS)]:
                 yield f"dataset {number} was scored as {[run.flows for run in runs]} flows"
-            yield from _of_scan(session, dataset.name.removesuffix(".log"))
+            yield from _of_scan(session, dataset.name)
 
 
 def _of_scan(session, source):
     """A model may give some flows another family, but each flow is in one incident, and no family comes twice."""
-    found = session.scalars(sa.select(Incident).filter_by(top_source=source)).all()
+    found = session.scalars(sa.select(Incident).filter_by(top_source=source).where(Incident.family != LISTED)).all()
     rows = [flows_at(each.run, member_rows(each)).to_pylist() for each in found]
     ports = sorted(flow["dst_port"] for own in rows for flow in own if flow["src_ip"] == source)
     counted = [(each.family, each.flows) for each in found]
@@ -88,7 +94,8 @@ def _of_verdicts(session, accepted):
         lines[line.incident_id].append(line)
     for number, own in lines.items():
         incident = session.get(Incident, number)
-        if [line.revision for line in own] != list(range(incident.revision)) or incident.verdict != own[-1].verdict:
+        verdict = next((line.verdict for line in reversed(own) if line.verdict), None)
+        if [line.revision for line in own] != list(range(incident.revision)) or incident.verdict != verdict:
             yield f"an update of incident {number} is lost"
 
 
@@ -97,6 +104,52 @@ def _of_sensor(session, accepted):
         yield f"the sensor stored {stored} flows of {accepted.lines}"
     for source in accepted.scanners:
         yield from _of_scan(session, source)
+
+
+def _of_events(session, accepted):
+    stored = Counter()
+    for each in session.scalars(sa.select(EventFile)):
+        events = pq.read_table(files.path_of(each.file), columns=["src_ip", "src_port"])
+        stored.update(zip(*events.to_pydict().values(), strict=True))
+        if len(events) != each.events:
+            yield f"{each.file} holds {len(events)} events of {each.events}"
+    copies = defaultdict(list)
+    for (source, _), times in stored.items():
+        copies[source].append(times)
+    for source in accepted.callers:
+        if copies[source] != [1] * LOOKUPS:
+            yield f"the {LOOKUPS} lookups of {source} are stored {copies[source]} times"
+
+
+def _of_threat_lists(session, accepted):
+    """A listed domain gives its host one incident, whether the list or the traffic came first."""
+    stored = {each.name: each for each in all_lists() if each.file and each.matched == each.loaded}
+    for name, entries in accepted.lists.items():
+        if name not in stored or sorted(entries_of(stored[name])["value"].to_pylist()) != sorted(entries):
+            yield f"the threat list {name} is lost, or was not read and matched whole"
+    listed = {entry for each in stored.values() for entry in entries_of(each)["value"].to_pylist()}
+    raised = Counter(session.scalars(sa.select(Incident.top_source).filter_by(family=LISTED)))
+    for source in accepted.callers:
+        if raised[source] != (expected := int(domain_of(source) in listed)):
+            yield f"{source} has {raised[source]} incidents for its domain, and should have {expected}"
+
+
+def _of_cases(session, accepted):
+    current = dict(session.execute(sa.select(Case.id, sa.func.coalesce(Case.merged_into, Case.id))).all())
+    members = sa.select(Incident.id, Incident.top_source, CaseMember.case_id).outerjoin(CaseMember)
+    cases = defaultdict(set)
+    for number, source, case in session.execute(members):
+        cases[source].add(case)
+        if case is None or current[case] != case:
+            yield f"incident {number} is in no case that can be opened"
+    yield from (f"{host} has the cases {cases[host]}" for host in accepted.callers if len(cases[host]) != 1)
+    for kept, other in accepted.merges:
+        if current.get(other, 0) != current.get(kept):
+            yield f"the merge of case {other} into case {kept} is lost"
+    for note in accepted.case_notes:
+        changes = session.scalars(sa.select(Change.incidents).filter_by(note=note)).all()
+        if changes != [session.scalar(sa.select(sa.func.count(HistoryEntry.id)).join(Change).filter_by(note=note))]:
+            yield f"a verdict on a case is recorded as {changes}"
 
 
 def _of_deliveries(session, accepted):

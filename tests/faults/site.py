@@ -44,10 +44,11 @@ class Site:
         with self.looking():
             migrate()
             set_daily_budget(None, "drill")
-        self.token, self.log = self.new_token("drill", "admin"), folder / "conn.log"
+        self.token, self.logs = self.new_token("drill", "admin"), folder / "zeek"
+        self.logs.mkdir()
         (port,) = free_ports(1)
         self.url = f"http://127.0.0.1:{port}"
-        follow = ("--follow", self.log, "--name", "drill", "--url", self.url, "--spool", folder / "spool")
+        follow = ("--follow", self.logs, "--name", "drill", "--url", self.url, "--spool", folder / "spool")
         self.commands = {
             "web": ("serve", "--no-worker", "--port", port),
             **dict.fromkeys(WORKERS, ("worker",)),

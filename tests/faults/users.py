@@ -20,18 +20,27 @@ from app.triage.changes import VERDICTS
 from tests.faults.site import loopback_session
 
 PORTS = range(1000, 1060)
+LOOKUPS = 3
 MOST_ACTIVE_JOBS = 5
 
 
 @dataclass
 class Accepted:
     uploads: dict = field(default_factory=dict)
-    """The content of each dataset."""
+    """The contents of each dataset's files."""
     jobs: list = field(default_factory=list)
     changes: dict = field(default_factory=dict)
     """For each note, its incident and the revision that its author had seen."""
     lines: int = 0
     scanners: list = field(default_factory=list)
+    callers: list = field(default_factory=list)
+    """The hosts that looked up their own domain, in the followed log or in an upload."""
+    lookups: int = 0
+    """Those in the followed log."""
+    lists: dict = field(default_factory=dict)
+    """The entries of each threat list."""
+    case_notes: list = field(default_factory=list)
+    merges: list = field(default_factory=list)
     received: list = field(default_factory=list)
     """The id and body of each message that the webhook got."""
     repeats: int = 0
@@ -61,11 +70,12 @@ class Caller:
             raise Refused(answer.text)
         return answer.json() if answer.content else None
 
-    def upload(self, name, content):
+    def upload(self, name, files):
         dataset = self("POST", "/datasets", json={"name": name})["id"]
-        self("PUT", f"/datasets/{dataset}/files", params={"name": name}, data=content)
+        for file, content in files.items():
+            self("PUT", f"/datasets/{dataset}/files", params={"name": file}, data=content)
         self._accepted.jobs.append(self("POST", f"/datasets/{dataset}/finish")["id"])
-        self._accepted.uploads[dataset] = content
+        self._accepted.uploads[dataset] = sorted(files.values())
         return dataset
 
     def train(self, dataset):
@@ -96,12 +106,24 @@ def scan(source, start):
     return [json.dumps(each | line).encode() + b"\n" for each in own]
 
 
+def domain_of(source):
+    return f"host-{source.replace('.', '-')}.example"
+
+
+def lookups(source, start):
+    """Zeek's DNS lines for a host that asks for its own domain, which a threat list may name sooner or later."""
+    line = {"id.orig_h": source, "id.resp_h": "10.99.0.53", "id.resp_p": 53, "proto": "udp", "trans_id": 1}
+    line |= {"query": domain_of(source), "qtype_name": "A", "rcode_name": "NOERROR", "answers": ["198.51.100.7"]}
+    own = ({"ts": start + at / 100, "uid": f"D{source}-{at}", "id.orig_p": 50_000 + at} for at in range(LOOKUPS))
+    return b"".join(json.dumps(each | line).encode() + b"\n" for each in own)
+
+
 class Users:
     """Each method is one user's step, which `busy` repeats."""
 
     def __init__(self, site, accepted, seed):
         self._site, self._accepted, self._chance = site, accepted, random.Random(seed)
-        self._numbers, self._unwritten = count(), []
+        self._numbers, self._unwritten, self._listed = count(), [], 0
         accepted.scanners.append(scanner(next(self._numbers)))
         accepted.lines, self._push = len(PORTS), b"".join(scan(accepted.scanners[0], time.time()))
         self.labelled = None
@@ -109,20 +131,48 @@ class Users:
     def write_log(self, call):
         """A scan takes a few steps, so that its sensor is killed in the middle of some."""
         if not self._unwritten:
-            self._accepted.scanners.append(scanner(next(self._numbers)))
-            self._unwritten = scan(self._accepted.scanners[-1], time.time())
+            self._accepted.scanners.append(source := scanner(next(self._numbers)))
+            self._unwritten = scan(source, time.time())
+            with (self._site.logs / "dns.log").open("ab") as log:
+                log.write(lookups(source, time.time()))
+            self._accepted.callers.append(source)
+            self._accepted.lookups += LOOKUPS
         self.finish_log(len(PORTS) // 3)
 
     def finish_log(self, most=None):
         lines, self._unwritten = self._unwritten[:most], self._unwritten[most:] if most else []
-        with self._site.log.open("ab") as log:
+        with (self._site.logs / "conn.log").open("ab") as log:
             log.writelines(lines)
         self._accepted.lines += len(lines)
 
     def upload(self, call):
         if len(self._site.peek(sa.select(Job.id).where(ACTIVE))) < MOST_ACTIVE_JOBS:
             source = scanner(next(self._numbers))
-            call.upload(f"{source}.log", b"".join(scan(source, time.time())))
+            call.upload(
+                source, {"conn.log": b"".join(scan(source, time.time())), "dns.log": lookups(source, time.time())}
+            )
+            self._accepted.callers.append(source)
+
+    def list_threats(self, call):
+        """List the domains of the next hosts, so that some are found in stored traffic and others as they come."""
+        if not self._site.peek(sa.select(Job.id).where(ACTIVE, Job.kind == "threat_list")):
+            end = len(self._accepted.callers) + 5
+            name, entries = f"list-{end}-{self._listed}.txt", [domain_of(scanner(n)) for n in range(self._listed, end)]
+            if entries:
+                call("PUT", "/threat-lists/upload", params={"name": name}, data="\n".join(entries).encode())
+                self._accepted.lists[name], self._listed = entries, end
+
+    def work_cases(self, call):
+        """Give a whole case a verdict, or merge another into it."""
+        if len(cases := call("GET", "/cases?state=any&per_page=200")["items"]) > 1:
+            case, other = self._chance.sample(cases, 2)
+            if self._chance.random() < 0.3:
+                call("POST", f"/cases/{case['id']}/merge", json={"revision": case["revision"], "other": other["id"]})
+                self._accepted.merges.append((case["id"], other["id"]))
+            else:
+                change = {"verdict": self._chance.choice(VERDICTS), "note": f"{self._chance.getrandbits(64):x}"}
+                call("POST", f"/cases/{case['id']}/changes", json=change | {"revision": case["revision"]})
+                self._accepted.case_notes.append(change["note"])
 
     def train(self, call):
         if not self._site.peek(sa.select(Job.id).where(ACTIVE, Job.kind == "train")):

@@ -1,4 +1,4 @@
-"""Run by an earlier Flowglass: fills a data directory, and prints what a later one must find in it."""
+"""Run by an earlier Flowglass: fills and backs up a data directory, and prints what a later one must find in it."""
 
 import json
 import sys
@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import sqlalchemy as sa
 
+from app.cli import main
 from app.store.database import db
 from app.store.runs import flows_at
 from app.store.tables import Incident, Job, Run
@@ -47,7 +48,7 @@ for incident, revision, verdict, note in (
     (1, 1, "true positive", "Confirmed: <b>ssh</b>"),
     (2, 0, "false positive", ""),
 ):
-    form = {"revision": revision, "verdict": verdict, "note": note}
+    form = {"revision": revision, "verdict": verdict, "do": f"verdict:{verdict}", "note": note}
     assert client.post(f"/incidents/{incident}", data=form).status_code == 302
 
 with app.app_context():
@@ -59,4 +60,6 @@ with app.app_context():
         "run": run.id,
         "scores": flows_at(run, range(FLOWS), ["score"])["score"].to_pylist(),
     }
+if "backup" in main.list_commands(None):
+    main(["backup", "--data-dir", sys.argv[1], f"{sys.argv[1]}.zip"], standalone_mode=False)
 print(json.dumps(found))

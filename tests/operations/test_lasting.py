@@ -1,4 +1,4 @@
-"""What the first release stored opens whole, survives a backup, and moves between set-ups."""
+"""What earlier versions stored opens whole, survives a backup, and moves between set-ups."""
 
 import json
 import os
@@ -28,21 +28,27 @@ from ml.flows.storage import FORMAT_KEY
 from tests.serving import PASSWORD, make_app, site_environment
 
 RELEASE = "428bcb8"
+LATER = {"53897f6": 2, "05f5977": 3}
+"""The versions that could also back up, with their models' formats."""
 ROOT = Path(__file__).parents[2]
+
+
+def made_by(commit, folder):
+    code = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+    if code.returncode:
+        pytest.skip(f"this checkout's history lacks the commit {commit}")
+    subprocess.run(["tar", "-x"], input=code.stdout, cwd=folder, check=True)
+    script = [sys.executable, "-P", Path(__file__).with_name("earlier_site.py"), folder / "data"]
+    environment = os.environ | {"PYTHONPATH": str(folder), "NUMBA_DISABLE_JIT": "1"}
+    printed = subprocess.run(script, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    found = json.loads(printed.splitlines()[-1])
+    assert Path(found["code"]).is_relative_to(folder)
+    return folder / "data", found
 
 
 @pytest.fixture(scope="module")
 def made_by_release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    code = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    if code.returncode:
-        pytest.skip(f"this checkout's history lacks the commit {RELEASE}")
-    subprocess.run(["tar", "-x"], input=code.stdout, cwd=folder, check=True)
-    script = [sys.executable, "-P", Path(__file__).with_name("earlier_site.py"), folder / "data"]
-    environment = os.environ | {"PYTHONPATH": str(folder), "NUMBA_DISABLE_JIT": "1"}
-    found = json.loads(subprocess.run(script, env=environment, stdout=subprocess.PIPE, check=True).stdout)
-    assert Path(found["code"]).is_relative_to(folder)
-    return folder / "data", found
+    return made_by(RELEASE, tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture
@@ -95,6 +101,17 @@ def assert_whole(data_dir, expected):
 def test_the_first_releases_data_opens_whole(data, made_by_release):
     assert "An earlier Flowglass" in flowglass("doctor", data).output
     assert_whole(data, made_by_release[1])
+
+
+@pytest.mark.parametrize("commit", LATER)
+def test_a_later_versions_data_model_and_backup_open_whole(commit, tmp_path):
+    data, expected = made_by(commit, tmp_path)
+    site_environment(data, "embedded")
+    assert flowglass("restore", tmp_path / "new", tmp_path / "data.zip").exit_code == 0
+    for folder in (data, tmp_path / "new"):
+        assert_whole(folder, expected)
+    with make_app(data).app_context(), zipfile.ZipFile(files.path_of(db.session.get(StoredModel, 1).file)) as model:
+        assert json.loads(model.read("manifest.json"))["format_version"] == LATER[commit]
 
 
 def test_a_backup_taken_before_an_upgrade_restores_into_postgresql(data, made_by_release, tmp_path):
