@@ -30,6 +30,8 @@ _STAGES = {
 _PER_SEVERITY, _FROM_INSIDE, _FROM_OUTSIDE, _SUCCESS = 10, 15, -10, 40
 _RATINGS = {"critical": 15, "minor": -10}
 _PER_OTHER_STAGE, _MOST_OTHER_STAGES = 10, 2
+_IN_THE_MIDDLE = "T1557"
+"""Spoofing ARP or names takes a foothold in the network, whatever address it comes from."""
 
 
 class PriorityFacts(NamedTuple):
@@ -117,6 +119,7 @@ def _shows_compromise(incident: PriorityFacts, home: set[str]) -> bool:
     """A model's word alone is not enough, since its false alarms are what a budget is for."""
     controlled = incident.group == BOT and not _is_inbound(incident, home)
     attacking = incident.group in (PROBE, GUESSING) and incident.source in home
+    attacking |= (incident.technique or "").startswith(_IN_THE_MIDDLE)
     return incident.succeeded or (incident.severity > 0 and PATHWAY in incident.pathway and (controlled or attacking))
 
 

@@ -89,6 +89,12 @@ def test_a_budget_holds_no_sign_of_compromise_and_a_search_finds_what_it_holds(a
     assert (listed(ada), listed(ada, q=OUTSIDER)) == ([INFECTED, OTHER], [OUTSIDER])
 
 
+def test_a_budget_holds_no_spoofing(app):
+    budget(app, 1)
+    Live(app).report(beacon(), assessed(OTHER, family="ARP spoofing", technique="T1557.002"))
+    assert states(app) == {INFECTED: "open", OTHER: "open"}
+
+
 def test_one_family_cannot_use_up_the_budget(app):
     budget(app, 4)
     guessers = hosts("203.0.113", range(1, 7))
