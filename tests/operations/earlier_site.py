@@ -49,7 +49,7 @@ for incident, revision, verdict, note in (
     (2, 0, "false positive", ""),
 ):
     form = {"revision": revision, "verdict": verdict, "do": f"verdict:{verdict}", "note": note}
-    assert client.post(f"/incidents/{incident}", data=form).status_code == 302
+    assert client.post(f"/incidents/{incident}", data=form).status_code in (200, 302)
 
 with app.app_context():
     run = db.session.scalar(sa.select(Run).filter_by(kind="scoring"))

@@ -29,14 +29,17 @@ from tests.serving import PASSWORD, make_app, site_environment
 
 RELEASE = "428bcb8"
 LATER = {"53897f6": 2, "05f5977": 3}
-"""The versions that could also back up, with their models' formats."""
+"""Versions that could also back up, with their models' formats. Their code takes a minute to compile, so `earlier/`
+holds what `earlier_site.py` made with each: the data directory, its backup and the last line printed."""
 ROOT = Path(__file__).parents[2]
 
 
-def made_by(commit, folder):
-    code = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+@pytest.fixture(scope="module")
+def made_by_release(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    code = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
     if code.returncode:
-        pytest.skip(f"this checkout's history lacks the commit {commit}")
+        pytest.skip(f"this checkout's history lacks the commit {RELEASE}")
     subprocess.run(["tar", "-x"], input=code.stdout, cwd=folder, check=True)
     script = [sys.executable, "-P", Path(__file__).with_name("earlier_site.py"), folder / "data"]
     environment = os.environ | {"PYTHONPATH": str(folder), "NUMBA_DISABLE_JIT": "1"}
@@ -44,11 +47,6 @@ def made_by(commit, folder):
     found = json.loads(printed.splitlines()[-1])
     assert Path(found["code"]).is_relative_to(folder)
     return folder / "data", found
-
-
-@pytest.fixture(scope="module")
-def made_by_release(tmp_path_factory):
-    return made_by(RELEASE, tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture
@@ -105,7 +103,8 @@ def test_the_first_releases_data_opens_whole(data, made_by_release):
 
 @pytest.mark.parametrize("commit", LATER)
 def test_a_later_versions_data_model_and_backup_open_whole(commit, tmp_path):
-    data, expected = made_by(commit, tmp_path)
+    subprocess.run(["tar", "-xf", Path(__file__).with_name("earlier") / f"{commit}.tar.xz"], cwd=tmp_path, check=True)
+    data, expected = tmp_path / "data", json.loads((tmp_path / "expected.json").read_text())
     site_environment(data, "embedded")
     assert flowglass("restore", tmp_path / "new", tmp_path / "data.zip").exit_code == 0
     for folder in (data, tmp_path / "new"):
