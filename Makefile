@@ -4,7 +4,7 @@ BIN := .venv/bin
 TRIAL := .venv/trial
 PIN := $(BIN)/uv pip compile pyproject.toml --group dev --universal --python-version 3.11 --no-header --quiet
 
-.PHONY: run test lint pins browser faults bench
+.PHONY: run test lint pins browser faults bench results
 
 ## Set up, and start Flowglass. Options go in ARGS: make run ARGS=--demo
 run: .venv/.compiled
@@ -21,6 +21,10 @@ faults: .venv/.installed
 ## Time every feature beside its peer, in about half an hour. Some parts alone: make bench ARGS="peers uploads"
 bench: browser .venv/.compiled
 	@$(BIN)/python -m benchmarks.speed $(ARGS)
+
+## Train and measure every table of model results again, and rewrite it in docs/. It takes hours, and resumes if stopped.
+results: .venv/.compiled
+	@$(BIN)/python -m benchmarks.results $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check

@@ -1,18 +1,8 @@
-"""Measures how faithful, steady and quick explanations are, printing one JSON line for each model.
+"""How faithful, steady and quick explanations are. Times are processor seconds, so other work does not count."""
 
-python -m benchmarks.explanations alerts FLOWS MODEL...   # on 100 of each model's alerts
-python -m benchmarks.explanations stock FLOWS MODEL...    # beside the stock explainers over Keras
-python -m benchmarks.explanations generated RECIPE...     # where two known features decide the label
-
-Times are processor seconds, so other work on the machine does not count.
-"""
-
-import argparse
-import json
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +10,9 @@ import pandas as pd
 import pyarrow as pa
 from scipy.stats import spearmanr
 
+from benchmarks.results.markdown import Rows, percent
+from benchmarks.results.recipes import PUBLISHED, RECIPES, trained_model
+from benchmarks.results.run import CIC_TEST, Run
 from ml.detectors.classifier import Classifier
 from ml.detectors.onnx_network import GRAPH
 from ml.explain.background import background_of
@@ -28,8 +21,6 @@ from ml.explain.flow import POOR_FIT, attention_weights, explain, require_explai
 from ml.explain.lime import FEATURES, fit_local_model
 from ml.explain.reason import reason_for
 from ml.explain.shapley import shap_values
-from ml.flows.readers import read_flows
-from ml.models.archive import load_model
 from ml.models.model import TrainedModel
 from ml.models.train_options import TrainOptions
 from ml.preparation.encoding import to_inputs
@@ -67,7 +58,8 @@ def with_medians(model: TrainedModel, subject: ExplainedFlow, choices: list[np.n
     return values
 
 
-def on_alerts(model: TrainedModel, flows: pa.Table, count: int) -> dict[str, Any]:
+def on_alerts(run: Run, recipe: str, count: int = 100) -> dict[str, Any]:
+    model, flows = trained_model(run, "cic", recipe), run.flows(CIC_TEST)
     random, found = np.random.default_rng(0), []
     for flow, earlier, score in alerts_of(model, flows, count):
         subject = require_explained_flow(model, flow, earlier)
@@ -136,11 +128,12 @@ def keras_scores(model: TrainedModel, pathway: int) -> Callable[[np.ndarray], np
     return scores
 
 
-def beside_stock(model: TrainedModel, flows: pa.Table, count: int) -> dict[str, Any]:
+def beside_stock(run: Run, recipe: str, count: int = 3) -> dict[str, Any]:
     """On the model's first network. `error` is the distance to the mean of four other seeds, over that mean's size."""
     import shap
     from lime.lime_tabular import LimeTabularExplainer
 
+    model, flows = trained_model(run, "cic", recipe), run.flows(CIC_TEST)
     pathway = next(at for at, detector in enumerate(model.detectors) if isinstance(detector, Classifier))
     usual, predict = background_of(model), keras_scores(model, pathway)
     kernel = shap.KernelExplainer(predict, usual.filled(model.background))
@@ -185,7 +178,7 @@ def generated_flows(seed: int, count: int = 4_000) -> pa.Table:
     return labelled({f"table:{name}": column for name, column in columns.items()}, labels)
 
 
-def on_generated(recipe: str, count: int) -> dict[str, Any]:
+def on_generated(run: Run, recipe: str, count: int = 10) -> dict[str, Any]:
     """For each method, whether the two rank first over all the alerts, and the share of alerts on which they do."""
     options = TrainOptions(recipe=recipe, epochs=8, selector="none", balancer="none", capture_order=True)
     (examples, split), flows = read_examples(Stream(generated_flows(0)), options, Progress()), generated_flows(1)
@@ -219,24 +212,44 @@ def on_generated(recipe: str, count: int) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=("alerts", "stock", "generated"))
-    parser.add_argument("names", nargs="+", help="A file of flows and then model files, or else recipes.")
-    parser.add_argument("--count", type=int, help="How many alerts: by default 100, 3 and 10 for the three parts.")
-    arguments = parser.parse_args()
-    if arguments.part == "generated":
-        for recipe in arguments.names:
-            print(json.dumps({"recipe": recipe, **on_generated(recipe, arguments.count or 10)}), flush=True)
-        return
-    measure, count = {"alerts": (on_alerts, 100), "stock": (beside_stock, 3)}[arguments.part]
-    file, *models = map(Path, arguments.names)
-    flows = pa.concat_tables(read_flows([file]))
-    for path in models:
-        print(
-            json.dumps({"model": path.stem, **measure(load_model(path), flows, arguments.count or count)}), flush=True
-        )
+def alerts_table(run: Run) -> Rows:
+    yield [
+        *("Recipe", "SHAP's top five beat chance", "LIME's", "Both, on the flow's own score", "LIME's median fit"),
+        *("Fits under 0.5", "Top five that two seeds share", "Reason", "SHAP", "LIME"),
+    ]
+    for recipe in RECIPES:
+        found = run.step(on_alerts, recipe)
+        yield [
+            f"`{recipe}`",
+            *(percent(found[f"{method}_beats_random_on_pathway"]) for method in ("shap", "lime")),
+            ", ".join(percent(found[f"{method}_beats_random_on_flow"], 0) for method in ("shap", "lime")),
+            f"{found['lime_fit']:.2f}",
+            percent(found["lime_poor"], 0),
+            f"{found['lime_shared']:g}",
+            *(f"{1000 * found[f'{method}_seconds']:.0f} ms" for method in ("reason", "shap", "lime")),
+        ]
 
 
-if __name__ == "__main__":
-    main()
+def stock_table(run: Run) -> Rows:
+    yield ["Network of", "SHAP, times as fast", "Error", "Drop", "LIME, times as fast", "Fit", "Drop"]
+    for recipe in ("fused", *PUBLISHED):
+        found, cells = run.step(beside_stock, recipe), [f"`{recipe}`"]
+        for method, quality in (("shap", "error"), ("lime", "fit")):
+            ours, stock = found[method], found[f"stock_{method}"]
+            cells += [
+                f"{found[f'{method}_times']:.1f}",
+                f"{ours[quality]:.2f}, {stock[quality]:.2f}",
+                f"{ours['drop']:.1f}, {stock['drop']:.1f}",
+            ]
+        yield cells
+
+
+def generated_table(run: Run) -> Rows:
+    methods = {"shap": "SHAP", "lime": "LIME", "gradient": "GradientSHAP", "reason": "Reason", "attention": "Attention"}
+    yield ["Recipe", *methods.values()]
+    for recipe in RECIPES:
+        found = run.step(on_generated, recipe)
+        cells = {
+            name: percent(each["alerts"], 0) + " (not overall)" * (not each["overall"]) for name, each in found.items()
+        }
+        yield [f"`{recipe}`", *(cells.get(name, "") for name in methods)]

@@ -1,12 +1,8 @@
-"""What host context adds to `fused`, on labelled flows with hosts, split by time. Prints a JSON line a case.
-
-python -m benchmarks.recipes_context DATA
+"""What host context adds to `fused`, on labelled flows with hosts, split by time.
 
 Figures are means over three seeds, on the latest quarter of the flows, and count the behaviours' alerts too.
 """
 
-import argparse
-import json
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -15,7 +11,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.recipes import ORDERED
+from benchmarks.results.markdown import Rows, percent
+from benchmarks.results.run import CIC_CORRECTED, UNSW_ORDERED, Run
 from ml.flows.readers import read_flows
 from ml.flows.storage import write_table
 from ml.models.train_options import TrainOptions
@@ -25,7 +22,7 @@ from ml.preparation.splits import Split, split_examples
 from ml.runtime.progress import Progress
 from ml.training import assess_examples, fit_model
 
-SOURCES = {"cicids2017": ["cicids2017/corrected-with-hosts.csv.gz"], "unsw-nb15": ORDERED}
+SOURCES = {"CICIDS2017, corrected": (CIC_CORRECTED,), "UNSW-NB15, consecutive": UNSW_ORDERED}
 SEEDS = 3
 SAMPLED = 4
 """Labelled sets are often a sample of the traffic. Two cases learn from one flow in this many."""
@@ -47,28 +44,21 @@ def rates(learnt: Examples, tested: Examples, split: Split, options: TrainOption
     return np.mean(found, axis=0).round(4).tolist()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="The folder that holds cicids2017/ and unsw-nb15/.")
-    data = parser.parse_args().data
-    for (source, files), features in product(SOURCES.items(), ("native", "core")):
-        paths = [data / file for file in files]
-        options = TrainOptions(split_by="time", split="60/15/25", without=["dense"])
-        plain, whole = (read_labelled(read_flows(paths), features + more, Progress()) for more in ("", "+context"))
-        claimed = pa.concat_tables(Scoring(paths))["alert"].to_numpy()[plain.rows]
-        split = split_examples(plain, options)
-        kept = np.random.default_rng(0).integers(SAMPLED, size=len(plain.rows)) == 0
-        thin = replace(whole, inputs=sampled(paths, f"{features}+context", kept))
-        few = Split(*(rows[kept[rows]] for rows in (split.train, split.validation)), split.test)
-        cases = {
-            "plain": (plain, plain, split),
-            "context": (whole, whole, split),
-            "sampled_plain": (plain, plain, few),
-            "sampled_context": (thin, whole, few),
-        }
-        found = {name: rates(*case, options, claimed) for name, case in cases.items()}
-        print(json.dumps({"source": source, "features": features, "attacks_and_benign_flagged": found}), flush=True)
+def with_context(run: Run, source: str, features: str) -> list[list[float]]:
+    paths = run.paths(*SOURCES[source])
+    options = TrainOptions(split_by="time", split="60/15/25", without=["dense"])
+    plain, whole = (read_labelled(read_flows(paths), features + more, Progress()) for more in ("", "+context"))
+    claimed = pa.concat_tables(Scoring(paths))["alert"].to_numpy()[plain.rows]
+    split = split_examples(plain, options)
+    kept = np.random.default_rng(0).integers(SAMPLED, size=len(plain.rows)) == 0
+    thin = replace(whole, inputs=sampled(paths, f"{features}+context", kept))
+    few = Split(*(rows[kept[rows]] for rows in (split.train, split.validation)), split.test)
+    cases = [(plain, plain, split), (whole, whole, split), (plain, plain, few), (thin, whole, few)]
+    return [rates(*case, options, claimed) for case in cases]
 
 
-if __name__ == "__main__":
-    main()
+def table(run: Run) -> Rows:
+    yield ["Flows", "Features", "Alone", "With context", "Learnt from one flow in four", "The same with context"]
+    for source, features in product(SOURCES, ("native", "core")):
+        cases = run.step(with_context, source, features)
+        yield [source, f"`{features}`", *(", ".join(map(percent, shares)) for shares in cases)]
