@@ -15,6 +15,7 @@ from app.triage import changes as triage
 from app.triage.search import Id
 from app.web import forms
 from app.web.concurrent_edits import StaleError
+from app.web.row_limit import with_row_limit
 from ml.errors import InputError
 
 pages = Blueprint("cases", __name__)
@@ -77,12 +78,14 @@ def show(case_id: int) -> Any:
 
 @pages.get("/cases/<int:case_id>/story")
 @allow(VIEWER)
+@with_row_limit
 def story(case_id: int) -> str:
     return render_template("cases/story.html", **_told(queue.find_case(case_id), with_events=True))
 
 
 @pages.get("/cases/<int:case_id>/opening")
 @allow(VIEWER)
+@with_row_limit
 def opening(case_id: int) -> str:
     return render_template("cases/opening.html", story=story_of(queue.find_case(case_id)))
 

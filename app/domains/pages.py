@@ -5,6 +5,7 @@ from app.domains.profile import domain_profile, incidents_of_domain
 from app.search.pages import is_domain
 from app.search.terms import term_of
 from app.store.hosts import names_of
+from app.web.row_limit import with_row_limit
 from ml.detection.domain_names import registered_domain
 
 pages = Blueprint("domains", __name__, url_prefix="/domains")
@@ -27,6 +28,7 @@ def show(name: str) -> str:
 
 @pages.get("/<name>/traffic")
 @allow(VIEWER)
+@with_row_limit
 def traffic(name: str) -> str:
     profile = domain_profile(name := domain_or_404(name))
     hosts = names_of(fact.value for fact in profile.clients + profile.addresses)

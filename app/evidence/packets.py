@@ -15,6 +15,7 @@ from app.store.incidents import member_rows
 from app.store.runs import flows_at
 from app.store.tables import Incident
 from app.store.tables.sensors import Pin
+from app.web.row_limit import latest_rows
 from ml.flows.capture.decode.frames import Frame, unpack
 from ml.flows.capture.packet_selection import Address, PacketSelection
 from ml.flows.table import CORE, IDENTITY
@@ -31,6 +32,8 @@ class PacketSummary:
     """How many can be downloaded."""
     total: int
     """How many its stored flows have."""
+    counted: bool = True
+    """False if they lie in too many files for a page to count, so that `total` is only the least it can be."""
 
 
 def selection_of(incident: Incident) -> PacketSelection | None:
@@ -68,11 +71,12 @@ def packets_of(incident: Incident) -> Iterable[Frame]:
 def packet_summary(incident: Incident) -> PacketSummary:
     from ml.flows.packet_extraction import count_packets
 
-    dataset, flows = incident.run.dataset, member_flows(incident)
-    total = count_packets(flows)
+    dataset, pinned = incident.run.dataset, pinned_frames(incident)
+    if not dataset and latest_rows(incident.run, member_rows(incident))[1]:
+        return PacketSummary(len(pinned), len(pinned), counted=False)
+    total = count_packets(member_flows(incident))
     if dataset and dataset.is_capture:
         return PacketSummary(total, total)
-    pinned = pinned_frames(incident)
     # A flow that is still open may have pinned packets, but has no row to count them.
     return PacketSummary(len(pinned), max(total, len(pinned)))
 

@@ -12,6 +12,7 @@ from app.store.datasets import uploads
 from app.store.runs import flow_or_404
 from app.store.tables import Incident
 from app.store.tables.sensors import Pin
+from app.web.row_limit import with_row_limit
 from ml.errors import InputError
 from ml.flows.capture.decode.frames import write_frames
 
@@ -33,6 +34,7 @@ def has_packets_of(incident: Incident) -> bool:
 
 @pages.get("/incidents/<int:incident_id>/packets")
 @allow(ANALYST)
+@with_row_limit
 def incident_packets(incident_id: int) -> str:
     incident = db.get_or_404(Incident, incident_id)
     return render_template("evidence/download.html", incident=incident, found=packet_summary(incident))

@@ -17,7 +17,8 @@ from app.search.events import EventSearch
 from app.search.results import collect
 from app.search.terms import where
 from app.store.database import db
-from app.store.tables import Incident, Run
+from app.store.events import event_file_query
+from app.store.tables import EventFile, Incident, Run
 from ml.events.table import FAILURE, SUCCESS
 
 MOST_HOSTS = 10
@@ -27,6 +28,7 @@ CONFLICT = timedelta(minutes=10)
 """An ARP claim does not take an address from a machine that claims it again this soon."""
 LOOK_AHEAD = timedelta(days=1)
 """A machine may first give its name after an incident, as when it renews its lease."""
+MOST_EVENTS_AHEAD = 1_000_000
 _COLUMNS = ("run_id", "kind", "src_ip", "address", "mac", "name", "account", "operation", "outcome", "detail")
 _GROUP_NAMES = re.compile(r"workgroup|mshome|.*__msbrowse__.*")
 
@@ -104,7 +106,7 @@ def identity_during(incident: Incident) -> HostIdentity:
     addresses = list(dict.fromkeys(address for side in sides for address in side[:MOST_HOSTS]))
     if not (first and last and addresses):
         return HostIdentity([], None)
-    identity = identity_of(addresses, f"run-{incident.run_id}", last + LOOK_AHEAD)
+    identity = identity_of(addresses, f"run-{incident.run_id}", _look_ahead(incident.run, last))
     earliest = {holder.address: holder for holder in reversed(identity.holders)}
     during = []
     for holder in identity.holders:
@@ -114,6 +116,17 @@ def identity_during(incident: Incident) -> HostIdentity:
             holder.accounts = [account for account in holder.accounts if account.first <= last]
             during.append(holder)
     return HostIdentity(sorted(during, key=lambda holder: addresses.index(holder.address)), identity.reached)
+
+
+def _look_ahead(run: Run, last: datetime) -> datetime:
+    """Events are read from the latest, so on a busy sensor a whole day's would leave no time for the incident's own."""
+    query, events = event_file_query(run, since=last, until=last + LOOK_AHEAD).order_by(None), 0
+    sizes = query.with_only_columns(EventFile.first_time, EventFile.events).order_by(EventFile.first_time)
+    for first, count in db.session.execute(sizes).all():
+        if first > last and events > MOST_EVENTS_AHEAD:
+            return first
+        events += count
+    return last + LOOK_AHEAD
 
 
 def _holders(address: str, events: list[Event]) -> list[AddressHolder]:

@@ -20,6 +20,7 @@ from app.triage.direction import is_home
 from app.triage.search import Search
 from app.web import concurrent_edits, forms
 from app.web.formatting import zone
+from app.web.row_limit import with_row_limit
 from ml.flows.packed_addresses import packed
 
 pages = Blueprint("hosts", __name__, url_prefix="/hosts")
@@ -106,12 +107,14 @@ def traffic(address: str) -> str:
 
 @pages.get("/identity/<path:address>")
 @allow(VIEWER)
+@with_row_limit
 def identity(address: str) -> str:
     return render_template("hosts/identity.html", identity=identity_of([inventory.canonical_address(address)]))
 
 
 @pages.get("/of-incident/<int:incident_id>")
 @allow(VIEWER)
+@with_row_limit
 def of_incident(incident_id: int) -> str:
     incident = db.get_or_404(Incident, incident_id)
     return render_template("hosts/identity.html", identity=identity_during(incident), incident=incident)
@@ -119,6 +122,7 @@ def of_incident(incident_id: int) -> str:
 
 @pages.get("/timeline/<path:address>")
 @allow(VIEWER)
+@with_row_limit
 def timeline(address: str) -> str:
     found = timeline_of(
         address := inventory.canonical_address(address), query := forms.options_from_query(TimelineQuery)

@@ -8,7 +8,7 @@ from flask import abort
 
 from app.hosts.inventory import canonical_address, incidents_with
 from app.hosts.profile import addresses_in_flows
-from app.store import networks
+from app.store import networks, search_index
 from app.store.database import db
 from app.store.tables import Host, Incident, IncidentHost
 from app.triage.search import Search
@@ -53,8 +53,8 @@ def busiest_hosts(search: Search, side: str, most: int) -> dict[str, int]:
     ranked = query.where(is_main, *search.conditions()).group_by(host)
     ranked = ranked.order_by(sa.func.count().desc(), sa.func.sum(IncidentHost.flows).desc(), host).limit(most)
     # An incident lists only its busiest hosts, while a search finds it by any of them.
-    counts: Counter[str] = Counter()
-    for address in db.session.scalars(ranked).all():
-        found = search.model_copy(update={"address": address, "side": side}).conditions()
-        counts[address] = db.session.scalar(sa.select(sa.func.count(Incident.id)).where(*found)) or 0
+    addresses, counts = db.session.scalars(ranked).all(), Counter[str]()
+    counted = sa.select(sa.func.count(Incident.id)).where(*search.conditions())
+    for address, touching in zip(addresses, search_index.each_touches(addresses, side), strict=True):
+        counts[address] = db.session.scalar(counted.where(touching)) or 0
     return dict(counts.most_common())

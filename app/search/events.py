@@ -1,9 +1,9 @@
 """Searching stored events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,16 +11,18 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import sqlalchemy as sa
 
-from app.search.latest_first import END, RowGroup, SearchCursor, SearchedFile, Spans, row_groups
+from app.search.latest_first import END, RowGroup, SearchCursor, SearchedFile, Spans, latest_files
 from app.search.query import RecordSearch, column_of, times_of, uniform
 from app.store import files
 from app.store.database import db
-from app.store.events import event_files
-from app.store.tables import Run
+from app.store.events import event_file_query
+from app.store.tables import EventFile, Run
 from ml.events import table
 
 SLACK_MILLISECONDS = 1_000
 """A log may time an event a little outside its flow."""
+EVENT_PLACE = pa.schema([table.SCHEMA.field(name) for name in ("time", "community_id")])
+"""The columns that tie an event to its flow."""
 _TEXTS = [*(each.name for each in table.SCHEMA if each.type == pa.string()), "answers.list.element"]
 _TIME_BITS = 40
 
@@ -32,16 +34,19 @@ class EventSearch(RecordSearch):
 
     kind: Literal[table.KINDS] | None = None  # type: ignore[valid-type]
 
-    def row_groups(self, before: SearchCursor = END) -> Iterator[RowGroup]:
+    def stored_files(self, before: SearchCursor = END) -> Iterable[SearchedFile]:
         kind, _, number = (self.source or "").partition("-")
         run = None
         if kind:
             chosen = {"run": Run.id, "sensor": Run.sensor_id}[kind] == int(number)
             if not (run := db.session.scalar(sa.select(Run).where(chosen).limit(1))):
-                return iter(())
-        listed = event_files(run, since=self.since, until=self.until)
-        stored = [SearchedFile(each.id, each.run_id, 0, each.file, each.last_time) for each in listed]
-        return row_groups(stored, _spans, before)
+                return []
+        query = event_file_query(run, since=self.since, until=min(self.until or before.time, before.time))
+        place = (EventFile.id, EventFile.run_id, sa.literal(0), EventFile.file)
+        return latest_files(query.with_only_columns(*place, EventFile.first_time, EventFile.last_time))
+
+    def spans(self, path: Path) -> Spans:
+        return _spans(path)
 
     def stored(self, group: RowGroup, columns: Sequence[str]) -> pa.Table:
         """Text stays encoded as it is in the file, so that each distinct value is read and tested once."""
@@ -79,6 +84,13 @@ def said_in(events: pa.Table, flows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
     opened = np.bincount(low, minlength=len(order) + 1) - np.bincount(high, minlength=len(order) + 1)
     said[candidates[order]] = opened.cumsum()[:-1] > 0
     return said, high > low
+
+
+def times_around(flows: pa.Table) -> dict[str, Any]:
+    """The `since` and `until` of a search for some flows' events."""
+    began, ended = spans_of(flows)
+    since, until = (SearchCursor(min(int(at) * 1_000, END.key), 0, 0).time for at in (began.min(), ended.max() + 1))
+    return {"since": since, "until": until}
 
 
 def spans_of(flows: pa.Table) -> tuple[np.ndarray, np.ndarray]:

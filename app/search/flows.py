@@ -1,6 +1,6 @@
 """Searching stored flows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from pydantic import Field, model_validator
 
-from app.search.events import EventSearch, said_in, spans_of
-from app.search.latest_first import END, RowGroup, SearchCursor, SearchedFile, Spans, row_groups
+from app.search.events import EVENT_PLACE, EventSearch, said_in, times_around
+from app.search.latest_first import END, RowGroup, SearchCursor, SearchedFile, Spans, latest_files
 from app.search.query import RecordSearch, times_of, uniform
 from app.search.terms import term_of
 from app.store import files
@@ -30,7 +30,6 @@ VIEWS = {
     "new-destinations": {"sort": "newest", "direction": "outbound", "group": "destination"},
 }
 """The ready views, as the parameters that they stand for."""
-_EVENT_PLACE = pa.schema([(name, table.IDENTITY[name].type) for name in ("time", "community_id")])
 
 
 class FlowSearch(RecordSearch):
@@ -82,18 +81,21 @@ class FlowSearch(RecordSearch):
         found = (group.earliest.row + own.matches(group, ["alert"])[0] for group in own.matching_groups())
         return np.sort(np.concatenate([np.empty(0, np.int64), *found]))
 
-    def row_groups(self, before: SearchCursor = END) -> Iterator[RowGroup]:
+    def stored_files(self, before: SearchCursor = END) -> Iterable[SearchedFile]:
         kind, _, number = (self.source or "").partition("-")
         runs = {"run": Run.id, "sensor": Run.sensor_id}[kind] == int(number) if kind else searched_runs()
-        query = sa.select(Segment.run_id, Segment.first_row, Segment.file, Segment.last_time)
+        place = (Segment.run_id.label("owner"), Segment.run_id, Segment.first_row, Segment.file)
+        query = sa.select(*place, Segment.first_time, Segment.last_time)
         query = query.where(Segment.run_id.in_(sa.select(Run.id).where(runs)))
         query = query.where(Segment.first_time.is_(None) | (Segment.first_time <= before.time))
         if self.since:
             query = query.where(Segment.last_time.is_(None) | (Segment.last_time >= self.since))
         if self.until:
             query = query.where(Segment.first_time.is_(None) | (Segment.first_time < self.until))
-        listed = db.session.execute(query.order_by(Segment.last_time.desc().nulls_first())).all()
-        return row_groups((SearchedFile(each.run_id, *each) for each in listed), _spans, before)
+        return latest_files(query)
+
+    def spans(self, path: Path) -> Spans:
+        return _spans(path)
 
     def stored(self, group: RowGroup, columns: Sequence[str]) -> pa.Table:
         # The filter `family` takes the stored value, which is benign also where nothing gave a score.
@@ -117,13 +119,11 @@ class FlowSearch(RecordSearch):
         found = super().has_term(batch)
         if not (self._through_events and len(batch)):
             return found
-        (began, ended), (search, seen), parts = spans_of(batch), self._events, []
-        first, last = int(began.min()) * 1_000, int(ended.max()) * 1_000
-        for group, events in seen.items():
-            if group.latest.key >= first and group.earliest.key <= last:
-                if events is None:
-                    events = seen[group] = uniform(search.matches(group, _EVENT_PLACE.names)[1], _EVENT_PLACE)
-                parts.append(events)
+        search, seen, parts = *self._events, []
+        for group in EventSearch.model_construct(source=self.source, **times_around(batch)).matching_groups():
+            if group not in seen:
+                seen[group] = uniform(search.matches(group, EVENT_PLACE.names)[1], EVENT_PLACE)
+            parts.append(seen[group])
         return found | said_in(pa.concat_tables(parts), batch)[1] if any(parts) else found
 
     def passes(self, name: str, value: Any, column_name: str, column: pa.ChunkedArray) -> np.ndarray:
@@ -138,10 +138,9 @@ class FlowSearch(RecordSearch):
         return bool(self.q) and not {"src_ip", "community_id"} & set(term_of(self.q or "").columns)
 
     @cached_property
-    def _events(self) -> tuple[EventSearch, dict[RowGroup, pa.Table | None]]:
+    def _events(self) -> tuple[EventSearch, dict[RowGroup, pa.Table]]:
         """The same search among events, and the matches of each row group that has been needed so far."""
-        search = EventSearch(q=self.q, source=self.source)
-        return search, dict.fromkeys(search.row_groups())
+        return EventSearch(q=self.q, source=self.source), {}
 
 
 def searched_runs() -> sa.ColumnElement[bool]:

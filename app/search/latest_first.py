@@ -11,13 +11,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import sqlalchemy as sa
 
 from app.store import files
+from app.store.database import db
 
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+_LISTED_FIRST = 200
 
 
 class SearchCursor(NamedTuple):
@@ -34,6 +37,10 @@ class SearchCursor(NamedTuple):
         return _EPOCH + self.key * _MICROSECOND
 
 
+def key_of(moment: datetime | None) -> int:
+    return (moment - _EPOCH) // _MICROSECOND if moment else 0
+
+
 END = SearchCursor(10**17, 0, 0)
 """Later than any row."""
 
@@ -43,6 +50,7 @@ class SearchedFile(NamedTuple):
     run_id: int
     first_row: int
     name: str
+    first_time: datetime | None
     last_time: datetime | None
 
 
@@ -58,6 +66,9 @@ class RowGroup:
     """The file's row at which the group starts."""
     earliest: SearchCursor
     latest: SearchCursor
+
+    def __len__(self) -> int:
+        return self.latest.row - self.earliest.row + 1
 
     def __lt__(self, other: "RowGroup") -> bool:
         """Reversed, because a heap returns its smallest item first."""
@@ -112,6 +123,16 @@ def latest_matches(
             deadline = deadline or time.monotonic() + seconds
         found.add(group, *match(group), before, limit)
     return found.cut(limit)
+
+
+def latest_files(query: sa.Select[*tuple[Any, ...]]) -> Iterator[SearchedFile]:
+    """Of a query for the fields of `SearchedFile`. Most searches end in the first few, so the rest are listed later."""
+    last_time = query.selected_columns.last_time
+    query = query.order_by(None).order_by(last_time.desc().nulls_first())
+    timed = query.with_only_columns(last_time).where(last_time.is_not(None))
+    boundary = db.session.scalar(timed.offset(_LISTED_FIRST).limit(1))
+    for part in (last_time.is_(None) | (last_time > boundary), last_time <= boundary) if boundary else (sa.true(),):
+        yield from map(SearchedFile._make, db.session.execute(query.where(part)).all())
 
 
 def row_groups(

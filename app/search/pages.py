@@ -22,6 +22,7 @@ from app.store.site import all_sensors
 from app.store.tables import Incident, Run
 from app.web import forms
 from app.web.formatting import PROTOCOLS, source, zone
+from app.web.row_limit import with_row_limit
 from ml.errors import InputError
 from ml.events.table import EVENT_COLUMNS, KINDS
 
@@ -42,12 +43,14 @@ def is_domain(name: str | None) -> bool:
 
 @pages.get("/flows")
 @allow(VIEWER)
+@with_row_limit
 def index() -> Any:
     return _list("flows")
 
 
 @pages.get("/events")
 @allow(VIEWER)
+@with_row_limit
 def events() -> Any:
     return _list("events")
 
@@ -103,12 +106,14 @@ def run(run_id: int) -> Any:
 
 @pages.get("/runs/<int:run_id>/flows/<int:row>/events")
 @allow(VIEWER)
+@with_row_limit
 def of_flow(run_id: int, row: int) -> str:
     return _related(flow_events(*flow_or_404(run_id, row)))
 
 
 @pages.get("/incidents/<int:incident_id>/events")
 @allow(VIEWER)
+@with_row_limit
 def of_incident(incident_id: int) -> str:
     return _related(incident_events(db.get_or_404(Incident, incident_id)))
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from app.search.latest_first import END, RowGroup, SearchCursor
+from app.search.latest_first import END, RowGroup, SearchCursor, SearchedFile, Spans, row_groups
 from app.search.terms import in_network, term_of, where, whole
 from app.store import networks, site
 from app.triage.search import Search, Words
@@ -95,8 +96,11 @@ class RecordSearch(BaseModel):
             raise ValueError("give the column that must hold the value")
         return self
 
-    def row_groups(self, before: SearchCursor = END) -> Iterator[RowGroup]:
-        """Those of the chosen sources, by their latest row."""
+    def stored_files(self, before: SearchCursor = END) -> Iterable[SearchedFile]:
+        """Those of the chosen sources and times, by their latest row."""
+        raise NotImplementedError
+
+    def spans(self, path: Path) -> Spans:
         raise NotImplementedError
 
     def stored(self, group: RowGroup, columns: Sequence[str]) -> pa.Table:
@@ -127,20 +131,23 @@ class RecordSearch(BaseModel):
         columns.update(term_of(self.q).columns if self.q else (), ("src_ip", "dst_ip") if self.direction else ())
         return columns | {self.column} if self.column else columns
 
-    def read(self, group: RowGroup, columns: Iterable[str]) -> pa.Table:
+    def read(self, group: RowGroup, columns: Iterable[str], rows: np.ndarray | None = None) -> pa.Table:
         wanted = set(columns)
         batch = self.stored(group, sorted({each for name in wanted for each in DERIVED.get(name, [name])}))
+        batch = batch if rows is None else batch.take(rows)
         for name in wanted & set(DERIVED):
-            names = whole(column_of(batch, "name", pa.string())).dictionary_encode()
+            names = whole(column_of(batch, "name", pa.string()))
+            # Text that is still encoded lists the names of every row, and not only of those taken.
+            names = (names if rows is None else names.cast(pa.string())).dictionary_encode()
             domains = pa.array(map(registered_domain, names.dictionary.to_pylist()), pa.string()).take(names.indices)
             if name == "destination":
                 domains = pc.coalesce(domains, column_of(batch, "dst_ip", pa.string()).cast(pa.string()))
             batch = batch.append_column(name, domains)
         return batch
 
-    def matching_groups(self, before: SearchCursor = END) -> Iterator[RowGroup]:
-        """The row groups that lie in the search's times."""
-        for group in self.row_groups(before):
+    def matching_groups(self, before: SearchCursor = END, within: SearchedFile | None = None) -> Iterator[RowGroup]:
+        """The row groups that lie in the search's times, by their latest row."""
+        for group in row_groups([within] if within else self.stored_files(before), self.spans, before):
             if self.since and group.latest.time < self.since:
                 return
             if not self.until or group.earliest.time < self.until:
@@ -153,11 +160,11 @@ class RecordSearch(BaseModel):
         with suppress(FileNotFoundError):
             if not tested:
                 batch = self.read(group, wanted)
-                return np.arange(group.latest.row - group.earliest.row + 1), batch
+                return np.arange(len(group)), batch
             rows = np.flatnonzero(self.holds(batch := self.read(group, tested)))
             if len(rows):
-                batch = batch if wanted <= tested else self.read(group, wanted)
-                return rows, batch.select(sorted(wanted & set(batch.column_names))).take(rows)
+                batch = batch.take(rows) if wanted <= tested else self.read(group, wanted, rows)
+                return rows, batch.select(sorted(wanted & set(batch.column_names)))
         return np.empty(0, np.int64), pa.table({})
 
     def holds(self, batch: pa.Table) -> np.ndarray:

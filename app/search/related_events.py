@@ -1,6 +1,7 @@
 """The events of one flow, and of an incident."""
 
 from collections import Counter
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -9,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, Field
 
-from app.search.events import EventSearch, said_in, spans_of
-from app.search.latest_first import SearchCursor
+from app.search.events import EVENT_PLACE, EventSearch, said_in, times_around
+from app.search.query import uniform
 from app.search.results import SearchResults, collect
+from app.search.terms import where
 from app.store.incidents import member_rows
 from app.store.runs import flows_at
 from app.store.tables import Incident, Run
+from app.web.row_limit import latest_rows
 
 MOST_FLOWS = 200_000
 MOST_EVENTS = 20_000
@@ -34,25 +37,51 @@ class RequestedName(BaseModel):
     packets: int = Field(description="How many times it was asked for.")
 
 
+class _FlowsEvents(EventSearch):
+    """Those said in some flows. The other columns are read only where there are any."""
+
+    flows: Any
+
+    @property
+    def columns(self) -> set[str]:
+        return {"time", "community_id"}
+
+    def holds(self, batch: pa.Table) -> np.ndarray:
+        return said_in(uniform(batch, EVENT_PLACE), self.flows)[0]
+
+
+class _Answers(EventSearch):
+    """Those that name a server."""
+
+    server: str
+
+    @property
+    def columns(self) -> set[str]:
+        return super().columns | {"answers"}
+
+    def holds(self, batch: pa.Table) -> np.ndarray:
+        return super().holds(batch) & where(batch["answers"], lambda answers: pc.equal(answers, self.server))
+
+
 def flow_events(run: Run, flows: pa.Table) -> SearchResults:
     """What was said in one flow, after the DNS answer that led its client to its server."""
     said, (flow,) = _said(run, flows), flows.to_pylist()
     if not (flow.get("time") and flow.get("src_ip") and flow.get("dst_ip")):
         return said
     times = {"since": flow["time"] - ANSWER_LIFETIME, "until": flow["time"]}
-    search = EventSearch.model_construct(source=f"run-{run.id}", kind="dns", client=flow["src_ip"], **times)
-
-    def answered(events: pa.Table) -> np.ndarray:
-        return np.array([flow["dst_ip"] in (answers or ()) for answers in events["answers"].to_pylist()], bool)
-
-    answers = collect(search, _EVERY_COLUMN, answered, 0).rows
+    hosts = {"client": flow["src_ip"], "server": flow["dst_ip"]}
+    search = _Answers.model_construct(source=f"run-{run.id}", kind="dns", **hosts, **times)
+    answers = collect(search, _EVERY_COLUMN, most=0).rows
     return SearchResults(pa.concat_tables([answers[-1:], said.rows]), None, said.reached)
 
 
 def incident_events(incident: Incident) -> SearchResults:
     """What was said in its flows. A lead may have none, and then has what its hosts said to its targets or domains."""
-    if len(rows := member_rows(incident)[:MOST_FLOWS]):
-        return _said(incident.run, flows_at(incident.run, rows, ["time", "duration", "community_id"]))
+    if len(members := member_rows(incident)):
+        rows, cut = latest_rows(incident.run, members)
+        flows = flows_at(incident.run, rows[:MOST_FLOWS], ["time", "duration", "community_id"])
+        said = _said(incident.run, flows)
+        return replace(said, reached=said.reached or pc.min(flows["time"]).as_py()) if cut and flows else said
     if not (incident.first_seen and incident.last_seen):
         return SearchResults(EventSearch.SCHEMA.empty_table())
     sources, targets = (
@@ -90,8 +119,5 @@ def without_repeats(events: pa.Table) -> list[dict[str, Any]]:
 def _said(run: Run, flows: pa.Table) -> SearchResults:
     if not ({"time", "community_id"} <= set(flows.column_names) and len(flows)):
         return SearchResults(EventSearch.SCHEMA.empty_table())
-    began, ended = spans_of(flows)
-    since, until = (SearchCursor(int(moment) * 1_000, 0, 0).time for moment in (began.min(), ended.max()))
-    only = flows["community_id"][0].as_py() if len(flows) == 1 else None
-    search = EventSearch.model_construct(source=f"run-{run.id}", since=since, until=until, community_id=only)
-    return collect(search, _EVERY_COLUMN, lambda events: said_in(events, flows)[0], MOST_EVENTS)
+    search = _FlowsEvents.model_construct(source=f"run-{run.id}", flows=flows, **times_around(flows))
+    return collect(search, _EVERY_COLUMN, most=MOST_EVENTS)

@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from app.search.latest_first import END, Matches, RowGroup, SearchCursor, latest_matches
+from app.search.latest_first import END, Matches, RowGroup, SearchCursor, key_of, latest_matches
 from app.search.query import ROW_SORTS, RecordSearch, column_of, uniform
+from app.web.row_limit import row_limit
 from ml.errors import InputError
 from ml.flows.storage import write_table
 
@@ -36,17 +37,19 @@ class SearchResults:
 
 
 class Scan:
-    """The row groups of a search, the latest first, until the time is up."""
+    """The row groups of a search, the latest first, until the time is up or a page's limit on rows is reached."""
 
     def __init__(self, search: RecordSearch, seconds: float = SCAN_SECONDS) -> None:
         self._groups, self._deadline = search.matching_groups(), time.monotonic() + seconds
         self.reached: datetime | None = None
 
     def __iter__(self) -> Iterator[RowGroup]:
-        for number, group in enumerate(self._groups):
-            if number and time.monotonic() > self._deadline:
+        read = 0
+        for group in self._groups:
+            if read and (time.monotonic() > self._deadline or read >= row_limit()):
                 self.reached = group.latest.time
                 return
+            read += len(group)
             yield group
 
     def stop(self) -> None:
@@ -65,9 +68,11 @@ def find(search: RecordSearch, limit: int = 50, seconds: float | None = None) ->
         groups, seconds = search.matching_groups(before), PAGE_SECONDS if seconds is None else seconds
         found = latest_matches(groups, partial(_keys, search, sort), before, limit, seconds)
         reached = found.next.time if found.next and found.next.key and len(found.places) < limit else None
+    elif sort == "earliest":
+        found, reached = _earliest_matches(search, before, limit, SCAN_SECONDS if seconds is None else seconds), None
     else:
         found, scan = Matches(), Scan(search, SCAN_SECONDS if seconds is None else seconds)
-        for group in _earliest_first(search, found, limit) if sort == "earliest" else scan:
+        for group in scan:
             found.add(group, *_keys(search, sort, group), before, limit)
         found, reached = found.cut(limit), scan.reached
     return SearchResults(_listed(search, found), found.next and "_".join(map(str, found.next)), reached)
@@ -112,12 +117,26 @@ def write_rows(rows: pa.Table, path: Path, zone: ZoneInfo) -> None:
     write_table([rows], path)
 
 
-def _earliest_first(search: RecordSearch, found: Matches, limit: int) -> Iterator[RowGroup]:
-    """Row groups by their earliest row, until none can change what has been found."""
-    for group in sorted(search.matching_groups(), key=lambda each: each.earliest):
-        if (found.places[:, 0] > -group.earliest.key).sum() > limit:
-            return
-        yield group
+def _earliest_matches(search: RecordSearch, before: SearchCursor, limit: int, seconds: float) -> Matches:
+    """Files are read by their earliest row, until none can change what has been found. A key is a negated time."""
+    found, deadline = Matches(), time.monotonic() + seconds
+
+    def sooner_than(key: int) -> np.ndarray:
+        return found.places[:, 0] > -key
+
+    for file in sorted(search.stored_files(), key=lambda each: key_of(each.first_time)):
+        first = key_of(file.first_time)
+        if sooner_than(first).sum() > limit:
+            break
+        # Each page must get further than the last.
+        if time.monotonic() > deadline and -first + 1 < before.key:
+            found.places, found.next = found.places[sooner_than(first)], SearchCursor(-first + 1, 0, 0)
+            break
+        if file.last_time is None or -key_of(file.last_time) <= before.key:
+            for group in sorted(search.matching_groups(within=file), key=lambda each: each.earliest):
+                if sooner_than(group.earliest.key).sum() <= limit:
+                    found.add(group, *_keys(search, "earliest", group), before, limit)
+    return found.cut(limit)
 
 
 def _keys(search: RecordSearch, sort: str, group: RowGroup) -> tuple[np.ndarray, np.ndarray]:

@@ -42,11 +42,14 @@ def event_files(
 
     With a run, they are those of its sensor under any model, or of its dataset's latest scoring.
     """
+    return db.session.scalars(event_file_query(run, since=since, until=until)).all()
+
+
+def event_file_query(run: Run | None, *, since: datetime | None, until: datetime | None) -> sa.Select[EventFile]:
     query = sa.select(EventFile).order_by(EventFile.last_time.desc(), EventFile.id.desc())
     query = query.where(_of_same_source(run)) if run else query
     query = query.where(EventFile.last_time >= since) if since else query
-    query = query.where(EventFile.first_time <= until) if until else query
-    return db.session.scalars(query).all()
+    return query.where(EventFile.first_time <= until) if until else query
 
 
 def supersede_events(run: Run) -> list[str]:

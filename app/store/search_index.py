@@ -1,5 +1,6 @@
 """Finding incidents by any of their flows' addresses, ports and Community IDs, without a SQL row for each flow."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
@@ -66,6 +67,15 @@ def touches(network: str, side: str | None = None, *, with_leads: bool = True) -
     return found | Incident.id.in_(unlisted) if unlisted else found
 
 
+def each_touches(addresses: Sequence[str], side: str) -> Iterator[sa.ColumnElement[bool]]:
+    """What `touches` gives for each address, with the crowds read only once."""
+    crowds = _crowds(side) if addresses else []
+    for address in addresses:
+        listed = sa.select(IncidentHost.incident_id).filter_by(packed=packed(address), side=side)
+        unlisted = [owner for owner, hosts in crowds if networks.inside(hosts, address).any()]
+        yield Incident.id.in_(listed) | Incident.id.in_(unlisted) if unlisted else Incident.id.in_(listed)
+
+
 def has_any_host(addresses: Sequence[str]) -> sa.ColumnElement[bool]:
     listed = sa.select(IncidentHost.incident_id).where(IncidentHost.address.in_(addresses))
     wanted = np.frombuffer(pack_all(filter(packed, addresses)), "S16")
@@ -85,10 +95,13 @@ def lies_within(network: str, side: str, among: sa.ColumnElement[bool]) -> sa.Co
     return (_SIDES[side][1] > 0) & ~outside & Incident.id.not_in(strays)
 
 
-def _crowds(side: str, *conditions: sa.ColumnElement[bool]) -> sa.Result[int, bytes]:
-    hosts, count = _SIDES[side]
+def _crowds(side: str, *conditions: sa.ColumnElement[bool]) -> list[tuple[int, bytes]]:
+    """Each incident that may not list all its hosts on a side, and those hosts. A live one has many rows."""
+    (hosts, count), owner, parts = _SIDES[side], IncidentTerms.incident_id, defaultdict(list)
     crowded = sa.select(Incident.id).where(count > MOST_HOSTS, *conditions)
-    return db.session.execute(sa.select(IncidentTerms.incident_id, hosts).where(IncidentTerms.incident_id.in_(crowded)))
+    for incident_id, part in db.session.execute(sa.select(owner, hosts).where(owner.in_(crowded))):
+        parts[incident_id].append(part)
+    return [(incident_id, b"".join(own)) for incident_id, own in parts.items()]
 
 
 def _terms(flows: pa.Table, owners: np.ndarray, crowds: Set[int]) -> Iterator[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from app.search.groups import grouped
 from app.search.results import find
 from tests.behaviours.traffic import flows
 from tests.hunting.conftest import DROPPER, HOST, HOSTILE, JA3, JOS_MAC, OTHER, STORE, add_events, event
+from tests.serving import signed_in
 from tests.triage.stock import community_id, stock
 
 
@@ -76,9 +78,31 @@ def test_events_keep_their_order_across_row_groups_and_files_that_overlap(app, s
         pages = [find(EventSearch(q="3.example", sort=sort), 1000)]
         while pages[-1].next:
             pages.append(find(EventSearch(q="3.example", sort=sort, after=pages[-1].next), 1000))
+        hurried = [find(EventSearch(q="3.example", sort=sort), 1000, seconds=0)]
+        while sort != "bytes" and hurried[-1].next:
+            hurried.append(find(EventSearch(q="3.example", sort=sort, after=hurried[-1].next), 1000, seconds=0))
+        assert sort == "bytes" or sum(len(page.rows) for page in hurried) == 2857
         assert grouped(EventSearch(), "name").rows["count"].to_pylist() == [2858, *[2857] * 6]
         assert grouped(EventSearch(), "name", seconds=0).reached
     assert [size for page in pages for size in page.rows["request_bytes"].to_pylist()] == [*range(3, 20_000, 7)][::way]
+
+
+def test_a_page_reads_the_latest_rows_until_asked_to_look_further_and_the_api_reads_all(app, monkeypatch):
+    monkeypatch.setattr("app.web.row_limit.PAGE_ROWS", 2)
+    monkeypatch.setattr("app.search.latest_first._LISTED_FIRST", 2)
+    files = ([event(at, "dns", name=f"n{at}.example", src_ip=HOST)] for at in range(5))
+    add_events(app, stock(app, flows([0], HOST, OTHER, 80)), *files)
+    client = signed_in(app, "viewer")
+
+    def names(address):
+        return sorted(set(re.findall(r"n(\d)\.example", client.get(address).text)))
+
+    assert names("/events?group=name") == ["3", "4"]
+    assert "Look further back" in client.get("/events?group=name").text
+    for more in ("?group=name&further=1", "?group=name&since=2000-01-01", ".csv?group=name", "", "?sort=earliest"):
+        assert names(f"/events{more}") == [*"01234"], more
+    assert names("/api/v1/events/groups?group=name") == [*"01234"]
+    assert f"/hosts/identity/{HOST}?further=1" in client.get(f"/hosts/{HOST}?further=1").text
 
 
 def test_groups_count_the_matches_and_ready_views_rank_outside_destinations(api):
