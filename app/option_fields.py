@@ -49,4 +49,5 @@ def first_problem(error: ValidationError, titles: Mapping[str, str] | None = Non
     ]
     place = " ".join(parts) or "the options"
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should").rstrip(".")
+    message = message.partition(", unable to parse")[0]
     return f"Check {place}: {message[0].lower()}{message[1:]}."

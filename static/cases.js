@@ -1,5 +1,4 @@
 // The keys of the queue of cases. An action loads the next page, and keys wait for that, so that none judges a case unseen.
-const REFRESH_MILLISECONDS = 3000;
 const caseForm = document.getElementById("case-actions");
 const caseList = document.getElementById("case-rows");
 const caseRows = () => [...caseList.querySelectorAll("tbody tr")];
@@ -65,7 +64,5 @@ if (caseList) {
   const named = caseRows().findIndex((row) => `#${row.id}` === location.hash);
   const at = [chosenAt(), named, Number(caseForm.elements.at.value)].find((place) => place >= 0) ?? 0;
   chooseCase(at, at > 0);
-  (function poll() {
-    setTimeout(() => refreshCases().then(poll), REFRESH_MILLISECONDS * (document.hidden ? 10 : 1));
-  })();
+  poll(refreshCases);
 }

@@ -15,12 +15,13 @@ function loadPlotly() {
 }
 
 // Charts on the screen are drawn at once, and the others one by one while the browser is idle.
+const whenIdle = () => new Promise((go) => window.requestIdleCallback?.(go, { timeout: 500 }) ?? setTimeout(go));
 let offScreenTurn = Promise.resolve();
 async function drawInTurn(element, figure) {
   const react = await loadPlotly();
   const { top, bottom } = element.getBoundingClientRect();
   if (bottom < 0 || top > innerHeight) {
-    await (offScreenTurn = offScreenTurn.then(() => new Promise(window.requestIdleCallback ?? setTimeout)));
+    await (offScreenTurn = offScreenTurn.then(whenIdle));
   }
   if (element.isConnected) await react(element, figure);
 }

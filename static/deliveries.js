@@ -2,7 +2,7 @@
 async function followDeliveries(milliseconds) {
   const panel = document.querySelector("#deliveries[data-waiting]");
   if (!panel) return;
-  const html = await ask(panel.dataset.waiting).catch(() => "");
+  const html = await fetchText(panel.dataset.waiting).catch(() => "");
   const fresh = new DOMParser().parseFromString(html, "text/html").body.firstElementChild;
   if (fresh && fresh.textContent !== panel.textContent && !panel.contains(document.activeElement)) panel.replaceWith(fresh);
   setTimeout(followDeliveries, milliseconds, Math.min(milliseconds * 1.5, 15_000));

@@ -5,17 +5,17 @@ document.addEventListener("click", async (event) => {
   event.preventDefault();
   if (link.ariaBusy) return;
   link.ariaBusy = "true";
-  tell(`${link.dataset.making}…`);
+  showSnackbar(`${link.dataset.making}…`);
   try {
     const response = await fetch(link.href, { headers: { "X-CSRFToken": csrfToken } });
     const download = response.headers.get("Content-Disposition")?.match(/filename="?([^";]+)/)[1];
-    if (!download) return tell((await response.json()).error, null, true);
+    if (!download) return showSnackbar((await response.json()).error, null, true);
     const href = URL.createObjectURL(await response.blob());
     Object.assign(document.createElement("a"), { href, download }).click();
     setTimeout(URL.revokeObjectURL, 60_000, href);
-    tell(`Downloaded ${download}.`);
+    showSnackbar(`Downloaded ${download}.`);
   } catch {
-    tell(SILENT, null, true);
+    showSnackbar(NO_ANSWER, null, true);
   } finally {
     link.ariaBusy = null;
   }

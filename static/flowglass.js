@@ -9,17 +9,17 @@
 //   data-tidy     a form whose empty fields stay out of the address
 //   data-copy     text to copy on click
 const csrfToken = document.querySelector("meta[name=csrf-token]").content;
-const SILENT = "The server is not answering.";
+const NO_ANSWER = "The server is not answering.";
 
 // The text of an answer, or an error that is a sentence.
-async function ask(address, request = {}) {
+async function fetchText(address, request = {}) {
   const response = await fetch(address, { ...request, headers: { "X-CSRFToken": csrfToken } }).catch(() => null);
   if (response?.ok) return response.text();
   const sentence = (await response?.json().catch(() => null))?.error;
-  throw Object.assign(new Error(sentence ?? SILENT), { refused: response?.status < 500 });
+  throw Object.assign(new Error(sentence ?? NO_ANSWER), { refused: response?.status < 500 });
 }
 
-function enliven(root) {
+function initialise(root) {
   drawCharts(root);
   root.querySelectorAll("[data-load]").forEach(load);
 }
@@ -27,8 +27,8 @@ function enliven(root) {
 async function load(element) {
   const waiting = [...element.childNodes];
   try {
-    element.innerHTML = await ask(element.dataset.load);
-    enliven(element);
+    element.innerHTML = await fetchText(element.dataset.load);
+    initialise(element);
   } catch (error) {
     element.textContent = error.message;
     if (error.refused) return;
@@ -54,20 +54,20 @@ function reload() {
 
 // The server's version of this page, if it gives one. Stale figures must not pass for fresh ones, so silence is shown.
 async function freshPage() {
-  const answer = await ask(location.href).catch((error) => error);
-  document.getElementById("silent").hidden = leaving || answer.refused !== false;
+  const answer = await fetchText(location.href).catch((error) => error);
+  document.getElementById("no-answer").hidden = leaving || answer.refused !== false;
   if (answer.refused) reload();
   return answer instanceof Error ? null : new DOMParser().parseFromString(answer, "text/html");
 }
 
 // The end of a short job is seen at once, and a long job or a slow page is asked about less often.
-function pause(lastLook) {
+function pollDelay(lastLook) {
   const every = document.querySelector("[data-every]")?.dataset.every;
   const milliseconds = every ?? Math.min(Math.max(150, 2 * lastLook, performance.now() / 40), 1500);
   return milliseconds * (document.hidden ? 10 : 1);
 }
 
-async function follow(shown) {
+async function refreshLiveParts(shown) {
   const began = performance.now();
   const page = await freshPage();
   for (const element of page ? document.querySelectorAll("[data-live]") : []) {
@@ -82,9 +82,14 @@ async function follow(shown) {
     shown.set(element.id, fresh.innerHTML);
     purgeCharts(element);
     element.replaceChildren(...fresh.childNodes);
-    enliven(element);
+    initialise(element);
   }
-  setTimeout(follow, pause(performance.now() - began), shown);
+  setTimeout(refreshLiveParts, pollDelay(performance.now() - began), shown);
+}
+
+// For a list that refreshes itself. One look ends before the wait for the next begins.
+function poll(refresh) {
+  setTimeout(() => refresh().then(() => poll(refresh)), document.hidden ? 30_000 : 3_000);
 }
 
 document.addEventListener("submit", (event) => {
@@ -118,20 +123,20 @@ document.addEventListener("click", async (event) => {
 });
 
 // Says what an action did, with the address that undoes it and that of a suppression which would remember it.
-function tell(message, undo, failed, offer) {
-  const [told, form] = ["told", "undo"].map((id) => document.getElementById(id));
-  told.className = `told shown ${failed ? "failed" : ""}`;
-  told.firstElementChild.textContent = message;
+function showSnackbar(message, undo, failed, offer) {
+  const [snackbar, form] = ["snackbar", "undo"].map((id) => document.getElementById(id));
+  snackbar.className = `snackbar shown ${failed ? "failed" : ""}`;
+  snackbar.firstElementChild.textContent = message;
   form.hidden = !undo;
   form.action = undo ?? "#";
   Object.assign(document.getElementById("offer"), { hidden: !offer, href: offer ?? "#" });
 }
-document.querySelector("#told .btn-close")?.addEventListener("click", () => (document.getElementById("told").className = "told"));
+document.querySelector("#snackbar .btn-close")?.addEventListener("click", () => (document.getElementById("snackbar").className = "snackbar"));
 
 // On a phone the links are one row that scrolls.
 const here = document.querySelector(".side [aria-current]");
 if (here) here.parentElement.scrollLeft = here.offsetLeft - innerWidth / 2;
 
-const followed = new Map([...document.querySelectorAll("[data-live]")].map((each) => [each.id, each.innerHTML]));
-if (followed.size) setTimeout(follow, pause(0), followed);
-enliven(document);
+const liveParts = new Map([...document.querySelectorAll("[data-live]")].map((each) => [each.id, each.innerHTML]));
+if (liveParts.size) setTimeout(refreshLiveParts, pollDelay(0), liveParts);
+initialise(document);

@@ -1,6 +1,6 @@
 // An incident's page acts and steps without a page load, since a browser loses the keys that are pressed during one.
 const incidentOf = (page) => page.querySelector("[data-incident-shown]")?.dataset.incidentShown;
-const partsOf = (page) => [...page.querySelectorAll("main > :not(#told, #keys)")];
+const partsOf = (page) => [...page.querySelectorAll("main > :not(#snackbar, #keys)")];
 
 function showOwnNote() {
   const ids = [incidentOf(document)];
@@ -20,7 +20,7 @@ function showPage(page, address) {
   for (const parsed of main.querySelectorAll("script[src]")) {
     parsed.replaceWith(Object.assign(document.createElement("script"), { src: parsed.src }));
   }
-  enliven(main);
+  initialise(main);
   showOwnNote();
   if (moved || main.querySelector(":scope > .alert-danger")) scrollTo({ top: 0, behavior: "instant" });
 }
@@ -30,13 +30,13 @@ async function visit(address, body) {
   holdKeys({ ignoringRepeat: Boolean(body) });
   const response = await fetch(address, body && { method: "POST", body }).catch(() => null);
   const page = new DOMParser().parseFromString((await response?.text().catch(() => "")) ?? "", "text/html");
-  const told = page.querySelector("#told.shown");
-  const addressOf = (id, attribute) => told.querySelector(`#${id}:not([hidden])`)?.getAttribute(attribute);
-  const done = told && [told.firstElementChild.textContent, addressOf("undo", "action"), false, addressOf("offer", "href")];
+  const snackbar = page.querySelector("#snackbar.shown");
+  const addressOf = (id, attribute) => snackbar.querySelector(`#${id}:not([hidden])`)?.getAttribute(attribute);
+  const done = snackbar && [snackbar.firstElementChild.textContent, addressOf("undo", "action"), false, addressOf("offer", "href")];
   if (done) {
     if (body?.has("note")) replaceNote([incidentOf(document)], shownNote, "");
-    tell(...done);
-  } else document.getElementById("told").className = "told";
+    showSnackbar(...done);
+  } else document.getElementById("snackbar").className = "snackbar";
 
   if (incidentOf(page)) {
     showPage(page, response.url);
@@ -48,7 +48,7 @@ async function visit(address, body) {
     if (done) sessionStorage.setItem("done", JSON.stringify(done));
     location.assign(response.url);
   } else if (partsOf(page).length) showPage(page, location.href);
-  else tell("The server did not answer, so that may not be saved.", null, true);
+  else showSnackbar("The server did not answer, so that may not be saved.", null, true);
   dropKeys();
 }
 

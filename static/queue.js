@@ -1,5 +1,4 @@
 // The queue: a cursor, ticks, actions without a page load, and fresh rows that leave all three where they are.
-const REFRESH_MILLISECONDS = 3000;
 const REACTION_MILLISECONDS = 400;
 const queue = document.getElementById("queue");
 const rows = () => [...queue.querySelectorAll("tbody tr")];
@@ -107,7 +106,7 @@ async function post(address, body) {
     rowOf(id)?.setAttribute("data-chosen", `${id}:${revision}`);
   }
   if (answer.error) refusal = answer.error;
-  tell([refusal, answer.message].filter(Boolean).join(" Then: "), answer.undo, Boolean(refusal), answer.offer);
+  showSnackbar([refusal, answer.message].filter(Boolean).join(" Then: "), answer.undo, Boolean(refusal), answer.offer);
   return answer.error ? null : answer;
 }
 
@@ -131,7 +130,7 @@ function whenAnswered(then = () => {}) {
     }
     // A key that follows a refusal sooner than anyone can read it must not overrule the colleague.
     await new Promise((resolve) => setTimeout(resolve, REACTION_MILLISECONDS));
-    if (dropKeys()) document.querySelector("#told span").append(" The keys that you pressed after it were left out.");
+    if (dropKeys()) document.querySelector("#snackbar span").append(" The keys that you pressed after it were left out.");
   });
 }
 
@@ -243,10 +242,8 @@ if (document.getElementById("ticked")) {
 
 const done = JSON.parse(sessionStorage.getItem("done"));
 sessionStorage.removeItem("done");
-if (done) tell(...done);
+if (done) showSnackbar(...done);
 
 const named = rows().find((row) => `#${row.id}` === location.hash);
 moveTo(named ?? rows()[0], Boolean(named));
-(function poll() {
-  setTimeout(() => (work = work.then(() => refresh())).then(poll), REFRESH_MILLISECONDS * (document.hidden ? 10 : 1));
-})();
+poll(() => (work = work.then(() => refresh())));

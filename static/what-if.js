@@ -5,7 +5,7 @@ async function rescore(form) {
   const answer = form.querySelector("output");
   answer.textContent = "Rescoring";
   // A field's name may hide the form's own property of that name.
-  const asked = (latestRescoring = ask(form.getAttribute("action"), { method: "POST", body: new FormData(form) }));
+  const asked = (latestRescoring = fetchText(form.getAttribute("action"), { method: "POST", body: new FormData(form) }));
   const shown = await asked.then((innerHTML) => ({ innerHTML }), (error) => ({ textContent: error.message }));
   if (asked === latestRescoring) Object.assign(answer, shown);
 }

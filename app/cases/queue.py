@@ -20,6 +20,7 @@ from app.web import formatting, forms
 from ml.correlation.cases import MOST_FOLLOWED
 from ml.correlation.incidents import SEVERITIES
 from ml.detection.techniques import TECHNIQUES
+from ml.flows.table import UNKNOWN
 
 TACTICS = tuple(dict.fromkeys(each.tactic_name for each in TECHNIQUES.values()))
 """In the order of an attack."""
@@ -186,7 +187,7 @@ def _summary(case_id: int, groups: list[Any], reached: list[str]) -> CaseSummary
 
 def _title(hosts: list[str], groups: list[Any]) -> str:
     families = dict.fromkeys(each.family for each in sorted(groups, key=lambda each: -each.severity))
-    return f"{listed(hosts)}: {listed(list(families))}"
+    return f"{listed(hosts)}: {listed(['unusual traffic' if each == UNKNOWN else each for each in families])}"
 
 
 def listed(words: Sequence[str], most: int = 3) -> str:

@@ -82,8 +82,10 @@ def pathways(evaluation: EvaluationReport) -> go.Figure:
         for name in names
     ]
     legend = style.BELOW | {"traceorder": "normal"}
-    chart = style.rows([row.name for row in classes] + ["", ""], traces, barmode="stack", legend=legend)
-    return chart.update_xaxes(tickformat=".0%", title="Share of the class's flows")
+    places = [row.name for row in classes] + ["", ""]
+    return style.rows(places, traces, "Share of its flows", barmode="stack", legend=legend).update_xaxes(
+        tickformat=".0%"
+    )
 
 
 def curves(named: dict[str, Curve], x: str, y: str) -> go.Figure:

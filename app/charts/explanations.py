@@ -54,7 +54,7 @@ def waterfall(explanation: dict[str, Any]) -> go.Figure:
         style.mark(chart, explanation[key], f"{label} {explanation[key]:.2f}", colour, yshift=16 * line, xanchor=anchor)
     # A falling bar has its weight written on its left, where it must not cover the row's name.
     room = 0.35 if min(weights) < 0 else 0.03
-    return style.wrap_names(chart, steps, 22).update_xaxes(range=[low - room * width, low + 1.03 * width])
+    return style.wrap_names(chart, steps, 23).update_xaxes(range=[low - room * width, low + 1.03 * width])
 
 
 def local_weights(explanation: dict[str, Any]) -> go.Figure:

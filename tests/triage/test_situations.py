@@ -99,7 +99,7 @@ def test_situation_2_a_scan_lands_as_one_row_and_never_moves_the_cursor(site):
     press(page, "*", "*")
     expect(page.locator("#ticked")).to_contain_text("All 61 that match")
     press(page, "e")
-    expect(page.locator("#told")).to_contain_text("Archived (61 incidents).")
+    expect(page.locator("#snackbar")).to_contain_text("Archived (61 incidents).")
     expect(page.locator("#rows")).to_contain_text("No incident matches")
     press(page, "u")
     expect(page.locator("#counts")).to_contain_text("61 incidents")
@@ -113,7 +113,7 @@ def test_a_verdict_takes_one_key_and_moves_to_the_next_incident(site):
     press(page, "?")
     expect(page.get_by_role("dialog")).to_contain_text(re.compile("fFalse positive"))
     press(page, "Escape", "t", "f", "a", "u")
-    expect(page.locator("#told")).to_contain_text("Undid")
+    expect(page.locator("#snackbar")).to_contain_text("Undid")
     expect(rows(page)).to_have_count(4)
     expect(cursor(page)).to_contain_text(sources[2])
     press(page, "j", "c")
@@ -144,7 +144,7 @@ def notes(incidents):
 
 
 def told(page, words):
-    expect(page.locator("#told")).to_contain_text(words)
+    expect(page.locator("#snackbar")).to_contain_text(words)
 
 
 @pytest.mark.parametrize("pause", [0, 100])
