@@ -4,7 +4,7 @@ A baseline learns the first half of each recording. The second half is scored as
 recording moved onto its host, and once with each short benign recording, as a control. Moving rewrites addresses and
 times in memory, and sends nothing. A pair belongs to the development part only if both of its recordings do.
 
-    python -m benchmarks.site_baseline [--part development] [--detectors autoencoder] [--no-office] [--json]
+    python -m benchmarks.site_baseline [--part development] [--detectors autoencoder] [--false-alarms 0.005]
 """
 
 import argparse
@@ -25,6 +25,7 @@ from ml.events.table import no_events
 from ml.flows.coverage import Coverage
 from ml.flows.readers import read_flows
 from ml.flows.table import ARP, COMMON, LABEL, UNKNOWN
+from ml.models.calibration import DEFAULT_BUDGET
 from ml.pipeline.files import Scoring
 from tests.behaviours.simulated.office import office
 from tests.behaviours.traffic import Stream, changed
@@ -77,14 +78,14 @@ def busiest_client(flows, is_home):
 class Site:
     """A baseline of a recording's first half, without the flows that behaviours claim, and the second half."""
 
-    def __init__(self, recording, detectors):
+    def __init__(self, recording, **options):
         # A stray early record would otherwise make the first half mostly empty.
         first, self.end = np.quantile(microseconds(recording.flows), [0.001, 1])
         self.middle = (first + self.end) / 2
         flows, scoring = recording.where(lambda table: microseconds(table) < self.middle).scored()
         self.home, self.is_home = list(map(str, scoring.addresses.home)), scoring.addresses.is_home
         self.host = busiest_client(flows, self.is_home)
-        self.model = learn_baseline(flows.filter(pc.invert(flows["alert"])), "", self.home, detectors=detectors).model
+        self.model = learn_baseline(flows.filter(pc.invert(flows["alert"])), "", self.home, **options).model
         self.later = recording.where(lambda table: microseconds(table) >= self.middle)
         self.flows, self.untouched = self.scored(self.later)
 
@@ -164,13 +165,13 @@ def rate(incidents, host_hours):
     return {"incidents": incidents, "host_hours": host_hours, "rate": incidents / weeks, "interval": [low, high]}
 
 
-def measure(part=None, detectors=(), with_office=True):
-    """Every figure, as plain data. With `part`, only that part's."""
+def measure(part=None, *, with_office=True, **options):
+    """Every figure, as plain data. With `part`, only that part's. `options` are those of `learn_baseline`."""
     cases = [case for case in recordings() if part != PARTS[0] or case["part"] == part]
     long = [case for case in cases if case["kind"] == "benign" and float(case["hours"]) >= LONG_HOURS]
     found = {"sites": [], "attacks": [], "controls": [], "false_incidents": {}}
     for host in long:
-        site = Site(read(host["name"]), detectors)
+        site = Site(read(host["name"]), **options)
         if part in (None, host["part"]):
             found["sites"].append({"name": host["name"], "part": host["part"], **site.figures()})
         for case in (case for case in cases if case not in long):
@@ -191,7 +192,7 @@ def measure(part=None, detectors=(), with_office=True):
         found["false_incidents"][name] = rate(sum(len(it["incidents"]) for it in own), sum(it["hours"] for it in own))
     if with_office:
         flows, events = office(0, 7)
-        figures = Site(Recording(flows.drop_columns("label"), events, Coverage.of(flows.schema)), detectors).figures()
+        figures = Site(Recording(flows.drop_columns("label"), events, Coverage.of(flows.schema)), **options).figures()
         found["sites"].append({"name": "simulated office", "part": "synthetic", **figures})
         found["false_incidents"]["synthetic"] = rate(len(figures["incidents"]), figures["hosts"] * figures["hours"])
     return found
@@ -229,10 +230,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--part", choices=PARTS, help="Only this part.")
     parser.add_argument("--detectors", action="append", default=[], help="A detector in place of the distance.")
+    parser.add_argument("--false-alarms", type=float, default=DEFAULT_BUDGET, help="The baselines' budget.")
     parser.add_argument("--no-office", action="store_true", help="Leave out the simulated office.")
     parser.add_argument("--json", action="store_true", help="Print every figure, in place of the tables.")
     options = parser.parse_args()
-    found = measure(options.part, options.detectors, not options.no_office)
+    chosen = {"detectors": options.detectors, "false_alarms": options.false_alarms}
+    found = measure(options.part, with_office=not options.no_office, **chosen)
     print(json.dumps(found, indent=1) if options.json else "\n".join(tables(found)))
 
 

@@ -55,7 +55,7 @@ class DetectedIncident:
     parts: dict[str, float] = field(default_factory=dict)
     """The signs that make up the score, with their weights."""
     lead: bool = False
-    """Whether it is too weak to interrupt anyone. A lead has no flows."""
+    """Whether it is too weak to interrupt anyone. Only a site baseline's lead has flows."""
     next_step: str = ""
     """What an analyst should check first."""
     fully_named: bool = False

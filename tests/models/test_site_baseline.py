@@ -156,6 +156,13 @@ def test_what_three_hosts_begin_to_do_stays_a_lead(baseline):
     assert (len(scoring.incidents), len(scoring.leads)) == (0, 3)
 
 
+@pytest.mark.parametrize(("domains", "incidents"), [(1, 1), (5, 0)])
+def test_a_new_service_and_new_software_with_many_far_ends_are_a_new_habit(baseline, domains, incidents):
+    names = [f"never-seen-{number}.net" for number in range(domains)]
+    proxied = over_tls(LATER + np.arange(domains), A, "60.0.0.1", names, port=3128, ja4="other")
+    assert len(scored(baseline, proxied).incidents) == incidents
+
+
 def test_a_sensor_scores_as_a_file_does_and_raises_a_lead_under_its_key(baseline):
     live, batches, keys = LiveScoring(model=baseline.scorer(), behaviours=without_behaviours()), [], []
     parts = [over_tls([at], A, "60.0.0.1", "a.never-seen.net") for at in LATER + 600 * np.arange(24)]

@@ -171,8 +171,11 @@ class RestartState:
 
     def _likeness(self, live: DetectedIncident, earlier: DetectedIncident) -> float:
         """Of two incidents of one family: 0 unless they would have been one without the restart."""
-        if live.assessed and live.family == UNKNOWN:  # A site baseline's title names the host and the far end.
-            return live.title == earlier.title
+        if live.assessed and live.family == UNKNOWN:
+            # A site baseline's lead has signs only if it is about one far end, and its title changes as they grow.
+            shared = {*(live.domains or live.targets)} & {*earlier.domains, *earlier.targets}
+            is_same = live.parts and earlier.parts and shared and live.sources == earlier.sources
+            return (live.title == earlier.title) + bool(is_same)
         policy = self._policies.get(earlier.family) or class_policy(earlier.family, earlier.group)
         if not (live.first_seen and live.last_seen and earlier.first_seen and earlier.last_seen):
             return 0

@@ -1,7 +1,7 @@
 """A site baseline's alerts as leads, one for each host and far end. A few signs together make one an incident."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -30,8 +30,8 @@ BASELINE = Detector(
 
 SHARED_HOSTS = 3
 """A far end that is new to this many hosts is taken for a change in the site, such as new software."""
-BROWSER_FAR_ENDS = 5
-"""New software that reaches this many far ends is taken for a browser after an update."""
+WIDESPREAD_FAR_ENDS = 5
+"""New software or a new service with this many far ends is taken for a new habit, such as a browser or a proxy."""
 _MOST_OTHER_LEADS = 20
 
 
@@ -72,17 +72,20 @@ class BaselineLeads:
         contact.add(alerts, places)
         if contact.far_end:
             _remember(self._hosts_of, contact.far_end, contact.host, contact.last, SHARED_HOSTS)
-            for software in contact.new_software:
-                _remember(self._far_ends_of, software, contact.far_end, contact.last, BROWSER_FAR_ENDS)
+            for used in (*contact.new_software, *contact.new_services):
+                _remember(self._far_ends_of, used, contact.far_end, contact.last, WIDESPREAD_FAR_ENDS)
         return self._contacts.put(name, contact.last, contact)
 
     def _judge(self, contact: Contact) -> None:
         """A host's contacts that become incidents within an hour of one another share the first one's."""
         if not contact.far_end:
             return
-        reach = (len(self._far_ends_of.get(each, contact.last) or ()) for each in contact.new_software)
-        other_leads = self._other_leads.get(contact.host, 0) or {}
-        contact.signs = signs_of(contact, other_leads, browser=min(reach, default=0) >= BROWSER_FAR_ENDS)
+        widespread = {
+            used
+            for used in (*contact.new_software, *contact.new_services)
+            if len(self._far_ends_of.get(used, contact.last) or ()) >= WIDESPREAD_FAR_ENDS
+        }
+        contact.signs = signs_of(contact, self._other_leads.get(contact.host, 0) or {}, widespread)
         is_shared = len(self._hosts_of.get(contact.far_end, contact.last) or ()) >= SHARED_HOSTS
         if contact.incident or is_shared or not is_strong(contact):
             return
@@ -93,7 +96,7 @@ class BaselineLeads:
             contact.incident.joined.append(contact.far_end)
 
 
-def _remember(sets: ExpiringMap, key: str, value: str, time: float, most: int) -> None:
+def _remember(sets: ExpiringMap, key: Hashable, value: str, time: float, most: int) -> None:
     values = sets.put(key, time, sets.get(key, time) or set())
     if len(values) < most:
         values.add(value)

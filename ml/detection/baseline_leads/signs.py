@@ -1,5 +1,7 @@
 """The signs that make a baseline's lead an incident: it is strong, it lasts, or other leads join it."""
 
+from collections.abc import Set
+
 from ml.detection.baseline_leads.contacts import Contact
 from ml.detection.contract import Assessment
 from ml.detection.domain_names import public_domain
@@ -18,23 +20,26 @@ OtherLeads = dict[tuple[str, str], Assessment]
 """A host's, by family and key."""
 
 
-def signs_of(contact: Contact, other_leads: OtherLeads, *, browser: bool) -> dict[str, float]:
-    """Each sign with its points. With `browser`, the contact's new software goes to many other places too."""
+def signs_of(contact: Contact, other_leads: OtherLeads, widespread: Set[object]) -> dict[str, float]:
+    """Each sign with its points. New software and services that are `widespread` have many other far ends too."""
     flags = contact.flags
     is_unpopular = "new_unpopular_destination" in flags
     is_peer = "new_inside_peer" in flags and not is_unpopular
-    # A baseline of a quiet night may hold no browsing.
-    services = [it for it, to_site in contact.new_services.items() if to_site and (is_peer or not it.is_web)]
+    # Calls and games use any UDP port, and a baseline of a quiet night may hold no browsing.
+    services = [it for it, to_site in contact.new_services.items() if to_site and it.protocol == TCP]
+    services = [it for it in services if is_peer or not (it.is_web or it in widespread)]
     is_upload = contact.sent >= max(UPLOAD_BYTES, UPLOAD_RATIO * contact.received)
     signs = {
         "Unpopular, and new to the site": is_unpopular,
         "An inside peer that is new to the host": is_peer,
-        # Nearly every nameless server is unpopular too, and calls and games use any UDP port.
+        # Nearly every nameless server is unpopular too.
         "No name": "no_name" in flags and 0.5,
-        "A service that is new to the site": max((1 if it.protocol == TCP else 0.5 for it in services), default=0),
+        "A TCP service that is new to the site": bool(services),
         "An unknown protocol": contact.has_unknown_protocol,
         "Remote administration": is_peer and any(_ADMINISTRATION & {it.content, it.port} for it in services),
-        "Client software that is new to the site": "new_software_for_site" in flags and not browser,
+        "Client software that is new to the site": (
+            "new_software_for_site" in flags and not contact.new_software.keys() <= widespread
+        ),
         UPLOAD: is_upload,
         "Plain HTTP that sends more than it receives": (
             "http" in contact.contents and contact.sent > contact.received > 0 and not is_upload
