@@ -173,8 +173,8 @@ class RestartState:
         """Of two incidents of one family: 0 unless they would have been one without the restart."""
         if live.assessed and live.family == UNKNOWN:
             # A site baseline's lead has signs only if it is about one far end, and its title changes as they grow.
-            shared = {*(live.domains or live.targets)} & {*earlier.domains, *earlier.targets}
-            is_same = live.parts and earlier.parts and shared and live.sources == earlier.sources
+            far_ends = {*(live.domains or live.targets)} & {*earlier.domains, *earlier.targets}
+            is_same = live.parts and earlier.parts and far_ends and live.sources == earlier.sources
             return (live.title == earlier.title) + bool(is_same)
         policy = self._policies.get(earlier.family) or class_policy(earlier.family, earlier.group)
         if not (live.first_seen and live.last_seen and earlier.first_seen and earlier.last_seen):

@@ -91,7 +91,7 @@ def _split(
                         break
                     at += one
                 ends_here = data[at] == separator or data[at] == _LINE_END
-                is_plain = ends_here and 0 < digits <= _MOST_DIGITS and whole <= _EXACT
+                is_plain = bool(ends_here and 0 < digits <= _MOST_DIGITS and whole <= _EXACT)
                 if is_plain:
                     value = float(whole) if before_point < 0 else whole / _POWERS[digits - before_point]
                     numbers[slots[column], row] = -value if negative else value
