@@ -1,5 +1,3 @@
-from typing import Any
-
 from flask import Blueprint, render_template, request
 
 from app.accounts.access import VIEWER, allow
@@ -8,8 +6,7 @@ from app.explanations.flows import stored_flow
 from app.explanations.gradients import gradient_job
 from app.explanations.incidents import incident_of
 from app.explanations.reasons import explanation_error, flow_reason
-from ml.flows import table
-from ml.flows.dialects import describe
+from app.web.flow_fields import field_sections
 
 pages = Blueprint("flows", __name__, url_prefix="/runs/<int:run_id>/flows")
 
@@ -38,17 +35,3 @@ def show(run_id: int, row: int) -> str:
         wireshark=fields.get("src_ip") and fields.get("time") and wireshark_filter(fields),
         sections=field_sections(fields),
     )
-
-
-def field_sections(fields: dict[str, Any]) -> dict[str, list[tuple[table.Column, Any]]]:
-    """A flow's fields with their descriptions, as `flows/fields.html` shows them."""
-    from ml.flows.host_context import CONTEXT
-
-    def described(names: Any) -> list[tuple[table.Column, Any]]:
-        return [(CONTEXT.get(name) or describe(name), fields[name]) for name in names if name in fields]
-
-    return {
-        "Flow": described(table.COMMON),
-        "What the hosts were doing": described(CONTEXT),
-        "The source's own columns": described(filter(table.dialect_of, fields)),
-    }

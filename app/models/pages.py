@@ -6,7 +6,6 @@ from flask import Blueprint, abort, flash, redirect, render_template, request, s
 from app.accounts.access import ANALYST, VIEWER, allow, who
 from app.charts import generated_domains as domain_charts
 from app.charts.dash_components import dash_page
-from app.flows.pages import field_sections
 from app.jobs.pages import to_job
 from app.models import actions, deleting
 from app.models.promotion import replaced_by
@@ -18,6 +17,7 @@ from app.store.datasets import flow_schema, ready_datasets
 from app.store.tables import Dataset, Job, StoredModel
 from app.web import forms
 from app.web.concurrent_edits import renamed
+from app.web.flow_fields import field_sections
 from ml.detection.generated_names.labels import chosen_label
 from ml.detection.generated_names.scoring import character_attention, evaluation, name_scores
 from ml.errors import InputError
