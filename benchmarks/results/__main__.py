@@ -1,6 +1,6 @@
 """Measures the tables of docs/results.md, papers.md, explanations.md and site-baseline.md, and rewrites them there.
 
-python -m benchmarks.results [TABLE]... [--data FOLDER] [--folder FOLDER]
+python -m benchmarks.results [TABLE]... [--folder FOLDER]
 
 Each finished training is kept, so an interrupted run goes on from where it stopped.
 """
@@ -27,14 +27,13 @@ def source_digest() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"Any of {', '.join(TABLES)}. All if none is named.")
-    parser.add_argument("--data", type=Path, default=REFERENCE, help="The folder of reference data.")
     parser.add_argument("--folder", type=Path, help="Keeps the steps. By default, one for this version of the code.")
     arguments = parser.parse_args()
     if unknown := set(arguments.tables) - set(TABLES):
         parser.error(f"there is no table named {unknown.pop()}")
-    if not arguments.data.is_dir():
-        parser.error(f"there is no reference data in {arguments.data}; give its folder with --data")
-    run = Run(arguments.data, arguments.folder or Path(sys.prefix, "results", source_digest()))
+    if not REFERENCE.is_dir():
+        parser.error(f"there is no reference data in {REFERENCE}; name its folder in FLOWGLASS_REFERENCE_DATA")
+    run = Run(REFERENCE, arguments.folder or Path(sys.prefix, "results", source_digest()))
     run.folder.mkdir(parents=True, exist_ok=True)
     for name in arguments.tables or TABLES:
         page, measure = TABLES[name]

@@ -2,7 +2,16 @@
 
 from collections.abc import Callable
 
-from benchmarks.results import adaptation, explanations, host_context, papers, recipes, tainted_baseline, unseen_attacks
+from benchmarks.results import (
+    adaptation,
+    explanations,
+    host_context,
+    papers,
+    recipes,
+    site_baseline,
+    tainted_baseline,
+    unseen_attacks,
+)
 from benchmarks.results.markdown import Rows
 from benchmarks.results.run import Run
 
@@ -23,6 +32,10 @@ TABLES: dict[str, tuple[str, Callable[[Run], Rows]]] = {
     "selection": ("papers.md", papers.selection),
     "balancing": ("papers.md", papers.balancing),
     "packet-loss": ("papers.md", papers.packet_loss),
+    "baseline-false-incidents": ("site-baseline.md", site_baseline.false_incidents),
+    "baseline-attacks": ("site-baseline.md", site_baseline.attacks),
+    "baseline-gains": ("site-baseline.md", site_baseline.gains),
+    "baseline-detectors": ("site-baseline.md", site_baseline.detectors),
     "explained-alerts": ("explanations.md", explanations.alerts_table),
     "stock-explainers": ("explanations.md", explanations.stock_table),
     "known-causes": ("explanations.md", explanations.generated_table),

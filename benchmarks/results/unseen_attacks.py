@@ -11,7 +11,7 @@ from unittest.mock import Mock, patch
 
 import numpy as np
 
-from benchmarks.results.markdown import Rows, percent
+from benchmarks.results.markdown import Rows, mean_and_range, percent
 from benchmarks.results.run import CIC_CORRECTED, CIC_TRAIN, Run
 from ml.detectors import detector_class
 from ml.detectors.contract import AlertPathway, CrossValidated
@@ -40,9 +40,9 @@ def _examples(path: Path) -> Examples:
     return read_labelled(read_flows([path]), "native", Progress())
 
 
-def withheld(run: Run, file: str, name: str) -> dict[str, dict[str, float]]:
+def withheld(run: Run, file: str, name: str, seed: int) -> dict[str, dict[str, float]]:
     """The shares of benign flows, known attacks and withheld attacks that each variant flags in the test part."""
-    examples, options = _examples(run.data / file), TrainOptions(withhold=[name])
+    examples, options = _examples(run.data / file), TrainOptions(withhold=[name], seed=seed)
     split = split_examples(examples, options)
     task, fitted = make_task(examples, split, options.seed), dict[str, AlertPathway]()
     for key in options.plan.detectors:
@@ -58,7 +58,7 @@ def withheld(run: Run, file: str, name: str) -> dict[str, dict[str, float]]:
     groups = {"benign": targets[split.test] == 0, "known": (targets[split.test] > 0) & ~unseen, "withheld": unseen}
     found = {}
     for variant, changes in VARIANTS.items():
-        varied = TrainOptions(withhold=[name], **changes)
+        varied = TrainOptions(withhold=[name], seed=seed, **changes)
         detectors = [fitted[name] for name in varied.plan.detectors if name in fitted]
         budgeted = allocate_budget(detectors, task, varied, Progress())
         raw = np.column_stack([each.scores for each in detect_all(budgeted.pathways, inputs, None)])
@@ -67,9 +67,9 @@ def withheld(run: Run, file: str, name: str) -> dict[str, dict[str, float]]:
     return found
 
 
-def each_withheld(run: Run, file: str) -> dict[str, dict[str, dict[str, float]]]:
+def each_withheld(run: Run, file: str, seed: int = 0) -> dict[str, dict[str, dict[str, float]]]:
     """The figures by withheld class, in the order of their names."""
-    return {name: run.step(withheld, file, name) for name in _examples(run.data / file).classes[1:]}
+    return {name: run.step(withheld, file, name, seed) for name in _examples(run.data / file).classes[1:]}
 
 
 def _means(runs: list[dict[str, dict[str, float]]], variant: str, group: str) -> float:
@@ -89,9 +89,10 @@ def published_rows(run: Run) -> Rows:
 
 
 def corrected_rows(run: Run) -> Rows:
-    runs, variants = each_withheld(run, CIC_CORRECTED), ("`fused`", "`trees`")
+    seeds, variants = [each_withheld(run, CIC_CORRECTED, seed) for seed in range(3)], ("`fused`", "`trees`")
     yield ["Withheld class", *variants]
-    for name, found in runs.items():
-        yield [name, *(percent(found[variant]["withheld"]) for variant in variants)]
+    for name in seeds[0]:
+        yield [name, *(mean_and_range(runs[name][variant]["withheld"] for runs in seeds) for variant in variants)]
     for title, group in {"**Mean**": "withheld", "Known attacks": "known", "Benign flagged": "benign"}.items():
-        yield [title, *(percent(_means([*runs.values()], variant, group), 2) for variant in variants)]
+        means = ([_means([*runs.values()], variant, group) for runs in seeds] for variant in variants)
+        yield [title, *map(mean_and_range, means)]

@@ -1,37 +1,27 @@
-"""What a site baseline adds to the behaviours, on long benign recordings with attacks moved onto their hosts.
+"""A site baseline of a long benign recording's first half, and other recordings moved onto its host in the second.
 
-A baseline learns the first half of each recording. The second half is scored as it is, then once with each attack
-recording moved onto its host, and once with each short benign recording, as a control. Moving rewrites addresses and
-times in memory, and sends nothing. A pair belongs to the development part only if both of its recordings do.
-
-    python -m benchmarks.site_baseline [--part development] [--detectors autoencoder] [--false-alarms 0.005]
+Moving rewrites addresses and times in memory, and sends nothing.
 """
 
-import argparse
-import json
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.stats import chi2
 
-from benchmarks.field import FIELD, PARTS, is_named, recordings
-from ml.adaptation.site_baseline import WEEK_HOURS, learn_baseline
+from benchmarks.field import FIELD, is_named
+from ml.adaptation.site_baseline import learn_baseline
 from ml.detection.settings import BehaviourSettings
 from ml.events.table import no_events
 from ml.flows.coverage import Coverage
 from ml.flows.readers import read_flows
 from ml.flows.table import ARP, COMMON, LABEL, UNKNOWN
-from ml.models.calibration import DEFAULT_BUDGET
 from ml.pipeline.files import Scoring
-from tests.behaviours.simulated.office import office
 from tests.behaviours.traffic import Stream, changed
 
-LONG_HOURS = 4
-OUTCOMES = ("behaviours", "baseline incident", "baseline lead", "nothing")
+OUTCOMES = ("A behaviour", "Its incident", "Its lead", "Nothing")
 
 
 @dataclass
@@ -156,88 +146,3 @@ class Site:
 
 def by_baseline(found):
     return [each for each in found if each.family == UNKNOWN]
-
-
-def rate(incidents, host_hours):
-    """False incidents in a host-week, with the exact 95% interval of a Poisson count."""
-    weeks = host_hours / WEEK_HOURS
-    low, high = np.nan_to_num(chi2.ppf([0.025, 0.975], [2 * incidents, 2 * incidents + 2])) / 2 / weeks
-    return {"incidents": incidents, "host_hours": host_hours, "rate": incidents / weeks, "interval": [low, high]}
-
-
-def measure(part=None, *, with_office=True, **options):
-    """Every figure, as plain data. With `part`, only that part's. `options` are those of `learn_baseline`."""
-    cases = [case for case in recordings() if part != PARTS[0] or case["part"] == part]
-    long = [case for case in cases if case["kind"] == "benign" and float(case["hours"]) >= LONG_HOURS]
-    found = {"sites": [], "attacks": [], "controls": [], "false_incidents": {}}
-    for host in long:
-        site = Site(read(host["name"]), **options)
-        if part in (None, host["part"]):
-            found["sites"].append({"name": host["name"], "part": host["part"], **site.figures()})
-        for case in (case for case in cases if case not in long):
-            pair = {
-                "site": host["name"],
-                "name": case["name"],
-                "part": max(host["part"], case["part"], key=PARTS.index),
-            }
-            if part not in (None, pair["part"]):
-                continue
-            if case["kind"] == "benign":
-                found["controls"].append(pair | {"incident": site.control(case)})
-            else:
-                found["attacks"].append(pair | {"fair": case["fair"] == "yes", "outcome": site.attack(case)})
-    for name in dict.fromkeys(each["part"] for each in found["sites"]):
-        own = [each for each in found["sites"] if each["part"] == name]
-        # Each recording counts as one host, since its other clients send only a few flows.
-        found["false_incidents"][name] = rate(sum(len(it["incidents"]) for it in own), sum(it["hours"] for it in own))
-    if with_office:
-        flows, events = office(0, 7)
-        figures = Site(Recording(flows.drop_columns("label"), events, Coverage.of(flows.schema)), **options).figures()
-        found["sites"].append({"name": "simulated office", "part": "synthetic", **figures})
-        found["false_incidents"]["synthetic"] = rate(len(figures["incidents"]), figures["hosts"] * figures["hours"])
-    return found
-
-
-def tables(found):
-    """The lines of the tables in the manual."""
-    yield "| Recording | Part | Flows learnt | Later flows | Flagged | Hours | Leads | False incidents |"
-    yield "|---|---|---|---|---|---|---|---|"
-    for it in found["sites"]:
-        counts = f"{it['learnt']:,} | {it['flows']:,} | {it['flagged']:.1%} | {it['hours']:.1f} | {it['leads']:,}"
-        yield f"| {it['name'].removeprefix('benign/')} | {it['part']} | {counts} | {len(it['incidents'])} |"
-    yield "\n| Part | Host-hours | False incidents | In a host-week | 95% interval |\n|---|---|---|---|---|"
-    for part, it in found["false_incidents"].items():
-        low, high = it["interval"]
-        yield f"| {part} | {it['host_hours']:,.0f} | {it['incidents']} | {it['rate']:.2f} | {low:.2f} to {high:.2f} |"
-    yield f"\n| Part | Attacks | Pairs | {' | '.join(OUTCOMES)} |\n|---|---|---|---|---|---|---|"
-    totals, missed = defaultdict(Counter), defaultdict(Counter)
-    for it in found["attacks"]:
-        totals[it["part"], "fair" if it["fair"] else "not fair"][it["outcome"]] += 1
-        missed[it["name"] + " (not fair)" * (not it["fair"])][it["outcome"]] += 1
-    for (part, fair), counts in sorted(totals.items()):
-        yield f"| {part} | {fair} | {counts.total()} | {' | '.join(str(counts[each]) for each in OUTCOMES)} |"
-    yield f"\n| Attack that the behaviours miss on some host | {' | '.join(OUTCOMES)} |\n|---|---|---|---|---|"
-    for name, counts in sorted(missed.items()):
-        if counts[OUTCOMES[0]] < counts.total():
-            yield f"| {name} | {' | '.join(str(counts[each]) for each in OUTCOMES)} |"
-    yield "\n| Part | Benign recordings moved in | With an incident |\n|---|---|---|"
-    for part in dict.fromkeys(it["part"] for it in found["controls"]):
-        own = [it["incident"] for it in found["controls"] if it["part"] == part]
-        yield f"| {part} | {len(own)} | {sum(own)} |"
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--part", choices=PARTS, help="Only this part.")
-    parser.add_argument("--detectors", action="append", default=[], help="A detector in place of the distance.")
-    parser.add_argument("--false-alarms", type=float, default=DEFAULT_BUDGET, help="The baselines' budget.")
-    parser.add_argument("--no-office", action="store_true", help="Leave out the simulated office.")
-    parser.add_argument("--json", action="store_true", help="Print every figure, in place of the tables.")
-    options = parser.parse_args()
-    chosen = {"detectors": options.detectors, "false_alarms": options.false_alarms}
-    found = measure(options.part, with_office=not options.no_office, **chosen)
-    print(json.dumps(found, indent=1) if options.json else "\n".join(tables(found)))
-
-
-if __name__ == "__main__":
-    main()
