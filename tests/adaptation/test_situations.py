@@ -55,8 +55,9 @@ def test_situation_10_friday_retrain(site):
     before, after = (float(cell.strip("% ")) for cell in refuted.locator("td").all_inner_texts()[2:4])
     assert before == 100
     assert after < 25
-    expect(page.locator(".replay .gained")).to_contain_text("Gained:")
-    expect(page.locator(".replay .lost")).not_to_contain_text("true positive")
+    replay = page.locator(".replay", has_text="sensor edge")
+    expect(replay.locator(".gained")).to_contain_text("Gained:")
+    expect(replay.locator(".lost")).not_to_contain_text("true positive")
     assert serious_faults(page) == []
     page.get_by_role("button", name="Promote").click()
     expect(page.locator("#promotions")).to_contain_text("taught verdicts")

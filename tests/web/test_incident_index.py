@@ -30,7 +30,6 @@ def test_incidents_without_terms_become_searchable_and_others_stay_as_they_are(a
     desk = Desk(app, signed_in(app, "analyst"), tmp_path)
     desk.send(tmp_path / "scans.csv")
     work(app, "read")
-    work(app, "score")
 
     def indexed():
         rows = sorted(desk.rows(IncidentTerms), key=lambda row: row.incident_id)
