@@ -7,6 +7,8 @@ import click
 import pytest
 
 from app.cli import main
+from benchmarks.results.markdown import MARKED_TABLE
+from benchmarks.results.tables import TABLES
 
 ROOT = Path(__file__).parents[2]
 MANUAL = sorted((ROOT / "docs").rglob("*.md"))
@@ -63,3 +65,8 @@ def test_the_files_commands_and_flags_that_a_page_names_exist(page):
         command = main.get_command(click.Context(main), name)
         assert command, name
         assert set(re.findall(r"--[a-z-]+", rest)) <= flags_of(command)
+
+
+def test_each_measured_table_stands_once_on_its_page():
+    marked = [(found[1], page.name) for page in MANUAL for found in MARKED_TABLE.finditer(page.read_text())]
+    assert sorted(marked) == sorted((name, page) for name, (page, _) in TABLES.items())
