@@ -50,7 +50,7 @@ def test_wsgi_runs_under_gunicorn(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = [sys.executable, "-m", "gunicorn", "--no-control-socket", "--workers=2", "--threads=2", "wsgi:app"]
         with subprocess.Popen(
-            [*command, f"--bind=fd://{listener.fileno()}"],
+            [*command, f"--bind=fd://{listener.fileno()}", "--graceful-timeout=1"],
             cwd=ROOT,
             pass_fds=[listener.fileno()],
             env=os.environ | {"FLOWGLASS_DATA_DIR": str(tmp_path)},
