@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import product
 from typing import NamedTuple
 
 from app.cases.queue import TACTICS
@@ -11,6 +12,8 @@ from app.cases.story import Story, StoryStep
 from app.store.tables import Incident
 
 MOST_PEERS = 14
+MOST_TARGETS = 4
+"""An incident with more, such as a sweep, is drawn to its busiest target alone."""
 ROW_PIXELS = 28
 
 
@@ -82,6 +85,12 @@ def _ends(incident: Incident, hosts: Sequence[str]) -> list[tuple[str, str | Non
     source, target = incident.top_source, incident.top_target
     if not (source and source in hosts):
         return [(target or "", source)]
-    other = target if target in hosts else next(iter(incident.domains), target)
-    several = 1 < incident.source_count <= len(hosts)
-    return [(each.address, other) for each in incident.hosts if each.side == "source"] if several else [(source, other)]
+    sources, targets = [source], [target]
+    if 1 < incident.source_count <= len(hosts):
+        sources = [each.address for each in incident.hosts if each.side == "source"]
+    if incident.domains and target not in hosts:
+        targets = [incident.domains[0]]
+    # With several hosts on both sides, an incident does not say which met which.
+    elif incident.source_count == 1 and 1 < incident.target_count <= MOST_TARGETS:
+        targets = [each.address for each in incident.hosts if each.side == "target"]
+    return list(product(sources, targets))

@@ -65,6 +65,13 @@ def test_a_case_follows_lateral_movement_and_tells_its_steps_in_order(app, ada):
     assert at_risk == [A, B, C]
 
 
+def test_the_graph_draws_each_server_of_a_host_that_calls_a_few(app, ada):
+    servers = ["198.51.100.7", "203.0.113.9"]
+    stock_found(app, replace(step(A, domains=()), targets=servers, target_count=2, target_flows=[2, 1]))
+    graph = re.search(r"Hosts and domains.*?</svg>", ada.get(f"/cases/{cases(ada)[0]['id']}").text, re.S)[0]
+    assert all(server in graph for server in servers)
+
+
 def test_the_story_names_the_machine_its_user_and_the_download_before_its_beacon(app, ada):
     program = {"name": "cdn.evil.example", "operation": "GET", "file_type": "application/x-dosexec"}
     fetched = [event(at, "http", resource=path, **program) for at, path in ((3420, HOSTILE), (3700, "/later"))]
