@@ -11,6 +11,7 @@ from benchmarks.results import (
     site_baseline,
     tainted_baseline,
     unseen_attacks,
+    window_ceiling,
 )
 from benchmarks.results.markdown import Rows
 from benchmarks.results.run import Run
@@ -22,6 +23,7 @@ TABLES: dict[str, tuple[str, Callable[[Run], Rows]]] = {
     "each-withheld": ("results.md", unseen_attacks.published_rows),
     "each-withheld-corrected": ("results.md", unseen_attacks.corrected_rows),
     "window": ("results.md", recipes.window),
+    "window-ceiling": ("results.md", window_ceiling.table),
     "host-context": ("results.md", host_context.table),
     "tainted-baseline": ("results.md", tainted_baseline.table),
     "unfamiliar": ("results.md", adaptation.unfamiliar),
