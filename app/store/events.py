@@ -4,22 +4,13 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 import sqlalchemy as sa
 
 from app.store import files
 from app.store.database import db
 from app.store.tables import EventFile, Run
-from ml.events.storage import in_time_order, write_events
 from ml.flows.storage import time_span
-
-
-def store_events(run: Run, events: pa.Table) -> EventFile | None:
-    """Add events, in any order, to a run. The caller commits."""
-    with files.scratch_folder() as folder:
-        write_events([in_time_order([events])], path := folder / "events.parquet")
-        return add_event_file(run, path)
 
 
 def add_event_file(run: Run, path: Path) -> EventFile | None:

@@ -6,8 +6,10 @@ import pyarrow as pa
 import pytest
 
 from app.store.database import db
-from app.store.events import store_events
+from app.store.events import add_event_file
+from app.store.files import scratch_folder
 from app.store.tables import Run
+from ml.events.storage import in_time_order, write_events
 from ml.events.table import SCHEMA
 from tests.behaviours.traffic import T0, flows
 from tests.serving import make_app, signed_in
@@ -34,7 +36,9 @@ def login(at, account, outcome="success", **fields):
 def add_events(app, run_id, *files):
     with app.app_context():
         for events in files:
-            store_events(db.session.get(Run, run_id), pa.Table.from_pylist(events, SCHEMA))
+            with scratch_folder() as folder:
+                write_events([in_time_order([pa.Table.from_pylist(events, SCHEMA)])], folder / "events.parquet")
+                add_event_file(db.session.get(Run, run_id), folder / "events.parquet")
         db.session.commit()
 
 
