@@ -89,10 +89,25 @@ def _compiled_templates():
     return FileSystemBytecodeCache(_services.enter_context(TemporaryDirectory()))
 
 
+@cache
+def _migrated_database():
+    """An empty one, since migrating takes half of the time that making an app does."""
+    from app.store.database import migrate, store_app
+
+    settings = settings_of({}, data_dir=Path(_services.enter_context(TemporaryDirectory())))
+    with store_app(settings).app_context():
+        migrate()
+    return settings.embedded_database
+
+
 def make_app(data_dir, setup=SETUP):
     from app.server.factory import create_app
 
-    app = create_app(settings_of(site_environment(data_dir, setup), data_dir=data_dir))
+    environment = site_environment(data_dir, setup)
+    if not environment and not Path(data_dir).exists():
+        Path(data_dir).mkdir(0o700, parents=True)
+        shutil.copy(_migrated_database(), data_dir)
+    app = create_app(settings_of(environment, data_dir=data_dir))
     app.test_client_class = Client
     app.testing = True
     app.jinja_env.bytecode_cache = _compiled_templates()

@@ -14,6 +14,8 @@ from tests.adaptation.office import USER, add_dataset, done, incident_from, judg
 from tests.adaptation.site import flows
 from tests.serving import PATIENCE, admin_page, make_app, new_browser, serving
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):

@@ -13,6 +13,8 @@ from tests.accessibility import serious_faults
 from tests.explanations.stock import STRANGER, Stocked
 from tests.serving import admin_page, eventually, make_app, new_browser, serving
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def desk(files, tmp_path_factory):

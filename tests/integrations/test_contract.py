@@ -73,6 +73,7 @@ def confine(case, made):
                 place[name] = made[name][place[name] % len(made[name])]
 
 
+@pytest.mark.long
 def test_schemathesis_finds_no_server_error_or_mismatch(worked, subtests):
     app, api, dataset, model, run = worked
     api.destination("file", "alerts")

@@ -78,6 +78,7 @@ def test_the_learner_that_decided_comes_first(trained):
     assert answers[0]["answer"] == model.score(BOTH)["family"][0].as_py()
 
 
+@pytest.mark.long
 def test_a_follow_up_is_blamed_on_the_flow_before_it_on_the_page_and_by_a_gradient_job(windowed, tmp_path):
     flows = timed_flows(400, seed=1)
     row = flows["label"].to_pylist().index("follow-up", 200)

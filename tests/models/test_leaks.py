@@ -62,7 +62,7 @@ def test_test_rows_change_no_scaling_selection_balancing_or_threshold(selector, 
     assert fitted(fit(altered(flows, split.test), options)[0]) == fitted(model)
 
 
-@pytest.mark.parametrize("recipe", ["fused", "hybrid"])
+@pytest.mark.parametrize("recipe", ["fused", pytest.param("hybrid", marks=pytest.mark.long)])
 def test_the_same_seed_gives_the_same_network_whatever_the_test_rows_hold(trained, recipe):
     first = trained(recipe)
     assert fitted(fit(altered(plain_flows(), first.test_rows), quick(recipe))[0]) == fitted(first.model)

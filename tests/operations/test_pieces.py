@@ -82,6 +82,7 @@ def test_scoring_with_pieces_done_elsewhere_and_one_whose_worker_dies_equals_sco
         assert bool(job.result["warning"]) == (dataset == 2)
 
 
+@pytest.mark.long
 def test_a_study_whose_folds_a_late_worker_takes_equals_one_run_alone(desk, monkeypatch):
     def folds(job):
         result = StudyReport.model_validate_json(files.read(job.result["file"]))

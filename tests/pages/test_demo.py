@@ -15,6 +15,8 @@ from tests.accessibility import serious_faults
 from tests.pages.phone import too_wide_for_a_phone
 from tests.serving import FLOWGLASS, PASSWORD, PATIENCE, admin_page, eventually, make_app, new_browser, running, serving
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):

@@ -2,6 +2,7 @@
 
 import io
 
+import pytest
 from playwright.sync_api import expect
 from scapy.layers.inet import TCP
 from scapy.utils import rdpcap
@@ -12,6 +13,7 @@ from tests.sensors.site import scan, syns
 from tests.serving import FLOWGLASS, admin_page, eventually, make_app, new_browser, running, serving, signed_in
 
 
+@pytest.mark.long
 def test_attacks_reach_the_page_and_go_on_through_a_new_model_and_a_restart(namespaces, tmp_path, add_trees):
     victim = namespaces.victim
     flood = syns(

@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from app.accounts.tokens import TokenOptions, issue
 from app.sensors.pushes import position_of
 from app.store.tables import Sensor, User
@@ -11,6 +13,7 @@ from tests.serving import FLOWGLASS, eventually, make_app, running, signed_in
 URL = "http://127.0.0.1:8050"
 
 
+@pytest.mark.long
 def test_remote_sensors_spool_while_the_server_is_away_and_nothing_counts_twice(namespaces, tmp_path):
     app = make_app(tmp_path / "data", "embedded")
     signed_in(app, "admin")

@@ -22,6 +22,8 @@ from tests.serving import admin_page, make_app, new_browser, serving
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):

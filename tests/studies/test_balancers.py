@@ -36,7 +36,7 @@ def task():
     return task_of(labelled(columns, labels))
 
 
-@pytest.mark.parametrize("name", BALANCERS)
+@pytest.mark.parametrize("name", [pytest.param(each, marks=[pytest.mark.long] * ("gan" in each)) for each in BALANCERS])
 def test_generated_rows_are_valid_varied_repeatable_and_follow_the_real_ones(task, name):
     balanced, target = balance(name, task, Progress()), task.classes.index("rare")
     ((only, count),) = rare_classes(task.train.targets).items()

@@ -21,6 +21,7 @@ from tests.synthetic import write_cicids
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.long
 def test_a_wheel_built_from_the_images_files_serves_its_pages_and_runs_a_job(tmp_path, monkeypatch):
     site, source = tmp_path / "site", tmp_path / "source"
     source.mkdir()

@@ -124,7 +124,7 @@ class TestOneWorker:
         assert desk.rows(StoredModel) == []
 
 
-@pytest.mark.parametrize("setup", SETUPS)
+@pytest.mark.parametrize("setup", ["embedded", pytest.param("folder", marks=pytest.mark.long)])
 def test_no_job_is_lost_with_its_message_with_a_killed_worker_or_with_one_that_is_asked_to_stop(setup, tmp_path):
     desk = desk_on(setup, tmp_path)
     with held_up(desk) as job:
@@ -153,6 +153,7 @@ def test_a_job_past_its_time_limit_fails(tmp_path):
         assert "time limit" in desk.ended(job.id).error
 
 
+@pytest.mark.long
 def test_a_running_job_outlasts_restarts_of_the_database_and_the_broker(tmp_path):
     desk = desk_on("folder", tmp_path)
     with worker(desk) as parent:
@@ -170,6 +171,7 @@ def test_a_running_job_outlasts_restarts_of_the_database_and_the_broker(tmp_path
         assert desk.ended(again).state == "done"
 
 
+@pytest.mark.long
 def test_workers_take_only_their_queues_and_what_they_have_room_for_and_celery_shows_it(tmp_path):
     desk = desk_on("folder", tmp_path)
     with worker(desk, "--queues", "score"):

@@ -12,6 +12,7 @@ from tests.serving import FLOWGLASS, eventually, make_app, running, signed_in
 from worker.sensors.process import without_own_traffic
 
 
+@pytest.mark.long
 def test_a_worker_without_rights_says_how_to_grant_them_and_that_command_works(namespaces, tmp_path):
     if not shutil.which("setpriv"):
         pytest.skip("dropping a capability needs setpriv")

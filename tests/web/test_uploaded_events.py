@@ -12,6 +12,7 @@ from app.store.events import event_files
 from app.store.tables import Dataset, Incident, Run
 from ml.pipeline.files import Scoring
 from tests.sensors.site import failed_logins, zeek_folder
+from tests.serving import eventually
 
 
 def scored(desk, dataset):
@@ -76,5 +77,7 @@ def test_an_older_dataset_gets_its_events_when_read_again_and_has_them_stored_on
     (row,) = desk.rows(Dataset, id=dataset)
     desk.client.post(f"/datasets/{dataset}/delete")
     with desk.app.app_context():
-        assert not {row.event_file, superseded} & set(files.listed("events"))
+        assert row.event_file not in files.listed("events")
+        # The worker removes this one after its job is done.
+        eventually(lambda: superseded not in files.listed("events"))
     assert stored_kinds(desk, second) == {"ftp": 60}
