@@ -111,10 +111,11 @@ def keras_scores(model: TrainedModel, pathway: int) -> Callable[[np.ndarray], np
     import keras
     import onnx
 
-    network = keras_network(model, pathway)
+    network, detector = keras_network(model, pathway), model.detectors[pathway]
+    assert isinstance(detector, Classifier)
     for layer in (layer for layer in network.layers if isinstance(layer, keras.layers.Rescaling)):
         # Its two vectors came from the training flows and are not weights, so only the graph has them.
-        graph = onnx.load_from_string(model.detectors[pathway].files[GRAPH]).graph
+        graph = onnx.load_from_string(detector.files[GRAPH]).graph
         arrays = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
         layer.scale, layer.offset, *_ = (
             arrays[name].ravel().tolist() for node in graph.node for name in node.input if name in arrays
@@ -122,7 +123,7 @@ def keras_scores(model: TrainedModel, pathway: int) -> Callable[[np.ndarray], np
     head = keras.Model(network.input, network.outputs[0])
 
     def scores(values: np.ndarray) -> np.ndarray:
-        return head.predict(to_inputs(model.manifest.features, values), verbose=0)[:, 0]
+        return head.predict(detector.scaling(to_inputs(model.manifest.features, values)), verbose=0)[:, 0]
 
     np.testing.assert_allclose(scores(model.benign[:100]), model.raw_scores(model.benign[:100], pathway), atol=0.02)
     return scores
