@@ -25,7 +25,7 @@ SAMPLES = 400
 
 
 def keras_network(model: TrainedModel, pathway: int) -> Any:
-    """The Keras network of a classifier, rebuilt with its stored weights."""
+    """The Keras network that a classifier scores with, rebuilt with its stored weights."""
     detector, manifest = model.detectors[pathway], model.manifest
     assert isinstance(detector, Classifier)
     count = len(model.benign)
@@ -34,7 +34,8 @@ def keras_network(model: TrainedModel, pathway: int) -> Any:
     keras_training.set_seed(0)
     # Only tuned training adds layers to a paper's network, and it always ranks the inputs too.
     without, published = frozenset(manifest.options["without"]), not detector.scaling.ranked
-    network = detector.design(TrainingTask(manifest.classes, part, part, 0, without, published)).network
+    design = detector.design(TrainingTask(manifest.classes, part, part, 0, without, published))
+    network = next(iter(design.graphs.values()), design.network)
     with np.load(io.BytesIO(detector.files[WEIGHTS]), allow_pickle=False) as weights:
         network.set_weights(list(weights.values()))
     return network
