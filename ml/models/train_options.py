@@ -83,7 +83,7 @@ class TrainOptions(SelectOptions):
         default="tuned",
         title="Training",
         description="Flowglass's schedule, or the paper's own optimizer, rate, batch and stopping rule, which takes "
-        "several times as long. Only hybrid, sequence, ensemble and lenet-lstm have a paper.",
+        "longer. Only hybrid, sequence, ensemble and lenet-lstm have a paper.",
     )
     epochs: int = Field(
         default=60,
