@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 import pytest
 from flask.testing import FlaskClient
 from jinja2 import FileSystemBytecodeCache
+from werkzeug.routing import Rule
 from werkzeug.security import generate_password_hash
 
 from tests.setups import Absent, Postgres, Redis, Seaweed, settings_of
@@ -33,6 +34,20 @@ _sites = {}
 def pytest_sessionstart():
     """A test process holds every library at once, and would spend much of its time looking through them."""
     gc.set_threshold(50_000)
+    _share_url_builders()
+
+
+def _share_url_builders():
+    """Werkzeug compiles two functions for each route, the same in every app, and hundreds of tests make an app."""
+    compile_builder, builders = Rule._compile_builder, {}
+
+    def shared(rule, append_unknown=True):
+        key = (rule.rule, repr(rule.defaults), append_unknown)
+        if key not in builders:
+            builders[key] = compile_builder(rule, append_unknown)
+        return builders[key]
+
+    Rule._compile_builder = shared
 
 
 def pytest_sessionfinish():

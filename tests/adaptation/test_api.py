@@ -77,6 +77,7 @@ def test_a_baseline_is_learnt_and_is_not_said_to_share_another_models_flows(desk
     assert "come from different flows" in compared(desk, 1, model)[0]
 
 
+@pytest.mark.long
 def test_a_taught_model_is_compared_with_what_its_parent_makes_of_the_same_labels(desk):
     model = result(desk, "/models/1/learn", traffic={"source": "dataset-2"})["model"]
     said, child, parent = compared(desk, model, 1)
@@ -92,6 +93,7 @@ def test_a_taught_model_is_compared_with_what_its_parent_makes_of_the_same_label
     )
 
 
+@pytest.mark.long
 def test_labels_outlive_their_model_and_are_downloaded_or_taught_to_another(desk):
     copy = result(desk, "/models/1/budget", false_alarms=0.02)["model"]
     assert call(desk, "GET", "/models/active")["id"] == copy
@@ -117,6 +119,7 @@ def test_labels_outlive_their_model_and_are_downloaded_or_taught_to_another(desk
     assert f"Learnt from {len(truth)} labelled flows" in taught["manifest"]["adapted"][0]
 
 
+@pytest.mark.long
 def test_a_running_sensor_takes_up_a_promoted_candidate_and_then_its_rollback(desk):
     assert pushed(desk, flows(1, ago=2, web=500, backup=100)) == (1, 100)
     (incident,) = eventually(lambda: desk.rows(Incident, top_source=BACKUP))

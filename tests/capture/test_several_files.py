@@ -3,6 +3,7 @@ import io
 import random
 import resource
 
+import psutil
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -59,7 +60,8 @@ def test_more_files_overlap_than_may_be_open_at_once(save):
     frame, limits = bytes(up("A")), resource.getrlimit(resource.RLIMIT_NOFILE)
     paths = [save([(file + 300 * turn, frame * 20) for turn in range(12)]) for file in range(300)]
     random.Random(0).shuffle(paths)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    # Earlier tests' databases are still open in this process.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (psutil.Process().num_fds() + 200, limits[1]))
     try:
         times = [time for _, frames in MergedFiles(paths, 4096) for time in frames["time_ns"] // 10**9 - START]
     finally:

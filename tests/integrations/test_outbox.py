@@ -229,6 +229,7 @@ def test_workers_that_race_send_each_message_once(app, hook, destination, monkey
     assert [json.loads(each.body)["event"]["id"] for each in hook.requests] == [str(number) for number in range(30)]
 
 
+@pytest.mark.long
 def test_what_a_killed_worker_was_sending_is_sent_again_under_the_same_id(app, hook, destination, tmp_path):
     fill(app)
     killed = threading.Event()

@@ -61,6 +61,7 @@ def triage_as_told(folder):
     assert desk.client.post(f"/api/v1/incidents/{worst['id']}/changes", json=verdict).status_code < 300
 
 
+@pytest.mark.long
 def test_the_tutorials_commands_print_what_it_says(folder):
     for commands, promised in STEPS[1:]:
         if not commands.startswith("flowglass serve"):

@@ -66,6 +66,7 @@ def test_flattening_for_a_balancer_loses_nothing():
     np.testing.assert_array_equal(after.windows.stacked(after.inputs), before.windows.stacked(before.inputs))
 
 
+@pytest.mark.long
 def test_finds_an_attack_that_shows_only_in_its_window(windowed):
     def alerted(evaluation):
         return {row.name: row.alerted for row in evaluation.multiclass.classes}["follow-up"]

@@ -80,6 +80,7 @@ def test_balancing_counts_only_real_test_flows_and_plots_both_kinds(flows, tmp_p
     assert 0 < len(real.x) < 15 and made.x and made.crosses
 
 
+@pytest.mark.long
 def test_unseen_tests_every_withheld_flow_and_shows_all_of_hybrid(flows, tmp_path, monkeypatch):
     # Collinear features would have both networks trained again, which a later test checks with trees.
     monkeypatch.setattr(collinearity, "HIGH", np.inf)

@@ -87,6 +87,7 @@ def gone(process):
 
 
 class TestOneWorker:
+    @pytest.mark.long
     def test_a_job_that_keeps_dying_fails_with_advice_and_can_run_again(self, working):
         desk, parent = working
         with held_up(desk) as job:
