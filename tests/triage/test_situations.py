@@ -17,6 +17,8 @@ from tests.triage.stock import DAY, GROUPS, Live, act, assessed, attack, communi
 
 HOSTILE = "=1+1<img src=x onerror=alert(1)><a href='//x'>\"q\"</a>{{7*7}}"
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
