@@ -14,9 +14,12 @@ from app.sensors.log_follower import LogFollower
 from tests.joining.records import START, rows, scored
 from tests.readers.sources import read
 
-pytestmark = pytest.mark.skipif(
-    not all(map(shutil.which, ("nfpcapd", "argus", "ra"))), reason="needs nfdump, argus-server and argus-client"
-)
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(
+        not all(map(shutil.which, ("nfpcapd", "argus", "ra"))), reason="needs nfdump, argus-server and argus-client"
+    ),
+]
 
 CAPTURES = {
     "attacks/ftp-bruteforce.pcap": "password guessing",
