@@ -41,9 +41,8 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """A folder's tests stay in one process, where they share their trained models and their worker."""
-    for item in items:
-        if item.get_closest_marker("long") and not config.getoption("long"):
-            item.add_marker(pytest.mark.skip(reason="a long test: add --long"))
     items.sort(key=lambda item: (*SLOWEST, item.path.parent.name).index(item.path.parent.name))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
+        if item.get_closest_marker("long") and not config.getoption("long"):
+            item.add_marker(pytest.mark.skip(reason="a long test: add --long"))

@@ -7,8 +7,8 @@ from sklearn.metrics import average_precision_score
 
 from benchmarks.results.markdown import Rows
 from benchmarks.results.run import UNSW_ORDERED, Run
+from ml.preparation.windows import LENGTH
 
-EARLIER_FLOWS = 19
 PERIODS = ((55, 70), (70, 85), (85, 100))
 """In percent of the flows. Each is scored by trees that learnt all before it."""
 
@@ -21,12 +21,12 @@ def table(run: Run) -> Rows:
 
     def with_earlier(columns: pd.DataFrame) -> np.ndarray:
         hosts = columns.groupby(flows["src_ip"], observed=True)
-        means = hosts.transform(lambda each: each.shift().rolling(EARLIER_FLOWS, min_periods=1).mean())
+        means = hosts.transform(lambda each: each.shift().rolling(LENGTH - 1, min_periods=1).mean())
         return np.hstack([own, hosts.shift(), means])
 
     readings = {
         "The flow alone": own.to_numpy(),
-        "Also its host's last flow, and the mean of the last 19": with_earlier(own),
+        f"Also its host's last flow, and the mean of the last {LENGTH - 1}": with_earlier(own),
         "Also those flows' true labels, which no detector has": with_earlier(attack.to_frame()),
     }
     yield ["Trees read", *(f"Flows from {first}% to {last}%" for first, last in PERIODS)]
