@@ -178,7 +178,9 @@ def _evaluation(
     panels.insert(1 if width == HALF else len(panels), panel("Metrics", figures, hint=hint, width=HALF))
     hint = "A pathway is one of the model's detectors. A flow alerts when any of them passes its own threshold."
     panels.append(panel("Which pathway caught what", chart(charts.pathways(evaluation)), hint=hint, width="col-xl"))
-    return [html.P(origin, id="origin"), html.Div(tiles, className="tiles"), html.Div(panels, className="row g-3")]
+    # Under the same key React would keep the charts, and Plotly would draw each at its old width and then again.
+    grid = html.Div(panels, className="row g-3", key=width)
+    return [html.P(origin, id="origin"), html.Div(tiles, className="tiles"), grid]
 
 
 def _figure(view: MetricsView, name: str) -> str:

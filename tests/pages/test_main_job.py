@@ -43,9 +43,12 @@ def test_an_analyst_uploads_trains_studies_scores_and_learns_why(page, tmp_path)
     expect(page.locator("#origin")).to_contain_text("held out from every fitted step")
     for title in ("ROC", "Precision and recall", "Which pathway", "Attention", "SHAP summary", "Selected", "Training"):
         expect(page.locator("section", has=page.locator("h2", has_text=title)).locator(".trace").first).to_be_attached()
+    narrow = page.locator("#confusion .js-plotly-plot").element_handle()
     page.locator("#view").click()
     page.get_by_role("option", name="Multiclass").click()
     expect(page.locator("#confusion")).to_contain_text("SSH-Patator")
+    assert not (REFERENCE.is_dir() and narrow.is_visible()), "a chart that is kept is first drawn at its old width"
+    expect(page.locator("#confusion .dash-graph--pending")).to_have_count(0)
     corner = page.locator("#confusion .heatmap-label text").first
     count = corner.text_content()
     corner.click(force=True)

@@ -75,6 +75,7 @@ def test_situation_1_a_shift_starts_with_forty_thousand_flagged_flows(site):
         page.get_by_role("button", name="Save").click()
     page.goto(f"/?run={run}&since=2025-06-16T00:00&until=2025-06-16T01:00&zone=Asia/Tokyo")
     expect(page.locator(".xtitle")).to_have_text("Time (Asia/Tokyo)")
+    expect(page.locator(".dash-graph--pending")).to_have_count(0)
     page.locator(".point path").last.click(force=True)
     expect(rows(page).first).to_contain_text("2025-06-16 00:06:40")
 
