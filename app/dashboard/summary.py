@@ -102,9 +102,15 @@ def summarise(search: Search, zone: tzinfo = UTC) -> DashboardSummary:
         unowned,
         age.label("age"),
     )
-    cells = _rows(keys, [sa.func.count().label("incidents"), sa.func.sum(Incident.flows).label("flows")], current)
+    measures = (
+        sa.func.count().label("incidents"),
+        sa.func.sum(Incident.flows).label("flows"),
+        sa.func.min(Incident.first_seen).label("earliest"),
+        sa.func.max(Incident.first_seen).label("latest"),
+    )
+    cells = _rows(keys, measures, current)
     queued = [cell for cell in cells if cell.state in QUEUED]
-    step, trend = _trend(current, zone)
+    step, trend = _trend(current, [time for cell in cells for time in (cell.earliest, cell.latest) if time], zone)
     return DashboardSummary(
         states=_total(cells, "state"),
         flows=sum(int(cell.flows) for cell in queued),
@@ -152,12 +158,11 @@ def _families(cells: list[Any]) -> list[FamilyCounts]:
     return sorted(families, key=lambda family: (-family.queued, -family.flows, family.name))
 
 
-def _trend(current: list[Any], zone: tzinfo) -> tuple[int, dict[str, dict[int, int]]]:
-    timed = sa.select(Incident.first_seen).where(Incident.first_seen.is_not(None), *current).limit(1)
-    first, last = (db.session.scalar(timed.order_by(way)) for way in (Incident.first_seen, Incident.first_seen.desc()))
-    if not (first and last):
+def _trend(current: list[Any], starts: list[datetime], zone: tzinfo) -> tuple[int, dict[str, dict[int, int]]]:
+    """`starts` holds at least the first and the last time at which an incident began."""
+    if not starts:
         return 1, {}
-    step, edges = bar_edges(math.floor(first.timestamp()), math.floor(last.timestamp()), zone)
+    step, edges = bar_edges(math.floor(min(starts).timestamp()), math.floor(max(starts).timestamp()), zone)
     # The bars are told apart by the same comparison as in the search that each one opens.
     bars = [(Incident.first_seen < datetime.fromtimestamp(end, UTC), bar) for bar, end in enumerate(edges[1:])]
     trend: dict[str, dict[int, int]] = {name: {} for name in reversed(SEVERITIES)}

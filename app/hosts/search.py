@@ -47,10 +47,11 @@ def address_or_404(text: str) -> str:
 def busiest_hosts(search: Search, side: str, most: int) -> dict[str, int]:
     """Of the main sources or targets of incidents, those with the most, and how many a search for each finds."""
     host, main = IncidentHost.address, Incident.top_source if side == "source" else Incident.top_target
+    # Starting from the incidents spares reading a host's leads, of which there may be a million.
+    chosen = IncidentHost.incident_id.in_(sa.select(Incident.id).where(*search.conditions()).correlate(None))
+    query = sa.select(host).join(Incident).where(chosen, IncidentHost.side == side, IncidentHost.packed.is_not(None))
     # A flood's forged sources would otherwise fill the list.
-    is_main = host.in_(sa.select(main).where(*search.conditions()).correlate(None))
-    query = sa.select(host).join(Incident).where(IncidentHost.side == side, IncidentHost.packed.is_not(None))
-    ranked = query.where(is_main, *search.conditions()).group_by(host)
+    ranked = query.group_by(host).having(sa.func.count().filter(host == main) > 0)
     ranked = ranked.order_by(sa.func.count().desc(), sa.func.sum(IncidentHost.flows).desc(), host).limit(most)
     # An incident lists only its busiest hosts, while a search finds it by any of them.
     addresses, counts = db.session.scalars(ranked).all(), Counter[str]()

@@ -65,7 +65,8 @@ def _mentions(words: str, *, with_leads: bool) -> sa.ColumnElement[bool]:
     """Matches where each word is in an incident's title, its family, a domain, an indicator or a host's name."""
     names = db.session.execute(sa.select(Host.address, Host.name).where(Host.name != "")).all()
     conditions = []
-    for word in set(words.split()):
+    # A longer word is likely to rule out more incidents, which the others then need not look at.
+    for word in sorted(set(words.split()), key=len, reverse=True):
         found = Incident.title.icontains(word, autoescape=True) | Incident.family.icontains(word, autoescape=True)
         found |= sa.cast(Incident.indicators, sa.Text).icontains(word, autoescape=True) if word.strip('[]",') else False
         with suppress(ValueError):

@@ -42,7 +42,7 @@ class Incident(Record):
     __table_args__ = (
         sa.UniqueConstraint("run_id", "key"),
         sa.Index("ix_incidents_queue", "state", "severity", "flows"),
-        sa.Index("ix_incidents_priority", "state", "priority", "flows"),
+        sa.Index("ix_incidents_priority", "state", sa.column("priority").desc(), sa.column("flows").desc()),
         {"sqlite_autoincrement": True},
     )
 
