@@ -1,6 +1,7 @@
 """The events of one flow, and of an incident."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -10,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, Field
 
-from app.search.events import EVENT_PLACE, EventSearch, said_in, times_around
+from app.search.events import EVENT_PLACE, EventSearch, said_in, spans_of, times_around
+from app.search.latest_first import END, RowGroup, SearchCursor, SearchedFile
 from app.search.query import uniform
 from app.search.results import SearchResults, collect
 from app.search.terms import where
@@ -45,6 +47,13 @@ class _FlowsEvents(EventSearch):
     @property
     def columns(self) -> set[str]:
         return {"time", "community_id"}
+
+    def matching_groups(self, before: SearchCursor = END, within: SearchedFile | None = None) -> Iterator[RowGroup]:
+        """A beacon's flows lie far apart, and the groups between them are left unread."""
+        began, ended = spans_of(self.flows)
+        for group in super().matching_groups(before, within):
+            if np.any((began <= group.latest.key // 1_000) & (ended >= group.earliest.key // 1_000)):
+                yield group
 
     def holds(self, batch: pa.Table) -> np.ndarray:
         return said_in(uniform(batch, EVENT_PLACE), self.flows)[0]
