@@ -5,7 +5,7 @@ import pytest
 
 from tests.behaviours.ordinary import DAY, busy_site
 from tests.behaviours.simulated import guessing as sim
-from tests.behaviours.traffic import hosts, scored_as_file, scored_live, together
+from tests.behaviours.traffic import events, hosts, scored_as_file, scored_live, together
 
 INSIDER, OUTSIDER = "10.1.0.7", "203.0.113.7"
 DRIVERS = pytest.mark.parametrize("run", [scored_as_file, scored_live])
@@ -78,6 +78,13 @@ def test_a_session_or_a_login_after_guesses_raises_the_incident(run, rng):
 )
 def test_ordinary_failures_are_no_guessing(run, rng, simulate, host):
     assert found(run, simulate(rng, host, 3 * DAY)) == []
+
+
+@DRIVERS
+def test_tls_to_the_port_of_ssh_is_no_guessing_and_hides_none(run, rng):
+    table, _ = sim.ssh(rng, np.arange(40) * 6.0, INSIDER)
+    assert found(run, (table, events(table, "tls"))) == []
+    assert len(found(run, (table, events(table.take([0, 39]), "tls")))) == 1
 
 
 def test_slow_failures_of_one_account_are_a_lead_unless_it_is_built_in():

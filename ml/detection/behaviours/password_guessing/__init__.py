@@ -69,6 +69,7 @@ class GuessingReader:
         self._accounts, self._users, self._channels = (ExpiringMap(_USERS_MEMORY) for _ in range(3))
 
     def __call__(self, traffic: Traffic) -> Iterator[Finding]:
+        traffic = attempts.without_tls_to_ssh_port(traffic)
         logins = list(attempts.of_flows(traffic))
         for found in self._repetition(traffic):
             logins += attempts.as_logins(traffic, found.flows, OutcomeEvidence.REPETITION)

@@ -1,6 +1,7 @@
 """Reduces events and flows to failed and successful logins."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from ml.detection.behaviours.password_guessing.repetition import LEAST_KEY_EXCHA
 from ml.detection.behaviours.ports import SHELLS
 from ml.detection.contract import channel_keys
 from ml.detection.event_tracking import account_name, distinct_rows, event_rows, matching
-from ml.detection.traffic_batch import Events, Traffic
+from ml.detection.traffic_batch import Events, FlowNames, Traffic
 from ml.events.table import FAILURE, SUCCESS
 from ml.flows.records import FlowFlag, has
 from ml.flows.table import TCP
@@ -84,6 +85,15 @@ def of_events(kind: str, failures: Events, successes: Events) -> Iterator[Login]
             yield Login(
                 time, True, OutcomeEvidence.OUTCOME, client, server, port or 0, time, 0, account_name(account), kind
             )
+
+
+def without_tls_to_ssh_port(traffic: Traffic) -> Traffic:
+    """Tor relays and others listen there to pass firewalls. SSH never begins with TLS, so those are no logins."""
+    to_ssh = np.flatnonzero(traffic.flows["port"] == SSH[0])
+    if not len(traffic.names.service) or not len(tls := to_ssh[traffic.names.service[to_ssh] == "tls"]):
+        return traffic
+    names = FlowNames(**{field: np.delete(values, tls) for field, values in vars(traffic.names).items()})
+    return replace(traffic, flows=np.delete(traffic.flows, tls), names=names)
 
 
 def of_flows(traffic: Traffic) -> Iterator[Login]:
