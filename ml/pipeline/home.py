@@ -18,6 +18,8 @@ _NEARLY_EVERY = 0.9
 _LEAST_SHARE = 0.2
 """Of an IP version's flows, how many must have no end in a known home network before more are sought."""
 _WIDEST = {4: 16, 6: 48}
+_NO_HOSTS = [*map(ip_network, ("0.0.0.0/8", "224.0.0.0/3", "::/128", "ff00::/8"))]
+"""Unspecified, multicast and broadcast addresses, some of which Zeek calls local."""
 
 
 class HomeInference:
@@ -77,9 +79,6 @@ class HomeInference:
             with suppress(ValueError):
                 network = ip_network(text, strict=False)
                 is_new = not self._addresses.is_home(str(network[0])) and network.prefixlen >= _WIDEST[network.version]
-                if (
-                    is_new
-                    and len(self.networks) < MOST_NETWORKS
-                    and not (network.is_multicast or network.is_unspecified)
-                ):
+                has_hosts = not any(network[-1] in each for each in _NO_HOSTS)
+                if is_new and has_hosts and len(self.networks) < MOST_NETWORKS:
                     self.networks.setdefault(network, reason)

@@ -9,8 +9,10 @@ import pytest
 from ml.detection.contract import LEAD, Assessment, Detector
 from ml.detection.policy import IncidentPolicy
 from ml.events import sorting
+from ml.flows.addresses import AddressCodec
 from ml.flows.coverage import Coverage
 from ml.flows.labels import BOT
+from ml.pipeline.home import HomeInference
 from tests.behaviours.attacks import ATTACKER, ATTACKS, VICTIM
 from tests.behaviours.traffic import REFUSED, T0, changed, events, flows, hosts, scored_as_file, scored_live, together
 
@@ -107,6 +109,13 @@ def test_a_detector_that_cannot_work_on_a_source_does_not_run_and_is_named(run):
 def test_the_network_in_nearly_every_flow_is_home(run, clients, network):
     table = flows(np.arange(90) * 7, np.resize(clients, 90), hosts("81", np.arange(90) << 16), 443)
     assert list(map(str, run(table).inferred_home)) == [network]
+
+
+@pytest.mark.parametrize("hosts_too", [1, 40])
+def test_a_broadcast_or_group_address_is_no_home_network_though_a_log_calls_it_local(hosts_too):
+    home = HomeInference(AddressCodec([]))
+    home.add_local(["255.255.255.255", "0.0.0.0", "224.0.0.251", "ff02::1", *hosts("198.51.100", np.arange(hosts_too))])
+    assert [str(each[0]) for each in home.networks] == ["198.51.100.0"]
 
 
 def test_no_home_is_inferred_for_a_scanner_or_beside_a_private_site_or_against_the_settings():
