@@ -46,8 +46,7 @@ HEADLINES = {
 def layout(model_id: int, query: str) -> list[Any]:
     model = db.get_or_404(StoredModel, model_id)
     evaluations = db.session.scalars(sa.select(Run).filter_by(model_id=model.id, kind="evaluation").order_by(Run.id))
-    own = "Its own held-out flows" if model.manifest.get("adapted") else f"The test part of {model.manifest['data']}"
-    choices = {HELD_OUT: own} | {run.id: run.name for run in evaluations}
+    choices = {HELD_OUT: "Its own held-out flows"} | {run.id: run.name for run in evaluations}
     asked = parse_qs(query.lstrip("?")).get("rows", [""])[0]
     rows = [{"label": label, "value": key} for key, label in choices.items()]
     chosen = next((key for key in choices if str(key) == asked), HELD_OUT)

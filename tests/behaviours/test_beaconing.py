@@ -34,6 +34,8 @@ def test_a_short_recording_of_malware_is_one_incident(family):
     (incident,) = scored_as_file(*recording(family)).incidents
     assert (incident.sources, incident.severity != "low") == ([HOST], True)
     assert incident.targets in ([SERVER], [INSIDE])
+    if incident.family == "beaconing":
+        assert (" called " in incident.title) == incident.evidence.startswith("In 1 connection ")
 
 
 @DRIVERS

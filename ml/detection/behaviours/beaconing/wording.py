@@ -33,7 +33,7 @@ def describe(
         key=key,
         severity=severity,
         score=min(0.5 + max(sum(signs.values()) - LEAD_WEIGHT, 0) / 12, 0.99),
-        title=f"{client} keeps calling {via}{where}{port}",
+        title=f"{client} {'keeps calling' if channel.connections > 1 else 'called'} {via}{where}{port}",
         evidence=f"In {connections} over {duration(channel.last - channel.first)}: {reasons(signs)}.",
         sources=[client],
         targets=servers,
@@ -50,10 +50,11 @@ def combine(latest: Assessment, every: list[Assessment]) -> Assessment:
     """The assessments of several channels to one destination, under the key of the first."""
     strongest = max(every, key=lambda each: (each.severity == "high", each.score))
     sources = list(dict.fromkeys(source for each in every for source in each.sources))
+    action = strongest.title.partition(" ")[2].replace("keeps ", "keep ")
     return replace(
         strongest,
         key=every[0].key,
-        title=f"{len(sources)} hosts keep {strongest.title.partition(' keeps ')[2]}" if sources[1:] else latest.title,
+        title=f"{len(sources)} hosts {action}" if sources[1:] else latest.title,
         evidence=f"From {strongest.sources[0]}, i{strongest.evidence[1:]}",
         sources=sources,
         targets=list(dict.fromkeys(target for each in every for target in each.targets)),
