@@ -19,6 +19,7 @@ from app.triage.search import Search, Words
 from app.web.formatting import PROTOCOLS
 from app.web.forms import validated
 from ml.detection.domain_names import registered_domain
+from ml.flows.packed_addresses import NO_ONE_HOST
 
 ROW_SORTS = {
     "latest": "the latest first",
@@ -31,7 +32,6 @@ GROUP_SORTS = {"count": "the most frequent first", **ROW_SORTS}
 GROUP_SORTS |= {"rarest": "the fewest clients first", "newest": "the latest to appear first"}
 DERIVED = {"domain": ("name",), "destination": ("name", "dst_ip")}
 """Columns that are worked out from others: a name's registered domain, and that or else the server's address."""
-_NEVER_OUTSIDE = ("224.0.0.0/3", "ff00::/8", "127.0.0.0/8", "169.254.0.0/16", "fe80::/10", "0.0.0.0/8", "::/127")
 
 
 def _protocol_number(given: Any) -> Any:
@@ -202,7 +202,7 @@ class RecordSearch(BaseModel):
 
     @cached_property
     def _inside(self) -> list[str]:
-        return [*map(str, site.behaviour_settings().home_networks), *_NEVER_OUTSIDE]
+        return [*map(str, site.behaviour_settings().home_networks), *NO_ONE_HOST]
 
 
 def column_of(batch: pa.Table, name: str, kind: pa.DataType) -> pa.ChunkedArray:

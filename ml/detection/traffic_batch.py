@@ -226,6 +226,9 @@ class FlowNames:
     def unknown(cls, flows: int) -> "FlowNames":
         return cls(np.full(flows, None), np.full(flows, None), np.full(flows, None), np.zeros(flows, bool))
 
+    def take(self, chosen: np.ndarray | slice) -> "FlowNames":
+        return FlowNames(*(column[chosen] for column in vars(self).values()))
+
 
 @dataclass(frozen=True)
 class Traffic:

@@ -3,6 +3,9 @@
 import socket
 from collections.abc import Iterable
 
+NO_ONE_HOST = ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3", "::/127", "fe80::/10", "ff00::/8")
+"""Unspecified, loopback, link-local, multicast and broadcast networks, which mean the same at every site."""
+
 IPV4_PREFIX = bytes(10) + b"\xff\xff"
 
 

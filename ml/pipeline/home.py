@@ -8,6 +8,7 @@ import numpy as np
 
 from ml.detection.traffic_batch import Events
 from ml.flows.addresses import HASHED, AddressCodec, network_of
+from ml.flows.packed_addresses import NO_ONE_HOST
 from ml.flows.records import FlowFlag, has, has_hosts_and_time, join, mark_home
 
 Network = IPv4Network | IPv6Network
@@ -18,8 +19,7 @@ _NEARLY_EVERY = 0.9
 _LEAST_SHARE = 0.2
 """Of an IP version's flows, how many must have no end in a known home network before more are sought."""
 _WIDEST = {4: 16, 6: 48}
-_NO_HOSTS = [*map(ip_network, ("0.0.0.0/8", "224.0.0.0/3", "::/128", "ff00::/8"))]
-"""Unspecified, multicast and broadcast addresses, some of which Zeek calls local."""
+_NO_ONE_HOST = [*map(ip_network, NO_ONE_HOST)]
 
 
 class HomeInference:
@@ -79,6 +79,6 @@ class HomeInference:
             with suppress(ValueError):
                 network = ip_network(text, strict=False)
                 is_new = not self._addresses.is_home(str(network[0])) and network.prefixlen >= _WIDEST[network.version]
-                has_hosts = not any(network[-1] in each for each in _NO_HOSTS)
+                has_hosts = not any(network[-1] in each for each in _NO_ONE_HOST)
                 if is_new and has_hosts and len(self.networks) < MOST_NETWORKS:
                     self.networks.setdefault(network, reason)

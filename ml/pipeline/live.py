@@ -174,8 +174,7 @@ class LiveScoring:
             getattr(names, column)[index] = getattr(detected.names, column)
         ended = np.count_nonzero(records["row"] >= 0)
         assert detected.context is not None
-        names = FlowNames(*(column[:ended] for column in vars(names).values()))
-        return without_rivals(findings, pipeline.detectors), detected.context, names
+        return without_rivals(findings, pipeline.detectors), detected.context, names.take(slice(ended))
 
     def _keep_recent(self, flows: np.ndarray) -> None:
         if self._recent_flows and len(self._recent_flows[-1]) < RECENT_FLOWS // 50:

@@ -47,7 +47,9 @@ def test_an_analyst_uploads_trains_studies_scores_and_learns_why(page, tmp_path)
     page.locator("#view").click()
     page.get_by_role("option", name="Multiclass").click()
     expect(page.locator("#confusion")).to_contain_text("SSH-Patator")
-    assert not (REFERENCE.is_dir() and narrow.is_visible()), "a chart that is kept is first drawn at its old width"
+    # Only the real flows have enough classes to widen the chart.
+    if REFERENCE.is_dir():
+        assert not narrow.is_visible(), "a chart that is kept is first drawn at its old width"
     expect(page.locator("#confusion .dash-graph--pending")).to_have_count(0)
     corner = page.locator("#confusion .heatmap-label text").first
     count = corner.text_content()

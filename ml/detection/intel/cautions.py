@@ -9,10 +9,10 @@ from socket import inet_aton
 from ml.detection.domain_names import registered_domain
 from ml.detection.intel.indicators import ADDRESS, DOMAIN, NETWORK, URL, networks_of
 from ml.detection.reputation import is_popular, warning_list
+from ml.flows.packed_addresses import NO_ONE_HOST
 
 POPULAR, SHARED = "is a popular site", "is shared by many sites"
 RESERVED, WIDE = "is private or reserved", "covers much of the internet"
-_NO_ONE_HOST = ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/3", "::/127", "fe80::/10", "ff00::/8")
 _PRIVATE = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7")
 # MISP's own list of resolvers has tens of thousands of open home routers, where malware's servers often are.
 _RESOLVERS = (
@@ -68,7 +68,7 @@ def _spans(kind: str) -> list[tuple[str, list[int], list[int]]]:
     """
     many = kind == NETWORK
     groups = {
-        RESERVED: (*_NO_ONE_HOST, *_PRIVATE * many),
+        RESERVED: (*NO_ONE_HOST, *_PRIVATE * many),
         POPULAR: _RESOLVERS,
         SHARED: tuple(warning_list(*_FRONT_ENDS, *_CLOUDS * many)),
     }

@@ -12,7 +12,7 @@ from ml.detection.behaviours.password_guessing.repetition import LEAST_KEY_EXCHA
 from ml.detection.behaviours.ports import SHELLS
 from ml.detection.contract import channel_keys
 from ml.detection.event_tracking import account_name, distinct_rows, event_rows, matching
-from ml.detection.traffic_batch import Events, FlowNames, Traffic
+from ml.detection.traffic_batch import Events, Traffic
 from ml.events.table import FAILURE, SUCCESS
 from ml.flows.records import FlowFlag, has
 from ml.flows.table import TCP
@@ -92,8 +92,8 @@ def without_tls_to_ssh_port(traffic: Traffic) -> Traffic:
     to_ssh = np.flatnonzero(traffic.flows["port"] == SSH[0])
     if not len(traffic.names.service) or not len(tls := to_ssh[traffic.names.service[to_ssh] == "tls"]):
         return traffic
-    names = FlowNames(**{field: np.delete(values, tls) for field, values in vars(traffic.names).items()})
-    return replace(traffic, flows=np.delete(traffic.flows, tls), names=names)
+    kept = np.delete(np.arange(len(traffic.flows)), tls)
+    return replace(traffic, flows=traffic.flows.take(kept), names=traffic.names.take(kept))
 
 
 def of_flows(traffic: Traffic) -> Iterator[Login]:
